@@ -1,0 +1,14 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated, Literal
+
+import typer
+
+Data = Annotated[
+    list[str], typer.Argument(help="ERA5 as netCDF, GRIB or Zarr files, zips or folders.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option(help="Where to run.")]
+Precision = Annotated[
+    Literal["float32", "bfloat16"], typer.Option(help="Arithmetic inside the network.")
+]

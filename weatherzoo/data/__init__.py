@@ -1,0 +1,1 @@
+"""Reading ERA5 into one canonical form."""

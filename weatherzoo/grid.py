@@ -1,0 +1,68 @@
+"""A latitude-longitude grid in canonical order: north to south, west to east."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+TOLERANCE = 1e-3  # degrees: above the rounding of float32 and GRIB 1, far below any cell
+
+
+@dataclass(frozen=True)
+class Grid:
+    latitude: tuple[float, ...]
+    longitude: tuple[float, ...]
+
+    @classmethod
+    def of(cls, data: "xr.Dataset | xr.DataArray") -> Self:
+        return cls(tuple(data.latitude.values.tolist()), tuple(data.longitude.values.tolist()))
+
+    @classmethod
+    def globe(cls, rows: int, columns: int) -> Self:
+        """An even grid from pole to pole and from 0° east, like ERA5's."""
+        latitude = np.linspace(90, -90, rows)
+        longitude = np.arange(columns) * 360 / columns
+        return cls(tuple(latitude.tolist()), tuple(longitude.tolist()))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.latitude), len(self.longitude)
+
+    @property
+    def wraps(self) -> bool:
+        """Whether the last column is the western neighbour of the first."""
+        gaps = np.diff(self.longitude, append=self.longitude[0] + 360)
+        return len(gaps) > 1 and bool(np.ptp(gaps) < 0.1 * gaps[0])
+
+    def matches(self, other: "Grid") -> bool:
+        return self.shape == other.shape and np.allclose(
+            self.latitude + self.longitude, other.latitude + other.longitude, 0, TOLERANCE
+        )
+
+    def latitude_edges(self) -> np.ndarray:
+        """Cell edges: halfway between rows, half a cell beyond the outer ones, cut at the poles."""
+        rows = np.array(self.latitude)
+        if len(rows) == 1:
+            return np.clip(rows + np.array([0.5, -0.5]), -90, 90)
+        extended = np.pad(rows, 1, mode="reflect", reflect_type="odd")
+        edges = (extended[1:] + extended[:-1]) / 2
+        if self.wraps:
+            # A Gaussian grid's outer rows are more than half a cell from the pole, yet cover it.
+            covers_pole = np.abs(extended[[0, -1]]) > 90 + TOLERANCE
+            edges[[0, -1]] = np.where(covers_pole, [90, -90], edges[[0, -1]])
+        return np.clip(edges, -90, 90)
+
+    def area_weights(self) -> np.ndarray:
+        """Each row's cell area, scaled to a mean of 1."""
+        areas = -np.diff(np.sin(np.deg2rad(self.latitude_edges())))
+        return areas / areas.mean()
+
+    def __str__(self) -> str:
+        lat, lon = self.latitude, self.longitude
+        return (
+            f"{len(lat)} × {len(lon)} {'global' if self.wraps else 'regional'} "
+            f"(latitude {lat[0]:g} to {lat[-1]:g}, longitude {lon[0]:g} to {lon[-1]:g})"
+        )

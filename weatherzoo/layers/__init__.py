@@ -1,0 +1,1 @@
+"""The building blocks of both networks. They know only tensors."""

@@ -1,0 +1,85 @@
+"""Times and durations as users type them. Times are UTC; durations are whole hours."""
+
+import re
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+
+from weatherzoo.errors import WeatherZooError
+
+HOUR = np.timedelta64(1, "h")
+MAX_HOURS = 100 * 366 * 24
+MAX_TIMES = 100_000
+
+Time = str | date | np.datetime64
+Duration = str | timedelta | np.timedelta64
+
+
+def parse_hours(duration: Duration) -> int:
+    """The hours in `6h`, `6H`, `5d`, `1.5 days` or a timedelta."""
+    if isinstance(duration, timedelta | np.timedelta64):
+        hours = pd.Timedelta(duration) / HOUR
+    elif match := re.fullmatch(
+        r"(\d+(?:\.\d+)?) *(h|hours?|d|days?)", str(duration).strip().lower()
+    ):
+        hours = float(match[1]) * (24 if match[2][0] == "d" else 1)
+    else:
+        raise WeatherZooError(f"'{duration}' is not a duration. Write it like 6h or 5d.")
+    if not (0 < hours <= MAX_HOURS and hours == int(hours)):
+        raise WeatherZooError(f"'{duration}' must be whole hours, from 1 hour to 100 years.")
+    return int(hours)
+
+
+def parse_time(time: Time) -> np.datetime64:
+    """An ISO 8601 time as UTC. Other spellings are refused, since 01/02 is ambiguous."""
+    try:
+        stamp = pd.to_datetime(
+            time.strip() if isinstance(time, str) else time, format="ISO8601", utc=True
+        )
+        if not pd.isna(stamp):
+            return stamp.tz_localize(None).as_unit("ns").to_datetime64()
+    except (ValueError, TypeError):
+        pass
+    raise WeatherZooError(f"'{time}' is not a time. Write it like 2026-02-01 or 2026-02-01T06.")
+
+
+def parse_period(period: str) -> tuple[np.datetime64, np.datetime64]:
+    """The first and last moment of `START/END`. An end like 2026-01-31 or 2017 is taken whole."""
+    parts = [part.strip() for part in period.split("/")]
+    if len(parts) != 2:
+        raise WeatherZooError(f"'{period}' is not a period. Write it like 2025-12-01/2026-01-28.")
+    start, end = map(parse_time, parts)
+    if not re.search(r"[T ]", parts[1]):
+        end = parse_time(pd.Period(parts[1]).end_time.floor("s"))
+    if end < start:
+        raise WeatherZooError(f"The period '{period}' ends before it starts.")
+    return start, end
+
+
+def parse_when(when: Time) -> np.ndarray:
+    """The times in `TIME` or `START/END/EVERY`; the end is read as in `parse_period`."""
+    if not isinstance(when, str) or "/" not in when:
+        return np.array([parse_time(when)])
+    if when.count("/") != 2:
+        raise WeatherZooError(
+            f"'{when}' is neither a time like 2026-02-01T06 nor a series like "
+            "2026-02-01/2026-02-25/24h."
+        )
+    period, _, every = when.rpartition("/")
+    start, end = parse_period(period)
+    step = parse_hours(every) * HOUR
+    count = (end - start) // step + 1
+    if count > MAX_TIMES:
+        raise WeatherZooError(f"'{when}' is {count:,} times; the limit is {MAX_TIMES:,}.")
+    return start + step * np.arange(count)
+
+
+def format_time(time: np.datetime64) -> str:
+    """A time for messages, such as 2026-02-01T06:00."""
+    return str(np.datetime_as_string(time, unit="m"))
+
+
+def epoch_seconds(times: np.ndarray) -> np.ndarray:
+    """Times as forecasters take them: int64 seconds since 1970."""
+    return times.astype("datetime64[s]").astype(np.int64)

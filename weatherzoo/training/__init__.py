@@ -1,0 +1,1 @@
+"""Training: configs, samples, losses and the loop."""
