@@ -28,6 +28,9 @@ class _ModelConfig(BaseModel):
     clock: tuple[Literal["day", "year"], ...] = Field(
         (), description="Cycles given as input, with latitude: local solar time, time of year."
     )
+    local_start: bool = Field(
+        False, description="Start the position bias as a penalty on distance, not as noise."
+    )
     log_variance: bool = Field(False, description="Also predict each output's log-variance.")
 
     def _check_heads(self, heads: tuple[int, ...], widths: tuple[int, ...]) -> None:
@@ -43,6 +46,7 @@ class PanguConfig(_ModelConfig):
     )
     depths: tuple[Count, Count, Count, Count] = Field((2, 6, 6, 2), description="Blocks by stage.")
     heads: tuple[Count, Count, Count, Count] = Field((6, 12, 12, 6), description="Heads by stage.")
+    built_in_maps: bool = Field(False, description="Set on import: the published static inputs.")
 
     @model_validator(mode="after")
     def _heads_divide(self) -> Self:
@@ -70,7 +74,7 @@ class FengWuConfig(_ModelConfig):
         return FengWu(fields, conventions=conventions, **self.model_dump(exclude=_NOT_SIZES))
 
 
-_NOT_SIZES = {"name", "residual", "clock"}
+_NOT_SIZES = {"name", "residual", "clock", "local_start"}
 ModelConfig = Annotated[PanguConfig | FengWuConfig, Field(discriminator="name")]
 
 

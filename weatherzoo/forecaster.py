@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from weatherzoo.card import Card
 from weatherzoo.grid import Grid
+from weatherzoo.layers.earth_attention import EarthAttention
+from weatherzoo.layers.patches import PatchRecovery
 from weatherzoo.models import Fields
 from weatherzoo.task import Task
 
@@ -86,6 +88,11 @@ class TorchForecaster(nn.Module):
             wrap_longitude=card.grid.wraps,
         )
         self.network = card.model.build(fields, card.conventions)
+        for module in self.network.modules():
+            if card.model.local_start and isinstance(module, EarthAttention):
+                module.favour_neighbours()
+            if card.model.residual and isinstance(module, PatchRecovery):
+                module.weight.detach().mul_(0.1)  # so that training starts near persistence
 
         ones = np.ones(len(task.channels))
         statistics = statistics or Statistics(0 * ones, ones, ones)
@@ -138,8 +145,6 @@ class TorchForecaster(nn.Module):
         reduced = self.precision != torch.float32
         with torch.autocast(state.device.type, self.precision) if reduced else nullcontext():
             mean, log_variance = self.network(state, context)
-        mean = mean.to(state.dtype)
-        log_variance = None if log_variance is None else log_variance.to(state.dtype)
         if self.card.model.residual:
             scale = _maps(self.change_std / self.std)
             mean = state[:, -1] + scale * mean

@@ -1,0 +1,53 @@
+"""Halve and double a token grid's rows and columns, whatever axes come before them."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from weatherzoo.layers.block import Style
+from weatherzoo.layers.kernels import Linear
+from weatherzoo.layers.padding import count_cells, crop, pad
+
+
+def halved(resolution: Sequence[int]) -> tuple[int, ...]:
+    return (*resolution[:-2], *count_cells(resolution[-2:], (2, 2)))
+
+
+class Down(nn.Module):
+    """Merge 2 × 2 tokens of width `dim` into one of twice the width."""
+
+    def __init__(self, dim: int, style: Style) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(4 * dim)
+        self.linear = Linear(4 * dim, 2 * dim, bias=False)
+        self.style = style
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = pad(x, (2, 2), self.style, longitude_axis=-2)
+        # (lat row) (lon column) dim -> lat lon (row column dim)
+        x = x.unflatten(-2, (-1, 2)).unflatten(-4, (-1, 2)).transpose(-4, -3).flatten(-3)
+        x = self.norm(x)
+        return self.linear(x)
+
+
+class Up(nn.Module):
+    """Split each token into 2 × 2 of width `dim`, on the grid that `Down` started from."""
+
+    def __init__(self, dim: int, resolution: Sequence[int], style: Style) -> None:
+        super().__init__()
+        self.expand = Linear(2 * dim, 4 * dim, bias=False)
+        self.norm = nn.LayerNorm(dim)
+        self.mix = Linear(dim, dim, bias=False)
+        self.grid, self.style = tuple(resolution[-2:]), style
+
+    def forward(self, x: Tensor) -> Tensor:
+        # lat lon (row column dim) -> (lat row) (lon column) dim
+        x = (
+            self.expand(x)
+            .unflatten(-1, (2, 2, -1))
+            .transpose(-4, -3)
+            .flatten(-5, -4)
+            .flatten(-3, -2)
+        )
+        x = self.norm(crop(x, self.grid, self.style, longitude_axis=-2))
+        return self.mix(x)

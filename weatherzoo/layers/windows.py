@@ -1,0 +1,116 @@
+"""Who may attend to whom: the one description of windows, for token grids of any rank."""
+
+import math
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from weatherzoo.layers.conventions import NATIVE, Conventions
+
+PADDING = -1
+
+
+class Slots(NamedTuple):
+    """What stands at each place in each window."""
+
+    token: np.ndarray  # its index in the flattened grid, or PADDING
+    region: np.ndarray  # two slots of a window attend to each other if this is equal
+    is_query: np.ndarray  # every token is a query in exactly one slot
+
+
+@dataclass(frozen=True)
+class WindowLayout:
+    """Padding, shift and partition in one. The last axis is longitude.
+
+    A window's *type* is its position along the other axes, the first one major.
+    """
+
+    resolution: tuple[int, ...]
+    window: tuple[int, ...]
+    shift: tuple[int, ...]
+    wrap_longitude: bool = True
+    conventions: Conventions = NATIVE
+
+    def __post_init__(self) -> None:
+        if not len(self.resolution) == len(self.window) == len(self.shift) >= 2:
+            raise ValueError(
+                f"resolution {self.resolution}, window {self.window} and shift {self.shift} "
+                "must all have two axes, or all three"
+            )
+        if min(*self.resolution, *self.window) < 1 or min(self.shift) < 0:
+            raise ValueError(
+                f"resolution {self.resolution} and window {self.window} must be positive, "
+                f"and shift {self.shift} must not be negative"
+            )
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """Windows along each axis."""
+        return tuple(-(-size // w) for size, w in zip(self.resolution, self.window, strict=True))
+
+    @property
+    def types(self) -> int:
+        return math.prod(self.counts[:-1])
+
+    def slots(self) -> Slots:
+        """Arrays of shape (longitude windows, types, tokens in a window)."""
+        rank = len(self.resolution)
+        token, region = np.zeros((), int), np.zeros((), int)
+        is_real, is_query = np.ones((), bool), np.ones((), bool)
+        for axis, size in enumerate(self.resolution):
+            # Window positions first, with longitude leading; then the places inside a window.
+            shape = [1] * 2 * rank
+            shape[(axis + 1) % rank], shape[rank + axis] = self.counts[axis], self.window[axis]
+            along = Slots(*(part.reshape(shape) for part in self._axis(axis)))
+            token = token * size + along.token
+            region = region * 4 + along.region
+            is_real = is_real & (along.token != PADDING)
+            is_query = is_query & along.is_query
+        token = np.where(is_real, token, PADDING)
+        if self.conventions.exact_mask:
+            # Padding is a region of its own, so no token sees it and yet no row is empty.
+            region = np.where(is_real, region, PADDING)
+        final = (self.counts[-1], self.types, -1)
+        return Slots(*(part.reshape(final) for part in (token, region, is_query)))
+
+    def _axis(self, axis: int) -> Slots:
+        size, window, shift = self.resolution[axis], self.window[axis], self.shift[axis]
+        is_longitude = axis == len(self.resolution) - 1
+        wraps = is_longitude and self.wrap_longitude
+        legacy = is_longitude and self.conventions.legacy_mask
+        slot = np.arange(self.counts[axis] * window)
+
+        if wraps and self.conventions.padding == "wrap":
+            # Starting before column 0 puts a window across the edge, whatever the width.
+            column = slot - (-shift % window)
+            is_repeat = slot >= size if size < window else False
+            laps = column // size + 1
+            return Slots(np.where(is_repeat, PADDING, column % size), laps * legacy, slot < size)
+
+        position = (slot + shift) % len(slot) - self.conventions.margins(size, window)[0]
+        is_real = (position >= 0) & (position < size)
+        if legacy and self.wrap_longitude:
+            region = (slot >= len(slot) - window + shift) * (shift > 0)
+        else:
+            came_round = slot + shift >= len(slot)
+            region = came_round * (not wraps)
+        return Slots(np.where(is_real, position, PADDING), region.astype(int), is_real)
+
+    def bias_rows(self) -> np.ndarray:
+        """The bias table's row for each (query, key): absolute, but relative in longitude."""
+        *absolute, column = np.indices(self.window).reshape(len(self.window), -1)
+        if self.conventions.dense_bias:
+            return np.arange(len(column) ** 2).reshape(len(column), -1)
+        row = np.zeros((), int)
+        for size, place in zip(self.window[:-1], absolute, strict=True):
+            row = row * size**2 + place[:, None] + size * place
+        width = self.window[-1]
+        return row * (2 * width - 1) + column[:, None] - column + width - 1
+
+
+def groups(slots: Slots) -> list[slice]:
+    """Runs of longitude windows that share their masks. A global grid has only one."""
+    runs = groupby(range(len(slots.region)), key=lambda window: slots.region[window].tobytes())
+    return [slice(run[0], run[-1] + 1) for run in (list(members) for _, members in runs)]

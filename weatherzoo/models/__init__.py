@@ -1,0 +1,7 @@
+"""The networks: normalised tensors in, normalised tensors out."""
+
+from weatherzoo.models.fengwu import FengWu
+from weatherzoo.models.network import Fields, Network
+from weatherzoo.models.pangu import Pangu
+
+__all__ = ["FengWu", "Fields", "Network", "Pangu"]

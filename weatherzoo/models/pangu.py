@@ -1,0 +1,123 @@
+"""Pangu-Weather (Bi et al., 2023): one 3D transformer over pressure, latitude and longitude."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from weatherzoo.layers.block import Stage, Style
+from weatherzoo.layers.conventions import NATIVE, Conventions
+from weatherzoo.layers.padding import count_cells, pad
+from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery
+from weatherzoo.layers.resample import Down, Up, halved
+from weatherzoo.models.network import Fields, Network, rising_rates, stack_maps
+
+BUILT_IN_SURFACE_MAPS = 3
+
+
+class Pangu(Network):
+    """The defaults are the paper's sizes.
+
+    With `built_in_maps`, the network holds constant inputs of its own, as the published one does.
+    """
+
+    static_surface: Tensor
+    static_upper: Tensor
+
+    def __init__(
+        self,
+        fields: Fields,
+        *,
+        dim: int = 192,
+        depths: Sequence[int] = (2, 6, 6, 2),
+        heads: Sequence[int] = (6, 12, 12, 6),
+        patch: Sequence[int] = (2, 4, 4),
+        window: Sequence[int] = (2, 6, 12),
+        mlp_ratio: int = 4,
+        drop_path: float = 0.2,
+        log_variance: bool = False,
+        built_in_maps: bool = False,
+        conventions: Conventions = NATIVE,
+    ) -> None:
+        super().__init__(fields, log_variance)
+        self.style = style = Style(tuple(window), mlp_ratio, fields.wrap_longitude, conventions)
+        self.flat_patch, self.built_in_maps = tuple(patch[1:]), built_in_maps
+        volume = (fields.levels if fields.upper else 0, *fields.grid)
+        levels, rows, columns = count_cells(volume, patch)
+
+        surface_inputs = fields.frames * fields.surface + fields.context
+        upper_inputs = fields.frames * fields.upper
+        if built_in_maps:
+            padded = (rows * patch[1], columns * patch[2])
+            self.register_buffer("static_surface", torch.zeros(BUILT_IN_SURFACE_MAPS, *padded))
+            self.register_buffer("static_upper", torch.zeros(1, *volume))
+            surface_inputs, upper_inputs = surface_inputs + BUILT_IN_SURFACE_MAPS, upper_inputs + 1
+        self.ground = 1 if surface_inputs else 0  # token levels below the upper air
+        fine = (self.ground + levels, rows, columns)
+
+        if self.ground:
+            self.embed_surface = PatchEmbedding(surface_inputs, dim, patch[1:], style)
+        if fields.upper:
+            self.embed_upper = PatchEmbedding(upper_inputs, dim, patch, style)
+        rates1, rates2 = rising_rates(drop_path, depths[0], depths[1])
+        rates4, rates3 = rising_rates(drop_path, depths[3], depths[2])
+        self.stage1 = Stage(dim, heads[0], fine, rates1, style)
+        self.down = Down(dim, style)
+        self.stage2 = Stage(2 * dim, heads[1], halved(fine), rates2, style)
+        self.stage3 = Stage(2 * dim, heads[2], halved(fine), rates3, style)
+        self.up = Up(dim, fine, style)
+        self.stage4 = Stage(dim, heads[3], fine, rates4, style)
+        if fields.surface:
+            outputs = self.moments * fields.surface
+            self.recover_surface = PatchRecovery(2 * dim, outputs, patch[1:], fields.grid, style)
+        if fields.upper:
+            outputs = self.moments * fields.upper
+            self.recover_upper = PatchRecovery(2 * dim, outputs, patch, volume, style)
+
+    def advance(self, state: Tensor, context: Tensor) -> Tensor:
+        fields = self.fields
+        surface = stack_maps(state[:, :, : fields.surface], context)
+        upper = None
+        if fields.upper:
+            # Tokens run from the ground up, so that the surface lies next to the lowest level.
+            upper = state[:, :, fields.surface :].unflatten(2, (fields.upper, -1))
+            upper = upper.flip(3).flatten(1, 2)
+        x = self.embed(surface, upper)
+        del surface, upper  # whole-grid copies, which need not outlive the embedding
+        next_surface, next_upper = self.recover(self.transform(x))
+
+        parts = []
+        if next_surface is not None:
+            parts.append(next_surface.unflatten(1, (self.moments, -1)))
+        if next_upper is not None:
+            parts.append(next_upper.flip(2).flatten(1, 2).unflatten(1, (self.moments, -1)))
+        return torch.cat(parts, 2)
+
+    def embed(self, surface: Tensor, upper: Tensor | None) -> Tensor:
+        """(batch, map, lat, lon) and (batch, variable, level from the ground, lat, lon) to tokens."""
+        if self.built_in_maps:
+            assert upper is not None
+            # These maps have values of their own in the padding.
+            surface = _append(pad(surface, self.flat_patch, self.style), self.static_surface)
+            upper = _append(upper, self.static_upper)
+        tokens = [self.embed_surface(surface)[:, None]] if self.ground else []
+        if upper is not None:
+            tokens.append(self.embed_upper(upper))
+        return torch.cat(tokens, 1)
+
+    def transform(self, x: Tensor) -> Tensor:
+        skip = self.stage1(x)
+        x = self.stage2(self.down(skip))
+        x = self.stage3(x)
+        x = self.stage4(self.up(x))
+        return torch.cat([skip, x], -1)
+
+    def recover(self, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        return (
+            self.recover_surface(x[:, 0]) if self.fields.surface else None,
+            self.recover_upper(x[:, self.ground :]) if self.fields.upper else None,
+        )
+
+
+def _append(fields: Tensor, constant: Tensor) -> Tensor:
+    return torch.cat([fields, constant.expand(fields.shape[0], *constant.shape)], 1)
