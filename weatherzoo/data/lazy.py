@@ -1,0 +1,64 @@
+"""Arrays of maps that are read only when indexed, without the cost of a dask graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+BATCH_CELLS = 2**24  # whole maps held at once, however long the series that is asked for
+
+
+@dataclass
+class _Maps(BackendArray):
+    shape: tuple[int, ...]
+    read: Callable[..., np.ndarray]
+    cells: int
+    dtype = np.dtype(np.float32)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._select)
+
+    def _select(self, key: tuple) -> np.ndarray:
+        positions = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
+        shape = [len(along) for along in positions if along.ndim]
+        leading = [np.atleast_1d(along) for along in positions[:-2]]
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        if not leading:
+            return self.read()[:, key[-1]][key[-2]].reshape(shape)
+
+        first, *others = leading
+        batch = max(1, BATCH_CELLS // (self.cells * prod(map(len, others))))
+        result = np.empty([along.size for along in positions], self.dtype)
+        for start in range(0, len(first), batch):
+            maps = self.read(first[start : start + batch], *others)[..., key[-2], :][..., key[-1]]
+            part = result[start : start + batch]
+            part[:] = maps.reshape(part.shape)
+        return result.reshape(shape)
+
+
+def lazy_maps(
+    dims: Sequence, shape: tuple[int, ...], read: Callable[..., np.ndarray], cells: int
+) -> xr.Variable:
+    """A float32 variable whose last two dimensions are latitude and longitude.
+
+    `read` takes ascending positions along each other dimension and returns those whole maps.
+    `cells` is the size of the largest map that it handles on the way.
+    """
+    array = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Maps(shape, read, cells)))
+    return xr.Variable(dims, indexing.MemoryCachedArray(array))
+
+
+def as_slice(positions: np.ndarray) -> slice | np.ndarray:
+    """Evenly spaced positions as a slice, which files and arrays serve far faster."""
+    steps = np.diff(positions)
+    step = int(steps[0]) if len(steps) else 1
+    if step == 0 or (steps != step).any():
+        return positions
+    stop = int(positions[-1]) + (1 if step > 0 else -1)
+    return slice(int(positions[0]), None if stop < 0 else stop, step)

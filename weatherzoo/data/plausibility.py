@@ -1,0 +1,102 @@
+"""Refusing values that cannot be weather, or that are unlike what a model was trained on."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from weatherzoo.data.units import UNITS
+from weatherzoo.errors import refuse
+from weatherzoo.task import Channel, Task
+from weatherzoo.variables import lookup, units
+
+MAX_DEVIATIONS = 10  # of a map's root-mean-square distance from the training mean
+MAX_LISTED = 12
+
+
+def check_values(maps: np.ndarray, channels: Sequence[Channel], when: Sequence[str]) -> None:
+    """Refuse gaps and impossible values in (time, channel, latitude, longitude).
+
+    `when` holds each time as the message should say it. A channel is listed for its first fault.
+    """
+    lows, highs = maps.min((2, 3)), maps.max((2, 3))
+    problems = []
+    for index, channel in enumerate(channels):
+        low, high = lows[:, index], highs[:, index]
+        if not (finite := np.isfinite(low) & np.isfinite(high)).all():
+            values = maps[finite.argmin(), index]
+            problems.append(
+                f"{_name(channel)}{when[finite.argmin()]} has NaN or infinity at "
+                f"{(~np.isfinite(values)).sum():,} of {values.size:,} points."
+            )
+        elif not (possible := _possible(channel, low, high)).all():
+            at = possible.argmin()
+            problems.append(_impossible(channel, when[at], maps[at, index]))
+    refuse("The data has values that cannot be used", _shorten(problems))
+
+
+def check_range(state: np.ndarray, task: Task, mean: np.ndarray, std: np.ndarray) -> None:
+    """Refuse a state (…, channel, latitude, longitude) that is far outside a model's statistics."""
+    state = np.asarray(state)
+    problems = []
+    for index, channel in enumerate(task.channels):
+        centre, spread = float(mean[index]), float(std[index])
+        # A short or regional training set understates the spread, most of all of humidity aloft.
+        floor = abs(centre) * (0.5 if channel.variable == "specific_humidity" else 0.01)
+
+        def near(
+            values: np.ndarray, centre: float = centre, unit: float = max(spread, floor)
+        ) -> bool:
+            distance = np.sqrt(np.square(values - centre, dtype=np.float64).mean((-2, -1)))
+            return bool(distance.max() <= MAX_DEVIATIONS * unit)
+
+        if not near(values := state[..., index, :, :]):
+            problems.append(
+                f"{_name(channel)} runs from {values.min():.6g} to {values.max():.6g}, but the "
+                f"model was trained on about {centre - 3 * spread:.6g} to "
+                f"{centre + 3 * spread:.6g} {units(channel.variable)}".rstrip()
+                + f".{_likely_unit(channel, values, near)}"
+            )
+    refuse("The data is far outside what the model was trained on", _shorten(problems))
+
+
+def _least_peak(channel: Channel) -> float:
+    """What a map's highest value must reach: a pressure level lies at least so high."""
+    if channel.variable != "geopotential" or not channel.level or channel.level > 900:
+        return -np.inf
+    return 287 * 185 * np.log(920 / channel.level)  # air at 185 K over a low of 920 hPa
+
+
+def _possible(channel: Channel, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    least, most = known.limits if (known := lookup(channel.variable)) else (-np.inf, np.inf)
+    return (low >= least) & (high <= most) & (high >= _least_peak(channel))
+
+
+def _impossible(channel: Channel, when: str, values: np.ndarray) -> str:
+    known = lookup(channel.variable)
+    assert known is not None
+    least, most = max(known.limits[0], _least_peak(channel)), known.limits[1]
+    hint = _likely_unit(channel, values, lambda new: _possible(channel, new.min(), new.max()).all())
+    return (
+        f"{_name(channel)}{when} runs from {values.min():.6g} to {values.max():.6g}, outside the "
+        f"physical limits of {least:.6g} to {most:.6g} {known.units}.{hint}"
+    )
+
+
+def _likely_unit(channel: Channel, values: np.ndarray, fits: Callable) -> str:
+    for unit in UNITS.get(units(channel.variable), ())[1:]:
+        if fits(unit.to_era5(values)):
+            label = unit.label
+            if channel.variable.startswith("geopotential") and unit.scale < 10:
+                label += " in place of geopotential, or in decametres labelled as metres"
+            return f" It seems to be in {label}: correct the values or their units attribute."
+    return ""
+
+
+def _name(channel: Channel) -> str:
+    short = str(channel)
+    return short if short == channel.variable else f"{short} ({channel.variable})"
+
+
+def _shorten(problems: list[str]) -> list[str]:
+    rest = [problem.split()[0] for problem in problems[MAX_LISTED:]]
+    return problems[:MAX_LISTED] + ([f"Likewise {', '.join(rest)}."] if rest else [])
