@@ -20,6 +20,8 @@ class Conventions:
     shift: tuple[int, int, int] | None = None
     # One bias for each pair of tokens in a window, for weights that do not fold into a table.
     dense_bias: bool = False
+    # Pangu's token levels run from the top down, for weights that were trained that way.
+    top_down: bool = False
 
     def margins(self, size: int, multiple: int) -> tuple[int, int]:
         """The cells to add before and after an axis to make it divide."""

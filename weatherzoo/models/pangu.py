@@ -81,7 +81,7 @@ class Pangu(Network):
         if fields.upper:
             # Tokens run from the ground up, so that the surface lies next to the lowest level.
             upper = state[:, :, fields.surface :].unflatten(2, (fields.upper, -1))
-            upper = upper.flip(3).flatten(1, 2)
+            upper = self._reorder_levels(upper).flatten(1, 2)
         x = self.embed(surface, upper)
         del surface, upper  # whole-grid copies, which need not outlive the embedding
         next_surface, next_upper = self.recover(self.transform(x))
@@ -90,11 +90,15 @@ class Pangu(Network):
         if next_surface is not None:
             parts.append(next_surface.unflatten(1, (self.moments, -1)))
         if next_upper is not None:
-            parts.append(next_upper.flip(2).flatten(1, 2).unflatten(1, (self.moments, -1)))
+            next_upper = self._reorder_levels(next_upper)
+            parts.append(next_upper.flatten(1, 2).unflatten(1, (self.moments, -1)))
         return torch.cat(parts, 2)
 
+    def _reorder_levels(self, upper: Tensor) -> Tensor:
+        return upper if self.style.conventions.top_down else upper.flip(-3)
+
     def embed(self, surface: Tensor, upper: Tensor | None) -> Tensor:
-        """(batch, map, lat, lon) and (batch, variable, level from the ground, lat, lon) to tokens."""
+        """From (batch, map, lat, lon) and (batch, variable, level from the ground, lat, lon)."""
         if self.built_in_maps:
             assert upper is not None
             # These maps have values of their own in the padding.
