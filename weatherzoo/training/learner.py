@@ -1,0 +1,74 @@
+"""The weights, their optimiser and their moving average."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.training.schema import Config
+
+
+class Learner:
+    def __init__(self, forecaster: TorchForecaster, config: Config) -> None:
+        self.forecaster, self.config = forecaster, config
+        # What is validated and goes into checkpoints.
+        self.result = copy.deepcopy(forecaster) if config.training.average else forecaster
+        self.parameters = dict(forecaster.named_parameters())
+        matrices, others = [], []
+        for name, parameter in self.parameters.items():
+            is_matrix = name.endswith("weight") and parameter.ndim > 1
+            (matrices if is_matrix else others).append((name, parameter))
+        settings = config.optimizer
+        self.optimizer = torch.optim.Adam(
+            [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others}],
+            betas=settings.betas,
+            decoupled_weight_decay=settings.name == "adamw",
+            fused=True,
+        )
+
+    def clip_gradients(self) -> float:
+        """Returns their norm before clipping."""
+        parameters = list(self.parameters.values())
+        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+        if self.config.optimizer.clip:
+            torch.nn.utils.clip_grads_with_norm_(parameters, self.config.optimizer.clip, norm)
+        return norm.item()
+
+    @torch.no_grad()
+    def update(self, step: int, learning_rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self.result is not self.forecaster:
+            # A short memory at first, or the initial weights would linger in a short run.
+            decay = min(self.config.training.average, step / (step + 9))
+            for mean, now in zip(self.result.parameters(), self.parameters.values(), strict=True):
+                mean.lerp_(now, 1 - decay)
+
+    def tensors(self) -> dict[str, Tensor]:
+        groups = {"weights": self.forecaster.state_dict()}
+        if self.result is not self.forecaster:
+            groups["average"] = self.result.state_dict()
+        for name, parameter in self.parameters.items():
+            groups[f"optimizer/{name}"] = self.optimizer.state.get(parameter, {})
+        return {
+            f"{group}/{name}": tensor.cpu().contiguous()
+            for group, tensors in groups.items()
+            for name, tensor in tensors.items()
+        }
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        groups: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in tensors.items():
+            group, _, name = key.rpartition("/")
+            groups.setdefault(group, {})[name] = tensor
+        self.forecaster.load_state_dict(groups["weights"])
+        self.result.load_state_dict(groups.get("average", groups["weights"]))
+        saved = self.optimizer.state_dict()
+        for settings in saved["param_groups"]:
+            for index, name in zip(settings["params"], settings["param_names"], strict=True):
+                if moments := groups.get(f"optimizer/{name}"):
+                    saved["state"][index] = {key: one.clone() for key, one in moments.items()}
+        self.optimizer.load_state_dict(saved)

@@ -1,0 +1,110 @@
+"""The training loop."""
+
+import logging
+import math
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.progress import progress_bar
+from weatherzoo.training.folder import RunFolder
+from weatherzoo.training.loader import Loader
+from weatherzoo.training.losses import Loss, Objective
+from weatherzoo.training.processes import join_processes
+from weatherzoo.training.run import Run, check_run
+from weatherzoo.training.schedule import Draw, Schedule
+from weatherzoo.training.schema import Config
+from weatherzoo.training.signals import deferred_signals
+from weatherzoo.training.validation import validate
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    config: Config,
+    out: Path,
+    *,
+    device: str = "auto",
+    precision: str = "float32",
+    resume: bool = False,
+    start_from: str | Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Train into the folder `out`. After Ctrl-C or SIGTERM it saves, and raises `SystemExit`."""
+    config = config.starting_from(start_from)
+    folder = RunFolder(Path(out))
+    saved = folder.check(config, resume, overwrite)
+    with join_processes(device, precision) as processes:
+        plan, record = check_run(config, saved, precision, processes.count)
+        run = Run(plan, record, folder, processes)
+        with run.writing(), deferred_signals() as signals:
+            _take_steps(run, Schedule(plan, processes), signals)
+    log.info("The model is %s. Validation was best at step %s.", folder.model, record.best_step)
+
+
+def _take_steps(run: Run, schedule: Schedule, signals: list[int]) -> None:
+    learner, processes, settings = run.learner, run.processes, schedule.config.training
+    forecaster, start = learner.forecaster, run.record.step
+    forecaster.network.recompute_activations(settings.recompute_activations)
+    if settings.compile:
+        forecaster.network.compile()
+    loss = Loss(schedule.config.loss, forecaster)
+    objective = processes.parallel(Objective(forecaster, loss))
+    loader = Loader(schedule, forecaster, run.replay, start)
+
+    with progress_bar(processes.first) as bar:
+        progress = bar.add_task("Training", total=settings.steps, completed=start)
+        for step in range(start, settings.steps):
+            value = processes.sum([_backward(objective, loader, step)]).item()
+            norm = learner.clip_gradients()
+            _require_finite(run, value + norm, "loss or its gradient")
+            rate = schedule.learning_rate(step)
+            learner.update(step, rate)
+
+            row = {"loss": value, "learning_rate": rate, "gradient_norm": norm}
+            finished = step + 1 == settings.steps
+            due = finished or (step + 1) % settings.checkpoint_every == 0
+            if due:
+                scores, line = validate(learner.result, loss, schedule)
+                _require_finite(run, scores.valid_loss, "validation loss")
+                log.info("Step %d: %s", step + 1, line)
+                row |= scores._asdict()
+            run.log(row)
+            bar.update(progress, advance=1, description=f"Training, loss {value:.4f}")
+
+            signal = max(processes.gather(signals[0] if signals else 0))
+            if due or signal:
+                run.save()
+            if signal and not finished:
+                log.info("Stopped and saved after step %d. Pass --resume to go on.", step + 1)
+                raise SystemExit(128 + signal)
+
+
+def _backward(objective: nn.Module, loader: Loader, step: int) -> float:
+    """Accumulate a step's gradients. Returns this process's part of the batch's mean loss."""
+    schedule, processes = loader.schedule, loader.schedule.processes
+    torch.manual_seed(schedule.random(Draw.DROP_PATH, step, processes.rank).integers(2**63))
+    if not loader.forecaster.training:
+        loader.forecaster.train()
+    total = 0.0
+    for samples, batch, is_last in loader.passes(step):
+        no_sync = getattr(objective, "no_sync", nullcontext)
+        with nullcontext() if is_last else no_sync():
+            losses, states = objective(batch)
+            part = losses.sum() / schedule.config.training.batch_size
+            # Gradients are averaged over the processes, and their parts must add up.
+            (part * processes.count).backward()
+        loader.replay.add(samples, states)
+        total += part.item()
+    return total
+
+
+def _require_finite(run: Run, value: float, what: str) -> None:
+    if not math.isfinite(value):
+        raise WeatherZooError(
+            f"The {what} is not finite at step {run.record.step + 1}. {run.last_good} "
+            "Try a lower optimizer.learning_rate, or set optimizer.clip."
+        )

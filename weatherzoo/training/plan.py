@@ -1,0 +1,197 @@
+"""A config settled against its data and its starting checkpoint, before any long work."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo import __version__
+from weatherzoo.card import Card
+from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.frames import Frames
+from weatherzoo.data.summary import levels_held, names_by_kind
+from weatherzoo.errors import WeatherZooError, refuse, require_extra
+from weatherzoo.task import Task
+from weatherzoo.times import HOUR, format_time, parse_period
+from weatherzoo.training.cache import FrameCache
+from weatherzoo.training.samples import Samples
+from weatherzoo.training.schema import GB, Config, TaskConfig
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config  # with nothing left to the data or a checkpoint
+    card: Card
+    cache: FrameCache
+    period: np.ndarray  # the times that training may use as targets
+    train: dict[int, Samples]  # by the number of model steps in a sample
+    valid: Samples
+
+    @property
+    def times(self) -> np.ndarray:
+        """Every time that training or validation reads."""
+        task = self.card.task
+        offsets = np.arange(1 - task.frames, 2) * task.step_hours * HOUR
+        return np.unique(np.append(self.train[1].times, self.valid.times)[:, None] + offsets)
+
+    @property
+    def replay_bytes(self) -> int:
+        """In each process: the buffer now, and as it was at the last save."""
+        return 2 * self.config.replay.size * self.card.task.frames * self.cache.frame_bytes
+
+
+def make_plan(config: Config, base: Card | None = None, processes: int = 1) -> Plan:
+    """`base` is the card of the checkpoint that the run starts from."""
+    if not config.data.paths:
+        raise WeatherZooError("There is no data. Name files after the config, or set data.paths.")
+    if config.training.tensorboard:
+        require_extra("tensorboard", "tensorboard")
+    model = _kept_model(config, base) if base else config.model
+    data = open_era5(*config.data.paths)
+    task = base.task if base else _choose_task(config.task, data)
+    frames = Frames(data, task, base.grid if base else None, config.data.regrid)
+    if not base:
+        frames.require_static()
+    cache = FrameCache(frames, task, config.data.cache_gb * GB)
+
+    train = config.data.train or _span(frames.times)
+    within = _within(frames.times, train)
+    valid = config.data.valid or _last_tenth(within, Samples(cache, task, within), task)
+    held_out = _within(frames.times, valid)
+    period = np.setdiff1d(within, held_out)
+
+    values = config.model_dump() | {"model": model, "task": _as_config(task)}
+    values["data"] |= {"train": train, "valid": valid}
+    origin = {"weatherzoo": __version__, "train": train, "valid": valid}
+    if base:
+        # The licence and the source of imported weights pass on to what is made from them.
+        origin = base.origin | origin | {"fine_tuned": "yes"}
+    if "synthetic" in data.attrs:
+        origin["synthetic"] = str(data.attrs["synthetic"])
+    card = base or Card(model=model, task=task, grid=frames.grid)
+    lengths = sorted({1, *config.training.multi_step.values()})
+    plan = Plan(
+        Config.model_validate(values),
+        card.model_copy(update={"model": model, "origin": origin}),
+        cache,
+        period,
+        {steps: Samples(cache, task, period, steps) for steps in lengths},
+        Samples(cache, task, held_out),
+    )
+    refuse("This run cannot start", _sample_problems(plan) + _config_problems(plan, processes))
+    _report(plan)
+    return plan
+
+
+def _choose_task(wanted: TaskConfig, data: xr.Dataset) -> Task:
+    found = {kind: tuple(sorted(names)) for kind, names in names_by_kind(data).items()}
+    surface = found["surface"] if wanted.surface is None else wanted.surface
+    upper = found["upper-air"] if wanted.upper is None else wanted.upper
+    static = found["static"] if wanted.static is None else wanted.static
+    # The levels that all the variables share.
+    held = [
+        set(map(float, levels_held(data[name]))) for name in upper if name in found["upper-air"]
+    ]
+    levels = wanted.levels
+    if levels is None:
+        levels = tuple(sorted(set.intersection(*held))) if held else ()
+    elif not levels and wanted.upper is None:
+        upper = ()
+    if held and upper and not levels:
+        raise WeatherZooError(
+            f"There is no level for all of {', '.join(upper)}. Set task.upper and task.levels."
+        )
+    if not surface and not upper:
+        raise WeatherZooError("There is nothing to forecast: no surface or upper-air variable.")
+    return Task(wanted.step_hours, surface, upper, levels if upper else (), static, wanted.frames)
+
+
+def _as_config(task: Task) -> dict[str, Any]:
+    kept = ("frames", "surface", "upper", "levels", "static")
+    return {"step": f"{task.step_hours}h"} | {name: getattr(task, name) for name in kept}
+
+
+def _kept_model(config: Config, base: Card) -> Any:
+    """The checkpoint's model. The config may repeat its settings, and change only drop path."""
+    conflicts = []
+    for name, kept in (("model", base.model.model_dump()), ("task", _as_config(base.task))):
+        given = getattr(config, name).model_dump(exclude_unset=True, exclude_none=True)
+        for key, value in given.items():
+            is_names = key in ("surface", "upper", "static")
+            same = set(value) == set(kept[key]) if is_names else value == kept[key]
+            if not same and key != "drop_path":
+                conflicts.append(f"{name}.{key} is {value}, but the checkpoint has {kept[key]}")
+    refuse("Fine-tuning keeps the checkpoint's model and task. Change or remove these", conflicts)
+    return base.model.model_copy(
+        update=config.model.model_dump(include={"drop_path"}, exclude_unset=True)
+    )
+
+
+def _span(times: np.ndarray) -> str:
+    return f"{format_time(times[0])}/{format_time(times[-1])}"
+
+
+def _within(times: np.ndarray, period: str | None) -> np.ndarray:
+    if period is None:
+        return times[:0]
+    start, end = parse_period(period)
+    return times[(times >= start) & (times <= end)]
+
+
+def _last_tenth(times: np.ndarray, samples: Samples, task: Task) -> Any:
+    if not len(samples):
+        return None
+    start = min(times[-max(1, len(times) // 10)], samples.times[-1] + task.step_hours * HOUR)
+    return _span(times[times >= start])
+
+
+def _sample_problems(plan: Plan) -> list[str]:
+    data, task, times = plan.config.data, plan.card.task, plan.cache.frames.times
+    problems = []
+    if steps := next((steps for steps, samples in plan.train.items() if not len(samples)), None):
+        outside = f", outside data.valid ({data.valid})" if data.valid else ""
+        problems.append(
+            f"data.train ({data.train}) holds no sample{outside}. One needs "
+            f"{task.frames + steps} times in a row, {task.step_hours} h apart (task.step)"
+        )
+    if data.valid and not len(plan.valid):
+        problems.append(f"data.valid ({data.valid}) holds no sample")
+    if problems:
+        apart = f", at least {np.diff(times).min() / HOUR:g} h apart" if len(times) > 1 else ""
+        problems.append(f"The data has {len(times):,} times in {_span(times)}{apart}")
+    return problems
+
+
+def _config_problems(plan: Plan, processes: int) -> list[str]:
+    config, problems = plan.config, []
+    if config.loss.name == "nll" and not config.model.log_variance:
+        problems.append("loss.name is nll, which needs a model with model.log_variance: true")
+    if config.training.batch_size < processes:
+        problems.append(f"training.batch_size must be at least the {processes} processes")
+    if config.replay.size and max(plan.train) > 1:
+        problems.append("Use either replay.size or training.multi_step, not both")
+    if plan.replay_bytes > config.replay.disk_gb * GB:
+        problems.append(
+            f"The replay buffer needs {plan.replay_bytes / GB:.3g} GB in each process, but "
+            f"replay.disk_gb is {config.replay.disk_gb:g}. Raise it, or lower replay.size"
+        )
+    return problems
+
+
+def _report(plan: Plan) -> None:
+    config, task, times = plan.config, plan.card.task, plan.cache.frames.times
+    log.info("Channels: %d. Grid: %s.", len(task.channels), plan.card.grid)
+    log.info("%d training samples, %d for validation.", len(plan.train[1]), len(plan.valid))
+    possible = plan.period[plan.period >= times[0] + task.frames * task.step_hours * HOUR]
+    if lost := (len(possible) - len(plan.train[1].times)) * len(plan.cache.members):
+        log.warning("%d training samples would span a gap in the data, and are left out.", lost)
+    if unused := sorted(config.loss.weights.keys() - {*task.surface, *task.upper}):
+        log.warning("loss.weights names what the model does not forecast: %s.", ", ".join(unused))
+    if config.replay.size and not config.start_from:
+        log.warning("Replay is meant for a model that is already trained. Name one with --from.")
+    if config.training.roll and not plan.card.grid.wraps:
+        log.info("The grid is regional, so training.roll does not apply.")

@@ -1,0 +1,129 @@
+"""Setting a run up, new or resumed, and saving it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from weatherzoo.checkpoint import load_checkpoint, read_card
+from weatherzoo.data.plausibility import check_range
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.training.folder import RunFolder
+from weatherzoo.training.learner import Learner
+from weatherzoo.training.metrics import Metrics
+from weatherzoo.training.plan import Plan, make_plan
+from weatherzoo.training.processes import Processes
+from weatherzoo.training.replay import ReplayBuffer
+from weatherzoo.training.resume import Record, continued_record, new_record, save_state
+from weatherzoo.training.schema import Config
+from weatherzoo.training.statistics import measure_statistics
+
+log = logging.getLogger(__name__)
+
+
+def check_run(
+    config: Config, saved: Record | None, precision: str, processes: int
+) -> tuple[Plan, Record]:
+    """All the checks that take no long work."""
+    if saved and saved.config.start_from:
+        # The saved state has replaced that checkpoint, which need not exist any more.
+        config = config.model_copy(update={"start_from": saved.config.start_from})
+    base = None
+    if config.start_from:
+        base = saved.card if saved else read_card(config.start_from)
+    plan = make_plan(config, base, processes)
+    record = new_record(plan, precision, processes)
+    return plan, continued_record(saved, record) if saved else record
+
+
+class Run:
+    """All that changes as training goes on. But for replay, only the first process writes."""
+
+    def __init__(self, plan: Plan, record: Record, folder: RunFolder, processes: Processes) -> None:
+        self.record, self.folder, self.processes = record, folder, processes
+        self.saved_step = record.step
+        config = plan.config
+
+        torch.manual_seed(config.training.seed)
+        forecaster = TorchForecaster(record.card) if record.step else _begin(plan, processes)
+        forecaster.precision = getattr(torch, record.precision)
+        self.learner = Learner(forecaster.to(processes.device), config)
+        if record.step:
+            self.learner.restore(load_file(folder.state))
+            log.info("Resuming after step %d.", record.step)
+        plan.cache.fill(plan.times)
+
+        self.metrics = None
+        processes.wait()  # until all have looked at the folder as it was
+        if processes.first:
+            folder.prepare(config, afresh=not record.step)
+            self.metrics = Metrics(folder, record.step, config.training.tensorboard)
+            if record.step:
+                folder.publish(self.learner.result, record)
+        processes.wait()
+        rank = processes.rank
+        self.replay = ReplayBuffer(folder.replay(rank), plan, record.replay_counts[rank])
+
+    def log(self, values: dict[str, float]) -> None:
+        """Count a step as taken."""
+        record = self.record
+        record.step += 1
+        loss = values.get("valid_loss")
+        if loss is not None and (record.best_loss is None or loss < record.best_loss):
+            record.best_step, record.best_loss = record.step, loss
+        if self.metrics:
+            self.metrics.add(record.step, values)
+
+    def save(self) -> None:
+        """Replacing the state file is the one moment at which a save takes effect."""
+        self.record.replay_counts = self.processes.gather(self.replay.count)
+        if self.metrics:
+            self.metrics.flush()
+            save_state(self.folder.state, self.record, self.learner.tensors())
+        self.saved_step = self.record.step
+        if self.processes.first:
+            self.folder.publish(self.learner.result, self.record)
+        self.processes.wait()
+        self.replay.mark_saved()
+
+    @property
+    def last_good(self) -> str:
+        if not self.saved_step:
+            return "Nothing has been saved yet."
+        return f"The last good checkpoint is of step {self.saved_step}, in {self.folder.path}."
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """If the disk fails, say what is left."""
+        try:
+            try:
+                yield
+            finally:
+                if self.metrics:
+                    self.metrics.close()
+        except (OSError, SafetensorError) as error:
+            raise WeatherZooError(
+                f"Training stopped: {error}. {self.last_good} Put that right, then pass --resume."
+            ) from None
+
+
+def _begin(plan: Plan, processes: Processes) -> TorchForecaster:
+    """The model at step 0. On the way, every frame of the run is read once, and so checked."""
+    cache, task, unread = plan.cache, plan.card.task, plan.times
+    if plan.config.start_from:
+        forecaster = TorchForecaster(plan.card)
+        forecaster.load_state_dict(load_checkpoint(plan.config.start_from).state_dict())
+        mean, std, _ = forecaster.statistics
+        check_range(cache.read(unread[:1], cache.members[0]), task, mean, std)
+    else:
+        static = cache.frames.static()
+        statistics = measure_statistics(cache, plan.period, task, processes)
+        forecaster = TorchForecaster(plan.card, statistics, static)
+        unread = np.setdiff1d(unread, plan.period)
+    cache.scan(unread[processes.share(len(unread))], show=processes.first)
+    return forecaster

@@ -1,0 +1,83 @@
+"""What happens at each step, as a function of the seed and the step alone.
+
+So a resumed run needs no record of data order or random state, and a batch is the same however
+many processes share it. Steps count from 0 here.
+"""
+
+import math
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from weatherzoo.training.plan import Plan
+from weatherzoo.training.processes import Processes
+from weatherzoo.training.samples import Sample
+
+
+class Draw(IntEnum):
+    """Independent streams of random numbers."""
+
+    ORDER = 0
+    ROLL = 1
+    DROP_PATH = 2
+    REPLAY = 3
+
+
+class Schedule:
+    def __init__(self, plan: Plan, processes: Processes) -> None:
+        self.plan, self.config, self.processes = plan, plan.config, processes
+        self._order = lru_cache(4)(self._shuffle)
+
+    def random(self, draw: Draw, *position: int) -> np.random.Generator:
+        key = (int(draw), *position)
+        return np.random.default_rng(
+            np.random.SeedSequence(self.config.training.seed, spawn_key=key)
+        )
+
+    def learning_rate(self, step: int) -> float:
+        optimizer, steps = self.config.optimizer, self.config.training.steps
+        warmup = round(optimizer.warmup * steps)
+        if step < warmup:
+            return optimizer.learning_rate * (step + 1) / warmup
+        angle = math.pi * (step - warmup) / (steps - warmup)
+        return optimizer.learning_rate * (1 + math.cos(angle)) / 2
+
+    def model_steps(self, step: int) -> int:
+        training = self.config.training
+        begun = [share for share in training.multi_step if step >= round(share * training.steps)]
+        return training.multi_step[max(begun)] if begun else 1
+
+    def replays(self, step: int) -> bool:
+        return self._real_steps(step + 1) == self._real_steps(step)
+
+    def passes(self, step: int) -> list[list[Sample]]:
+        """This process's samples, in micro-batches."""
+        training, grid = self.config.training, self.plan.card.grid
+        samples, size = self.plan.train[self.model_steps(step)], training.batch_size
+        turns = grid.shape[1] if training.roll and grid.wraps else 1
+        shifts = self.random(Draw.ROLL, step).integers(turns, size=size)
+        mine = []
+        for slot in self.processes.share(size):
+            epoch, place = divmod(self._real_steps(step) * size + slot, len(samples))
+            sample = samples[self._order(epoch, len(samples))[place]]
+            mine.append(sample._replace(shift=int(shifts[slot])))
+        return self.split(mine)
+
+    def split(self, samples: list[Sample]) -> list[list[Sample]]:
+        training = self.config.training
+        share = math.ceil(training.batch_size / self.processes.count)
+        size = min(training.micro_batch or share, share)
+        return [samples[start : start + size] for start in range(0, len(samples), size)]
+
+    def _shuffle(self, epoch: int, count: int) -> np.ndarray:
+        return self.random(Draw.ORDER, epoch).permutation(count)
+
+    def _real_steps(self, step: int) -> int:
+        """How many of the steps before this one were on real data."""
+        replay = self.config.replay
+        if not replay.size:
+            return step
+        share = self.config.training.batch_size // self.processes.count
+        filling = max(1, math.ceil(replay.start * replay.size / share))
+        return min(step, filling) + max(step - filling, 0) // (replay.ratio + 1)
