@@ -1,0 +1,41 @@
+# Each target makes its own environment, with the tested versions of constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+OUT ?= gpu-results
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint benchmark gpu-check check-goldens capture-goldens
+
+demo: $(VENV)/.package
+	$(BIN)/weatherzoo demo --out demo --overwrite
+
+test: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# PHYSICSNEMO is the Python of an environment that has PhysicsNeMo; see docs/performance.md.
+benchmark: $(VENV)/.package
+	$(BIN)/python scripts/benchmark.py $(CASES) $(if $(PHYSICSNEMO),--physicsnemo "$(PHYSICSNEMO)")
+
+# GPU_PYTHON skips the set-up, for a machine that has its own build of torch.
+gpu-check: $(if $(GPU_PYTHON),,$(VENV)/.dev)
+	$(or $(GPU_PYTHON),$(BIN)/python) scripts/gpu_check.py "$(OUT)"
+
+check-goldens capture-goldens: %-goldens: $(VENV)/.package
+	$(BIN)/python scripts/regen_reference.py $*
+
+$(VENV)/.package: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.package
+	$(INSTALL) --editable ".[dev]"
+	touch $@
