@@ -67,8 +67,8 @@ def continued_record(saved: Record, new: Record) -> Record:
     ]
     if not saved.card.grid.matches(new.card.grid):
         differences.append(f"the grid was {saved.card.grid}, and is now {new.card.grid}")
-    if saved.samples != new.samples and not differences:
-        differences.append("the data has other times or members than it had")
+    if saved.samples != new.samples:
+        differences.append("the samples are of other times or members than they were")
     if saved.config.replay.size and len(saved.replay_counts) != len(new.replay_counts):
         differences.append(f"the replay buffer is that of {len(saved.replay_counts)} processes")
     refuse("This is not the run that was saved. Undo these, or start a new one", differences)

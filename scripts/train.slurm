@@ -1,0 +1,19 @@
+#!/bin/bash
+# Train on several nodes:  sbatch scripts/train.slurm pangu-6h /data/era5.zarr --out /runs/pangu
+# The folder must be on a file system that all nodes share. Submit the same line again to go on.
+#SBATCH --job-name=weatherzoo
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=64
+#SBATCH --time=24:00:00
+#SBATCH --signal=TERM@300
+#SBATCH --requeue
+set -euo pipefail
+
+first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" torchrun \
+    --nnodes="$SLURM_NNODES" --nproc-per-node=gpu \
+    --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID" --rdzv-endpoint="$first_node:29500" \
+    -m weatherzoo train "$@" --device cuda --precision bfloat16 --resume

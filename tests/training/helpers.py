@@ -1,0 +1,53 @@
+import csv
+
+import torch
+from safetensors.torch import load_file
+
+from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.training.config import load_config
+from weatherzoo.training.plan import make_plan
+
+CONFIG = """
+model: {name: pangu, dim: 8, heads: [1, 1, 1, 1], depths: [1, 1, 1, 1], patch: [2, 2, 2],
+        window: [2, 2, 4], mlp_ratio: 1, residual: true, clock: [day]}
+task: {frames: 2}
+data: {paths: era5.nc}
+optimizer: {learning_rate: 3e-3, weight_decay: 0.1, clip: 1}
+training: {steps: 6, batch_size: 4, checkpoint_every: 2, roll: true, average: 0.9}
+"""
+REPLAY = ["replay.size=6", "replay.ratio=2"]
+
+
+def atmosphere(steps=30):
+    """Three channels and one static field, every 6 h from 2020-01-01."""
+    data = synthetic_atmosphere(rows=8, columns=16, steps=steps, levels=(500, 850))
+    return data[["mean_sea_level_pressure", "temperature", "land_sea_mask"]]
+
+
+def plan_for(config, *overrides, paths=()):
+    return make_plan(load_config(config, overrides, paths))
+
+
+def rows(folder):
+    with (folder / "metrics.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def assert_same_run(one, other):
+    """Bit for bit."""
+    for name in ("model", "best", "resume"):
+        ours, theirs = (load_file(folder / f"{name}.safetensors") for folder in (one, other))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    assert rows(one) == rows(other)
+
+
+def assert_close_runs(one, other):
+    """To rounding. Adam turns a gradient that is only rounding into a step, so allow for a few."""
+    ours, theirs = (load_file(folder / "model.safetensors") for folder in (one, other))
+    for name in ours:
+        loose = 1e-3 if name.endswith("qkv.bias") else 2e-5
+        torch.testing.assert_close(ours[name], theirs[name], rtol=1e-6, atol=loose, msg=name)
+    for ours, theirs in zip(rows(one), rows(other), strict=True):
+        for name in ours:
+            a, b = float(ours[name] or 0), float(theirs[name] or 0)
+            assert abs(a - b) <= 1e-4 * abs(b), name

@@ -1,0 +1,188 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.training.helpers import (
+    REPLAY,
+    assert_close_runs,
+    assert_same_run,
+    atmosphere,
+    plan_for,
+    rows,
+)
+from weatherzoo.checkpoint import load_checkpoint, read_card, save_checkpoint
+from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.layers.conventions import PUBLISHED_PANGU
+from weatherzoo.training import loop
+from weatherzoo.training.config import PRESETS
+from weatherzoo.training.replay import ReplayBuffer
+from weatherzoo.training.samples import Sample
+
+ONE_STEP = ["training.steps=1", "training.batch_size=1"]
+
+
+def test_a_run_learns_and_reports_its_true_error(train, tmp_path):
+    train("training.steps=60", "training.checkpoint_every=60", "optimizer.learning_rate=1e-2")
+    model, last = load_checkpoint(tmp_path / "run"), rows(tmp_path / "run")[-1]
+    data = atmosphere()
+    frames = np.concatenate([data.mean_sea_level_pressure.values[:, None], data.temperature], 1)
+    frames = torch.from_numpy(frames)
+    seconds = 1_577_836_800 + 21_600 * torch.arange(26, 29)
+    forecast = model(torch.stack([frames[25:28], frames[26:29]], 1), seconds).detach()
+    areas = torch.tensor(model.grid.area_weights())[:, None]
+    for column, guess in (("valid_rmse", forecast), ("persistence_rmse", frames[26:29])):
+        squares = ((guess - frames[27:]) / model.std[:, None, None]) ** 2
+        assert float(last[column]) == pytest.approx((squares * areas).mean().sqrt().item(), 1e-4)
+    assert float(last["valid_rmse"]) < 0.8 * float(last["persistence_rmse"])
+    origin = model.card.origin
+    assert (origin["steps"], origin["valid"]) == ("60 of 60", "2020-01-07T18:00/2020-01-08T06:00")
+    assert "synthetic" in origin and str(tmp_path.parent) not in str(origin)
+
+
+def test_the_saved_config_repeats_the_run(train, cli, tmp_path):
+    train("training.seed=5", "training.multi_step={0.5: 2}")
+    again = cli(
+        "train", tmp_path / "run/config.yaml", "--out", tmp_path / "again", "--device", "cpu"
+    )
+    assert again.status == 0
+    assert_same_run(tmp_path / "run", tmp_path / "again")
+
+
+def test_how_the_work_is_done_does_not_change_it(train, tmp_path):
+    train()
+    train("training.recompute_activations=true", "data.workers=2", "data.cache_gb=0", out="lean")
+    assert_same_run(tmp_path / "run", tmp_path / "lean")
+
+
+def test_accumulation_equals_one_pass(train, tmp_path):
+    train("model.drop_path=0")
+    train("model.drop_path=0", "training.micro_batch=3", out="passes")
+    assert_close_runs(tmp_path / "run", tmp_path / "passes")
+
+
+def test_bfloat16_is_close_and_keeps_float32_weights(train, tmp_path):
+    train(*ONE_STEP)
+    train(*ONE_STEP, "--precision", "bfloat16", out="half")
+    full, half = (float(rows(tmp_path / name)[0]["loss"]) for name in ("run", "half"))
+    assert 0 < abs(half - full) < 0.02 * full
+    assert {t.dtype for t in load_file(tmp_path / "half/model.safetensors").values()} == {
+        torch.float32
+    }
+
+
+def test_the_best_checkpoint_is_kept(train, tmp_path, monkeypatch):
+    validate, losses = loop.validate, iter([3, 1, 2])
+
+    def scripted(*arguments):
+        scores, line = validate(*arguments)
+        return scores._replace(valid_loss=next(losses)), line
+
+    monkeypatch.setattr(loop, "validate", scripted)
+    train()
+    assert read_card(tmp_path / "run/best.safetensors").origin["steps"] == "4 of 6"
+    assert read_card(tmp_path / "run").origin["steps"] == "6 of 6"
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_takes_steps(cli, era5, tmp_path, name):
+    sizes = "dim: 12, depths: [1, 1, 1, 1]" if "pangu" in name else "dim: 12, depths: [1, 1, 1]"
+    heads = [1] * (4 if "pangu" in name else 2)
+    overrides = [f"model.{one.replace(': ', '=')}" for one in sizes.split(", ", 1)]
+    overrides += [f"model.heads={heads}", "training.steps=2", "training.batch_size=1"]
+    overrides += [f"task.{key}=null" for key in ("surface", "upper", "levels", "static")]
+    result = cli("train", name, era5, "--out", tmp_path, *(f"--set={one}" for one in overrides))
+    assert result.status == 0, result.err
+    assert all(float(row["gradient_norm"]) > 0 for row in rows(tmp_path))
+
+
+def test_fine_tuning_keeps_all_but_the_weights(train, cli, config, era5, tmp_path):
+    card = plan_for(config).card
+    card = card.model_copy(update={"conventions": PUBLISHED_PANGU, "origin": {"licence": "NC"}})
+    statistics = TorchForecaster(card).statistics._replace(
+        mean=np.array([1e5, 250, 280]), std=np.array([1000, 15, 15])
+    )
+    base = TorchForecaster(card, statistics)
+    save_checkpoint(base, tmp_path / "base.safetensors")
+    (tmp_path / "tune.yaml").write_text(
+        "start_from: base.safetensors\ntraining: {steps: 1}\noptimizer: {learning_rate: 1e-4}"
+    )
+    assert cli("train", tmp_path / "tune.yaml", era5, "--out", tmp_path / "run").status == 0
+
+    tuned = load_checkpoint(tmp_path / "run")
+    assert (tuned.card.model, tuned.card.conventions) == (card.model, PUBLISHED_PANGU)
+    assert tuned.card.origin["licence"] == "NC"
+    torch.testing.assert_close(dict(tuned.named_buffers()), dict(base.named_buffers()))
+    moved = [
+        (a - b).abs().max() for a, b in zip(tuned.parameters(), base.parameters(), strict=True)
+    ]
+    assert max(moved).item() == pytest.approx(1e-4, 0.01)
+
+    start = ["--from", tmp_path / "base.safetensors"]
+    error = train(*start, "model.dim=16", "task.step=24h", out="no", status=2).err
+    assert "model.dim is 16, but the checkpoint has 8" in error and "task.step is 24h" in error
+    assert "starts from" in train("--from", tmp_path / "run", "--overwrite", status=2).err
+
+
+def test_replay_trains_on_predictions_against_the_next_truth(train, monkeypatch):
+    calls, forward = [], loop.Objective.forward
+
+    def spy(self, batch):
+        losses, states = forward(self, batch)
+        calls.append((batch, states))
+        return losses, states
+
+    monkeypatch.setattr(loop.Objective, "forward", spy)
+    train("replay.size=1", "training.batch_size=1", "training.steps=2", "training.roll=false")
+    (real, predicted), (replayed, _) = calls
+    assert torch.equal(replayed.state, predicted) and not replayed.state.requires_grad
+    truth = atmosphere().mean_sea_level_pressure.values.astype(np.float64)
+    truth = (truth - truth[:27].mean()) / truth[:27].std()
+    first, second = (
+        np.abs(truth - batch.targets[0, 0, 0].numpy()).max((1, 2)).argmin()
+        for batch in (real, replayed)
+    )
+    assert second == first + 1
+
+
+def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
+    plan = plan_for(config, *REPLAY)
+    buffer, times = ReplayBuffer(tmp_path, plan), plan.train[1].times
+    for number in range(30):
+        buffer.add([Sample(times[3], shift=number)], torch.full((1, 1), number))
+        if number == 9:
+            buffer.mark_saved()
+        assert len(list(tmp_path.iterdir())) <= 12
+    buffer.add([Sample(times[-1])], torch.zeros(1, 1))  # its next target would be a validation time
+    assert buffer.count == 30
+    samples, states = ReplayBuffer(tmp_path, plan, 10).draw(6, np.random.default_rng(0))
+    assert sorted(states.flatten().tolist()) == list(range(4, 10))
+    assert samples == [Sample(times[4], shift=state.item()) for state in states]
+
+
+def test_tensorboard_gets_the_metrics(train, tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    train("training.tensorboard=true")
+    logged = events.EventAccumulator(str(tmp_path / "run/tensorboard")).Reload().Scalars("loss")
+    expected = [float(row["loss"]) for row in rows(tmp_path / "run")]
+    assert [event.value for event in logged] == pytest.approx(expected, 1e-5)
+
+
+def test_a_dry_run_counts_and_writes_nothing(train, tmp_path):
+    report = train("--dry-run", "replay.size=50000").out
+    assert not (tmp_path / "run").exists()
+    train(*ONE_STEP)
+    parameters = sum(p.numel() for p in load_checkpoint(tmp_path / "run").parameters())
+    for expected in (f"{parameters:,} parameters", "Training: 25 samples", "buffer: 0.31 GB"):
+        assert expected in report
+
+
+def test_bad_data_is_found_before_anything_is_replaced(train, tmp_path):
+    train(*ONE_STEP)
+    before = {file: file.read_bytes() for file in (tmp_path / "run").iterdir()}
+    data = atmosphere()
+    data.temperature[28, 0, 0, 0] = np.nan  # in the validation period
+    data.to_netcdf(tmp_path / "holed.nc")
+    error = train(tmp_path / "holed.nc", "data.cache_gb=0", "--overwrite", status=2).err
+    assert "2020-01-08T00" in error
+    assert {file: file.read_bytes() for file in (tmp_path / "run").iterdir()} == before

@@ -1,0 +1,58 @@
+import random
+import time
+
+import pytest
+
+from tests.training.helpers import REPLAY, assert_close_runs, assert_same_run, rows
+from tests.training.launch import exit_codes, finish, launched
+from weatherzoo.training.resume import read_record
+
+STEPS = 16
+
+
+def wait_for_step(step, out, workers):
+    while not (out / "metrics.csv").exists() or len(rows(out)) < step:
+        assert all(worker.is_alive() for worker in workers)
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "processes", "threads"),
+    [
+        (["training.multi_step={0.5: 2}"], 1, 1),
+        (REPLAY, 1, 1),
+        (REPLAY, 2, 1),
+        ([], 3, 1),
+        # Wide enough for PyTorch to split the work among threads.
+        (["model.dim=64", "model.heads=[8, 8, 8, 8]", "model.patch=[1, 1, 1]"], 1, 8),
+    ],
+    ids=["alone", "replay", "two processes", "three processes", "eight threads"],
+)
+def test_a_killed_run_resumes_bit_for_bit(config, tmp_path, overrides, processes, threads):
+    settings, out = ([*overrides, f"training.steps={STEPS}"], processes, threads), tmp_path / "cut"
+    chance = random.Random(str(settings))
+    finish(config, tmp_path / "whole", *settings)
+    with launched(config, out, *settings) as workers:
+        wait_for_step(chance.randint(3, 6), out, workers)
+        time.sleep(chance.uniform(0, 0.03))
+    assert 0 < read_record(out / "resume.safetensors").step < STEPS
+    finish(config, out, *settings)
+    assert_same_run(out, tmp_path / "whole")
+    assert not list(out.rglob(".unfinished-*"))
+
+
+def test_two_processes_equal_one(train, config, tmp_path):
+    # Five samples a step, and three for validation: neither divides evenly.
+    overrides = ["model.drop_path=0", "training.batch_size=5"]
+    train(*overrides)
+    finish(config, tmp_path / "two", [*overrides, "training.micro_batch=2"], processes=2)
+    assert_close_runs(tmp_path / "two", tmp_path / "run")
+
+
+def test_a_signal_to_one_process_stops_all(config, tmp_path):
+    overrides = ["training.steps=10000", "training.checkpoint_every=10000"]
+    with launched(config, tmp_path, overrides, processes=2) as workers:
+        wait_for_step(1, tmp_path, workers)
+        workers[1].terminate()
+        assert exit_codes(workers) == [143, 143]
+    assert read_record(tmp_path / "resume.safetensors").step == len(rows(tmp_path))

@@ -1,0 +1,104 @@
+import errno
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.training.helpers import REPLAY, assert_same_run, atmosphere, rows
+from weatherzoo.checkpoint import read_card
+from weatherzoo.training import loop
+
+SHORT = ["training.steps=2", "training.batch_size=1"]
+
+
+def before_step(monkeypatch, number, action):
+    backward = loop._backward
+
+    def hooked(objective, loader, step):
+        if step + 1 == number:
+            monkeypatch.undo()
+            action(objective)
+        return backward(objective, loader, step)
+
+    monkeypatch.setattr(loop, "_backward", hooked)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_stops(train, tmp_path, monkeypatch, number):
+    handler, settings = signal.getsignal(number), ["training.multi_step={0.7: 2}"]
+    train(*settings, out="whole")
+    before_step(monkeypatch, 3, lambda _: signal.raise_signal(number))
+    assert "after step 3" in train(*settings, status=128 + number).err
+    assert read_card(tmp_path / "run").origin["steps"] == "3 of 6"
+    assert signal.getsignal(number) is handler
+    assert "Resuming after step 3" in train(*settings, "--resume").err
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
+@pytest.mark.parametrize("name", ["resume", "model", "best", "entry-13"])
+def test_a_full_disk_leaves_a_state_to_resume(train, tmp_path, monkeypatch, name):
+    settings, replace = [*REPLAY, "training.steps=4"], Path.replace
+
+    def full(draft, target):
+        if target.stem == name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return replace(draft, target)
+
+    train(*settings, out="whole")
+    before_step(monkeypatch, 3, lambda _: monkeypatch.setattr(Path, "replace", full))
+    error = train(*settings, status=2).err
+    assert "No space left" in error and "last good checkpoint" in error
+    monkeypatch.undo()
+    train(*settings, "--resume")
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(train, tmp_path, monkeypatch):
+    before_step(monkeypatch, 4, lambda model: next(model.parameters()).data.fill_(torch.inf))
+    error = train(status=2).err
+    assert "not finite at step 4" in error and "checkpoint is of step 2" in error
+    assert read_card(tmp_path / "run").origin["steps"] == "2 of 6"
+    train("--resume")
+    assert [row["step"] for row in rows(tmp_path / "run")] == list("123456")
+
+
+def test_resuming_names_what_has_changed(train, tmp_path):
+    train(*SHORT, "--resume")  # with nothing saved, it starts afresh
+    error = train(*SHORT, "--resume", "model.dim=16", "training.seed=1", status=2).err
+    assert "model.dim was 8, and is now 16" in error and "training.seed was 0" in error
+    atmosphere().drop_isel(time=9).to_netcdf(tmp_path / "fewer.nc")
+    assert "other times" in train(*SHORT, "--resume", tmp_path / "fewer.nc", status=2).err
+    atmosphere().to_netcdf(tmp_path / "moved.nc")
+    train(*SHORT, "--resume", tmp_path / "moved.nc", "data.workers=1")
+
+
+def test_a_fine_tuning_resumes_without_its_source(train, tmp_path, monkeypatch):
+    train(*SHORT, out="base")
+    start = [*SHORT, "--from", tmp_path / "base"]
+    train(*start, out="whole")
+    before_step(monkeypatch, 1, lambda _: signal.raise_signal(signal.SIGTERM))
+    train(*start, status=143)
+    assert (
+        "start_from"
+        in train(*SHORT, "--from", tmp_path / "whole", "--resume", out="base", status=2).err
+    )
+    (tmp_path / "base/model.safetensors").unlink()
+    train(*start, "--resume")
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
+def test_nothing_is_replaced_unasked(train, tmp_path):
+    run = tmp_path / "run"
+    train(*SHORT, *REPLAY)
+    assert "--overwrite" in train(*SHORT, status=2).err
+    (run / "resume.safetensors").write_bytes(b"cut short")
+    assert "damaged" in train(*SHORT, "--resume", status=2).err
+    (run / "resume.safetensors").unlink()
+    assert "cannot resume" in train(*SHORT, "--resume", status=2).err
+
+    (run / "forecast.nc").write_text("mine")
+    (run / "replay/notes.txt").write_text("mine")
+    train(*SHORT, "--overwrite")
+    assert [file.name for file in (run / "replay").iterdir()] == ["notes.txt"]
+    assert (run / "forecast.nc").read_text() == "mine" and len(rows(run)) == 2
