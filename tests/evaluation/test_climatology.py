@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.evaluation.test_metrics import FORECAST, LEAD, PERFECT, TRUTH, WEIGHTS, noisy, row
+from tests.forecasting.fakes import HOUR, START, T2M, make_data
+from weatherzoo import WeatherZooError, open_era5, score
+from weatherzoo.evaluation import averaging
+from weatherzoo.evaluation.averaging import write_climatology
+
+MEAN = TRUTH.mean("time")
+BY_DAY = noisy(MEAN.expand_dims(hour=[0, 6, 12, 18], dayofyear=[1, 2, 366]), 3)
+
+
+def acc(climate):
+    said, seen = ((one[T2M] - climate[T2M]).isel({LEAD: 2}) for one in (FORECAST, PERFECT))
+
+    def total(maps):
+        return (maps.astype(float) * WEIGHTS).sum(["latitude", "longitude"])
+
+    return float((total(said * seen) / np.sqrt(total(said**2) * total(seen**2))).mean())
+
+
+@pytest.mark.parametrize("dropped", [[], ["hour"], ["dayofyear"], ["hour", "dayofyear"]])
+def test_acc_is_uncentred_and_averaged_over_initial_times(dropped):
+    climate = BY_DAY.isel(dict.fromkeys(dropped, 0), drop=True)
+    valid = (FORECAST.time + FORECAST[LEAD]).dt
+    at_valid = climate.sel(
+        {axis: getattr(valid, axis) for axis in {"hour", "dayofyear"} - {*dropped}}
+    )
+    theirs = climate.sortby("latitude").transpose(..., "longitude", "latitude")
+    found = row(score(FORECAST, TRUTH, climatology=theirs), lead=12).acc
+    assert found == pytest.approx(acc(at_valid), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("climate", "message"),
+    [
+        (TRUTH, "not a climatology"),
+        (BY_DAY.sel(level=[500]), "lacks z850"),
+        (BY_DAY.sel(hour=[0, 12]), "06:00 on day 1"),
+    ],
+)
+def test_refusals(climate, message):
+    with pytest.raises(WeatherZooError, match=message):
+        score(FORECAST, TRUTH, climatology=climate)
+
+
+def test_a_short_period_gives_its_mean_for_each_hour(tmp_path):
+    write_climatology(open_era5(TRUTH), tmp_path / "c.nc", "2020-01-01/2020-01-02")
+    with xr.open_dataset(tmp_path / "c.nc") as made:
+        xr.testing.assert_allclose(made, TRUTH.isel(time=slice(8)).groupby("time.hour").mean())
+    with pytest.raises(WeatherZooError, match="empty"):
+        write_climatology(open_era5(TRUTH), tmp_path / "d.nc", "2021/2022")
+
+
+@pytest.mark.parametrize("name", ["c.nc", "c.zarr"])
+def test_years_give_a_running_mean_that_wraps_round_new_year(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(averaging, "SUM_VALUES", 1)
+    data = MEAN[["temperature", T2M]].isel(latitude=[0, 1], longitude=[0, 1])
+    data = noisy(data.expand_dims(time=START + 24 * HOUR * np.arange(500)), 4)
+    write_climatology(open_era5(data), tmp_path / name)
+    apart = abs(data.time.dt.dayofyear - 5)
+    expected = data.weighted((30 - np.minimum(apart, 366 - apart)).clip(0)).mean("time")
+    with xr.open_dataset(tmp_path / name) as made:
+        xr.testing.assert_allclose(made.sel(hour=0, dayofyear=5, drop=True), expected, rtol=1e-6)
+
+
+def test_a_file_of_version_1_still_serves():
+    path = Path(__file__).parents[1] / "fixtures" / "climatology_v1.nc"
+    hourly = make_data().groupby("time.hour").mean()
+    found = row(score(FORECAST, TRUTH, climatology=path, variables="t2m"), lead=12).acc
+    valid = FORECAST.time + FORECAST[LEAD]
+    assert found == pytest.approx(acc(hourly.sel(hour=valid.dt.hour)), abs=1e-5)

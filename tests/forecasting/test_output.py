@@ -1,0 +1,91 @@
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import weatherzoo
+from tests.forecasting.fakes import HOUR, START, T2M, Fake, make_data
+from weatherzoo import WeatherZooError, rollout
+from weatherzoo.forecasting import starts
+
+DATA = make_data()
+FORMATS = pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+
+
+def failing_at(hours):
+    def rule(state, time):
+        result = state[:, 0] + 1
+        result[time == 1577836800 + 3600 * hours, 1, 2, 2] = np.inf
+        return result
+
+    return Fake(rule=rule)
+
+
+@FORMATS
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("members", [None, 3])
+def test_the_file_is_the_forecast_in_memory(tmp_path, suffix, members):
+    path = tmp_path / "prévision du jour" / f"a{suffix}"
+    options = {"init": "2020-01-01/2020-01-01T06/6h", "lead": "12h", "members": members}
+    rollout(Fake(), DATA, out=path, **options).close()
+    with xr.open_dataset(path) as stored:
+        xr.testing.assert_identical(stored, rollout(Fake(), DATA, **options))
+        assert stored.prediction_timedelta.values[-1] == 12 * HOUR
+        assert stored.geopotential.dtype == np.float32
+        assert stored.geopotential.units == "m2 s-2"
+        assert (stored.model, stored.source) == ("fake", f"weatherzoo {weatherzoo.__version__}")
+    assert list(path.parent.iterdir()) == [path]
+
+
+@FORMATS
+def test_a_file_is_replaced_only_on_request_and_only_by_a_whole_one(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    rollout(Fake(), DATA, lead="6h", out=path).close()
+    with pytest.raises(WeatherZooError, match="--overwrite"):
+        rollout(Fake(), DATA, lead="12h", out=path)
+    with pytest.raises(ZeroDivisionError):
+        rollout(Fake(rule=lambda *_: 1 / 0), DATA, lead="12h", out=path, overwrite=True)
+    assert list(tmp_path.iterdir()) == [path]
+    with xr.open_dataset(path) as stored:
+        assert stored.sizes["prediction_timedelta"] == 2
+    with rollout(Fake(), DATA, lead="12h", out=path, overwrite=True) as stored:
+        assert stored.sizes["prediction_timedelta"] == 3
+
+
+@FORMATS
+def test_a_rollout_that_blows_up_keeps_its_earlier_steps(tmp_path, suffix):
+    for name in ("a.incomplete", "a.incomplete-2"):
+        with pytest.raises(WeatherZooError, match=f"lead of 18 h, in t2m.*{name}{suffix}"):
+            rollout(failing_at(12), DATA, START, lead="2d", out=tmp_path / f"a{suffix}")
+    assert len(list(tmp_path.iterdir())) == 2
+    with xr.open_dataset(tmp_path / f"a.incomplete{suffix}") as kept:
+        xr.testing.assert_equal(kept, rollout(Fake(), DATA, START, lead="12h"))
+        assert "non-finite" in kept.incomplete
+
+
+@FORMATS
+def test_earlier_initial_times_are_kept_whole(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(starts, "MAX_BATCH", 1)
+    with pytest.raises(WeatherZooError, match="from 2020-01-02T00:00"):
+        when = "2020-01-01/2020-01-03/24h"
+        rollout(failing_at(30), DATA, when, lead="12h", out=tmp_path / f"a{suffix}")
+    with xr.open_dataset(tmp_path / f"a.incomplete{suffix}") as kept:
+        written = kept[T2M].notnull().all(["latitude", "longitude"])
+        assert written.values.tolist() == [[True, True, True], [True, True, False]]
+
+
+def test_too_little_disk_is_refused_before_the_first_call(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    model = Fake()
+    with pytest.raises(WeatherZooError, match=r"free space.*--variables"):
+        rollout(model, DATA, lead="6h", out=tmp_path / "a.nc")
+    assert not model.calls
+
+
+def test_the_layout_is_still_that_of_version_1():
+    with xr.open_dataset(Path(__file__).parents[1] / "fixtures" / "forecast_v1.nc") as frozen:
+        fresh = rollout(Fake(), DATA, START, lead="6h")
+        xr.testing.assert_identical(frozen, fresh.assign_attrs(source=frozen.source))

@@ -1,0 +1,16 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from weatherzoo.cli.options import Overwrite
+
+
+def command(
+    out: Annotated[Path, typer.Option(help="The folder to fill.")] = Path("demo"),
+    overwrite: Overwrite = False,
+) -> None:
+    """Train, run, score and draw both models on synthetic data."""
+    from weatherzoo.demo import run_demo
+
+    print(run_demo(out.expanduser(), overwrite))

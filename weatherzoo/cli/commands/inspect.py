@@ -1,0 +1,17 @@
+from typing import Annotated
+
+import typer
+
+
+def command(
+    paths: Annotated[
+        list[str], typer.Argument(help="Data, forecasts, checkpoints, training folders or ONNX.")
+    ],
+    model: Annotated[
+        str | None, typer.Option("--for", help="Say what the data lacks for this model.")
+    ] = None,
+) -> None:
+    """Say what files hold."""
+    from weatherzoo.inspection import describe
+
+    print(describe(paths, model))

@@ -1,0 +1,64 @@
+"""What a forecast is compared with, matched to it by names and coordinates."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.area import cut
+from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.frames import Frames
+from weatherzoo.data.summary import levels_held
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.forecasts import Source
+from weatherzoo.grid import Grid
+from weatherzoo.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def open_on_grid(sources: Sequence[Source], grid: Grid, regrid: bool, role: str) -> xr.Dataset:
+    """The data on the forecast's grid, which may be a box within its own."""
+    data = open_era5(*sources, grid=grid if regrid else None)
+    if "number" in data.dims:
+        log.warning("The %s has several members. Only the first is used.", role)
+        data = data.isel(number=0, drop=True)
+    own = Grid.of(data)
+    corners = grid.latitude[0], grid.longitude[0], grid.latitude[-1], grid.longitude[-1]
+    try:
+        box = cut(own, corners)
+    except WeatherZooError:
+        box = None
+    if box is None or not box.grid.matches(grid):
+        raise WeatherZooError(
+            f"The forecast is on {grid}, but the {role} on {own}. Pass --regrid if they differ in "
+            f"spacing, or --area if the {role} covers less."
+        )
+    data = data.isel(latitude=box.rows, longitude=box.columns)
+    return data.assign_coords(latitude=list(grid.latitude), longitude=list(grid.longitude))
+
+
+def held(data: xr.Dataset, name: str, levels: Sequence[float | None]) -> list[float | None]:
+    """Those of a variable's levels that the data has. A surface field's only level is None."""
+    if name not in data or "time" not in data[name].dims:
+        return []
+    have = levels_held(data[name]).tolist() if "level" in data[name].dims else [None]
+    return [level for level in levels if level in have]
+
+
+def frames_of(data: xr.Dataset, name: str, levels: Sequence[float | None]) -> Frames:
+    """A reader of one variable, so that the others' gaps do not matter."""
+    aloft = tuple(level for level in levels if level is not None)
+    return Frames(data, Task(0, upper=(name,), levels=aloft) if aloft else Task(0, (name,)))
+
+
+def read_maps(
+    field: xr.DataArray, times: np.ndarray, levels: Sequence[float | None], **box: object
+) -> np.ndarray:
+    """A forecast's field as (time, member, level, latitude, longitude), whichever it has."""
+    where = {"time": times, **box}
+    if "level" in field.dims:
+        where["level"] = field.indexes["level"].get_indexer(levels)
+    maps = field.variable.isel(where).values
+    return maps.reshape(len(times), -1, len(levels), *maps.shape[-2:])

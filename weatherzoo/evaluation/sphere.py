@@ -1,0 +1,46 @@
+"""Distances, extremes and derivatives of maps on the sphere."""
+
+from itertools import product
+
+import numpy as np
+
+from weatherzoo.grid import Grid
+
+RADIUS_KM = 6371
+
+
+def distances(grid: Grid, latitude: float, longitude: float) -> np.ndarray:
+    """Each cell's great-circle distance from a point, in km."""
+    rows, point = np.deg2rad(grid.latitude)[:, None], np.deg2rad(latitude)
+    apart = np.deg2rad(np.subtract(grid.longitude, longitude))
+    cosine = np.sin(rows) * np.sin(point) + np.cos(rows) * np.cos(point) * np.cos(apart)
+    return RADIUS_KM * np.arccos(cosine.clip(-1, 1))
+
+
+def local_maxima(values: np.ndarray, grid: Grid) -> np.ndarray:
+    """True where none of the eight neighbours is higher, and one is lower. Edges never count."""
+    padded = np.pad(_widen(values, grid), [(1, 1), (0, 0)], constant_values=np.nan)
+    rows, columns = values.shape
+    highest, flat = np.ones(values.shape, bool), np.ones(values.shape, bool)
+    for down, along in product(range(3), repeat=2):
+        neighbour = padded[down : down + rows, along : along + columns]
+        highest &= values >= neighbour
+        flat &= values == neighbour
+    return highest & ~flat
+
+
+def vorticity(u: np.ndarray, v: np.ndarray, grid: Grid) -> np.ndarray:
+    """Relative vorticity in s⁻¹, by centred differences. It is NaN at poles and open sides."""
+    latitude = np.deg2rad(grid.latitude)
+    cosine = np.where(np.abs(grid.latitude) < 90, np.cos(latitude), 0)[:, None]
+    wide = _widen(v, grid)
+    eastward = (wide[:, 2:] - wide[:, :-2]) / (2 * np.deg2rad(np.diff(grid.longitude).mean()))
+    northward = np.gradient(u * cosine, latitude, axis=0)
+    return (eastward - northward) / np.where(cosine > 0, 1000 * RADIUS_KM * cosine, np.nan)
+
+
+def _widen(values: np.ndarray, grid: Grid) -> np.ndarray:
+    """With one more column on each side: the neighbour round the globe, or else NaN."""
+    if grid.wraps:
+        return np.pad(values, [(0, 0), (1, 1)], "wrap")
+    return np.pad(values, [(0, 0), (1, 1)], constant_values=np.nan)
