@@ -1,7 +1,10 @@
 """Opening netCDF files and Zarr stores, lazily."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import netCDF4
@@ -13,10 +16,20 @@ from weatherzoo.errors import WeatherZooError, require_extra
 
 # Steps are decoded with the time axis: here a field in seconds would become a duration too.
 _LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_timedelta": False}
+OPEN_FILES = 16
+_NETCDF = Lock()
+
+
+@contextmanager
+def few_open_files() -> Iterator[None]:
+    """Each open netCDF file keeps a cache of chunks, so memory would grow with their number."""
+    # Locked, since closing one file while another thread reads is not safe in HDF5.
+    with _NETCDF, xr.set_options(file_cache_maxsize=OPEN_FILES):
+        yield
 
 
 def open_zarr(location: str) -> xr.Dataset:
-    options = {}
+    options: dict[str, Any] = {}
     if location.startswith("gs://"):
         require_extra("fetch", "gcsfs")
         options = {"storage_options": {"token": "anon"}}
@@ -25,6 +38,7 @@ def open_zarr(location: str) -> xr.Dataset:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
+            warnings.filterwarnings("ignore", "Object at .* is not recognized")
             return xr.open_dataset(location, engine="zarr", **_LAZY, **options)
     except Exception as error:  # every codec and protocol has its own exceptions
         raise UnreadableError(

@@ -2,7 +2,6 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 
@@ -10,14 +9,12 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo import variables
-from weatherzoo.data.containers import open_netcdf, open_zarr
+from weatherzoo.data.gather import gather
 from weatherzoo.data.humidity import derive_humidity
-from weatherzoo.data.labelled import labelled_pieces
 from weatherzoo.data.mosaic import Mosaic
 from weatherzoo.data.piece import AXES, Piece
 from weatherzoo.data.regrid import is_finer
-from weatherzoo.data.sources import Source, find_sources
-from weatherzoo.errors import WeatherZooError, refuse, require_extra
+from weatherzoo.errors import WeatherZooError
 from weatherzoo.grid import Grid
 
 log = logging.getLogger(__name__)
@@ -40,7 +37,7 @@ def open_era5(*sources: str | Path | xr.Dataset, grid: Grid | None = None) -> xr
     A variable that lacks some of the others' times or levels is named in a warning and reads as
     NaN there. `Frames` treats it as missing there.
     """
-    pieces, attrs, notes = _open_all(sources)
+    pieces, attrs, notes = gather(sources)
     for piece in pieces:
         notes += piece.notes
         if (piece.unit.scale, piece.unit.offset) != (1, 0):
@@ -80,61 +77,6 @@ def open_era5(*sources: str | Path | xr.Dataset, grid: Grid | None = None) -> xr
     return data
 
 
-def _open_all(given: tuple) -> tuple[list[Piece], dict, list[str]]:
-    """The pieces, the attributes to keep and earlier notes. One error lists all bad sources."""
-    if not given:
-        raise WeatherZooError("No data was given. Name at least one file, store or folder.")
-    pieces: list[Piece] = []
-    attrs: dict = {}
-    notes: list[str] = []
-    problems: list[str] = []
-    for label, source in _distinct(given, problems):
-        try:
-            if isinstance(source, Source) and source.kind == "grib":
-                require_extra("grib", "cfgrib", "eccodes")
-                from weatherzoo.data.grib import grib_pieces
-
-                pieces += grib_pieces(Path(source.location), label)
-                continue
-            data = _open(source)
-            pieces += labelled_pieces(data, label)
-        except ValueError as error:  # ours, and xarray's when it cannot decode
-            problems.append(f"{label}: {error}")
-            continue
-        attrs |= {key: data.attrs[key] for key in {"synthetic"} & data.attrs.keys()}
-        notes += data.encoding.get("notes", [])
-    if len(problems) == 1:
-        raise WeatherZooError(problems[0])
-    refuse("The data cannot be read", problems)
-    return pieces, attrs, notes
-
-
-def _distinct(given: tuple, problems: list[str]) -> Iterator[tuple[str, Source | xr.Dataset]]:
-    seen = set()
-    for count, one in enumerate(given, 1):
-        if isinstance(one, xr.DataArray) and one.name:
-            one = one.to_dataset()
-        if isinstance(one, xr.Dataset):
-            names = one.encoding.get("sources", [one.encoding.get("source")])
-            yield (names[0] if len(names) == 1 and names[0] else f"dataset {count}"), one
-        elif not isinstance(one, str | Path):
-            problems.append(f"Expected a path or an xarray.Dataset, not a {type(one).__name__}.")
-        else:
-            try:
-                found = {source.location: source for source in find_sources(one)}
-            except WeatherZooError as error:
-                problems.append(str(error))
-                continue
-            yield from ((new.label, new) for at, new in found.items() if at not in seen)
-            seen |= found.keys()
-
-
-def _open(source: Source | xr.Dataset) -> xr.Dataset:
-    if isinstance(source, xr.Dataset):
-        return xr.decode_cf(source, decode_timedelta=False)  # in case it was opened raw
-    return (open_zarr if source.kind == "zarr" else open_netcdf)(source.location)
-
-
 def _shared_grid(pieces: list[Piece]) -> Grid:
     changing = [piece for piece in pieces if "time" in piece.labels]
     if not changing:
@@ -156,15 +98,13 @@ def _labels(pieces: list[Piece]) -> dict[str, np.ndarray]:
         arrays = {id(at): at for piece in pieces if (at := piece.labels.get(axis)) is not None}
         if arrays:
             labels[axis] = np.unique(np.concatenate(list(arrays.values())))
-    if "time" in labels and np.isnat(labels["time"]).any():
-        source = next(one for one in pieces if np.isnat(one.labels.get("time", _NO_TIMES)).any())
-        raise WeatherZooError(f"{source}: its time axis has blanks. It may be half written.")
     if len(labels.get("number", ())) == 1:
         del labels["number"]
+    elif "number" in labels and any(
+        "time" in piece.labels and "number" not in piece.labels for piece in pieces
+    ):
+        labels["number"] = np.union1d(labels["number"], [0])  # a control run often has no number
     return labels
-
-
-_NO_TIMES = np.array([], "datetime64[ns]")
 
 
 def _by_variable(pieces: list[Piece]) -> dict[str, list[Piece]]:

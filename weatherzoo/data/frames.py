@@ -8,12 +8,17 @@ import xarray as xr
 from weatherzoo.data import regrid as regridding
 from weatherzoo.data.mosaic import coverage_of
 from weatherzoo.data.plausibility import check_values
-from weatherzoo.data.summary import describe_levels, describe_times, levels_held
+from weatherzoo.data.summary import (
+    both_names,
+    describe_levels,
+    describe_times,
+    levels_held,
+    names_by_kind,
+)
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.grid import Grid
 from weatherzoo.task import Channel, Task
 from weatherzoo.times import format_time
-from weatherzoo.variables import short_name
 
 
 class Frames:
@@ -98,13 +103,16 @@ class Frames:
         check_values(state, channels, [f" at {format_time(time)}{whose}" for time in times])
         return state
 
+    def require_static(self) -> None:
+        """Refuse data that lacks any of the task's static fields."""
+        held = names_by_kind(self._data)["static"]
+        if absent := [both_names(name) for name in self.task.static if name not in held]:
+            raise WeatherZooError(f"Missing static fields: {', '.join(absent)}. {self._holdings}")
+
     def static(self) -> np.ndarray:
         """float32 (field, latitude, longitude)."""
+        self.require_static()
         names = self.task.static
-        if absent := [name for name in names if _kind(self._data, name) != "static"]:
-            raise WeatherZooError(
-                f"Static fields are missing: {', '.join(absent)}. {self._holdings}"
-            )
         maps = np.array([self._data[name].values for name in names], np.float32)
         maps = maps.reshape(len(names), *self.grid.shape)
         check_values(maps[None], [Channel(name) for name in names], [""])
@@ -113,16 +121,16 @@ class Frames:
 
 def missing_fields(data: xr.Dataset, task: Task) -> list[str]:
     """Each of the task's variables and levels that the data lacks, and then what it has."""
-    problems = []
+    problems, kinds = [], names_by_kind(data)
     for kind, names in (("surface", task.surface), ("upper-air", task.upper)):
-        if absent := [_both_names(name) for name in names if _kind(data, name) != kind]:
+        if absent := [both_names(name) for name in names if name not in kinds[kind]]:
             where = f", at {describe_levels(task.levels)}" if kind == "upper-air" else ""
             problems.append(f"Missing {kind} variables: {', '.join(absent)}{where}.")
     by_levels: dict[tuple, list[str]] = {}
     for name in task.upper:
-        if _kind(data, name) == "upper-air":
+        if name in kinds["upper-air"]:
             held = tuple(levels_held(data[name]))
-            by_levels.setdefault(held, []).append(_both_names(name))
+            by_levels.setdefault(held, []).append(both_names(name))
     for held, group in by_levels.items():
         if levels := [level for level in task.levels if level not in held]:
             problems.append(
@@ -132,20 +140,7 @@ def missing_fields(data: xr.Dataset, task: Task) -> list[str]:
     return [*problems, _holdings(data)] if problems else []
 
 
-def _kind(data: xr.Dataset, name: str) -> str | None:
-    if name not in data.data_vars:
-        return None
-    dims = data.variables[name].dims
-    return "static" if "time" not in dims else "upper-air" if "level" in dims else "surface"
-
-
-def _both_names(name: str) -> str:
-    return name if short_name(name) == name else f"{name} ({short_name(name)})"
-
-
 def _holdings(data: xr.Dataset) -> str:
-    kinds: dict[str | None, list[str]] = {}
-    for name in map(str, data.data_vars):
-        kinds.setdefault(_kind(data, name), []).append(name)
-    held = "; ".join(f"{kind}: {', '.join(names)}" for kind, names in kinds.items())
-    return f"The data has these variables. {held[:1].upper()}{held[1:]}."
+    kinds = names_by_kind(data).items()
+    held = "; ".join(f"{', '.join(names)} ({kind})" for kind, names in kinds if names)
+    return f"The data has {held}."

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from cfgrib.messages import MISSING_VAUE_INDICATOR, FileStream
-from eccodes import GribInternalError
+from eccodes import GribInternalError, codes_grib_multi_support_off
 
 from weatherzoo.data.coordinates import Layout, layout_of
 from weatherzoo.data.piece import Piece, canonical_name
@@ -79,6 +79,8 @@ def grib_pieces(path: Path, source: str) -> list[Piece]:
         raise WeatherZooError(
             f"it seems to be a truncated or damaged GRIB file ({error}). Download it again."
         ) from error
+    finally:
+        codes_grib_multi_support_off()  # cfgrib leaves it on if its loop is left early
     if not records:
         raise WeatherZooError(
             f"it has nothing on pressure levels or at the surface, only {sorted(skipped)}."

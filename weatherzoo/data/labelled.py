@@ -1,6 +1,7 @@
 """The pieces in an xarray dataset: an open one, a netCDF file or a Zarr store."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.times import format_time, parse_period
 from weatherzoo.variables import is_static, lookup
 
-OPEN_FILES = 16  # each open netCDF file keeps a cache of chunks, so memory grows with their number
+Guard = Callable[[], AbstractContextManager]  # entered around each read
 
 
 @dataclass
@@ -23,6 +24,7 @@ class _Load:
     dims: list[Hashable | None]  # the variable's own for each of AXES
     plane: tuple[Hashable, Hashable]
     versions: list[dict]  # selections along `expver`; each fills the gaps of those before it
+    guard: Guard
 
     def __call__(self, *positions: np.ndarray) -> np.ndarray:
         wanted = {dim: as_slice(at) for dim, at in zip(self.dims, positions, strict=True) if dim}
@@ -34,12 +36,12 @@ class _Load:
 
     def _read(self, selection: dict) -> np.ndarray:
         part = self.variable.isel(selection)
-        with xr.set_options(file_cache_maxsize=OPEN_FILES):
+        with self.guard():
             values = part.values
         return values.transpose(part.get_axis_num([*filter(None, self.dims), *self.plane]))
 
 
-def labelled_pieces(data: xr.Dataset, source: str) -> list[Piece]:
+def labelled_pieces(data: xr.Dataset, source: str, guard: Guard = nullcontext) -> list[Piece]:
     """Every variable that lies on the grid, and along no axis that we do not know."""
     latitude, longitude = find(data, "latitude"), find(data, "longitude")
     if latitude is None or longitude is None:
@@ -51,7 +53,8 @@ def labelled_pieces(data: xr.Dataset, source: str) -> list[Piece]:
     data = _without_padding(data)
     axes = _Axes(data, (latitude.dims[0], longitude.dims[0]))
     layout = layout_of(latitude.values, longitude.values)
-    pieces, notes = [], list(layout.changes)
+    pieces: list[Piece] = []
+    notes = list(layout.changes)
     for name in data.data_vars:
         variable = data.variables[name]
         if not (set(axes.plane) <= set(variable.dims) and variable.dtype.kind in "biuf"):
@@ -59,7 +62,7 @@ def labelled_pieces(data: xr.Dataset, source: str) -> list[Piece]:
         if others := [str(dim) for dim in axes.others(variable) if variable.sizes[dim] != 1]:
             notes.append(f"{name} left out, since it lies along {', '.join(others)}")
         elif variable.size:
-            pieces += _pieces(str(name), variable, axes, layout, source)
+            pieces += _pieces(str(name), variable, axes, layout, source, guard)
     if not pieces:
         found = "; ".join(f"{name} {data[name].dims}" for name in data.data_vars) or "nothing"
         raise WeatherZooError(
@@ -86,6 +89,10 @@ class _Axes:
     def __init__(self, data: xr.Dataset, plane: tuple[Hashable, Hashable]) -> None:
         self.plane = plane
         self.time = valid_times(data)
+        # One array for each forecast, shared by all variables, since it may be very long.
+        self.runs = [] if self.time is None else list(np.atleast_2d(self.time.values))
+        if any(np.isnat(times).any() for times in self.runs):
+            raise WeatherZooError("its time axis has blanks. It may be half written.")
         self.number, self.level = find(data, "number"), find(data, "level")
         if self.number is None and "number" in data.dims:
             self.number = data["number"].variable
@@ -105,7 +112,7 @@ def _applies(axis: xr.Variable | None, variable: xr.Variable) -> bool:
 
 
 def _pieces(
-    name: str, variable: xr.Variable, axes: _Axes, layout: Layout, source: str
+    name: str, variable: xr.Variable, axes: _Axes, layout: Layout, source: str, guard: Guard
 ) -> Iterator[Piece]:
     known = lookup(name)
     units = str(variable.attrs.get("units", ""))
@@ -134,7 +141,7 @@ def _pieces(
     def cut(selection: dict, part: str = "") -> Piece:
         stored = variable.isel(dict.fromkeys(unused, 0) | selection)
         versions = axes.versions if "expver" in stored.dims else [{}]
-        load = _Load(stored, [dims.get(axis) for axis in AXES], axes.plane, versions)
+        load = _Load(stored, [dims.get(axis) for axis in AXES], axes.plane, versions, guard)
         piece = Piece(canonical, source, labels, layout, load, units, unit_of(name, units))
         piece.packing = abs(float(encoding.get("scale_factor", 0)))
         piece.coverage, piece.part = encoding.get("coverage"), part
@@ -156,7 +163,7 @@ def _pieces(
         yield cut({})
     else:
         dims |= dict(zip(["time"], time.dims[-1:], strict=False))
-        for run, times in enumerate(np.atleast_2d(time.values)):
+        for run, times in enumerate(axes.runs):
             part = f"the forecast from {format_time(times[0])}" if time.ndim == 2 else ""
             piece = cut(dict.fromkeys(time.dims[:-1], run), part)
             yield replace(piece, labels=labels | {"time": times})

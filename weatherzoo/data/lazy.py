@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -50,8 +51,9 @@ def lazy_maps(
     `read` takes ascending positions along each other dimension and returns those whole maps.
     `cells` is the size of the largest map that it handles on the way.
     """
-    array = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Maps(shape, read, cells)))
-    return xr.Variable(dims, indexing.MemoryCachedArray(array))
+    array: Any = indexing.LazilyIndexedArray(_Maps(shape, read, cells))
+    # Wrapped as xarray wraps a file's variables, so that it can be assigned to.
+    return xr.Variable(dims, indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array)))
 
 
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:

@@ -24,18 +24,16 @@ class Mosaic:
         # Where pieces overlap, the most precise gives the value, whatever the order of the files.
         self.pieces = sorted(pieces, key=lambda piece: (_packing(piece), piece.source))
         self.name, self.labels, self.grid = pieces[0].name, labels, grid
-        self.shape = tuple(len(labels.get(axis, _ONLY)) for axis in AXES)
-        self.slots = [[self._slots(piece, axis) for axis in AXES] for piece in self.pieces]
-        self.spans = np.array([(slots[0].min(), slots[0].max()) for slots in self.slots])
+        self.axes = [labels.get(axis, _ONLY) for axis in AXES]
+        self.held = [
+            [piece.labels.get(axis, _ONLY) if axis in labels else _ONLY for axis in AXES]
+            for piece in self.pieces
+        ]
+        self.spans = np.array([(times.min(), times.max()) for times, _, _ in self.held])
         self.masks = [_mask(piece) for piece in self.pieces]
         for source in {id(piece.layout.grid): piece.layout.grid for piece in pieces}.values():
             if not source.matches(grid):
                 regridder(source, grid, self.name)  # refuses now what it could not do later
-
-    def _slots(self, piece: Piece, axis: str) -> np.ndarray:
-        if axis not in self.labels or axis not in piece.labels:
-            return _ONLY
-        return np.searchsorted(self.labels[axis], piece.labels[axis])
 
     def variable(self) -> xr.Variable:
         """The lazy variable. If it lacks some maps, `encoding["coverage"]` says which."""
@@ -48,14 +46,15 @@ class Mosaic:
         return variable
 
     def _is_whole(self) -> bool:
-        sizes = tuple(len(slots) for slots in self.slots[0])
-        return len(self.pieces) == 1 and self.masks[0] is None and sizes == self.shape
+        """Whether one piece has it all: a short cut for stores of a million times."""
+        same = map(np.array_equal, self.held[0], self.axes)
+        return self.masks[0] is None and all(same)
 
     def _counts(self) -> np.ndarray:
-        """How many sources hold each map."""
-        counts = np.zeros(self.shape, np.uint16)
-        for slots, mask in zip(self.slots, self.masks, strict=True):
-            counts[np.ix_(*slots)] += True if mask is None else mask
+        """How many pieces hold each map."""
+        counts = np.zeros([*map(len, self.axes)], np.uint16)
+        for held, mask in zip(self.held, self.masks, strict=True):
+            counts[np.ix_(*map(np.searchsorted, self.axes, held))] += True if mask is None else mask
         return counts
 
     def probe_overlaps(self) -> None:
@@ -64,7 +63,7 @@ class Mosaic:
             return
         repeated = self._counts() > 1
         if repeated.any():
-            _, member, level = np.unravel_index(repeated.argmax(), self.shape)
+            _, member, level = np.unravel_index(repeated.argmax(), repeated.shape)
             times = np.flatnonzero(repeated[:, member, level])
             count = min(len(times), max(1, PROBE_CELLS // prod(self.grid.shape)), 64)
             spread = times[np.linspace(0, len(times) - 1, count).astype(int)]
@@ -76,18 +75,24 @@ class Mosaic:
         maps = self._assemble([given.get(axis, _ONLY) for axis in AXES])
         return maps.reshape(*map(len, positions), *self.grid.shape)
 
-    def _assemble(self, wanted: list[np.ndarray]) -> np.ndarray:
+    def _assemble(self, positions: list[np.ndarray]) -> np.ndarray:
+        wanted = [axis[at] for axis, at in zip(self.axes, positions, strict=True)]
         result = np.empty((*map(len, wanted), *self.grid.shape), np.float32)
         giver = np.full(result.shape[:3], -1)
-        reached = np.searchsorted(wanted[0], self.spans + np.array([0, 1]))
-        for index in np.flatnonzero(reached[:, 0] < reached[:, 1]):
+        starts = np.searchsorted(wanted[0], self.spans[:, 0])
+        stops = np.searchsorted(wanted[0], self.spans[:, 1], "right")
+        for index in np.flatnonzero(starts < stops).tolist():
             for place, values in self._maps(index, wanted):
                 if giver[place] < 0:
                     result[place], giver[place] = values, index
                 else:
-                    slot = [along[at] for along, at in zip(wanted, place, strict=True)]
+                    at = {
+                        axis: wanted[n][place[n]]
+                        for n, axis in enumerate(AXES)
+                        if axis in self.labels
+                    }
                     pair = self.pieces[giver[place]], self.pieces[index]
-                    self._compare(result[place], values, pair, slot)
+                    self._compare(result[place], values, pair, at)
                     np.copyto(result[place], values, where=np.isnan(result[place]))
         result[giver < 0] = np.nan
         return result
@@ -96,9 +101,9 @@ class Mosaic:
         """Each wanted map that a piece holds, with its place among the wanted."""
         piece, mask = self.pieces[index], self.masks[index]
         held, places = [], []
-        for slots, along in zip(self.slots[index], wanted, strict=True):
-            nearest = np.searchsorted(along, slots).clip(max=len(along) - 1)
-            held.append(np.flatnonzero(along[nearest] == slots))
+        for labels, along in zip(self.held[index], wanted, strict=True):
+            nearest = np.searchsorted(along, labels).clip(max=len(along) - 1)
+            held.append(np.flatnonzero(along[nearest] == labels))
             places.append(nearest[held[-1]])
             if not len(held[-1]):
                 return
@@ -110,7 +115,7 @@ class Mosaic:
                 yield (places[0][t], places[1][m], places[2][z]), maps[t, m, z]
 
     def _compare(
-        self, first: np.ndarray, second: np.ndarray, pair: tuple[Piece, Piece], slot: list
+        self, first: np.ndarray, second: np.ndarray, pair: tuple[Piece, Piece], at: dict
     ) -> None:
         both = np.isfinite(first) & np.isfinite(second)
         if not both.any():
@@ -120,7 +125,6 @@ class Mosaic:
         rounding = np.ptp(first) / 2**15 + np.abs(first).max() * 1e-6
         if (difference := np.abs(first - second).max()) <= sum(map(_packing, pair)) + rounding:
             return
-        at = {axis: self.labels[axis][slot[AXES.index(axis)]] for axis in self.labels}
         when = f" at {format_time(at['time'])}" if "time" in at else ""
         where = f"{pair[0]} and {pair[1]} disagree"
         if str(pair[0]) == str(pair[1]):

@@ -1,6 +1,7 @@
 """Refusing values that cannot be weather, or that are unlike what a model was trained on."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -23,13 +24,13 @@ def check_values(maps: np.ndarray, channels: Sequence[Channel], when: Sequence[s
     for index, channel in enumerate(channels):
         low, high = lows[:, index], highs[:, index]
         if not (finite := np.isfinite(low) & np.isfinite(high)).all():
-            values = maps[finite.argmin(), index]
+            at = int(finite.argmin())
             problems.append(
-                f"{_name(channel)}{when[finite.argmin()]} has NaN or infinity at "
-                f"{(~np.isfinite(values)).sum():,} of {values.size:,} points."
+                f"{_name(channel)}{when[at]} has NaN or infinity at "
+                f"{(~np.isfinite(maps[at, index])).sum():,} of {maps[at, index].size:,} points."
             )
         elif not (possible := _possible(channel, low, high)).all():
-            at = possible.argmin()
+            at = int(possible.argmin())
             problems.append(_impossible(channel, when[at], maps[at, index]))
     refuse("The data has values that cannot be used", _shorten(problems))
 
@@ -40,16 +41,9 @@ def check_range(state: np.ndarray, task: Task, mean: np.ndarray, std: np.ndarray
     problems = []
     for index, channel in enumerate(task.channels):
         centre, spread = float(mean[index]), float(std[index])
-        # A short or regional training set understates the spread, most of all of humidity aloft.
-        floor = abs(centre) * (0.5 if channel.variable == "specific_humidity" else 0.01)
-
-        def near(
-            values: np.ndarray, centre: float = centre, unit: float = max(spread, floor)
-        ) -> bool:
-            distance = np.sqrt(np.square(values - centre, dtype=np.float64).mean((-2, -1)))
-            return bool(distance.max() <= MAX_DEVIATIONS * unit)
-
-        if not near(values := state[..., index, :, :]):
+        near = partial(_near, channel, centre, spread)
+        maps = state[..., index, :, :].reshape(-1, *state.shape[-2:])
+        if (values := next((one for one in maps if not near(one)), None)) is not None:
             problems.append(
                 f"{_name(channel)} runs from {values.min():.6g} to {values.max():.6g}, but the "
                 f"model was trained on about {centre - 3 * spread:.6g} to "
@@ -57,6 +51,17 @@ def check_range(state: np.ndarray, task: Task, mean: np.ndarray, std: np.ndarray
                 + f".{_likely_unit(channel, values, near)}"
             )
     refuse("The data is far outside what the model was trained on", _shorten(problems))
+
+
+def _near(channel: Channel, centre: float, spread: float, values: np.ndarray) -> bool:
+    humidity = channel.variable == "specific_humidity"
+    if humidity and abs(values).mean() < centre / 50:
+        return False  # all but zero is within a few deviations, so the distance would not tell
+    # A short or regional training set understates the spread, most of all of humidity aloft.
+    spread = max(spread, abs(centre) * (0.5 if humidity else 0.01))
+    return bool(
+        np.square(values - centre, dtype=np.float64).mean() <= (MAX_DEVIATIONS * spread) ** 2
+    )
 
 
 def _least_peak(channel: Channel) -> float:
@@ -87,7 +92,7 @@ def _likely_unit(channel: Channel, values: np.ndarray, fits: Callable) -> str:
         if fits(unit.to_era5(values)):
             label = unit.label
             if channel.variable.startswith("geopotential") and unit.scale < 10:
-                label += " in place of geopotential, or in decametres labelled as metres"
+                label += " in place of geopotential (or decametres, labelled as metres)"
             return f" It seems to be in {label}: correct the values or their units attribute."
     return ""
 

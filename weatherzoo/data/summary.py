@@ -34,6 +34,19 @@ def levels_held(field: xr.DataArray) -> np.ndarray:
     return field.level.values[coverage.any([dim for dim in coverage.dims if dim != "level"]).values]
 
 
+def both_names(name: str) -> str:
+    return name if short_name(name) == name else f"{name} ({short_name(name)})"
+
+
+def names_by_kind(data: xr.Dataset) -> dict[str, list[str]]:
+    kinds: dict[str, list[str]] = {"surface": [], "upper-air": [], "static": []}
+    for name in data.data_vars:
+        dims = data.variables[name].dims
+        kind = "upper-air" if "level" in dims else "surface" if "time" in dims else "static"
+        kinds[kind].append(str(name))
+    return kinds
+
+
 def describe_data(data: xr.Dataset) -> str:
     """What the files hold, and what was converted. No values are read."""
     lines = [f"grid     {Grid.of(data)}"]
@@ -46,10 +59,10 @@ def describe_data(data: xr.Dataset) -> str:
     if "synthetic" in data.attrs:
         lines.append("This data is synthetic.")
 
-    groups: dict[str, list[str]] = {"surface": [], "upper air": [], "static": []}
-    for field in data.data_vars.values():
-        kind = "upper air" if "level" in field.dims else "surface"
-        groups[kind if "time" in field.dims else "static"].append(_describe_field(field))
+    groups = {
+        kind: [_describe_field(data[name]) for name in names]
+        for kind, names in names_by_kind(data).items()
+    }
     groups["converted"] = data.encoding.get("notes", [])
     for heading, entries in groups.items():
         lines += [f"{heading}:", *(f"  {entry}" for entry in entries)] if entries else []
@@ -57,8 +70,7 @@ def describe_data(data: xr.Dataset) -> str:
 
 
 def _describe_field(field: xr.DataArray) -> str:
-    name = str(field.name)
-    parts = [name if short_name(name) == name else f"{name} ({short_name(name)})"]
+    parts = [both_names(str(field.name))]
     parts += [field.attrs["units"]] if "units" in field.attrs else []
     if "coverage" in field.encoding:
         coverage = coverage_of(field)

@@ -35,7 +35,7 @@ UNITS = {
     ),
     "Pa": (
         Unit("Pa", "pa pascal pascals"),
-        Unit("hPa", "hpa hectopascal hectopascals mb mbar millibar millibars", 100),
+        Unit("hPa", "hpa hectopascal hectopascal(hpa) mb mbar millibar millibars", 100),
         Unit("kPa", "kpa", 1000),
     ),
     "K": (
