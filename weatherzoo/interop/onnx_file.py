@@ -1,0 +1,68 @@
+"""What an ONNX file holds, read without running it."""
+
+from pathlib import Path
+
+import onnx
+import torch
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+from torch import Tensor
+
+from weatherzoo.errors import WeatherZooError, refuse
+
+Shape = tuple[int | None, ...]  # None where the file leaves a size open
+
+
+class OnnxFile:
+    def __init__(self, path: str | Path) -> None:
+        self.path = path = Path(path).expanduser()
+        if not path.is_file():
+            raise WeatherZooError(f"There is no file at {path}.")
+        try:
+            model = onnx.load(path, format="protobuf", load_external_data=False)
+        except DecodeError:
+            model = onnx.ModelProto()
+        if not model.HasField("graph"):
+            raise WeatherZooError(f"{path} is cut short, or is not an ONNX file.")
+
+        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.constants = {
+            node.name: node.attribute[0].t
+            for node in model.graph.node
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value"
+        }
+        # Old exporters list the weights among the inputs.
+        ports = [port for port in model.graph.input if port.name not in self.weights]
+        self.inputs = {port.name: _shape(port) for port in ports}
+        self.outputs = {port.name: _shape(port) for port in model.graph.output}
+        self._check_external_data()
+
+    def tensor(self, name: str) -> Tensor:
+        """A weight, or the value of a `Constant` node."""
+        stored = self.weights[name] if name in self.weights else self.constants[name]
+        try:
+            return torch.tensor(numpy_helper.to_array(stored, str(self.path.parent)))
+        except (ValueError, TypeError, onnx.checker.ValidationError) as error:
+            raise WeatherZooError(f"The tensor {name} in {self.path} is damaged.") from error
+
+    @property
+    def ports(self) -> str:
+        def listed(ports: dict[str, Shape]) -> str:
+            return ", ".join(f"{name} {shape}" for name, shape in ports.items()) or "none"
+
+        return f"inputs: {listed(self.inputs)}; outputs: {listed(self.outputs)}"
+
+    def _check_external_data(self) -> None:
+        names = {
+            entry.value
+            for tensor in self.weights.values()
+            for entry in tensor.external_data
+            if entry.key == "location"
+        }
+        absent = [name for name in sorted(names) if not (self.path.parent / name).is_file()]
+        refuse(f"{self.path} keeps its weights in files that must lie beside it, and lacks", absent)
+
+
+def _shape(port: onnx.ValueInfoProto) -> Shape:
+    return tuple(max(size.dim_value, 0) or None for size in port.type.tensor_type.shape.dim)
