@@ -30,7 +30,7 @@ training: {{steps: 20000, batch_size: 8}}
 
 - `--set KEY=VALUE` changes a key before validation. The value is YAML:
   `--set training.steps=100 --set "task.levels=[500, 850]" --set loss.weights.z=2`.
-  `null` unsets a key whose default is "left out".
+  `null` removes the key, or a whole section, from the config.
 - Relative paths in a file are relative to that file. On the command line they are relative to the
   working folder. `~` is the home folder.
 - Durations are whole hours, written like `6h` or `1d`. Times are UTC, in ISO 8601. A period that
@@ -44,7 +44,10 @@ training: {{steps: 20000, batch_size: 8}}
 def reference() -> str:
     parts = [INTRODUCTION, "## Top level\n", _table("", Config)]
     for model in (PanguConfig, FengWuConfig):
-        parts += [f"## `model` with `name: {model().name}`\n", _table("model.", model)]
+        parts += [
+            f"## `model` with `name: {model.model_validate({}).name}`\n",
+            _table("model.", model),
+        ]
     for name, field in Config.model_fields.items():
         if isinstance(field.default, BaseModel) and name != "model":
             section = type(field.default)

@@ -11,6 +11,9 @@
 #SBATCH --requeue
 set -euo pipefail
 
+# Time to finish the step and save; torchrun allows only 30 s by default.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=280
+
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" torchrun \

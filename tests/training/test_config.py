@@ -89,7 +89,10 @@ def test_overrides(load):
     config = load(CLEAN, "task.levels=850", "loss.weights.z=2", "training.multi_step.0.8=3")
     assert config.task.levels == (850,)
     assert (config.loss.weights, config.training.multi_step) == ({"geopotential": 2}, {0.8: 3})
-    assert load(CLEAN, "data.train=null").data.train is None
+    config = load(CLEAN, "data.train=null", "training.seed=null")
+    assert (config.data.train, config.training.seed) == (None, 0)
+    with pytest.raises(WeatherZooError, match="write it like"):
+        load(CLEAN, "training.steps=")  # as an unset shell variable leaves it
 
 
 def test_one_message_has_every_problem(load):

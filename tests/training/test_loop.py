@@ -12,7 +12,8 @@ from tests.training.helpers import (
     rows,
 )
 from weatherzoo.checkpoint import load_checkpoint, read_card, save_checkpoint
-from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.forecaster import Statistics, TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.training import loop
 from weatherzoo.training.config import PRESETS
@@ -86,10 +87,9 @@ def test_the_best_checkpoint_is_kept(train, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_takes_steps(cli, era5, tmp_path, name):
-    sizes = "dim: 12, depths: [1, 1, 1, 1]" if "pangu" in name else "dim: 12, depths: [1, 1, 1]"
-    heads = [1] * (4 if "pangu" in name else 2)
-    overrides = [f"model.{one.replace(': ', '=')}" for one in sizes.split(", ", 1)]
-    overrides += [f"model.heads={heads}", "training.steps=2", "training.batch_size=1"]
+    depths, heads = (4, 4) if "pangu" in name else (3, 2)
+    overrides = ["model.dim=12", f"model.depths={[1] * depths}", f"model.heads={[1] * heads}"]
+    overrides += ["training.steps=2", "training.batch_size=1"]
     overrides += [f"task.{key}=null" for key in ("surface", "upper", "levels", "static")]
     result = cli("train", name, era5, "--out", tmp_path, *(f"--set={one}" for one in overrides))
     assert result.status == 0, result.err
@@ -122,6 +122,22 @@ def test_fine_tuning_keeps_all_but_the_weights(train, cli, config, era5, tmp_pat
     error = train(*start, "model.dim=16", "task.step=24h", out="no", status=2).err
     assert "model.dim is 16, but the checkpoint has 8" in error and "task.step is 24h" in error
     assert "starts from" in train("--from", tmp_path / "run", "--overwrite", status=2).err
+
+
+def test_built_in_maps_are_neither_asked_for_nor_turned(train, config, tmp_path):
+    card = plan_for(config, "model.built_in_maps=true", "task.static=[]").card
+    statistics = Statistics(np.array([1e5, 250, 280]), np.array([1000, 15, 15]), np.ones(3))
+    save_checkpoint(TorchForecaster(card, statistics), tmp_path / "published.safetensors")
+    start = [*ONE_STEP, "--from", tmp_path / "published.safetensors", "task.static=lsm,slt"]
+    train(*start)
+    train(*start, "training.roll=false", out="unturned")
+    assert_same_run(tmp_path / "run", tmp_path / "unturned")
+
+    finer = synthetic_atmosphere(rows=15, columns=32, levels=(500, 850))
+    finer.to_netcdf(tmp_path / "finer.nc")
+    assert "--regrid" in train(*start, tmp_path / "finer.nc", out="finer", status=2).err
+    train(*start, tmp_path / "finer.nc", "--regrid", out="finer")
+    assert read_card(tmp_path / "finer").grid == card.grid
 
 
 def test_replay_trains_on_predictions_against_the_next_truth(train, monkeypatch):

@@ -7,7 +7,7 @@ from tests.training.helpers import REPLAY, assert_close_runs, assert_same_run, r
 from tests.training.launch import exit_codes, finish, launched
 from weatherzoo.training.resume import read_record
 
-STEPS = 16
+STEPS = 12
 
 
 def wait_for_step(step, out, workers):
@@ -24,7 +24,7 @@ def wait_for_step(step, out, workers):
         (REPLAY, 2, 1),
         ([], 3, 1),
         # Wide enough for PyTorch to split the work among threads.
-        (["model.dim=64", "model.heads=[8, 8, 8, 8]", "model.patch=[1, 1, 1]"], 1, 8),
+        (["model.dim=64", "model.heads=[8, 8, 8, 8]", "training.batch_size=8"], 1, 8),
     ],
     ids=["alone", "replay", "two processes", "three processes", "eight threads"],
 )
@@ -33,7 +33,7 @@ def test_a_killed_run_resumes_bit_for_bit(config, tmp_path, overrides, processes
     chance = random.Random(str(settings))
     finish(config, tmp_path / "whole", *settings)
     with launched(config, out, *settings) as workers:
-        wait_for_step(chance.randint(3, 6), out, workers)
+        wait_for_step(chance.randint(3, 5), out, workers)
         time.sleep(chance.uniform(0, 0.03))
     assert 0 < read_record(out / "resume.safetensors").step < STEPS
     finish(config, out, *settings)

@@ -54,6 +54,12 @@ def test_a_full_disk_leaves_a_state_to_resume(train, tmp_path, monkeypatch, name
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
+def test_a_second_ctrl_c_stops_at_once(train, tmp_path, monkeypatch):
+    before_step(monkeypatch, 3, lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
+    train(status=130)
+    assert read_card(tmp_path / "run").origin["steps"] == "2 of 6"
+
+
 def test_a_loss_that_is_not_finite_stops_the_run(train, tmp_path, monkeypatch):
     before_step(monkeypatch, 4, lambda model: next(model.parameters()).data.fill_(torch.inf))
     error = train(status=2).err

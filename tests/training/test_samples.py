@@ -56,9 +56,9 @@ def test_no_sample_spans_a_gap(config, tmp_path, caplog):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("data.train=2021/2021", "(?s)data.train .* no sample.*2020-01-01T00:00/2020-01-08T06:00"),
+        ("data.train=2021/2021", "(?s)data.train .* no sample.*2020-01-01T00:00.*2020-01-08T06:00"),
         ("data.valid=2021/2021", "data.valid .* no sample"),
-        ("task.step=4h", "(?s)4 h apart.*at least 6 h apart"),
+        ("task.step=4h", "(?s)4 h apart.*The data has .*6 ?h"),
         ("loss.name=nll", "log_variance"),
         ("task.static=slt", "soil_type"),
         ("replay={size: 100, disk_gb: 1e-6}", "needs 0.000614 GB"),

@@ -31,7 +31,7 @@ def load_config(
     for override in overrides:
         key, equals, text = override.partition("=")
         try:
-            if not equals:
+            if not (equals and text.strip()):
                 raise WeatherZooError(f"--set {override}: write it like training.steps=100.")
             _assign(values, key.strip(), parse_yaml(text, f"--set {key}"))
         except WeatherZooError as error:
@@ -56,9 +56,11 @@ def dump_config(config: Config) -> str:
 
 def _find(source: str) -> Path:
     file = PRESETS.get(source, Path(source).expanduser())
-    if not file.exists() or file.is_dir():
+    is_data = file.suffix.lower() in (".nc", ".grib", ".grib2", ".zip")
+    if is_data or not file.exists() or file.is_dir():
         raise WeatherZooError(
-            f"'{source}' is neither a YAML file nor a preset. The presets: {', '.join(PRESETS)}."
+            f"'{source}' is neither a YAML file nor a preset. "
+            f"The config comes before the data. The presets: {', '.join(PRESETS)}."
         )
     return file
 
@@ -72,7 +74,10 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         values = values[section]
         if not isinstance(values, dict):
             raise WeatherZooError(f"{key}: '{section}' has no keys. Give its whole value.")
-    values[name] = value
+    if value is None and name in values:
+        del values[name]
+    else:
+        values[name] = value
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The weights, their optimiser and their moving average."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,13 +16,14 @@ class Learner:
         # What is validated and goes into checkpoints.
         self.result = copy.deepcopy(forecaster) if config.training.average else forecaster
         self.parameters = dict(forecaster.named_parameters())
-        matrices, others = [], []
+        settings = config.optimizer
+        decayed: dict[str, Any] = {"params": [], "weight_decay": settings.weight_decay}
+        others: dict[str, Any] = {"params": []}
         for name, parameter in self.parameters.items():
             is_matrix = name.endswith("weight") and parameter.ndim > 1
-            (matrices if is_matrix else others).append((name, parameter))
-        settings = config.optimizer
+            (decayed if is_matrix else others)["params"].append((name, parameter))
         self.optimizer = torch.optim.Adam(
-            [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others}],
+            [decayed, others],
             betas=settings.betas,
             decoupled_weight_decay=settings.name == "adamw",
             fused=True,

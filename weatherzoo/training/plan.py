@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,11 +10,12 @@ from weatherzoo import __version__
 from weatherzoo.card import Card
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
-from weatherzoo.data.summary import levels_held, names_by_kind
+from weatherzoo.data.summary import describe_times, levels_held, names_by_kind
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.task import Task
 from weatherzoo.times import HOUR, format_time, parse_period
 from weatherzoo.training.cache import FrameCache
+from weatherzoo.training.fine_tuning import has_own_maps, kept_model
 from weatherzoo.training.samples import Samples
 from weatherzoo.training.schema import GB, Config, TaskConfig
 
@@ -39,6 +39,11 @@ class Plan:
         return np.unique(np.append(self.train[1].times, self.valid.times)[:, None] + offsets)
 
     @property
+    def can_turn(self) -> bool:
+        """A region cannot be turned, nor can maps that lie inside the network."""
+        return self.card.grid.wraps and not has_own_maps(self.card)
+
+    @property
     def replay_bytes(self) -> int:
         """In each process: the buffer now, and as it was at the last save."""
         return 2 * self.config.replay.size * self.card.task.frames * self.cache.frame_bytes
@@ -50,7 +55,7 @@ def make_plan(config: Config, base: Card | None = None, processes: int = 1) -> P
         raise WeatherZooError("There is no data. Name files after the config, or set data.paths.")
     if config.training.tensorboard:
         require_extra("tensorboard", "tensorboard")
-    model = _kept_model(config, base) if base else config.model
+    model = kept_model(config, base) if base else config.model
     data = open_era5(*config.data.paths)
     task = base.task if base else _choose_task(config.task, data)
     frames = Frames(data, task, base.grid if base else None, config.data.regrid)
@@ -64,7 +69,8 @@ def make_plan(config: Config, base: Card | None = None, processes: int = 1) -> P
     held_out = _within(frames.times, valid)
     period = np.setdiff1d(within, held_out)
 
-    values = config.model_dump() | {"model": model, "task": _as_config(task)}
+    values = config.model_dump()
+    values.update(model=model, task=TaskConfig.of(task))
     values["data"] |= {"train": train, "valid": valid}
     origin = {"weatherzoo": __version__, "train": train, "valid": valid}
     if base:
@@ -110,27 +116,6 @@ def _choose_task(wanted: TaskConfig, data: xr.Dataset) -> Task:
     return Task(wanted.step_hours, surface, upper, levels if upper else (), static, wanted.frames)
 
 
-def _as_config(task: Task) -> dict[str, Any]:
-    kept = ("frames", "surface", "upper", "levels", "static")
-    return {"step": f"{task.step_hours}h"} | {name: getattr(task, name) for name in kept}
-
-
-def _kept_model(config: Config, base: Card) -> Any:
-    """The checkpoint's model. The config may repeat its settings, and change only drop path."""
-    conflicts = []
-    for name, kept in (("model", base.model.model_dump()), ("task", _as_config(base.task))):
-        given = getattr(config, name).model_dump(exclude_unset=True, exclude_none=True)
-        for key, value in given.items():
-            is_names = key in ("surface", "upper", "static")
-            same = set(value) == set(kept[key]) if is_names else value == kept[key]
-            if not same and key != "drop_path":
-                conflicts.append(f"{name}.{key} is {value}, but the checkpoint has {kept[key]}")
-    refuse("Fine-tuning keeps the checkpoint's model and task. Change or remove these", conflicts)
-    return base.model.model_copy(
-        update=config.model.model_dump(include={"drop_path"}, exclude_unset=True)
-    )
-
-
 def _span(times: np.ndarray) -> str:
     return f"{format_time(times[0])}/{format_time(times[-1])}"
 
@@ -142,7 +127,7 @@ def _within(times: np.ndarray, period: str | None) -> np.ndarray:
     return times[(times >= start) & (times <= end)]
 
 
-def _last_tenth(times: np.ndarray, samples: Samples, task: Task) -> Any:
+def _last_tenth(times: np.ndarray, samples: Samples, task: Task) -> str | None:
     if not len(samples):
         return None
     start = min(times[-max(1, len(times) // 10)], samples.times[-1] + task.step_hours * HOUR)
@@ -161,8 +146,7 @@ def _sample_problems(plan: Plan) -> list[str]:
     if data.valid and not len(plan.valid):
         problems.append(f"data.valid ({data.valid}) holds no sample")
     if problems:
-        apart = f", at least {np.diff(times).min() / HOUR:g} h apart" if len(times) > 1 else ""
-        problems.append(f"The data has {len(times):,} times in {_span(times)}{apart}")
+        problems.append(f"The data has {describe_times(times)}")
     return problems
 
 
@@ -193,5 +177,6 @@ def _report(plan: Plan) -> None:
         log.warning("loss.weights names what the model does not forecast: %s.", ", ".join(unused))
     if config.replay.size and not config.start_from:
         log.warning("Replay is meant for a model that is already trained. Name one with --from.")
-    if config.training.roll and not plan.card.grid.wraps:
-        log.info("The grid is regional, so training.roll does not apply.")
+    if config.training.roll and not plan.can_turn:
+        reason = "The model has built-in maps" if plan.card.grid.wraps else "The grid is regional"
+        log.info("%s, so training.roll does not apply.", reason)

@@ -55,7 +55,7 @@ class Schedule:
         """This process's samples, in micro-batches."""
         training, grid = self.config.training, self.plan.card.grid
         samples, size = self.plan.train[self.model_steps(step)], training.batch_size
-        turns = grid.shape[1] if training.roll and grid.wraps else 1
+        turns = grid.shape[1] if training.roll and self.plan.can_turn else 1
         shifts = self.random(Draw.ROLL, step).integers(turns, size=size)
         mine = []
         for slot in self.processes.share(size):

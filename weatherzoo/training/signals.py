@@ -8,14 +8,17 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields the signals received so far. They cannot cut a step or a save in half."""
+    """Yields the signals received so far. Only a second Ctrl-C interrupts at once."""
     received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
     is_main = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-        if is_main
-    }
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received
     finally:

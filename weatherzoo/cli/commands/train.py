@@ -22,6 +22,9 @@ def command(
     start_from: Annotated[
         Path | None, typer.Option("--from", metavar="CHECKPOINT", help="Fine-tune this model.")
     ] = None,
+    regrid: Annotated[
+        bool, typer.Option("--regrid", help="Bring the data to the grid of the --from model.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check config and data, and estimate the run's size.")
     ] = False,
@@ -32,7 +35,8 @@ def command(
     """Train a model, or fine-tune one."""
     from weatherzoo.training.config import load_config
 
-    settings = load_config(config, overrides or (), data or ()).starting_from(start_from)
+    overrides = [*(overrides or ()), *(["data.regrid=true"] if regrid else [])]
+    settings = load_config(config, overrides, data or ()).starting_from(start_from)
     if dry_run:
         from weatherzoo.training.estimate import describe_run
 
