@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import weatherzoo
 from tests.data.weather import MSL, ORO, T2M
 from weatherzoo import WeatherZooError
+from weatherzoo.card import Card, PanguConfig
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.stores import LEVELS
+from weatherzoo.forecaster import Statistics, TorchForecaster
 from weatherzoo.grid import Grid
 from weatherzoo.task import Task
 from weatherzoo.variables import long_name
@@ -63,14 +66,24 @@ def test_the_cyclone_week_is_refused_until_its_times_are_decoded(samples):
     assert pressure.item() == pytest.approx(96300, abs=5)
 
 
-def test_gfs_gives_the_papers_69_fields(samples):
+def test_a_model_with_the_papers_69_fields_starts_from_gfs(samples):
+    # The statistics are those of real ERA5, so the check of ranges has its say.
     surface, upper = (tuple(map(long_name, x.split())) for x in ("msl u10 v10 t2m", "z q t u v"))
     task = Task(6, surface, upper, LEVELS, (ORO, "land_sea_mask"))
+    ground = open_era5(samples / "western_usa_surface.grib")
+    aloft = open_era5(samples / "gaussian_37_levels.nc")
+    fields = [ground[name] if p is None else aloft[name].sel(level=p) for name, p in task.channels]
+    mean, std = np.array([(field.values.mean(), field.values.std()) for field in fields]).T
+    sizes = PanguConfig(dim=8, heads=(1, 1, 1, 1), depths=(1, 1, 1, 1), window=(2, 2, 4))
+
     data = open_era5(samples / "gfs_forecast.grib2")
-    for grid in (Grid.globe(73, 144), Grid.globe(33, 64), Grid.globe(121, 240)):
-        frames = Frames(data, task, grid, regrid=True)
-        assert frames.read(frames.times).shape == (1, 69, *grid.shape)
-        assert frames.static().shape == (2, *grid.shape)
+    for grid, regrid in ((Grid.globe(73, 144), False), (Grid.globe(33, 64), True)):
+        static = Frames(data, task, grid, regrid).static()
+        card = Card(model=sizes, task=task, grid=grid)
+        model = TorchForecaster(card, Statistics(mean, std, std), static).eval()
+        forecast = weatherzoo.rollout(model, data, lead="6h", regrid=regrid)
+        assert forecast.geopotential.shape == (1, 2, 13, *grid.shape)
+        assert np.isfinite(forecast.specific_humidity).all()
     with pytest.raises(WeatherZooError, match=r"levels of specific_humidity \(q\): 20 hPa"):
         Frames(data, Task(6, surface, upper, (10, 20)))
 
@@ -79,6 +92,16 @@ def test_gfs_gives_the_papers_69_fields(samples):
     for wind, axis, sign in (("u", "latitude", -1), ("v", "longitude", 1)):
         slope = sign * aloft.geopotential.differentiate(axis)
         assert xr.corr(aloft[long_name(wind)], slope) > 0.8
+
+
+def test_a_preset_trains_on_a_variable_that_no_table_knows(samples, cli, tmp_path):
+    settings = ["training.steps=2", "data.train=2013-01-01/2013-01-10"]
+    settings = [part for setting in settings for part in ("--set", setting)]
+    result = cli(
+        "train", "pangu-tiny", samples / "ncep_air.zarr", "--out", tmp_path / "run", *settings
+    )
+    assert result.status == 0
+    assert weatherzoo.load(tmp_path / "run").task.surface == ("air",)
 
 
 def test_old_and_new_cds_files_agree_within_their_packing(samples):
