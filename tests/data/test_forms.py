@@ -43,6 +43,10 @@ FORMS = {
     "times repeat": TRUE.isel(time=[0, 1, 1, 2, 3]),
     "time in seconds": TRUE.assign_coords(time=TRUE.time.values.astype("datetime64[s]")),
     "time to be decoded": relabel(TRUE, "time", [0, 6, 12, 18], units="hours since 2020-01-01"),
+    "date": TRUE.rename(time="date"),
+    "valid_time renamed": TRUE.assign_coords(
+        time=TRUE.time.assign_attrs(standard_name="time"), step=("time", 6 * HOUR * np.arange(4))
+    ),
     "time and step": as_forecast(),
     "step in hours": as_forecast(durations=("step", [0, 6, 12, 18], {"units": "hours"})),
     "our forecast": as_forecast("prediction_timedelta").expand_dims("time"),
@@ -127,6 +131,11 @@ def test_grib_temperature_at_the_ground_and_on_other_levels_is_kept_apart(tmp_pa
     np.testing.assert_allclose(data.temperature_at_surface, ground.temperature, atol=1e-3)
 
 
+def test_grib_after_a_bulletins_heading(tmp_path):
+    (tmp_path / "bulletin").write_bytes(b"\x01\r\r\n001\r\r\nHTXA50 ECMF 010000\r\r\n")
+    assert_same(open_era5(write_grib(TRUE, tmp_path / "bulletin")), TRUE)
+
+
 def test_grib_gaps_are_nan(tmp_path):
     field = TRUE[[T2M]].where(TRUE.latitude < 90)
     path = write_grib(field.fillna(9999), tmp_path / "a.grib", bitmapPresent=1)
@@ -160,7 +169,7 @@ def test_folder_pattern_and_home(tmp_path, monkeypatch):
 
 def test_scalar_times_and_levels():
     maps = [TRUE.isel(time=time, level=level) for level in (2, 0, 1) for time in (1, 3, 0, 2)]
-    assert_same(open_era5(*maps), TRUE)
+    assert_same(open_era5(maps), TRUE)
 
 
 def test_forecasts_that_follow_each_other():

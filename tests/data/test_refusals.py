@@ -78,7 +78,7 @@ def test_one_message_lists_every_bad_source(tmp_path):
     (tmp_path / "bad.zarr").mkdir()
     (tmp_path / "bad.zarr/zarr.json").write_text("{")
     message = refusal(tmp_path / "absent.nc", TRUE, tmp_path / "empty", tmp_path / "bad.zarr", 3)
-    for cause in ("absent.nc' does not exist", "empty holds no", "bad.zarr: it is not", "a int"):
+    for cause in ("absent.nc' does not exist", "empty holds no", "bad.zarr: it is not", "not int"):
         assert cause in message
     assert "No data" in refusal()
 
@@ -87,6 +87,9 @@ BAD = {
     "'time' is not decoded": TRUE.assign_coords(time=[0, 6, 12, 18]),
     "'time_index' is not decoded": TRUE.drop_vars("time").rename(time="time_index"),
     "has no time": TRUE.isel(time=0, drop=True),
+    "'level' has no values": TRUE.drop_vars("level"),
+    "'time' is empty": TRUE.isel(time=slice(0)),
+    "members have names": TRUE.expand_dims(member=["a", "b"]),
     "has blanks": TRUE.assign_coords(time=TRUE.time.where(TRUE.time > TRUE.time[0]).values),
     "steps have no units": TRUE.assign_coords(step=6),
     "no latitude and longitude": TRUE.rename(latitude="y"),

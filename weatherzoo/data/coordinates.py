@@ -1,5 +1,6 @@
 """A dataset's axes, whatever they are called and however they run."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -89,8 +90,10 @@ def valid_times(data: xr.Dataset) -> xr.Variable | None:
     """The time at which each map holds. With two dimensions, the initial time's is the first."""
     valid, time, step = (find(data, axis) for axis in ("valid_time", "time", "step"))
     if valid is None and time is None:
-        named = (dim for dim in data.dims if "time" in str(dim).lower())
+        named = (dim for dim in data.dims if re.search("time|date", str(dim).lower()))
         time = next((data[dim].variable for dim in named if dim not in NAMES["step"]), None)
+    if valid is None and time is not None and _is_renamed_valid_time(time, data):
+        valid = time
     times = valid if valid is not None else time
     if times is None:
         return None
@@ -99,7 +102,7 @@ def valid_times(data: xr.Dataset) -> xr.Variable | None:
         raise WeatherZooError(
             f"its time axis '{name}' is not decoded: it holds values like "
             f"{times.values.ravel()[:1].tolist()}, not dates. Give it a units attribute such as "
-            "'hours since 1940-01-01' and the standard calendar."
+            "'hours since 1940-01-01' and the standard calendar, or datetime64 values."
         )
     times = times.to_base_variable().astype("datetime64[ns]")
     if step is not None and valid is None:
@@ -107,6 +110,12 @@ def valid_times(data: xr.Dataset) -> xr.Variable | None:
     if times.ndim > 2:
         raise WeatherZooError(f"its times lie along {times.dims}, which is more than two axes.")
     return times if step is None else times.transpose(..., *step.dims, missing_dims="ignore")
+
+
+def _is_renamed_valid_time(time: xr.Variable, data: xr.Dataset) -> bool:
+    """cfgrib's `valid_time` is often renamed to `time`, with its `step` left beside it."""
+    beside = "step" in data.variables and set(data.variables["step"].dims) <= set(time.dims)
+    return beside and time.attrs.get("standard_name") == "time"
 
 
 def _durations(step: xr.Variable) -> xr.Variable:

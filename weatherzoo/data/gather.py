@@ -15,6 +15,7 @@ from weatherzoo.errors import WeatherZooError, refuse, require_extra
 
 def gather(given: tuple) -> tuple[list[Piece], dict, list[str]]:
     """The pieces, the attributes to keep and earlier notes. One error lists all bad sources."""
+    given = tuple(one for each in given for one in (each if isinstance(each, list) else [each]))
     if not given:
         raise WeatherZooError("No data was given. Name at least one file, store or folder.")
     pieces: list[Piece] = []
@@ -43,7 +44,7 @@ def _distinct(given: tuple, problems: list[str]) -> Iterator[tuple[str, Source |
             names = one.encoding.get("sources", [one.encoding.get("source")])
             yield (names[0] if len(names) == 1 and names[0] else f"dataset {count}"), one
         elif not isinstance(one, str | Path):
-            problems.append(f"Expected a path or an xarray.Dataset, not a {type(one).__name__}.")
+            problems.append(f"Expected a path or an xarray.Dataset, not {type(one).__name__}.")
         else:
             try:
                 found = {source.location: source for source in find_sources(one)}

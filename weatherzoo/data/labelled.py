@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.coordinates import Layout, find, layout_of, levels_of, valid_times
+from weatherzoo.data.coordinates import NAMES, Layout, find, layout_of, levels_of, valid_times
 from weatherzoo.data.lazy import as_slice
 from weatherzoo.data.piece import AXES, Piece, canonical_name
 from weatherzoo.data.units import unit_of
@@ -49,6 +49,8 @@ def labelled_pieces(data: xr.Dataset, source: str, guard: Guard = nullcontext) -
         raise WeatherZooError(f"it has no latitude and longitude. It holds {names}.")
     if not (latitude.ndim == longitude.ndim == 1 and latitude.dims != longitude.dims):
         raise WeatherZooError("it is not on a latitude-longitude grid. Ask for a regular grid.")
+    if empty := [dim for dim in data.indexes if not data[dim].size]:
+        raise WeatherZooError(f"its axis '{empty[0]}' is empty.")
 
     data = _without_padding(data)
     axes = _Axes(data, (latitude.dims[0], longitude.dims[0]))
@@ -96,6 +98,10 @@ class _Axes:
         self.number, self.level = find(data, "number"), find(data, "level")
         if self.number is None and "number" in data.dims:
             self.number = data["number"].variable
+        if self.number is not None and self.number.dtype.kind not in "iuf":
+            raise WeatherZooError("its members have names. Number them, from 0.")
+        if self.level is None and (bare := [d for d in data.dims if d in NAMES["level"]]):
+            raise WeatherZooError(f"its axis '{bare[0]}' has no values. Give it the pressures.")
         self.versions: list[dict] = [{}]
         expver = find(data, "expver")
         if expver is not None and "expver" in data.dims:

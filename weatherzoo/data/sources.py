@@ -2,6 +2,7 @@
 
 import atexit
 import glob
+import re
 import shutil
 import tempfile
 import zipfile
@@ -18,7 +19,7 @@ MAX_ZIP_RATIO = 100  # weather shrinks a few times; applies above ZIP_ALLOWANCE
 ZIP_ALLOWANCE = 10**8
 
 _SUFFIXES = {".nc", ".nc4", ".netcdf", ".cdf", ".grib", ".grib1", ".grib2", ".grb", ".grb2", ".zip"}
-_SIGNATURES = {b"CDF": "netcdf", b"\x89HDF": "netcdf", b"GRIB": "grib", b"PK": "zip"}
+_SIGNATURES = {b"CDF": "netcdf", b"\x89HDF": "netcdf", b"PK": "zip"}
 
 
 class Source(NamedTuple):
@@ -60,10 +61,10 @@ def _sources(path: Path, label: str, named: bool, zipped: bool) -> Iterator[Sour
         with path.open("rb") as file:
             head = file.read(512)
         kind = next((kind for mark, kind in _SIGNATURES.items() if head.startswith(mark)), None)
-        if kind == "netcdf" and (expected or not path.suffix):
+        if kind is None and re.search(rb"GRIB...[\x01\x02]", head, re.DOTALL):  # the edition
+            yield Source("grib", str(path.resolve()), label)  # perhaps after a bulletin's heading
+        elif kind == "netcdf" and (expected or not path.suffix):
             yield Source("netcdf", str(path.resolve()), label)
-        elif kind == "grib" and (expected or head[7:8] in (b"\x01", b"\x02")):  # the edition
-            yield Source("grib", str(path.resolve()), label)
         elif expected and kind == "zip" and not zipped:
             yield from _sources(_unzip(path, label), label, False, True)
         elif expected:
@@ -77,6 +78,8 @@ def _diagnose(head: bytes) -> str:
     if text.startswith((b"<", b"{")):
         kind = "an HTML page" if text.startswith(b"<") else "JSON text"
         return f"is {kind}, probably a server's error message, and not data. Download it again."
+    if head.startswith(b"GRIB"):
+        return "seems to be a truncated or damaged GRIB file. Download it again."
     if text.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, and not the data. Run git lfs pull."
     if head.startswith((b"PK", b"\x1f\x8b", b"BZh")):
