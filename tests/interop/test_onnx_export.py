@@ -101,6 +101,10 @@ def test_rollout_runs_an_export_and_checks_the_range_of_its_input(cli, tmp_path,
     )
     assert np.abs((actual - expected) / graphs.moments(order)[1]).max() < 1e-3
     np.testing.assert_array_equal(weatherzoo.load(path).statistics, model.statistics)
+    with pytest.raises(WeatherZooError, match="far outside what the model was trained on"):
+        weatherzoo.rollout(
+            weatherzoo.load(path), data.assign(temperature=data.temperature + 90), lead="6h"
+        )
 
 
 def test_the_file_is_standard_and_describes_itself(either):

@@ -48,6 +48,20 @@ def test_an_import_forecasts_what_the_published_network_does(cli, tmp_path, tens
     assert np.abs((actual - expected) / graphs.moments(PANGU_ORDER)[1]).max() < 1e-4
 
 
+def test_an_import_can_be_fine_tuned_and_keeps_its_licence(cli, tmp_path, tensors):
+    first, run, data = tmp_path / "model.safetensors", tmp_path / "run", tmp_path / "data.nc"
+    assert cli("import", write(tmp_path, tensors), "--out", first).status == 0
+    times = np.datetime64("2026-01-01", "ns") + np.arange(4) * np.timedelta64(6, "h")
+    graphs.weather(shape=SHAPE).isel(time=[0, 1, 0, 1]).assign_coords(time=times).to_netcdf(data)
+    (tmp_path / "tune.yaml").write_text("training: {steps: 1, batch_size: 1}")
+    result = cli("train", tmp_path / "tune.yaml", data, "--from", first, "--out", run)
+    assert result.status == 0, result.err
+    before, after = (load_checkpoint(path) for path in (first, run))
+    assert after.card.origin["licence"] == "CC BY-NC-SA 4.0"
+    assert 0 < (after.network.up.mix.weight - before.network.up.mix.weight).abs().max() < 0.01
+    assert after.network.static_upper.equal(before.network.static_upper)
+
+
 def test_the_generated_tensors_have_the_published_names(oracles, tensors):
     with (oracles / "published_pangu/tensors.csv").open() as file:
         assert {row["name"] for row in csv.DictReader(file)} == set(tensors)

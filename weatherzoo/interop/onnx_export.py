@@ -51,6 +51,7 @@ def export_onnx(forecaster: TorchForecaster, path: Path, layout: Layout = "nativ
         if data_path(draft).exists():
             path.unlink(missing_ok=True)  # an older graph must never meet these weights
             data_path(draft).replace(data_path(path))
+            log.info("The weights are in %s. Keep it beside the ONNX file.", data_path(path))
     return difference
 
 
@@ -109,8 +110,7 @@ class _WithPanguPorts(nn.Module):
 
 def _build(forecaster: TorchForecaster, layout: Layout) -> ir.Model:
     task, shape = forecaster.task, forecaster.grid.shape
-    # Tracing reads shapes and no values.
-    state = torch.empty(2, task.frames, len(task.channels), *shape)
+    state = torch.empty(2, task.frames, len(task.channels), *shape)  # tracing reads no values
     if layout == "pangu":
         ports = {"input": torch.empty(5, 13, *shape), "input_surface": torch.empty(4, *shape)}
         model = trace(_WithPanguPorts(forecaster), ports, published.PANGU_OUTPUTS, batched=False)

@@ -40,7 +40,9 @@ class OnnxForecaster:
     ) -> None:
         self.task, self.grid, self.statistics = task, grid, statistics
         self.description = f"{name} in ONNX, {task.step_hours} h step"
-        self.path, self._inputs, self._runs_on = file.path, list(file.inputs), runs_on
+        self.path, self._inputs, self._runs_on = file.path.absolute(), list(file.inputs), runs_on
+        # Folding would expand the bias and mask of all the blocks in an export at once.
+        self._disabled = ["ConstantFolding"] if CARD_KEY in file.metadata else []
 
     def __call__(self, state: Tensor, time: Tensor) -> Tensor:
         expected = (self.task.frames, len(self.task.channels), *self.grid.shape)
@@ -67,13 +69,16 @@ class OnnxForecaster:
         options = onnxruntime.SessionOptions()
         # These would hold each model's peak memory for good, and a rollout may have four models.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.enable_mem_reuse = False  # it keeps a large buffer until the next of its size
         options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 4  # errors are raised, and need not be printed too
         providers: list[tuple[str, dict[str, Any]]] = [(CPU, {})]
         if self._runs_on.type == "cuda":
             providers.insert(0, (CUDA, {"device_id": self._runs_on.index or 0, "use_tf32": 0}))
         try:
-            session = onnxruntime.InferenceSession(self.path, options, providers, enable_fallback=0)
+            session = onnxruntime.InferenceSession(
+                self.path, options, providers, enable_fallback=0, disabled_optimizers=self._disabled
+            )
         except Exception as error:
             raise WeatherZooError(f"ONNX Runtime cannot load {self.path}: {error}") from error
         if providers[0][0] not in session.get_providers():
