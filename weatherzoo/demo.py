@@ -46,6 +46,7 @@ MODELS = {
     "fengwu": ("model.dim=32", "model.patch=[3,3]", "model.depths=[1,1,1]", "model.heads=[1,2]"),
 }
 STEPS = 300
+LEAD = "48h"
 SHOWN = ["z500", "t850", "msl", "t2m"]
 
 
@@ -68,7 +69,7 @@ def run_demo(folder: Path, overwrite: bool = False) -> str:
         train(config, folder / name, device="cpu", overwrite=overwrite)
         forecast = folder / f"{name}.nc"
         rollout(
-            load(folder / name), data, TEST, lead="48h", out=forecast, overwrite=overwrite
+            load(folder / name), data, TEST, lead=LEAD, out=forecast, overwrite=overwrite
         ).close()
         scores = score(forecast, data)
         plot_scores(scores, folder / f"{name}-scores.png")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MultipleLocator
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.pictures import save, style
@@ -36,6 +36,7 @@ def plot_scores(scores: pd.DataFrame, path: Path) -> Figure:
         names = [name for name in HEADLINES if name in fields] or names[:MAX_PANELS]
     columns = min(3, len(names))
     rows = -(-len(names) // columns)
+    doublings = int(scores.lead_hours.max() // 36).bit_length()  # ticks every 6 h, 12 h, 24 h, …
     figure = Figure((1 + 3.6 * columns, 0.6 + 2.6 * rows))
     for at, name in enumerate(names, 1):
         axes, field = figure.add_subplot(rows, columns, at), fields[name]
@@ -44,9 +45,11 @@ def plot_scores(scores: pd.DataFrame, path: Path) -> Figure:
                 axes.plot(field.lead_hours, field[column], **line)
         units = scores.attrs["units"][field.variable.iloc[0]]
         axes.set(title=name, xlabel="lead (h)", ylabel=units, ylim=(0, None))
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1.2, 2.4, 4.8, 6], integer=True))
+        axes.xaxis.set_major_locator(MultipleLocator(6 * 2**doublings))
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
+    if scores.attrs["synthetic"]:
+        figure.suptitle("Scores on synthetic data")
     save(figure, path)
     return figure
 

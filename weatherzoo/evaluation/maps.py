@@ -78,7 +78,8 @@ def _scale(maps: np.ndarray, signed: bool) -> Normalize:
 
 def _add_geography(axes: Axes, scenes: Scenes, tracks: pd.DataFrame | None) -> None:
     grid, land = scenes.grid, scenes.land
-    axes.set_autoscale_on(False)
+    # Fixed now, so that a track that leaves the map does not widen it.
+    axes.set(xlim=axes.get_xlim(), ylim=np.clip(axes.get_ylim(), -90, 90))
     if land is not None and min(grid.shape) > 1 and land.min() < 0.5 < land.max():
         axes.contour(grid.longitude, grid.latitude, land, [0.5], colors="black", linewidths=0.6)
     if tracks is not None:

@@ -63,6 +63,7 @@ def score(
         log.warning("%d of the forecast's steps hold only NaN, and are left out.", len(blank))
     scores = pd.DataFrame(rows).astype({"level": float})
     scores.attrs["units"] = {part.name: data[part.name].attrs.get("units", "") for part in parts}
+    scores.attrs["synthetic"] = "synthetic" in data.attrs
     return scores
 
 
