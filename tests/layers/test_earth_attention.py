@@ -200,6 +200,15 @@ def test_one_end_of_latitude_or_pressure_does_not_reach_the_other(shape, dtype):
         assert not reached.select(axis, target).any()
 
 
+def test_with_a_local_start_each_head_favours_another_neighbour():
+    layer = EarthAttention(8, 4, (4, 4), (4, 4))
+    layer.favour_neighbours()
+    keys = list(itertools.product(range(4), repeat=2))
+    rows = [naive.bias_row((1, 1), key, (4, 4)) for key in keys]
+    favourites = [keys[at] for at in layer.bias_table[0, :, rows].argmax(1)]
+    assert favourites == [(1, 2), (2, 1), (1, 0), (0, 1)]
+
+
 def test_mistakes_are_named():
     with pytest.raises(ValueError, match="multiple of heads"):
         EarthAttention(10, 3, (4, 4), (2, 2))

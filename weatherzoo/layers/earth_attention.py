@@ -95,14 +95,18 @@ class EarthAttention(nn.Module):
 
     @torch.no_grad()
     def favour_neighbours(self) -> None:
-        """Start the bias as a penalty on distance, steep for the first head, mild for the last."""
+        """Start the bias as a penalty on the distance from a neighbour, another for each head.
+
+        The layer then begins as a convolution does, able to tell upwind from downwind.
+        """
         window = self.layout.window
-        places = np.indices(window).reshape(len(window), -1)[-2:]
-        distance = np.linalg.norm(places[:, :, None] - places[:, None, :], axis=0)
-        by_row = np.zeros(self.bias_table.shape[-1])
-        by_row[self.layout.bias_rows()] = distance
-        slopes = np.geomspace(2, 0.5, self.heads)
-        self.bias_table -= torch.from_numpy(slopes[:, None] * by_row).to(self.bias_table)
+        row, column = np.indices(window).reshape(len(window), -1)[-2:]
+        place = column + 1j * row
+        offset = np.zeros(self.bias_table.shape[-1], complex)
+        offset[self.layout.bias_rows()] = place - place[:, None]
+        neighbours = np.exp(2j * np.pi * np.arange(self.heads) / self.heads)
+        distance = np.abs(offset - neighbours[:, None])
+        self.bias_table -= 2 * torch.from_numpy(distance).to(self.bias_table)
 
 
 def get_shift_window_mask(
