@@ -46,7 +46,7 @@ class Comparison:
         verifiable = np.flatnonzero(self.known.any(1))
         for block in np.split(verifiable, range(room, len(verifiable), room)):
             initial = self._initial(block)
-            for position in np.flatnonzero(self.known[block].any(0)):
+            for position in np.flatnonzero(self.known[block].any(0)).tolist():
                 places = block[self.known[block, position]]
                 advance(len(places))
                 members, places = self._written(places, position)

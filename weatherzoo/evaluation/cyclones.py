@@ -94,7 +94,7 @@ def _follow(
             local_maxima(-weather.msl, grid) & (away <= REACH_KM * max(1, hours / 6))
         )
         nearest_first = lows[np.argsort(away[*lows.T], kind="stable")]
-        found = next((low for low in nearest_first if weather.is_cyclone(*low, rules)), None)
+        found = next((low for low in nearest_first if weather.is_cyclone(low, rules)), None)
         if found is None:
             return
         centre = grid.latitude[found[0]], grid.longitude[found[1]]
@@ -139,7 +139,8 @@ class _Weather:
     def warm_cores(self) -> np.ndarray:
         return local_maxima(self.read(THICKNESS[0]) - self.read(THICKNESS[1]), self.grid)
 
-    def is_cyclone(self, row: int, column: int, rules: set[str]) -> bool:
+    def is_cyclone(self, cell: np.ndarray, rules: set[str]) -> bool:
+        row, column = cell
         latitude = self.grid.latitude[row]
         core = distances(self.grid, latitude, self.grid.longitude[column]) <= CORE_KM
         sense = 1 if latitude >= 0 else -1

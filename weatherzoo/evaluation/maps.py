@@ -26,7 +26,7 @@ def draw_maps(scenes: Scenes, path: Path, tracks: pd.DataFrame | None = None) ->
     colours = next((COLOURS[word] for word in COLOURS if word in name), "viridis")
     # The truth sets the scale, so that a forecast that runs away stands out.
     basis = scenes.values if scenes.truth is None else scenes.truth
-    look = {"cmap": "PuOr_r" if signed else colours, "norm": _scale(basis, signed)}
+    look: dict = {"cmap": "PuOr_r" if signed else colours, "norm": _scale(basis, signed)}
     panels = {"": (scenes.values, look)}
     if scenes.truth is not None:
         error = scenes.values - scenes.truth
@@ -39,7 +39,7 @@ def draw_maps(scenes: Scenes, path: Path, tracks: pd.DataFrame | None = None) ->
     # A regional map is stretched to look undistorted at its middle latitude.
     stretch = 1 / max(np.cos(np.deg2rad(np.mean(grid.latitude))), 0.3)
     tall = np.clip(stretch * (np.ptp(grid.latitude) + 1) / (np.ptp(grid.longitude) + 1), 0.3, 1.3)
-    width = 7 if len(panels) == 1 else 4.4
+    width = 7 if len(panels) == 1 and tall < 1 else 4.4
     figure = Figure((width * len(panels), (width - 0.6) * tall + 1.5))
     meshes = []
     for at, (title, (maps, scale)) in enumerate(panels.items(), 1):

@@ -68,7 +68,7 @@ def read_scenes(
     box = {"latitude": selection.rows, "longitude": selection.columns}
     values = [
         read_maps(forecast.field(name, at), np.array([place]), levels, **box)[0, :, 0].mean(0)
-        for at in positions
+        for at in positions.tolist()
     ]
 
     land = None
