@@ -131,6 +131,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
         (CLEAN + "  steps: 5\n", "line 15: the key 'steps' is given twice"),
         ("loss: {weights: {z: 1, geopotential: 2}}", "geopotential is given twice"),
         ("task:\n\tstep: 6h", "line 2.*not tabs"),
+        ("task:\n  step:\xa06h\n  frames: 2", "no-break spaces"),
         ("", "not a config"),
         ("model: {name: graphcast}", "must be pangu or fengwu"),
         ("model: {name: pangu, depths: [1, 1]}", "model.depths: the list is too short"),
@@ -141,7 +142,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
         ("[" * 5000, "too large"),
         ("#" * 1_000_001, "too large"),
     ],
-    ids=range(12),
+    ids=lambda text: text[:20],
 )
 def test_refusals(load, text, message):
     with pytest.raises(WeatherZooError, match=message):

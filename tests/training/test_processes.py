@@ -8,6 +8,14 @@ from tests.training.launch import exit_codes, finish, launched
 from weatherzoo.training.resume import read_record
 
 STEPS = 12
+# Large enough for PyTorch to split the work, and the bias's gradient too, among threads.
+WIDE = [
+    "training.batch_size=2",
+    "model.dim=40",
+    "model.heads=[5, 1, 1, 1]",
+    "model.patch=[2, 1, 1]",
+    "model.window=[2, 8, 8]",
+]
 
 
 def wait_for_step(step, out, workers):
@@ -23,8 +31,7 @@ def wait_for_step(step, out, workers):
         (REPLAY, 1, 1),
         (REPLAY, 2, 1),
         ([], 3, 1),
-        # Wide enough for PyTorch to split the work among threads.
-        (["model.dim=64", "model.heads=[8, 8, 8, 8]", "training.batch_size=8"], 1, 8),
+        (WIDE, 1, 8),
     ],
     ids=["alone", "replay", "two processes", "three processes", "eight threads"],
 )

@@ -1,7 +1,9 @@
 import errno
+import shutil
 import signal
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
@@ -108,3 +110,12 @@ def test_nothing_is_replaced_unasked(train, tmp_path):
     train(*SHORT, "--overwrite")
     assert [file.name for file in (run / "replay").iterdir()] == ["notes.txt"]
     assert (run / "forecast.nc").read_text() == "mine" and len(rows(run)) == 2
+
+
+def test_a_folder_of_format_1_resumes(cli, tmp_path):
+    """It was stopped after step 3 of 6; `whole.csv` has the metrics of an uninterrupted run."""
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/training_v1", tmp_path / "run")
+    result = cli("train", run / "config.yaml", "--out", run, "--resume", "--device", "cpu")
+    assert "Resuming after step 3" in result.err
+    ours, theirs = (pd.read_csv(run / name) for name in ("metrics.csv", "whole.csv"))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)

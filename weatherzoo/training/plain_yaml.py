@@ -57,6 +57,8 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(filter(None, [error.context, error.problem]))
         hint = " Use spaces, not tabs." if r"'\t'" in cause else ""
+        if error.problem_mark and "\N{NO-BREAK SPACE}" in (error.problem_mark.buffer or ""):
+            hint = " Retype the no-break spaces in it, which copying from a web page leaves."
         raise WeatherZooError(f"{source}{line}: this is not valid YAML: {cause}.{hint}") from None
     except yaml.YAMLError:
         raise WeatherZooError(f"{source} is not UTF-8 text. Save the config as UTF-8.") from None
