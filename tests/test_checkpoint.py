@@ -74,3 +74,15 @@ def test_other_files_get_their_own_messages(forecaster, tmp_path):
 def test_an_absent_device_is_an_error(forecaster, tmp_path):
     with pytest.raises(WeatherZooError, match="no cuda device"):
         weatherzoo.load(write(tmp_path / "m", forecaster), device="cuda")
+
+
+def test_a_checkpoint_is_as_readable_as_any_file(forecaster, tmp_path):
+    save_checkpoint(forecaster, tmp_path / "model")
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_an_unfinished_run_is_pointed_out(forecaster, tmp_path, caplog):
+    write(tmp_path / "model.safetensors", forecaster, origin={"steps": "5 of 20"})
+    weatherzoo.load(tmp_path)
+    assert "unfinished: step 5 of 20" in caplog.text

@@ -59,3 +59,11 @@ def test_context_holds_static_fields_latitude_and_local_time():
     assert sin_latitude[:, 0].tolist() == pytest.approx([1, 0.5**0.5, 0, -(0.5**0.5), -1])
     # At 06 UTC it is 06 in Greenwich, noon at 90°E and midnight at 90°W.
     assert [sin_hour[2, 0], cos_hour[2, 2], cos_hour[2, 6]] == pytest.approx([1, -1, 1])
+
+
+def test_the_mean_state_goes_in_normalised():
+    model = PanguConfig(**SMALL, mean_state=True)
+    card = Card(model=model, task=PRESSURE, grid=Grid.globe(5, 8))
+    mean_state = np.broadcast_to(101000 + 500 * np.arange(8), (1, 5, 8))
+    context = TorchForecaster(card, STATISTICS, mean_state=mean_state).context(TIME)
+    assert context[0, 0, 2].tolist() == [0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5]

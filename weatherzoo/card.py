@@ -28,8 +28,11 @@ class _ModelConfig(BaseModel):
     clock: tuple[Literal["day", "year"], ...] = Field(
         (), description="Cycles given as input, with latitude: local solar time, time of year."
     )
+    mean_state: bool = Field(
+        False, description="Also give each field's mean over the training period, as a map."
+    )
     local_start: bool = Field(
-        False, description="Start the position bias as a penalty on distance, not as noise."
+        False, description="Start the position bias so that each head favours a neighbour."
     )
     log_variance: bool = Field(False, description="Also predict each output's log-variance.")
 
@@ -74,7 +77,7 @@ class FengWuConfig(_ModelConfig):
         return FengWu(fields, conventions=conventions, **self.model_dump(exclude=_NOT_SIZES))
 
 
-_NOT_SIZES = {"name", "residual", "clock", "local_start"}
+_NOT_SIZES = {"name", "residual", "clock", "mean_state", "local_start"}
 ModelConfig = Annotated[PanguConfig | FengWuConfig, Field(discriminator="name")]
 
 

@@ -1,6 +1,7 @@
 """A forecaster in one safetensors file: its tensors, and its card as JSON in the header."""
 
 import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from weatherzoo.card import FORMAT_VERSION, Card
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.files import atomic_output
 from weatherzoo.forecaster import TorchForecaster
+
+log = logging.getLogger(__name__)
 
 CARD_KEY = "weatherzoo"
 NAMES_SHOWN = 8
@@ -30,12 +33,16 @@ def save_checkpoint(forecaster: TorchForecaster, path: Path) -> None:
 
 def load_checkpoint(path: str | Path) -> TorchForecaster:
     """Load a checkpoint, or the final weights in a training folder, ready to forecast."""
-    path = _locate(path)
+    file = _locate(path)
+    card = read_card(file)
+    taken, _, planned = card.origin.get("steps", "").partition(" of ")
+    if planned and taken != planned and file != Path(path).expanduser():
+        log.warning("The run in %s is unfinished: step %s of %s.", path, taken, planned)
     # Building draws initial weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        forecaster = TorchForecaster(read_card(path))
-    tensors = load_file(path)
-    refuse(f"{path} does not fit its own card", tensor_problems(forecaster.state_dict(), tensors))
+        forecaster = TorchForecaster(card)
+    tensors = load_file(file)
+    refuse(f"{file} does not fit its own card", tensor_problems(forecaster.state_dict(), tensors))
     forecaster.load_state_dict(tensors)
     return forecaster.eval()
 
@@ -107,7 +114,5 @@ def _locate(path: str | Path) -> Path:
     if not path.is_dir():
         return path
     if not (path / "model.safetensors").is_file():
-        best = path / "best.safetensors"
-        advice = f" Finish the run with --resume, or use {best}." if best.is_file() else ""
-        raise WeatherZooError(f"The folder {path} has no model.safetensors.{advice}")
+        raise WeatherZooError(f"The folder {path} has no model.safetensors. Train into it first.")
     return path / "model.safetensors"

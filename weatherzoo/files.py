@@ -1,6 +1,7 @@
 """Output that appears under its final name only when it is whole."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,6 +34,10 @@ def atomic_output(path: Path) -> Iterator[Path]:
         if draft.is_file():
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
+            # safetensors writes private files; take the permissions that any new file gets.
+            ordinary = draft.with_name(f"new-{path.name}")
+            ordinary.touch()
+            shutil.copymode(ordinary, draft)
         if path.is_dir() or (draft.is_dir() and path.exists()):
             # Only a file can replace another in one rename.
             path.rename(draft.with_name(f"old-{path.name}"))

@@ -67,24 +67,30 @@ class TorchForecaster(nn.Module):
     static: Tensor
     static_mean: Tensor
     static_std: Tensor
+    mean_state: Tensor
     latitude: Tensor
     longitude: Tensor
 
     def __init__(
-        self, card: Card, statistics: Statistics | None = None, static: np.ndarray | None = None
+        self,
+        card: Card,
+        statistics: Statistics | None = None,
+        static: np.ndarray | None = None,
+        mean_state: np.ndarray | None = None,
     ) -> None:
-        """Leave out `statistics` and `static` (field, latitude, longitude) to load them later."""
+        """The arrays are (field, latitude, longitude). What is left out can be loaded later."""
         super().__init__()
         self.card, self.task, self.grid = card, card.task, card.grid
         self.precision = torch.float32  # inside the network only
         task, clock = card.task, card.model.clock
+        means = len(task.channels) if card.model.mean_state else 0
         fields = Fields(
             grid=card.grid.shape,
             surface=len(task.surface),
             upper=len(task.upper),
             levels=len(task.levels),
             frames=task.frames,
-            context=len(task.static) + (2 + 2 * len(clock) if clock else 0),
+            context=len(task.static) + means + (2 + 2 * len(clock) if clock else 0),
             wrap_longitude=card.grid.wraps,
         )
         self.network = card.model.build(fields, card.conventions)
@@ -103,6 +109,9 @@ class TorchForecaster(nn.Module):
             "static_mean": static.mean((1, 2), dtype=np.float64),
             "static_std": np.where(spread > 0, spread, 1),
         }
+        if means:
+            blank = np.zeros((means, *card.grid.shape))
+            constants["mean_state"] = blank if mean_state is None else mean_state
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
         for name in ("latitude", "longitude"):
@@ -128,8 +137,10 @@ class TorchForecaster(nn.Module):
         return (state * _maps(self.std)).add_(_maps(self.mean))
 
     def context(self, time: Tensor) -> Tensor:
-        """The maps that go in beside the state: static fields, then latitude and the clock."""
+        """The maps that go in beside the state: static fields, mean state, latitude and clock."""
         maps = list((self.static - _maps(self.static_mean)) / _maps(self.static_std))
+        if self.card.model.mean_state:
+            maps += list(self.normalise(self.mean_state))
         angles = [self.latitude[:, None]] if self.card.model.clock else []
         for cycle in self.card.model.clock:
             # The remainder comes first, in integers: float32 cannot hold seconds since 1970.

@@ -175,3 +175,19 @@ def test_humidity_that_is_a_hundred_times_too_low():
     mean, std = state.mean((0, 2, 3)), state.std((0, 2, 3))
     state[:, -1] /= 100
     assert "q850" in refusal(check_range, state, WITH_HUMIDITY, mean, std)
+
+
+def test_a_time_may_be_read_twice():
+    order = [1, 0, 0, 1]
+    assert np.array_equal(Frames(open_era5(TRUE), TASK).read(TIMES[order]), channels(TRUE)[order])
+    twice = open_era5(TRUE).temperature.isel(time=order, level=[1, 1])
+    assert np.array_equal(twice, TRUE.temperature.isel(time=order, level=[1, 1]))
+
+
+def test_a_file_with_strings_may_be_open_several_times(tmp_path):
+    path = tmp_path / "cds.nc"
+    TRUE.assign_coords(expver=("time", ["0001"] * len(TIMES))).to_netcdf(path)
+    first = open_era5(path)
+    for _ in range(4):
+        for data in (first, open_era5(path)):
+            assert np.array_equal(data[MSL], TRUE[MSL])

@@ -29,3 +29,9 @@ def test_the_seed_decides_the_weather():
     first, again, other = (synthetic_atmosphere(5, 8, seed=seed) for seed in (1, 1, 2))
     assert first.identical(again)
     assert not first.temperature.equals(other.temperature)
+
+
+def test_the_stratosphere_is_physical():
+    data = synthetic_atmosphere(rows=4, columns=8, steps=1, levels=(1, 10))
+    heights = data.geopotential.mean(["time", "latitude", "longitude"]).values / 9.80665
+    assert np.allclose(heights, [47_800, 31_100], rtol=0.06)  # the 1976 US standard atmosphere

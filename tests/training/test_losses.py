@@ -55,7 +55,8 @@ def test_several_steps_feed_predictions_back(forecaster):
     first = forecaster.predict(state, context[:, 0]).mean
     second = forecaster.predict(torch.stack([state[:, 1], first], 1), context[:, 1]).mean
     path = torch.stack([first, second], 1)
-    expected = (path - targets).square().mean()
+    errors = (path - targets).square()
+    expected = (2 * errors[:, 0].mean() + errors[:, 1].mean()) / 3
     losses, end = Objective(forecaster, Loss(LossConfig(), forecaster))(
         Batch(state, targets, context)
     )

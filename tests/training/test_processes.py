@@ -27,7 +27,7 @@ def wait_for_step(step, out, workers):
 @pytest.mark.parametrize(
     ("overrides", "processes", "threads"),
     [
-        (["training.multi_step={0.5: 2}"], 1, 1),
+        (["training.multi_step={0.5: 2}", "optimizer.name=muon", "model.mean_state=true"], 1, 1),
         (REPLAY, 1, 1),
         (REPLAY, 2, 1),
         ([], 3, 1),
@@ -50,7 +50,7 @@ def test_a_killed_run_resumes_bit_for_bit(config, tmp_path, overrides, processes
 
 def test_two_processes_equal_one(train, config, tmp_path):
     # Five samples a step, and three for validation: neither divides evenly.
-    overrides = ["model.drop_path=0", "training.batch_size=5"]
+    overrides = ["model.drop_path=0", "training.batch_size=5", "model.mean_state=true"]
     train(*overrides)
     finish(config, tmp_path / "two", [*overrides, "training.micro_batch=2"], processes=2)
     assert_close_runs(tmp_path / "two", tmp_path / "run")

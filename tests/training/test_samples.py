@@ -75,9 +75,11 @@ def test_statistics_are_those_of_the_training_period(config, tmp_path, monkeypat
     data = atmosphere().assign_coords(time=pd.date_range("2020", periods=30, freq=f"{hours}h"))
     data.temperature[27:] += 20
     plan = plan_for(config, paths=saved(data, tmp_path))
-    mean, std, change_std = measure_statistics(plan.cache, plan.period, plan.card.task, ALONE)
+    statistics, maps = measure_statistics(plan.cache, plan.period, plan.card.task, ALONE, True)
+    mean, std, change_std = statistics
     values, lag = as_channels(data)[:27].astype(np.float64), 6 // hours
     np.testing.assert_allclose(mean, values.mean((0, 2, 3)), 1e-12)
+    np.testing.assert_allclose(maps, values.mean(0), 1e-12)
     np.testing.assert_allclose(std, values.std((0, 2, 3)), 1e-12)
     np.testing.assert_allclose(change_std, (values[lag:] - values[:-lag]).std((0, 2, 3)), 1e-12)
     assert indices(plan.train[1].times, hours) == list(range(lag, 27 - lag))
@@ -88,7 +90,7 @@ def test_constant_channels_get_a_scale(config, tmp_path, caplog):
     data.temperature[:, 0] = 250.1
     data.temperature[:, 1] = data.temperature[0, 1]
     plan = plan_for(config, paths=saved(data, tmp_path))
-    _, std, change_std = measure_statistics(plan.cache, plan.period, plan.card.task, ALONE)
+    (_, std, change_std), _ = measure_statistics(plan.cache, plan.period, plan.card.task, ALONE)
     assert (std[1], change_std[1], change_std[2]) == (1, 1, std[2])
     assert "constant over the training period: t500." in caplog.text
 
@@ -150,3 +152,10 @@ def test_five_replays_follow_each_real_step_once_the_buffer_is_half_full(config)
     assert (
         "".join("R" if schedule.replays(n) else "." for n in range(62)) == "." * 50 + "RRRRR." * 2
     )
+
+
+def test_samples_of_several_steps_are_cut_to_what_the_data_allows(config, caplog):
+    # 27 training times, of which a sample's inputs take two.
+    plan = plan_for(config, "training.multi_step={0.5: 2, 0.9: 40}")
+    assert plan.config.training.multi_step == {0.5: 2, 0.9: 25}
+    assert "cut to 25 steps" in caplog.text

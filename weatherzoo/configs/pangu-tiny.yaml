@@ -3,14 +3,15 @@ format_version: 1
 model:
   name: pangu
   dim: 64
-  patch: [2, 3, 3]
-  window: [2, 4, 6]
+  patch: [2, 4, 4]
+  window: [2, 5, 6]
   depths: [2, 1, 1, 2]
-  heads: [2, 4, 4, 2]
+  heads: [4, 4, 4, 4]
   mlp_ratio: 2
   drop_path: 0
   residual: true
   clock: [day]
+  mean_state: true
   local_start: true
 task:
   step: 6h
@@ -20,16 +21,16 @@ loss:
   area_weights: true
   scale_by_change: true
 optimizer:
-  name: adamw
-  learning_rate: 3e-3
+  name: muon
+  learning_rate: 6e-3
   betas: [0.9, 0.95]
   weight_decay: 0.05
   warmup: 0.05
   clip: 1
 training:
-  steps: 1500
-  batch_size: 4
-  checkpoint_every: 250
+  steps: 3000
+  batch_size: 2
+  checkpoint_every: 200
   roll: true
-  multi_step: {0.9: 2}
+  multi_step: {0.65: 2, 0.8: 4, 0.93: 8}
   average: 0.99

@@ -50,7 +50,11 @@ def open_netcdf(location: str) -> xr.Dataset:
     try:
         _check_length(Path(location))
         # Closed at once, so that hundreds can be opened. xarray opens it again to read.
-        with xr.open_dataset(location, engine="netcdf4", **_LAZY) as data:
+        with xr.backends.NetCDF4DataStore.open(str(Path(location).absolute())) as store:
+            # HDF5 can crash on reading strings, such as `expver`, from a file that is open twice.
+            stored = store.ds.variables.items()
+            strings = [n for n, one in stored if one.dtype is str and n not in one.dimensions]
+            data = xr.open_dataset(store, drop_variables=strings, **_LAZY)
             for variable in data.variables.values():
                 if variable.ndim < 2:
                     variable.load()

@@ -33,6 +33,10 @@ class _Maps(BackendArray):
         if not leading:
             return self.read()[:, key[-1]][key[-2]].reshape(shape)
 
+        if any((np.diff(along) <= 0).any() for along in leading):
+            distinct, places = zip(*map(np.unique_inverse, leading), strict=True)
+            return self._select((*distinct, *key[-2:]))[np.ix_(*places)].reshape(shape)
+
         first, *others = leading
         batch = max(1, BATCH_CELLS // (self.cells * prod(map(len, others))))
         result = np.empty([along.size for along in positions], self.dtype)

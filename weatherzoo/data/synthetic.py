@@ -39,8 +39,10 @@ def synthetic_atmosphere(
         values = np.float32(mean) + (waves[:, None] * tilted).real
         return ("time", "level", "latitude", "longitude"), values
 
-    # Both formulas are the ICAO standard atmosphere's troposphere.
-    height = 44_330 * (1 - (depth / 1.01325) ** 0.19) + 900 * (1 - depth) * tropical
+    # The ICAO standard troposphere, and air of one temperature above it.
+    troposphere = 44_330 * (1 - (depth / 1.01325) ** 0.19)
+    height = np.where(depth > 0.226, troposphere, 11_000 + 6340 * np.log(0.226 / depth))
+    height = height + 900 * (1 - depth) * tropical
     temperature = np.maximum(288 - 0.0065 * height, 215) + 40 * depth * tropical
     humidity = 3e-6 + 0.008 * depth**3 * (1 + tropical)
     relief = np.cos(latitude) * np.sin(2 * longitude + 2 * latitude) + 0.5 * np.sin(

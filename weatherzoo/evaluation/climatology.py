@@ -53,8 +53,7 @@ class Climatology:
             )
 
     def read(self, name: str, levels: Sequence[float | None], valid: np.ndarray) -> np.ndarray:
-        dates, places = np.unique(self._dates(valid), return_inverse=True)
-        return self._frames[name, *levels].read(dates)[places]
+        return self._frames[name, *levels].read(self._dates(valid))
 
     def _dates(self, valid: np.ndarray) -> np.ndarray:
         times = pd.DatetimeIndex(valid)

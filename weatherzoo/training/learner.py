@@ -1,12 +1,14 @@
 """The weights, their optimiser and their moving average."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.training.muon import Muon
 from weatherzoo.training.schema import Config
 
 
@@ -17,17 +19,23 @@ class Learner:
         self.result = copy.deepcopy(forecaster) if config.training.average else forecaster
         self.parameters = dict(forecaster.named_parameters())
         settings = config.optimizer
-        decayed: dict[str, Any] = {"params": [], "weight_decay": settings.weight_decay}
-        others: dict[str, Any] = {"params": []}
+        matrices: list[Any] = []
+        others: list[Any] = []
         for name, parameter in self.parameters.items():
             is_matrix = name.endswith("weight") and parameter.ndim > 1
-            (decayed if is_matrix else others)["params"].append((name, parameter))
-        self.optimizer = torch.optim.Adam(
-            [decayed, others],
+            (matrices if is_matrix else others).append((name, parameter))
+        adam = partial(
+            torch.optim.Adam,
             betas=settings.betas,
             decoupled_weight_decay=settings.name == "adamw",
             fused=True,
         )
+        self.optimizers: list[torch.optim.Optimizer] = [
+            Muon(matrices, settings.betas[0], settings.weight_decay)
+            if settings.name == "muon"
+            else adam(matrices, weight_decay=settings.weight_decay),
+            adam(others),
+        ]
 
     def clip_gradients(self) -> float:
         """Returns their norm before clipping."""
@@ -39,10 +47,10 @@ class Learner:
 
     @torch.no_grad()
     def update(self, step: int, learning_rate: float) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        for optimizer in self.optimizers:
+            optimizer.param_groups[0]["lr"] = learning_rate
+            optimizer.step()
+            optimizer.zero_grad()
         if self.result is not self.forecaster:
             # A short memory at first, or the initial weights would linger in a short run.
             decay = min(self.config.training.average, step / (step + 9))
@@ -53,8 +61,9 @@ class Learner:
         groups = {"weights": self.forecaster.state_dict()}
         if self.result is not self.forecaster:
             groups["average"] = self.result.state_dict()
+        moments = {key: one for each in self.optimizers for key, one in each.state.items()}
         for name, parameter in self.parameters.items():
-            groups[f"optimizer/{name}"] = self.optimizer.state.get(parameter, {})
+            groups[f"optimizer/{name}"] = moments.get(parameter, {})
         return {
             f"{group}/{name}": tensor.cpu().contiguous()
             for group, tensors in groups.items()
@@ -68,9 +77,10 @@ class Learner:
             groups.setdefault(group, {})[name] = tensor
         self.forecaster.load_state_dict(groups["weights"])
         self.result.load_state_dict(groups.get("average", groups["weights"]))
-        saved = self.optimizer.state_dict()
-        for settings in saved["param_groups"]:
+        for optimizer in self.optimizers:
+            saved = optimizer.state_dict()
+            settings = saved["param_groups"][0]
             for index, name in zip(settings["params"], settings["param_names"], strict=True):
                 if moments := groups.get(f"optimizer/{name}"):
                     saved["state"][index] = {key: one.clone() for key, one in moments.items()}
-        self.optimizer.load_state_dict(saved)
+            optimizer.load_state_dict(saved)

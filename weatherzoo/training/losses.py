@@ -50,4 +50,6 @@ class Objective(nn.Module):
             prediction = self.predict(state, context)
             losses.append(self.loss(prediction, target))
             state = torch.cat([state[:, 1:], prediction.mean[:, None]], 1)
-        return torch.stack(losses).mean(0), state.detach()
+        # Errors grow with the lead, and unweighted, the later steps would drown the first.
+        weights = 1 / torch.arange(1, len(losses) + 1, device=state.device)
+        return (torch.stack(losses, 1) * weights).sum(1) / weights.sum(), state.detach()

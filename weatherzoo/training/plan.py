@@ -72,6 +72,8 @@ def make_plan(config: Config, base: Card | None = None, processes: int = 1) -> P
     values = config.model_dump()
     values.update(model=model, task=TaskConfig.of(task))
     values["data"] |= {"train": train, "valid": valid}
+    multi_step = _fitting(config.training.multi_step, cache, task, period)
+    values["training"]["multi_step"] = multi_step
     origin = {"weatherzoo": __version__, "train": train, "valid": valid}
     if base:
         # The licence and the source of imported weights pass on to what is made from them.
@@ -79,13 +81,12 @@ def make_plan(config: Config, base: Card | None = None, processes: int = 1) -> P
     if "synthetic" in data.attrs:
         origin["synthetic"] = str(data.attrs["synthetic"])
     card = base or Card(model=model, task=task, grid=frames.grid)
-    lengths = sorted({1, *config.training.multi_step.values()})
     plan = Plan(
         Config.model_validate(values),
         card.model_copy(update={"model": model, "origin": origin}),
         cache,
         period,
-        {steps: Samples(cache, task, period, steps) for steps in lengths},
+        {steps: Samples(cache, task, period, steps) for steps in sorted({1, *multi_step.values()})},
         Samples(cache, task, held_out),
     )
     refuse("This run cannot start", _sample_problems(plan) + _config_problems(plan, processes))
@@ -114,6 +115,19 @@ def _choose_task(wanted: TaskConfig, data: xr.Dataset) -> Task:
     if not surface and not upper:
         raise WeatherZooError("There is nothing to forecast: no surface or upper-air variable.")
     return Task(wanted.step_hours, surface, upper, levels if upper else (), static, wanted.frames)
+
+
+def _fitting(
+    multi_step: dict[float, int], cache: FrameCache, task: Task, period: np.ndarray
+) -> dict[float, int]:
+    """The schedule, with no sample longer than the data allows."""
+    wanted = max(multi_step.values(), default=1)
+    longest = next(
+        (n for n in range(wanted, 0, -1) if len(Samples(cache, task, period, n))), wanted
+    )
+    if longest < wanted:
+        log.warning("training.multi_step is cut to %d steps: no sample is longer.", longest)
+    return {share: min(steps, longest) for share, steps in multi_step.items()}
 
 
 def _span(times: np.ndarray) -> str:

@@ -122,8 +122,9 @@ def _begin(plan: Plan, processes: Processes) -> TorchForecaster:
         check_range(cache.read(unread[:1], cache.members[0]), task, mean, std)
     else:
         static = cache.frames.static()
-        statistics = measure_statistics(cache, plan.period, task, processes)
-        forecaster = TorchForecaster(plan.card, statistics, static)
+        maps = plan.card.model.mean_state
+        statistics, mean_state = measure_statistics(cache, plan.period, task, processes, maps)
+        forecaster = TorchForecaster(plan.card, statistics, static, mean_state)
         unread = np.setdiff1d(unread, plan.period)
     cache.scan(unread[processes.share(len(unread))], show=processes.first)
     return forecaster

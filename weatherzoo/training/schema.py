@@ -129,8 +129,10 @@ class LossConfig(Section):
 class OptimizerConfig(Section):
     """The optimiser. Its rate rises linearly, then falls to zero along a cosine."""
 
-    name: Literal["adam", "adamw"] = Field(
-        default="adamw", description="`adamw` decouples weight decay."
+    name: Literal["adam", "adamw", "muon"] = Field(
+        default="adamw",
+        description="`adamw` decouples weight decay. `muon` is for the weight matrices, "
+        "with `adamw` for the rest.",
     )
     learning_rate: float = Field(default=5e-4, gt=0, description="The highest rate.")
     betas: tuple[Decay, Decay] = Field(
@@ -170,7 +172,7 @@ class TrainingConfig(Section):
     multi_step: dict[Share, Annotated[int, Field(ge=1, le=64)]] = Field(
         default={},
         description="Model steps in a sample from a share of the run on, "
-        "such as `{0.8: 2, 0.9: 4}`.",
+        "such as `{0.8: 2, 0.9: 4}`. The loss of the k-th counts 1/k.",
     )
     average: Decay = Field(
         default=0,

@@ -15,9 +15,9 @@ log = logging.getLogger(__name__)
 
 
 def measure_statistics(
-    cache: FrameCache, times: np.ndarray, task: Task, processes: Processes
-) -> Statistics:
-    """Each process reads a share of the times."""
+    cache: FrameCache, times: np.ndarray, task: Task, processes: Processes, maps: bool = False
+) -> tuple[Statistics, np.ndarray | None]:
+    """With `maps`, also the mean at each point. Each process reads a share of the times."""
     step = task.step_hours * HOUR
     # In this order frames one step apart are neighbours, so only one has to be remembered.
     times = times[np.argsort((times - times[0]) % step, kind="stable")]
@@ -28,6 +28,7 @@ def measure_statistics(
     # Sums of squares keep their digits when they are taken about a value near the mean.
     centre = cache.read(times[:1], cache.members[0])[0].mean((1, 2), dtype=np.float64)
     states, changes = sums = np.zeros((2, 3, len(centre)))
+    total = np.zeros((len(centre), *cache.frames.grid.shape)) if maps else None
     with progress_bar(processes.first) as bar:
         reading = bar.add_task("Statistics", total=len(indices) * len(cache.members))
         for member in cache.members:
@@ -35,6 +36,8 @@ def measure_statistics(
             for index, frame in zip(indices, cache.stream(times[indices], member), strict=True):
                 if index in share:
                     states += _moments(frame - centre[:, None, None])
+                    if total is not None:
+                        total += frame
                     if follows[index]:
                         changes += _moments(np.subtract(frame, previous, dtype=np.float64))
                 previous = frame
@@ -47,7 +50,9 @@ def measure_statistics(
         names = ", ".join(str(task.channels[index]) for index in np.flatnonzero(constant))
         log.warning("These are constant over the training period: %s.", names)
     std = np.where(constant, 1, std)
-    return Statistics(mean, std, np.where(change_std <= rounding, std, change_std))
+    statistics = Statistics(mean, std, np.where(change_std <= rounding, std, change_std))
+    count = len(times) * len(cache.members)
+    return statistics, None if total is None else processes.sum(total) / count
 
 
 def _moments(values: np.ndarray) -> np.ndarray:

@@ -1,0 +1,18 @@
+import pytest
+import torch
+
+from weatherzoo.training.muon import Muon
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
+def test_a_step_follows_the_gradient_with_its_singular_values_levelled(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    weight = torch.ones(shape, requires_grad=True)
+    weight.grad = left @ torch.logspace(0, 1.5, 6).diag() @ right
+    optimizer = Muon([weight], momentum=0.9, weight_decay=0.5)
+    optimizer.param_groups[0]["lr"] = 0.1
+    optimizer.step()
+    direction = left.T @ (0.95 - weight.detach()) @ right.T / (0.1 * 0.2 * 20**0.5)
+    torch.testing.assert_close(direction, direction.diag().diag(), rtol=0, atol=1e-3)
+    assert direction.diag().tolist() == pytest.approx([1] * 6, abs=0.35)
