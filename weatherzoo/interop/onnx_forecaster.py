@@ -57,9 +57,12 @@ class OnnxForecaster:
 
     def _run(self, outputs: list[str] | None, **inputs: Tensor) -> list[Tensor]:
         feeds = {name: inputs[name].contiguous().numpy() for name in self._inputs}
-        session = self._session
+        session, options = self._session, onnxruntime.RunOptions()
+        # Give the memory back afterwards: a rollout may have four models.
+        arenas = "cpu:0" + (f";gpu:{self._runs_on.index or 0}" * (self._runs_on.type == "cuda"))
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
         try:
-            return [torch.from_numpy(result) for result in session.run(outputs, feeds)]
+            return [torch.from_numpy(result) for result in session.run(outputs, feeds, options)]
         except Exception as error:  # its errors have no other base class
             raise WeatherZooError(f"ONNX Runtime failed to run {self.path}: {error}") from error
 
@@ -67,9 +70,8 @@ class OnnxForecaster:
     def _session(self) -> onnxruntime.InferenceSession:
         """Made on first use, so that describing a file does not wait for it."""
         options = onnxruntime.SessionOptions()
-        # These would hold each model's peak memory for good, and a rollout may have four models.
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        options.enable_mem_reuse = False  # it keeps a large buffer until the next of its size
+        # These keep large buffers for later use, which costs gigabytes at 0.25°.
+        options.enable_mem_pattern = options.enable_mem_reuse = False
         options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 4  # errors are raised, and need not be printed too
         providers: list[tuple[str, dict[str, Any]]] = [(CPU, {})]
