@@ -1,15 +1,25 @@
 """The `weatherzoo` command."""
 
 import logging
-import pkgutil
 import sys
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from weatherzoo import WeatherZooError, __version__
-from weatherzoo.cli import commands
+from weatherzoo.cli.commands import (
+    climatology,
+    demo,
+    export,
+    fetch,
+    import_,
+    inspect,
+    plot,
+    rollout,
+    score,
+    track,
+    train,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,10 +27,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    app.command(module.name.rstrip("_"))(
-        import_module(f"{commands.__name__}.{module.name}").command
-    )
+for module in (demo, fetch, inspect, train, rollout, score, climatology, track, export, import_):
+    app.command(module.__name__.rpartition(".")[2].rstrip("_"))(module.command)
+app.add_typer(plot.group, name="plot")
 
 
 def _print_version(asked: bool) -> None:

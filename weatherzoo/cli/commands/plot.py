@@ -1,6 +1,6 @@
 import logging
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -9,14 +9,15 @@ from weatherzoo.errors import WeatherZooError
 
 log = logging.getLogger(__name__)
 
+group = typer.Typer(help="Draw maps, masks and training curves.", no_args_is_help=True)
 
-def command(
-    kind: Annotated[Literal["map", "training"], typer.Argument(help="What to draw.")],
-    paths: Annotated[
-        list[str],
-        typer.Argument(help="map: a forecast or analyses, then any truth. training: a folder."),
-    ],
-    out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg; or a .gif of a map's leads.")],
+Picture = Annotated[Path, typer.Option(help="The .png, .pdf or .svg to write.")]
+
+
+@group.command("map")
+def map_(
+    paths: Annotated[list[str], typer.Argument(help="A forecast or analyses, then any truth.")],
+    out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg; or a .gif of all the leads.")],
     variable: Annotated[str | None, typer.Option(help="Default: msl, if it is there.")] = None,
     level: Annotated[float | None, typer.Option(help="In hPa. Default: nearest 500.")] = None,
     init: Annotated[str | None, typer.Option(help="The initial time. Default: the first.")] = None,
@@ -28,31 +29,71 @@ def command(
     ] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw a field beside the truth and the error, or a training run's curves."""
-    from weatherzoo.evaluation.curves import plot_training
+    """A field, or forecast, truth and error side by side."""
     from weatherzoo.evaluation.cyclones import read_tracks
     from weatherzoo.evaluation.maps import draw_maps
     from weatherzoo.evaluation.pictures import STILL, check_picture
     from weatherzoo.evaluation.scenes import read_scenes
 
     out = out.expanduser()
-    check_picture(out, overwrite, paths, (*STILL, ".gif") if kind == "map" else STILL)
-    if kind == "training":
-        if any((paths[1:], variable, level, init, lead, area, track, regrid)):
-            raise WeatherZooError("plot training takes one folder, and none of a map's options.")
-        plot_training(Path(paths[0]).expanduser(), out)
-    else:
-        tracks = read_tracks(track) if track else None
-        scenes = read_scenes(
-            paths[0],
-            paths[1:],
-            variable=variable,
-            level=level,
-            init=init,
-            lead=lead,
-            area=area,
-            regrid=regrid,
-            animate=out.suffix.lower() == ".gif",
-        )
-        draw_maps(scenes, out, tracks)
+    check_picture(out, overwrite, paths, (*STILL, ".gif"))
+    tracks = read_tracks(track) if track else None
+    scenes = read_scenes(
+        paths[0],
+        paths[1:],
+        variable=variable,
+        level=level,
+        init=init,
+        lead=lead,
+        area=area,
+        regrid=regrid,
+        animate=out.suffix.lower() == ".gif",
+    )
+    draw_maps(scenes, out, tracks)
     log.info("Wrote %s.", out)
+
+
+@group.command()
+def mask(
+    out: Picture,
+    grid: Annotated[str, typer.Option(help="Tokens: [levels,]rows,columns.")] = "8,8",
+    window: Annotated[str, typer.Option(help="One size, or one for each axis.")] = "4",
+    shift: Annotated[str | None, typer.Option(help="Likewise. Default: half the window.")] = None,
+    blocks: Annotated[int, typer.Option(min=1, max=64, help="How long to follow a token.")] = 2,
+    overwrite: Overwrite = False,
+) -> None:
+    """The corrected attention mask beside Swin's and PhysicsNeMo's."""
+    from weatherzoo.evaluation.masks import plot_masks
+    from weatherzoo.evaluation.pictures import check_picture
+
+    out = out.expanduser()
+    check_picture(out, overwrite, [])
+    resolution = _sizes(grid, 2)
+    extents = _sizes(window, len(resolution))
+    offsets = _sizes(shift, len(resolution)) if shift else tuple(size // 2 for size in extents)
+    plot_masks(resolution, extents, offsets, blocks, out)
+    log.info("Wrote %s.", out)
+
+
+@group.command()
+def training(
+    run: Annotated[Path, typer.Argument(help="A training folder.")],
+    out: Picture,
+    overwrite: Overwrite = False,
+) -> None:
+    """A training run's loss and validation error."""
+    from weatherzoo.evaluation.curves import plot_training
+    from weatherzoo.evaluation.pictures import check_picture
+
+    out = out.expanduser()
+    check_picture(out, overwrite, [run])
+    plot_training(run.expanduser(), out)
+    log.info("Wrote %s.", out)
+
+
+def _sizes(text: str, axes: int) -> tuple[int, ...]:
+    """One number stands for all the axes."""
+    parts = text.replace("x", ",").replace("×", ",").split(",")
+    if len(parts) > 3 or not all(part.strip().isdecimal() for part in parts):
+        raise WeatherZooError(f"'{text}' is not a size. Write it like 4, 6,12 or 2,6,12.")
+    return tuple(map(int, parts * axes if len(parts) == 1 else parts))
