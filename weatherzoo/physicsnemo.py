@@ -40,7 +40,8 @@ class _DropIn(nn.Module):
             raise WeatherZooError(f"{file_name} holds a {name}, not a {cls.__name__}.")
         unknown = sorted(arguments.keys() - inspect.signature(cls).parameters.keys())
         refuse(f"{file_name} has arguments that {name} does not take", unknown)
-        model = cls(**(arguments | {"legacy_mask": legacy_mask}))
+        arguments["legacy_mask"] = legacy_mask
+        model = cls(**arguments)
         tensors = translate(state)
         problems = tensor_problems(model.network.state_dict(), tensors)
         refuse(f"The tensors in {file_name} do not fit its arguments", problems)

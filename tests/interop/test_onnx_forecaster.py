@@ -11,6 +11,7 @@ import weatherzoo
 from tests.interop import graphs
 from tests.interop.graphs import COLUMNS, PANGU_ORDER, ROWS
 from weatherzoo import WeatherZooError
+from weatherzoo.loading import settle_device
 
 FENGWU_ORDER = graphs.fields(["u10", "v10", "t2m", "msl"], "zquvt", graphs.FROM_THE_GROUND[::-1])
 PATTERN = np.linspace(0.1, 1, 69 * ROWS * COLUMNS, dtype=np.float32).reshape(69, ROWS, COLUMNS)
@@ -142,3 +143,11 @@ def test_cuda_that_fails_to_start_is_no_fallback(tmp_path, monkeypatch):
     model = weatherzoo.load(pangu_file(tmp_path / "pangu_weather_6.onnx"), "cuda")
     with pytest.raises(WeatherZooError, match="could not start CUDA"):
         model(torch.zeros(1, 1, 69, ROWS, COLUMNS), torch.zeros(1))
+
+
+def test_auto_takes_no_device_that_onnx_runtime_lacks(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
+    assert settle_device("auto", ["run", "model.onnx"]) == "cpu"
+    assert settle_device("auto", ["run"]) == "auto"
+    assert settle_device("cuda", ["model.onnx"]) == "cuda"

@@ -142,8 +142,12 @@ def load_onnx(
     )
 
 
+def runtime_devices() -> list[str]:
+    return ["cuda", "cpu"] if CUDA in onnxruntime.get_available_providers() else ["cpu"]
+
+
 def _check_runtime(path: str | Path, device: str | torch.device, precision: str) -> torch.device:
-    present = ["cuda", "cpu"] if CUDA in onnxruntime.get_available_providers() else ["cpu"]
+    present = runtime_devices()
     device = present[0] if device == "auto" else device
     problems = []
     if str(device).partition(":")[0] not in present:

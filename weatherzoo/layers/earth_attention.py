@@ -106,7 +106,7 @@ class EarthAttention(nn.Module):
         offset[self.layout.bias_rows()] = place - place[:, None]
         neighbours = np.exp(2j * np.pi * np.arange(self.heads) / self.heads)
         distance = np.abs(offset - neighbours[:, None])
-        self.bias_table -= 2 * torch.from_numpy(distance).to(self.bias_table)
+        self.bias_table.sub_(2 * torch.from_numpy(distance).to(self.bias_table))
 
 
 def get_shift_window_mask(

@@ -43,15 +43,15 @@ class Linear(nn.Linear):
             and x.dtype == torch.float32
             and self.weight.numel() >= ONEDNN_WEIGHTS
             and torch.backends.mkldnn.is_available()
-            and torch.backends.mkldnn.enabled
+            and bool(torch.backends.mkldnn.enabled)
         )
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
     # `F.linear` goes to MKL, which is slow on AMD processors. This is the operator that
     # `torch.compile` emits; no public one fuses the GELU.
-    fused = ("gelu", [], "none") if gelu else ("none", [], "")
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, *fused)
+    activation, approximation = ("gelu", "none") if gelu else ("none", "")
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], approximation)
 
 
 class _OneDnnLinear(torch.autograd.Function):

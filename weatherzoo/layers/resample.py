@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from einops import rearrange
 from torch import Tensor, nn
 
 from weatherzoo.layers.block import Style
@@ -24,8 +25,7 @@ class Down(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = pad(x, (2, 2), self.style, longitude_axis=-2)
-        # (lat row) (lon column) dim -> lat lon (row column dim)
-        x = x.unflatten(-2, (-1, 2)).unflatten(-4, (-1, 2)).transpose(-4, -3).flatten(-3)
+        x = rearrange(x, "... (lat i) (lon j) dim -> ... lat lon (i j dim)", i=2, j=2)
         x = self.norm(x)
         return self.linear(x)
 
@@ -41,13 +41,7 @@ class Up(nn.Module):
         self.grid, self.style = tuple(resolution[-2:]), style
 
     def forward(self, x: Tensor) -> Tensor:
-        # lat lon (row column dim) -> (lat row) (lon column) dim
-        x = (
-            self.expand(x)
-            .unflatten(-1, (2, 2, -1))
-            .transpose(-4, -3)
-            .flatten(-5, -4)
-            .flatten(-3, -2)
-        )
+        x = self.expand(x)
+        x = rearrange(x, "... lat lon (i j dim) -> ... (lat i) (lon j) dim", i=2, j=2)
         x = self.norm(crop(x, self.grid, self.style, longitude_axis=-2))
         return self.mix(x)

@@ -46,9 +46,9 @@ def command(
     """Make a forecast."""
     from weatherzoo.devices import choose_device
     from weatherzoo.forecasting import rollout
-    from weatherzoo.loading import load
+    from weatherzoo.loading import load, settle_device
 
-    place = choose_device(device, precision)
+    place = choose_device(settle_device(device, model), precision)
     rollout(
         [load(path, place, precision) for path in model],
         data,
