@@ -1,7 +1,6 @@
 """Output that appears under its final name only when it is whole."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,14 +29,15 @@ def atomic_output(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".unfinished-") as folder:
         draft = Path(folder, path.name)
+        # safetensors writes private files, so note the permissions that any new file gets.
+        draft.touch()
+        ordinary = draft.stat().st_mode
+        draft.unlink()
         yield draft
         if draft.is_file():
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            # safetensors writes private files; take the permissions that any new file gets.
-            ordinary = draft.with_name(f"new-{path.name}")
-            ordinary.touch()
-            shutil.copymode(ordinary, draft)
+            draft.chmod(ordinary)
         if path.is_dir() or (draft.is_dir() and path.exists()):
             # Only a file can replace another in one rename.
             path.rename(draft.with_name(f"old-{path.name}"))
