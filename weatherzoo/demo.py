@@ -40,10 +40,10 @@ MODELS = {
     "pangu": (
         "model.dim=32",
         "model.patch=[4,3,3]",
-        "model.depths=[1,1,1,1]",
+        "model.depths=[1,1,1,2]",
         "model.heads=[1,2,2,1]",
     ),
-    "fengwu": ("model.dim=32", "model.patch=[3,3]", "model.depths=[1,1,1]", "model.heads=[1,2]"),
+    "fengwu": ("model.dim=32", "model.patch=[3,3]", "model.depths=[1,1,2]", "model.heads=[1,2]"),
 }
 STEPS = 300
 LEAD = "48h"

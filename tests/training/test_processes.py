@@ -7,7 +7,7 @@ from tests.training.helpers import REPLAY, assert_close_runs, assert_same_run, r
 from tests.training.launch import exit_codes, finish, launched
 from weatherzoo.training.resume import read_record
 
-STEPS = 12
+STEPS = 20
 # Large enough for PyTorch to split the work, and the bias's gradient too, among threads.
 WIDE = [
     "training.batch_size=2",
