@@ -1,4 +1,4 @@
-"""Hand-made ONNX files, and weather in which every field has a value of its own."""
+"""Purpose-built ONNX files, and weather in which every field has a value of its own."""
 
 import numpy as np
 import onnx
