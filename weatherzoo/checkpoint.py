@@ -76,9 +76,12 @@ def parse_card(text: str, path: Path) -> Card:
     try:
         return Card.model_validate(fields)
     except ValidationError as error:
-        problems = [f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()]
-        refuse(f"The card in {path} is damaged", problems)
+        refuse(f"The card in {path} is damaged", field_problems(error))
         raise
+
+
+def field_problems(error: ValidationError) -> list[str]:
+    return [f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()]
 
 
 def tensor_problems(expected: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> list[str]:

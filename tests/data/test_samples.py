@@ -10,11 +10,10 @@ from weatherzoo import WeatherZooError
 from weatherzoo.card import Card, PanguConfig
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
-from weatherzoo.data.stores import LEVELS
 from weatherzoo.forecaster import Statistics, TorchForecaster
 from weatherzoo.grid import Grid
 from weatherzoo.task import Task
-from weatherzoo.variables import long_name
+from weatherzoo.variables import STANDARD_LEVELS, long_name
 
 # file, variable, time, level, latitude, longitude, value
 VALUES = [
@@ -69,7 +68,7 @@ def test_the_cyclone_week_is_refused_until_its_times_are_decoded(samples):
 def test_a_model_with_the_papers_69_fields_starts_from_gfs(samples):
     # The statistics are those of real ERA5, so the check of ranges has its say.
     surface, upper = (tuple(map(long_name, x.split())) for x in ("msl u10 v10 t2m", "z q t u v"))
-    task = Task(6, surface, upper, LEVELS, (ORO, "land_sea_mask"))
+    task = Task(6, surface, upper, STANDARD_LEVELS, (ORO, "land_sea_mask"))
     ground = open_era5(samples / "western_usa_surface.grib")
     aloft = open_era5(samples / "gaussian_37_levels.nc")
     fields = [ground[name] if p is None else aloft[name].sel(level=p) for name, p in task.channels]

@@ -20,7 +20,7 @@ from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.piece import UnreadableError
 from weatherzoo.data.regrid import is_finer
-from weatherzoo.data.stores import DEFAULT_RESOLUTION, LEVELS, choose_store, grid_at
+from weatherzoo.data.stores import DEFAULT_RESOLUTION, choose_store, grid_at
 from weatherzoo.data.summary import describe_times, names_by_kind
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.files import check_output
@@ -29,7 +29,7 @@ from weatherzoo.progress import progress_bar
 from weatherzoo.storage import check_format, check_room
 from weatherzoo.task import Task
 from weatherzoo.times import HOUR, parse_period
-from weatherzoo.variables import long_name
+from weatherzoo.variables import STANDARD_LEVELS, long_name
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -160,7 +160,8 @@ def _settle(needs: Needs, data: xr.Dataset) -> Task:
     if not (surface or upper):
         raise WeatherZooError("There is nothing to fetch: no surface or upper-air variable.")
     present = data.level.values.tolist() if "level" in data.dims else []
-    levels = needs.levels or [level for level in present if level in LEVELS] or present or LEVELS
+    standard = [level for level in present if level in STANDARD_LEVELS]
+    levels = needs.levels or standard or present or STANDARD_LEVELS
     levels = tuple(map(float, levels)) if upper else ()
     return Task(needs.step_hours, surface, upper, levels, static, needs.frames)
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.grid import Grid
+from weatherzoo.variables import STANDARD_LEVELS
 
 ARCO = "gs://gcp-public-data-arco-era5/ar/full_37-1h-0p25deg-chunk-1.zarr-v3"
 WEATHERBENCH = "gs://weatherbench2/datasets/era5/1959-2023_01_10-"
 WEATHERBENCH_TIMES = np.array(["1959-01-01T00", "2023-01-10T18"], "datetime64[ns]")
-LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)  # WeatherBench 2's
 DEFAULT_RESOLUTION = 1.5
 
 
@@ -46,7 +46,12 @@ def choose_store(grid: Grid, times: np.ndarray, levels: tuple[float, ...]) -> st
     """The smallest store that has these times and levels, on this grid or a finer one."""
     first, last = WEATHERBENCH_TIMES
     six_hourly = not ((times - first) % np.timedelta64(6, "h")).any()
-    if not (six_hourly and first <= times[0] and times[-1] <= last and set(levels) <= set(LEVELS)):
+    if not (
+        six_hourly
+        and first <= times[0]
+        and times[-1] <= last
+        and set(levels) <= set(STANDARD_LEVELS)
+    ):
         return ARCO
     # Any grid but a store's own comes from the finest, so that it is regridded only once.
     fitting = (store for store in STORES.values() if store.grid.matches(grid))

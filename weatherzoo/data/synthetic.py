@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.units import GRAVITY
 from weatherzoo.grid import Grid
+from weatherzoo.variables import STANDARD_LEVELS
 
-LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
 START = np.datetime64("2020-01-01T00", "ns")
 STEP = np.timedelta64(6, "h")
-GRAVITY = 9.80665
 
 
 def synthetic_atmosphere(
     rows: int = 33,
     columns: int = 64,
     steps: int = 12,
-    levels: Sequence[float] = LEVELS,
+    levels: Sequence[float] = STANDARD_LEVELS,
     seed: int = 0,
 ) -> xr.Dataset:
     """Waves that travel east over a standard atmosphere, every 6 h from 2020-01-01."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from weatherzoo import __version__
 from weatherzoo.card import Card, FengWuConfig, PanguConfig
-from weatherzoo.checkpoint import list_names, tensor_problems
+from weatherzoo.checkpoint import field_problems, list_names, tensor_problems
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster import Statistics, TorchForecaster
 from weatherzoo.grid import Grid
@@ -20,13 +20,13 @@ from weatherzoo.interop.npy_files import read_array
 from weatherzoo.interop.physicsnemo_weights import read_mdlus, translate
 from weatherzoo.layers.conventions import PHYSICSNEMO
 from weatherzoo.task import Channel, Task
-from weatherzoo.variables import long_name, lookup, short_name
+from weatherzoo.variables import STANDARD_LEVELS, long_name, lookup, short_name
 
 log = logging.getLogger(__name__)
 
 VARIABLES = {"Pangu": "msl,u10,v10,t2m,z,q,t,u,v", "Fengwu": "u10,v10,t2m,msl,z,r,u,v,t"}
 LEVELS = {
-    13: [1000, 925, 850, 700, 600, 500, 400, 300, 250, 200, 150, 100, 50],
+    13: list(reversed(STANDARD_LEVELS)),
     37: [
         *(*range(1000, 750, -25), *range(750, 250, -50), *range(250, 75, -25)),
         *(70, 50, 30, 20, 10, 7, 5, 3, 2, 1),
@@ -132,7 +132,7 @@ def _sizes(
         } | ({"patch": arguments.patch_size} if arguments.patch_size else {})
         return arguments, (PanguConfig if is_pangu else FengWuConfig).model_validate(sizes)
     except ValidationError as error:
-        problems = [f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()]
+        problems = field_problems(error)
         refuse(f"The arguments in {path} are not those of a model that can be imported", problems)
         raise
 

@@ -10,9 +10,9 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.grid import Grid
 from weatherzoo.interop.onnx_file import OnnxFile, Shape
 from weatherzoo.task import Channel, Task
-from weatherzoo.variables import long_name
+from weatherzoo.variables import STANDARD_LEVELS, long_name
 
-LEVELS = (50.0, 100.0, 150.0, 200.0, 250.0, 300.0, 400.0, 500.0, 600.0, 700.0, 850.0, 925.0, 1000.0)
+LEVELS = tuple(map(float, STANDARD_LEVELS))
 SHAPE = (721, 1440)
 
 PANGU_SURFACE = tuple(map(long_name, ("msl", "u10", "v10", "t2m")))

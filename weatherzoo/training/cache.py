@@ -36,12 +36,10 @@ class FrameCache:
         size = max(1, BLOCK_BYTES // self.frame_bytes)
         for start in range(0, len(times), size):
             block = times[start : start + size]
-            order = np.argsort(block)
-            frames = self.frames.read(block[order], member)
-            for time, index in zip(block, np.argsort(order), strict=True):
+            for time, frame in zip(block, self.frames.read(block, member), strict=True):
                 if len(self._held) < self.capacity:
-                    self._held[time, member] = frames[index].copy()
-                yield frames[index]
+                    self._held[time, member] = frame.copy()
+                yield frame
 
     def scan(self, times: np.ndarray, show: bool) -> None:
         """Read all these frames, so that a fault in one shows now."""

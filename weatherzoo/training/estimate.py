@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from weatherzoo.devices import PRECISIONS
 from weatherzoo.forecaster import TorchForecaster
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.training.folder import RunFolder
@@ -57,7 +58,7 @@ def _activation_bytes(
     forecaster: TorchForecaster, plan: Plan, batch: float, precision: str
 ) -> float:
     """What the forward passes keep for the backward one."""
-    model, steps, width = plan.card.model, max(plan.train), getattr(torch, precision).itemsize
+    model, steps, width = plan.card.model, max(plan.train), PRECISIONS[precision].itemsize
     inputs, blocks = [], []
     for layer in forecaster.modules():
         if isinstance(layer, EarthAttention):

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from weatherzoo.checkpoint import load_checkpoint, read_card
 from weatherzoo.data.plausibility import check_range
+from weatherzoo.devices import PRECISIONS
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster import TorchForecaster
 from weatherzoo.training.folder import RunFolder
@@ -51,7 +52,7 @@ class Run:
 
         torch.manual_seed(config.training.seed)
         forecaster = TorchForecaster(record.card) if record.step else _begin(plan, processes)
-        forecaster.precision = getattr(torch, record.precision)
+        forecaster.precision = PRECISIONS[record.precision]
         self.learner = Learner(forecaster.to(processes.device), config)
         if record.step:
             self.learner.restore(load_file(folder.state))
