@@ -42,7 +42,9 @@ class Processes:
         return self.sum(number * (np.arange(self.count) == self.rank)).astype(int).tolist()
 
     def wait(self) -> None:
-        self.sum([0])
+        # Not a `sum`: this ends a run, and gloo's threads need the GIL to free a Python array.
+        if self.count > 1:
+            distributed.barrier()
 
     def parallel(self, module: nn.Module) -> nn.Module:
         """A module whose gradients are averaged over the processes."""
