@@ -6,7 +6,7 @@ from typing import Any
 from weatherzoo.errors import WeatherZooError
 
 __version__ = "0.1.0"
-__all__ = ["WeatherZooError", "load", "open_era5", "rollout", "score"]
+__all__ = ["WeatherZooError", "load", "open_era5", "rollout", "score", "spectra", "to_earth2studio"]
 
 # Imported on first use, so that `--help` waits for neither torch nor xarray.
 _HOMES = {
@@ -14,6 +14,8 @@ _HOMES = {
     "open_era5": "data.era5",
     "rollout": "forecasting",
     "score": "evaluation.metrics",
+    "spectra": "evaluation.metrics",
+    "to_earth2studio": "interop.earth2studio",
 }
 
 

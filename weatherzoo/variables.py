@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 # In hPa: those of the published models and of WeatherBench 2.
 STANDARD_LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
 
+LAND = "land_sea_mask"
+DEVIATION = "_std"  # ends the name of a field's predicted standard deviation
+
 
 class Variable(NamedTuple):
     name: str  # as in WeatherBench 2

@@ -5,7 +5,7 @@ import xarray as xr
 
 from tests.forecasting.fakes import HOUR, MSL, START, T2M, make_data
 from weatherzoo import WeatherZooError, score
-from weatherzoo.evaluation import comparison, metrics
+from weatherzoo.evaluation import comparison, matching
 from weatherzoo.grid import Grid
 
 LEAD = "prediction_timedelta"
@@ -60,7 +60,7 @@ def test_rows_count_by_their_area():
 @pytest.mark.parametrize("room", [1, 2**21])
 def test_against_the_scores_package(monkeypatch, room):
     monkeypatch.setattr(comparison, "BLOCK_VALUES", room)
-    monkeypatch.setattr(metrics, "GROUP_VALUES", room)
+    monkeypatch.setattr(matching, "GROUP_VALUES", room)
     table = score(ENSEMBLE, TRUTH)
     assert len(table) == 6 * 3
     for _, found in table.iterrows():

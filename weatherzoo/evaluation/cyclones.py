@@ -15,6 +15,7 @@ from weatherzoo.evaluation.reference import held
 from weatherzoo.evaluation.sphere import distances, local_maxima, vorticity
 from weatherzoo.task import Channel
 from weatherzoo.times import HOUR, Time, format_time, parse_time
+from weatherzoo.variables import LAND
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def _rules(forecast: Forecast) -> set[str]:
         "vorticity": (_has(forecast, VORTICITY) or _has(forecast, *WIND_850), "winds at 850 hPa"),
         "thickness": (_has(forecast, *THICKNESS), "z at 200 and 850 hPa"),
         "land": (
-            "land_sea_mask" in forecast.first and _has(forecast, *WIND_10M),
+            LAND in forecast.first and _has(forecast, *WIND_10M),
             "a land-sea mask and 10 m winds",
         ),
     }
@@ -148,7 +149,7 @@ class _Weather:
             return False
         if "thickness" in rules and abs(latitude) > TROPICS and not self.warm_cores[core].any():
             return False
-        over_land = "land" in rules and self.forecast.first.land_sea_mask[row, column] > 0.5
+        over_land = "land" in rules and self.forecast.first[LAND][row, column] > 0.5
         return not over_land or bool(self.wind[core].max() > MIN_LAND_WIND)
 
 

@@ -1,22 +1,25 @@
 """Any forecast in WeatherBench 2's layout, read with canonical names, units and orientation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
+from weatherzoo.area import Cut
 from weatherzoo.data.containers import open_netcdf, open_zarr
 from weatherzoo.data.coordinates import NAMES
 from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.lazy import as_slice
 from weatherzoo.data.sources import find_sources
-from weatherzoo.data.summary import describe_times
+from weatherzoo.data.summary import describe_times, names_by_kind
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.grid import Grid
 from weatherzoo.task import Task
 from weatherzoo.times import Time, format_time, parse_time
+from weatherzoo.variables import DEVIATION, LAND
 
 Source = str | Path | xr.Dataset
 
@@ -38,6 +41,10 @@ class Forecast:
         return self.first.number.values if "number" in self.first.dims else None
 
     @property
+    def size(self) -> int:
+        return self.first.sizes.get("number", 1)
+
+    @property
     def grid(self) -> Grid:
         return Grid.of(self.first)
 
@@ -45,12 +52,29 @@ class Forecast:
     def task(self) -> Task:
         return fields_of(self.first)
 
+    @property
+    def deviations(self) -> set[str]:
+        """The variables that hold another's predicted standard deviation."""
+        return {f"{name}{DEVIATION}" for name in self.first} & set(self.first)
+
+    def part(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
+        """Some of its initial times, leads and cells."""
+        places = as_slice(np.searchsorted(self.times, times))
+        where = {"time": places, "latitude": box.rows, "longitude": box.columns}
+        positions = np.searchsorted(self.leads, leads).tolist()
+
+        @cache
+        def field(name: str, position: int) -> xr.DataArray:
+            return self.field(name, positions[position]).isel(where)
+
+        first = self.first.isel(where).assign_coords(longitude=list(box.grid.longitude))
+        return replace(self, first=first, leads=leads, field=field)
+
 
 def fields_of(data: xr.Dataset) -> Task:
     """The fields of a canonical dataset that change in time. The task has no step."""
-    changing = {str(name): "level" in one.dims for name, one in data.items() if "time" in one.dims}
-    surface = tuple(name for name, aloft in changing.items() if not aloft)
-    upper = tuple(name for name, aloft in changing.items() if aloft)
+    kinds = names_by_kind(data)
+    surface, upper = tuple(kinds["surface"]), tuple(kinds["upper-air"])
     return Task(0, surface, upper, tuple(data.level.values.tolist()) if upper else ())
 
 
@@ -71,8 +95,8 @@ def label_of(source: Source) -> str:
     return "The dataset" if isinstance(source, xr.Dataset) else str(source)
 
 
-def open_forecast(source: Source) -> Forecast:
-    if (forecast := find_forecast(source)) is None:
+def open_forecast(source: Source, grid: Grid | None = None) -> Forecast:
+    if (forecast := find_forecast(source, grid)) is None:
         raise WeatherZooError(
             f"{label_of(source)} is not a forecast, which is one netCDF file or Zarr store with "
             "the axes time and prediction_timedelta. The forecast comes first, then the truth."
@@ -80,8 +104,8 @@ def open_forecast(source: Source) -> Forecast:
     return forecast
 
 
-def find_forecast(source: Source) -> Forecast | None:
-    """The forecast in a source, unless it holds other data."""
+def find_forecast(source: Source, grid: Grid | None = None) -> Forecast | None:
+    """The forecast in a source, unless it holds other data. With `grid`, it is regridded."""
     if (raw := open_raw(source)) is None:
         return None
     # A scalar `step` is not enough: analyses that were once GRIB have one.
@@ -94,11 +118,12 @@ def find_forecast(source: Source) -> Forecast | None:
             f"{label_of(source)}: {axis} must hold distinct durations, with units such as 'hours'."
         )
     order = np.argsort(leads)
+    raw = raw.reset_coords({LAND} & set(raw.coords))
 
     def open_lead(names: list, position: int) -> xr.Dataset:
         # Without its lead a forecast is like any data, with the initial times as its times.
         part = raw[names].isel({axis: order[position]}, missing_dims="ignore")
-        return open_era5(part.drop_vars([axis, "valid_time"], errors="ignore"))
+        return open_era5(part.drop_vars([axis, "valid_time"], errors="ignore"), grid=grid)
 
     @cache
     def field(name: str, position: int) -> xr.DataArray:

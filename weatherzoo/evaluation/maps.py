@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter
 from weatherzoo.evaluation.pictures import save, style
 from weatherzoo.evaluation.scenes import Scenes
 from weatherzoo.files import atomic_output
+from weatherzoo.variables import DEVIATION
 
 SIGNED = ("wind", "vorticity", "velocity")
 COLOURS = {"temperature": "inferno", "humidity": "YlGnBu"}
@@ -22,7 +23,7 @@ COLOURS = {"temperature": "inferno", "humidity": "YlGnBu"}
 def draw_maps(scenes: Scenes, path: Path, tracks: pd.DataFrame | None = None) -> Figure:
     """Forecast and truth share one colour scale, and so do all the frames of a GIF."""
     name, grid = scenes.channel.variable, scenes.grid
-    signed = any(word in name for word in SIGNED)
+    signed = any(word in name for word in SIGNED) and not name.endswith(DEVIATION)
     colours = next((COLOURS[word] for word in COLOURS if word in name), "viridis")
     # The truth sets the scale, so that a forecast that runs away stands out.
     basis = scenes.values if scenes.truth is None else scenes.truth

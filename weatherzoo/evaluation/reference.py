@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import xarray as xr
 
-from weatherzoo.area import cut
+from weatherzoo.area import Cut, cut
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.summary import levels_held
@@ -24,19 +25,21 @@ def open_on_grid(sources: Sequence[Source], grid: Grid, regrid: bool, role: str)
     if "number" in data.dims:
         log.warning("The %s has several members. Only the first is used.", role)
         data = data.isel(number=0, drop=True)
-    own = Grid.of(data)
-    corners = grid.latitude[0], grid.longitude[0], grid.latitude[-1], grid.longitude[-1]
-    try:
-        box = cut(own, corners)
-    except WeatherZooError:
-        box = None
-    if box is None or not box.grid.matches(grid):
-        raise WeatherZooError(
-            f"The forecast is on {grid}, but the {role} on {own}. Pass --regrid if they differ in "
-            f"spacing, or --area if the {role} covers less."
-        )
+    box = box_of(Grid.of(data), grid, role)
     data = data.isel(latitude=box.rows, longitude=box.columns)
     return data.assign_coords(latitude=list(grid.latitude), longitude=list(grid.longitude))
+
+
+def box_of(own: Grid, grid: Grid, role: str) -> Cut:
+    """Where the forecast's grid lies within another."""
+    corners = grid.latitude[0], grid.longitude[0], grid.latitude[-1], grid.longitude[-1]
+    with suppress(WeatherZooError):
+        if (box := cut(own, corners)).grid.matches(grid):
+            return box
+    raise WeatherZooError(
+        f"The forecast is on {grid}, but the {role} on {own}. Pass --regrid if they differ in "
+        f"spacing, or --area if the {role} covers less."
+    )
 
 
 def held(data: xr.Dataset, name: str, levels: Sequence[float | None]) -> list[float | None]:

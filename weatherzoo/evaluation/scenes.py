@@ -13,6 +13,7 @@ from weatherzoo.grid import Grid
 from weatherzoo.selection import Selection
 from weatherzoo.task import Channel
 from weatherzoo.times import HOUR, Time, format_time, parse_hours, parse_time
+from weatherzoo.variables import LAND
 
 MAX_FRAMES = 500
 MAX_VALUES = 2**28  # in all the frames of an animation: 258 maps at 0.25°
@@ -72,10 +73,10 @@ def read_scenes(
     ]
 
     land = None
-    if data is not None and "land_sea_mask" in data:
-        land = data.land_sea_mask.values
-    elif "land_sea_mask" in forecast.first:
-        land = forecast.first.land_sea_mask.isel(box).values
+    if data is not None and LAND in data:
+        land = data[LAND].values
+    elif LAND in forecast.first:
+        land = forecast.first[LAND].isel(box).values
     channel = Channel(name, levels[0])
     what = str(channel) + ("" if forecast.members is None else ", ensemble mean")
     what += " (synthetic data)" if "synthetic" in forecast.attrs else ""

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,33 +11,50 @@ from weatherzoo.errors import WeatherZooError
 def command(
     forecast: Annotated[str, typer.Argument(help="A forecast in WeatherBench 2's layout.")],
     truth: Annotated[list[str], typer.Argument(help="ERA5 at the forecast's valid times.")],
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(help="Another forecast, scored on the same cases. May be repeated."),
+    ] = None,
+    region: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="global, tropics, northern-extratropics, southern-extratropics, midlatitudes "
+            "or a box N,W,S,E. May be repeated."
+        ),
+    ] = None,
+    spectra: Annotated[
+        bool, typer.Option("--spectra", help="Give zonal energy spectra, not scores.")
+    ] = False,
     climatology: Annotated[str | None, typer.Option(help="A reference for ACC.")] = None,
     regrid: Annotated[
-        bool, typer.Option("--regrid", help="Bring the truth to the forecast's grid.")
+        bool, typer.Option("--regrid", help="Bring all else to the forecast's grid.")
     ] = False,
     variables: Annotated[str | None, typer.Option(help="Score only these, like z,msl.")] = None,
     levels: Annotated[str | None, typer.Option(help="Score only these, like 500,850.")] = None,
     area: Annotated[str | None, typer.Option(help="Score only this box: N,W,S,E.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not a table.")] = False,
-    plot: Annotated[Path | None, typer.Option(help="Draw error against lead in this file.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the result in this file.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Score a forecast against the truth, beside persistence."""
-    from weatherzoo.evaluation.metrics import score
-    from weatherzoo.evaluation.tables import as_json, as_table
+    from weatherzoo.evaluation import metrics, tables
 
     if json and csv:
         raise WeatherZooError("Choose one of --json and --csv.")
+    if spectra and climatology:
+        raise WeatherZooError("Spectra need no climatology. Leave out --climatology.")
     if plot:
-        from weatherzoo.evaluation.curves import plot_scores
+        from weatherzoo.evaluation.curves import plot_scores, plot_spectra
         from weatherzoo.evaluation.pictures import check_picture
 
         check_picture(plot := plot.expanduser(), overwrite, [forecast, *truth])
-    scores = score(
+    measure = metrics.spectra if spectra else partial(metrics.score, climatology=climatology)
+    table = measure(
         forecast,
         *truth,
-        climatology=climatology,
+        compare=compare or (),
+        region=region or (),
         regrid=regrid,
         variables=variables,
         levels=levels,
@@ -44,8 +62,10 @@ def command(
         progress=True,
     )
     if csv:
-        print(scores.to_csv(index=False, lineterminator="\n"), end="")
+        print(table.to_csv(index=False, lineterminator="\n"), end="")
+    elif json:
+        print(tables.as_json(table))
     else:
-        print(as_json(scores) if json else as_table(scores))
+        print((tables.spectra_table if spectra else tables.scores_table)(table))
     if plot:
-        plot_scores(scores, plot)
+        (plot_spectra if spectra else plot_scores)(table, plot)
