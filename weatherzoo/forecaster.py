@@ -82,6 +82,7 @@ class TorchForecaster(nn.Module):
         super().__init__()
         self.card, self.task, self.grid = card, card.task, card.grid
         self.precision = torch.float32  # inside the network only
+        self.checkpoint = ""  # the name and digest of the file that `load` read
         task, clock = card.task, card.model.clock
         means = len(task.channels) if card.model.mean_state else 0
         fields = Fields(
@@ -164,6 +165,12 @@ class TorchForecaster(nn.Module):
 
     def forward(self, state: Tensor, time: Tensor) -> Tensor:
         return self.denormalise(self.predict(self.normalise(state), self.context(time)).mean)
+
+    def with_deviation(self, state: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        """The next state, and the predicted standard deviation of this one step's error."""
+        mean, log_variance = self.predict(self.normalise(state), self.context(time))
+        assert log_variance is not None, "the model has no log_variance"
+        return self.denormalise(mean), (log_variance.float() / 2).exp() * _maps(self.std)
 
 
 def _maps(values: Tensor) -> Tensor:

@@ -13,9 +13,9 @@ from weatherzoo.data.summary import describe_data, describe_levels, describe_tim
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.forecasts import Forecast, find_forecast
 from weatherzoo.times import HOUR, format_time
-from weatherzoo.variables import short_name
+from weatherzoo.variables import DEVIATION, LAND, short_name
 
-RECORDED = ("model", "source", "perturbations", "boundary", "incomplete", "synthetic")
+RECORDED = ("model", "checkpoint", "source", "perturbations", "boundary", "incomplete", "synthetic")
 
 
 def describe(paths: Sequence[str], model: str | None = None) -> str:
@@ -83,15 +83,17 @@ def _describe_model(path: str) -> str:
 
 
 def _describe_forecast(forecast: Forecast) -> str:
-    task, hours = forecast.task, forecast.leads / HOUR
+    task, hours, deviations = forecast.task, forecast.leads / HOUR, forecast.deviations
     facts = {
         "grid": forecast.grid,
         "initial": describe_times(forecast.times),
         "leads": f"{len(hours)}, from {hours[0]:g} h to {hours[-1]:g} h",
         "members": forecast.members is not None and len(forecast.members),
-        "surface": _names(task.surface),
-        "upper air": _names(task.upper),
+        "surface": _names([name for name in task.surface if name not in deviations]),
+        "upper air": _names([name for name in task.upper if name not in deviations]),
+        "deviations": _names([name.removesuffix(DEVIATION) for name in sorted(deviations)]),
         "levels": task.upper and describe_levels(task.levels),
+        "static": LAND in forecast.first and short_name(LAND),
     }
     return _lines(facts | {name: forecast.attrs.get(name) for name in RECORDED})
 

@@ -9,6 +9,7 @@ from weatherzoo.checkpoint import load_checkpoint
 from weatherzoo.devices import PRECISIONS, check_device
 from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.forecaster import Forecaster
+from weatherzoo.forecasting.provenance import fingerprint
 
 
 def load(
@@ -23,6 +24,7 @@ def load(
         return load_onnx(path, device, precision)
     forecaster = load_checkpoint(path).to(check_device(device))
     forecaster.precision = PRECISIONS[precision]
+    forecaster.checkpoint = fingerprint(Path(path).expanduser())
     return forecaster
 
 

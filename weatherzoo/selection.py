@@ -6,7 +6,7 @@ from weatherzoo.area import Area, cut
 from weatherzoo.errors import refuse
 from weatherzoo.grid import Grid
 from weatherzoo.task import Task
-from weatherzoo.variables import long_name, short_name
+from weatherzoo.variables import DEVIATION, long_name, short_name
 
 Names = str | Iterable[str]
 Levels = str | float | Iterable[float]
@@ -27,7 +27,9 @@ class Selection:
         self.levels = list(task.levels)
         problems = []
         if variables is not None:
-            asked = [long_name(name) for name in _words(variables)]
+            asked = [
+                word if word in self.variables else _long_name(word) for word in _words(variables)
+            ]
             if absent := [name for name in asked if name not in self.variables]:
                 have = ", ".join(map(short_name, self.variables))
                 problems.append(f"It has no variable {_quoted(absent)}, only {have}.")
@@ -49,6 +51,11 @@ def _words(items: Names | Levels) -> list[str]:
     if isinstance(items, str):
         return items.replace(",", " ").split() or [""]
     return [str(item) for item in (items if isinstance(items, Iterable) else [items])] or [""]
+
+
+def _long_name(word: str) -> str:
+    field = word.removesuffix(DEVIATION)
+    return long_name(field) + word[len(field) :]
 
 
 def _level_name(word: str) -> str:

@@ -85,7 +85,11 @@ def test_too_little_disk_is_refused_before_the_first_call(tmp_path, monkeypatch)
     assert not model.calls
 
 
-def test_the_layout_is_still_that_of_version_1():
+def test_the_layout_only_adds_attributes_to_version_1():
     with xr.open_dataset(Path(__file__).parents[1] / "fixtures" / "forecast_v1.nc") as frozen:
         fresh = rollout(Fake(), DATA, START, lead="6h")
-        xr.testing.assert_identical(frozen, fresh.assign_attrs(source=frozen.source))
+        xr.testing.assert_equal(frozen, fresh)
+        assert frozen.attrs.items() <= fresh.assign_attrs(source=frozen.source).attrs.items()
+        for name, variable in frozen.variables.items():
+            assert variable.attrs.items() <= fresh[name].attrs.items()
+            assert variable.dtype == fresh[name].dtype

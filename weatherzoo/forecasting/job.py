@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
@@ -15,18 +17,20 @@ from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.files import check_output
-from weatherzoo.forecaster import Forecaster
+from weatherzoo.forecaster import Forecaster, TorchForecaster
 from weatherzoo.forecasting import output
-from weatherzoo.forecasting.layout import blank_forecast
+from weatherzoo.forecasting.layout import add_deviations, add_land, blank_forecast
+from weatherzoo.forecasting.provenance import provenance
 from weatherzoo.forecasting.rim import interior, rim
 from weatherzoo.forecasting.schedule import Schedule, plan
 from weatherzoo.forecasting.starts import Batch, Starts, When, initial_times
-from weatherzoo.forecasting.stepping import check_team, march
+from weatherzoo.forecasting.stepping import check_deviation, check_team, march
 from weatherzoo.grid import Grid
 from weatherzoo.problems import Problems
 from weatherzoo.progress import progress_bar
 from weatherzoo.selection import Levels, Names, Selection
 from weatherzoo.times import Duration, parse_hours
+from weatherzoo.variables import DEVIATION, LAND
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +46,7 @@ def rollout(
     every: Duration | None = None,
     members: int | None = None,
     seed: int = 0,
+    deviation: bool = False,
     regrid: bool = False,
     boundary: bool = False,
     variables: Names | None = None,
@@ -73,6 +78,9 @@ def rollout(
         selection = Selection(task, grid, variables, levels, area)
     with problems:
         _check_boundary(grid, boundary)
+    if deviation:
+        with problems:
+            check_deviation(models)
     with problems:
         era5 = open_era5(*sources, grid=grid if regrid else None)
         frames = Frames(era5, task, grid)
@@ -81,7 +89,11 @@ def rollout(
     needed = schedule.initial + [call.lead for call in schedule.calls if boundary]
     starts = Starts(frames, models[0], initial_times(frames, init, needed), members, seed)
     blank = blank_forecast(selection, starts.times, schedule.leads, starts.numbers, era5)
-    blank.attrs["model"] = "; ".join(one.description for one in models)
+    blank.attrs |= provenance(models)
+    if deviation:
+        add_deviations(blank)
+    if (land := _land(models, era5)) is not None:
+        add_land(blank, land[selection.rows][:, selection.columns])
     if boundary:
         blank.attrs["boundary"] = "The rim of the grid was taken from the data at every step."
         blank.attrs["boundary_interior"] = interior(grid)
@@ -96,7 +108,7 @@ def rollout(
             "--boundary takes the rim of the grid from the data."
         )
 
-    steps = _steps(models, schedule, starts, selection, boundary, progress)
+    steps = _steps(models, schedule, starts, selection, boundary, deviation, progress)
     if path is None:
         return output.collect(blank, steps)
     output.write(blank, steps, path)
@@ -110,16 +122,25 @@ def _check_boundary(grid: Grid, boundary: bool) -> None:
         raise WeatherZooError(f"The grid {grid} is all rim. Leave out --boundary.")
 
 
+def _land(models: list[Forecaster], data: xr.Dataset) -> np.ndarray | None:
+    """The land-sea mask of a model, or else of the data."""
+    for model in models:
+        if isinstance(model, TorchForecaster) and LAND in model.task.static:
+            return model.static[model.task.static.index(LAND)].cpu().numpy()
+    return data[LAND].values if LAND in data else None
+
+
 def _steps(
     models: list[Forecaster],
     schedule: Schedule,
     starts: Starts,
     selection: Selection,
     boundary: bool,
+    deviation: bool,
     progress: bool,
 ) -> Iterator[output.Step]:
     positions = {lead: position for position, lead in enumerate(schedule.leads)}
-    edge = torch.from_numpy(rim(models[0].grid))
+    task, edge = models[0].task, torch.from_numpy(rim(models[0].grid))
 
     def feed_rim(batch: Batch, lead: int, state: Tensor) -> Tensor:
         return torch.where(edge.to(state.device), starts.read(batch, lead).to(state.device), state)
@@ -129,8 +150,11 @@ def _steps(
         for batch in starts.batches():
             times, initial = starts.times_of(batch), partial(starts.initial, batch)
             constrain = partial(feed_rim, batch) if boundary else None
-            for lead, state in march(models, schedule, times, initial, constrain):
+            for lead, state, std in march(models, schedule, times, initial, constrain, deviation):
                 if lead in positions:
-                    fields = output.split(state, models[0].task, selection)
+                    fields = output.split(state, task, selection)
+                    if std is not None:
+                        std = std.masked_fill(edge.to(std.device), 0) if boundary else std
+                        fields = chain(fields, output.split(std, task, selection, DEVIATION))
                     yield output.Step(batch, positions[lead], fields)
                 bar.advance(job, len(times) if lead else 0)

@@ -7,18 +7,37 @@ import xarray as xr
 from weatherzoo import __version__
 from weatherzoo.selection import Selection
 from weatherzoo.times import HOUR
-from weatherzoo.variables import units
+from weatherzoo.variables import DEVIATION, LAND, units
 
 FORMAT_VERSION = 1
 LEAD = "prediction_timedelta"
 
 COORDINATES = {
-    "time": {"standard_name": "forecast_reference_time", "long_name": "initial time"},
+    "time": {
+        "standard_name": "forecast_reference_time",
+        "long_name": "initial time",
+        "units_metadata": "leap_seconds: none",
+    },
     LEAD: {"standard_name": "forecast_period", "long_name": "lead"},
-    "number": {"standard_name": "realization", "long_name": "ensemble member"},
+    "number": {"standard_name": "realization", "long_name": "ensemble member", "units": "1"},
     "level": {"standard_name": "air_pressure", "units": "hPa", "positive": "down", "axis": "Z"},
     "latitude": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
     "longitude": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+}
+STANDARD_NAMES = {
+    "geopotential": "geopotential",
+    "specific_humidity": "specific_humidity",
+    "temperature": "air_temperature",
+    "u_component_of_wind": "eastward_wind",
+    "v_component_of_wind": "northward_wind",
+    "vertical_velocity": "lagrangian_tendency_of_air_pressure",
+    "vorticity": "atmosphere_upward_relative_vorticity",
+    "relative_humidity": "relative_humidity",
+    "mean_sea_level_pressure": "air_pressure_at_mean_sea_level",
+    "10m_u_component_of_wind": "eastward_wind",
+    "10m_v_component_of_wind": "northward_wind",
+    "2m_temperature": "air_temperature",
+    "surface_pressure": "surface_air_pressure",
 }
 
 
@@ -48,6 +67,7 @@ def blank_forecast(
             "Conventions": "CF-1.11",
             "title": "Weather forecast",
             "source": f"weatherzoo {__version__}",
+            "history": "Made by weatherzoo rollout",
             "format_version": FORMAT_VERSION,
         },
     )
@@ -58,7 +78,32 @@ def blank_forecast(
         attrs = {"long_name": name.replace("_", " ")}
         if unit := units(name) or data[name].attrs.get("units"):
             attrs["units"] = unit
+        if name in STANDARD_NAMES:
+            attrs["standard_name"] = STANDARD_NAMES[name]
+        if units(name) == "K":
+            attrs["units_metadata"] = "temperature: on_scale"
         forecast[name] = dims, dask.array.empty(shape, dtype=np.float32, chunks=-1), attrs
     if "synthetic" in data.attrs:
         forecast.attrs["synthetic"] = data.attrs["synthetic"]
     return forecast
+
+
+def add_deviations(forecast: xr.Dataset) -> None:
+    """Beside each field, the standard deviation that the model predicts for it."""
+    for name, field in list(forecast.items()):
+        attrs = field.attrs | {
+            "long_name": f"predicted standard deviation of {field.long_name}",
+            "comment": "Of the error of the last step alone, not of that gathered over the lead.",
+        }
+        if "standard_name" in attrs:
+            attrs["standard_name"] += " standard_error"
+        if "units_metadata" in attrs:
+            attrs["units_metadata"] = "temperature: difference"
+        forecast[f"{name}{DEVIATION}"] = field.dims, field.data, attrs
+        forecast[name].attrs["ancillary_variables"] = f"{name}{DEVIATION}"
+
+
+def add_land(forecast: xr.Dataset, mask: np.ndarray) -> None:
+    """As a coordinate, so that the variables are still the forecast's fields and nothing else."""
+    attrs = {"standard_name": "land_area_fraction", "long_name": "land-sea mask", "units": "1"}
+    forecast.coords[LAND] = ("latitude", "longitude"), mask.astype(np.float32), attrs

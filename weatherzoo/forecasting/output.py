@@ -24,7 +24,9 @@ class Step(NamedTuple):
     fields: Iterable[tuple[str, np.ndarray]]
 
 
-def split(state: Tensor, task: Task, selection: Selection) -> Iterator[tuple[str, np.ndarray]]:
+def split(
+    state: Tensor, task: Task, selection: Selection, suffix: str = ""
+) -> Iterator[tuple[str, np.ndarray]]:
     """Each selected variable of a state, as (batch, [level,] latitude, longitude)."""
     box, place = state[:, :, selection.rows][..., selection.columns], task.channels.index
     for name in selection.variables:
@@ -32,7 +34,7 @@ def split(state: Tensor, task: Task, selection: Selection) -> Iterator[tuple[str
             field = box[:, [place(Channel(name, level)) for level in selection.levels]]
         else:
             field = box[:, place(Channel(name))]
-        yield name, field.cpu().numpy()
+        yield name + suffix, field.cpu().numpy()
 
 
 def collect(blank: xr.Dataset, steps: Iterable[Step]) -> xr.Dataset:
@@ -71,7 +73,9 @@ def _keep(draft: Path, reached: dict[str, slice], path: Path, reason: str) -> Pa
     kept = next(path.with_name(name) for name in names if not path.with_name(name).exists())
     with storage.open_stored(draft) as whole, atomic_output(kept) as copy:
         part = whole.isel(reached).assign_attrs(incomplete=reason)
-        with storage.create(part.chunk(-1), copy) as arrays:
+        # Coordinates are written with the metadata only if they are in memory.
+        blank = part.chunk(-1).assign_coords(part.coords.to_dataset().load().coords)
+        with storage.create(blank, copy) as arrays:
             for name, field in part.items():
                 for index in np.ndindex(field.shape[: 3 if "number" in part.dims else 2]):
                     arrays[name][index] = field.variable[index].values

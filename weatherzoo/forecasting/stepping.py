@@ -1,13 +1,14 @@
 """The loop that calls the models."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster import Forecaster
+from weatherzoo.forecaster import Forecaster, TorchForecaster
 from weatherzoo.forecasting.schedule import Schedule
 from weatherzoo.task import Channel
 from weatherzoo.times import HOUR, epoch_seconds, format_time
@@ -34,6 +35,15 @@ def check_team(models: Sequence[Forecaster]) -> None:
     refuse("These models cannot roll out together", problems)
 
 
+def check_deviation(models: Sequence[Forecaster]) -> None:
+    for model in models:
+        if not (isinstance(model, TorchForecaster) and model.card.model.log_variance):
+            raise WeatherZooError(
+                f"The model ({model.description}) gives no standard deviation. --deviation needs "
+                "a checkpoint that was trained with model.log_variance=true, and not an ONNX file."
+            )
+
+
 def channel_order(have: list[Channel], want: list[Channel]) -> slice | list[int]:
     """The index that turns one order of channels into another, without a copy where they agree."""
     return slice(None) if have == want else [have.index(channel) for channel in want]
@@ -46,8 +56,9 @@ def march(
     times: np.ndarray,
     initial: Callable[[int], Tensor],
     constrain: Callable[[int, Tensor], Tensor] | None = None,
-) -> Iterator[tuple[int, Tensor]]:
-    """Yield the lead and state at 0 and after each call, keeping only the states still needed.
+    deviation: bool = False,
+) -> Iterator[tuple[int, Tensor, Tensor | None]]:
+    """Yield the lead, state and deviation at 0 and after each call. Only needed states are kept.
 
     A state is (batch, channel, latitude, longitude), with the first model's order of channels.
     `times` holds the batch's initial times, and `initial` gives its state at a lead up to 0.
@@ -57,17 +68,22 @@ def march(
     outward = [channel_order(model.task.channels, channels) for model in models]
     last_use = {lead: call for call in schedule.calls for lead in call.inputs}
     states = {lead: initial(lead) for lead in schedule.initial}
-    yield 0, states[0]
+    yield 0, states[0], torch.zeros_like(states[0]) if deviation else None
     for call in schedule.calls:
         model = models[call.model]
         frames = torch.stack([states[lead].to(model.device) for lead in call.inputs], 1)
         states = {lead: one for lead, one in states.items() if last_use.get(lead, call) > call}
         newest = torch.as_tensor(epoch_seconds(times + call.inputs[-1] * HOUR), device=model.device)
-        state = model(frames[:, :, inward[call.model]], newest)[:, outward[call.model]]
+        frames, order, std = frames[:, :, inward[call.model]], outward[call.model], None
+        if deviation:
+            state, std = cast(TorchForecaster, model).with_deviation(frames, newest)
+            state, std = state[:, order], std[:, order]
+        else:
+            state = model(frames, newest)[:, order]
         del frames
         _check_finite(state, channels, times, call.lead)
         states[call.lead] = state = constrain(call.lead, state) if constrain else state
-        yield call.lead, state
+        yield call.lead, state, std
 
 
 def _check_finite(state: Tensor, channels: list[Channel], times: np.ndarray, lead: int) -> None:

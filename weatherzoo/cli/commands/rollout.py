@@ -30,6 +30,10 @@ def command(
         int | None, typer.Option(help="Make an ensemble of this size; member 0 is the control.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Decides the ensemble's perturbations.")] = 0,
+    deviation: Annotated[
+        bool,
+        typer.Option("--deviation", help="Also write each step's predicted standard deviation."),
+    ] = False,
     regrid: Annotated[
         bool, typer.Option("--regrid", help="Bring the data to the model's grid.")
     ] = False,
@@ -57,6 +61,7 @@ def command(
         every=every,
         members=members,
         seed=seed,
+        deviation=deviation,
         regrid=regrid,
         boundary=boundary,
         variables=variables,
