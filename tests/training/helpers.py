@@ -13,7 +13,7 @@ model: {name: pangu, dim: 8, heads: [1, 1, 1, 1], depths: [1, 1, 1, 1], patch: [
 task: {frames: 2}
 data: {paths: era5.nc}
 optimizer: {learning_rate: 3e-3, weight_decay: 0.1, clip: 1}
-training: {steps: 6, batch_size: 4, checkpoint_every: 2, roll: true, average: 0.9}
+training: {steps: 6, batch_size: 4, checkpoint_every: 2, roll: true, mirror: true, average: 0.9}
 """
 REPLAY = ["replay.size=6", "replay.ratio=2"]
 

@@ -164,8 +164,12 @@ def test_replay_trains_on_predictions_against_the_next_truth(train, monkeypatch)
 def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
     plan = plan_for(config, *REPLAY)
     buffer, times = ReplayBuffer(tmp_path, plan), plan.train[1].times
+
+    def sample(time, number):
+        return Sample(time, shift=number, mirrored=number % 2 == 1)
+
     for number in range(30):
-        buffer.add([Sample(times[3], shift=number)], torch.full((1, 1), number))
+        buffer.add([sample(times[3], number)], torch.full((1, 1), number))
         if number == 9:
             buffer.mark_saved()
         assert len(list(tmp_path.iterdir())) <= 12
@@ -173,7 +177,7 @@ def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
     assert buffer.count == 30
     samples, states = ReplayBuffer(tmp_path, plan, 10).draw(6, np.random.default_rng(0))
     assert sorted(states.flatten().tolist()) == list(range(4, 10))
-    assert samples == [Sample(times[4], shift=state.item()) for state in states]
+    assert samples == [sample(times[4], state.item()) for state in states]
 
 
 def test_tensorboard_gets_the_metrics(train, tmp_path):

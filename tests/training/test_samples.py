@@ -5,6 +5,7 @@ import torch
 
 from tests.training.helpers import atmosphere, plan_for
 from weatherzoo import WeatherZooError
+from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.forecaster import TorchForecaster
 from weatherzoo.training import cache as cache_module
 from weatherzoo.training.processes import Processes
@@ -123,6 +124,42 @@ def test_state_targets_and_context_turn_together(config):
     np.testing.assert_array_equal(batch.targets[0], turned[6:8])
     seconds = 1_577_836_800 + 3600 * torch.tensor([30, 36])
     torch.testing.assert_close(batch.context[0], forecaster.context(seconds).roll(3, -1))
+
+
+def test_a_mirrored_sample_is_what_a_mirrored_planet_would_give(config, tmp_path):
+    names = ["geopotential", "u_component_of_wind", "v_component_of_wind", "land_sea_mask"]
+    data = synthetic_atmosphere(rows=8, columns=16, steps=12, levels=(500,))[names]
+    data["v_component_of_wind"] = data.v_component_of_wind + 5  # so that its mean matters
+    plan = plan_for(config, "model.mean_state=true", paths=saved(data, tmp_path))
+    task, static = plan.card.task, plan.cache.frames.static()
+    statistics, climate = measure_statistics(plan.cache, plan.period, task, ALONE, True)
+    forecaster = TorchForecaster(plan.card, statistics, static, climate)
+    samples = [plan.train[1][0], plan.train[1][0]._replace(mirrored=True)]
+    batch = make_batch(forecaster, samples, read_frames(plan.cache, task, samples))
+
+    signs = torch.tensor([1, 1, -1])[:, None, None]
+    for plain, mirrored in (batch.state, batch.targets, batch.context[:, :, 1:4]):
+        expected = forecaster.denormalise(plain).flip(-2) * signs
+        torch.testing.assert_close(forecaster.denormalise(mirrored), expected, rtol=1e-5, atol=1e-4)
+    plain, mirrored = batch.context[:, :, [0, 4, 5, 6, 7]]  # land, latitude and clock
+    torch.testing.assert_close(mirrored, plain.flip(-2))
+
+
+@pytest.mark.parametrize(
+    ("change", "notice"),
+    [
+        (lambda data: data, None),
+        (lambda data: data.isel(latitude=slice(5)), "not symmetric"),
+        (lambda data: data.isel(longitude=slice(8)), "regional"),
+        (lambda data: data.assign(v100=data.mean_sea_level_pressure), "whether v100 changes sign"),
+    ],
+)
+def test_only_what_has_a_known_mirror_image_is_mirrored(config, tmp_path, caplog, change, notice):
+    caplog.set_level("INFO", "weatherzoo")
+    plan = plan_for(config, "training.batch_size=16", paths=saved(change(atmosphere()), tmp_path))
+    (samples,) = Schedule(plan, ALONE).passes(0)
+    assert {sample.mirrored for sample in samples} == ({False} if notice else {False, True})
+    assert any(notice in line for line in caplog.messages if "mirror" in line) == bool(notice)
 
 
 def test_only_a_globe_is_turned(config, tmp_path):

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -15,9 +16,10 @@ from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.task import Task
 from weatherzoo.times import HOUR, format_time, parse_period
 from weatherzoo.training.cache import FrameCache
-from weatherzoo.training.fine_tuning import has_own_maps, kept_model
+from weatherzoo.training.fine_tuning import kept_model
 from weatherzoo.training.samples import Samples
 from weatherzoo.training.schema import GB, Config, TaskConfig
+from weatherzoo.training.symmetry import obstacle_to_mirroring, obstacle_to_turning
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +40,13 @@ class Plan:
         offsets = np.arange(1 - task.frames, 2) * task.step_hours * HOUR
         return np.unique(np.append(self.train[1].times, self.valid.times)[:, None] + offsets)
 
-    @property
-    def can_turn(self) -> bool:
-        """A region cannot be turned, nor can maps that lie inside the network."""
-        return self.card.grid.wraps and not has_own_maps(self.card)
+    @cached_property
+    def turns(self) -> bool:
+        return self.config.training.roll and not obstacle_to_turning(self.card)
+
+    @cached_property
+    def mirrors(self) -> bool:
+        return self.config.training.mirror and not obstacle_to_mirroring(self.card)
 
     @property
     def replay_bytes(self) -> int:
@@ -191,6 +196,7 @@ def _report(plan: Plan) -> None:
         log.warning("loss.weights names what the model does not forecast: %s.", ", ".join(unused))
     if config.replay.size and not config.start_from:
         log.warning("Replay is meant for a model that is already trained. Name one with --from.")
-    if config.training.roll and not plan.can_turn:
-        reason = "The model has built-in maps" if plan.card.grid.wraps else "The grid is regional"
-        log.info("%s, so training.roll does not apply.", reason)
+    if config.training.roll and not plan.turns:
+        log.info("%s, so training.roll does not apply.", obstacle_to_turning(plan.card))
+    if config.training.mirror and not plan.mirrors:
+        log.info("%s, so training.mirror does not apply.", obstacle_to_mirroring(plan.card))

@@ -44,6 +44,7 @@ class ReplayBuffer:
                 self._file(self.count - self.size).unlink()
             member = None if sample.member is None else int(sample.member)
             about = {"sample": json.dumps([str(time), member, sample.shift])}
+            about |= {"mirrored": "yes"} if sample.mirrored else {}
             with atomic_output(self._file(self.count)) as draft:
                 save_file({"state": state.cpu().contiguous()}, draft, about)
             self.count += 1
@@ -52,9 +53,11 @@ class ReplayBuffer:
         samples, states = [], []
         for entry in random.choice(self.entries, count, replace=count > len(self.entries)):
             with safe_open(self._file(entry), "pt") as file:
-                time, member, shift = json.loads(file.metadata()["sample"])
+                about = file.metadata()
                 states.append(file.get_tensor("state"))
-            samples.append(Sample(np.datetime64(time, "ns"), member, shift))
+            time, member, shift = json.loads(about["sample"])
+            mirrored = "mirrored" in about
+            samples.append(Sample(np.datetime64(time, "ns"), member, shift, mirrored=mirrored))
         return samples, torch.stack(states)
 
     def mark_saved(self) -> None:

@@ -1,6 +1,7 @@
 """Which times make a sample, and the tensors of a batch of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from weatherzoo.forecaster import TorchForecaster
 from weatherzoo.task import Task
 from weatherzoo.times import HOUR, epoch_seconds
 from weatherzoo.training.cache import FrameCache, Member
+from weatherzoo.training.symmetry import mirror_context, mirror_states
 
 
 class Sample(NamedTuple):
@@ -18,6 +20,7 @@ class Sample(NamedTuple):
     member: Member = None
     shift: int = 0  # columns by which the globe is turned
     steps: int = 1  # targets
+    mirrored: bool = False  # north for south
 
 
 class Batch(NamedTuple):
@@ -51,7 +54,7 @@ class Samples:
 def read_frames(
     cache: FrameCache, task: Task, samples: Sequence[Sample], inputs: bool = True
 ) -> Tensor:
-    """The input frames and then the targets of each sample, in physical units and unturned."""
+    """The input frames and then the targets of each sample, in physical units."""
     first = 1 - task.frames if inputs else 1
     offsets = np.arange(first, samples[0].steps + 1) * task.step_hours * HOUR
     return torch.from_numpy(np.stack([cache.read(s.time + offsets, s.member) for s in samples]))
@@ -63,18 +66,21 @@ def make_batch(
     frames: Tensor,
     state: Tensor | None = None,
 ) -> Batch:
-    """Normalise and turn what `read_frames` gave. A `state` takes the place of the input frames."""
+    """Normalise and augment what `read_frames` gave. A `state` replaces the input frames."""
     device, steps = forecaster.device, samples[0].steps
     offsets = np.arange(steps) * forecaster.task.step_hours * HOUR
     times = epoch_seconds(np.concatenate([sample.time + offsets for sample in samples]))
     context = forecaster.context(torch.from_numpy(times).to(device))
-    context = _turn(context.unflatten(0, (len(samples), steps)), samples)
-    frames = _turn(forecaster.normalise(frames.to(device)), samples)
+    context = context.unflatten(0, (len(samples), steps))
+    context = _augment(context, samples, partial(mirror_context, forecaster=forecaster))
+    frames = forecaster.normalise(frames.to(device))
+    frames = _augment(frames, samples, partial(mirror_states, forecaster=forecaster))
     state = frames[:, :-steps] if state is None else state.to(device)
     return Batch(state, frames[:, -steps:], context)
 
 
-def _turn(maps: Tensor, samples: Sequence[Sample]) -> Tensor:
-    if not any(sample.shift for sample in samples):
+def _augment(maps: Tensor, samples: Sequence[Sample], mirror: Callable[[Tensor], Tensor]) -> Tensor:
+    if not any(sample.shift or sample.mirrored for sample in samples):
         return maps
-    return torch.stack([one.roll(s.shift, -1) for one, s in zip(maps, samples, strict=True)])
+    pairs = zip(maps, samples, strict=True)
+    return torch.stack([(mirror(x) if s.mirrored else x).roll(s.shift, -1) for x, s in pairs])

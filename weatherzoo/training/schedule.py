@@ -22,6 +22,7 @@ class Draw(IntEnum):
     ROLL = 1
     DROP_PATH = 2
     REPLAY = 3
+    MIRROR = 4
 
 
 class Schedule:
@@ -55,13 +56,14 @@ class Schedule:
         """This process's samples, in micro-batches."""
         training, grid = self.config.training, self.plan.card.grid
         samples, size = self.plan.train[self.model_steps(step)], training.batch_size
-        turns = grid.shape[1] if training.roll and self.plan.can_turn else 1
+        turns = grid.shape[1] if self.plan.turns else 1
         shifts = self.random(Draw.ROLL, step).integers(turns, size=size)
+        mirrored = self.random(Draw.MIRROR, step).integers(1 + self.plan.mirrors, size=size)
         mine = []
         for slot in self.processes.share(size):
             epoch, place = divmod(self._real_steps(step) * size + slot, len(samples))
             sample = samples[self._order(epoch, len(samples))[place]]
-            mine.append(sample._replace(shift=int(shifts[slot])))
+            mine.append(sample._replace(shift=int(shifts[slot]), mirrored=bool(mirrored[slot])))
         return self.split(mine)
 
     def split(self, samples: list[Sample]) -> list[list[Sample]]:

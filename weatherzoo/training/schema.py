@@ -169,6 +169,9 @@ class TrainingConfig(Section):
         default=False,
         description="Turn each sample by a random number of columns, on a global grid.",
     )
+    mirror: bool = Field(
+        default=False, description="Swap north and south in half the samples, on a global grid."
+    )
     multi_step: dict[Share, Annotated[int, Field(ge=1, le=64)]] = Field(
         default={},
         description="Model steps in a sample from a share of the run on, "
