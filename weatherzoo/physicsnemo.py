@@ -86,8 +86,8 @@ class Pangu(_DropIn):
         """The next surface (B, 4, lat, lon) and upper air (B, 5, 13, lat, lon)."""
         self._check(x)
         network = self.network
-        tokens = network.transform(network.embed(x[:, :7], x[:, 7:].unflatten(1, (5, 13))))
-        surface, upper_air = network.recover(tokens)
+        tokens = network.stage1(network.embed(x[:, :7], x[:, 7:].unflatten(1, (5, 13))))
+        surface, upper_air = network.finish(tokens)
         assert surface is not None and upper_air is not None
         return surface, upper_air
 

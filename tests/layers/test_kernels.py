@@ -5,26 +5,42 @@ import torch.nn.functional as F
 from weatherzoo.layers import kernels
 
 
-@pytest.mark.parametrize("gelu", [False, True])
-@pytest.mark.parametrize("bias", [False, True])
-def test_linear_gives_the_plain_values_and_derivatives(gelu, bias):
+def make_mlp(bias=True):
     torch.manual_seed(0)
-    layer = kernels.Linear(96, 160, bias, gelu)
-    for parameter in layer.parameters():
+    layers = torch.nn.ModuleList([kernels.Linear(96, 160, bias), kernels.Linear(160, 64, bias)])
+    for parameter in layers.parameters():
         torch.nn.init.normal_(parameter, std=0.1)
-    x = torch.randn(7, 2, 96).transpose(0, 1).requires_grad_()
-    assert layer._suits_onednn(x) == torch.backends.mkldnn.is_available()
-    plain = F.linear(x, layer.weight, layer.bias)
-    plain = F.gelu(plain) if gelu else plain
+    return torch.randn(7, 2, 96).transpose(0, 1).requires_grad_(), *layers
+
+
+def plain_mlp(x, first, second):
+    return F.linear(F.gelu(F.linear(x, first.weight, first.bias)), second.weight, second.bias)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_mlp_gives_the_plain_values_and_derivatives(bias):
+    x, first, second = parts = make_mlp(bias)
+    assert kernels._suits_onednn(x, first.weight) == torch.backends.mkldnn.is_available()
 
     def derivatives(out):
-        inputs = [x, *layer.parameters()]
-        first = torch.autograd.grad(out.sin().sum(), inputs, create_graph=True)
-        return first, torch.autograd.grad(sum(g.square().mean() for g in first), inputs)
+        inputs = [x, *first.parameters(), *second.parameters()]
+        slopes = torch.autograd.grad(out.sin().sum(), inputs, create_graph=True)
+        return out, slopes, torch.autograd.grad(sum(g.square().mean() for g in slopes), inputs)
 
     with torch.no_grad():
-        torch.testing.assert_close(layer(x), plain)
-    torch.testing.assert_close(derivatives(layer(x)), derivatives(plain), rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(kernels.mlp(*parts), plain_mlp(*parts))
+    ours, plain = derivatives(kernels.mlp(*parts)), derivatives(plain_mlp(*parts))
+    torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@torch.no_grad()
+def test_the_mlp_follows_autocast(dtype):
+    parts = make_mlp()
+    with torch.autocast("cpu", dtype):
+        reduced = kernels.mlp(*parts)
+    assert reduced.dtype == dtype
+    torch.testing.assert_close(reduced.float(), plain_mlp(*parts), rtol=0, atol=0.02)
 
 
 def test_attention_has_the_right_first_and_second_derivatives():

@@ -6,7 +6,7 @@ import torch
 from tests.devices import DEVICE, DTYPES, forbid_synchronisation
 from weatherzoo.layers import kernels
 from weatherzoo.layers.block import Block
-from weatherzoo.layers.conventions import NATIVE, PUBLISHED_PANGU
+from weatherzoo.layers.conventions import NATIVE, PHYSICSNEMO, PUBLISHED_PANGU
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.models import FengWu, Fields, Pangu
 
@@ -97,6 +97,27 @@ def test_pieces_and_recomputation_change_neither_values_nor_gradients(
     whole = run(False)
     monkeypatch.setattr(kernels, "PIECE_VALUES", 1)
     torch.testing.assert_close(run(True), whole)
+
+
+@pytest.mark.parametrize(
+    "conventions", [NATIVE, LEGACY, PHYSICSNEMO], ids=["ours", "cut", "centre"]
+)
+@torch.no_grad()
+def test_overwriting_between_blocks_shows_neither_in_the_result_nor_to_hooks(
+    kind, conventions, monkeypatch
+):
+    fields = replace(FIELDS, grid=(9, 27))  # so that the padding repeats columns
+    whole, *inputs = make(kind, fields, conventions=conventions)
+    expected = whole(*inputs)[0]
+    monkeypatch.setattr(kernels, "PIECE_VALUES", 1)
+    network, *inputs = make(kind, fields, conventions=conventions)
+    torch.testing.assert_close(network(*inputs)[0], expected)
+
+    seen = []
+    first = next(module for module in network.modules() if isinstance(module, Block))
+    first.register_forward_hook(lambda _, inputs, out: seen.extend([out, out.clone()]))
+    network(*inputs)
+    assert torch.equal(*seen)
 
 
 def test_compiles_without_a_graph_break(kind):

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from weatherzoo.layers.conventions import NATIVE, Conventions
 from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.layers.kernels import Linear
+from weatherzoo.layers.kernels import Linear, mlp, works_in_pieces
 from weatherzoo.layers.partition import Piece
 
 
@@ -42,18 +42,18 @@ class Block(nn.Module):
         super().__init__()
         dim = attention.dim
         self.attention, self.attention_norm = attention, nn.LayerNorm(dim)
-        self.mlp_in = Linear(dim, mlp_ratio * dim, gelu=True)
+        self.mlp_in = Linear(dim, mlp_ratio * dim)
         self.mlp_out = Linear(mlp_ratio * dim, dim)
         self.mlp_norm = nn.LayerNorm(dim)
         self.drop_path = drop_path
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, overwrite: bool = False) -> Tensor:
         keep = None
         if self.training and self.drop_path:
             draws = torch.rand(2, x.shape[0], 1, 1, device=x.device)
             keep = (draws >= self.drop_path).to(x.dtype) / (1 - self.drop_path)
         # All but the attention works token by token, so it can run while a piece is in cache.
-        return self.attention.over_windows(x, partial(self._branches, keep=keep))
+        return self.attention.over_windows(x, partial(self._branches, keep=keep), overwrite)
 
     def _branches(self, slots: Tensor, piece: Piece, keep: Tensor | None) -> Tensor:
         def add(x: Tensor, branch: Tensor, number: int) -> Tensor:
@@ -62,9 +62,9 @@ class Block(nn.Module):
         x = piece.select_queries(slots)
         if self.attention.layout.conventions.norm == "before":
             x = add(x, self.attention.attend(self.attention_norm(slots), piece), 0)
-            return add(x, self.mlp_out(self.mlp_in(self.mlp_norm(x))), 1)
+            return add(x, mlp(self.mlp_norm(x), self.mlp_in, self.mlp_out), 1)
         x = add(x, self.attention_norm(self.attention.attend(slots, piece)), 0)
-        return add(x, self.mlp_norm(self.mlp_out(self.mlp_in(x))), 1)
+        return add(x, self.mlp_norm(mlp(x, self.mlp_in, self.mlp_out)), 1)
 
 
 class Stage(nn.ModuleList):
@@ -95,6 +95,13 @@ class Stage(nn.ModuleList):
 
     def forward(self, x: Tensor) -> Tensor:
         recompute = self.recompute and torch.is_grad_enabled()
-        for block in self:
-            x = checkpoint(block, x, use_reentrant=False) if recompute else block(x)
+        # What passes between blocks is ours to overwrite, unless a hook may have kept it.
+        unseen = works_in_pieces(x) and not any(
+            block._forward_hooks or block._forward_pre_hooks for block in self
+        )
+        for number, block in enumerate(self):
+            if recompute:
+                x = checkpoint(block, x, use_reentrant=False)
+            else:
+                x = block(x, overwrite=unseen and number > 0)
         return x

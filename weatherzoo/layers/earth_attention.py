@@ -60,13 +60,15 @@ class EarthAttention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.over_windows(x, self.attend)
 
-    def over_windows(self, x: Tensor, function: Callable[[Tensor, Piece], Tensor]) -> Tensor:
+    def over_windows(
+        self, x: Tensor, function: Callable[[Tensor, Piece], Tensor], overwrite: bool = False
+    ) -> Tensor:
         """Apply `function` to each piece of the grid; a block does all its work in this pass."""
         if x.shape[1:] != (*self.layout.resolution, self.dim):
             expected = ", ".join(map(str, (*self.layout.resolution, self.dim)))
             raise ValueError(f"expected the shape (batch, {expected}), but got {tuple(x.shape)}")
         partition = self._in_pieces[0] if kernels.is_eager_cpu(x) else self.whole
-        return partition(x, function)
+        return partition(x, function, overwrite)
 
     def attend(self, slots: Tensor, piece: Piece) -> Tensor:
         """Map one piece's (batch, slots, dim) to (batch, queries, dim)."""

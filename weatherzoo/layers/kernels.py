@@ -1,5 +1,7 @@
 """All the tuning for CPUs. Each function gives what its plain PyTorch namesake gives."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,36 +17,73 @@ def is_eager_cpu(x: Tensor) -> bool:
     return x.device.type == "cpu" and not torch.compiler.is_compiling()
 
 
+def works_in_pieces(x: Tensor) -> bool:
+    """Autograd would pay for each piece with a gradient of the whole grid."""
+    return is_eager_cpu(x) and not torch.is_grad_enabled()
+
+
+def by_rows(function: Callable[..., Tensor], *grids: Tensor, axis: int, to_axis: int) -> Tensor:
+    """`function(*grids)`, where each row along `axis` alone gives one row along `to_axis`.
+
+    Temporaries the size of the grid cost more in page faults than in arithmetic.
+    """
+    if not works_in_pieces(grids[0]) or grids[0].numel() <= PIECE_VALUES:
+        return function(*grids)
+    rows = grids[0].shape[axis]
+    height = math.ceil(rows * PIECE_VALUES / grids[0].numel())
+    out = None
+    for number, bands in enumerate(zip(*(grid.split(height, axis) for grid in grids), strict=True)):
+        band = function(*bands)
+        if out is None:
+            shape = list(band.shape)
+            shape[to_axis] = rows
+            out = band.new_empty(shape)
+        out.narrow(to_axis, number * height, band.shape[to_axis]).copy_(band)
+    assert out is not None
+    return out
+
+
 class Linear(nn.Linear):
-    """`nn.Linear`, optionally followed by the exact GELU."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, gelu: bool = False) -> None:
-        super().__init__(inputs, outputs, bias)
-        self.gelu = gelu
-
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=self.in_features**-0.5 / 2)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self._suits_onednn(x):
-            x = F.linear(x, self.weight, self.bias)
-        elif torch.is_grad_enabled():
-            x = _OneDnnLinear.apply(x, self.weight, self.bias)
-        else:
-            return _onednn_linear(x, self.weight, self.bias, self.gelu)
-        return F.gelu(x) if self.gelu else x
+        if not _suits_onednn(x, self.weight):
+            return F.linear(x, self.weight, self.bias)
+        if torch.is_grad_enabled():
+            return _OneDnnLinear.apply(x, self.weight, self.bias, False)
+        return _infer(x, self)
 
-    def _suits_onednn(self, x: Tensor) -> bool:
-        return (
-            is_eager_cpu(x)
-            and not torch.is_autocast_enabled("cpu")
-            and x.dtype == torch.float32
-            and self.weight.numel() >= ONEDNN_WEIGHTS
-            and torch.backends.mkldnn.is_available()
-            and bool(torch.backends.mkldnn.enabled)
-        )
+
+def mlp(x: Tensor, first: Linear, second: Linear) -> Tensor:
+    """`second(gelu(first(x)))`, with the exact GELU, whose result is never stored."""
+    if not _suits_onednn(x, first.weight):
+        return second(F.gelu(first(x)))
+    if torch.is_grad_enabled():
+        return _OneDnnLinear.apply(first(x), second.weight, second.bias, True)
+    return second(_infer(x, first, gelu=True))
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    if not is_eager_cpu(x) or weight.numel() < ONEDNN_WEIGHTS:
+        return False
+    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
+        return False
+    if not torch.is_autocast_enabled("cpu"):
+        return x.dtype == torch.float32
+    return (
+        torch.get_autocast_dtype("cpu") == torch.bfloat16
+        and weight.dtype == torch.float32
+        and not torch.is_grad_enabled()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def _infer(x: Tensor, layer: Linear, gelu: bool = False) -> Tensor:
+    dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+    return _onednn_linear(x.to(dtype), layer.weight.to(dtype), layer.bias, gelu)
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
@@ -55,22 +94,27 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = 
 
 
 class _OneDnnLinear(torch.autograd.Function):
+    """A linear layer, optionally after a GELU that the backward pass computes again."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _onednn_linear(x, weight, bias)
+        ctx.gelu = gelu
+        return _onednn_linear(F.gelu(x) if gelu else x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         rows = gradients[0].reshape(-1, len(weight)).contiguous()
-        of_x, of_weight, of_bias = ctx.needs_input_grad
         product = _OneDnnLinear.apply  # and so there are second derivatives
-        return (
-            product(rows, weight.T, None).view(x.shape) if of_x else None,
-            product(x.reshape(len(rows), -1).T, rows.T, None).T if of_weight else None,
-            rows.sum(0) if of_bias else None,
-        )
+        of_x = of_weight = None
+        if ctx.needs_input_grad[0]:
+            of_x = product(rows, weight.T, None, False).view(x.shape)
+            of_x = torch.ops.aten.gelu_backward(of_x, x) if ctx.gelu else of_x
+        if ctx.needs_input_grad[1]:
+            inputs = (F.gelu(x) if ctx.gelu else x).reshape(len(rows), -1)
+            of_weight = product(inputs.T, rows.T, None, False).T
+        return of_x, of_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Run a function over the windows of a layout: one gather in, and one out."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from weatherzoo.layers.kernels import works_in_pieces
 from weatherzoo.layers.windows import PADDING, WindowLayout, groups
 
 
@@ -46,22 +48,26 @@ class Partition(nn.Module):
 
     def __init__(self, layout: WindowLayout, types_per_piece: int) -> None:
         super().__init__()
-        self.spans, arrays = _plan(layout, types_per_piece)
+        self.spans, self.rereads, arrays = _plan(layout, types_per_piece)
         self.piece_sizes = [span.slots.stop - span.slots.start for span in self.spans]
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
 
-    def forward(self, x: Tensor, function: Callable[[Tensor, Piece], Tensor]) -> Tensor:
-        """`function` maps a piece's (batch, slots, dim) to (batch, queries, dim)."""
+    def forward(
+        self, x: Tensor, function: Callable[[Tensor, Piece], Tensor], overwrite: bool = False
+    ) -> Tensor:
+        """`function` maps a piece's (batch, slots, dim) to (batch, queries, dim).
+
+        With `overwrite`, the result may take the place of `x`.
+        """
         tokens = x.flatten(1, -2)
-        if torch.is_grad_enabled() or len(self.spans) == 1 or torch.compiler.is_compiling():
-            # Gathering piece by piece would cost autograd a whole-grid gradient for each.
+        if len(self.spans) == 1 or not works_in_pieces(x):
             parts = tokens.index_select(1, self.source).split(self.piece_sizes, 1)
             results = [function(p, self._piece(s)) for p, s in zip(parts, self.spans, strict=True)]
             joined = results[0] if len(results) == 1 else torch.cat(results, 1)
             return joined.index_select(1, self.inverse).view(x.shape)
 
-        out = None
+        out = tokens if overwrite and not self.rereads else None
         for span in self.spans:
             result = function(tokens.index_select(1, self.source[span.slots]), self._piece(span))
             out = result.new_empty(tokens.shape) if out is None else out
@@ -80,8 +86,12 @@ class Partition(nn.Module):
 
 
 @lru_cache(maxsize=32)  # so that the blocks of a network share their index arrays
-def _plan(layout: WindowLayout, types_per_piece: int) -> tuple[list[_Span], dict[str, np.ndarray]]:
+def _plan(
+    layout: WindowLayout, types_per_piece: int
+) -> tuple[list[_Span], bool, dict[str, np.ndarray]]:
+    """The pieces, whether one reads a token that an earlier one gives, and the flat arrays."""
     slots = layout.slots()
+    is_given, rereads = np.zeros(math.prod(layout.resolution), bool), False
     spans: list[_Span] = []
     parts: dict[str, list[np.ndarray]] = {"token": [], "region": [], "queries": [], "target": []}
     ends = dict.fromkeys(parts, 0)
@@ -100,6 +110,8 @@ def _plan(layout: WindowLayout, types_per_piece: int) -> tuple[list[_Span], dict
             region = slots.region[windows.start, types]
             if len(queries) == 0:
                 continue
+            rereads |= bool(is_given[token[token != PADDING]].any())
+            is_given[token[queries]] = True
             append("target", token[queries])
             spans.append(
                 _Span(
@@ -113,11 +125,15 @@ def _plan(layout: WindowLayout, types_per_piece: int) -> tuple[list[_Span], dict
             )
 
     token, region, queries, target = (np.concatenate(part) for part in parts.values())
-    return spans, {
-        "source": token.clip(0).astype(np.int32),
-        "padding": token == PADDING,
-        "region": region.astype(np.int32),
-        "queries": queries.astype(np.int32),
-        "target": target.astype(np.int64),
-        "inverse": target.argsort().astype(np.int32),
-    }
+    return (
+        spans,
+        rereads,
+        {
+            "source": token.clip(0).astype(np.int32),
+            "padding": token == PADDING,
+            "region": region.astype(np.int32),
+            "queries": queries.astype(np.int32),
+            "target": target.astype(np.int64),
+            "inverse": target.argsort().astype(np.int32),
+        },
+    )

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from weatherzoo.layers.block import Style
-from weatherzoo.layers.kernels import Linear
+from weatherzoo.layers.kernels import Linear, by_rows
 from weatherzoo.layers.padding import count_cells, crop, pad
 
 
@@ -23,11 +24,15 @@ class PatchEmbedding(Linear):
         for axis, extent in enumerate(self.patch):
             x = x.unflatten(2 + 2 * axis, (-1, extent))
         tokens, cells = range(2, 2 + 2 * rank, 2), range(3, 2 + 2 * rank, 2)
-        return super().forward(x.permute(0, *tokens, 1, *cells).flatten(1 + rank))
+        patches = x.permute(0, *tokens, 1, *cells)
+        return by_rows(self._embed, patches, axis=rank - 1, to_axis=-3)
+
+    def _embed(self, patches: Tensor) -> Tensor:
+        return super().forward(patches.flatten(1 + len(self.patch)))
 
 
 class PatchRecovery(Linear):
-    """(batch, *tokens, dim) -> (batch, field, *grid)."""
+    """Token grids (batch, *tokens, width) that make up `dim` together -> (batch, field, *grid)."""
 
     def __init__(
         self, dim: int, fields: int, patch: Sequence[int], grid: Sequence[int], style: Style
@@ -37,11 +42,14 @@ class PatchRecovery(Linear):
         counts = count_cells(grid, patch)
         self.padded = [count * extent for count, extent in zip(counts, patch, strict=True)]
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, *parts: Tensor) -> Tensor:
+        x = by_rows(self._recover, *parts, axis=-3, to_axis=-4)
+        return crop(x.reshape(-1, self.fields, *self.padded), self.grid, self.style)
+
+    def _recover(self, *parts: Tensor) -> Tensor:
         rank = len(self.patch)
-        x = super().forward(x).unflatten(-1, (self.fields, *self.patch))
+        x = super().forward(torch.cat(parts, -1)).unflatten(-1, (self.fields, *self.patch))
         token_then_cell = [
             axis for token in range(1, 1 + rank) for axis in (token, token + rank + 1)
         ]
-        x = x.permute(0, 1 + rank, *token_then_cell).reshape(-1, self.fields, *self.padded)
-        return crop(x, self.grid, self.style)
+        return x.permute(0, 1 + rank, *token_then_cell)

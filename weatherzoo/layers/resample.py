@@ -6,7 +6,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from weatherzoo.layers.block import Style
-from weatherzoo.layers.kernels import Linear
+from weatherzoo.layers.kernels import Linear, by_rows
 from weatherzoo.layers.padding import count_cells, crop, pad
 
 
@@ -25,9 +25,8 @@ class Down(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = pad(x, (2, 2), self.style, longitude_axis=-2)
-        x = rearrange(x, "... (lat i) (lon j) dim -> ... lat lon (i j dim)", i=2, j=2)
-        x = self.norm(x)
-        return self.linear(x)
+        x = rearrange(x, "... (lat i) (lon j) dim -> ... lat lon i j dim", i=2, j=2)
+        return by_rows(lambda x: self.linear(self.norm(x.flatten(-3))), x, axis=-5, to_axis=-3)
 
 
 class Up(nn.Module):
@@ -41,7 +40,9 @@ class Up(nn.Module):
         self.grid, self.style = tuple(resolution[-2:]), style
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.expand(x)
-        x = rearrange(x, "... lat lon (i j dim) -> ... (lat i) (lon j) dim", i=2, j=2)
-        x = self.norm(crop(x, self.grid, self.style, longitude_axis=-2))
-        return self.mix(x)
+        x = by_rows(self._split, x, axis=-3, to_axis=-4).flatten(-4, -3)
+        return crop(x, self.grid, self.style, longitude_axis=-2).contiguous()
+
+    def _split(self, x: Tensor) -> Tensor:
+        x = rearrange(self.expand(x), "... lat lon (i j dim) -> ... lat i (lon j) dim", i=2, j=2)
+        return self.mix(self.norm(x))

@@ -44,7 +44,7 @@ class Branch(nn.Module):
 
     def decode(self, x: Tensor, skip: Tensor) -> Tensor:
         x = self.stage4(self.up(self.stage3(x)))
-        return self.recover(torch.cat([skip, x], -1))
+        return self.recover(skip, x)
 
 
 class FengWu(Network):

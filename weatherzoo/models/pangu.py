@@ -83,8 +83,9 @@ class Pangu(Network):
             upper = state[:, :, fields.surface :].unflatten(2, (fields.upper, -1))
             upper = self._reorder_levels(upper).flatten(1, 2)
         x = self.embed(surface, upper)
-        del surface, upper  # whole-grid copies, which need not outlive the embedding
-        next_surface, next_upper = self.recover(self.transform(x))
+        del surface, upper  # whole-grid copies, which need not outlive their use
+        x = self.stage1(x)
+        next_surface, next_upper = self.finish(x)
 
         parts = []
         if next_surface is not None:
@@ -109,17 +110,16 @@ class Pangu(Network):
             tokens.append(self.embed_upper(upper))
         return torch.cat(tokens, 1)
 
-    def transform(self, x: Tensor) -> Tensor:
-        skip = self.stage1(x)
+    def finish(self, skip: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """From the first stage's tokens to the surface and upper-air fields."""
         x = self.stage2(self.down(skip))
         x = self.stage3(x)
-        x = self.stage4(self.up(x))
-        return torch.cat([skip, x], -1)
-
-    def recover(self, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        x = self.up(x)
+        x = self.stage4(x)
+        aloft = slice(self.ground, None)
         return (
-            self.recover_surface(x[:, 0]) if self.fields.surface else None,
-            self.recover_upper(x[:, self.ground :]) if self.fields.upper else None,
+            self.recover_surface(skip[:, 0], x[:, 0]) if self.fields.surface else None,
+            self.recover_upper(skip[:, aloft], x[:, aloft]) if self.fields.upper else None,
         )
 
 
