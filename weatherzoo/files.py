@@ -9,10 +9,15 @@ from pathlib import Path
 from weatherzoo.errors import WeatherZooError
 
 
+def nearest_existing(path: Path) -> Path:
+    """The innermost of an output's folders that is there already."""
+    return next(parent for parent in path.absolute().parents if parent.exists())
+
+
 def check_output(path: Path, overwrite: bool, inputs: Iterable[str | Path] = ()) -> None:
     """Refuse, before any long work, a destination that would fail or lose something."""
     if not path.exists():
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        folder = nearest_existing(path)
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise WeatherZooError(f"Cannot write {path}: {folder} is not a writable folder.")
     elif any(Path(source).expanduser().resolve() == path.resolve() for source in inputs):

@@ -13,6 +13,7 @@ import xarray as xr
 import zarr
 
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.files import nearest_existing
 
 ENGINES = {".nc": "netcdf4", ".zarr": "zarr"}
 
@@ -29,7 +30,7 @@ def check_room(size: int, path: Path | None, remedy: str) -> None:
     if path is None:
         place, room = "half this machine's memory is", _memory() // 2
     else:
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        folder = nearest_existing(path)
         place, room = f"the free space in {folder} is", shutil.disk_usage(folder).free
     if size > room:
         raise WeatherZooError(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from weatherzoo import __version__
 from weatherzoo.card import Card, PanguConfig
-from weatherzoo.checkpoint import list_names
+from weatherzoo.checkpoint import CARD_KEY, list_names
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster import Statistics, TorchForecaster
 from weatherzoo.interop import published
@@ -38,7 +38,7 @@ _STATISTICS_SHAPES = {
 
 
 def import_pangu(file: OnnxFile, step_hours: int | None = None) -> TorchForecaster:
-    if "weatherzoo" in file.metadata:
+    if CARD_KEY in file.metadata:
         raise WeatherZooError(f"{file.path} is a weatherzoo export. Use its checkpoint.")
     if published.has_fengwu_ports(file):
         raise WeatherZooError(
