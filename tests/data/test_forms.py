@@ -3,6 +3,7 @@
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -12,6 +13,8 @@ from weatherzoo.data.summary import describe_data
 
 TRUE = weather()
 CHANGING = TRUE.drop_vars([ORO, "land_sea_mask"])
+
+PERTH = pd.date_range("2020-01-01T08:00+08:00", periods=4, freq="6h")
 
 
 def relabel(data, axis, values, **attrs):
@@ -43,6 +46,11 @@ FORMS = {
     "times repeat": TRUE.isel(time=[0, 1, 1, 2, 3]),
     "time in seconds": TRUE.assign_coords(time=TRUE.time.values.astype("datetime64[s]")),
     "time to be decoded": relabel(TRUE, "time", [0, 6, 12, 18], units="hours since 2020-01-01"),
+    "time zone": TRUE.assign_coords(time=PERTH),
+    "time zone beside the axis": TRUE.drop_vars("time").assign_coords(valid_time=("time", PERTH)),
+    "time zone of one time": as_forecast().assign_coords(time=PERTH[0]),
+    "time zone of a selection": as_forecast().assign_coords(time=PERTH).isel(time=0),
+    "time zones that differ": TRUE.assign_coords(time=[*PERTH[:2], *PERTH[2:].tz_convert("UTC")]),
     "date": TRUE.rename(time="date"),
     "valid_time renamed": TRUE.assign_coords(
         time=TRUE.time.assign_attrs(standard_name="time"), step=("time", 6 * HOUR * np.arange(4))

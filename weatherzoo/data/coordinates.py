@@ -1,6 +1,7 @@
 """A dataset's axes, whatever they are called and however they run."""
 
 import re
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -86,11 +87,23 @@ def levels_of(level: xr.Variable) -> np.ndarray:
     return (values * unit.scale / 100).round(6)
 
 
+def in_utc(data: xr.Dataset) -> xr.Dataset:
+    """Without time zones, which a dataset in memory can have, and numpy and files cannot."""
+    for name, variable in data.variables.items():
+        if _names_time(name) and variable.size and variable.dtype.kind in "MO":
+            values = variable.data if variable.ndim == 1 else variable.values.ravel()
+            if hasattr(variable.dtype, "tz") or getattr(values[0], "tzinfo", None):
+                times = pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
+                naive = xr.Variable(variable.dims, times.reshape(variable.shape), variable.attrs)
+                data = data.assign_coords({name: naive})
+    return data
+
+
 def valid_times(data: xr.Dataset) -> xr.Variable | None:
     """The time at which each map holds. With two dimensions, the initial time's is the first."""
     valid, time, step = (find(data, axis) for axis in ("valid_time", "time", "step"))
     if valid is None and time is None:
-        named = (dim for dim in data.dims if re.search("time|date", str(dim).lower()))
+        named = (dim for dim in data.dims if _names_time(dim))
         time = next((data[dim].variable for dim in named if dim not in NAMES["step"]), None)
     if valid is None and time is not None and _is_renamed_valid_time(time, data):
         valid = time
@@ -110,6 +123,10 @@ def valid_times(data: xr.Dataset) -> xr.Variable | None:
     if times.ndim > 2:
         raise WeatherZooError(f"its times lie along {times.dims}, which is more than two axes.")
     return times if step is None else times.transpose(..., *step.dims, missing_dims="ignore")
+
+
+def _names_time(name: Hashable) -> bool:
+    return bool(re.search("time|date", str(name).lower()))
 
 
 def _is_renamed_valid_time(time: xr.Variable, data: xr.Dataset) -> bool:

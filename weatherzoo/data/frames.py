@@ -115,7 +115,7 @@ class Frames:
         names = self.task.static
         maps = np.array([self._data[name].values for name in names], np.float32)
         maps = maps.reshape(len(names), *self.grid.shape)
-        check_values(maps[None], [Channel(name) for name in names], [""])
+        check_values(maps[None], [Channel(name) for name in names], [""], static=True)
         return maps
 
 

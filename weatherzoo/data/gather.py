@@ -7,6 +7,7 @@ from pathlib import Path
 import xarray as xr
 
 from weatherzoo.data.containers import few_open_files, open_netcdf, open_zarr
+from weatherzoo.data.coordinates import in_utc
 from weatherzoo.data.labelled import Guard, labelled_pieces
 from weatherzoo.data.piece import Piece
 from weatherzoo.data.sources import Source, find_sources
@@ -59,7 +60,7 @@ def _pieces(source: Source | xr.Dataset, label: str, attrs: dict) -> list[Piece]
     """Also adds to `attrs` those of the source that are kept."""
     guard: Guard = nullcontext
     if isinstance(source, xr.Dataset):
-        data = xr.decode_cf(source, decode_timedelta=False)  # in case it was opened raw
+        data = xr.decode_cf(in_utc(source), decode_timedelta=False)  # in case it was opened raw
     elif source.kind == "zarr":
         data = open_zarr(source.location)
     elif source.kind == "netcdf":

@@ -1,5 +1,6 @@
 """Refusing values that cannot be weather, or that are unlike what a model was trained on."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,19 +9,21 @@ import numpy as np
 from weatherzoo.data.units import UNITS
 from weatherzoo.errors import refuse
 from weatherzoo.task import Channel, Task
-from weatherzoo.variables import lookup, units
+from weatherzoo.variables import lookup, short_name, units
 
 MAX_DEVIATIONS = 10  # of a map's root-mean-square distance from the training mean
 MAX_LISTED = 12
 
 
-def check_values(maps: np.ndarray, channels: Sequence[Channel], when: Sequence[str]) -> None:
+def check_values(
+    maps: np.ndarray, channels: Sequence[Channel], when: Sequence[str], static: bool = False
+) -> None:
     """Refuse gaps and impossible values in (time, channel, latitude, longitude).
 
     `when` holds each time as the message should say it. A channel is listed for its first fault.
     """
     lows, highs = maps.min((2, 3)), maps.max((2, 3))
-    problems = []
+    problems, undefined = [], set()
     for index, channel in enumerate(channels):
         low, high = lows[:, index], highs[:, index]
         if not (finite := np.isfinite(low) & np.isfinite(high)).all():
@@ -29,10 +32,13 @@ def check_values(maps: np.ndarray, channels: Sequence[Channel], when: Sequence[s
                 f"{_name(channel)}{when[at]} has NaN or infinity at "
                 f"{(~np.isfinite(maps[at, index])).sum():,} of {maps[at, index].size:,} points."
             )
+            if not lookup(channel.variable):  # the known ones have a value everywhere
+                undefined.add(channel.variable)
         elif not (possible := _possible(channel, low, high)).all():
             at = int(possible.argmin())
             problems.append(_impossible(channel, when[at], maps[at, index]))
-    refuse("The data has values that cannot be used", _shorten(problems))
+    advice = [_leave_out(undefined, channels, static)] if undefined else []
+    refuse("The data has values that cannot be used", _shorten(problems) + advice)
 
 
 def check_range(state: np.ndarray, task: Task, mean: np.ndarray, std: np.ndarray) -> None:
@@ -51,6 +57,23 @@ def check_range(state: np.ndarray, task: Task, mean: np.ndarray, std: np.ndarray
                 + f".{_likely_unit(channel, values, near)}"
             )
     refuse("The data is far outside what the model was trained on", _shorten(problems))
+
+
+def _leave_out(names: set[str], channels: Sequence[Channel], static: bool) -> str:
+    """The way to train on an archive that also has fields such as SST, which is NaN over land."""
+    lists: dict[str, list[str]] = {}
+    for variable, level in channels:
+        key = "static" if static else "surface" if level is None else "upper"
+        lists.setdefault(key, []).append(variable)
+    options = []
+    for key, held in lists.items():
+        if names.intersection(held):
+            kept = dict.fromkeys(short_name(name) for name in held if name not in names)
+            options += ["--set", f"task.{key}=[{','.join(kept)}]"]
+    return (
+        f"A model needs a value at every point. Fill the gaps in {', '.join(sorted(names))}, or "
+        f"leave {'them' if len(names) > 1 else 'it'} out of training: {shlex.join(options)}"
+    )
 
 
 def _near(channel: Channel, centre: float, spread: float, values: np.ndarray) -> bool:
