@@ -1,0 +1,66 @@
+"""The protocol before Earth2Studio 1.0: a tensor, and an ordered dict of its coordinates."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster import Forecaster
+from weatherzoo.interop.earth2studio.stepper import Stepper, valid_times
+
+Coords = OrderedDict[str, np.ndarray]
+Hook = Callable[[Tensor, Coords], tuple[Tensor, Coords]]
+
+LEAD_AXIS = -4
+
+
+class TensorPrognostic:
+    def __init__(self, model: Forecaster) -> None:
+        self._stepper = Stepper(model)
+        # The iterator applies them before and after each step, as Earth2Studio's own models do.
+        self.front_hook: Hook = lambda x, coords: (x, coords)
+        self.rear_hook: Hook = self.front_hook
+
+    def input_coords(self) -> Coords:
+        return OrderedDict(batch=np.empty(0), time=np.empty(0), **self._stepper.axes())
+
+    def output_coords(self, input_coords: Coords) -> Coords:
+        return OrderedDict(input_coords, lead_time=self._stepper.next_lead(input_coords))
+
+    def to(self, device: str | torch.device) -> Self:
+        self._stepper.to(device)
+        return self
+
+    def __call__(self, x: Tensor, coords: Coords) -> tuple[Tensor, Coords]:
+        self._stepper.check_start(x, self._valid_times(x, coords))
+        return self._step(x, coords)
+
+    def create_iterator(self, x: Tensor, coords: Coords) -> Iterator[tuple[Tensor, Coords]]:
+        """Yield the initial state, and then one step after another without end."""
+        self._stepper.check_start(x, self._valid_times(x, coords))
+        yield x[..., -1:, :, :, :], OrderedDict(coords, lead_time=coords["lead_time"][-1:])
+        while True:
+            x, coords = self.front_hook(x, coords)
+            y, output = self.rear_hook(*self._step(x, coords))
+            x = torch.cat([x[..., 1:, :, :, :], y], LEAD_AXIS)
+            leads = np.append(coords["lead_time"][1:], output["lead_time"])
+            coords = OrderedDict(output, lead_time=leads)
+            yield y, output
+
+    def _step(self, x: Tensor, coords: Coords) -> tuple[Tensor, Coords]:
+        return self._stepper.advance(x, self._valid_times(x, coords)), self.output_coords(coords)
+
+    def _valid_times(self, x: Tensor, coords: Coords) -> np.ndarray:
+        self._stepper.next_lead(coords)
+        sizes = {axis: len(labels) for axis, labels in coords.items()}
+        if tuple(sizes.values()) != x.shape:
+            raise WeatherZooError(
+                f"The input has the shape {tuple(x.shape)}, but its coordinates have {sizes}."
+            )
+        along_time = [-1 if axis == "time" else 1 for axis in list(coords)[:LEAD_AXIS]]
+        time = coords["time"].reshape(along_time) if "time" in coords else None
+        return valid_times(time, coords["lead_time"], x.shape[:LEAD_AXIS])
