@@ -5,7 +5,7 @@ OUT ?= gpu-results
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark gpu-check check-goldens capture-goldens
+.PHONY: demo test lint check-release check-earth2studio benchmark gpu-check check-goldens capture-goldens
 
 demo: $(VENV)/.package
 	$(BIN)/weatherzoo demo --out demo --overwrite
@@ -18,6 +18,23 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# FROM is what pip installs in place of a fresh wheel, such as a git URL.
+check-release:
+	PYTHON="$(PYTHON)" scripts/check_release.sh $(if $(FROM),"$(FROM)")
+
+# Apart from VENV, since Earth2Studio is large and needs an older netCDF4 than constraints.txt has.
+# Its import inspects the stack hundreds of times, which is slow through frozen modules.
+check-earth2studio:
+	set -e; venv=$$(mktemp -d); trap 'rm -rf "$$venv"' EXIT; \
+	$(PYTHON) -m venv "$$venv"; \
+	install="$$venv/bin/python -m pip install --quiet --no-compile torch==2.13.0"; \
+	$$install; \
+	for version in 0.19.0 1.0.0; do \
+		$$install ".[onnx]" hypothesis pytest earth2studio==$$version; \
+		"$$venv/bin/python" -X frozen_modules=off -m pytest -q \
+			tests/interop/test_earth2studio_workflows.py; \
+	done
 
 # PHYSICSNEMO is the Python of an environment that has PhysicsNeMo; see docs/performance.md.
 benchmark: $(VENV)/.package
