@@ -69,6 +69,7 @@ def test_files_of_one_name_are_told_apart(cli, tmp_path):
     rows = json.loads(cli("score", paths[0], paths[2], "--compare", paths[1], "--json").out)
     assert [one["forecast"] for one in rows[:2]] == list(map(str, paths[:2]))
     assert [one["crps"] is None for one in rows[:2]] == [True, False]
+    assert "--compare" in cli("score", paths[1], paths[0], paths[2]).err
     assert "given twice" in cli("score", paths[0], paths[2], "--compare", paths[0]).err
 
 

@@ -7,6 +7,7 @@ from tests.evaluation.test_metrics import ENSEMBLE, FORECAST, TRUTH
 from tests.forecasting.fakes import T2M
 from weatherzoo import WeatherZooError, score
 from weatherzoo.evaluation.curves import plot_scores, plot_training
+from weatherzoo.evaluation.cyclones import read_tracks
 from weatherzoo.evaluation.maps import draw_maps
 from weatherzoo.evaluation.scenes import read_scenes
 
@@ -27,7 +28,9 @@ def test_an_animation_has_a_frame_for_each_lead_and_tracks_on_top(tmp_path):
     scenes = read_scenes(ENSEMBLE, variable="t2m", area="45,-90,-45,90", animate=True)
     np.testing.assert_allclose(scenes.values[:, 0, 2], ENSEMBLE[T2M][0, :, :, 1, 0].mean("number"))
     tracks = pd.DataFrame({"init": "a", "latitude": [10, 12], "longitude": [358, 2]})
-    figure = draw_maps(scenes, tmp_path / "a.gif", tracks)
+    tracks.assign(time=["2020-01-01T06", "2020-01-01T12"]).to_csv(tmp_path / "t.csv")
+    figure = draw_maps(scenes, tmp_path / "a.gif", read_tracks(tmp_path / "t.csv"))
+    assert figure.axes[0].lines[1].get_xydata().tolist() == [[362, 12]]
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[358, 10], [362, 12]]
     with Image.open(tmp_path / "a.gif") as picture:
         assert picture.n_frames == 3

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from weatherzoo.card import Card, FengWuConfig
 from weatherzoo.checkpoint import save_checkpoint
 from weatherzoo.evaluation.scenes import read_scenes
 from weatherzoo.forecaster import Statistics, TorchForecaster
+from weatherzoo.forecasting.provenance import provenance
 from weatherzoo.task import Task
 
 DATA = make_data()
@@ -76,6 +78,7 @@ def test_every_command_reads_a_file_with_deviations_and_land(cli, tmp_path, name
     digest = hashlib.sha256(model.read_bytes()).hexdigest()
     assert f"run/model.safetensors sha256:{digest}" in cli("inspect", out).out
     scenes = read_scenes(out, variable="msl_std")
+    assert scenes.titles[0].startswith("one-step deviation of msl at")
     with xr.open_dataset(out) as stored:
         assert "land_sea_mask" in stored.coords
         np.testing.assert_array_equal(scenes.values[0], stored[f"{MSL}_std"][0, 1])
@@ -88,6 +91,15 @@ def test_the_digest_is_of_the_weights_that_were_loaded(tmp_path):
     save_checkpoint(fengwu(), path)
     assert rollout(model, DATA, lead="6h").checkpoint == f"a.safetensors sha256:{digest}"
     assert "checkpoint" not in rollout(fengwu(), DATA, lead="6h").attrs
+
+
+def test_an_onnx_file_is_recorded_too_but_gives_no_deviation():
+    pytest.importorskip("onnxruntime")
+    model = load(path := Path(__file__).parents[1] / "fixtures" / "export_v1.onnx")
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    assert provenance([model])["checkpoint"] == f"export_v1.onnx sha256:{digest}"
+    with pytest.raises(WeatherZooError, match="not an ONNX file"):
+        rollout(model, make_data(model.grid), lead="6h", deviation=True)
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])

@@ -56,11 +56,12 @@ def plot_scores(scores: pd.DataFrame, path: Path) -> Figure:
 @style
 def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
     """For each field and region: the spectra, and their ratio to the truth's, at a few leads."""
-    panels = _panels(spectra[spectra.wavenumber > 0], MAX_PANELS // 2)
     leads = np.unique(spectra.lead_hours)
     leads = leads[leads > 0] if leads.any() else leads
     # Several forecasts are shown at the last lead; one alone also at the first and the middle.
     leads = np.unique(leads[[-1] if "forecast" in spectra else [0, (len(leads) - 1) // 2, -1]])
+    shown = spectra[spectra.lead_hours.isin(leads) & (spectra.wavenumber > 0)]
+    panels = _panels(shown, MAX_PANELS // 2)
     figure = Figure((9.5, 1 + 2.8 * len(panels)))
     rows = figure.subplots(len(panels), 2, squeeze=False)
     for (title, panel), (energy, ratio) in zip(panels.items(), rows, strict=True):

@@ -167,6 +167,8 @@ def read_tracks(path: Path) -> pd.DataFrame:
     """What `weatherzoo track` wrote."""
     try:
         tracks = pd.read_csv(path, dtype={"latitude": float, "longitude": float})
+        if "time" in tracks:
+            tracks["time"] = list(map(parse_time, tracks.time))
     except ValueError as error:
         raise WeatherZooError(f"{path} is not a CSV file of tracks ({error}).") from error
     if absent := [name for name in ("init", "latitude", "longitude") if name not in tracks]:

@@ -19,6 +19,7 @@ from weatherzoo.layers.windows import PADDING, WindowLayout
 MASKS = {"corrected": NATIVE, "Swin and PhysicsNeMo": replace(PHYSICSNEMO, legacy_mask=True)}
 MAX_TOKENS = 4_000_000
 MAX_PLACES = 1024
+MAX_RULED = 20  # tokens along a side, up to which each is outlined
 WINDOWS_SHOWN = 4  # along each side of the heat map
 
 
@@ -41,16 +42,18 @@ def plot_masks(
             f"The limits are {MAX_TOKENS:,} tokens, padding included, and {MAX_PLACES} a window."
         )
 
-    figure = Figure((13, 6.4))
+    figure = Figure((14, 7 if len(grid) == 2 else 9))
     rows = figure.subplots(len(MASKS), 4)
     for (name, conventions), panels in zip(MASKS.items(), rows, strict=True):
         layout = replace(layout, conventions=conventions)
         _draw_regions(layout, *panels[:2])
         _draw_window_masks(layout, panels[2])
         _draw_influence(layout, blocks, panels[3])
+        for axes in panels:
+            axes.set(xticks=[], yticks=[])
+        for axes in (panels[0], panels[3]):
+            _label_as_map(axes, grid)
         panels[0].set_ylabel(f"{name} mask", fontsize="large")
-    for axes in rows.flat:
-        axes.tick_params(bottom=False, left=False, labelbottom=False, labelleft=False)
     sizes = (" × ".join(map(str, size)) for size in (grid, window, shift))
     figure.suptitle("{} tokens, windows of {}, shifted by {}".format(*sizes))
     save(figure, path)
@@ -93,6 +96,9 @@ def _draw_regions(layout: WindowLayout, before: Axes, after: Axes) -> None:
     before.set_title("regions before the shift")
     after.imshow(in_windows, **look)
     after.set_title("after the shift, in windows")
+    if max(in_windows.shape) <= MAX_RULED:
+        _rule(before, before.images[0].get_size(), (1, 1), "white")
+        _rule(after, in_windows.shape, (1, 1), "white")
     _rule(after, in_windows.shape, (rows, columns), "black")
 
 
@@ -101,8 +107,9 @@ def _draw_window_masks(layout: WindowLayout, axes: Axes) -> None:
     allowed = region[..., :, None] == region[..., None, :]
     mosaic = rearrange(allowed, "lon type query key -> (type query) (lon key)")
     axes.imshow(mosaic, cmap="gray", vmin=-0.4, vmax=1, aspect="auto")
-    whose = "each window's" if region[..., 0].size == math.prod(layout.counts) else "last windows'"
-    axes.set_title(f"{whose} mask (dark: excluded)")
+    every = region[..., 0].size == math.prod(layout.counts)
+    axes.set_title("each window's mask" if every else "the last windows' masks")
+    axes.set_xlabel("queries down, keys across; dark: excluded")
     _rule(axes, mosaic.shape, allowed.shape[-2:], "tab:red")
 
 
@@ -113,6 +120,17 @@ def _draw_influence(layout: WindowLayout, blocks: int, axes: Axes) -> None:
     image = axes.imshow(first, colours, vmin=-0.5, vmax=blocks + 0.5, aspect="auto")
     axes.figure.colorbar(image, label="first felt in block", ticks=MaxNLocator(integer=True))
     axes.set_title("reach of a token at the edge")
+
+
+def _label_as_map(axes: Axes, grid: tuple[int, ...]) -> None:
+    levels, rows, columns = (1, *grid)[-3:]
+    axes.set_xticks(np.linspace(0, columns, 3) - 0.5, ["0°", "180°", "360°"])
+    if len(grid) == 2:
+        axes.set_yticks([-0.5, rows - 0.5], ["90°N", "90°S"])
+    else:
+        shown = np.arange(0, levels, -(-levels // 16))
+        axes.set_yticks((shown + 0.5) * rows - 0.5, [f"level {level}" for level in shown])
+        _rule(axes, (levels * rows, columns), (rows, columns), "black")
 
 
 def _rule(axes: Axes, shape: tuple[int, ...], cell: tuple[int, ...], colour: str) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from math import prod
 from pathlib import Path
@@ -14,7 +15,13 @@ from weatherzoo.data.summary import describe_times
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.climatology import Climatology
 from weatherzoo.evaluation.comparison import Comparison
-from weatherzoo.evaluation.forecasts import Forecast, Source, fields_of, open_forecast
+from weatherzoo.evaluation.forecasts import (
+    Forecast,
+    Source,
+    fields_of,
+    find_forecast,
+    open_forecast,
+)
 from weatherzoo.evaluation.reference import box_of, held, open_on_grid
 from weatherzoo.grid import Grid
 from weatherzoo.selection import Levels, Names, Selection
@@ -42,7 +49,7 @@ def match(
     grid = selection.grid
     for label, source in zip(others, sources[1:], strict=True):
         opened[label] = open_forecast(source, grid if regrid else None)
-    data = open_on_grid(truth, grid, regrid, "truth")
+    data = _open_truth(truth, grid, regrid)
     climate = None if climatology is None else Climatology(climatology, grid, regrid)
 
     fields: dict[str, list[float | None]] = {
@@ -79,6 +86,16 @@ def _labels(sources: Sequence[Source]) -> list[str]:
         raise WeatherZooError(f"{max(paths, key=paths.count)} is given twice.")
     names = [Path(path).name for path in paths]
     return names if len(set(names)) == len(names) else paths
+
+
+def _open_truth(truth: Sequence[Source], grid: Grid, regrid: bool) -> xr.Dataset:
+    try:
+        return open_on_grid(truth, grid, regrid, "truth")
+    except WeatherZooError as error:
+        with suppress(WeatherZooError):
+            if len(truth) > 1 and find_forecast(truth[0]):
+                error.args = (f"{error}\nTo score a second forecast, put --compare before it.",)
+        raise
 
 
 def _shared_fields(

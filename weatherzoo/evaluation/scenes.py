@@ -13,7 +13,7 @@ from weatherzoo.grid import Grid
 from weatherzoo.selection import Selection
 from weatherzoo.task import Channel
 from weatherzoo.times import HOUR, Time, format_time, parse_hours, parse_time
-from weatherzoo.variables import LAND
+from weatherzoo.variables import DEVIATION, LAND
 
 MAX_FRAMES = 500
 MAX_VALUES = 2**28  # in all the frames of an animation: 258 maps at 0.25°
@@ -26,7 +26,6 @@ class Scenes:
     grid: Grid
     channel: Channel
     units: str
-    start: np.datetime64
     valid: np.ndarray
     titles: list[str]
     values: np.ndarray
@@ -78,7 +77,10 @@ def read_scenes(
     elif LAND in forecast.first:
         land = forecast.first[LAND].isel(box).values
     channel = Channel(name, levels[0])
-    what = str(channel) + ("" if forecast.members is None else ", ensemble mean")
+    what = str(channel)
+    if name in forecast.deviations:
+        what = f"one-step deviation of {Channel(name.removesuffix(DEVIATION), levels[0])}"
+    what += "" if forecast.members is None else ", ensemble mean"
     what += " (synthetic data)" if "synthetic" in forecast.attrs else ""
     titles = [
         f"{what} at {format_time(time)} UTC"
@@ -86,7 +88,7 @@ def read_scenes(
         for time in valid
     ]
     units = forecast.first[name].attrs.get("units", "")
-    return Scenes(grid, channel, units, start, valid, titles, np.stack(values), seen, land)
+    return Scenes(grid, channel, units, valid, titles, np.stack(values), seen, land)
 
 
 def _position(forecast: Forecast, lead: str | None, animate: bool) -> int:

@@ -34,12 +34,10 @@ from weatherzoo.variables import DEVIATION, LAND
 
 log = logging.getLogger(__name__)
 
-Source = str | Path | xr.Dataset
-
 
 def rollout(
     model: Forecaster | Sequence[Forecaster],
-    data: Source | Sequence[Source],
+    data: str | Path | xr.Dataset | Sequence[str | Path | xr.Dataset],
     init: When | None = None,
     *,
     lead: Duration,
@@ -63,7 +61,7 @@ def rollout(
     models = list(model) if isinstance(model, Sequence) else [model]
     check_team(models)
     task, grid = models[0].task, models[0].grid
-    sources = [data] if isinstance(data, Source) else list(data)
+    sources = [data] if isinstance(data, str | Path | xr.Dataset) else list(data)
     path = None if out is None else Path(out).expanduser()
 
     problems = Problems()
