@@ -1,14 +1,15 @@
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
-from tests.forecasting.fakes import HOUR, MSL, START
-from weatherzoo import WeatherZooError
+from tests.forecasting.fakes import HOUR, MSL, START, Fake
+from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.evaluation.cyclones import track
-from weatherzoo.evaluation.forecasts import open_series
+from weatherzoo.evaluation.forecasts import fields_of, open_series
 from weatherzoo.evaluation.sphere import distances, vorticity
 from weatherzoo.grid import Grid
 
@@ -116,6 +117,16 @@ def test_each_member_of_a_forecast_gets_a_track(cli, tmp_path, caplog):
         "2020-01-01T00:00:00,1,2020-01-01T06:00:00,17.0,100.0,98000.0,",
         "2020-01-01T00:00:00,1,2020-01-01T12:00:00,19.0,100.0,98000.0,",
     ]
+
+
+def test_the_land_that_a_rollout_writes_ends_a_weak_storms_track(tmp_path):
+    data = storm([(15, 100)], gust=0.2)[["msl", "u10", "v10"]]
+    model = Fake(fields_of(open_era5(data)), grid=BAND, rule=lambda x, _: x[:, 0].roll(2, -1))
+    model.task = replace(model.task, step_hours=6)
+    coast = xr.ones_like(data.msl[0]).drop_vars("time") * (data.longitude > 103)
+    for name, given, count in (("sea.nc", data, 4), ("land.nc", data.assign(lsm=coast), 2)):
+        rollout(model, given, lead="18h", out=tmp_path / name).close()
+        assert len(positions(tmp_path / name, (15, 100))) == count
 
 
 def test_a_real_cyclone(samples):

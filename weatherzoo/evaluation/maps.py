@@ -61,7 +61,7 @@ def draw_maps(scenes: Scenes, path: Path, tracks: pd.DataFrame | None = None) ->
         meshes.append((mesh, maps))
 
     def show(frame: int) -> None:
-        figure.suptitle(textwrap.fill(scenes.titles[frame], int(10 * figure.get_figwidth())))
+        figure.suptitle(_wrap(scenes.titles[frame], int(10 * figure.get_figwidth())))
         for mesh, maps in meshes:
             mesh.set_array(maps[frame])
         if tracks is not None and "time" in tracks:
@@ -80,6 +80,12 @@ def draw_maps(scenes: Scenes, path: Path, tracks: pd.DataFrame | None = None) ->
             writer.grab_frame()
             figure.set_layout_engine("none")  # or the panels would jitter
     return figure
+
+
+def _wrap(title: str, width: int) -> str:
+    """If it is too long, first where the lead begins."""
+    parts = title.rsplit(", ", 1) if len(title) > width else [title]
+    return "\n".join(textwrap.fill(part, width) for part in parts)
 
 
 def _scale(maps: np.ndarray, signed: bool) -> Normalize:
