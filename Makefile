@@ -24,7 +24,6 @@ check-release:
 	PYTHON="$(PYTHON)" scripts/check_release.sh $(if $(FROM),"$(FROM)")
 
 # Apart from VENV, since Earth2Studio is large and needs an older netCDF4 than constraints.txt has.
-# Its import inspects the stack hundreds of times, which is slow through frozen modules.
 check-earth2studio:
 	set -e; venv=$$(mktemp -d); trap 'rm -rf "$$venv"' EXIT; \
 	$(PYTHON) -m venv "$$venv"; \
@@ -32,8 +31,7 @@ check-earth2studio:
 	$$install; \
 	for version in 0.19.0 1.0.0; do \
 		$$install ".[onnx]" hypothesis pytest earth2studio==$$version; \
-		"$$venv/bin/python" -X frozen_modules=off -m pytest -q \
-			tests/interop/test_earth2studio_workflows.py; \
+		"$$venv/bin/python" -m pytest -q tests/interop/test_earth2studio_workflows.py; \
 	done
 
 # PHYSICSNEMO is the Python of an environment that has PhysicsNeMo; see docs/performance.md.
