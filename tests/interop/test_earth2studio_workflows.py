@@ -63,6 +63,15 @@ def test_ensemble(tmp_path):
         assert_is_rollout(member, model, 2)
 
 
+def test_a_source_with_negative_longitudes_is_refused(tmp_path):
+    from earth2studio.io import ZarrBackend
+
+    source, prognostic = local_source(DATA, tmp_path), weatherzoo.to_earth2studio(make_model())
+    source.da = source.da.assign_coords(lon=(source.da.lon + 180) % 360 - 180).sortby("lon")
+    with pytest.raises(ValueError, match="-180"):
+        run.deterministic(TIMES, 1, prognostic, source, ZarrBackend(), device="cpu")
+
+
 def test_other_units_are_refused(tmp_path):
     data = DATA.assign(geopotential=DATA.geopotential / 9.80665)
     with pytest.raises(weatherzoo.WeatherZooError, match="in place of geopotential"):

@@ -36,12 +36,12 @@ class TensorPrognostic:
         return self
 
     def __call__(self, x: Tensor, coords: Coords) -> tuple[Tensor, Coords]:
-        self._stepper.check_start(x, self._valid_times(x, coords))
+        self._check_start(x, coords)
         return self._step(x, coords)
 
     def create_iterator(self, x: Tensor, coords: Coords) -> Iterator[tuple[Tensor, Coords]]:
         """Yield the initial state, and then one step after another without end."""
-        self._stepper.check_start(x, self._valid_times(x, coords))
+        self._check_start(x, coords)
         yield x[..., -1:, :, :, :], OrderedDict(coords, lead_time=coords["lead_time"][-1:])
         while True:
             x, coords = self.front_hook(x, coords)
@@ -50,6 +50,18 @@ class TensorPrognostic:
             leads = np.append(coords["lead_time"][1:], output["lead_time"])
             coords = OrderedDict(output, lead_time=leads)
             yield y, output
+
+    def _check_start(self, x: Tensor, coords: Coords) -> None:
+        self._stepper.check_start(x, self._valid_times(x, coords))
+        # The workflows take the nearest column, even from a source that ends at 180°.
+        repeated = (x[..., 1:] == x[..., :-1]).flatten(0, -2).all(0).cpu().numpy()
+        west = coords["lon"] >= 180
+        in_west, in_east = repeated[west[1:] & west[:-1]], repeated[~(west[1:] | west[:-1])]
+        if in_west.size and in_west.all() and not in_east.any():
+            raise WeatherZooError(
+                "All the input's columns from 180° to 360° are the same. Earth2Studio does that "
+                "to a source with longitudes from -180 to 180: give one from 0 to 360."
+            )
 
     def _step(self, x: Tensor, coords: Coords) -> tuple[Tensor, Coords]:
         return self._stepper.advance(x, self._valid_times(x, coords)), self.output_coords(coords)
