@@ -7,10 +7,10 @@ from weatherzoo.layers import kernels
 
 def make_mlp(bias=True):
     torch.manual_seed(0)
-    layers = torch.nn.ModuleList([kernels.Linear(96, 160, bias), kernels.Linear(160, 64, bias)])
+    layers = torch.nn.ModuleList([kernels.Linear(160, 256, bias), kernels.Linear(256, 64, bias)])
     for parameter in layers.parameters():
-        torch.nn.init.normal_(parameter, std=0.1)
-    return torch.randn(7, 2, 96).transpose(0, 1).requires_grad_(), *layers
+        torch.nn.init.normal_(parameter, std=0.07)
+    return torch.randn(7, 2, 160).transpose(0, 1).requires_grad_(), *layers
 
 
 def plain_mlp(x, first, second):

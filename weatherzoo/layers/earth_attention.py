@@ -79,7 +79,7 @@ class EarthAttention(nn.Module):
         # (window, place, type, 3, head, channel) -> 3 × (window, type × head, place, channel)
         query, key, value = (part.flatten(2, 3).transpose(1, 2) for part in qkv.unbind(3))
         mixed = kernels.attention(query, key, value, self._bias(piece, query.dtype))
-        return self.out(piece.select_queries(mixed.transpose(1, 2).reshape(slots.shape)))
+        return piece.select_queries(self.out(mixed.transpose(1, 2).reshape(slots.shape)))
 
     def _bias(self, piece: Piece, dtype: torch.dtype) -> Tensor:
         """Position bias and mask in one, of shape (1, type × head, query, key)."""

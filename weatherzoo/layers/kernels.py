@@ -1,7 +1,9 @@
-"""All the tuning for CPUs. Each function gives what its plain PyTorch namesake gives."""
+"""All the tuning for CPUs. None of it changes a result, beyond rounding."""
 
+import ctypes
 import math
-from collections.abc import Callable
+import platform
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +12,18 @@ from torch import Tensor, nn
 
 PIECE_VALUES = 2**19  # tokens × width in one piece of a grid, so that its work stays in cache
 ONEDNN_WEIGHTS = 2**13  # smaller products do not repay oneDNN's set-up
+ONEDNN_TRAINING_WEIGHTS = 192**2  # nor, in training, the cost of a backward pass in Python
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing activations back after each step, only to fault them in again.
+
+    This holds for the whole process, so only the training loop asks for it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def is_eager_cpu(x: Tensor) -> bool:
@@ -53,21 +67,22 @@ class Linear(nn.Linear):
         if not _suits_onednn(x, self.weight):
             return F.linear(x, self.weight, self.bias)
         if torch.is_grad_enabled():
-            return _OneDnnLinear.apply(x, self.weight, self.bias, False)
+            return _OneDnnLinear.apply(x, self.weight, self.bias)
         return _infer(x, self)
 
 
 def mlp(x: Tensor, first: Linear, second: Linear) -> Tensor:
-    """`second(gelu(first(x)))`, with the exact GELU, whose result is never stored."""
+    """`second(gelu(first(x)))`, with the exact GELU."""
     if not _suits_onednn(x, first.weight):
         return second(F.gelu(first(x)))
     if torch.is_grad_enabled():
-        return _OneDnnLinear.apply(first(x), second.weight, second.bias, True)
+        return _RecomputedMlp.apply(x, first.weight, first.bias, second.weight, second.bias)
     return second(_infer(x, first, gelu=True))
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    if not is_eager_cpu(x) or weight.numel() < ONEDNN_WEIGHTS:
+    least = ONEDNN_TRAINING_WEIGHTS if torch.is_grad_enabled() else ONEDNN_WEIGHTS
+    if not is_eager_cpu(x) or weight.numel() < least:
         return False
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False
@@ -94,27 +109,52 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = 
 
 
 class _OneDnnLinear(torch.autograd.Function):
-    """A linear layer, optionally after a GELU that the backward pass computes again."""
-
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.gelu = gelu
-        return _onednn_linear(F.gelu(x) if gelu else x, weight, bias)
+        return _onednn_linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        rows = gradients[0].reshape(-1, len(weight)).contiguous()
-        product = _OneDnnLinear.apply  # and so there are second derivatives
-        of_x = of_weight = None
-        if ctx.needs_input_grad[0]:
-            of_x = product(rows, weight.T, None, False).view(x.shape)
-            of_x = torch.ops.aten.gelu_backward(of_x, x) if ctx.gelu else of_x
-        if ctx.needs_input_grad[1]:
-            inputs = (F.gelu(x) if ctx.gelu else x).reshape(len(rows), -1)
-            of_weight = product(inputs.T, rows.T, None, False).T
-        return of_x, of_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None
+        return _linear_gradients(gradients[0], x, weight, ctx.needs_input_grad)
+
+
+class _RecomputedMlp(torch.autograd.Function):
+    """The hidden layer would be half of a block's activations, and as quick to redo as to store."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, first: Tensor, bias: Tensor | None, second: Tensor, last: Tensor | None
+    ) -> Tensor:
+        ctx.save_for_backward(x, first, bias, second)
+        return _onednn_linear(_onednn_linear(x, first, bias, gelu=True), second, last)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (x, first, bias, second), needs = ctx.saved_tensors, ctx.needs_input_grad
+        hidden = _OneDnnLinear.apply(x, first, bias)
+        of_gelu, *late = _linear_gradients(gradients[0], F.gelu(hidden), second, (True, *needs[3:]))
+        of_hidden = torch.ops.aten.gelu_backward(of_gelu, hidden)
+        return *_linear_gradients(of_hidden, x, first, needs[:3]), *late
+
+
+def _linear_gradients(
+    gradient: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]
+) -> tuple[Tensor | None, ...]:
+    """Those of the input, the weight and the bias."""
+    product = _OneDnnLinear.apply  # and so there are second derivatives
+    rows = gradient.reshape(-1, len(weight)).contiguous()
+    of_weight = None
+    if needs[1]:
+        inputs = x.reshape(len(rows), -1)
+        # oneDNN copies a transposed first factor, so that is the narrower one.
+        if rows.shape[1] <= inputs.shape[1]:
+            of_weight = product(rows.T, inputs.T, None)
+        else:
+            of_weight = product(inputs.T, rows.T, None).T
+    of_x = product(rows, weight.T, None).view(x.shape) if needs[0] else None
+    return of_x, of_weight, rows.sum(0) if needs[2] else None
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.layers.kernels import keep_freed_memory
 from weatherzoo.progress import progress_bar
 from weatherzoo.training.folder import RunFolder
 from weatherzoo.training.loader import Loader
@@ -35,6 +36,7 @@ def train(
 ) -> None:
     """Train into the folder `out`. After Ctrl-C or SIGTERM it saves, and raises `SystemExit`."""
     config = config.starting_from(start_from)
+    keep_freed_memory()
     folder = RunFolder(Path(out))
     saved = folder.check(config, resume, overwrite)
     with join_processes(device, precision) as processes:
