@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -159,6 +161,21 @@ def test_replay_trains_on_predictions_against_the_next_truth(train, monkeypatch)
         for batch in (real, replayed)
     )
     assert second == first + 1
+
+
+def test_a_compiled_run_learns_the_same(train, tmp_path, monkeypatch):
+    graphs = []
+
+    def backend(graph, _):  # generating code would take minutes
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    settings = ["training.steps=2", "model.drop_path=0", "training.average=0.9"]
+    train(*settings, out="eager")
+    train(*settings, "training.compile=true")
+    assert graphs
+    assert_close_runs(tmp_path / "run", tmp_path / "eager")
 
 
 def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):

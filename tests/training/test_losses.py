@@ -56,7 +56,7 @@ def test_several_steps_feed_predictions_back(forecaster):
     second = forecaster.predict(torch.stack([state[:, 1], first], 1), context[:, 1]).mean
     path = torch.stack([first, second], 1)
     errors = (path - targets).square()
-    expected = (2 * errors[:, 0].mean() + errors[:, 1].mean()) / 3
+    expected = (4 * errors[:, 0].mean() + errors[:, 1].mean()) / 5
     losses, end = Objective(forecaster, Loss(LossConfig(), forecaster))(
         Batch(state, targets, context)
     )

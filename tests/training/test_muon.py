@@ -10,7 +10,9 @@ def test_a_step_follows_the_gradient_with_its_singular_values_levelled(shape):
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     weight = torch.ones(shape, requires_grad=True)
     weight.grad = left @ torch.logspace(0, 1.5, 6).diag() @ right
-    optimizer = Muon([weight], momentum=0.9, weight_decay=0.5)
+    other = torch.ones(shape, requires_grad=True)  # in the same batch, at another scale
+    other.grad = 1e4 * torch.randn(shape)
+    optimizer = Muon([other, weight], momentum=0.9, weight_decay=0.5)
     optimizer.param_groups[0]["lr"] = 0.1
     optimizer.step()
     direction = left.T @ (0.95 - weight.detach()) @ right.T / (0.1 * 0.2 * 20**0.5)

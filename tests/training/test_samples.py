@@ -184,6 +184,14 @@ def test_schedules_are_shares_of_the_run(config):
     assert [schedule.model_steps(step) for step in range(10)] == [1] * 7 + [2, 2, 4]
 
 
+@pytest.mark.parametrize(("hold", "last"), [(0.6, [1, 0.8535534, 0.5, 0.1464466]), (1, [1] * 4)])
+def test_the_rate_is_held_before_it_falls(config, hold, last):
+    settings = f"optimizer={{learning_rate: 1, warmup: 0.2, hold: {hold}}}"
+    schedule = Schedule(plan_for(config, "training.steps=10", settings), ALONE)
+    rates = [schedule.learning_rate(step) for step in range(10)]
+    assert rates == pytest.approx([0.5, *[1] * 5, *last])
+
+
 def test_five_replays_follow_each_real_step_once_the_buffer_is_half_full(config):
     schedule = Schedule(plan_for(config, "replay.size=100", "training.batch_size=1"), ALONE)
     assert (

@@ -24,13 +24,15 @@ optimizer:
   name: muon
   learning_rate: 6e-3
   betas: [0.9, 0.95]
-  weight_decay: 0.05
-  warmup: 0.05
+  weight_decay: 0.2
+  warmup: 0.03
+  hold: 0.7
   clip: 1
 training:
-  steps: 2600
+  steps: 3000
   batch_size: 2
-  checkpoint_every: 200
+  checkpoint_every: 250
   roll: true
-  multi_step: {0.65: 2, 0.8: 4, 0.93: 8}
+  mirror: true
+  multi_step: {0.8: 2, 0.94: 4}
   average: 0.99

@@ -50,6 +50,6 @@ class Objective(nn.Module):
             prediction = self.predict(state, context)
             losses.append(self.loss(prediction, target))
             state = torch.cat([state[:, 1:], prediction.mean[:, None]], 1)
-        # Errors grow with the lead, and unweighted, the later steps would drown the first.
-        weights = 1 / torch.arange(1, len(losses) + 1, device=state.device)
+        # Squared errors grow about as the lead's square, so later steps would drown the first.
+        weights = 1 / torch.arange(1, len(losses) + 1, device=state.device) ** 2
         return (torch.stack(losses, 1) * weights).sum(1) / weights.sum(), state.detach()

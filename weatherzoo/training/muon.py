@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024): momentum whose matrix is made orthogonal before each step."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,23 +22,32 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            by_shape = defaultdict(list)  # small matrices are far quicker in batches
             for weight in group["params"]:
-                if not self.state[weight]:
-                    self.state[weight]["mean"] = torch.zeros_like(weight)
-                mean = self.state[weight]["mean"].lerp_(weight.grad, 1 - group["momentum"])
-                direction = orthogonalise(weight.grad.lerp(mean, group["momentum"]))
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                # The factor gives the update a root mean square of 0.2, about AdamW's.
-                weight.sub_(direction, alpha=group["lr"] * 0.2 * max(weight.shape) ** 0.5)
+                by_shape[weight.shape].append(weight)
+            for shape, weights in by_shape.items():
+                ahead = torch.stack([self._look_ahead(one, group["momentum"]) for one in weights])
+                for weight, direction in zip(weights, orthogonalise(ahead), strict=True):
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    # The factor gives the update a root mean square of 0.2, about AdamW's.
+                    weight.sub_(direction, alpha=group["lr"] * 0.2 * max(shape) ** 0.5)
+
+    def _look_ahead(self, weight: Tensor, momentum: float) -> Tensor:
+        """Update the mean gradient, and give Nesterov's direction."""
+        assert weight.grad is not None
+        if not self.state[weight]:
+            self.state[weight]["mean"] = torch.zeros_like(weight)
+        mean = self.state[weight]["mean"].lerp_(weight.grad, 1 - momentum)
+        return weight.grad.lerp(mean, momentum)
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring the singular values near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of each matrix in a batch near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
     a, b, c = NEWTON_SCHULZ
-    x = matrix / matrix.norm().clamp(min=1e-7)
+    x = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-7)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x

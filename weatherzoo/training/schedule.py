@@ -41,7 +41,8 @@ class Schedule:
         warmup = round(optimizer.warmup * steps)
         if step < warmup:
             return optimizer.learning_rate * (step + 1) / warmup
-        angle = math.pi * (step - warmup) / (steps - warmup)
+        hold = max(warmup, round(optimizer.hold * steps))
+        angle = math.pi * max(step - hold, 0) / max(steps - hold, 1)
         return optimizer.learning_rate * (1 + math.cos(angle)) / 2
 
     def model_steps(self, step: int) -> int:

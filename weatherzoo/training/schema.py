@@ -127,7 +127,7 @@ class LossConfig(Section):
 
 
 class OptimizerConfig(Section):
-    """The optimiser. Its rate rises linearly, then falls to zero along a cosine."""
+    """The optimiser. Its rate rises linearly, may hold, and falls to zero along a cosine."""
 
     name: Literal["adam", "adamw", "muon"] = Field(
         default="adamw",
@@ -143,6 +143,9 @@ class OptimizerConfig(Section):
     )
     warmup: Share = Field(
         default=0.05, description="The share of the steps over which the rate rises."
+    )
+    hold: Share = Field(
+        default=0, description="The rate stays at its highest up to this share of the steps."
     )
     clip: float | None = Field(default=None, gt=0, description="The largest norm of the gradient.")
 
@@ -175,7 +178,7 @@ class TrainingConfig(Section):
     multi_step: dict[Share, Annotated[int, Field(ge=1, le=64)]] = Field(
         default={},
         description="Model steps in a sample from a share of the run on, "
-        "such as `{0.8: 2, 0.9: 4}`. The loss of the k-th counts 1/k.",
+        "such as `{0.8: 2, 0.9: 4}`. The loss of the k-th counts 1/k².",
     )
     average: Decay = Field(
         default=0,

@@ -1,0 +1,63 @@
+"""What each training option is worth: pangu-tiny, and the same with one option off at a time.
+
+    python scripts/ablate.py DATA... --out FOLDER --init WHEN [--set KEY=VALUE]... [--only NAME...]
+
+Finished runs are kept, and unfinished ones go on.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import weatherzoo
+from weatherzoo.training.config import load_config
+from weatherzoo.training.loop import train
+
+VARIABLE = "mean_sea_level_pressure"
+LEADS = (6, 24, 72)
+VARIANTS = {
+    "preset": [],
+    "another-seed": ["training.seed=1"],
+    "residual": ["model.residual=false"],
+    "frames": ["task.frames=1"],
+    "clock": ["model.clock=[]"],
+    "mean_state": ["model.mean_state=false"],
+    "local_start": ["model.local_start=false"],
+    "muon": ["optimizer.name=adamw", "optimizer.learning_rate=3e-3"],
+    "area_weights": ["loss.area_weights=false"],
+    "scale_by_change": ["loss.scale_by_change=false"],
+    "roll": ["training.roll=false"],
+    "mirror": ["training.mirror=false"],
+    "multi_step": ["training.multi_step={}"],
+    "average": ["training.average=0"],
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", nargs="+", help="6-hourly data with mean sea level pressure")
+    parser.add_argument("--out", type=Path, required=True, help="for the runs")
+    parser.add_argument("--init", required=True, help="initial times that training does not see")
+    parser.add_argument("--set", action="append", default=[], help="a change to pangu-tiny")
+    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    options = parser.parse_args(arguments)
+
+    era5 = weatherzoo.open_era5(*options.data)
+    if VARIABLE not in era5:
+        parser.error("the data must hold mean sea level pressure")
+    print(f"{'msl RMSE in Pa':16}", *(f"{hours:5} h" for hours in LEADS))
+    for name in options.only:
+        config = load_config("pangu-tiny", options.set + VARIANTS[name], options.data)
+        train(config, options.out / name, resume=True)
+        model = weatherzoo.load(options.out / name)
+        forecast = weatherzoo.rollout(model, era5, options.init, lead=f"{LEADS[-1]}h")
+        scores = weatherzoo.score(forecast[[VARIABLE]], era5).set_index("lead_hours")
+        print(f"{name:16}", *(f"{scores.rmse[hours]:7.1f}" for hours in LEADS), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except weatherzoo.WeatherZooError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
