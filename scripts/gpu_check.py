@@ -23,7 +23,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from scripts.benchmark import Case, build  # noqa: E402
+from scripts.benchmarks.cases import Case  # noqa: E402
+from scripts.benchmarks.jobs import build  # noqa: E402
 
 BUDGET_SECONDS = 570
 ON_GPU = torch.cuda.is_available()

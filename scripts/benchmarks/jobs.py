@@ -1,0 +1,163 @@
+"""Measurements that each need a process of their own. PhysicsNeMo's Python runs this file too."""
+
+import json
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from scripts.benchmarks.cases import CASES, Case
+
+Result = dict[str, float]
+
+
+def build(library: str, case: Case, **options: Any) -> tuple[nn.Module, Tensor]:
+    """PhysicsNeMo's class or our drop-in, which take the same arguments, and an input for it."""
+    theirs = f"physicsnemo.models.{case.model.lower()}"
+    module = import_module(theirs if library == "physicsnemo" else "weatherzoo.physicsnemo")
+    if case.model == "Fengwu":
+        options["pressure_level"] = case.levels
+    with warnings.catch_warnings(action="ignore"):
+        model = getattr(module, case.model)(img_size=case.grid, **options)
+    return model.train(case.trains), random_input(case)
+
+
+def random_input(case: Case) -> Tensor:
+    channels = 4 + 5 * case.levels + (3 if case.model == "Pangu" else 0)
+    return torch.randn(1, channels, *case.grid, generator=torch.Generator().manual_seed(0))
+
+
+def build_native(case: Case, step_hours: int = 6) -> Any:
+    """An untrained forecaster of the paper's preset, with its normalisation and frames."""
+    from weatherzoo.card import Card
+    from weatherzoo.forecaster import TorchForecaster
+    from weatherzoo.grid import Grid
+    from weatherzoo.task import Task
+    from weatherzoo.training.config import load_config
+    from weatherzoo.variables import STANDARD_LEVELS
+
+    config = load_config("pangu-6h" if case.model == "Pangu" else "fengwu")
+    task = Task(step_hours, **config.task.model_dump(exclude={"step"}))
+    if case.levels == len(STANDARD_LEVELS):
+        task = replace(task, levels=STANDARD_LEVELS)
+    forecaster = TorchForecaster(Card(model=config.model, task=task, grid=Grid.globe(*case.grid)))
+    return forecaster.train(case.trains)
+
+
+def prepare(contender: str, case: Case, folder: Path) -> Callable[[], object]:
+    """One forward pass or, for a case that trains, one step of AdamW."""
+    if contender == "onnxruntime":
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(folder / "physicsnemo.onnx", options)
+        feed = {session.get_inputs()[0].name: random_input(case).numpy()}
+        return lambda: session.run(None, feed)
+
+    if contender == "native":
+        model = build_native(case)
+        state = torch.randn(1, model.task.frames, len(model.task.channels), *case.grid)
+        inputs = [state, torch.zeros(1, dtype=torch.int64)]
+    else:
+        model, *inputs = build(contender, case)
+    if case.recomputes:
+        model.network.recompute_activations()
+    optimiser = torch.optim.AdamW(model.parameters()) if case.trains else None
+
+    def step() -> None:
+        with (
+            torch.inference_mode(not case.trains),
+            torch.autocast("cpu", enabled=contender == "bfloat16"),
+        ):
+            outputs = model(*inputs)
+        if optimiser:
+            torch.stack([output.abs().mean() for output in outputs]).sum().backward()
+            optimiser.step()
+            optimiser.zero_grad()
+
+    return step
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def peak_bytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def measure(contender: str, name: str, folder: str) -> Result:
+    step = prepare(contender, CASES[name], Path(folder))
+    if not CASES[name].is_long:
+        step()
+    return {"seconds": seconds(step), "bytes": peak_bytes()}
+
+
+def count_operations(name: str) -> Result:
+    """Those of the drop-in's matrix products; three times as many in training."""
+    model, x = build("drop-in", CASES[name])
+    with FlopCounterMode(display=False) as counter:
+        model.to("meta")(x.to("meta"))
+    return {"operations": counter.get_total_flops() * (3 if CASES[name].trains else 1)}
+
+
+@torch.inference_mode()
+def product_rates() -> Result:
+    """The best rates of a large matrix product, in operations a second, by either back end."""
+    from weatherzoo.layers.kernels import Linear
+
+    size = 2048
+    x, rates = torch.randn(size, size), {}
+    for precision in ("float32", "bfloat16"):
+        with torch.autocast("cpu", enabled=precision == "bfloat16"):
+            layers = Linear(size, size), nn.Linear(size, size)
+            best = min(seconds(lambda f=f: f(x)) for _ in range(10) for f in layers)  # type: ignore[misc]
+        rates[precision] = 2 * size**3 / best
+    return rates
+
+
+@torch.no_grad()
+def run_physicsnemo(name: str, folder: str) -> Result:
+    """Leave its weights, outputs and, if ONNX Runtime contends, its graph in `folder`."""
+    case = CASES[name]
+    model, x = build("physicsnemo", case._replace(trains=False))
+    torch.save((model.state_dict(), model(x)), f"{folder}/physicsnemo.pt")
+    if "onnxruntime" in case.contenders:
+        torch.export.save(torch.export.export(model, (x,)), f"{folder}/physicsnemo.pt2")
+    return {}
+
+
+@torch.no_grad()
+def compare(name: str, folder: str) -> Result:
+    """The largest differences from what `run_physicsnemo` left."""
+    case = CASES[name]
+    state, expected = torch.load(f"{folder}/physicsnemo.pt", weights_only=True)
+    model, x = build("drop-in", case._replace(trains=False), legacy_mask=True)
+    model.load_state_dict(state)
+    outputs: dict[str, Any] = {"drop-in": model(x)}
+    if "onnxruntime" in case.contenders:
+        program = torch.export.load(f"{folder}/physicsnemo.pt2")
+        torch.onnx.export(program, (x,), f"{folder}/physicsnemo.onnx", verbose=False)
+        outputs["onnxruntime"] = prepare("onnxruntime", case, Path(folder))()
+    differences = {}
+    for contender, found in outputs.items():
+        gaps = [(torch.as_tensor(a) - b).abs().max() for a, b in zip(found, expected, strict=True)]
+        differences[contender] = float(torch.stack(gaps).max())
+    return differences
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

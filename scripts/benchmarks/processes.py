@@ -1,0 +1,17 @@
+"""Run a measurement in a fresh process, so that its peak memory is its own."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run_apart(module: str, *job: object, python: str = sys.executable) -> dict[str, float]:
+    """`job` is the name of a function in `module`, and its arguments."""
+    command = [python, "-m", f"scripts.benchmarks.{module}", *map(str, job)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed with status {done.returncode}:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
