@@ -10,12 +10,12 @@ from typing import Any
 import netCDF4
 import numpy as np
 import xarray as xr
-import zarr
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.files import nearest_existing
 
-ENGINES = {".nc": "netcdf4", ".zarr": "zarr"}
+# As classes, since for a name xarray first imports every plugin.
+ENGINES = {".nc": xr.backends.NetCDF4BackendEntrypoint, ".zarr": xr.backends.ZarrBackendEntrypoint}
 
 Arrays = Mapping[Any, Any]  # by variable name; each takes `array[index] = values`
 
@@ -48,7 +48,9 @@ def _memory() -> int:
 @contextmanager
 def create(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
     """Write a dask-backed dataset's metadata, and yield its variables, all NaN, to fill."""
-    if ENGINES[path.suffix.lower()] == "zarr":
+    if path.suffix.lower() == ".zarr":
+        import zarr  # slow to import, and most forecasts are netCDF
+
         encoding = {
             name: {"chunks": _chunks(field, "level", "latitude", "longitude")}
             for name, field in blank.items()

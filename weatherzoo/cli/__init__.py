@@ -1,5 +1,7 @@
 """The `weatherzoo` command."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -57,6 +59,9 @@ class _Notices(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Searching torch's and xarray's objects for cycles, on import and at exit, takes a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("weatherzoo")
     log.handlers = [_Notices()]
     log.setLevel(logging.INFO)

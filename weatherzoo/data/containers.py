@@ -39,7 +39,7 @@ def open_zarr(location: str) -> xr.Dataset:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
             warnings.filterwarnings("ignore", "Object at .* is not recognized")
-            return xr.open_dataset(location, engine="zarr", **_LAZY, **options)
+            return xr.open_dataset(location, engine=xr.backends.ZarrBackendEntrypoint, **_LAZY, **options)
     except Exception as error:  # every codec and protocol has its own exceptions
         raise UnreadableError(
             f"it is not a Zarr store, or is damaged or out of reach ({error})."
@@ -54,7 +54,8 @@ def open_netcdf(location: str) -> xr.Dataset:
             # HDF5 can crash on reading strings, such as `expver`, from a file that is open twice.
             stored = store.ds.variables.items()
             strings = [n for n, one in stored if one.dtype is str and n not in one.dimensions]
-            data = xr.open_dataset(store, drop_variables=strings, **_LAZY)
+            engine = xr.backends.StoreBackendEntrypoint  # finding it would import every plugin
+            data = xr.open_dataset(store, engine=engine, drop_variables=strings, **_LAZY)
             for variable in data.variables.values():
                 if variable.ndim < 2:
                     variable.load()

@@ -66,7 +66,7 @@ def _activation_bytes(
             bias = layer.layout.types * layer.heads * layer.places**2
             inputs.append(4 * values)
             # Two inputs of layer norms; their outputs, query, key, value and the attention's
-            # output; and the MLP's hidden layer before and after the GELU, which a CPU mostly redoes.
+            # output; and the MLP's hidden layer around the GELU, which a CPU mostly redoes.
             blocks.append(2 * inputs[-1] + width * (values * (6 + 2 * model.mlp_ratio) + bias))
     recompute = plan.config.training.recompute_activations
     network = steps * sum(inputs) + max(blocks) if recompute else steps * sum(blocks)
