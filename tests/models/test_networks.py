@@ -107,10 +107,10 @@ def test_overwriting_between_blocks_shows_neither_in_the_result_nor_to_hooks(
     kind, conventions, monkeypatch
 ):
     fields = replace(FIELDS, grid=(9, 27))  # so that the padding repeats columns
-    whole, *inputs = make(kind, fields, conventions=conventions)
-    expected = whole(*inputs)[0]
     monkeypatch.setattr(kernels, "PIECE_VALUES", 1)
     network, *inputs = make(kind, fields, conventions=conventions)
+    with torch.enable_grad():  # under which nothing is overwritten
+        expected = network(*inputs)[0]
     torch.testing.assert_close(network(*inputs)[0], expected)
 
     seen = []
