@@ -39,7 +39,8 @@ def open_zarr(location: str) -> xr.Dataset:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
             warnings.filterwarnings("ignore", "Object at .* is not recognized")
-            return xr.open_dataset(location, engine=xr.backends.ZarrBackendEntrypoint, **_LAZY, **options)
+            engine = xr.backends.ZarrBackendEntrypoint
+            return xr.open_dataset(location, engine=engine, **_LAZY, **options)
     except Exception as error:  # every codec and protocol has its own exceptions
         raise UnreadableError(
             f"it is not a Zarr store, or is damaged or out of reach ({error})."
