@@ -5,15 +5,16 @@
 Finished runs are kept, and unfinished ones go on.
 """
 
-import argparse
 import sys
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 import weatherzoo
+from scripts.experiments import PRESET, VARIABLE, make_parser, run
 from weatherzoo.training.config import load_config
 from weatherzoo.training.loop import train
 
-VARIABLE = "mean_sea_level_pressure"
 LEADS = (6, 24, 72)
 VARIANTS = {
     "preset": [],
@@ -34,11 +35,7 @@ VARIANTS = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", nargs="+", help="6-hourly data with mean sea level pressure")
-    parser.add_argument("--out", type=Path, required=True, help="for the runs")
-    parser.add_argument("--init", required=True, help="initial times that training does not see")
-    parser.add_argument("--set", action="append", default=[], help="a change to pangu-tiny")
+    parser = make_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     options = parser.parse_args(arguments)
 
@@ -47,7 +44,7 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error("the data must hold mean sea level pressure")
     print(f"{'msl RMSE in Pa':16}", *(f"{hours:5} h" for hours in LEADS))
     for name in options.only:
-        config = load_config("pangu-tiny", options.set + VARIANTS[name], options.data)
+        config = load_config(PRESET, options.set + VARIANTS[name], options.data)
         train(config, options.out / name, resume=True)
         model = weatherzoo.load(options.out / name)
         forecast = weatherzoo.rollout(model, era5, options.init, lead=f"{LEADS[-1]}h")
@@ -56,8 +53,4 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except weatherzoo.WeatherZooError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

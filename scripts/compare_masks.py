@@ -5,7 +5,6 @@
 Each seed gives both masks the same initial weights and the same samples.
 """
 
-import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +13,16 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 import weatherzoo
+from scripts.experiments import PRESET, VARIABLE, make_parser, run
 from weatherzoo.checkpoint import load_checkpoint, save_checkpoint
 from weatherzoo.grid import Grid
 from weatherzoo.training.config import load_config
 from weatherzoo.training.loop import train
 
 MASKS = {"corrected": False, "PhysicsNeMo": True}
-VARIABLE = "mean_sea_level_pressure"
 LEAD = np.timedelta64(24, "h")
 EDGE_DEGREES = 10
 
@@ -29,13 +30,13 @@ EDGE_DEGREES = 10
 def train_pair(data: list[str], settings: list[str], folder: Path) -> None:
     """Finished runs are kept, and unfinished ones go on."""
     untrained = ["training.steps=1", "optimizer.learning_rate=1e-30", "training.multi_step={}"]
-    train(load_config("pangu-tiny", settings + untrained, data), folder / "start", resume=True)
+    train(load_config(PRESET, settings + untrained, data), folder / "start", resume=True)
     start = load_checkpoint(folder / "start")
     for mask, legacy in MASKS.items():
         conventions = replace(start.card.conventions, legacy_mask=legacy)
         start.card = start.card.model_copy(update={"conventions": conventions})
         save_checkpoint(start, initial := folder / f"{mask}.safetensors")
-        config = load_config("pangu-tiny", settings, data)
+        config = load_config(PRESET, settings, data)
         train(config, folder / mask, start_from=initial, resume=True)
 
 
@@ -74,11 +75,7 @@ def report(errors: dict[str, xr.DataArray], picture: Path) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", nargs="+", help="global data with mean sea level pressure")
-    parser.add_argument("--out", type=Path, required=True, help="for the runs and masks.png")
-    parser.add_argument("--init", required=True, help="the initial times of the test")
-    parser.add_argument("--set", action="append", default=[], help="a change to pangu-tiny")
+    parser = make_parser(__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args(arguments)
 
@@ -96,8 +93,4 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except weatherzoo.WeatherZooError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)
