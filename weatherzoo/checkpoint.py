@@ -33,7 +33,7 @@ def save_checkpoint(forecaster: TorchForecaster, path: Path) -> None:
 
 def load_checkpoint(path: str | Path) -> TorchForecaster:
     """Load a checkpoint, or the final weights in a training folder, ready to forecast."""
-    file = _locate(path)
+    file = locate(path)
     card = read_card(file)
     taken, _, planned = card.origin.get("steps", "").partition(" of ")
     if planned and taken != planned and file != Path(path).expanduser():
@@ -48,7 +48,7 @@ def load_checkpoint(path: str | Path) -> TorchForecaster:
 
 
 def read_card(path: str | Path) -> Card:
-    path = _locate(path)
+    path = locate(path)
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -110,7 +110,8 @@ def list_names(kinds: Mapping[str, list[str]]) -> list[str]:
     ]
 
 
-def _locate(path: str | Path) -> Path:
+def locate(path: str | Path) -> Path:
+    """The model file that a path means: itself, or the final weights in a training folder."""
     path = Path(path).expanduser()
     if not path.exists():
         raise WeatherZooError(f"There is no model at {path}.")

@@ -24,7 +24,7 @@ def load(
         return load_onnx(path, device, precision)
     forecaster = load_checkpoint(path).to(check_device(device))
     forecaster.precision = PRECISIONS[precision]
-    forecaster.checkpoint = fingerprint(Path(path).expanduser())
+    forecaster.checkpoint = fingerprint(path)
     return forecaster
 
 

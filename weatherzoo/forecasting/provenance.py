@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from weatherzoo.checkpoint import locate
 from weatherzoo.forecaster import Forecaster
 
 
-def fingerprint(path: Path) -> str:
+def fingerprint(path: str | Path) -> str:
     """A model file's name and digest. Training folders all use the same names, so add theirs."""
-    file = (path / "model.safetensors" if path.is_dir() else path).absolute()
+    file = locate(path).absolute()
     with file.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
     folder = f"{file.parent.name}/" if file.stem in ("model", "best") else ""
