@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
 from scripts.experiments import PRESET, VARIABLE, make_parser, run
-from weatherzoo.training.config import load_config
+from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.loop import train
 
 LEADS = (6, 24, 72)

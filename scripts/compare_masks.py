@@ -17,9 +17,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
 from scripts.experiments import PRESET, VARIABLE, make_parser, run
-from weatherzoo.checkpoint import load_checkpoint, save_checkpoint
-from weatherzoo.grid import Grid
-from weatherzoo.training.config import load_config
+from weatherzoo.domain.grid import Grid
+from weatherzoo.forecaster.checkpoint import load_checkpoint, save_checkpoint
+from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.loop import train
 
 MASKS = {"corrected": False, "PhysicsNeMo": True}

@@ -8,9 +8,9 @@ import yaml
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from weatherzoo.card import FengWuConfig, PanguConfig
-from weatherzoo.training.plain_yaml import MAX_BYTES, MAX_DEPTH, MAX_VALUES
-from weatherzoo.training.schema import Config
+from weatherzoo.forecaster.card import FengWuConfig, PanguConfig
+from weatherzoo.training.config.plain_yaml import MAX_BYTES, MAX_DEPTH, MAX_VALUES
+from weatherzoo.training.config.schema import Config
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 INTRODUCTION = f"""\

@@ -22,10 +22,10 @@ sys.path.insert(0, str(ROOT))  # for the cases, and the tests' naive attention
 
 from scripts.golden_cases import CASES, run  # noqa: E402
 from weatherzoo import WeatherZooError, __version__  # noqa: E402
-from weatherzoo.devices import check_device  # noqa: E402
 from weatherzoo.errors import refuse  # noqa: E402
-from weatherzoo.files import atomic_output  # noqa: E402
 from weatherzoo.layers.conventions import Conventions  # noqa: E402
+from weatherzoo.runtime.devices import check_device  # noqa: E402
+from weatherzoo.runtime.files import atomic_output  # noqa: E402
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -10,11 +10,11 @@ __all__ = ["WeatherZooError", "load", "open_era5", "rollout", "score", "spectra"
 
 # Imported on first use, so that `--help` waits for neither torch nor xarray.
 _HOMES = {
-    "load": "loading",
+    "load": "loading.opening",
     "open_era5": "data.era5",
     "rollout": "forecasting",
-    "score": "evaluation.metrics",
-    "spectra": "evaluation.metrics",
+    "score": "evaluation.scores.metrics",
+    "spectra": "evaluation.scores.metrics",
     "to_earth2studio": "interop.earth2studio",
 }
 

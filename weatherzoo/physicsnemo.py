@@ -16,10 +16,10 @@ import torch
 from torch import Tensor, nn
 
 from weatherzoo import models
-from weatherzoo.checkpoint import tensor_problems
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.interop.physicsnemo_weights import read_mdlus, translate
+from weatherzoo.forecaster.checkpoint import tensor_problems
 from weatherzoo.layers.conventions import PHYSICSNEMO
+from weatherzoo.loading.physicsnemo.weights import read_mdlus, translate
 
 __all__ = ["Fengwu", "Pangu"]
 

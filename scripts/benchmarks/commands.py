@@ -50,9 +50,9 @@ def write_quarter_degree(folder: str) -> dict[str, float]:
 
     from scripts.benchmarks.cases import CASES
     from scripts.benchmarks.jobs import build_native
-    from weatherzoo.checkpoint import save_checkpoint
     from weatherzoo.data.frames import Frames
     from weatherzoo.data.synthetic import synthetic_atmosphere
+    from weatherzoo.forecaster.checkpoint import save_checkpoint
 
     case = CASES["pangu-721"]
     data = synthetic_atmosphere(*case.grid, steps=1)

@@ -38,12 +38,12 @@ def random_input(case: Case) -> Tensor:
 
 def build_native(case: Case, step_hours: int = 6) -> Any:
     """An untrained forecaster of the paper's preset, with its normalisation and frames."""
-    from weatherzoo.card import Card
-    from weatherzoo.forecaster import TorchForecaster
-    from weatherzoo.grid import Grid
-    from weatherzoo.task import Task
-    from weatherzoo.training.config import load_config
-    from weatherzoo.variables import STANDARD_LEVELS
+    from weatherzoo.domain.grid import Grid
+    from weatherzoo.domain.task import Task
+    from weatherzoo.domain.variables import STANDARD_LEVELS
+    from weatherzoo.forecaster.card import Card
+    from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+    from weatherzoo.training.config.reading import load_config
 
     config = load_config("pangu-6h" if case.model == "Pangu" else "fengwu")
     task = Task(step_hours, **config.task.model_dump(exclude={"step"}))

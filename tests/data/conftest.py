@@ -4,7 +4,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from weatherzoo.data.piece import Piece
+from weatherzoo.data.readers.piece import Piece
 
 
 @pytest.fixture

@@ -5,13 +5,14 @@ import pytest
 import xarray as xr
 
 from tests.data.weather import HOUR, MSL, ORO, TASK, assert_same, save, weather
-from weatherzoo.card import Card, PanguConfig
-from weatherzoo.checkpoint import save_checkpoint
-from weatherzoo.data import fetch, stores
 from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.fetch import archive as fetch
+from weatherzoo.data.fetch import stores
 from weatherzoo.data.regrid import regrid
-from weatherzoo.forecaster import TorchForecaster
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
+from weatherzoo.forecaster.card import Card, PanguConfig
+from weatherzoo.forecaster.checkpoint import save_checkpoint
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 TRUE = weather(24, levels=(10, 500, 850))
 PERIOD = "2020-01-02/2020-01-06"

@@ -10,7 +10,7 @@ from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.plausibility import check_range
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
 
 TRUE = weather()
 TIMES = TRUE.time.values

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from weatherzoo.checkpoint import read_card
 from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.forecaster.checkpoint import read_card
 
 WHOLE = synthetic_atmosphere(9, 16, 6, (500, 850))[
     ["2m_temperature", "temperature", "land_sea_mask"]

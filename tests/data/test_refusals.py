@@ -10,8 +10,9 @@ import xarray as xr
 
 from tests.data.weather import HOUR, MSL, ORO, T2M, packed, save, weather, write_grib
 from weatherzoo import WeatherZooError
-from weatherzoo.data import mosaic, sources
+from weatherzoo.data import mosaic
 from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.readers import sources
 
 TRUE = weather()
 

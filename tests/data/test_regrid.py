@@ -6,7 +6,7 @@ from tests.data.weather import MSL, ORO, T2M, weather
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.regrid import regrid
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
 
 OFF_POLE = Grid(tuple(np.arange(87.5, -90, -5)), tuple(np.arange(2.5, 360, 5)))
 

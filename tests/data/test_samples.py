@@ -7,13 +7,13 @@ import xarray as xr
 import weatherzoo
 from tests.data.weather import MSL, ORO, T2M
 from weatherzoo import WeatherZooError
-from weatherzoo.card import Card, PanguConfig
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
-from weatherzoo.forecaster import Statistics, TorchForecaster
-from weatherzoo.grid import Grid
-from weatherzoo.task import Task
-from weatherzoo.variables import STANDARD_LEVELS, long_name
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
+from weatherzoo.domain.variables import STANDARD_LEVELS, long_name
+from weatherzoo.forecaster.card import Card, PanguConfig
+from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
 
 # file, variable, time, level, latitude, longitude, value
 VALUES = [

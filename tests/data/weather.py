@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from weatherzoo.task import Task
+from weatherzoo.domain.task import Task
 
 T2M, MSL, ORO = "2m_temperature", "mean_sea_level_pressure", "geopotential_at_surface"
 TASK = Task(6, (MSL, T2M), ("geopotential", "temperature"), (500.0, 850.0), (ORO,))

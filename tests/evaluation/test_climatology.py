@@ -7,8 +7,8 @@ import xarray as xr
 from tests.evaluation.test_metrics import FORECAST, LEAD, PERFECT, TRUTH, WEIGHTS, noisy, row
 from tests.forecasting.fakes import HOUR, START, T2M, make_data
 from weatherzoo import WeatherZooError, open_era5, score
-from weatherzoo.evaluation import averaging
-from weatherzoo.evaluation.averaging import write_climatology
+from weatherzoo.evaluation.climatology import averaging
+from weatherzoo.evaluation.climatology.averaging import write_climatology
 
 MEAN = TRUTH.mean("time")
 BY_DAY = noisy(MEAN.expand_dims(hour=[0, 6, 12, 18], dayofyear=[1, 2, 366]), 3)

@@ -8,10 +8,10 @@ import xarray as xr
 
 from tests.forecasting.fakes import HOUR, MSL, START, Fake
 from weatherzoo import WeatherZooError, open_era5, rollout
+from weatherzoo.domain.grid import Grid
 from weatherzoo.evaluation.cyclones import track
 from weatherzoo.evaluation.forecasts import fields_of, open_series
 from weatherzoo.evaluation.sphere import distances, vorticity
-from weatherzoo.grid import Grid
 
 BAND = Grid(tuple(np.arange(50.0, -51, -1)), tuple(np.arange(360.0)))
 

@@ -16,8 +16,8 @@ from tests.evaluation.test_metrics import (
 )
 from tests.forecasting.fakes import MSL, T2M, make_data
 from weatherzoo import WeatherZooError, score
-from weatherzoo.evaluation.curves import plot_scores
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
+from weatherzoo.plotting.curves import plot_scores
 
 
 def own(table, number):

@@ -5,8 +5,8 @@ import xarray as xr
 
 from tests.forecasting.fakes import HOUR, MSL, START, T2M, make_data
 from weatherzoo import WeatherZooError, score
-from weatherzoo.evaluation import comparison, matching
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
+from weatherzoo.evaluation.scores import comparison, matching
 
 LEAD = "prediction_timedelta"
 # sin(upper edge) − sin(lower edge) for 90, 45, 0, −45, −90, scaled to a mean of 1.

@@ -9,7 +9,7 @@ from tests.evaluation.test_climatology import BY_DAY
 from tests.evaluation.test_metrics import ENSEMBLE, FORECAST, TRUTH, assert_same, perfect, row
 from tests.forecasting.fakes import REGION, make_data
 from weatherzoo import WeatherZooError, score
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
 
 
 def test_each_belt_includes_its_edges_and_weights_its_rows():

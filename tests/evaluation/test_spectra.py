@@ -7,8 +7,8 @@ import xarray as xr
 from tests.evaluation.test_metrics import LEAD, noisy, perfect, row
 from tests.forecasting.fakes import REGION, T2M, make_data
 from weatherzoo import WeatherZooError, spectra
-from weatherzoo.evaluation.curves import plot_spectra
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
+from weatherzoo.plotting.curves import plot_spectra
 
 EQUATOR = 2 * np.pi * 6_371_000
 CALM = 0 * make_data(Grid.globe(5, 16))[[T2M]] + 280

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 import xarray as xr
 
-from weatherzoo.grid import Grid
-from weatherzoo.task import Task
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
 
 START = np.datetime64("2020-01-01T00", "ns")
 HOUR = np.timedelta64(1, "h")

@@ -7,9 +7,9 @@ import xarray as xr
 
 from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_data, make_task
 from weatherzoo import WeatherZooError, rollout
-from weatherzoo.forecaster import Statistics
+from weatherzoo.domain.grid import Grid
+from weatherzoo.forecaster.torch_forecaster import Statistics
 from weatherzoo.forecasting import starts
-from weatherzoo.grid import Grid
 
 DATA = make_data()
 MEAN = np.array([100_000, 280, 55_000, 14_000, 240, 260], np.float32)

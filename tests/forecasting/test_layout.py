@@ -12,12 +12,12 @@ import xarray as xr
 from tests.forecasting.fakes import GLOBE, MSL, REGION, START, T2M, Fake, make_data, make_task
 from tests.forecasting.test_output import failing_at
 from weatherzoo import WeatherZooError, load, rollout
-from weatherzoo.card import Card, FengWuConfig
-from weatherzoo.checkpoint import save_checkpoint
-from weatherzoo.evaluation.scenes import read_scenes
-from weatherzoo.forecaster import Statistics, TorchForecaster
+from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.card import Card, FengWuConfig
+from weatherzoo.forecaster.checkpoint import save_checkpoint
+from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
 from weatherzoo.forecasting.provenance import provenance
-from weatherzoo.task import Task
+from weatherzoo.plotting.scenes import read_scenes
 
 DATA = make_data()
 LAND = np.float32(np.arange(40).reshape(5, 8) % 3 == 0)

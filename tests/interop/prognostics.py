@@ -7,11 +7,11 @@ import torch
 import xarray as xr
 
 import weatherzoo
-from weatherzoo.card import Card, FengWuConfig, PanguConfig
 from weatherzoo.data.synthetic import synthetic_atmosphere
-from weatherzoo.forecaster import Statistics, TorchForecaster
-from weatherzoo.grid import Grid
-from weatherzoo.task import Task
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.card import Card, FengWuConfig, PanguConfig
+from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
 
 HOUR = np.timedelta64(1, "h")
 TIMES = np.array(["2020-01-01T12", "2020-01-01T18"], "datetime64[ns]")

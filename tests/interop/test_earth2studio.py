@@ -20,9 +20,9 @@ from tests.interop.prognostics import (
     stacked,
 )
 from weatherzoo import WeatherZooError
+from weatherzoo.domain.task import Channel
 from weatherzoo.interop.earth2studio.stepper import variable_name
 from weatherzoo.interop.earth2studio.tensors import TensorPrognostic
-from weatherzoo.task import Channel
 
 
 def start(hours=(-6, 0)):

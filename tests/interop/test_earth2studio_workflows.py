@@ -9,7 +9,7 @@ import xarray as xr
 
 import weatherzoo
 from tests.interop.prognostics import DATA, NAMES, TIMES, assert_is_rollout, make_model, stacked
-from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.interop.onnx_export import export_onnx
 
 run = pytest.importorskip("earth2studio.run")

@@ -13,16 +13,16 @@ import pytest
 import torch
 
 import weatherzoo
-from tests.interop import graphs
-from tests.interop.graphs import LONG, PANGU_ORDER
+from tests.loading import graphs
+from tests.loading.graphs import LONG, PANGU_ORDER
 from weatherzoo import WeatherZooError
-from weatherzoo.card import Card, FengWuConfig, PanguConfig
-from weatherzoo.checkpoint import save_checkpoint
-from weatherzoo.forecaster import Statistics, TorchForecaster
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.card import Card, FengWuConfig, PanguConfig
+from weatherzoo.forecaster.checkpoint import save_checkpoint
+from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
 from weatherzoo.interop import onnx_export
 from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.task import Task
 
 SHAPE = (9, 22)  # padded on both axes
 PLAIN = PanguConfig(

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import load_file
 
 from weatherzoo.data.synthetic import synthetic_atmosphere
-from weatherzoo.training.config import load_config
+from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.plan import make_plan
 
 CONFIG = """

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from weatherzoo import WeatherZooError
-from weatherzoo.training.config import PRESETS, dump_config, load_config
+from weatherzoo.training.config.reading import PRESETS, dump_config, load_config
 
 CLEAN = """\
 model:

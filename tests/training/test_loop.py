@@ -13,14 +13,14 @@ from tests.training.helpers import (
     plan_for,
     rows,
 )
-from weatherzoo.checkpoint import load_checkpoint, read_card, save_checkpoint
 from weatherzoo.data.synthetic import synthetic_atmosphere
-from weatherzoo.forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card, save_checkpoint
+from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.training import loop
-from weatherzoo.training.config import PRESETS
-from weatherzoo.training.replay import ReplayBuffer
-from weatherzoo.training.samples import Sample
+from weatherzoo.training.config.reading import PRESETS
+from weatherzoo.training.dataset.samples import Sample
+from weatherzoo.training.state.replay import ReplayBuffer
 
 ONE_STEP = ["training.steps=1", "training.batch_size=1"]
 

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from weatherzoo.card import Card, PanguConfig
-from weatherzoo.forecaster import Prediction, Statistics, TorchForecaster
-from weatherzoo.grid import Grid
-from weatherzoo.task import Task
-from weatherzoo.training.config import load_config
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.card import Card, PanguConfig
+from weatherzoo.forecaster.torch_forecaster import Prediction, Statistics, TorchForecaster
+from weatherzoo.training.config.reading import load_config
+from weatherzoo.training.config.schema import Config, LossConfig
+from weatherzoo.training.dataset.samples import Batch
 from weatherzoo.training.learner import Learner
 from weatherzoo.training.losses import Loss, Objective
-from weatherzoo.training.samples import Batch
-from weatherzoo.training.schema import Config, LossConfig
 
 PANGU = load_config("pangu-6h")
 TASK = Task(6, PANGU.task.surface, PANGU.task.upper, (500, 850), frames=2)

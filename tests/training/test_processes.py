@@ -5,7 +5,7 @@ import pytest
 
 from tests.training.helpers import REPLAY, assert_close_runs, assert_same_run, rows
 from tests.training.launch import exit_codes, finish, launched
-from weatherzoo.training.resume import read_record
+from weatherzoo.training.state.resume import read_record
 
 STEPS = 20
 # Large enough for PyTorch to split the work, and the bias's gradient too, among threads.

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.training.helpers import REPLAY, assert_same_run, atmosphere, rows
-from weatherzoo.checkpoint import read_card
+from weatherzoo.forecaster.checkpoint import read_card
 from weatherzoo.training import loop
 
 SHORT = ["training.steps=2", "training.batch_size=1"]

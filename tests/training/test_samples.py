@@ -6,12 +6,12 @@ import torch
 from tests.training.helpers import atmosphere, plan_for
 from weatherzoo import WeatherZooError
 from weatherzoo.data.synthetic import synthetic_atmosphere
-from weatherzoo.forecaster import TorchForecaster
-from weatherzoo.training import cache as cache_module
-from weatherzoo.training.processes import Processes
-from weatherzoo.training.samples import Sample, make_batch, read_frames
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.runtime.processes import Processes
+from weatherzoo.training.dataset import cache as cache_module
+from weatherzoo.training.dataset.samples import Sample, make_batch, read_frames
+from weatherzoo.training.dataset.statistics import measure_statistics
 from weatherzoo.training.schedule import Schedule
-from weatherzoo.training.statistics import measure_statistics
 
 ALONE = Processes(torch.device("cpu"))
 PERIODS = ["data.train=2020-01-02/2020-01-05", "data.valid=2020-01-06/2020-01-06"]

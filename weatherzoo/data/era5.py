@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from weatherzoo import variables
-from weatherzoo.data.gather import gather
 from weatherzoo.data.humidity import derive_humidity
 from weatherzoo.data.mosaic import Mosaic
-from weatherzoo.data.piece import AXES, Piece
+from weatherzoo.data.readers.gather import gather
+from weatherzoo.data.readers.piece import AXES, Piece
 from weatherzoo.data.regrid import is_finer
+from weatherzoo.domain import variables
+from weatherzoo.domain.grid import Grid
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.grid import Grid
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from weatherzoo.data.summary import (
     levels_held,
     names_by_kind,
 )
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.times import format_time
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.grid import Grid
-from weatherzoo.task import Channel, Task
-from weatherzoo.times import format_time
 
 
 class Frames:

@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.lazy import lazy_maps
-from weatherzoo.data.piece import AXES, Piece
+from weatherzoo.data.readers.piece import AXES, Piece
 from weatherzoo.data.regrid import regridder
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import format_time
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.grid import Grid
-from weatherzoo.task import Channel
-from weatherzoo.times import format_time
 
 PROBE_CELLS = 2**21  # of a variable's overlaps, compared at once; the rest when they are read
 _ONLY = np.zeros(1, int)

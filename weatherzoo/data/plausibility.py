@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from weatherzoo.data.units import UNITS
+from weatherzoo.data.readers.units import UNITS
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.variables import lookup, short_name, units
 from weatherzoo.errors import refuse
-from weatherzoo.task import Channel, Task
-from weatherzoo.variables import lookup, short_name, units
 
 MAX_DEVIATIONS = 10  # of a map's root-mean-square distance from the training mean
 MAX_LISTED = 12

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.lazy import as_slice, lazy_maps
+from weatherzoo.domain.grid import TOLERANCE, Grid
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.grid import TOLERANCE, Grid
 
 
 def regrid(data: xr.Dataset, grid: Grid) -> xr.Dataset:

@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.mosaic import coverage_of
-from weatherzoo.grid import Grid
-from weatherzoo.times import HOUR, format_time
-from weatherzoo.variables import short_name
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.times import HOUR, format_time
+from weatherzoo.domain.variables import short_name
 
 
 def describe_times(times: np.ndarray) -> str:

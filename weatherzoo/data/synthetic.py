@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.units import GRAVITY
-from weatherzoo.grid import Grid
-from weatherzoo.variables import STANDARD_LEVELS
+from weatherzoo.data.readers.units import GRAVITY
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.variables import STANDARD_LEVELS
 
 START = np.datetime64("2020-01-01T00", "ns")
 STEP = np.timedelta64(6, "h")

@@ -1,1 +1,1 @@
-"""What follows a rollout: scores and pictures."""
+"""What follows a rollout: scores, spectra, climatologies and cyclone tracks."""

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import HOUR, Time, format_time, parse_time
+from weatherzoo.domain.variables import LAND
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.forecasts import Forecast
 from weatherzoo.evaluation.reference import held
 from weatherzoo.evaluation.sphere import distances, local_maxima, vorticity
-from weatherzoo.task import Channel
-from weatherzoo.times import HOUR, Time, format_time, parse_time
-from weatherzoo.variables import LAND
 
 log = logging.getLogger(__name__)
 

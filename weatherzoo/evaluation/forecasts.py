@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from weatherzoo.area import Cut
-from weatherzoo.data.containers import open_netcdf, open_zarr
-from weatherzoo.data.coordinates import NAMES
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.lazy import as_slice
-from weatherzoo.data.sources import find_sources
+from weatherzoo.data.readers.containers import open_netcdf, open_zarr
+from weatherzoo.data.readers.coordinates import NAMES
+from weatherzoo.data.readers.sources import find_sources
 from weatherzoo.data.summary import describe_times, names_by_kind
+from weatherzoo.domain.area import Cut
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
+from weatherzoo.domain.times import Time, format_time, parse_time
+from weatherzoo.domain.variables import DEVIATION, LAND
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.grid import Grid
-from weatherzoo.task import Task
-from weatherzoo.times import Time, format_time, parse_time
-from weatherzoo.variables import DEVIATION, LAND
 
 Source = str | Path | xr.Dataset
 

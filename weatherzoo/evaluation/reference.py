@@ -7,14 +7,14 @@ from contextlib import suppress
 import numpy as np
 import xarray as xr
 
-from weatherzoo.area import Cut, cut
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.summary import levels_held
+from weatherzoo.domain.area import Cut, cut
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.forecasts import Source
-from weatherzoo.grid import Grid
-from weatherzoo.task import Task
 
 log = logging.getLogger(__name__)
 

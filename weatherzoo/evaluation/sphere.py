@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from weatherzoo.grid import Grid
+from weatherzoo.domain.grid import Grid
 
 RADIUS_KM = 6371
 

@@ -11,13 +11,15 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from weatherzoo import storage
-from weatherzoo.area import Area
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
+from weatherzoo.domain.area import Area
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Levels, Names, Selection
+from weatherzoo.domain.times import Duration, parse_hours
+from weatherzoo.domain.variables import DEVIATION, LAND
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.files import check_output
-from weatherzoo.forecaster import Forecaster, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import Forecaster, TorchForecaster
 from weatherzoo.forecasting import output
 from weatherzoo.forecasting.layout import add_deviations, add_land, blank_forecast
 from weatherzoo.forecasting.provenance import provenance
@@ -25,12 +27,10 @@ from weatherzoo.forecasting.rim import interior, rim
 from weatherzoo.forecasting.schedule import Schedule, plan
 from weatherzoo.forecasting.starts import Batch, Starts, When, initial_times
 from weatherzoo.forecasting.stepping import check_deviation, check_team, march
-from weatherzoo.grid import Grid
-from weatherzoo.problems import Problems
-from weatherzoo.progress import progress_bar
-from weatherzoo.selection import Levels, Names, Selection
-from weatherzoo.times import Duration, parse_hours
-from weatherzoo.variables import DEVIATION, LAND
+from weatherzoo.runtime import storage
+from weatherzoo.runtime.files import check_output
+from weatherzoo.runtime.problems import Problems
+from weatherzoo.runtime.progress import progress_bar
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo import __version__
-from weatherzoo.selection import Selection
-from weatherzoo.times import HOUR
-from weatherzoo.variables import DEVIATION, LAND, units
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.times import HOUR
+from weatherzoo.domain.variables import DEVIATION, LAND, units
 
 FORMAT_VERSION = 1
 LEAD = "prediction_timedelta"

@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 from torch import Tensor
 
-from weatherzoo import storage
-from weatherzoo.files import atomic_output
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel, Task
 from weatherzoo.forecasting.layout import LEAD
 from weatherzoo.forecasting.starts import Batch
 from weatherzoo.forecasting.stepping import NonFiniteError
-from weatherzoo.selection import Selection
-from weatherzoo.task import Channel, Task
+from weatherzoo.runtime import storage
+from weatherzoo.runtime.files import atomic_output
 
 
 class Step(NamedTuple):

@@ -1,20 +1,10 @@
 """Which models made a forecast, down to the bytes of their files."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from weatherzoo.checkpoint import locate
-from weatherzoo.forecaster import Forecaster
-
-
-def fingerprint(path: str | Path) -> str:
-    """A model file's name and digest. Training folders all use the same names, so add theirs."""
-    file = locate(path).absolute()
-    with file.open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    folder = f"{file.parent.name}/" if file.stem in ("model", "best") else ""
-    return f"{folder}{file.name} sha256:{digest}"
+from weatherzoo.forecaster.checkpoint import fingerprint
+from weatherzoo.forecaster.torch_forecaster import Forecaster
 
 
 def provenance(models: Sequence[Forecaster]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from weatherzoo.grid import TOLERANCE, Grid
+from weatherzoo.domain.grid import TOLERANCE, Grid
 
 
 def rim(grid: Grid) -> np.ndarray:

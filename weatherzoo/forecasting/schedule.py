@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from weatherzoo.domain.task import Task
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.task import Task
 
 MAX_LEAD_DAYS = 3660
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.plausibility import check_range
+from weatherzoo.domain.times import HOUR, Time, epoch_seconds, format_time, parse_when
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster import Forecaster
+from weatherzoo.forecaster.torch_forecaster import Forecaster
 from weatherzoo.forecasting.perlin import perturbation
-from weatherzoo.times import HOUR, Time, epoch_seconds, format_time, parse_when
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster import Forecaster, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import Forecaster, TorchForecaster
 from weatherzoo.forecasting.schedule import Schedule
-from weatherzoo.task import Channel
-from weatherzoo.times import HOUR, epoch_seconds, format_time
 
 
 class NonFiniteError(WeatherZooError):

@@ -1,1 +1,1 @@
-"""Foreign weights in, ONNX out."""
+"""Models for other programs: ONNX Runtime and Earth2Studio."""

@@ -15,12 +15,12 @@ from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 from torch import Tensor, nn
 
-from weatherzoo.checkpoint import CARD_KEY, list_names
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.files import atomic_output
-from weatherzoo.forecaster import TorchForecaster
-from weatherzoo.interop import published
-from weatherzoo.interop.onnx_forecaster import STATISTICS_KEY, load_onnx
+from weatherzoo.forecaster.checkpoint import CARD_KEY, list_names
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.loading.onnx.forecaster import STATISTICS_KEY, load_onnx
+from weatherzoo.loading.published import ports as published
+from weatherzoo.runtime.files import atomic_output
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import torch
 
-from weatherzoo.devices import PRECISIONS
-from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.training.folder import RunFolder
+from weatherzoo.runtime.devices import PRECISIONS
+from weatherzoo.training.config.schema import GB, Config
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.run import check_run
-from weatherzoo.training.schema import GB, Config
+from weatherzoo.training.state.folder import RunFolder
 
 
 def describe_run(

@@ -2,9 +2,9 @@
 
 import json
 
-from weatherzoo.card import Card, ModelConfig, PanguConfig
 from weatherzoo.errors import refuse
-from weatherzoo.training.schema import Config, TaskConfig
+from weatherzoo.forecaster.card import Card, ModelConfig, PanguConfig
+from weatherzoo.training.config.schema import Config, TaskConfig
 
 
 def has_own_maps(card: Card) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.training.config.schema import Config
 from weatherzoo.training.muon import Muon
-from weatherzoo.training.schema import Config
 
 
 class Learner:

@@ -10,11 +10,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from torch import Tensor
 
-from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.training.dataset.samples import Batch, Sample, make_batch, read_frames
 from weatherzoo.training.plan import Plan
-from weatherzoo.training.replay import ReplayBuffer
-from weatherzoo.training.samples import Batch, Sample, make_batch, read_frames
 from weatherzoo.training.schedule import Draw, Schedule
+from weatherzoo.training.state.replay import ReplayBuffer
 
 
 def read_ahead(plan: Plan, passes: Iterable[list[Sample]]) -> Iterator[Tensor]:

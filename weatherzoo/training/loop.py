@@ -10,15 +10,15 @@ from torch import nn
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.layers.kernels import keep_freed_memory
-from weatherzoo.progress import progress_bar
-from weatherzoo.training.folder import RunFolder
+from weatherzoo.runtime.processes import join_processes
+from weatherzoo.runtime.progress import progress_bar
+from weatherzoo.runtime.signals import deferred_signals
+from weatherzoo.training.config.schema import Config
 from weatherzoo.training.loader import Loader
 from weatherzoo.training.losses import Loss, Objective
-from weatherzoo.training.processes import join_processes
 from weatherzoo.training.run import Run, check_run
 from weatherzoo.training.schedule import Draw, Schedule
-from weatherzoo.training.schema import Config
-from weatherzoo.training.signals import deferred_signals
+from weatherzoo.training.state.folder import RunFolder
 from weatherzoo.training.validation import validate
 
 log = logging.getLogger(__name__)

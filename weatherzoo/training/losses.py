@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from weatherzoo.forecaster import Prediction, TorchForecaster
-from weatherzoo.training.samples import Batch
-from weatherzoo.training.schema import LossConfig
+from weatherzoo.forecaster.torch_forecaster import Prediction, TorchForecaster
+from weatherzoo.training.config.schema import LossConfig
+from weatherzoo.training.dataset.samples import Batch
 
 
 class Loss:

@@ -8,18 +8,18 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo import __version__
-from weatherzoo.card import Card
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.summary import describe_times, levels_held, names_by_kind
+from weatherzoo.domain.task import Task
+from weatherzoo.domain.times import HOUR, format_time, parse_period
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
-from weatherzoo.task import Task
-from weatherzoo.times import HOUR, format_time, parse_period
-from weatherzoo.training.cache import FrameCache
+from weatherzoo.forecaster.card import Card
+from weatherzoo.training.config.schema import GB, Config, TaskConfig
+from weatherzoo.training.dataset.cache import FrameCache
+from weatherzoo.training.dataset.samples import Samples
+from weatherzoo.training.dataset.symmetry import obstacle_to_mirroring, obstacle_to_turning
 from weatherzoo.training.fine_tuning import kept_model
-from weatherzoo.training.samples import Samples
-from weatherzoo.training.schema import GB, Config, TaskConfig
-from weatherzoo.training.symmetry import obstacle_to_mirroring, obstacle_to_turning
 
 log = logging.getLogger(__name__)
 

@@ -9,20 +9,20 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from weatherzoo.checkpoint import load_checkpoint, read_card
 from weatherzoo.data.plausibility import check_range
-from weatherzoo.devices import PRECISIONS
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster import TorchForecaster
-from weatherzoo.training.folder import RunFolder
+from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.runtime.devices import PRECISIONS
+from weatherzoo.runtime.processes import Processes
+from weatherzoo.training.config.schema import Config
+from weatherzoo.training.dataset.statistics import measure_statistics
 from weatherzoo.training.learner import Learner
-from weatherzoo.training.metrics import Metrics
 from weatherzoo.training.plan import Plan, make_plan
-from weatherzoo.training.processes import Processes
-from weatherzoo.training.replay import ReplayBuffer
-from weatherzoo.training.resume import Record, continued_record, new_record, save_state
-from weatherzoo.training.schema import Config
-from weatherzoo.training.statistics import measure_statistics
+from weatherzoo.training.state.folder import RunFolder
+from weatherzoo.training.state.metrics import Metrics
+from weatherzoo.training.state.replay import ReplayBuffer
+from weatherzoo.training.state.resume import Record, continued_record, new_record, save_state
 
 log = logging.getLogger(__name__)
 

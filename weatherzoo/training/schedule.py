@@ -10,9 +10,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from weatherzoo.runtime.processes import Processes
+from weatherzoo.training.dataset.samples import Sample
 from weatherzoo.training.plan import Plan
-from weatherzoo.training.processes import Processes
-from weatherzoo.training.samples import Sample
 
 
 class Draw(IntEnum):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from weatherzoo.forecaster import TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.training.dataset.samples import make_batch
 from weatherzoo.training.loader import read_ahead
 from weatherzoo.training.losses import Loss
-from weatherzoo.training.samples import make_batch
 from weatherzoo.training.schedule import Schedule
 
 CHANNELS_SHOWN = 4

@@ -21,9 +21,9 @@ def command(
 ) -> None:
     """Average a period, as the reference for ACC."""
     from weatherzoo.data.era5 import open_era5
-    from weatherzoo.evaluation.averaging import write_climatology
-    from weatherzoo.files import check_output
-    from weatherzoo.storage import check_format
+    from weatherzoo.evaluation.climatology.averaging import write_climatology
+    from weatherzoo.runtime.files import check_output
+    from weatherzoo.runtime.storage import check_format
 
     check_format(out := out.expanduser())
     check_output(out, overwrite, data)

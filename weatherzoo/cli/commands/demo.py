@@ -11,6 +11,6 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Train, run, score and draw both models on synthetic data."""
-    from weatherzoo.demo import run_demo
+    from weatherzoo.cli.demonstration import run_demo
 
     print(run_demo(out.expanduser(), overwrite))

@@ -5,7 +5,7 @@ import typer
 
 from weatherzoo.cli.options import Overwrite
 from weatherzoo.errors import WeatherZooError, require_extra
-from weatherzoo.files import check_output
+from weatherzoo.runtime.files import check_output
 
 
 def command(
@@ -24,7 +24,7 @@ def command(
         raise WeatherZooError(f"The name {out} must end in .onnx.")
     check_output(out, overwrite, [checkpoint])
 
-    from weatherzoo.checkpoint import load_checkpoint
+    from weatherzoo.forecaster.checkpoint import load_checkpoint
     from weatherzoo.interop.onnx_export import data_path, export_onnx
 
     check_output(data_path(out), overwrite, [checkpoint])

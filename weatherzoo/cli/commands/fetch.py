@@ -7,8 +7,8 @@ from weatherzoo.cli.options import Overwrite
 from weatherzoo.errors import WeatherZooError
 
 if TYPE_CHECKING:
-    from weatherzoo.data.fetch import Needs
-    from weatherzoo.grid import Grid
+    from weatherzoo.data.fetch.archive import Needs
+    from weatherzoo.domain.grid import Grid
 
 
 def command(
@@ -35,8 +35,8 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Download a slice of ERA5 from WeatherBench 2 or ARCO."""
-    from weatherzoo.data.fetch import Needs, fetch
-    from weatherzoo.data.stores import grid_at
+    from weatherzoo.data.fetch.archive import Needs, fetch
+    from weatherzoo.data.fetch.stores import grid_at
 
     needs, grid = (Needs(), None) if user is None else _needs_of(user)
     grid = grid if resolution is None else grid_at(resolution)
@@ -45,8 +45,8 @@ def command(
 
 
 def _needs_of(user: str) -> "tuple[Needs, Grid | None]":
-    from weatherzoo.data.fetch import Needs
-    from weatherzoo.training.config import PRESETS, load_config
+    from weatherzoo.data.fetch.archive import Needs
+    from weatherzoo.training.config.reading import PRESETS, load_config
 
     fields = ("step_hours", "surface", "upper", "levels", "static", "frames")
     path = Path(user).expanduser()
@@ -60,7 +60,7 @@ def _needs_of(user: str) -> "tuple[Needs, Grid | None]":
             f"'{path}' is not a model, a config or a preset: {', '.join(PRESETS)}."
         )
 
-    from weatherzoo.loading import load
+    from weatherzoo.loading.opening import load
 
     model = load(path)
     return Needs(*(getattr(model.task, name) for name in fields)), model.grid

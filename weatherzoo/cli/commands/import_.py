@@ -5,7 +5,7 @@ import typer
 
 from weatherzoo.cli.options import Overwrite
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
-from weatherzoo.files import check_output
+from weatherzoo.runtime.files import check_output
 
 
 def command(
@@ -50,8 +50,8 @@ def command(
         raise WeatherZooError(f"{out} would be a checkpoint. End its name in .safetensors.")
     check_output(out, overwrite, [path for path in (file, mean, std, static, grid) if path])
 
-    from weatherzoo.checkpoint import save_checkpoint
-    from weatherzoo.times import parse_hours
+    from weatherzoo.domain.times import parse_hours
+    from weatherzoo.forecaster.checkpoint import save_checkpoint
 
     hours = None if step is None else parse_hours(step)
     if file.suffix.lower() == ".onnx":
@@ -60,14 +60,14 @@ def command(
         given = [f"--{name}" for name in options if options[name]] + ["--legacy-mask"] * legacy_mask
         refuse("These options are for .mdlus files only", given)
         require_extra("onnx", "onnx")
-        from weatherzoo.interop.onnx_file import OnnxFile
-        from weatherzoo.interop.pangu_weights import import_pangu
+        from weatherzoo.loading.onnx.file import OnnxFile
+        from weatherzoo.loading.published.pangu_weights import import_pangu
 
         forecaster = import_pangu(OnnxFile(file), hours)
     else:
         from weatherzoo.data.era5 import open_era5
-        from weatherzoo.grid import Grid
-        from weatherzoo.interop.mdlus_import import Setting, import_mdlus
+        from weatherzoo.domain.grid import Grid
+        from weatherzoo.loading.physicsnemo.mdlus_import import Setting, import_mdlus
 
         setting = Setting(
             step_hours=hours,

@@ -12,6 +12,6 @@ def command(
     ] = None,
 ) -> None:
     """Say what files hold."""
-    from weatherzoo.inspection import describe
+    from weatherzoo.cli.inspection import describe
 
     print(describe(paths, model))

@@ -31,9 +31,9 @@ def map_(
 ) -> None:
     """A field, or forecast, truth and error side by side."""
     from weatherzoo.evaluation.cyclones import read_tracks
-    from weatherzoo.evaluation.maps import draw_maps
-    from weatherzoo.evaluation.pictures import STILL, check_picture
-    from weatherzoo.evaluation.scenes import read_scenes
+    from weatherzoo.plotting.maps import draw_maps
+    from weatherzoo.plotting.pictures import STILL, check_picture
+    from weatherzoo.plotting.scenes import read_scenes
 
     out = out.expanduser()
     check_picture(out, overwrite, paths, (*STILL, ".gif"))
@@ -63,8 +63,8 @@ def mask(
     overwrite: Overwrite = False,
 ) -> None:
     """The corrected attention mask beside Swin's and PhysicsNeMo's."""
-    from weatherzoo.evaluation.masks import plot_masks
-    from weatherzoo.evaluation.pictures import check_picture
+    from weatherzoo.plotting.masks import plot_masks
+    from weatherzoo.plotting.pictures import check_picture
 
     out = out.expanduser()
     check_picture(out, overwrite, [])
@@ -82,8 +82,8 @@ def training(
     overwrite: Overwrite = False,
 ) -> None:
     """A training run's loss and validation error."""
-    from weatherzoo.evaluation.curves import plot_training
-    from weatherzoo.evaluation.pictures import check_picture
+    from weatherzoo.plotting.curves import plot_training
+    from weatherzoo.plotting.pictures import check_picture
 
     out = out.expanduser()
     check_picture(out, overwrite, [run])

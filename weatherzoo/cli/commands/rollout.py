@@ -48,9 +48,9 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a forecast."""
-    from weatherzoo.devices import choose_device
     from weatherzoo.forecasting import rollout
-    from weatherzoo.loading import load, settle_device
+    from weatherzoo.loading.opening import load, settle_device
+    from weatherzoo.runtime.devices import choose_device
 
     place = choose_device(settle_device(device, model), precision)
     rollout(

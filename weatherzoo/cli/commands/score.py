@@ -38,15 +38,15 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Score a forecast against the truth, beside persistence."""
-    from weatherzoo.evaluation import metrics, tables
+    from weatherzoo.evaluation.scores import metrics, tables
 
     if json and csv:
         raise WeatherZooError("Choose one of --json and --csv.")
     if spectra and climatology:
         raise WeatherZooError("Spectra need no climatology. Leave out --climatology.")
     if plot:
-        from weatherzoo.evaluation.curves import plot_scores, plot_spectra
-        from weatherzoo.evaluation.pictures import check_picture
+        from weatherzoo.plotting.curves import plot_scores, plot_spectra
+        from weatherzoo.plotting.pictures import check_picture
 
         check_picture(plot := plot.expanduser(), overwrite, [forecast, *truth])
     measure = metrics.spectra if spectra else partial(metrics.score, climatology=climatology)

@@ -19,7 +19,7 @@ def command(
     """Follow a cyclone."""
     from weatherzoo.evaluation.cyclones import parse_position, track
     from weatherzoo.evaluation.forecasts import open_series
-    from weatherzoo.files import atomic_output, check_output
+    from weatherzoo.runtime.files import atomic_output, check_output
 
     position = parse_position(start)
     check_output(out := out.expanduser(), overwrite, data)

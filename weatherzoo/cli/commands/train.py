@@ -33,7 +33,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model, or fine-tune one."""
-    from weatherzoo.training.config import load_config
+    from weatherzoo.training.config.reading import load_config
 
     overrides = [*(overrides or ()), *(["data.regrid=true"] if regrid else [])]
     settings = load_config(config, overrides, data or ()).starting_from(start_from)

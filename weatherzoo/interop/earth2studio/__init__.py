@@ -4,7 +4,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster import Forecaster
+from weatherzoo.forecaster.torch_forecaster import Forecaster
 from weatherzoo.interop.earth2studio.tensors import TensorPrognostic
 
 

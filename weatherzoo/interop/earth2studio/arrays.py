@@ -11,7 +11,7 @@ from earth2studio.models.px.utils import PrognosticMixin
 from earth2studio.utils.coords import coord_array, coord_array_like
 from earth2studio.utils.cupy import from_torch
 
-from weatherzoo.forecaster import Forecaster
+from weatherzoo.forecaster.torch_forecaster import Forecaster
 from weatherzoo.interop.earth2studio.stepper import Stepper, valid_times
 
 History = xr.DataArray | None  # the frames that the next step needs beside the newest

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from weatherzoo.data.plausibility import check_range, check_values
-from weatherzoo.devices import check_device
+from weatherzoo.domain.grid import TOLERANCE
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster import Forecaster
-from weatherzoo.grid import TOLERANCE
-from weatherzoo.task import Channel
-from weatherzoo.times import HOUR, epoch_seconds, format_time
+from weatherzoo.forecaster.torch_forecaster import Forecaster
+from weatherzoo.runtime.devices import check_device
 
 # Winds at a height in metres. Without the m, Earth2Studio would give those at 10 or 100 hPa.
 _AT_HEIGHT = {"u10", "v10", "u100", "v100"}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster import Forecaster
+from weatherzoo.forecaster.torch_forecaster import Forecaster
 from weatherzoo.interop.earth2studio.stepper import Stepper, valid_times
 
 Coords = OrderedDict[str, np.ndarray]

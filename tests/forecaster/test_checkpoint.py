@@ -1,0 +1,88 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import weatherzoo
+from tests.forecaster.test_forecaster import PRESSURE, TIME, make
+from weatherzoo import WeatherZooError
+from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.checkpoint import save_checkpoint
+
+
+@pytest.fixture
+def forecaster():
+    task = Task(24, PRESSURE.surface, static=("land_sea_mask",), frames=2)
+    return make(task, static=np.random.default_rng(0).random((1, 5, 8)), clock=("day", "year"))
+
+
+def test_a_checkpoint_alone_gives_the_same_forecast(forecaster, tmp_path):
+    save_checkpoint(forecaster, tmp_path / "model.safetensors")
+    state = 101000 + 1000 * torch.randn(1, 2, 1, 5, 8)
+    random_state = torch.get_rng_state()
+    for path in (tmp_path, tmp_path / "model.safetensors"):
+        loaded = weatherzoo.load(path)
+        assert loaded.card == forecaster.card
+        assert torch.equal(loaded(state, TIME), forecaster(state, TIME))
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def write(path, forecaster, tensors=None, **changes):
+    card = forecaster.card.model_dump(mode="json") | changes
+    save_file(tensors or forecaster.state_dict(), path, {"weatherzoo": json.dumps(card)})
+    return path
+
+
+def test_a_newer_format_asks_for_an_upgrade(forecaster, tmp_path):
+    with pytest.raises(WeatherZooError, match="Upgrade weatherzoo"):
+        weatherzoo.load(write(tmp_path / "m", forecaster, format_version=2, novelty=True))
+
+
+def test_all_wrong_tensors_are_named_at_once(forecaster, tmp_path):
+    tensors = forecaster.state_dict()
+    del tensors["change_std"]
+    tensors |= {"stray": torch.ones(1), "mean": torch.ones(2), "std": torch.tensor([torch.nan])}
+    with pytest.raises(WeatherZooError) as error:
+        weatherzoo.load(write(tmp_path / "m", forecaster, tensors))
+    assert str(error.value).splitlines()[1:] == [
+        "  - missing (1): change_std",
+        "  - unexpected (1): stray",
+        "  - misshapen (1): mean is (2,), not (1,)",
+        "  - not finite (1): std",
+    ]
+
+
+def test_other_files_get_their_own_messages(forecaster, tmp_path):
+    whole = write(tmp_path / "whole", forecaster)
+    (tmp_path / "half").write_bytes(whole.read_bytes()[:-100])
+    save_file({"weight": torch.ones(1)}, tmp_path / "foreign")
+    write(tmp_path / "damaged", forecaster, task={})
+    for name, message in {
+        "half": "cut short",
+        "foreign": "not a weatherzoo checkpoint",
+        "damaged": "task.step_hours",
+        "absent": "no model at",
+        ".": "has no model.safetensors",
+    }.items():
+        with pytest.raises(WeatherZooError, match=message):
+            weatherzoo.load(tmp_path / name)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_an_absent_device_is_an_error(forecaster, tmp_path):
+    with pytest.raises(WeatherZooError, match="no cuda device"):
+        weatherzoo.load(write(tmp_path / "m", forecaster), device="cuda")
+
+
+def test_a_checkpoint_is_as_readable_as_any_file(forecaster, tmp_path):
+    save_checkpoint(forecaster, tmp_path / "model")
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_an_unfinished_run_is_pointed_out(forecaster, tmp_path, caplog):
+    write(tmp_path / "model.safetensors", forecaster, origin={"steps": "5 of 20"})
+    weatherzoo.load(tmp_path)
+    assert "unfinished: step 5 of 20" in caplog.text

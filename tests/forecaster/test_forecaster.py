@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.card import Card, PanguConfig
+from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+
+SMALL = {"dim": 8, "heads": (1, 1, 1, 1), "depths": (1, 1, 1, 1), "window": (2, 2, 4)}
+PRESSURE = Task(6, surface=("mean_sea_level_pressure",))
+STATISTICS = Statistics(np.array([101000.0]), np.array([1000.0]), np.array([200.0]))
+TIME = torch.tensor([np.datetime64("2026-02-01T06", "s").astype(int)])
+
+
+def make(task=PRESSURE, statistics=STATISTICS, static=None, **options):
+    card = Card(model=PanguConfig(**SMALL | options), task=task, grid=Grid.globe(5, 8))
+    return TorchForecaster(card, statistics, static).eval()
+
+
+def always_give(forecaster, value):
+    torch.nn.init.zeros_(forecaster.network.recover_surface.weight)
+    torch.nn.init.constant_(forecaster.network.recover_surface.bias, value)
+    return forecaster
+
+
+def test_the_surface_neighbours_the_lowest_level():
+    levels = (50, 250, 500, 850, 1000)
+    task = Task(6, ("2m_temperature",), ("temperature",), levels)
+    forecaster = make(task, None, patch=(1, 1, 1))
+    state = torch.randn(1, 1, 6, 5, 8, requires_grad=True)
+    # One unshifted block a stage: only the pair in the surface's own window can reach it.
+    forecaster(state, TIME)[:, 0].sum().backward()
+    felt = [str(c) for c, g in zip(task.channels, state.grad[0, 0], strict=True) if g.any()]
+    assert felt == ["t2m", "t1000"]
+
+
+@pytest.mark.parametrize(("residual", "expected"), [(False, 101500), (True, 99100)])
+def test_outputs_are_in_physical_units(residual, expected):
+    forecaster = always_give(make(residual=residual), 0.5)
+    assert (forecaster(torch.full((1, 1, 1, 5, 8), 99000.0), TIME) == expected).all()
+
+
+def test_bfloat16_does_not_round_the_state():
+    forecaster = always_give(make(residual=True), 0)
+    forecaster.precision = torch.bfloat16
+    out = forecaster(torch.full((1, 1, 1, 5, 8), 101123.0), TIME)
+    assert out.dtype == torch.float32
+    assert (out == 101123).all()
+
+
+def test_context_holds_static_fields_latitude_and_local_time():
+    task = Task(6, PRESSURE.surface, static=("land_sea_mask", "soil_type"))
+    static = np.stack([np.tile([0.0, 1.0], (5, 4)), np.full((5, 8), 3.0)])
+    context = make(task, static=static, clock=("day",)).context(TIME)[0]
+    land, soil, sin_latitude, _, sin_hour, cos_hour = context
+    assert land[0].tolist() == [-1, 1] * 4
+    assert not soil.any()
+    assert sin_latitude[:, 0].tolist() == pytest.approx([1, 0.5**0.5, 0, -(0.5**0.5), -1])
+    # At 06 UTC it is 06 in Greenwich, noon at 90°E and midnight at 90°W.
+    assert [sin_hour[2, 0], cos_hour[2, 2], cos_hour[2, 6]] == pytest.approx([1, -1, 1])
+
+
+def test_the_mean_state_goes_in_normalised():
+    model = PanguConfig(**SMALL, mean_state=True)
+    card = Card(model=model, task=PRESSURE, grid=Grid.globe(5, 8))
+    mean_state = np.broadcast_to(101000 + 500 * np.arange(8), (1, 5, 8))
+    context = TorchForecaster(card, STATISTICS, mean_state=mean_state).context(TIME)
+    assert context[0, 0, 2].tolist() == [0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5]

@@ -1,0 +1,1 @@
+"""Downloading weather data."""

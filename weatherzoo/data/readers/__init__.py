@@ -1,0 +1,1 @@
+"""From netCDF, Zarr and GRIB to labelled pieces of one variable each."""

@@ -1,0 +1,1 @@
+"""The field's own terms: variables, tasks, grids, areas and times."""

@@ -1,0 +1,54 @@
+"""A box of latitudes and longitudes, and the part of a grid that lies in it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.errors import WeatherZooError
+
+Area = str | Sequence[float]
+
+
+class Cut(NamedTuple):
+    rows: slice
+    columns: slice | np.ndarray  # an array only where the box crosses the edge of a global grid
+    grid: Grid
+
+
+def cut(grid: Grid, area: Area | None) -> Cut:
+    """The cells in `N,W,S,E`, edges included. The box runs east from W, across 0° if need be."""
+    if area is None:
+        return Cut(slice(None), slice(None), grid)
+    north, west, south, east = _parse(area)
+    latitude, longitude = np.array(grid.latitude), np.array(grid.longitude)
+    rows = np.flatnonzero((latitude <= north + TOLERANCE) & (latitude >= south - TOLERANCE))
+    width = east - west if east >= west else (east - west) % 360
+    eastward = (longitude - west + TOLERANCE) % 360
+    columns = np.flatnonzero(eastward <= width + 2 * TOLERANCE)
+    if not (len(rows) and len(columns)):
+        raise WeatherZooError(f"The area {area} (N,W,S,E) holds no point of the grid {grid}.")
+    band = slice(rows[0], rows[-1] + 1)
+    span: slice | np.ndarray = slice(columns[0], columns[-1] + 1)
+    if (np.diff(columns) > 1).any():
+        if not grid.wraps:
+            raise WeatherZooError(
+                f"The area {area} (N,W,S,E) cuts the grid {grid} in two. Are W and E swapped?"
+            )
+        span = columns[np.argsort(eastward[columns])]
+    kept = longitude[span]
+    kept = np.where(kept < kept[0], kept + 360, kept) - 360 * (kept[0] // 360)
+    return Cut(band, span, Grid(tuple(latitude[band].tolist()), tuple(kept.tolist())))
+
+
+def _parse(area: Area) -> tuple[float, float, float, float]:
+    try:
+        north, west, south, east = map(float, area.split(",") if isinstance(area, str) else area)
+        if -90 <= south <= north <= 90 and abs(west) <= 720 and abs(east) <= 720:
+            return north, west, south, east
+    except ValueError:
+        pass
+    raise WeatherZooError(
+        f"'{area}' is not an area. Write north,west,south,east in degrees, like 72,-25,34,45."
+    )

@@ -1,0 +1,1 @@
+"""The usual weather, by hour of the day and day of the year."""

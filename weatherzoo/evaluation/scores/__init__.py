@@ -1,0 +1,1 @@
+"""Forecasts against the truth."""

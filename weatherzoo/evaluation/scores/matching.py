@@ -1,0 +1,175 @@
+"""Forecasts and the truth, cut down to the fields, times, leads and cells that all of them have."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import reduce
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.data.summary import describe_times
+from weatherzoo.domain.area import Area, cut
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Levels, Names, Selection
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import HOUR
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.climatology.reading import Climatology
+from weatherzoo.evaluation.forecasts import (
+    Forecast,
+    Source,
+    fields_of,
+    find_forecast,
+    open_forecast,
+)
+from weatherzoo.evaluation.reference import box_of, held, open_on_grid
+from weatherzoo.evaluation.scores.comparison import Comparison
+
+log = logging.getLogger(__name__)
+
+GROUP_VALUES = 2**24  # levels are read together up to this: 13 at 0.25°, fewer for an ensemble
+
+
+def match(
+    sources: Sequence[Source],
+    truth: Sequence[Source],
+    climatology: Source | None,
+    regrid: bool,
+    variables: Names | None,
+    levels: Levels | None,
+    area: Area | None,
+) -> list[Comparison]:
+    """The comparisons to make, on the first forecast's grid. What is left out is reported."""
+    first, *others = _labels(sources)
+    opened = {first: open_forecast(sources[0])}
+    selection = Selection(opened[first].task, opened[first].grid, variables, levels, area)
+    grid = selection.grid
+    for label, source in zip(others, sources[1:], strict=True):
+        opened[label] = open_forecast(source, grid if regrid else None)
+    data = _open_truth(truth, grid, regrid)
+    climate = None if climatology is None else Climatology(climatology, grid, regrid)
+
+    fields: dict[str, list[float | None]] = {
+        name: list(selection.levels) if name in selection.upper else [None]
+        for name in selection.variables
+        if name not in opened[first].deviations
+    }
+    if not fields:
+        raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
+    fields = _shared_fields(fields, data, "the truth")
+    for label in others:
+        fields = _shared_fields(fields, opened[label].first, label)
+    forecasts = _same_cases(opened, grid)
+    size = sum(forecast.size for forecast in forecasts.values()) * prod(grid.shape)
+    room = max(1, GROUP_VALUES // size)
+    parts = [
+        Comparison(forecasts, name, shared[start : start + room], data, climate)
+        for name, shared in fields.items()
+        for start in range(0, len(shared), room)
+    ]
+    _check_times(parts, data)
+    for label, forecast in forecasts.items():
+        _warn_of_rim(label, forecast, grid)
+    return parts
+
+
+def _labels(sources: Sequence[Source]) -> list[str]:
+    """The files' names, or their paths where the names are alike."""
+    paths = [
+        f"forecast {count}" if isinstance(source, xr.Dataset) else str(source)
+        for count, source in enumerate(sources, 1)
+    ]
+    if len(set(paths)) < len(paths):
+        raise WeatherZooError(f"{max(paths, key=paths.count)} is given twice.")
+    names = [Path(path).name for path in paths]
+    return names if len(set(names)) == len(names) else paths
+
+
+def _open_truth(truth: Sequence[Source], grid: Grid, regrid: bool) -> xr.Dataset:
+    try:
+        return open_on_grid(truth, grid, regrid, "truth")
+    except WeatherZooError as error:
+        with suppress(WeatherZooError):
+            if len(truth) > 1 and find_forecast(truth[0]):
+                error.args = (f"{error}\nTo score a second forecast, put --compare before it.",)
+        raise
+
+
+def _shared_fields(
+    fields: dict[str, list[float | None]], data: xr.Dataset, label: str
+) -> dict[str, list[float | None]]:
+    """The levels of each variable that `data` has too."""
+    shared, absent = {}, []
+    for name, wanted in fields.items():
+        if found := held(data, name, wanted):
+            shared[name] = found
+        missing = [str(Channel(name, level)) for level in wanted if level not in found]
+        absent += missing if name in data else [str(Channel(name))]
+    if not shared:
+        have = ", ".join(map(str, fields_of(data).channels)) or "static fields"
+        raise WeatherZooError(
+            f"Nothing can be scored: {label} has none of the forecast's fields "
+            f"({', '.join(absent)}), only {have}."
+        )
+    if absent:
+        log.warning("Not scored, since %s lacks them: %s.", label, ", ".join(absent))
+    return shared
+
+
+def _same_cases(forecasts: dict[str, Forecast], grid: Grid) -> dict[str, Forecast]:
+    times = reduce(np.intersect1d, [one.times for one in forecasts.values()])
+    leads = reduce(np.intersect1d, [one.leads for one in forecasts.values()])
+    extents = "".join(
+        f"\n  - {label}: {_describe(one.times, one.leads)}" for label, one in forecasts.items()
+    )
+    if len(forecasts) > 1 and not (len(times) and leads.any()):
+        raise WeatherZooError(f"The forecasts share no initial time, or no lead past 0:{extents}")
+    if any(
+        len(one.times) > len(times) or len(one.leads) > len(leads) for one in forecasts.values()
+    ):
+        log.warning(
+            "Only what all the forecasts have is scored: %s.%s", _describe(times, leads), extents
+        )
+    return {
+        label: one.part(times, leads, box_of(one.grid, grid, f"forecast {label}"))
+        for label, one in forecasts.items()
+    }
+
+
+def _describe(times: np.ndarray, leads: np.ndarray) -> str:
+    return f"{describe_times(times)}; {len(leads)} leads up to {leads[-1] / HOUR:g} h"
+
+
+def _check_times(parts: list[Comparison], truth: xr.Dataset) -> None:
+    valid, leads = parts[0].valid, parts[0].main.leads
+    # Lead 0 verifies only the initial state, so it counts only where there is no other.
+    ahead = leads.astype(bool) | (len(leads) == 1)
+    if not any(part.known[:, ahead].any() for part in parts):
+        raise WeatherZooError(
+            "The truth has none of the times at which the forecast is valid. The forecast has "
+            f"{describe_times(np.unique(valid[:, ahead]))}, and the truth "
+            f"{describe_times(truth.time.values)}."
+        )
+    if (unknown := ~np.all([part.known for part in parts], 0)).any():
+        log.warning(
+            "%d of the forecast's %d steps are left out, since the truth lacks %s.",
+            *(unknown.sum(), unknown.size, describe_times(np.unique(valid[unknown]))),
+        )
+
+
+def _warn_of_rim(label: str, forecast: Forecast, grid: Grid) -> None:
+    if not (interior := forecast.attrs.get("boundary_interior")):
+        return
+    try:
+        inside = cut(grid, interior).grid.matches(grid)
+    except WeatherZooError:
+        inside = False
+    if not inside:
+        log.warning(
+            "The rim of %s was copied from the data, which flatters its scores. "
+            "To leave the rim out, pass --area=%s",
+            *(label, interior),
+        )

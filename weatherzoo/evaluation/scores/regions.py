@@ -1,0 +1,62 @@
+"""Parts of the globe that are scored apart: named belts of latitude, and boxes."""
+
+import logging
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from weatherzoo.data.lazy import as_slice
+from weatherzoo.domain.area import Area, cut
+from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.errors import WeatherZooError
+
+log = logging.getLogger(__name__)
+
+Regions = str | Iterable[Area]
+
+# South and north edges, both included. The first four are WeatherBench 2's.
+BELTS = {
+    "global": [(-90, 90)],
+    "tropics": [(-20, 20)],
+    "northern-extratropics": [(20, 90)],
+    "southern-extratropics": [(-90, -20)],
+    "midlatitudes": [(-60, -30), (30, 60)],
+}
+
+
+class Region(NamedTuple):
+    rows: slice | np.ndarray = slice(None)
+    columns: slice | np.ndarray = slice(None)
+
+    def take(self, maps: np.ndarray) -> np.ndarray:
+        return maps[..., self.rows, :][..., self.columns]
+
+
+def find_regions(regions: Regions, grid: Grid) -> dict[str, Region]:
+    """Each item is a box, or names between commas."""
+    found: dict[str, Region] = {}
+    for item in [regions] if isinstance(regions, str) else regions:
+        text = item.strip() if isinstance(item, str) else ",".join(map(str, np.ravel(item)))
+        if text[:1].isalpha():
+            found |= {name: _belt(name, grid) for name in text.lower().replace(",", " ").split()}
+        else:
+            found[text] = Region(*cut(grid, text)[:2])
+    return found
+
+
+def _belt(name: str, grid: Grid) -> Region:
+    if name not in BELTS:
+        raise WeatherZooError(
+            f"There is no region '{name}'. Use {', '.join(BELTS)} or a box like 72,-25,34,45."
+        )
+    south, north = np.array(BELTS[name]).T
+    latitude = np.array(grid.latitude)[:, None]
+    inside = ((latitude >= south - TOLERANCE) & (latitude <= north + TOLERANCE)).any(1)
+    if not inside.any():
+        raise WeatherZooError(f"The region {name} holds no row of the grid {grid}.")
+    top, *_, bottom = grid.latitude_edges()
+    cell = (top - bottom) / len(latitude)
+    if not grid.wraps or top + cell < north.max() or bottom - cell > south.min():
+        log.warning("The grid %s covers only a part of the region %s.", grid, name)
+    return Region(as_slice(np.flatnonzero(inside)))

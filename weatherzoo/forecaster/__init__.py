@@ -1,0 +1,1 @@
+"""A model in physical units, its description and its file."""

@@ -1,0 +1,1 @@
+"""The files that the authors of Pangu-Weather and FengWu published."""

@@ -1,0 +1,180 @@
+"""A published Pangu-Weather file as a native forecaster."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from weatherzoo import __version__
+from weatherzoo.domain.task import Task
+from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.forecaster.card import Card, PanguConfig
+from weatherzoo.forecaster.checkpoint import CARD_KEY, list_names
+from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.layers.conventions import PUBLISHED_PANGU
+from weatherzoo.layers.windows import WindowLayout
+from weatherzoo.loading.onnx.file import OnnxFile
+from weatherzoo.loading.published import ports as published
+
+log = logging.getLogger(__name__)
+
+SIZES = PanguConfig.model_validate({"built_in_maps": True})
+
+# Nodes with the mean and standard deviation: (upper air, surface) before and after the network.
+_INPUT_STATISTICS = {"mean": (9, 11), "std": (10, 12)}
+_OUTPUT_STATISTICS = {"mean": (3292, 3294), "std": (3291, 3293)}
+_STATISTICS_SHAPES = {
+    f"/b1/Constant_{number}": shape
+    for shape, numbers in {
+        (13, 1, 1, 5): (9, 10),
+        (4,): (11, 12),
+        (5, 1, 13, 1, 1): (3291, 3292),
+        (4, 1, 1, 1): (3293, 3294),
+    }.items()
+    for number in numbers
+}
+
+
+def import_pangu(file: OnnxFile, step_hours: int | None = None) -> TorchForecaster:
+    if CARD_KEY in file.metadata:
+        raise WeatherZooError(f"{file.path} is a weatherzoo export. Use its checkpoint.")
+    if published.has_fengwu_ports(file):
+        raise WeatherZooError(
+            f"{file.path} has the published FengWu's ports. That network differs from the "
+            "paper's, so it cannot be imported. `weatherzoo rollout --model` runs it as it is."
+        )
+    if not published.has_pangu_ports(file):
+        raise WeatherZooError(f"{file.path} is not a published Pangu-Weather file ({file.ports}).")
+    card = Card(
+        model=SIZES,
+        conventions=PUBLISHED_PANGU,
+        task=published.pangu_task(file.path, step_hours),
+        grid=published.grid_of(file.inputs["input"]),
+        origin={
+            "weatherzoo": __version__,
+            "imported": file.path.name,
+            "licence": published.PANGU_LICENCE,
+        },
+    )
+    forecaster = TorchForecaster(card)
+    refuse(f"{file.path} does not hold Pangu-Weather's tensors", _problems(file, forecaster))
+    statistics = _agreed_statistics(file, card.task)
+
+    names = dict(_names())
+    tables = {ours: _fold(file.tensor(names[ours])) for ours in names if "bias_table" in ours}
+    if any(table is None for table in tables.values()):
+        log.info("The position bias does not fold into tables, so it is kept whole.")
+        card = card.model_copy(update={"conventions": replace(PUBLISHED_PANGU, dense_bias=True)})
+        tables = {}
+    forecaster = TorchForecaster(card, statistics)
+    for ours, target in forecaster.network.state_dict().items():
+        source = tables[ours] if ours in tables else file.tensor(names[ours])
+        assert source is not None
+        target.copy_(source.T if "MatMul" in names[ours] else source.reshape(target.shape))
+    log.info(
+        "The published Pangu-Weather weights are licensed %s: credit their authors, do not use "
+        "them commercially, and share what you derive from them under the same terms.",
+        published.PANGU_LICENCE,
+    )
+    return forecaster.eval()
+
+
+def stored_statistics(file: OnnxFile, task: Task) -> Statistics | None:
+    """What the graph normalises its input with, if it keeps that where the published ones do."""
+    if any(_stored_shape(file, name) != shape for name, shape in _STATISTICS_SHAPES.items()):
+        return None
+    found = {}
+    for kind, numbers in _INPUT_STATISTICS.items():
+        upper, surface = (file.tensor(f"/b1/Constant_{number}") for number in numbers)
+        # These alone are stored (level, variable), and from the top down.
+        found[kind] = published.from_pangu_ports(upper.squeeze().T.flip(1), surface, task).numpy()
+    return Statistics(**found, change_std=found["std"])
+
+
+def _agreed_statistics(file: OnnxFile, task: Task) -> Statistics:
+    statistics = stored_statistics(file, task)
+    assert statistics is not None
+    problems = [] if (statistics.std > 0).all() else ["a standard deviation is not positive"]
+    for kind, numbers in _OUTPUT_STATISTICS.items():
+        upper, surface = (file.tensor(f"/b1/Constant_{number}").squeeze() for number in numbers)
+        after = published.from_pangu_ports(upper, surface, task).numpy()
+        if (abs(after - getattr(statistics, kind)) > 1e-4 * abs(statistics.std)).any():
+            problems.append(f"the {kind} of the output differs from that of the input")
+    refuse(f"The statistics in {file.path} cannot be imported", problems)
+    return statistics
+
+
+def _names() -> Iterator[tuple[str, str]]:
+    """(ours, theirs). The published names are serial numbers, of modules and of graph values."""
+    yield "static_upper", "/b1/Constant_17"
+    yield "static_surface", "/b1/Constant_44"
+    for ours, value in {"down.linear": 9066, "up.expand": 9787, "up.mix": 9788}.items():
+        yield f"{ours}.weight", f"onnx::MatMul_{value}"
+    modules = {"embed_upper": 1, "embed_surface": 2, "down.norm": 26, "up.norm": 125}
+    modules |= {"recover_upper": 142, "recover_surface": 143}
+
+    # A stage's first module and value. A block takes 8 modules and 13 values, or 107 if it shifts.
+    starts = [(12, 8946), (30, 9072), (78, 9432), (129, 9794)]
+    for stage, (depth, start) in enumerate(zip(SIZES.depths, starts, strict=True), 1):
+        for number in range(depth):
+            block, module = f"stage{stage}.{number}", start[0] + 8 * number
+            value = start[1] + 13 * (number // 2) + 107 * ((number + 1) // 2)
+            modules |= {f"{block}.attention_norm": module + 2, f"{block}.mlp_norm": module + 3}
+            yield f"{block}.attention.bias_table", f"onnx::Add_{value + 4}"
+            for ours, weight, bias in [
+                ("attention.qkv", value, f"{module}"),
+                ("attention.out", value + 5, f"{module + 1}"),
+                ("mlp_in", value + 6, f"{module + 4}.fc1"),
+                ("mlp_out", value + 7, f"{module + 4}.fc2"),
+            ]:
+                yield f"{block}.{ours}.weight", f"onnx::MatMul_{weight}"
+                yield f"{block}.{ours}.bias", f"b1.a{bias}.bias"
+    for ours, module in modules.items():
+        yield from ((f"{ours}.{part}", f"b1.a{module}.{part}") for part in ("weight", "bias"))
+
+
+def _published_shape(ours: str, theirs: str, shape: torch.Size) -> tuple[int, ...]:
+    if "MatMul" in theirs:
+        return tuple(reversed(shape))
+    if "bias_table" in ours:
+        places = torch.Size(SIZES.window).numel()
+        return (1, *shape[:2], places, places)
+    if ours.startswith("static"):
+        return (1, *shape) if ours == "static_surface" else (1, 1, *shape)
+    return (*shape, 1) if len(shape) == 2 else tuple(shape)  # embeddings are 1D convolutions
+
+
+def _stored_shape(file: OnnxFile, name: str) -> tuple[int, ...] | None:
+    stored = file.weights.get(name) or file.constants.get(name)
+    return None if stored is None else tuple(stored.dims)
+
+
+def _problems(file: OnnxFile, forecaster: TorchForecaster) -> list[str]:
+    """Like `tensor_problems`, but with one tensor in memory at a time."""
+    state = forecaster.network.state_dict()
+    expected = {
+        theirs: _published_shape(ours, theirs, state[ours].shape) for ours, theirs in _names()
+    } | _STATISTICS_SHAPES
+    found = {name: shape for name in expected if (shape := _stored_shape(file, name)) is not None}
+    return list_names(
+        {
+            "missing": [name for name in expected if name not in found],
+            "unexpected": [name for name in file.weights if name not in expected],
+            "misshapen": [
+                f"{name} is {shape}, not {expected[name]}"
+                for name, shape in found.items()
+                if shape != expected[name]
+            ],
+            "not finite": [name for name in found if not file.tensor(name).isfinite().all()],
+        }
+    )
+
+
+def _fold(bias: Tensor) -> Tensor | None:
+    """The table that expands to exactly this (1, types, heads, query, key), if there is one."""
+    rows = torch.from_numpy(WindowLayout(SIZES.window, SIZES.window, (0, 0, 0)).bias_rows().ravel())
+    pairs = bias[0].flatten(2)
+    table = pairs.new_zeros(*pairs.shape[:2], int(rows.max()) + 1).index_copy_(2, rows, pairs)
+    return table if torch.equal(table.index_select(2, rows), pairs) else None

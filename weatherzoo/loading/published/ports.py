@@ -1,0 +1,83 @@
+"""The ports of the published Pangu-Weather and FengWu files, and their order of fields."""
+
+import re
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.variables import STANDARD_LEVELS, long_name
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.loading.onnx.file import OnnxFile, Shape
+
+LEVELS = tuple(map(float, STANDARD_LEVELS))
+SHAPE = (721, 1440)
+
+PANGU_SURFACE = tuple(map(long_name, ("msl", "u10", "v10", "t2m")))
+PANGU_UPPER = tuple(map(long_name, "zqtuv"))
+PANGU_INPUTS, PANGU_OUTPUTS = ["input", "input_surface"], ["output", "output_surface"]
+PANGU_LICENCE = "CC BY-NC-SA 4.0"
+# What the two ports hold, one after the other. Their levels run from the ground up.
+PANGU_CHANNELS = [
+    *(Channel(name, level) for name in PANGU_UPPER for level in reversed(LEVELS)),
+    *map(Channel, PANGU_SURFACE),
+]
+
+FENGWU_TASK = Task(
+    step_hours=6,
+    surface=tuple(map(long_name, ("u10", "v10", "t2m", "msl"))),
+    upper=tuple(map(long_name, "zquvt")),
+    levels=LEVELS,
+    frames=2,
+)
+
+
+def has_pangu_ports(file: OnnxFile) -> bool:
+    return (
+        file.inputs.keys() == set(PANGU_INPUTS)
+        and file.outputs.keys() == set(PANGU_OUTPUTS)
+        and file.inputs["input"][:-2] == (5, 13)
+        and file.inputs["input_surface"][:-2] == (4,)
+    )
+
+
+def has_fengwu_ports(file: OnnxFile) -> bool:
+    return list(file.inputs) == ["input"] and file.inputs["input"][1:-2] == (138,)
+
+
+def grid_of(port: Shape) -> Grid:
+    """The files store no coordinates: their grid runs from pole to pole and from 0° east."""
+    return Grid.globe(port[-2] or SHAPE[0], port[-1] or SHAPE[1])
+
+
+def pangu_task(path: Path, step_hours: int | None = None) -> Task:
+    """The four published files differ in their step, which only their names tell."""
+    match = re.search(r"pangu_weather_(1|3|6|24)(?!\d)", path.stem.lower())
+    named = int(match[1]) if match else None
+    if named and step_hours and named != step_hours:
+        raise WeatherZooError(
+            f"The name of {path} gives a step of {named} h, and --step gives {step_hours} h. "
+            "Leave out --step, or rename the file."
+        )
+    if not (hours := step_hours or named):
+        raise WeatherZooError(
+            f"{path} has Pangu-Weather's ports, but nothing in it tells its step. Give it its "
+            "published name, pangu_weather_N.onnx with N = 1, 3, 6 or 24, or convert it with "
+            "`weatherzoo import --step`."
+        )
+    return Task(hours, PANGU_SURFACE, PANGU_UPPER, LEVELS)
+
+
+def to_pangu_ports(state: Tensor, task: Task) -> tuple[Tensor, Tensor]:
+    """(channel, ...) in the task's order to the upper air (5, 13, ...) and the surface (4, ...)."""
+    order = torch.tensor([task.channels.index(channel) for channel in PANGU_CHANNELS])
+    upper, surface = (state.index_select(0, part) for part in order.split([65, 4]))
+    return upper.unflatten(0, (5, 13)), surface
+
+
+def from_pangu_ports(upper: Tensor, surface: Tensor, task: Task) -> Tensor:
+    """The inverse of `to_pangu_ports`."""
+    order = torch.tensor([PANGU_CHANNELS.index(channel) for channel in task.channels])
+    return torch.cat([upper.flatten(0, 1), surface]).index_select(0, order)

@@ -1,0 +1,30 @@
+"""What all pictures share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.files import atomic_output, check_output
+
+STILL = (".png", ".pdf", ".svg")
+
+# Names and units come from users' files, so a $ in them must not start a formula.
+style = matplotlib.rc_context(
+    {"text.parse_math": False, "text.usetex": False, "figure.constrained_layout.use": True}
+)
+
+
+def check_picture(
+    path: Path, overwrite: bool, inputs: Iterable[str | Path], formats: tuple[str, ...] = STILL
+) -> None:
+    if path.suffix.lower() not in formats:
+        raise WeatherZooError(f"The name {path} must end in one of {', '.join(formats)}.")
+    check_output(path, overwrite, inputs)
+
+
+def save(figure: Figure, path: Path) -> None:
+    with atomic_output(path) as draft:
+        figure.savefig(draft, dpi=110)

@@ -1,0 +1,1 @@
+"""What any command needs of the machine: files, devices, processes and progress bars."""

@@ -1,0 +1,1 @@
+"""From frames of data to samples and their statistics."""

@@ -1,0 +1,86 @@
+"""Which times make a sample, and the tensors of a batch of them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weatherzoo.domain.task import Task
+from weatherzoo.domain.times import HOUR, epoch_seconds
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.training.dataset.cache import FrameCache, Member
+from weatherzoo.training.dataset.symmetry import mirror_context, mirror_states
+
+
+class Sample(NamedTuple):
+    time: np.datetime64  # of the newest input frame
+    member: Member = None
+    shift: int = 0  # columns by which the globe is turned
+    steps: int = 1  # targets
+    mirrored: bool = False  # north for south
+
+
+class Batch(NamedTuple):
+    """Normalised, and each (batch, frames or steps, channel, latitude, longitude)."""
+
+    state: Tensor
+    targets: Tensor
+    context: Tensor
+
+
+class Samples:
+    """The samples of `steps` targets that all lie in `period`. None spans a gap in the data."""
+
+    def __init__(self, cache: FrameCache, task: Task, period: np.ndarray, steps: int = 1) -> None:
+        self.members, self.steps = cache.members, steps
+        step = task.step_hours * HOUR
+        times = period - step
+        whole = np.ones(len(times), dtype=bool)
+        for offset in range(1 - task.frames, steps + 1):
+            whole &= np.isin(times + offset * step, period if offset > 0 else cache.frames.times)
+        self.times = times[whole]
+
+    def __len__(self) -> int:
+        return len(self.times) * len(self.members)
+
+    def __getitem__(self, index: int) -> Sample:
+        time, member = divmod(index, len(self.members))
+        return Sample(self.times[time], self.members[member], steps=self.steps)
+
+
+def read_frames(
+    cache: FrameCache, task: Task, samples: Sequence[Sample], inputs: bool = True
+) -> Tensor:
+    """The input frames and then the targets of each sample, in physical units."""
+    first = 1 - task.frames if inputs else 1
+    offsets = np.arange(first, samples[0].steps + 1) * task.step_hours * HOUR
+    return torch.from_numpy(np.stack([cache.read(s.time + offsets, s.member) for s in samples]))
+
+
+def make_batch(
+    forecaster: TorchForecaster,
+    samples: Sequence[Sample],
+    frames: Tensor,
+    state: Tensor | None = None,
+) -> Batch:
+    """Normalise and augment what `read_frames` gave. A `state` replaces the input frames."""
+    device, steps = forecaster.device, samples[0].steps
+    offsets = np.arange(steps) * forecaster.task.step_hours * HOUR
+    times = epoch_seconds(np.concatenate([sample.time + offsets for sample in samples]))
+    context = forecaster.context(torch.from_numpy(times).to(device))
+    context = context.unflatten(0, (len(samples), steps))
+    context = _augment(context, samples, partial(mirror_context, forecaster=forecaster))
+    frames = forecaster.normalise(frames.to(device))
+    frames = _augment(frames, samples, partial(mirror_states, forecaster=forecaster))
+    state = frames[:, :-steps] if state is None else state.to(device)
+    return Batch(state, frames[:, -steps:], context)
+
+
+def _augment(maps: Tensor, samples: Sequence[Sample], mirror: Callable[[Tensor], Tensor]) -> Tensor:
+    if not any(sample.shift or sample.mirrored for sample in samples):
+        return maps
+    pairs = zip(maps, samples, strict=True)
+    return torch.stack([(mirror(x) if s.mirrored else x).roll(s.shift, -1) for x, s in pairs])

@@ -1,0 +1,87 @@
+"""The training folder: which files are a run's own, and the order in which they are written."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.checkpoint import save_checkpoint
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.runtime.files import atomic_output, check_output
+from weatherzoo.training.config.reading import dump_config
+from weatherzoo.training.config.schema import Config
+from weatherzoo.training.state.resume import Record, read_record
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser()
+        self.state = self.path / "resume.safetensors"
+        self.model = self.path / "model.safetensors"
+        self.best = self.path / "best.safetensors"
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.csv"
+        self.tensorboard = self.path / "tensorboard"
+        self.files = [self.state, self.model, self.best, self.config, self.metrics]
+
+    def replay(self, rank: int) -> Path:
+        return self.path / "replay" / str(rank)
+
+    def check(self, config: Config, resume: bool, overwrite: bool) -> Record | None:
+        """Refuse to lose anything unasked. Returns the record to resume from, if there is one."""
+        if resume and overwrite:
+            raise WeatherZooError("Pass either --resume or --overwrite, not both.")
+        check_output(self.state, overwrite=True)
+        if resume and self.state.exists():
+            return read_record(self.state)
+        weights = [file for file in (self.model, self.best) if file.exists()]
+        if resume and weights:
+            raise WeatherZooError(
+                f"{self.path} holds weights but no {self.state.name}, so it cannot resume. "
+                "To go on from those weights, train into a new folder with --from."
+            )
+        found = [file.name for file in self.files if file.exists()]
+        if found and not (resume or overwrite):
+            raise WeatherZooError(
+                f"{self.path} already holds {', '.join(found)}. Choose another folder, "
+                "or pass --resume to continue that run or --overwrite to replace it."
+            )
+        own = [path.resolve() for path in (self.path, *self.files)]
+        if config.start_from and Path(config.start_from).resolve() in own:
+            raise WeatherZooError(
+                f"This run would replace {config.start_from}, which it starts from. "
+                "Choose another folder."
+            )
+        return None
+
+    def prepare(self, config: Config, afresh: bool) -> None:
+        if afresh:
+            # The state goes last: weights without it would stop --resume.
+            old = [*self.path.glob("replay/*/entry-*.safetensors"), *reversed(self.files)]
+            for file in [*self.tensorboard.glob("events.out.tfevents.*.weatherzoo"), *old]:
+                file.unlink(missing_ok=True)
+            for folder in [*self.path.glob("replay/*"), self.path / "replay", self.tensorboard]:
+                with suppress(OSError):
+                    folder.rmdir()
+        self._remove_drafts()
+        with atomic_output(self.config) as draft:
+            draft.write_text(dump_config(config), encoding="utf-8")
+
+    def publish(self, forecaster: TorchForecaster, record: Record) -> None:
+        """Write the checkpoints of a saved state. A resumed run repeats it, in case it was cut."""
+        steps = f"{record.step} of {record.config.training.steps}"
+        origin = record.card.origin | {"steps": steps}
+        forecaster.card = record.card.model_copy(update={"origin": origin})
+        save_checkpoint(forecaster, self.model)
+        if record.best_step == record.step:
+            save_checkpoint(forecaster, self.best)
+
+    def _remove_drafts(self) -> None:
+        """A killed save leaves its draft. Another command's draft has another name."""
+        own = {file.name for file in self.files}
+        drafts = [*self.path.glob("replay/*/.unfinished-*")]
+        for draft in self.path.glob(".unfinished-*"):
+            if all(file.name in own or file.name.startswith(".tmp") for file in draft.iterdir()):
+                drafts.append(draft)
+        for draft in drafts:
+            shutil.rmtree(draft)
