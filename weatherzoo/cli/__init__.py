@@ -3,25 +3,22 @@
 import atexit
 import gc
 import logging
+import pkgutil
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from weatherzoo import WeatherZooError, __version__
-from weatherzoo.cli.commands import (
-    climatology,
-    demo,
-    export,
-    fetch,
-    import_,
-    inspect,
-    plot,
-    rollout,
-    score,
-    track,
-    train,
-)
+from weatherzoo.cli import commands
+
+# `--help` lists the commands in the order in which people first need them.
+_ORDER = [
+    *("demo", "models", "fetch", "inspect"),
+    *("rollout", "point", "track", "score", "climatology"),
+    *("train", "statistics", "export", "import_"),
+]
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -29,9 +26,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (demo, fetch, inspect, train, rollout, score, climatology, track, export, import_):
-    app.command(module.__name__.rpartition(".")[2].rstrip("_"))(module.command)
-app.add_typer(plot.group, name="plot")
+
+
+def _add_commands() -> None:
+    """Each module in `commands` holds a function `command`, or a `group` of subcommands."""
+    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in sorted(found, key=[*_ORDER, *found].index):
+        module = import_module(f"{commands.__name__}.{name}")
+        if hasattr(module, "group"):
+            app.add_typer(module.group, name=name)
+        else:
+            app.command(name.rstrip("_"))(module.command)
+
+
+_add_commands()
 
 
 def _print_version(asked: bool) -> None:
