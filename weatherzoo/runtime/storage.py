@@ -1,12 +1,15 @@
 """netCDF and Zarr files that are filled a piece at a time, so that none need fit in memory."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import dask.array
 import netCDF4
 import numpy as np
 import xarray as xr
@@ -18,6 +21,28 @@ from weatherzoo.runtime.files import nearest_existing
 ENGINES = {".nc": xr.backends.NetCDF4BackendEntrypoint, ".zarr": xr.backends.ZarrBackendEntrypoint}
 
 Arrays = Mapping[Any, Any]  # by variable name; each takes `array[index] = values`
+
+
+def blank_dataset(
+    axes: Mapping[str, Any],
+    fields: Mapping[str, Mapping],
+    attrs: Mapping,
+    upper: Collection[str] = (),
+    static: Collection[str] = (),
+) -> xr.Dataset:
+    """A float32 dataset with all its metadata and no values, which takes no memory.
+
+    `axes` holds the coordinates in the order of the dimensions, and `fields` each variable's
+    attributes. Only the fields in `upper` have a level, and those in `static` are single maps.
+    """
+    coords = {dim: axis for dim, axis in axes.items() if upper or dim != "level"}
+    blank = xr.Dataset(coords=coords, attrs=dict(attrs))
+    for name, described in fields.items():
+        dims = [dim for dim in coords if dim != "level" or name in upper]
+        dims = dims[-2:] if name in static else dims
+        values = dask.array.empty([blank.sizes[dim] for dim in dims], dtype=np.float32, chunks=-1)
+        blank[name] = dims, values, dict(described)
+    return blank
 
 
 def check_format(path: Path) -> None:
@@ -47,34 +72,106 @@ def _memory() -> int:
 
 @contextmanager
 def create(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
-    """Write a dask-backed dataset's metadata, and yield its variables, all NaN, to fill."""
-    if path.suffix.lower() == ".zarr":
-        import zarr  # slow to import, and most forecasts are netCDF
-
+    """Write a blank dataset's metadata, and yield its variables, all NaN, to fill."""
+    check_names(blank, path)
+    if is_zarr(path):
         encoding = {
             name: {"chunks": _chunks(field, "level", "latitude", "longitude")}
             for name, field in blank.items()
         }
-        # Format 2, as WeatherBench 2 has it: only there is consolidated metadata standard.
-        blank.to_zarr(path, compute=False, zarr_format=2, consolidated=True, encoding=encoding)
-        group = zarr.open_group(path, mode="r+")
-        yield {name: group[str(name)] for name in blank}
+        with writing(path):
+            # Format 2, as WeatherBench 2 has it: only there is consolidated metadata standard.
+            blank.to_zarr(path, compute=False, zarr_format=2, consolidated=True, encoding=encoding)
+        yield reopen_zarr(blank, path)
         return
-    blank.drop_vars(list(blank)).to_netcdf(path, engine="netcdf4")
-    with netCDF4.Dataset(path, "a") as file:
-        for name, field in blank.items():
-            variable = file.createVariable(
-                str(name),
-                "f4",
-                tuple(map(str, field.dims)),
-                fill_value=np.nan,
-                chunksizes=_chunks(field, "latitude", "longitude"),
-            )
-            variable.setncatts(field.attrs)
-            # Chunks are written whole and once, so a cache would only hold memory.
-            variable.set_var_chunk_cache(size=1)
-        file.set_auto_maskandscale(False)
-        yield file.variables
+    with writing(path):
+        blank.drop_vars(list(blank)).to_netcdf(path, engine="netcdf4")
+        file = netCDF4.Dataset(path, "a")
+    try:
+        with writing(path):
+            arrays = {name: _Array(_add_variable(file, blank[name]), path) for name in blank}
+        yield arrays
+    except BaseException:
+        with suppress(RuntimeError):  # closing may fail too, which would hide the cause
+            file.close()
+        raise
+    with writing(path):
+        file.close()
+
+
+def reopen_zarr(blank: xr.Dataset, path: Path) -> Arrays:
+    """The variables of a store that `create` made. Several processes may fill different maps."""
+    import zarr  # slow to import, and most forecasts are netCDF
+
+    group = zarr.open_group(path, mode="r+")
+    return {name: _Array(group[str(name)], path) for name in blank}
+
+
+def is_zarr(path: Path) -> bool:
+    return path.suffix.lower() == ".zarr"
+
+
+def check_names(blank: xr.Dataset, path: Path) -> None:
+    """Refuse variables whose names the format cannot hold."""
+    fits = _fits_zarr if is_zarr(path) else _fits_netcdf
+    if odd := [repr(name) for name in blank if not fits(str(name))]:
+        raise WeatherZooError(
+            f"{path.name} cannot hold a variable named {' or '.join(odd)}. A name that begins with "
+            "a letter, and has no slash and no space at its end, fits every format. Rename the "
+            "variable in the data, or leave it out with --variables."
+        )
+
+
+def _fits_zarr(name: str) -> bool:
+    """A variable is a folder, beside files such as `.zattrs`."""
+    return bool(re.fullmatch(r"[^./\\][^/\\]*", name))
+
+
+def _fits_netcdf(name: str) -> bool:
+    with netCDF4.Dataset("names", "w", diskless=True) as scratch:
+        try:
+            # A dimension's name obeys the same rules, and a slash in it does not make a group.
+            scratch.createDimension(name, 1)
+        except RuntimeError:
+            return False
+    return True
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file when a write fails. Of a full disk, netCDF says only "HDF error"."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise WeatherZooError(
+            f"Cannot write {path.name} ({getattr(error, 'strerror', None) or error}). "
+            "Check that the disk is not full, and that your quota is not used up."
+        ) from error
+
+
+@dataclass
+class _Array:
+    stored: Any
+    path: Path
+
+    def __setitem__(self, index: Any, values: np.ndarray) -> None:
+        with writing(self.path):
+            self.stored[index] = values
+
+
+def _add_variable(file: netCDF4.Dataset, field: xr.DataArray) -> netCDF4.Variable:
+    variable = file.createVariable(
+        str(field.name),
+        "f4",
+        tuple(map(str, field.dims)),
+        fill_value=np.nan,
+        chunksizes=_chunks(field, "latitude", "longitude"),
+    )
+    variable.setncatts(field.attrs)
+    variable.set_auto_maskandscale(False)
+    # Chunks are written whole and once, so a cache would only hold memory.
+    variable.set_var_chunk_cache(size=1)
+    return variable
 
 
 def _chunks(field: xr.DataArray, *whole: str) -> tuple[int, ...]:
