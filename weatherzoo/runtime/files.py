@@ -1,12 +1,17 @@
-"""Output that appears under its final name only when it is whole."""
+"""Output that harms no input, and appears under its final name only when it is whole."""
 
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.inputs import files_read, is_own_product, is_store
+
+# The kinds of file that we write, and never pick up from a folder of data.
+_NEVER_DATA = {".png", ".pdf", ".svg", ".gif", ".csv", ".yaml", ".safetensors", ".onnx", ".data"}
 
 
 def nearest_existing(path: Path) -> Path:
@@ -14,18 +19,52 @@ def nearest_existing(path: Path) -> Path:
     return next(parent for parent in path.absolute().parents if parent.exists())
 
 
-def check_output(path: Path, overwrite: bool, inputs: Iterable[str | Path] = ()) -> None:
-    """Refuse, before any long work, a destination that would fail or lose something."""
+def check_output(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any long work, a destination that would fail or lose something.
+
+    `inputs` is all that the job reads, as it was given: paths, folders, patterns and open
+    Datasets. Anything else in it, such as None, is passed over.
+    """
+    _protect_inputs(path, inputs)
     if not path.exists():
         folder = nearest_existing(path)
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise WeatherZooError(f"Cannot write {path}: {folder} is not a writable folder.")
-    elif any(Path(source).expanduser().resolve() == path.resolve() for source in inputs):
-        raise WeatherZooError(f"{path} is also an input. Choose another name for the output.")
-    elif path.is_dir() and not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+    elif path.is_dir() and not is_store(path):
         raise WeatherZooError(f"{path} is a folder. Give the name of a file to write.")
     elif not overwrite:
         raise WeatherZooError(f"{path} exists. Choose another name, or pass --overwrite.")
+
+
+def _protect_inputs(path: Path, inputs: Iterable[object]) -> None:
+    output = Path(os.path.realpath(path))
+    replaced = _identities([output] if is_store(output) or output.is_file() else [])
+    entered = _identities(filter(is_store, _folders_above(path)))
+    if not (replaced or entered):
+        return
+    for source, named in files_read(inputs):
+        if replaced & _identities([source]):
+            # An earlier result that lies among the data is not read with it.
+            if named or not (source.suffix.lower() in _NEVER_DATA or is_own_product(source)):
+                _refuse(path, "is also an input")
+        elif replaced & _identities(_folders_above(source)):
+            _refuse(path, f"holds the input {source}")
+        elif entered & _identities([source]):
+            _refuse(path, f"lies inside the input {source}")
+
+
+def _refuse(path: Path, reason: str) -> NoReturn:
+    raise WeatherZooError(f"{path} {reason}. Choose another name for the output.")
+
+
+def _folders_above(path: Path) -> set[Path]:
+    """The folders that lead to a path, both as it is written and with its links followed."""
+    return {*Path(os.path.normpath(path.absolute())).parents, *Path(os.path.realpath(path)).parents}
+
+
+def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    """Device and inode, which stay the same whatever link or spelling leads to a file."""
+    return {(status.st_dev, status.st_ino) for status in map(os.stat, filter(Path.exists, paths))}
 
 
 @contextmanager
@@ -34,7 +73,8 @@ def atomic_output(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".unfinished-") as folder:
         draft = Path(folder, path.name)
-        # safetensors writes private files, so note the permissions that any new file gets.
+        # safetensors makes files that only their owner can read. An empty file shows which
+        # permissions the output should have instead.
         draft.touch()
         ordinary = draft.stat().st_mode
         draft.unlink()
@@ -44,6 +84,6 @@ def atomic_output(path: Path) -> Iterator[Path]:
                 os.fsync(file.fileno())
             draft.chmod(ordinary)
         if path.is_dir() or (draft.is_dir() and path.exists()):
-            # Only a file can replace another in one rename.
+            # A rename cannot replace a folder, so move the old output among the things to delete.
             path.rename(draft.with_name(f"old-{path.name}"))
         draft.replace(path)

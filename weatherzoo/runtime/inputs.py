@@ -1,0 +1,91 @@
+"""The files and stores that a user's paths, folders and patterns stand for."""
+
+import glob
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+
+def is_store(path: Path) -> bool:
+    """Whether this is the folder of a Zarr group."""
+    return any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zmetadata"))
+
+
+def is_draft(path: Path) -> bool:
+    """Whether this is the output of a command that is still running, or that was killed."""
+    return path.match(".unfinished-*") or path.match(".*.fetching")
+
+
+def matches(pattern: str | Path) -> list[Path]:
+    """What a pattern matches. Folders that exist are taken as written: `era [2020]/*.nc`."""
+    path = Path(pattern).expanduser()
+    root = next((folder for folder in path.parents if folder.is_dir()), Path())
+    rest = str(path.relative_to(root))
+    # Brackets are a set of characters, or else part of a name: `era [2020]*.nc`.
+    for text in (rest, rest.replace("[", "[[]")):
+        if found := glob.glob(text, root_dir=root):  # noqa: PTH207
+            return sorted(root / name for name in found)
+    return []
+
+
+def contents(path: Path) -> Iterator[Path]:
+    """The drafts, and the files and stores that are not hidden, at or below a path."""
+    if is_store(path) or not path.is_dir():
+        yield path
+        return
+    for entry in sorted(path.iterdir()):
+        loops = entry.is_symlink() and path.resolve().is_relative_to(entry.resolve())
+        if is_draft(entry):
+            yield entry
+        elif not (entry.name.startswith((".", "__MACOSX")) or loops):
+            yield from contents(entry)
+
+
+def files_read(inputs: Iterable[object]) -> Iterator[tuple[Path, bool]]:
+    """Each local file or store behind the inputs, and whether the user named it directly."""
+    for given in {name for one in inputs for name in _names(one)}:
+        path = Path(given.removeprefix("file://")).expanduser()
+        for match in [path] if path.exists() else matches(path):
+            for found in contents(match):
+                yield found, found == path
+                if is_store(found):  # its arrays may be links into another store
+                    yield from ((array, True) for array in found.iterdir() if array.is_symlink())
+
+
+def _names(given: object) -> list[str]:
+    """A path itself, or the paths that xarray and `open_era5` note on a Dataset."""
+    if isinstance(given, str | PathLike):
+        return [str(given)] if given else []
+    parts = [given, *getattr(given, "variables", {}).values()]
+    notes = [getattr(part, "encoding", {}) for part in parts]
+    return [
+        name
+        for note in notes
+        for name in [note.get("source"), *note.get("paths", note.get("sources", ()))]
+        if name
+    ]
+
+
+def is_own_product(path: Path) -> bool:
+    """Whether weatherzoo computed this file or store: a forecast, a climatology or statistics."""
+    try:
+        if path.is_dir():  # our stores are in Zarr's format 2
+            return has_our_attributes(json.loads((path / ".zattrs").read_bytes()))
+        with path.open("rb") as stream:
+            head = stream.read(200)
+        if head.startswith(b"GRIB"):
+            return b"weatherzoo" in head
+        import netCDF4  # slow to import, and `--help` loads this module
+
+        with netCDF4.Dataset(path.absolute()) as file:
+            return has_our_attributes(file.__dict__)
+    except (OSError, ValueError):
+        return False
+
+
+def has_our_attributes(attributes: Mapping[Any, Any]) -> bool:
+    """Whether these global attributes are those of a file that weatherzoo computed."""
+    source = str(attributes.get("source"))
+    return source.startswith("weatherzoo ") and "format_version" in attributes
