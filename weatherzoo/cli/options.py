@@ -8,7 +8,11 @@ Data = Annotated[
     list[str], typer.Argument(help="ERA5 as netCDF, GRIB or Zarr files, zips or folders.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
-Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option(help="Where to run.")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda", "mps"],
+    typer.Option(help="Where to run. auto is cuda if present, else cpu."),
+]
 Precision = Annotated[
-    Literal["float32", "bfloat16"], typer.Option(help="Arithmetic inside the network.")
+    Literal["float32", "tf32", "bfloat16"],
+    typer.Option(help="Arithmetic inside the network. tf32 and bfloat16 use a GPU's tensor cores."),
 ]

@@ -1,10 +1,10 @@
 """The processes of a run: one, or those that `torchrun` started."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 
 import numpy as np
 import torch
@@ -13,7 +13,9 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.devices import choose_device
+from weatherzoo.runtime.devices import check_device, choose_device
+from weatherzoo.runtime.launcher import process_count, read_place
+from weatherzoo.runtime.precision import matrix_products
 
 
 @dataclass(frozen=True)
@@ -46,34 +48,61 @@ class Processes:
         if self.count > 1:
             distributed.barrier()
 
-    def parallel(self, module: nn.Module) -> nn.Module:
-        """A module whose gradients are averaged over the processes."""
+    def parallel(self, module: nn.Module, skips_weights: bool = False) -> nn.Module:
+        """A module whose gradients are averaged over the processes.
+
+        `skips_weights` says that a forward pass may leave some trainable weights unused.
+        """
         if self.count == 1:
             return module
-        # After its first step DDP regroups the gradients, which changes the order of a sum of three
-        # or more: a resumed run would differ in the last bit. Looking for unused ones prevents it.
+        # After its first step, DDP regroups the gradients into new buckets. With three or more
+        # processes that changes the order of the additions, so a resumed run would differ from a
+        # whole one in the last bit. DDP does not regroup while it looks for unused parameters.
         fixed_order = self.device.type == "cpu" and self.count > 2
-        return DistributedDataParallel(module, find_unused_parameters=fixed_order)
+        shared = DistributedDataParallel(
+            module, find_unused_parameters=fixed_order or skips_weights
+        )
+        # Our buffers are constants, so sending them once is enough. The argument for this was
+        # renamed after torch 2.11, but the attribute works in every version.
+        shared.broadcast_buffers = False
+        return shared
 
 
 @contextmanager
-def join_processes(device_name: str, precision: str) -> Iterator[Processes]:
-    rank, count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if count == 1:
-        yield Processes(choose_device(device_name, precision))
-        return
-    if rank:
-        logging.getLogger("weatherzoo").setLevel(logging.ERROR)
-    device = choose_device(device_name, precision)
-    if device.type == "mps":
-        raise WeatherZooError("Several processes need --device cuda or --device cpu.")
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        if device.index >= (present := torch.cuda.device_count()):
-            raise WeatherZooError(f"This node has {present} GPUs. Start one process for each.")
-        torch.cuda.set_device(device)
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield Processes(device, rank, count)
-    finally:
-        distributed.destroy_process_group()
+def join_processes(
+    device_name: str | torch.device, precision: str, timeout: timedelta | None = None
+) -> Iterator[Processes]:
+    """Choose this process's device, and meet the others. With tf32, backward passes use it too.
+
+    `timeout` is how long one process waits for another. PyTorch's default is 10 to 30 minutes.
+    """
+    count = process_count()
+    with matrix_products(precision):
+        if count == 1:
+            yield Processes(choose_device(device_name, precision))
+            return
+        kind = check_device(device_name).type
+        if kind == "mps":
+            raise WeatherZooError("Several processes need --device cuda or --device cpu.")
+        rank, local_rank = read_place(count, on_gpu=kind == "cuda")
+        if rank:
+            logging.getLogger("weatherzoo").setLevel(logging.ERROR)
+        device = choose_device(_own_gpu(local_rank) if kind == "cuda" else kind, precision)
+        try:
+            backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
+            distributed.init_process_group(backend, timeout=timeout)
+        except distributed.DistError as error:
+            raise WeatherZooError(
+                f"The {count} processes could not meet at MASTER_ADDR and MASTER_PORT: {error}"
+            ) from None
+        try:
+            yield Processes(device, rank, count)
+        finally:
+            distributed.destroy_process_group()
+
+
+def _own_gpu(local_rank: int) -> torch.device:
+    if local_rank >= (present := torch.cuda.device_count()):
+        raise WeatherZooError(f"This node has {present} GPUs. Start one process for each.")
+    torch.cuda.set_device(local_rank)
+    return torch.device("cuda", local_rank)
