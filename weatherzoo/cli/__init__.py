@@ -5,6 +5,7 @@ import gc
 import logging
 import pkgutil
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Annotated
 
@@ -12,6 +13,8 @@ import typer
 
 from weatherzoo import WeatherZooError, __version__
 from weatherzoo.cli import commands
+from weatherzoo.cli.out_of_memory import explain_out_of_memory
+from weatherzoo.runtime.signals import exit_on_signals
 
 # `--help` lists the commands in the order in which people first need them.
 _ORDER = [
@@ -63,18 +66,23 @@ class _Notices(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        with suppress(OSError):  # a closed terminal must not stop a run from saving
+            print(prefix + record.getMessage(), file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Searching torch's and xarray's objects for cycles, on import and at exit, takes a second.
+    """Run a command, and exit: with status 2 and one message if the user can put it right."""
+    # The garbage collector would spend a second on the many objects that importing torch and
+    # xarray creates. So it runs less often, and skips them at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("weatherzoo")
     log.handlers = [_Notices()]
     log.setLevel(logging.INFO)
+    command = next(iter(sys.argv[1:] if arguments is None else arguments), "")
     try:
-        app(arguments, prog_name="weatherzoo")
+        with exit_on_signals(), explain_out_of_memory(command):
+            app(arguments, prog_name="weatherzoo")
     except (WeatherZooError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -6,7 +6,7 @@ from weatherzoo.errors import WeatherZooError, refuse
 
 
 class Problems:
-    """Each `with problems:` block keeps its error for `refuse` in place of raising it."""
+    """Collects the `WeatherZooError` of each `with problems:` block, for `refuse` to raise."""
 
     def __init__(self) -> None:
         self._errors: list[WeatherZooError] = []
@@ -22,6 +22,7 @@ class Problems:
         return isinstance(error, WeatherZooError)
 
     def refuse(self, heading: str) -> None:
+        """Raise a lone error as it is, and several as one list under the heading."""
         if len(self._errors) == 1:
             raise self._errors[0]
         refuse(heading, [str(error).replace("\n", "\n    ") for error in self._errors])

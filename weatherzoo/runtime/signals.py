@@ -1,14 +1,29 @@
-"""Ctrl-C and SIGTERM as a request to stop after the present step."""
+"""Ending a command in good order when the user, a scheduler or a closed terminal asks for it."""
 
 import signal
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+# Windows has no SIGHUP.
+_TERMINATING = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+
+
+def exit_on_signals() -> AbstractContextManager[None]:
+    """SIGTERM and SIGHUP raise `SystemExit`, so that clean-up runs as it does after Ctrl-C."""
+
+    def stop(number: int, _: object) -> None:
+        # A scheduler and its launcher may each send a signal. The second must not cut the clean-up.
+        if not isinstance(sys.exception(), SystemExit):
+            raise SystemExit(128 + number)
+
+    return _handling(_TERMINATING, stop)
 
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields the signals received so far. Only a second Ctrl-C interrupts at once."""
+    """Collect signals in a list, for a loop to act on after its step. A second Ctrl-C raises."""
     received: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -16,11 +31,22 @@ def deferred_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with _handling([signal.SIGINT, *_TERMINATING], note):
         yield received
+
+
+@contextmanager
+def _handling(
+    numbers: Iterable[signal.Signals], handler: Callable[[int, object], None]
+) -> Iterator[None]:
+    before = {}
+    if threading.current_thread() is threading.main_thread():  # only it may set handlers
+        for number in numbers:
+            # `nohup` ignores SIGHUP so that the run outlives its terminal.
+            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
+                before[number] = signal.signal(number, handler)
+    try:
+        yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, previous in before.items():
+            signal.signal(number, previous)
