@@ -12,8 +12,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
 from scripts.experiments import PRESET, VARIABLE, make_parser, run
-from weatherzoo.training.config.reading import load_config
-from weatherzoo.training.loop import train
+from weatherzoo.training.job import train
 
 LEADS = (6, 24, 72)
 VARIANTS = {
@@ -44,9 +43,8 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error("the data must hold mean sea level pressure")
     print(f"{'msl RMSE in Pa':16}", *(f"{hours:5} h" for hours in LEADS))
     for name in options.only:
-        config = load_config(PRESET, options.set + VARIANTS[name], options.data)
-        train(config, options.out / name, resume=True)
-        model = weatherzoo.load(options.out / name)
+        settings = options.set + VARIANTS[name]
+        model = train(PRESET, options.data, out=options.out / name, settings=settings, resume=True)
         forecast = weatherzoo.rollout(model, era5, options.init, lead=f"{LEADS[-1]}h")
         scores = weatherzoo.score(forecast[[VARIABLE]], era5).set_index("lead_hours")
         print(f"{name:16}", *(f"{scores.rmse[hours]:7.1f}" for hours in LEADS), flush=True)

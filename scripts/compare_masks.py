@@ -18,26 +18,21 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import weatherzoo
 from scripts.experiments import PRESET, VARIABLE, make_parser, run
 from weatherzoo.domain.grid import Grid
-from weatherzoo.forecaster.checkpoint import load_checkpoint, save_checkpoint
-from weatherzoo.training.config.reading import load_config
-from weatherzoo.training.loop import train
+from weatherzoo.training.job import train
 
 MASKS = {"corrected": False, "PhysicsNeMo": True}
 LEAD = np.timedelta64(24, "h")
 EDGE_DEGREES = 10
+UNTRAINED = ["training.steps=1", "optimizer.learning_rate=1e-30", "training.multi_step={}"]
 
 
 def train_pair(data: list[str], settings: list[str], folder: Path) -> None:
     """Finished runs are kept, and unfinished ones go on."""
-    untrained = ["training.steps=1", "optimizer.learning_rate=1e-30", "training.multi_step={}"]
-    train(load_config(PRESET, settings + untrained, data), folder / "start", resume=True)
-    start = load_checkpoint(folder / "start")
+    start = train(PRESET, data, out=folder / "start", settings=settings + UNTRAINED, resume=True)
     for mask, legacy in MASKS.items():
         conventions = replace(start.card.conventions, legacy_mask=legacy)
         start.card = start.card.model_copy(update={"conventions": conventions})
-        save_checkpoint(start, initial := folder / f"{mask}.safetensors")
-        config = load_config(PRESET, settings, data)
-        train(config, folder / mask, start_from=initial, resume=True)
+        train(PRESET, data, out=folder / mask, settings=settings, start_from=start, resume=True)
 
 
 def squared_error(model: Path, era5: xr.Dataset, init: str) -> xr.DataArray:

@@ -4,6 +4,7 @@ import torch
 from safetensors.torch import load_file
 
 from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.training import loop
 from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.plan import make_plan
 
@@ -26,6 +27,18 @@ def atmosphere(steps=30):
 
 def plan_for(config, *overrides, paths=()):
     return make_plan(load_config(config, overrides, paths))
+
+
+def before_step(monkeypatch, number, action):
+    backward = loop._backward
+
+    def hooked(objective, loader, step):
+        if step + 1 == number:
+            monkeypatch.undo()
+            action(objective)
+        return backward(objective, loader, step)
+
+    monkeypatch.setattr(loop, "_backward", hooked)
 
 
 def rows(folder):

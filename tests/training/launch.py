@@ -14,7 +14,7 @@ from weatherzoo.cli import main
 # Forked from one server, so that torch is imported once for all of them.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    [__name__, "torch._dynamo", "weatherzoo.training.loop", "dask.array", "netCDF4"]
+    [__name__, "torch._dynamo", "weatherzoo.training.job", "dask.array", "netCDF4"]
 )
 
 

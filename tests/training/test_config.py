@@ -58,6 +58,8 @@ def test_values(load):
         ("\n", "\r\n"),
         ("model:", "\ufeff---\nmodel:"),
         ("training:", "replay:\ntraining:"),
+        ("  steps: 1000", "  <<: [{steps: 1000, seed: 3}, {steps: 5}]"),
+        ("training:\n  steps: 1000", "x-base: &base {steps: 1000}\ntraining:\n  <<: *base"),
     ],
 )
 def test_spellings_agree(load, clean, typed):
@@ -82,7 +84,7 @@ def test_paths_are_relative_to_where_they_were_written(load, tmp_path, monkeypat
         str(tmp_path / "2020-01-01"),
     )
     assert load(text, "data.paths=a.nc").data.paths == (str(Path.cwd() / "a.nc"),)
-    assert load_config("fengwu", paths=["a.nc"]).data.paths == (str(Path.cwd() / "a.nc"),)
+    assert load_config("fengwu", data=["a.nc"]).data.paths == (str(Path.cwd() / "a.nc"),)
 
 
 def test_overrides(load):
@@ -133,6 +135,13 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
         ("task:\n\tstep: 6h", "line 2.*not tabs"),
         ("task:\n  step:\xa06h\n  frames: 2", "no-break spaces"),
         ("", "not a config"),
+        ("training: {steps: 2.000}", "steps: 2.000 could mean 2 or 2000"),
+        ("model: {name: pangu, depths: [2, 1.000, 2, 2]}", "depths: 1.000 could mean"),
+        ("training: {steps: 2.500}", "steps: 2.500 has a separator"),
+        ("training:\n  steps: 2,000", "steps: 2,000 has a separator"),
+        ("training: {steps: 2,000}", "training: a comma cuts a number before 000"),
+        ("optimizer:\n  learning_rate: 0,001", "0,001 has a separator"),
+        ("training: {<<: base}", "line 1: << takes keys"),
         ("model: {name: graphcast}", "must be pangu or fengwu"),
         ("model: {name: pangu, depths: [1, 1]}", "model.depths: the list is too short"),
         ("format_version: 2", "newer weatherzoo"),

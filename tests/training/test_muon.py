@@ -18,3 +18,16 @@ def test_a_step_follows_the_gradient_with_its_singular_values_levelled(shape):
     direction = left.T @ (0.95 - weight.detach()) @ right.T / (0.1 * 0.2 * 20**0.5)
     torch.testing.assert_close(direction, direction.diag().diag(), rtol=0, atol=1e-3)
     assert direction.diag().tolist() == pytest.approx([1] * 6, abs=0.35)
+
+
+def test_a_convolution_steps_as_its_matrix_does_and_a_frozen_weight_stays():
+    torch.manual_seed(0)
+    kernel, matrix = (torch.ones(shape, requires_grad=True) for shape in [(6, 5, 2, 2), (6, 20)])
+    matrix.grad, frozen = torch.randn(6, 20), torch.ones(6, 20)
+    kernel.grad = matrix.grad.view(6, 5, 2, 2)
+    for weights in ([kernel, frozen], [matrix]):
+        optimizer = Muon(weights, momentum=0.9, weight_decay=0.5)
+        optimizer.param_groups[0]["lr"] = 0.1
+        optimizer.step()
+    torch.testing.assert_close(kernel.flatten(1), matrix)
+    assert (frozen == 1).all() and (matrix != 1).all()

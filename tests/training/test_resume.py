@@ -7,23 +7,10 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.training.helpers import REPLAY, assert_same_run, atmosphere, rows
+from tests.training.helpers import REPLAY, assert_same_run, atmosphere, before_step, rows
 from weatherzoo.forecaster.checkpoint import read_card
-from weatherzoo.training import loop
 
 SHORT = ["training.steps=2", "training.batch_size=1"]
-
-
-def before_step(monkeypatch, number, action):
-    backward = loop._backward
-
-    def hooked(objective, loader, step):
-        if step + 1 == number:
-            monkeypatch.undo()
-            action(objective)
-        return backward(objective, loader, step)
-
-    monkeypatch.setattr(loop, "_backward", hooked)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -11,7 +11,7 @@ from weatherzoo.runtime.processes import Processes
 from weatherzoo.training.dataset import cache as cache_module
 from weatherzoo.training.dataset.samples import Sample, make_batch, read_frames
 from weatherzoo.training.dataset.statistics import measure_statistics
-from weatherzoo.training.schedule import Schedule
+from weatherzoo.training.schedule import TrainingSchedule
 
 ALONE = Processes(torch.device("cpu"))
 PERIODS = ["data.train=2020-01-02/2020-01-05", "data.valid=2020-01-06/2020-01-06"]
@@ -157,7 +157,7 @@ def test_a_mirrored_sample_is_what_a_mirrored_planet_would_give(config, tmp_path
 def test_only_what_has_a_known_mirror_image_is_mirrored(config, tmp_path, caplog, change, notice):
     caplog.set_level("INFO", "weatherzoo")
     plan = plan_for(config, "training.batch_size=16", paths=saved(change(atmosphere()), tmp_path))
-    (samples,) = Schedule(plan, ALONE).passes(0)
+    (samples,) = TrainingSchedule(plan, ALONE).passes(0)
     assert {sample.mirrored for sample in samples} == ({False} if notice else {False, True})
     assert any(notice in line for line in caplog.messages if "mirror" in line) == bool(notice)
 
@@ -165,12 +165,12 @@ def test_only_what_has_a_known_mirror_image_is_mirrored(config, tmp_path, caplog
 def test_only_a_globe_is_turned(config, tmp_path):
     region = saved(atmosphere().isel(longitude=slice(8)), tmp_path)
     for paths, turned in (((), True), (region, False)):
-        (samples,) = Schedule(plan_for(config, paths=paths), ALONE).passes(0)
+        (samples,) = TrainingSchedule(plan_for(config, paths=paths), ALONE).passes(0)
         assert any(sample.shift for sample in samples) == turned
 
 
 def test_each_epoch_has_each_sample_once(config):
-    schedule = Schedule(plan_for(config, *PERIODS), ALONE)
+    schedule = TrainingSchedule(plan_for(config, *PERIODS), ALONE)
     times = indices(np.array([s.time for step in range(8) for s in schedule.passes(step)[0]]))
     assert sorted(times[:16]) == sorted(times[16:]) == list(range(3, 19))
     assert times[:16] != times[16:]
@@ -178,7 +178,9 @@ def test_each_epoch_has_each_sample_once(config):
 
 def test_schedules_are_shares_of_the_run(config):
     settings = ["training.steps=10", "optimizer={learning_rate: 1, warmup: 0.2}"]
-    schedule = Schedule(plan_for(config, *settings, "training.multi_step={0.9: 4, 0.7: 2}"), ALONE)
+    schedule = TrainingSchedule(
+        plan_for(config, *settings, "training.multi_step={0.9: 4, 0.7: 2}"), ALONE
+    )
     rates = [schedule.learning_rate(step) for step in (0, 1, 2, 6, 8)]
     assert rates == pytest.approx([0.5, 1, 1, 0.5, 0.1464466])
     assert [schedule.model_steps(step) for step in range(10)] == [1] * 7 + [2, 2, 4]
@@ -187,13 +189,13 @@ def test_schedules_are_shares_of_the_run(config):
 @pytest.mark.parametrize(("hold", "last"), [(0.6, [1, 0.8535534, 0.5, 0.1464466]), (1, [1] * 4)])
 def test_the_rate_is_held_before_it_falls(config, hold, last):
     settings = f"optimizer={{learning_rate: 1, warmup: 0.2, hold: {hold}}}"
-    schedule = Schedule(plan_for(config, "training.steps=10", settings), ALONE)
+    schedule = TrainingSchedule(plan_for(config, "training.steps=10", settings), ALONE)
     rates = [schedule.learning_rate(step) for step in range(10)]
     assert rates == pytest.approx([0.5, *[1] * 5, *last])
 
 
 def test_five_replays_follow_each_real_step_once_the_buffer_is_half_full(config):
-    schedule = Schedule(plan_for(config, "replay.size=100", "training.batch_size=1"), ALONE)
+    schedule = TrainingSchedule(plan_for(config, "replay.size=100", "training.batch_size=1"), ALONE)
     assert (
         "".join("R" if schedule.replays(n) else "." for n in range(62)) == "." * 50 + "RRRRR." * 2
     )

@@ -1,10 +1,28 @@
 """What a run takes over from the checkpoint that it starts from."""
 
 import json
+from os import PathLike
 
-from weatherzoo.errors import refuse
+import torch
+
+from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.card import Card, ModelConfig, PanguConfig
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.loading.opening import ModelLike, as_forecaster
 from weatherzoo.training.config.schema import Config, TaskConfig
+
+
+def open_trainable(
+    model: ModelLike, device: torch.device | None = None, precision: str | None = None
+) -> TorchForecaster:
+    forecaster = as_forecaster(model, device, precision)
+    if not isinstance(forecaster, TorchForecaster):
+        name = model if isinstance(model, str | PathLike) else f"A {type(model).__name__}"
+        raise WeatherZooError(
+            f"{name} cannot be trained. Start from a checkpoint; `weatherzoo import` makes one "
+            "from the published Pangu-Weather's ONNX file."
+        )
+    return forecaster
 
 
 def has_own_maps(card: Card) -> bool:

@@ -17,7 +17,12 @@ class Learner:
         self.forecaster, self.config = forecaster, config
         # What is validated and goes into checkpoints.
         self.result = copy.deepcopy(forecaster) if config.training.average else forecaster
-        self.parameters = dict(forecaster.named_parameters())
+        self.parameters = {
+            name: one for name, one in forecaster.named_parameters() if one.requires_grad
+        }
+        self._averaged = [
+            (self.result.get_parameter(name), one) for name, one in self.parameters.items()
+        ]
         settings = config.optimizer
         matrices: list[Any] = []
         others: list[Any] = []
@@ -30,12 +35,10 @@ class Learner:
             decoupled_weight_decay=settings.name == "adamw",
             fused=True,
         )
-        self.optimizers: list[torch.optim.Optimizer] = [
-            Muon(matrices, settings.betas[0], settings.weight_decay)
-            if settings.name == "muon"
-            else adam(matrices, weight_decay=settings.weight_decay),
-            adam(others),
-        ]
+        self.optimizers: list[torch.optim.Optimizer] = [adam(others)] if others else []
+        if matrices:
+            kind = partial(Muon, momentum=settings.betas[0]) if settings.name == "muon" else adam
+            self.optimizers.append(kind(matrices, weight_decay=settings.weight_decay))
 
     def clip_gradients(self) -> float:
         """Returns their norm before clipping."""
@@ -54,13 +57,23 @@ class Learner:
         if self.result is not self.forecaster:
             # A short memory at first, or the initial weights would linger in a short run.
             decay = min(self.config.training.average, step / (step + 9))
-            for mean, now in zip(self.result.parameters(), self.parameters.values(), strict=True):
+            for mean, now in self._averaged:
                 mean.lerp_(now, 1 - decay)
+
+    @torch.no_grad()
+    def settle(self) -> TorchForecaster:
+        """The model to validate or save. Buffers, such as a batch norm's, are not averaged."""
+        for ours, theirs in zip(
+            self.result.network.buffers(), self.forecaster.network.buffers(), strict=True
+        ):
+            if ours is not theirs:
+                ours.copy_(theirs)
+        return self.result
 
     def tensors(self) -> dict[str, Tensor]:
         groups = {"weights": self.forecaster.state_dict()}
         if self.result is not self.forecaster:
-            groups["average"] = self.result.state_dict()
+            groups["average"] = self.settle().state_dict()
         moments = {key: one for each in self.optimizers for key, one in each.state.items()}
         for name, parameter in self.parameters.items():
             groups[f"optimizer/{name}"] = moments.get(parameter, {})

@@ -5,7 +5,7 @@ share one frame cache.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from torch import Tensor
@@ -13,17 +13,17 @@ from torch import Tensor
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.training.dataset.samples import Batch, Sample, make_batch, read_frames
 from weatherzoo.training.plan import Plan
-from weatherzoo.training.schedule import Draw, Schedule
+from weatherzoo.training.schedule import Draw, TrainingSchedule
 from weatherzoo.training.state.replay import ReplayBuffer
 
 
-def read_ahead(plan: Plan, passes: Iterable[list[Sample]]) -> Iterator[Tensor]:
+def read_ahead(plan: Plan, passes: Iterable[list[Sample]]) -> Generator[Tensor, None, None]:
     """The frames of each pass, in order."""
     cache, task, workers = plan.cache, plan.card.task, plan.config.data.workers
     if not workers:
         yield from (read_frames(cache, task, samples) for samples in passes)
         return
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(workers, "weatherzoo-reader") as pool:
         waiting: deque[Future[Tensor]] = deque()
         for samples in passes:
             waiting.append(pool.submit(read_frames, cache, task, samples))
@@ -37,7 +37,11 @@ class Loader:
     """The training batches of consecutive steps, from `start` on."""
 
     def __init__(
-        self, schedule: Schedule, forecaster: TorchForecaster, replay: ReplayBuffer, start: int
+        self,
+        schedule: TrainingSchedule,
+        forecaster: TorchForecaster,
+        replay: ReplayBuffer,
+        start: int,
     ) -> None:
         self.schedule, self.forecaster, self.replay = schedule, forecaster, replay
         steps = range(start, schedule.config.training.steps)
@@ -45,6 +49,9 @@ class Loader:
             one for step in steps if not schedule.replays(step) for one in schedule.passes(step)
         )
         self._frames = read_ahead(schedule.plan, real)
+
+    def close(self) -> None:
+        self._frames.close()
 
     def passes(self, step: int) -> Iterator[tuple[list[Sample], Batch, bool]]:
         """Each micro-batch, and whether it is the step's last."""

@@ -2,52 +2,37 @@
 
 import logging
 import math
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
+from signal import SIGINT
+from typing import Any
 
-import torch
 from torch import nn
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.layers.kernels import keep_freed_memory
-from weatherzoo.runtime.processes import join_processes
 from weatherzoo.runtime.progress import progress_bar
-from weatherzoo.runtime.signals import deferred_signals
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.loader import Loader
 from weatherzoo.training.losses import Loss, Objective
-from weatherzoo.training.run import Run, check_run
-from weatherzoo.training.schedule import Draw, Schedule
-from weatherzoo.training.state.folder import RunFolder
+from weatherzoo.training.run import Run
+from weatherzoo.training.schedule import Draw, TrainingSchedule, seed_torch
 from weatherzoo.training.validation import validate
 
 log = logging.getLogger(__name__)
 
 
-def train(
-    config: Config,
-    out: Path,
-    *,
-    device: str = "auto",
-    precision: str = "float32",
-    resume: bool = False,
-    start_from: str | Path | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Train into the folder `out`. After Ctrl-C or SIGTERM it saves, and raises `SystemExit`."""
-    config = config.starting_from(start_from)
-    keep_freed_memory()
-    folder = RunFolder(Path(out))
-    saved = folder.check(config, resume, overwrite)
-    with join_processes(device, precision) as processes:
-        plan, record = check_run(config, saved, precision, processes.count)
-        run = Run(plan, record, folder, processes)
-        with run.writing(), deferred_signals() as signals:
-            _take_steps(run, Schedule(plan, processes), signals)
-    log.info("The model is %s. Validation was best at step %s.", folder.model, record.best_step)
+def train(config: Config, out: Path, **options: Any) -> None:
+    from weatherzoo.training import job
+
+    job.train(
+        config.model_dump(exclude_unset=True) | {"model": config.model.model_dump()},
+        out=out,
+        **options,
+    )
 
 
-def _take_steps(run: Run, schedule: Schedule, signals: list[int]) -> None:
+def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None:
+    """Train to the last step, or until `signals` holds one."""
     learner, processes, settings = run.learner, run.processes, schedule.config.training
     forecaster, start = learner.forecaster, run.record.step
     forecaster.network.recompute_activations(settings.recompute_activations)
@@ -57,7 +42,7 @@ def _take_steps(run: Run, schedule: Schedule, signals: list[int]) -> None:
     objective = processes.parallel(Objective(forecaster, loss))
     loader = Loader(schedule, forecaster, run.replay, start)
 
-    with progress_bar(processes.first) as bar:
+    with closing(loader), progress_bar(processes.first) as bar:
         progress = bar.add_task("Training", total=settings.steps, completed=start)
         for step in range(start, settings.steps):
             value = processes.sum([_backward(objective, loader, step)]).item()
@@ -70,7 +55,7 @@ def _take_steps(run: Run, schedule: Schedule, signals: list[int]) -> None:
             finished = step + 1 == settings.steps
             due = finished or (step + 1) % settings.checkpoint_every == 0
             if due:
-                scores, line = validate(learner.result, loss, schedule)
+                scores, line = validate(learner.settle(), loss, schedule)
                 _require_finite(run, scores.valid_loss, "validation loss")
                 log.info("Step %d: %s", step + 1, line)
                 row |= scores._asdict()
@@ -82,13 +67,14 @@ def _take_steps(run: Run, schedule: Schedule, signals: list[int]) -> None:
                 run.save()
             if signal and not finished:
                 log.info("Stopped and saved after step %d. Pass --resume to go on.", step + 1)
-                raise SystemExit(128 + signal)
+                raise KeyboardInterrupt if signal == SIGINT else SystemExit(128 + signal)
 
 
 def _backward(objective: nn.Module, loader: Loader, step: int) -> float:
     """Accumulate a step's gradients. Returns this process's part of the batch's mean loss."""
     schedule, processes = loader.schedule, loader.schedule.processes
-    torch.manual_seed(schedule.random(Draw.DROP_PATH, step, processes.rank).integers(2**63))
+    seed = schedule.random(Draw.DROP_PATH, step, processes.rank).integers(2**63)
+    seed_torch(int(seed), processes.device)
     if not loader.forecaster.training:
         loader.forecaster.train()
     total = 0.0

@@ -13,6 +13,7 @@ NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 class Muon(torch.optim.Optimizer):
     """For weight matrices, at AdamW's learning rates.
 
+    A convolution's weight counts as a matrix with one row for each output channel.
     `torch.optim.Muon` works in bfloat16, which many processors emulate at a tenth of the speed.
     """
 
@@ -24,13 +25,17 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             by_shape = defaultdict(list)  # small matrices are far quicker in batches
             for weight in group["params"]:
-                by_shape[weight.shape].append(weight)
+                if weight.grad is not None:
+                    by_shape[weight.flatten(1).shape].append(weight)
             for shape, weights in by_shape.items():
-                ahead = torch.stack([self._look_ahead(one, group["momentum"]) for one in weights])
+                ahead = torch.stack(
+                    [self._look_ahead(one, group["momentum"]).flatten(1) for one in weights]
+                )
                 for weight, direction in zip(weights, orthogonalise(ahead), strict=True):
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                     # The factor gives the update a root mean square of 0.2, about AdamW's.
-                    weight.sub_(direction, alpha=group["lr"] * 0.2 * max(shape) ** 0.5)
+                    rate = group["lr"] * 0.2 * max(shape) ** 0.5
+                    weight.sub_(direction.reshape_as(weight), alpha=rate)
 
     def _look_ahead(self, weight: Tensor, momentum: float) -> Tensor:
         """Update the mean gradient, and give Nesterov's direction."""

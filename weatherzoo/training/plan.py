@@ -1,6 +1,7 @@
 """A config settled against its data and its starting checkpoint, before any long work."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,8 @@ from weatherzoo.domain.task import Task
 from weatherzoo.domain.times import HOUR, format_time, parse_period
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.training.config.reading import Source
 from weatherzoo.training.config.schema import GB, Config, TaskConfig
 from weatherzoo.training.dataset.cache import FrameCache
 from weatherzoo.training.dataset.samples import Samples
@@ -32,6 +35,7 @@ class Plan:
     period: np.ndarray  # the times that training may use as targets
     train: dict[int, Samples]  # by the number of model steps in a sample
     valid: Samples
+    parent: TorchForecaster | None  # the model that a new run starts from
 
     @property
     def times(self) -> np.ndarray:
@@ -54,14 +58,21 @@ class Plan:
         return 2 * self.config.replay.size * self.card.task.frames * self.cache.frame_bytes
 
 
-def make_plan(config: Config, base: Card | None = None, processes: int = 1) -> Plan:
-    """`base` is the card of the checkpoint that the run starts from."""
-    if not config.data.paths:
+def make_plan(
+    config: Config,
+    sources: Sequence[Source] = (),
+    parent: TorchForecaster | None = None,
+    saved: Card | None = None,
+    processes: int = 1,
+) -> Plan:
+    """`sources` replace the config's paths. `saved` is the card of a run that is resumed."""
+    base = (parent.card if parent else saved) if config.start_from else None
+    if not (sources := sources or config.data.paths):
         raise WeatherZooError("There is no data. Name files after the config, or set data.paths.")
     if config.training.tensorboard:
         require_extra("tensorboard", "tensorboard")
     model = kept_model(config, base) if base else config.model
-    data = open_era5(*config.data.paths)
+    data = open_era5(*sources)
     task = base.task if base else _choose_task(config.task, data)
     frames = Frames(data, task, base.grid if base else None, config.data.regrid)
     if not base:
@@ -93,6 +104,7 @@ def make_plan(config: Config, base: Card | None = None, processes: int = 1) -> P
         period,
         {steps: Samples(cache, task, period, steps) for steps in sorted({1, *multi_step.values()})},
         Samples(cache, task, held_out),
+        parent,
     )
     refuse("This run cannot start", _sample_problems(plan) + _config_problems(plan, processes))
     _report(plan)

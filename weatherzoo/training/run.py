@@ -1,24 +1,25 @@
 """Setting a run up, new or resumed, and saving it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from weatherzoo.data.plausibility import check_range
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.devices import PRECISIONS
 from weatherzoo.runtime.processes import Processes
+from weatherzoo.training.config.reading import Source
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.dataset.statistics import measure_statistics
+from weatherzoo.training.fine_tuning import open_trainable
 from weatherzoo.training.learner import Learner
 from weatherzoo.training.plan import Plan, make_plan
+from weatherzoo.training.schedule import seed_torch
 from weatherzoo.training.state.folder import RunFolder
 from weatherzoo.training.state.metrics import Metrics
 from weatherzoo.training.state.replay import ReplayBuffer
@@ -28,16 +29,20 @@ log = logging.getLogger(__name__)
 
 
 def check_run(
-    config: Config, saved: Record | None, precision: str, processes: int
+    config: Config,
+    sources: Sequence[Source],
+    parent: TorchForecaster | None,
+    saved: Record | None,
+    precision: str,
+    processes: int,
 ) -> tuple[Plan, Record]:
-    """All the checks that take no long work."""
+    """All the checks that take no long work. `parent` is `config.start_from`, if it is loaded."""
     if saved and saved.config.start_from:
-        # The saved state has replaced that checkpoint, which need not exist any more.
-        config = config.model_copy(update={"start_from": saved.config.start_from})
-    base = None
-    if config.start_from:
-        base = saved.card if saved else read_card(config.start_from)
-    plan = make_plan(config, base, processes)
+        # The saved state has replaced that model, which need not exist any more.
+        config, parent = config.model_copy(update={"start_from": saved.config.start_from}), None
+    elif config.start_from and parent is None:
+        parent = open_trainable(config.start_from)
+    plan = make_plan(config, sources, parent, saved.card if saved else None, processes)
     record = new_record(plan, precision, processes)
     return plan, continued_record(saved, record) if saved else record
 
@@ -50,7 +55,7 @@ class Run:
         self.saved_step = record.step
         config = plan.config
 
-        torch.manual_seed(config.training.seed)
+        seed_torch(config.training.seed, processes.device)
         forecaster = TorchForecaster(record.card) if record.step else _begin(plan, processes)
         forecaster.precision = PRECISIONS[record.precision]
         self.learner = Learner(forecaster.to(processes.device), config)
@@ -62,7 +67,7 @@ class Run:
         self.metrics = None
         processes.wait()  # until all have looked at the folder as it was
         if processes.first:
-            folder.prepare(config, afresh=not record.step)
+            folder.prepare(config, afresh=not record.step, parent=plan.parent)
             self.metrics = Metrics(folder, record.step, config.training.tensorboard)
             if record.step:
                 folder.publish(self.learner.result, record)
@@ -116,9 +121,9 @@ class Run:
 def _begin(plan: Plan, processes: Processes) -> TorchForecaster:
     """The model at step 0. On the way, every frame of the run is read once, and so checked."""
     cache, task, unread = plan.cache, plan.card.task, plan.times
-    if plan.config.start_from:
+    if plan.parent is not None:
         forecaster = TorchForecaster(plan.card)
-        forecaster.load_state_dict(load_checkpoint(plan.config.start_from).state_dict())
+        forecaster.load_state_dict(plan.parent.state_dict())
         mean, std, _ = forecaster.statistics
         check_range(cache.read(unread[:1], cache.members[0]), task, mean, std)
     else:

@@ -5,10 +5,12 @@ many processes share it. Steps count from 0 here.
 """
 
 import math
+from contextlib import AbstractContextManager
 from enum import IntEnum
 from functools import lru_cache
 
 import numpy as np
+import torch
 
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.training.dataset.samples import Sample
@@ -25,7 +27,18 @@ class Draw(IntEnum):
     MIRROR = 4
 
 
-class Schedule:
+def seed_torch(seed: int, device: torch.device) -> None:
+    """A run on the CPU leaves the generators of any GPUs alone."""
+    (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
+
+
+def private_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """Afterwards, every generator that `seed_torch` touches is as it was."""
+    count = 0 if device.type == "cpu" else torch.get_device_module(device).device_count()
+    return torch.random.fork_rng(range(count), device_type=device.type)
+
+
+class TrainingSchedule:
     def __init__(self, plan: Plan, processes: Processes) -> None:
         self.plan, self.config, self.processes = plan, plan.config, processes
         self._order = lru_cache(4)(self._shuffle)

@@ -9,7 +9,7 @@ from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.training.dataset.samples import make_batch
 from weatherzoo.training.loader import read_ahead
 from weatherzoo.training.losses import Loss
-from weatherzoo.training.schedule import Schedule
+from weatherzoo.training.schedule import TrainingSchedule
 
 CHANNELS_SHOWN = 4
 
@@ -23,7 +23,9 @@ class Validation(NamedTuple):
 
 
 @torch.no_grad()
-def validate(forecaster: TorchForecaster, loss: Loss, schedule: Schedule) -> tuple[Validation, str]:
+def validate(
+    forecaster: TorchForecaster, loss: Loss, schedule: TrainingSchedule
+) -> tuple[Validation, str]:
     """The scores, with each sample counted once, and a line about them in physical units."""
     plan, processes, channels = schedule.plan, schedule.processes, forecaster.task.channels
     passes = schedule.split([plan.valid[index] for index in processes.share(len(plan.valid))])

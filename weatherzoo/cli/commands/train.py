@@ -20,7 +20,8 @@ def command(
         bool, typer.Option("--resume", help="Continue the run in the folder, if there is one.")
     ] = False,
     start_from: Annotated[
-        Path | None, typer.Option("--from", metavar="CHECKPOINT", help="Fine-tune this model.")
+        str | None,
+        typer.Option("--from", metavar="MODEL", help="Fine-tune this model: a path or a name."),
     ] = None,
     regrid: Annotated[
         bool, typer.Option("--regrid", help="Bring the data to the grid of the --from model.")
@@ -33,16 +34,18 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model, or fine-tune one."""
-    from weatherzoo.training.config.reading import load_config
+    from weatherzoo.training.job import train
 
-    overrides = [*(overrides or ()), *(["data.regrid=true"] if regrid else [])]
-    settings = load_config(config, overrides, data or ()).starting_from(start_from)
-    if dry_run:
-        from weatherzoo.training.estimate import describe_run
-
-        print(describe_run(settings, out, precision=precision, resume=resume, overwrite=overwrite))
-        return
-
-    from weatherzoo.training.loop import train
-
-    train(settings, out, device=device, precision=precision, resume=resume, overwrite=overwrite)
+    train(
+        config,
+        data or [],
+        out=out,
+        settings=overrides or (),
+        start_from=start_from,
+        regrid=regrid,
+        resume=resume,
+        overwrite=overwrite,
+        dry_run=dry_run,
+        device=device,
+        precision=precision,
+    )

@@ -28,15 +28,25 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
             return [plain(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.ScalarNode):
             return _scalar(node)
-        mapping = {}
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
         for key, value in node.value:
             place = f"{source}, line {key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
                 raise WeatherZooError(f"{place}: a key must be a name.")
+            if key.tag.endswith(":merge"):
+                others = plain(value, depth + 1)
+                for other in others if isinstance(others, list) else [others]:
+                    if not isinstance(other, dict):
+                        raise WeatherZooError(
+                            f"{place}: << takes keys with values, as in <<: *base."
+                        )
+                    merged = other | merged  # in YAML, the first of several merges wins
+                continue
             if key.value in mapping:
                 raise WeatherZooError(f"{place}: the key '{key.value}' is given twice. Keep one.")
             mapping[key.value] = plain(value, depth + 1)
-        return mapping
+        return merged | mapping
 
     too_large = WeatherZooError(
         f"{source} is too large for a config. The limits are {MAX_BYTES:,} bytes, "
@@ -47,10 +57,10 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         # Counting while parsing refuses a flood of values before a tree is built from them.
         depth = 0
-        for seen, event in enumerate(yaml.parse(text, yaml.SafeLoader)):
+        for events, event in enumerate(yaml.parse(text, yaml.SafeLoader)):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if seen > 2 * MAX_VALUES or depth > MAX_DEPTH:
+            if events > 2 * MAX_VALUES or depth > MAX_DEPTH:
                 raise too_large
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:

@@ -1,57 +1,111 @@
-"""From a preset or a YAML file, and `--set`, to a validated config."""
+"""From a preset, a YAML file or a dict, and the user's changes, to a validated config."""
 
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import xarray as xr
 import yaml
 from pydantic import ValidationError
 
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, parse_yaml
-from weatherzoo.training.config.schema import Config
+from weatherzoo.training.config.schema import Config, anchor_model
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parents[2].glob("configs/*.yaml"))}
+SEPARATED = r"\d+(,\d+|([.,'\s]\d{3})+)"
+NUMBERS = "Write numbers like 2000 and 0.001."
+
+ConfigLike = str | Path | Mapping[str, Any]
+# Values by dotted key, or `KEY=VALUE` as the command line has them.
+Settings = Mapping[str, Any] | Sequence[str]
+Source = str | Path | xr.Dataset
 
 
-def load_config(
-    source: str | Path, overrides: Sequence[str] = (), paths: Sequence[str | Path] = ()
-) -> Config:
-    """Read a preset or a file. Overrides are `KEY=VALUE`; `paths` replace `data.paths`."""
-    file = _find(str(source))
-    with file.open("rb") as stream:
-        values = parse_yaml(stream.read(MAX_BYTES + 1), str(source))
+def load_config(source: ConfigLike, settings: Settings = (), data: Sequence[Source] = ()) -> Config:
+    """Read and validate a config. `data` replaces `data.paths`; datasets leave them empty."""
+    if isinstance(source, Mapping):
+        values, folder, title = _plain(source), Path.cwd(), "The config"
+    else:
+        file = _find(str(source))
+        with file.open("rb") as stream:
+            values = parse_yaml(stream.read(MAX_BYTES + 1), str(source))
+        folder, title = file.absolute().parent, f"The config {source}"
     if not isinstance(values, dict):
         raise WeatherZooError(f"{source} is not a config: it needs sections such as 'model:'.")
-    values = {key: value for key, value in values.items() if value is not None}
-    _anchor_paths(values, file.absolute().parent)
+    # As in Docker Compose, a section named x-something only holds anchors for the others.
+    values = {
+        key: value
+        for key, value in values.items()
+        if not (value is None or str(key).startswith("x-"))
+    }
+    _anchor_paths(values, folder)
 
     problems = []
-    for override in overrides:
-        key, equals, text = override.partition("=")
+    for setting in settings.items() if isinstance(settings, Mapping) else settings:
         try:
-            if not (equals and text.strip()):
-                raise WeatherZooError(f"--set {override}: write it like training.steps=100.")
-            _assign(values, key.strip(), parse_yaml(text, f"--set {key}"))
+            key, value = _parse_setting(setting) if isinstance(setting, str) else setting
+            _assign(values, key, _plain(value))
         except WeatherZooError as error:
             problems.append(str(error))
-    if paths:
-        _assign(values, "data.paths", [str(path) for path in paths])
+    if data:
+        are_paths = all(isinstance(one, str | os.PathLike) for one in data)
+        _assign(values, "data.paths", _plain(list(data)) if are_paths else [])
     _anchor_paths(values, Path.cwd())
 
     try:
         config = Config.model_validate(values)
+        problems += _ambiguous_numbers(values, config.model_dump())
     except ValidationError as error:
         problems += [_explain(problem) for problem in error.errors()]
-    refuse(f"The config {source} cannot be used", problems)
+    refuse(f"{title} cannot be used", problems)
     return config
+
+
+def list_sources(data: Iterable[Source | list[Source]]) -> list[Source]:
+    """Data may be given as several arguments, or as a list."""
+    lists = (each if isinstance(each, list | tuple) else [each] for each in data)
+    return [one for each in lists for one in each]
 
 
 def dump_config(config: Config) -> str:
     """YAML that `load_config` reads back as the same config."""
-    values = config.model_dump(mode="json")
+    return _dump(config.model_dump(mode="json"))
+
+
+def is_dumped(text: str) -> bool:
+    """Whether this is the work of `dump_config`, with no comment or layout of a person's."""
+    try:
+        values = yaml.safe_load(text) if len(text) <= MAX_BYTES else None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return False
+    return isinstance(values, dict) and "replay" in values and _dump(values) == text
+
+
+def _dump(values: dict[str, Any]) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def _plain(value: Any) -> Any:
+    """A copy of a Python value, in the types that YAML gives."""
+    if isinstance(value, Mapping):
+        return {key: _plain(one) for key, one in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(one) for one in value]
+    if isinstance(value, np.ndarray | np.number):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    key, equals, text = setting.partition("=")
+    if not (equals and text.strip()):
+        raise WeatherZooError(f"--set {setting}: write it like training.steps=100.")
+    return key.strip(), parse_yaml(text, f"--set {key}")
 
 
 def _find(source: str) -> Path:
@@ -85,20 +139,38 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
         if isinstance(path, list):
             return [anchor(one) for one in path]
         is_local = isinstance(path, str) and path and "://" not in path
+        is_local = is_local and (path != "sample" or (folder / path).exists())
         return str(folder / Path(path).expanduser()) if is_local else path
 
-    for section, key in ((values, "start_from"), (values.get("data"), "paths")):
-        if isinstance(section, dict) and key in section:
-            section[key] = anchor(section[key])
+    if isinstance(model := values.get("start_from"), str) and model:
+        values["start_from"] = anchor_model(model, folder)
+    if isinstance(data := values.get("data"), dict) and "paths" in data:
+        data["paths"] = anchor(data["paths"])
+
+
+def _ambiguous_numbers(typed: Any, read: Any, key: str = "") -> Iterator[str]:
+    """Whole numbers such as 2.000, which is two in some countries and two thousand in others."""
+    if isinstance(typed, dict) and isinstance(read, dict):
+        for name in typed:
+            yield from _ambiguous_numbers(typed[name], read.get(name), f"{key}.{name}")
+    elif isinstance(typed, list) and isinstance(read, list | tuple):
+        for one, other in zip(typed, read, strict=False):
+            yield from _ambiguous_numbers(one, other, key)
+    elif isinstance(read, int) and re.fullmatch(r"[1-9]\d{0,2}\.000", str(typed)):
+        yield f"{key[1:]}: {typed} could mean {read} or {1000 * read}. Write one of those."
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
     parts = [str(part) for part in problem["loc"] if part != "[key]"]
     model = parts.pop(1) if parts[0] == "model" and len(parts) > 1 else "pangu"
-    key = ".".join(parts)
+    key, given = ".".join(parts), problem["input"]
     match problem["type"]:
+        case "extra_forbidden" if parts[-1].isdigit():
+            return f"{'.'.join(parts[:-1])}: a comma cuts a number before {parts[-1]}. {NUMBERS}"
         case "extra_forbidden":
             return f"{key}: unknown key. {_suggest(key, model)}"
+        case "int_parsing" | "float_parsing" if re.fullmatch(SEPARATED, str(given)):
+            return f"{key}: {given} has a separator in it. {NUMBERS}"
         case "union_tag_invalid" | "union_tag_not_found":
             return "model.name: must be pangu or fengwu."
         case "value_error":
@@ -111,7 +183,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
             wanted = "should be a list in square brackets"
         case _:
             wanted = problem["msg"].removeprefix("Input ").split(", unable")[0]
-    return f"{key}: {wanted} (it is {problem['input']!r:.60})."
+    return f"{key}: {wanted} (it is {given!r:.60})."
 
 
 def _suggest(key: str, model: str) -> str:

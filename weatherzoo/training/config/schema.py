@@ -1,6 +1,8 @@
 """Every key of a training config. docs/config.md is generated from this."""
 
+import re
 from dataclasses import asdict
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +15,12 @@ from weatherzoo.forecaster.card import ModelConfig, PanguConfig
 
 FORMAT_VERSION = 1
 GB = 10**9
+
+
+def anchor_model(model: str, folder: Path) -> str:
+    """A model's absolute path, or its name if it is not a path in `folder`."""
+    path = folder / Path(model).expanduser()
+    return str(path) if path.exists() or not re.fullmatch(r"[\w-]+", model) else model
 
 
 def _split(value: Any) -> Any:
@@ -209,7 +217,7 @@ class Config(Section):
         default=FORMAT_VERSION, ge=1, description="The version of these keys."
     )
     start_from: str | None = Field(
-        default=None, description="A checkpoint to fine-tune; `--from` sets it."
+        default=None, description="The path or name of a model to fine-tune; `--from` sets it."
     )
     model: ModelConfig = PanguConfig.model_validate({})
     task: TaskConfig = TaskConfig()
@@ -226,10 +234,12 @@ class Config(Section):
             raise ValueError(f"version {version} needs a newer weatherzoo")
         return version
 
-    def starting_from(self, checkpoint: str | Path | None) -> Self:
-        if checkpoint is None:
-            return self
-        return self.model_copy(update={"start_from": str(Path(checkpoint).expanduser().absolute())})
+    def starting_from(self, model: str | PathLike[str]) -> Self:
+        return self.model_copy(update={"start_from": anchor_model(fspath(model), Path.cwd())})
+
+    def changed(self, section: str, **values: Any) -> Self:
+        """A copy with other values, not validated, for some keys of a section."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     def flat(self) -> dict[str, Any]:
         """Every value by its dotted key."""

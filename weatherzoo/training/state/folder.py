@@ -1,14 +1,19 @@
 """The training folder: which files are a run's own, and the order in which they are written."""
 
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.loading.opening import model_file
 from weatherzoo.runtime.files import atomic_output, check_output
-from weatherzoo.training.config.reading import dump_config
+from weatherzoo.runtime.processes import Processes
+from weatherzoo.training.config.reading import dump_config, is_dumped
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.state.resume import Record, read_record
 
@@ -16,10 +21,13 @@ from weatherzoo.training.state.resume import Record, read_record
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser()
+        self.start = self.path / "start.safetensors"
         self.state = self.path / "resume.safetensors"
         self.model = self.path / "model.safetensors"
         self.best = self.path / "best.safetensors"
         self.config = self.path / "config.yaml"
+        if self.config.is_file() and not is_dumped(self.config.read_text("utf-8", "replace")):
+            self.config = self.path / "resolved.yaml"  # the other was written by the user
         self.metrics = self.path / "metrics.csv"
         self.tensorboard = self.path / "tensorboard"
         self.files = [self.state, self.model, self.best, self.config, self.metrics]
@@ -27,11 +35,32 @@ class RunFolder:
     def replay(self, rank: int) -> Path:
         return self.path / "replay" / str(rank)
 
-    def check(self, config: Config, resume: bool, overwrite: bool) -> Record | None:
+    @contextmanager
+    def locked(self, processes: Processes) -> Iterator[None]:
+        """Keep other runs out. The system releases the lock when a process dies."""
+        with ExitStack() as held:
+            is_busy = False
+            if processes.first:
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    held.enter_context(FileLock(self.path / ".lock", timeout=0))
+                except Timeout:
+                    is_busy = True
+            if any(processes.gather(is_busy)):
+                raise WeatherZooError(
+                    f"Another run is training into {self.path}. "
+                    "Choose another folder, or wait until that run has ended."
+                )
+            yield
+
+    def check(
+        self, config: Config, resume: bool, overwrite: bool, copies_parent: bool = False
+    ) -> Record | None:
         """Refuse to lose anything unasked. Returns the record to resume from, if there is one."""
         if resume and overwrite:
             raise WeatherZooError("Pass either --resume or --overwrite, not both.")
-        check_output(self.state, overwrite=True)
+        files = [*self.files, *[self.start] * copies_parent]
+        check_output(self.state, overwrite=True, inputs=config.data.paths)
         if resume and self.state.exists():
             return read_record(self.state)
         weights = [file for file in (self.model, self.best) if file.exists()]
@@ -40,21 +69,25 @@ class RunFolder:
                 f"{self.path} holds weights but no {self.state.name}, so it cannot resume. "
                 "To go on from those weights, train into a new folder with --from."
             )
-        found = [file.name for file in self.files if file.exists()]
+        found = [file.name for file in files if file.exists()]
         if found and not (resume or overwrite):
             raise WeatherZooError(
                 f"{self.path} already holds {', '.join(found)}. Choose another folder, "
                 "or pass --resume to continue that run or --overwrite to replace it."
             )
-        own = [path.resolve() for path in (self.path, *self.files)]
-        if config.start_from and Path(config.start_from).resolve() in own:
+        own = [file.resolve() for file in self.files]
+        if (
+            config.start_from
+            and not copies_parent
+            and model_file(config.start_from).resolve() in own
+        ):
             raise WeatherZooError(
                 f"This run would replace {config.start_from}, which it starts from. "
                 "Choose another folder."
             )
         return None
 
-    def prepare(self, config: Config, afresh: bool) -> None:
+    def prepare(self, config: Config, afresh: bool, parent: TorchForecaster | None) -> None:
         if afresh:
             # The state goes last: weights without it would stop --resume.
             old = [*self.path.glob("replay/*/entry-*.safetensors"), *reversed(self.files)]
@@ -63,6 +96,8 @@ class RunFolder:
             for folder in [*self.path.glob("replay/*"), self.path / "replay", self.tensorboard]:
                 with suppress(OSError):
                     folder.rmdir()
+            if parent and config.start_from == str(self.start.absolute()):
+                save_checkpoint(parent, self.start)
         self._remove_drafts()
         with atomic_output(self.config) as draft:
             draft.write_text(dump_config(config), encoding="utf-8")

@@ -1,0 +1,99 @@
+"""`weatherzoo.train`: from a config and data to a trained model in a folder."""
+
+import logging
+import os
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.layers.kernels import keep_freed_memory
+from weatherzoo.loading.opening import ModelLike
+from weatherzoo.runtime.devices import check_device
+from weatherzoo.runtime.processes import join_processes
+from weatherzoo.runtime.signals import deferred_signals
+from weatherzoo.training.config.reading import (
+    ConfigLike,
+    Settings,
+    Source,
+    list_sources,
+    load_config,
+)
+from weatherzoo.training.estimate import Estimate
+from weatherzoo.training.fine_tuning import open_trainable
+from weatherzoo.training.loop import take_steps
+from weatherzoo.training.run import Run, check_run
+from weatherzoo.training.schedule import TrainingSchedule, private_random_state
+from weatherzoo.training.state.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    config: ConfigLike,
+    *data: Source | list[Source],
+    out: str | Path,
+    settings: Settings = (),
+    start_from: ModelLike | None = None,
+    regrid: bool = False,
+    resume: bool = False,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    device: str = "auto",
+    precision: str = "float32",
+) -> TorchForecaster:
+    """Train a model into the folder `out`, and return it ready to forecast.
+
+    Args:
+        config: The name of a preset, the path of a YAML file, or a dict with the same sections.
+        data: Paths or datasets, in place of the config's `data.paths`.
+        settings: Changes to the config by dotted key, such as `{"training.steps": 200}`.
+        start_from: A model to fine-tune, or its path or name. It is left as it is.
+        regrid: Bring the data to the grid of `start_from`.
+        resume: Continue the run in `out`, if there is one.
+        overwrite: Replace the run in `out`.
+        dry_run: Only check the config and the data, and print the run's size. The model that is
+            returned is then on the meta device: it has names and shapes, but no values.
+
+    Ctrl-C finishes the step and saves before it raises `KeyboardInterrupt`, and SIGTERM does the
+    same before `SystemExit`. The caller's random state is left as it was.
+    """
+    folder = RunFolder(Path(out))
+    sources = list_sources(data)
+    given = load_config(config, settings, sources)
+    if regrid:
+        given = given.changed("data", regrid=True)
+    parent = None
+    if isinstance(start_from, str | os.PathLike):
+        given = given.starting_from(start_from)
+    elif start_from is not None:
+        # The folder keeps a copy of a model that has no file, so that the run can be repeated.
+        parent, given = open_trainable(start_from), given.starting_from(folder.start)
+
+    check_folder = partial(folder.check, given, resume, overwrite, copies_parent=bool(parent))
+    saved = check_folder()
+    count = int(os.environ.get("WORLD_SIZE", 1))
+    plan, record = check_run(given, sources, parent, saved, precision, count)
+    estimate = Estimate(plan, check_device(device), precision, count)
+    if dry_run:
+        plan.cache.read(plan.period[:1], plan.cache.members[0])
+        print(estimate)
+        return estimate.outline
+    estimate.require_room()
+
+    with (
+        join_processes(device, precision) as processes,
+        folder.locked(processes),
+        private_random_state(processes.device),
+    ):
+        if check_folder() != saved:
+            raise WeatherZooError(f"Another run has just saved into {folder.path}. Try again.")
+        keep_freed_memory()
+        run = Run(plan, record, folder, processes)
+        with run.writing(), deferred_signals() as signals, torch.enable_grad():
+            take_steps(run, TrainingSchedule(plan, processes), signals)
+        log.info("The model is %s. Validation was best at step %s.", folder.model, record.best_step)
+        del run  # the optimiser makes room for the model that is returned
+        return open_trainable(folder.model, processes.device, precision)
