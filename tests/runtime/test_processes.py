@@ -1,6 +1,10 @@
+import os
 import socket
+import subprocess
+import sys
 
 import pytest
+import torch
 
 from weatherzoo import WeatherZooError
 from weatherzoo.runtime.processes import join_processes
@@ -46,3 +50,48 @@ def test_a_port_in_use_gets_one_message(environment):
     environment(LAUNCHED)
     with pytest.raises(WeatherZooError, match="not meet at"), join_processes("cpu", "float32"):
         pass
+
+
+# A run that is stopped, as by SIGTERM, so that the traceback still holds the DDP wrapper.
+STOPPED_RUN = """
+from pathlib import Path
+import torch
+from weatherzoo.runtime.processes import join_processes
+
+def gloo_threads():
+    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+
+try:
+    with join_processes("cpu", "float32") as processes:
+        layer = torch.nn.Linear(1, 1, bias=False)
+        layer.register_buffer("constant", torch.zeros(()))
+        shared = processes.parallel(layer)
+        layer.constant += processes.rank  # a broadcast would undo this
+        shared(torch.tensor([2.0 + 4 * processes.rank])).backward()
+        print(layer.weight.grad.item(), processes.gather(layer.constant.item()), gloo_threads() > 0)
+        raise SystemExit
+except SystemExit:
+    print(gloo_threads())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the threads in /proc")
+def test_buffers_are_not_sent_again_and_no_thread_outlives_a_stopped_run():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        store = torch.distributed.TCPStore(
+            "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
+        )
+    shared = os.environ | LAUNCHED | {"MASTER_PORT": str(store.port), "GLOO_SOCKET_IFNAME": "lo"}
+    shared["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+    command = [sys.executable, "-c", STOPPED_RUN]
+    workers = [
+        subprocess.Popen(command, env=shared | {"RANK": rank}, stdout=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    try:
+        outputs = [worker.communicate(timeout=300)[0] for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert outputs == ["4.0 [0, 1] True\n0\n"] * 2

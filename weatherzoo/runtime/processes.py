@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from importlib import import_module
 
 import numpy as np
 import torch
@@ -20,9 +21,12 @@ from weatherzoo.runtime.precision import matrix_products
 
 @dataclass(frozen=True)
 class Processes:
+    """This process's device and place among the others, and what they do together."""
+
     device: torch.device
     rank: int = 0
     count: int = 1
+    _wrappers: list[nn.Module] = field(default_factory=list, compare=False, repr=False)
 
     @property
     def first(self) -> bool:
@@ -44,7 +48,7 @@ class Processes:
         return self.sum(number * (np.arange(self.count) == self.rank)).astype(int).tolist()
 
     def wait(self) -> None:
-        # Not a `sum`: this ends a run, and gloo's threads need the GIL to free a Python array.
+        """Return once all processes have come this far."""
         if self.count > 1:
             distributed.barrier()
 
@@ -65,6 +69,7 @@ class Processes:
         # Our buffers are constants, so sending them once is enough. The argument for this was
         # renamed after torch 2.11, but the attribute works in every version.
         shared.broadcast_buffers = False
+        self._wrappers.append(shared)
         return shared
 
 
@@ -88,17 +93,34 @@ def join_processes(
         if rank:
             logging.getLogger("weatherzoo").setLevel(logging.ERROR)
         device = choose_device(_own_gpu(local_rank) if kind == "cuda" else kind, precision)
-        try:
-            backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
-            distributed.init_process_group(backend, timeout=timeout)
-        except distributed.DistError as error:
-            raise WeatherZooError(
-                f"The {count} processes could not meet at MASTER_ADDR and MASTER_PORT: {error}"
-            ) from None
-        try:
-            yield Processes(device, rank, count)
-        finally:
-            distributed.destroy_process_group()
+        with _process_group(kind, timeout) as wrappers:
+            yield Processes(device, rank, count, wrappers)
+
+
+@contextmanager
+def _process_group(kind: str, timeout: timedelta | None) -> Iterator[list[nn.Module]]:
+    """Connect the processes, and at the end stop the threads that carried their messages.
+
+    Those threads need Python's lock (the GIL) to free a tensor. If they outlive the run, they can
+    crash an interpreter that is exiting, or deadlock with a DDP wrapper that waits for them while
+    it holds the lock. They stop safely only if the last reference to the group is our own.
+    """
+    # This module would keep the group for ever, as a default argument, if DDP imported it later.
+    import_module("torch.distributed.nn")
+    try:
+        backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=timeout)
+    except distributed.DistError as error:
+        raise WeatherZooError(
+            f"The processes could not meet at MASTER_ADDR and MASTER_PORT: {error}"
+        ) from None
+    wrappers: list[nn.Module] = []
+    try:
+        yield wrappers
+    finally:
+        for wrapper in wrappers:  # a traceback may keep them alive, so empty them
+            vars(wrapper).clear()
+        distributed.destroy_process_group()
 
 
 def _own_gpu(local_rank: int) -> torch.device:
