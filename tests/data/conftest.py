@@ -4,19 +4,19 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from weatherzoo.data.readers.piece import Piece
+from weatherzoo.data.readers.stored import StoredField
 
 
 @pytest.fixture
 def reads(monkeypatch):
     """The variable and the number of maps of each read from a source."""
-    made, read = [], Piece.read
+    made, read = [], StoredField.read
 
     def counted(piece, times, members, levels):
         made.append((piece.name, len(times) * len(members) * len(levels)))
         return read(piece, times, members, levels)
 
-    monkeypatch.setattr(Piece, "read", counted)
+    monkeypatch.setattr(StoredField, "read", counted)
     return made
 
 

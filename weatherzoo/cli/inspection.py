@@ -18,8 +18,13 @@ from weatherzoo.evaluation.forecasts import Forecast, find_forecast
 RECORDED = ("model", "checkpoint", "source", "perturbations", "boundary", "incomplete", "synthetic")
 
 
-def describe(paths: Sequence[str], model: str | None = None) -> str:
-    """A paragraph for each model and forecast, and one for all the data together."""
+def describe(paths: Sequence[str], model: str | None = None, check: bool = False) -> str:
+    """A paragraph for each model and forecast, and one for all the data together.
+
+    With `check`, data from which `model` cannot start is an error.
+    """
+    if check and not model:
+        raise WeatherZooError("--check needs --for MODEL, the model to check the data against.")
     paragraphs, data = [], []
     for path in paths:
         if _is_model(Path(path).expanduser()):
@@ -32,7 +37,7 @@ def describe(paths: Sequence[str], model: str | None = None) -> str:
         era5 = open_era5(*data)
         where = data[0] if len(data) == 1 else f"{len(data)} paths"
         paragraphs.append(f"Data in {where}\n{describe_data(era5)}")
-        paragraphs += [f"For {model}\n{_describe_fit(era5, model)}"] if model else []
+        paragraphs += [f"For {model}\n{_describe_fit(era5, model, check)}"] if model else []
     elif model:
         raise WeatherZooError("--for checks data against a model, but no data was given.")
     return "\n\n".join(paragraphs)
@@ -98,7 +103,7 @@ def _describe_forecast(forecast: Forecast) -> str:
     return _lines(facts | {name: forecast.attrs.get(name) for name in RECORDED})
 
 
-def _describe_fit(data: xr.Dataset, path: str) -> str:
+def _describe_fit(data: xr.Dataset, path: str, check: bool) -> str:
     """Reads the last state that the model could start from, as a rollout would."""
     from weatherzoo.forecasting.starts import possible_times
     from weatherzoo.loading.opening import load
@@ -109,11 +114,15 @@ def _describe_fit(data: xr.Dataset, path: str) -> str:
     try:
         frames = Frames(data, task, model.grid)
         if not len(times := possible_times(frames, leads.tolist())):
-            return f"The model needs {task.frames} times {task.step_hours} h apart. There are none."
+            raise WeatherZooError(
+                f"The model needs {task.frames} times {task.step_hours} h apart. There are none."
+            )
         state = frames.read(times[-1:], None if frames.members is None else frames.members[0])
         if (statistics := model.statistics) is not None:
             check_range(state, task, statistics.mean, statistics.std)
     except WeatherZooError as error:
+        if check:
+            raise
         return str(error)
     return (
         f"Nothing is missing. The model can start from {describe_times(times)}.\n"

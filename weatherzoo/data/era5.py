@@ -11,7 +11,7 @@ import xarray as xr
 from weatherzoo.data.humidity import derive_humidity
 from weatherzoo.data.mosaic import Mosaic
 from weatherzoo.data.readers.gather import gather
-from weatherzoo.data.readers.piece import AXES, Piece
+from weatherzoo.data.readers.stored import AXES, StoredField
 from weatherzoo.data.regrid import is_finer
 from weatherzoo.domain import variables
 from weatherzoo.domain.grid import Grid
@@ -37,7 +37,7 @@ def open_era5(*sources: str | Path | xr.Dataset, grid: Grid | None = None) -> xr
     A variable that lacks some of the others' times or levels is named in a warning and reads as
     NaN there. `Frames` treats it as missing there.
     """
-    pieces, attrs, notes = gather(sources)
+    pieces, attrs, notes, paths = gather(sources)
     for piece in pieces:
         notes += piece.notes
         if (piece.unit.scale, piece.unit.offset) != (1, 0):
@@ -57,7 +57,7 @@ def open_era5(*sources: str | Path | xr.Dataset, grid: Grid | None = None) -> xr
         fields[name] = mosaic.variable()
         if units := variables.units(name) or _shared_units(group):
             fields[name].attrs["units"] = units
-        others = {id(piece.layout.grid): piece.layout.grid for piece in group}.values()
+        others = {id(piece.grid): piece.grid for piece in group}.values()
         notes += [f"{name} regridded from {other}" for other in others if not other.matches(grid)]
 
     labels |= {"latitude": np.array(grid.latitude), "longitude": np.array(grid.longitude)}
@@ -72,27 +72,28 @@ def open_era5(*sources: str | Path | xr.Dataset, grid: Grid | None = None) -> xr
     _warn_of_gaps(data, pieces)
     data.encoding = {
         "sources": list(dict.fromkeys(piece.source for piece in pieces)),
+        "paths": paths,
         "notes": list(dict.fromkeys(notes)),
     }
     return data
 
 
-def _shared_grid(pieces: list[Piece]) -> Grid:
+def _shared_grid(pieces: list[StoredField]) -> Grid:
     changing = [piece for piece in pieces if "time" in piece.labels]
     if not changing:
-        return min((piece.layout.grid for piece in pieces), key=lambda grid: prod(grid.shape))
+        return min((piece.grid for piece in pieces), key=lambda grid: prod(grid.shape))
     first = changing[0]
-    for piece in {id(piece.layout): piece for piece in changing}.values():
-        if not piece.layout.grid.matches(first.layout.grid):
+    for piece in {id(piece.orientation): piece for piece in changing}.values():
+        if not piece.grid.matches(first.grid):
             raise WeatherZooError(
-                f"The files are on different grids: {first.source} is on {first.layout.grid}, and "
-                f"{piece.source} on {piece.layout.grid}. Give files on one grid, or pass --regrid "
+                f"The files are on different grids: {first.source} is on {first.grid}, and "
+                f"{piece.source} on {piece.grid}. Give files on one grid, or pass --regrid "
                 "to rollout or score."
             )
-    return first.layout.grid
+    return first.grid
 
 
-def _labels(pieces: list[Piece]) -> dict[str, np.ndarray]:
+def _labels(pieces: list[StoredField]) -> dict[str, np.ndarray]:
     labels = {}
     for axis in AXES:
         arrays = {id(at): at for piece in pieces if (at := piece.labels.get(axis)) is not None}
@@ -107,7 +108,7 @@ def _labels(pieces: list[Piece]) -> dict[str, np.ndarray]:
     return labels
 
 
-def _by_variable(pieces: list[Piece]) -> dict[str, list[Piece]]:
+def _by_variable(pieces: list[StoredField]) -> dict[str, list[StoredField]]:
     """GRIB has one name for `t` aloft and at the ground; the second is told apart here."""
     aloft = {piece.name for piece in pieces if "level" in piece.labels}
     changing = {piece.name for piece in pieces if "time" in piece.labels}
@@ -121,21 +122,21 @@ def _by_variable(pieces: list[Piece]) -> dict[str, list[Piece]]:
     return groups
 
 
-def _static_pieces(pieces: list[Piece], grid: Grid, regrid_all: bool) -> list[Piece]:
+def _static_pieces(pieces: list[StoredField], grid: Grid, regrid_all: bool) -> list[StoredField]:
     """Those on the grid itself, or else the finest."""
-    if matching := [piece for piece in pieces if piece.layout.grid.matches(grid)]:
+    if matching := [piece for piece in pieces if piece.grid.matches(grid)]:
         return matching[:STATIC_COPIES]
-    finest = max(pieces, key=lambda piece: prod(piece.layout.grid.shape))
-    if not (regrid_all or is_finer(finest.layout.grid, grid)):
+    finest = max(pieces, key=lambda piece: prod(piece.grid.shape))
+    if not (regrid_all or is_finer(finest.grid, grid)):
         raise WeatherZooError(
-            f"{finest.source} has {finest.name} on {finest.layout.grid}, which is coarser than the "
+            f"{finest.source} has {finest.name} on {finest.grid}, which is coarser than the "
             f"other data's {grid}. Give static fields on that grid or a finer one, or pass "
             "--regrid to rollout or score."
         )
     return [finest]
 
 
-def _shared_units(pieces: list[Piece]) -> str:
+def _shared_units(pieces: list[StoredField]) -> str:
     """Those of a variable that the table lacks, which therefore cannot be converted."""
     declared = {p.units.replace("**", "").replace("^", ""): p for p in pieces if p.units}
     if len(declared) > 1:
@@ -144,7 +145,7 @@ def _shared_units(pieces: list[Piece]) -> str:
     return next((piece.units for piece in declared.values()), "")
 
 
-def _warn_of_gaps(data: xr.Dataset, pieces: list[Piece]) -> None:
+def _warn_of_gaps(data: xr.Dataset, pieces: list[StoredField]) -> None:
     known = {piece.name for piece in pieces if piece.coverage is not None}  # warned of before
     names = [str(name) for name in data.data_vars if "coverage" in data.variables[name].encoding]
     if new := [variables.short_name(name) for name in names if name not in known]:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.lazy import lazy_maps
-from weatherzoo.data.readers.piece import AXES, Piece
+from weatherzoo.data.readers.stored import AXES, StoredField
 from weatherzoo.data.regrid import regridder
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel
@@ -19,7 +19,9 @@ _ONLY = np.zeros(1, int)
 
 
 class Mosaic:
-    def __init__(self, pieces: list[Piece], labels: dict[str, np.ndarray], grid: Grid) -> None:
+    def __init__(
+        self, pieces: list[StoredField], labels: dict[str, np.ndarray], grid: Grid
+    ) -> None:
         """`labels` are ascending, along those of AXES that the variable has."""
         # Where pieces overlap, the most precise gives the value, whatever the order of the files.
         self.pieces = sorted(pieces, key=lambda piece: (_packing(piece), piece.source))
@@ -31,14 +33,14 @@ class Mosaic:
         ]
         self.spans = np.array([(times.min(), times.max()) for times, _, _ in self.held])
         self.masks = [_mask(piece) for piece in self.pieces]
-        for source in {id(piece.layout.grid): piece.layout.grid for piece in pieces}.values():
+        for source in {id(piece.grid): piece.grid for piece in pieces}.values():
             if not source.matches(grid):
                 regridder(source, grid, self.name)  # refuses now what it could not do later
 
     def variable(self) -> xr.Variable:
         """The lazy variable. If it lacks some maps, `encoding["coverage"]` says which."""
         shape = (*map(len, self.labels.values()), *self.grid.shape)
-        cells = max(prod(self.grid.shape), *(prod(one.layout.grid.shape) for one in self.pieces))
+        cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.pieces))
         variable = lazy_maps([*self.labels, "latitude", "longitude"], shape, self.read, cells)
         if not self._is_whole() and not (covered := self._counts() > 0).all():
             coverage = xr.DataArray(covered.reshape(shape[:-2]), self.labels, list(self.labels))
@@ -108,14 +110,14 @@ class Mosaic:
             if not len(held[-1]):
                 return
         maps = piece.read(*held)
-        if not piece.layout.grid.matches(self.grid):
-            maps = regridder(piece.layout.grid, self.grid, self.name)(maps)
+        if not piece.grid.matches(self.grid):
+            maps = regridder(piece.grid, self.grid, self.name)(maps)
         for t, m, z in np.ndindex(maps.shape[:3]):
             if mask is None or mask[held[0][t], held[1][m], held[2][z]]:
                 yield (places[0][t], places[1][m], places[2][z]), maps[t, m, z]
 
     def _compare(
-        self, first: np.ndarray, second: np.ndarray, pair: tuple[Piece, Piece], at: dict
+        self, first: np.ndarray, second: np.ndarray, pair: tuple[StoredField, StoredField], at: dict
     ) -> None:
         both = np.isfinite(first) & np.isfinite(second)
         if not both.any():
@@ -135,11 +137,11 @@ class Mosaic:
         )
 
 
-def _packing(piece: Piece) -> float:
+def _packing(piece: StoredField) -> float:
     return piece.packing * piece.unit.scale
 
 
-def _mask(piece: Piece) -> np.ndarray | None:
+def _mask(piece: StoredField) -> np.ndarray | None:
     """Which maps are real, in a piece of a dataset that was put together before."""
     if (coverage := piece.coverage) is None:
         return None

@@ -10,8 +10,11 @@ def command(
     model: Annotated[
         str | None, typer.Option("--for", help="Say what the data lacks for this model.")
     ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="With --for: fail unless the model can start.")
+    ] = False,
 ) -> None:
     """Say what files hold."""
     from weatherzoo.cli.inspection import describe
 
-    print(describe(paths, model))
+    print(describe(paths, model, check))

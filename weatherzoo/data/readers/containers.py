@@ -11,7 +11,7 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.readers.piece import UnreadableError
+from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.errors import WeatherZooError, require_extra
 
 # Steps are decoded with the time axis: here a field in seconds would become a duration too.

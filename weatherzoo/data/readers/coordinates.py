@@ -31,7 +31,7 @@ def find(data: xr.Dataset, axis: str) -> xr.Variable | None:
     return data.variables[max(found, key=lambda name: name in data.dims)] if found else None
 
 
-class Layout(NamedTuple):
+class Orientation(NamedTuple):
     """A file's grid in canonical order, and where its rows and columns lie in the file."""
 
     grid: Grid
@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     changes: tuple[str, ...] = ()
 
 
-def layout_of(latitude: np.ndarray, longitude: np.ndarray) -> Layout:
+def orientation_of(latitude: np.ndarray, longitude: np.ndarray) -> Orientation:
     latitude, longitude = _decimal(latitude), _decimal(longitude)
     distinct = len(np.unique(latitude)) == len(latitude) > 0
     if not (distinct and np.abs(latitude).max() <= 90 + TOLERANCE):
@@ -65,7 +65,7 @@ def layout_of(latitude: np.ndarray, longitude: np.ndarray) -> Layout:
     }
     grid = Grid(tuple(latitude[rows].tolist()), tuple(east.tolist()))
     made = tuple(change for change, happened in changes.items() if happened)
-    return Layout(grid, as_slice(rows), as_slice(columns), made)
+    return Orientation(grid, as_slice(rows), as_slice(columns), made)
 
 
 def _decimal(values: np.ndarray) -> np.ndarray:

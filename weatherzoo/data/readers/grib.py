@@ -15,8 +15,8 @@ import numpy as np
 from cfgrib.messages import MISSING_VAUE_INDICATOR, FileStream
 from eccodes import GribInternalError, codes_grib_multi_support_off
 
-from weatherzoo.data.readers.coordinates import Layout, layout_of
-from weatherzoo.data.readers.piece import Piece, canonical_name
+from weatherzoo.data.readers.coordinates import Orientation, orientation_of
+from weatherzoo.data.readers.stored import StoredField, canonical_name
 from weatherzoo.data.readers.units import unit_of
 from weatherzoo.domain.variables import is_static, lookup
 from weatherzoo.errors import WeatherZooError
@@ -41,7 +41,7 @@ class _Record(NamedTuple):
 class _Plane(NamedTuple):
     shape: tuple[int, int]
     order: Any
-    layout: Layout
+    orientation: Orientation
 
 
 @dataclass
@@ -59,7 +59,7 @@ class _Load:
         return maps[:, None, None]
 
 
-def grib_pieces(path: Path, source: str) -> list[Piece]:
+def grib_pieces(path: Path, source: str) -> list[StoredField]:
     """The fields on pressure levels, at the surface, at sea level, and at 2 m and 10 m."""
     records: dict[_Series, list[_Record]] = defaultdict(list)
     planes: dict[str, _Plane] = {}
@@ -95,10 +95,12 @@ def grib_pieces(path: Path, source: str) -> list[Piece]:
         labels["time"] = labels["time"].astype("datetime64[ns]")
         plane = planes[grid]
         load = _Load(str(path.absolute()), list(offsets), plane)
-        piece = Piece(canonical, source, {} if is_static(canonical) else labels, plane.layout, load)
+        piece = StoredField(
+            canonical, source, {} if is_static(canonical) else labels, plane.orientation, load
+        )
         piece.units, piece.unit = units[name], unit_of(name, units[name])
         piece.packing = max(packings)
-        piece.notes += plane.layout.changes
+        piece.notes += plane.orientation.changes
         piece.notes += [f"{name} read as {canonical}"] if name != canonical else []
         pieces.append(piece)
     if skipped:
@@ -135,7 +137,7 @@ def _plane(message: Any) -> _Plane:
     latitude, longitude = (
         np.reshape(message[key], shape, order=order) for key in ("latitudes", "longitudes")
     )
-    return _Plane(shape, order, layout_of(latitude[:, 0], longitude[0]))
+    return _Plane(shape, order, orientation_of(latitude[:, 0], longitude[0]))
 
 
 def _valid_time(message: Any) -> datetime:

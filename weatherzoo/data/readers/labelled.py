@@ -10,13 +10,13 @@ import xarray as xr
 from weatherzoo.data.lazy import as_slice
 from weatherzoo.data.readers.coordinates import (
     NAMES,
-    Layout,
+    Orientation,
     find,
-    layout_of,
     levels_of,
+    orientation_of,
     valid_times,
 )
-from weatherzoo.data.readers.piece import AXES, Piece, canonical_name
+from weatherzoo.data.readers.stored import AXES, StoredField, canonical_name
 from weatherzoo.data.readers.units import unit_of
 from weatherzoo.domain.times import format_time, parse_period
 from weatherzoo.domain.variables import is_static, lookup
@@ -48,7 +48,7 @@ class _Load:
         return values.transpose(part.get_axis_num([*filter(None, self.dims), *self.plane]))
 
 
-def labelled_pieces(data: xr.Dataset, source: str, guard: Guard = nullcontext) -> list[Piece]:
+def labelled_pieces(data: xr.Dataset, source: str, guard: Guard = nullcontext) -> list[StoredField]:
     """Every variable that lies on the grid, and along no axis that we do not know."""
     latitude, longitude = find(data, "latitude"), find(data, "longitude")
     if latitude is None or longitude is None:
@@ -61,9 +61,9 @@ def labelled_pieces(data: xr.Dataset, source: str, guard: Guard = nullcontext) -
 
     data = _without_padding(data)
     axes = _Axes(data, (latitude.dims[0], longitude.dims[0]))
-    layout = layout_of(latitude.values, longitude.values)
-    pieces: list[Piece] = []
-    notes = list(layout.changes)
+    orientation = orientation_of(latitude.values, longitude.values)
+    pieces: list[StoredField] = []
+    notes = list(orientation.changes)
     for name in data.data_vars:
         variable = data.variables[name]
         if not (set(axes.plane) <= set(variable.dims) and variable.dtype.kind in "biuf"):
@@ -71,7 +71,7 @@ def labelled_pieces(data: xr.Dataset, source: str, guard: Guard = nullcontext) -
         if others := [str(dim) for dim in axes.others(variable) if variable.sizes[dim] != 1]:
             notes.append(f"{name} left out, since it lies along {', '.join(others)}")
         elif variable.size:
-            pieces += _pieces(str(name), variable, axes, layout, source, guard)
+            pieces += _pieces(str(name), variable, axes, orientation, source, guard)
     if not pieces:
         found = "; ".join(f"{name} {data[name].dims}" for name in data.data_vars) or "nothing"
         raise WeatherZooError(
@@ -125,8 +125,13 @@ def _applies(axis: xr.Variable | None, variable: xr.Variable) -> bool:
 
 
 def _pieces(
-    name: str, variable: xr.Variable, axes: _Axes, layout: Layout, source: str, guard: Guard
-) -> Iterator[Piece]:
+    name: str,
+    variable: xr.Variable,
+    axes: _Axes,
+    orientation: Orientation,
+    source: str,
+    guard: Guard,
+) -> Iterator[StoredField]:
     known = lookup(name)
     units = str(variable.attrs.get("units", ""))
     encoding = variable.encoding
@@ -151,11 +156,13 @@ def _pieces(
             labels["number"] = np.atleast_1d(axes.number.values)
             dims |= dict(zip(["number"], axes.number.dims, strict=False))
 
-    def cut(selection: dict, part: str = "") -> Piece:
+    def cut(selection: dict, part: str = "") -> StoredField:
         stored = variable.isel(dict.fromkeys(unused, 0) | selection)
         versions = axes.versions if "expver" in stored.dims else [{}]
         load = _Load(stored, [dims.get(axis) for axis in AXES], axes.plane, versions, guard)
-        piece = Piece(canonical, source, labels, layout, load, units, unit_of(name, units))
+        piece = StoredField(
+            canonical, source, labels, orientation, load, units, unit_of(name, units)
+        )
         piece.packing = abs(float(encoding.get("scale_factor", 0)))
         piece.coverage, piece.part = encoding.get("coverage"), part
         piece.notes += [f"{name} read as {canonical}"] if name != canonical else []

@@ -1,74 +1,105 @@
 """From the paths that users give to the files and stores behind them, told apart by content."""
 
-import atexit
-import glob
+import logging
 import re
-import shutil
-import tempfile
-import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from weatherzoo.data.readers.zips import unzip
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.inputs import contents, is_draft, is_store, matches
 
-MAX_ZIP_BYTES = 200 * 10**9
-MAX_ZIP_ENTRIES = 200_000
-MAX_ZIP_RATIO = 100  # weather shrinks a few times; applies above ZIP_ALLOWANCE
-ZIP_ALLOWANCE = 10**8
+log = logging.getLogger(__name__)
+
+SAMPLE = Path(__file__).parents[2] / "assets" / "sample.nc"
 
 _SUFFIXES = {".nc", ".nc4", ".netcdf", ".cdf", ".grib", ".grib1", ".grib2", ".grb", ".grb2", ".zip"}
-_SIGNATURES = {b"CDF": "netcdf", b"\x89HDF": "netcdf", b"PK": "zip"}
+_COMPRESSED = (b"PK", b"\x1f\x8b", b"BZh")
+_NUMPY = b"\x93NUMPY"
+_GRIB = re.compile(rb"GRIB...[\x01\x02]", re.DOTALL)  # the edition; a heading may come first
 
 
-class Source(NamedTuple):
-    kind: Literal["netcdf", "grib", "zarr"]
+class DataFile(NamedTuple):
+    kind: Literal["netcdf", "grib", "zarr", "zip"]
     location: str
     label: str  # as the user knows it
+    named: bool = True  # by the user, and not found in a folder or by a pattern
+    archive: str = ""  # the zip that it was unpacked from
 
 
-def find_sources(given: str | Path) -> Iterator[Source]:
-    """The data at a URL, a path or a pattern with `*`."""
+def find_sources(given: str | Path) -> Iterator[DataFile]:
+    """The files and stores at a URL, a path or a pattern, with zips unpacked."""
     if "://" in str(given):
-        yield Source("zarr", str(given), str(given))
+        yield DataFile("zarr", str(given), str(given))
         return
     path = Path(given).expanduser()
-    paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
-    if not (paths and str(given)):
+    if given == "sample" and not path.exists():
+        yield DataFile("netcdf", str(SAMPLE), "sample")
+        return
+    roots = [path] if path.exists() else matches(path)
+    if not (roots and str(given)):
         raise WeatherZooError(f"'{given}' does not exist.")
-    for path in paths:
-        found = list(_sources(path, str(path), named=True, zipped=False))
-        if not found:
-            raise WeatherZooError(f"{path} holds no netCDF, GRIB or Zarr data.")
-        yield from found
+    entries = [entry for root in roots for entry in contents(root)]
+    files = [_identify(entry, str(entry), named=entry == path) for entry in entries]
+    if not (found := [member for file in files if file for member in _unpacked(file)]):
+        raise WeatherZooError(f"{given} holds no netCDF, GRIB or Zarr data.{_hint(entries)}")
+    yield from found
 
 
-def _sources(path: Path, label: str, named: bool, zipped: bool) -> Iterator[Source]:
-    if any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zmetadata")):
-        yield Source("zarr", str(path.resolve()), label)
-    elif path.is_dir():
-        for entry in sorted(path.iterdir()):
-            loops = entry.is_symlink() and path.resolve().is_relative_to(entry.resolve())
-            if not (entry.name.startswith((".", "__MACOSX")) or loops):
-                yield from _sources(entry, f"{label}/{entry.name}", False, zipped)
-    else:
-        expected = named or path.suffix.lower() in _SUFFIXES
-        if not path.is_file():
-            if expected:
-                raise WeatherZooError(f"{label} is a broken link, or not a plain file.")
-            return
-        with path.open("rb") as file:
-            head = file.read(512)
-        kind = next((kind for mark, kind in _SIGNATURES.items() if head.startswith(mark)), None)
-        if kind is None and re.search(rb"GRIB...[\x01\x02]", head, re.DOTALL):  # the edition
-            yield Source("grib", str(path.resolve()), label)  # perhaps after a bulletin's heading
-        elif kind == "netcdf" and (expected or not path.suffix):
-            yield Source("netcdf", str(path.resolve()), label)
-        elif expected and kind == "zip" and not zipped:
-            yield from _sources(_unzip(path, label), label, False, True)
-        elif expected:
-            raise WeatherZooError(f"{label} {_diagnose(head)}")
+def _identify(path: Path, label: str, named: bool) -> DataFile | None:
+    if is_draft(path) and not named:
+        log.warning("%s is an unfinished draft, and is left out.", label)
+        return None
+    kind = "zarr" if path.is_dir() and is_store(path) else _kind_of(path, label, named)
+    return kind and DataFile(kind, str(path.resolve()), label, named)
+
+
+def _kind_of(path: Path, label: str, named: bool) -> Literal["netcdf", "grib", "zip"] | None:
+    """A file that is named, or that ends as data does, must be data. Any other may be."""
+    expected = named or path.suffix.lower() in _SUFFIXES
+    if not path.is_file():
+        if expected:
+            raise WeatherZooError(f"{label} is a broken link, or not a plain file.")
+        return None
+    with path.open("rb") as file:
+        head = file.read(512)
+    netcdf = head.startswith((b"CDF", b"\x89HDF"))
+    compressed = head.startswith(_COMPRESSED)
+    if (netcdf or compressed) and not expected and _is_copy(path):
+        what = "compressed" if compressed else "a backup or a partial download"
+        log.warning("%s seems to be %s, and is left out.", label, what)
+    elif netcdf:
+        return "netcdf"
+    elif expected and head.startswith(b"PK"):
+        return "zip"
+    elif not compressed and _GRIB.search(head):
+        return "grib"
+    elif expected:
+        raise WeatherZooError(f"{label} {_diagnose(head)}")
+    return None
+
+
+def _is_copy(path: Path) -> bool:
+    """Whether more follows a data file's ending, as in `era5.nc.part` or `era5.grib.gz`."""
+    return Path(path.stem).suffix.lower() in _SUFFIXES or path.name.endswith("~")
+
+
+def _unpacked(file: DataFile) -> list[DataFile]:
+    if file.kind != "zip":
+        return [file]
+    folder = unzip(Path(file.location), file.label)
+    labels = {entry: str(file.label / entry.relative_to(folder)) for entry in contents(folder)}
+    found = [one for entry, label in labels.items() if (one := _identify(entry, label, False))]
+    if inner := next((member for member in found if member.kind == "zip"), None):
+        raise WeatherZooError(f"{inner.label} {_diagnose(b'PK')}")
+    named = file.named and len(found) == 1
+    return [member._replace(named=named, archive=file.location) for member in found]
+
+
+def _hint(entries: list[Path]) -> str:
+    arrays = [entry.name for entry in entries if entry.suffix == ".npy"]
+    return f" {arrays[0]} {_diagnose(_NUMPY)}" if arrays else ""
 
 
 def _diagnose(head: bytes) -> str:
@@ -82,40 +113,14 @@ def _diagnose(head: bytes) -> str:
         return "seems to be a truncated or damaged GRIB file. Download it again."
     if text.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, and not the data. Run git lfs pull."
-    if head.startswith((b"PK", b"\x1f\x8b", b"BZh")):
+    if head.startswith(_NUMPY):
+        return (
+            "is a bare NumPy array, which does not say what it holds, or for what time. "
+            "Pangu-Weather's input_upper.npy is z, q, t, u, v at 1000 to 50 hPa, and its "
+            "input_surface.npy is msl, u10, v10, t2m. Give the files that they were made from, or "
+            "label them in an xarray.Dataset and save that as netCDF: docs/era5.md has the lines "
+            "to copy, under 'NumPy arrays'."
+        )
+    if head.startswith(_COMPRESSED):
         return "is a compressed archive that cannot be read in place. Unpack it first."
     return f"is not netCDF, GRIB, Zarr or a zip: it starts with {head[:16]!r}."
-
-
-def _unzip(path: Path, label: str) -> Path:
-    """Unpack into a folder that lasts as long as this process, since reading is lazy."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_zip(archive.infolist(), path.stat().st_size, label)
-            folder = tempfile.mkdtemp(prefix="weatherzoo-")
-            atexit.register(shutil.rmtree, folder, ignore_errors=True)
-            archive.extractall(folder)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise WeatherZooError(
-            f"{label} seems to be a truncated or damaged zip ({error}). Download it again."
-        ) from error
-    return Path(folder)
-
-
-def _check_zip(entries: list[zipfile.ZipInfo], packed: int, label: str) -> None:
-    # zipfile writes no more than each entry declares, and makes no links.
-    size = sum(entry.file_size for entry in entries)
-    limit = min(MAX_ZIP_BYTES, max(ZIP_ALLOWANCE, MAX_ZIP_RATIO * packed))
-    if size > limit or len(entries) > MAX_ZIP_ENTRIES:
-        raise WeatherZooError(
-            f"{label} would expand to {size / 1e6:,.0f} MB in {len(entries):,} files; the limit "
-            f"for it is {limit / 1e6:,.0f} MB in {MAX_ZIP_ENTRIES:,}. If you trust it, unpack it."
-        )
-    if size > shutil.disk_usage(tempfile.gettempdir()).free:
-        raise WeatherZooError(
-            f"{label} would expand to {size / 1e6:,.0f} MB, more than is free in "
-            f"{tempfile.gettempdir()}. Unpack it elsewhere, or set TMPDIR."
-        )
-    for entry in entries:
-        if Path(entry.filename).is_absolute() or ".." in Path(entry.filename).parts:
-            raise WeatherZooError(f"{label} has an entry outside its folder: {entry.filename!r}.")
