@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install as a user would, with no extras and outside the checkout, and run the demo.
+# Install as a user would, with no extras and outside the checkout, then forecast and run the demo.
 # The argument is what pip installs. The default is a wheel that is built from the sdist.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -26,5 +26,7 @@ install user "$(grep '^torch==' "$checkout/constraints.txt")"
 install user "$package"
 test -f user/lib/python*/site-packages/weatherzoo/py.typed
 user/bin/weatherzoo --version
+user/bin/weatherzoo rollout sample --model sample --lead 3d --out f.nc
+test -s f.nc
 user/bin/weatherzoo demo --out demo
 ls demo/{pangu,fengwu}{.nc,.png,/model.safetensors}
