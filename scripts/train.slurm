@@ -11,7 +11,8 @@
 #SBATCH --requeue
 set -euo pipefail
 
-# Time to finish the step and save; torchrun allows only 30 s by default.
+# Time to finish the step and save; torchrun allows only 30 s by default. It reads this from
+# torch 2.12 on. With 2.11, a step that takes longer is lost, and the last periodic save resumes.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=280
 
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)

@@ -187,12 +187,15 @@ def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
 
     for number in range(30):
         buffer.add([sample(times[3], number)], torch.full((1, 1), number))
+        buffer.flush()
         if number == 9:
             buffer.mark_saved()
         assert len(list(tmp_path.iterdir())) <= 12
     buffer.add([Sample(times[-1])], torch.zeros(1, 1))  # its next target would be a validation time
     assert buffer.count == 30
-    samples, states = ReplayBuffer(tmp_path, plan, 10).draw(6, np.random.default_rng(0))
+    buffer.close()
+    resumed = ReplayBuffer(tmp_path, plan, 10)
+    samples, states = resumed.read(resumed.draw(6, np.random.default_rng(0)))
     assert sorted(states.flatten().tolist()) == list(range(4, 10))
     assert samples == [sample(times[4], state.item()) for state in states]
 

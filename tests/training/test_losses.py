@@ -72,8 +72,8 @@ def test_clipping_and_the_average(forecaster):
     before = torch.nn.utils.parameters_to_vector(forecaster.parameters())
     for parameter in forecaster.parameters():
         parameter.grad = torch.ones_like(parameter)
-    assert learner.clip_gradients() == pytest.approx(len(before) ** 0.5, 1e-4)
-    assert learner.clip_gradients() == pytest.approx(2, 1e-4)
+    assert learner.clip_gradients().item() == pytest.approx(len(before) ** 0.5, 1e-4)
+    assert learner.clip_gradients().item() == pytest.approx(2, 1e-4)
     learner.update(1000, 0.5)  # Adam's first step is the learning rate itself
     for model, change in ((forecaster, 0.5), (learner.result, 0.05)):
         after = torch.nn.utils.parameters_to_vector(model.parameters())

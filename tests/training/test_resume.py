@@ -3,6 +3,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -106,3 +107,40 @@ def test_a_folder_of_format_1_resumes(cli, tmp_path):
     assert "Resuming after step 3" in result.err
     ours, theirs = (pd.read_csv(run / name) for name in ("metrics.csv", "whole.csv"))
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
+
+
+def one_point(data):
+    data.temperature[13, 1, 4, 4] += 0.5
+
+
+def another_scale(data):
+    data["mean_sea_level_pressure"] *= 1.001
+
+
+def turned(data):
+    data.temperature[:] = np.roll(data.temperature, 1, -1)
+
+
+@pytest.mark.parametrize(
+    ("change", "cache_gb", "time"),
+    [(one_point, 1, "2020-01-04T06"), (another_scale, 0, "2020-01-01T00"), (turned, 0, "2020")],
+)
+def test_other_values_at_the_same_times_are_refused(train, tmp_path, change, cache_gb, time):
+    train(*SHORT)
+    change(data := atmosphere())
+    data.to_netcdf(tmp_path / "other.nc")
+    again = [*SHORT, "--resume", tmp_path / "other.nc", f"data.cache_gb={cache_gb}"]
+    assert f"other values at {time}" in train(*again, status=2).err
+
+
+def test_values_that_differ_in_their_last_bit_are_the_same(train, tmp_path):
+    train(*SHORT)
+    data = atmosphere()
+    data.temperature[:] = np.nextafter(data.temperature.values, np.float32(999))
+    data.to_netcdf(tmp_path / "other.nc")
+    train(*SHORT, "--resume", tmp_path / "other.nc")
+
+
+def test_an_output_inside_the_data_is_refused(train, tmp_path):
+    atmosphere().to_zarr(tmp_path / "era5.zarr", zarr_format=2)
+    assert "inside the input" in train(tmp_path / "era5.zarr", out="era5.zarr", status=2).err

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 
 import torch
 from rich.filesize import decimal
@@ -10,7 +9,8 @@ from rich.filesize import decimal
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.block import Block
-from weatherzoo.runtime.devices import PRECISIONS
+from weatherzoo.runtime.memory import memory_of
+from weatherzoo.runtime.precision import PRECISIONS
 from weatherzoo.training.config.schema import GB
 from weatherzoo.training.plan import Plan
 
@@ -18,12 +18,6 @@ log = logging.getLogger(__name__)
 
 # The estimate is rough, so only a run that is this far over the device's memory is refused.
 MARGIN = 1.5
-
-
-def memory_of(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Estimate:

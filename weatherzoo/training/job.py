@@ -12,6 +12,8 @@ from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.kernels import keep_freed_memory
 from weatherzoo.loading.opening import ModelLike
 from weatherzoo.runtime.devices import check_device
+from weatherzoo.runtime.launcher import process_count
+from weatherzoo.runtime.precision import check_precision
 from weatherzoo.runtime.processes import join_processes
 from weatherzoo.runtime.signals import deferred_signals
 from weatherzoo.training.config.reading import (
@@ -60,6 +62,7 @@ def train(
     Ctrl-C finishes the step and saves before it raises `KeyboardInterrupt`, and SIGTERM does the
     same before `SystemExit`. The caller's random state is left as it was.
     """
+    check_precision(precision)
     folder = RunFolder(Path(out))
     sources = list_sources(data)
     given = load_config(config, settings, sources)
@@ -72,9 +75,11 @@ def train(
         # The folder keeps a copy of a model that has no file, so that the run can be repeated.
         parent, given = open_trainable(start_from), given.starting_from(folder.start)
 
-    check_folder = partial(folder.check, given, resume, overwrite, copies_parent=bool(parent))
+    check_folder = partial(
+        folder.check, given, sources, resume, overwrite, copies_parent=bool(parent)
+    )
     saved = check_folder()
-    count = int(os.environ.get("WORLD_SIZE", 1))
+    count = process_count()
     plan, record = check_run(given, sources, parent, saved, precision, count)
     estimate = Estimate(plan, check_device(device), precision, count)
     if dry_run:

@@ -40,13 +40,13 @@ class Learner:
             kind = partial(Muon, momentum=settings.betas[0]) if settings.name == "muon" else adam
             self.optimizers.append(kind(matrices, weight_decay=settings.weight_decay))
 
-    def clip_gradients(self) -> float:
+    def clip_gradients(self) -> Tensor:
         """Returns their norm before clipping."""
         parameters = list(self.parameters.values())
         norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
         if self.config.optimizer.clip:
             torch.nn.utils.clip_grads_with_norm_(parameters, self.config.optimizer.clip, norm)
-        return norm.item()
+        return norm
 
     @torch.no_grad()
     def update(self, step: int, learning_rate: float) -> None:

@@ -1,13 +1,17 @@
-"""Batches for training and validation, read ahead of their use.
+"""Batches for training and validation, read and copied to the device ahead of their use.
 
-The readers are threads: netCDF handles and Zarr's event loop do not survive a fork, and threads
-share one frame cache.
+The readers are threads, not a `DataLoader`'s processes: netCDF handles and Zarr's event loop do
+not survive a fork, and threads share one frame cache.
 """
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from typing import TypeVar
 
+import torch
 from torch import Tensor
 
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
@@ -15,26 +19,41 @@ from weatherzoo.training.dataset.samples import Batch, Sample, make_batch, read_
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 from weatherzoo.training.state.replay import ReplayBuffer
+from weatherzoo.training.transfer import Uploader
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-def read_ahead(plan: Plan, passes: Iterable[list[Sample]]) -> Generator[Tensor, None, None]:
-    """The frames of each pass, in order."""
-    cache, task, workers = plan.cache, plan.card.task, plan.config.data.workers
-    if not workers:
-        yield from (read_frames(cache, task, samples) for samples in passes)
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result, None, None]:
+    """Like `map`, but each thread works on one of the next items meanwhile."""
+    if not threads:
+        yield from map(function, items)
         return
-    with ThreadPoolExecutor(workers, "weatherzoo-reader") as pool:
-        waiting: deque[Future[Tensor]] = deque()
-        for samples in passes:
-            waiting.append(pool.submit(read_frames, cache, task, samples))
-            if len(waiting) > workers:
+    with ThreadPoolExecutor(threads, "weatherzoo-reader") as pool:
+        waiting: deque[Future[Result]] = deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > threads:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
 
 
+def read_ahead(
+    plan: Plan, passes: Iterable[list[Sample]], device: torch.device
+) -> Generator[Tensor, None, None]:
+    """The frames of each pass, in order. Only one pass waits on the device at a time."""
+    upload = Uploader(device)
+    read = partial(read_frames, plan.cache, plan.card.task, pin=upload.overlaps)
+    with closing(map_ahead(read, passes, plan.config.data.workers)) as on_host:
+        yield from map_ahead(upload, on_host, int(upload.overlaps))
+
+
 class Loader:
-    """The training batches of consecutive steps, from `start` on."""
+    """The training batches of consecutive steps, from `start` on. Call `keep` after each."""
 
     def __init__(
         self,
@@ -48,27 +67,53 @@ class Loader:
         real = (
             one for step in steps if not schedule.replays(step) for one in schedule.passes(step)
         )
-        self._frames = read_ahead(schedule.plan, real)
-
-    def close(self) -> None:
-        self._frames.close()
+        self._frames = read_ahead(schedule.plan, real, forecaster.device)
+        self._replays = self._start_replays(steps if replay.size else range(0))
+        self._replayed = next(self._replays, None)
 
     def passes(self, step: int) -> Iterator[tuple[list[Sample], Batch, bool]]:
         """Each micro-batch, and whether it is the step's last."""
-        schedule, cache, task = self.schedule, self.schedule.plan.cache, self.forecaster.task
-        passes = schedule.passes(step)
-        random = schedule.random(Draw.REPLAY, step, schedule.processes.rank)
+        passes = self.schedule.passes(step)
         for number, samples in enumerate(passes, 1):
-            state = None
-            if not schedule.replays(step):
-                frames = next(self._frames)
-            elif self.replay.entries:
-                samples, state = self.replay.draw(len(samples), random)
-                frames = read_frames(cache, task, samples, inputs=False)
-            else:  # every prediction so far lay at the end of the period
-                frames = read_frames(cache, task, samples)
-            yield (
-                samples,
-                make_batch(self.forecaster, samples, frames, state),
-                number == len(passes),
+            samples, frames, state = (
+                self._replayed.result() if self._replayed else (samples, next(self._frames), None)
             )
+            batch = make_batch(self.forecaster, samples, frames, state)
+            del frames  # a whole copy, which need not last through the pass
+            yield samples, batch, number == len(passes)
+
+    def keep(self, samples: list[Sample], states: Tensor) -> None:
+        """Offer a pass's predictions to the replay buffer, and start to read what follows.
+
+        The next pass may draw these very predictions, so its reading cannot start any sooner.
+        """
+        self.replay.add(samples, states)
+        self._replayed = next(self._replays, None)
+
+    def close(self) -> None:
+        self._frames.close()
+        self._replays.close()
+
+    def _start_replays(
+        self, steps: range
+    ) -> Generator[Future[tuple[list[Sample], Tensor, Tensor | None]] | None, None, None]:
+        """For each pass: its samples, frames and replayed state, or None if it is on real data."""
+        schedule, upload = self.schedule, Uploader(self.forecaster.device)
+        read = partial(read_frames, schedule.plan.cache, self.forecaster.task, pin=upload.overlaps)
+
+        def fetch(
+            samples: list[Sample], entries: list[int]
+        ) -> tuple[list[Sample], Tensor, Tensor | None]:
+            if not entries:  # every prediction so far lay at the end of the period
+                return samples, upload(read(samples)), None
+            samples, state = self.replay.read(entries)
+            return samples, upload(read(samples, inputs=False)), upload(state)
+
+        with ThreadPoolExecutor(1, "weatherzoo-replay") as pool:
+            for step in steps:
+                random = schedule.random(Draw.REPLAY, step, schedule.processes.rank)
+                for samples in schedule.passes(step):
+                    if schedule.replays(step):
+                        yield pool.submit(fetch, samples, self.replay.draw(len(samples), random))
+                    else:
+                        yield None

@@ -7,6 +7,7 @@ from pathlib import Path
 from signal import SIGINT
 from typing import Any
 
+import torch
 from torch import nn
 
 from weatherzoo.errors import WeatherZooError
@@ -45,8 +46,10 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
     with closing(loader), progress_bar(processes.first) as bar:
         progress = bar.add_task("Training", total=settings.steps, completed=start)
         for step in range(start, settings.steps):
-            value = processes.sum([_backward(objective, loader, step)]).item()
-            norm = learner.clip_gradients()
+            parts = _backward(objective, loader, step)
+            # The one moment in a step at which the host waits for the device.
+            *losses, norm = torch.stack([*parts, learner.clip_gradients()]).tolist()
+            value = processes.sum([sum(losses)]).item()
             _require_finite(run, value + norm, "loss or its gradient")
             rate = schedule.learning_rate(step)
             learner.update(step, rate)
@@ -70,24 +73,24 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
                 raise KeyboardInterrupt if signal == SIGINT else SystemExit(128 + signal)
 
 
-def _backward(objective: nn.Module, loader: Loader, step: int) -> float:
-    """Accumulate a step's gradients. Returns this process's part of the batch's mean loss."""
+def _backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Tensor]:
+    """Accumulate a step's gradients. Returns each pass's part of the batch's mean loss."""
     schedule, processes = loader.schedule, loader.schedule.processes
     seed = schedule.random(Draw.DROP_PATH, step, processes.rank).integers(2**63)
     seed_torch(int(seed), processes.device)
     if not loader.forecaster.training:
         loader.forecaster.train()
-    total = 0.0
+    parts = []
     for samples, batch, is_last in loader.passes(step):
         no_sync = getattr(objective, "no_sync", nullcontext)
         with nullcontext() if is_last else no_sync():
             losses, states = objective(batch)
+            loader.keep(samples, states)
             part = losses.sum() / schedule.config.training.batch_size
             # Gradients are averaged over the processes, and their parts must add up.
             (part * processes.count).backward()
-        loader.replay.add(samples, states)
-        total += part.item()
-    return total
+        parts.append(part.detach())
+    return parts
 
 
 def _require_finite(run: Run, value: float, what: str) -> None:

@@ -37,7 +37,7 @@ class Plan:
     valid: Samples
     parent: TorchForecaster | None  # the model that a new run starts from
 
-    @property
+    @cached_property
     def times(self) -> np.ndarray:
         """Every time that training or validation reads."""
         task = self.card.task

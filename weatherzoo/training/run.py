@@ -1,10 +1,12 @@
 """Setting a run up, new or resumed, and saving it."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -15,6 +17,7 @@ from weatherzoo.runtime.devices import PRECISIONS
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.training.config.reading import Source
 from weatherzoo.training.config.schema import Config
+from weatherzoo.training.dataset.fingerprints import Fingerprints
 from weatherzoo.training.dataset.statistics import measure_statistics
 from weatherzoo.training.fine_tuning import open_trainable
 from weatherzoo.training.learner import Learner
@@ -26,6 +29,9 @@ from weatherzoo.training.state.replay import ReplayBuffer
 from weatherzoo.training.state.resume import Record, continued_record, new_record, save_state
 
 log = logging.getLogger(__name__)
+
+FINGERPRINTS = "data/fingerprints"
+SPOT_CHECKS = 8
 
 
 def check_run(
@@ -55,14 +61,24 @@ class Run:
         self.saved_step = record.step
         config = plan.config
 
+        cache, times = plan.cache, plan.times
+        points = math.prod(plan.card.grid.shape)
+        self.fingerprints = cache.fingerprints = Fingerprints(times, len(cache.members), points)
+
         seed_torch(config.training.seed, processes.device)
         forecaster = TorchForecaster(record.card) if record.step else _begin(plan, processes)
         forecaster.precision = PRECISIONS[record.precision]
         self.learner = Learner(forecaster.to(processes.device), config)
         if record.step:
-            self.learner.restore(load_file(folder.state))
+            tensors = load_file(folder.state)
+            if (fingerprints := tensors.pop(FINGERPRINTS, None)) is not None:
+                self.fingerprints.values[:] = fingerprints.numpy()
+                # The frames that the cache has no room for are compared when training reads them.
+                known = times[self.fingerprints.values.any(1)]
+                cache.scan(known[:: -(-len(known) // SPOT_CHECKS)], show=False)
+            self.learner.restore(tensors)
             log.info("Resuming after step %d.", record.step)
-        plan.cache.fill(plan.times)
+        cache.fill(times)
 
         self.metrics = None
         processes.wait()  # until all have looked at the folder as it was
@@ -87,10 +103,13 @@ class Run:
 
     def save(self) -> None:
         """Replacing the state file is the one moment at which a save takes effect."""
+        self.replay.flush()
         self.record.replay_counts = self.processes.gather(self.replay.count)
+        fingerprints = torch.from_numpy(self.fingerprints.of_all(self.processes))
         if self.metrics:
             self.metrics.flush()
-            save_state(self.folder.state, self.record, self.learner.tensors())
+            tensors = self.learner.tensors() | {FINGERPRINTS: fingerprints}
+            save_state(self.folder.state, self.record, tensors)
         self.saved_step = self.record.step
         if self.processes.first:
             self.folder.publish(self.learner.result, self.record)
@@ -110,6 +129,7 @@ class Run:
             try:
                 yield
             finally:
+                self.replay.close()
                 if self.metrics:
                     self.metrics.close()
         except (OSError, SafetensorError) as error:

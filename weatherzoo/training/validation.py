@@ -1,5 +1,6 @@
 """One step ahead on the validation period, beside persistence."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -30,19 +31,26 @@ def validate(
     plan, processes, channels = schedule.plan, schedule.processes, forecaster.task.channels
     passes = schedule.split([plan.valid[index] for index in processes.share(len(plan.valid))])
     areas = forecaster.mean.new_tensor(forecaster.grid.area_weights())
-    losses, squares = np.zeros(1), np.zeros((2, len(channels)))
+    # Sums stay on the device until the end, so that the host never waits for it.
+    losses, squares = [areas.new_zeros(1)], [areas.new_zeros(2, len(channels))]
     forecaster.eval()
-    for samples, frames in zip(passes, read_ahead(plan, passes), strict=True):
-        state, targets, context = make_batch(forecaster, samples, frames)
-        prediction = forecaster.predict(state, context[:, 0])
-        losses += loss(prediction, targets[:, 0]).sum().item()
-        for total, guess in zip(squares, (prediction.mean, state[:, -1]), strict=True):
-            rows = (guess - targets[:, 0]).square().mean(-1)
-            total += (rows * areas).mean(-1).sum(0).cpu().numpy()
+    with closing(read_ahead(plan, passes, forecaster.device)) as read:
+        for samples, frames in zip(passes, read, strict=True):
+            state, targets, context = make_batch(forecaster, samples, frames)
+            prediction = forecaster.predict(state, context[:, 0])
+            losses.append(loss(prediction, targets[:, 0]).sum()[None])
+            rows = [
+                (guess - targets[:, 0]).square().mean(-1)
+                for guess in (prediction.mean, state[:, -1])
+            ]
+            squares.append((torch.stack(rows) * areas).mean(-1).sum(1))
 
-    losses, squares = (processes.sum(sums) / len(plan.valid) for sums in (losses, squares))
-    scores = Validation(losses.item(), *np.sqrt(squares.mean(1)).tolist())
-    ours, persistence = np.sqrt(squares) * forecaster.statistics.std
+    mean_loss, mean_squares = (
+        processes.sum(torch.stack(parts).cpu().double().sum(0).numpy()) / len(plan.valid)
+        for parts in (losses, squares)
+    )
+    scores = Validation(mean_loss.item(), *np.sqrt(mean_squares.mean(1)).tolist())
+    ours, persistence = np.sqrt(mean_squares) * forecaster.statistics.std
     shown = ", ".join(
         f"{channel} {ours[index]:.4g} ({persistence[index]:.4g})"
         for index, channel in enumerate(channels[:CHANNELS_SHOWN])

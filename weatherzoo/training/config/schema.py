@@ -74,8 +74,8 @@ class TaskConfig(Section):
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        values = asdict(task)
-        return cls(step=f"{values.pop('step_hours')}h", **values)
+        values = {key: value for key, value in asdict(task).items() if key in cls.model_fields}
+        return cls(step=f"{task.step_hours}h", **values)
 
     @property
     def step_hours(self) -> int:

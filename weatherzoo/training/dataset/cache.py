@@ -1,13 +1,14 @@
 """Frames by time, from memory as far as a cap in bytes allows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from weatherzoo.data.frames import Frames
 from weatherzoo.domain.task import Task
 from weatherzoo.runtime.progress import progress_bar
+from weatherzoo.training.dataset.fingerprints import Fingerprints
 
 BLOCK_BYTES = 2**25  # read at once, because archives are often chunked many times deep
 
@@ -20,26 +21,23 @@ class FrameCache:
     def __init__(self, frames: Frames, task: Task, max_bytes: float) -> None:
         self.frames = frames
         self.members: list[Member] = [None] if frames.members is None else list(frames.members)
-        self.frame_bytes = 4 * len(task.channels) * math.prod(frames.grid.shape)
+        self.frame_shape = (len(task.channels), *frames.grid.shape)
+        self.frame_bytes = 4 * math.prod(self.frame_shape)
         self.capacity = int(max_bytes // self.frame_bytes)
+        self.fingerprints: Fingerprints | None = None  # if set, all that is read is checked by it
         self._held: dict[tuple[np.datetime64, Member], np.ndarray] = {}
 
-    def read(self, times: np.ndarray, member: Member) -> np.ndarray:
-        """(time, channel, latitude, longitude). It changes nothing, so threads may share it."""
-        absent = self._absent(times, member)
-        fresh = iter(self.frames.read(absent, member) if len(absent) else ())
-        held = (self._held.get((time, member)) for time in times)
-        return np.stack([next(fresh) if frame is None else frame for frame in held])
+    def read(self, times: np.ndarray, member: Member, out: np.ndarray | None = None) -> np.ndarray:
+        """(time, channel, latitude, longitude). Several threads may call it at once."""
+        held = [self._held.get((time, member)) for time in times]
+        fresh = iter(self._fetch(times[[frame is None for frame in held]], member))
+        return np.stack([next(fresh) if frame is None else frame for frame in held], out=out)
 
     def stream(self, times: np.ndarray, member: Member) -> Iterator[np.ndarray]:
-        """Each frame in turn, read in blocks and kept while there is room."""
+        """Each frame in turn, read in blocks."""
         size = max(1, BLOCK_BYTES // self.frame_bytes)
         for start in range(0, len(times), size):
-            block = times[start : start + size]
-            for time, frame in zip(block, self.frames.read(block, member), strict=True):
-                if len(self._held) < self.capacity:
-                    self._held[time, member] = frame.copy()
-                yield frame
+            yield from self.read(times[start : start + size], member)
 
     def scan(self, times: np.ndarray, show: bool) -> None:
         """Read all these frames, so that a fault in one shows now."""
@@ -52,9 +50,19 @@ class FrameCache:
     def fill(self, times: np.ndarray) -> None:
         """Read as many of these frames as there is still room for."""
         for member in self.members:
-            room = self.capacity - len(self._held)
+            room = max(self.capacity - len(self._held), 0)
             for _ in self.stream(self._absent(times, member)[:room], member):
                 pass
 
     def _absent(self, times: np.ndarray, member: Member) -> np.ndarray:
         return times[[(time, member) not in self._held for time in times]]
+
+    def _fetch(self, times: np.ndarray, member: Member) -> Sequence[np.ndarray]:
+        """Read frames from the data, and keep them while there is room."""
+        frames = list(self.frames.read(times, member)) if len(times) else []
+        for time, frame in zip(times, frames, strict=True):
+            if self.fingerprints:
+                self.fingerprints.check(time, self.members.index(member), frame)
+            if len(self._held) < self.capacity:
+                self._held[time, member] = frame.copy()
+        return frames

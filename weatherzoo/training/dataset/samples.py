@@ -52,12 +52,19 @@ class Samples:
 
 
 def read_frames(
-    cache: FrameCache, task: Task, samples: Sequence[Sample], inputs: bool = True
+    cache: FrameCache, task: Task, samples: Sequence[Sample], inputs: bool = True, pin: bool = False
 ) -> Tensor:
-    """The input frames and then the targets of each sample, in physical units."""
+    """The input frames and then the targets of each sample, in physical units.
+
+    With `pin`, they lie in page-locked memory, from which a GPU can copy at full speed.
+    """
     first = 1 - task.frames if inputs else 1
     offsets = np.arange(first, samples[0].steps + 1) * task.step_hours * HOUR
-    return torch.from_numpy(np.stack([cache.read(s.time + offsets, s.member) for s in samples]))
+    shape = (len(samples), len(offsets), *cache.frame_shape)
+    frames = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=pin)
+    for sample, out in zip(samples, frames.numpy(), strict=True):
+        cache.read(sample.time + offsets, sample.member, out)
+    return frames
 
 
 def make_batch(
@@ -70,7 +77,7 @@ def make_batch(
     device, steps = forecaster.device, samples[0].steps
     offsets = np.arange(steps) * forecaster.task.step_hours * HOUR
     times = epoch_seconds(np.concatenate([sample.time + offsets for sample in samples]))
-    context = forecaster.context(torch.from_numpy(times).to(device))
+    context = forecaster.context(torch.from_numpy(times).to(device, non_blocking=True))
     context = context.unflatten(0, (len(samples), steps))
     context = _augment(context, samples, partial(mirror_context, forecaster=forecaster))
     frames = forecaster.normalise(frames.to(device))

@@ -1,6 +1,7 @@
 """Augmentation by the symmetries of a rotating globe: turning it, and swapping north for south."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from weatherzoo.domain.grid import TOLERANCE
@@ -30,11 +31,11 @@ def obstacle_to_mirroring(card: Card) -> str | None:
 
 def mirror_states(states: Tensor, forecaster: TorchForecaster) -> Tensor:
     """Normalised (..., channel, latitude, longitude), with north and south swapped."""
-    odd = [channel.variable in CHANGE_SIGN for channel in forecaster.task.channels]
+    odd = torch.tensor([channel.variable in CHANGE_SIGN for channel in forecaster.task.channels])
+    odd = odd.to(states.device, non_blocking=True)[:, None, None]
     zero = (-forecaster.mean / forecaster.std)[:, None, None]
     states = states.flip(-2)
-    states[..., odd, :, :] = (2 * zero - states)[..., odd, :, :]
-    return states
+    return torch.where(odd, 2 * zero - states, states)
 
 
 def mirror_context(context: Tensor, forecaster: TorchForecaster) -> Tensor:

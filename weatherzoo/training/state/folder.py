@@ -1,19 +1,18 @@
 """The training folder: which files are a run's own, and the order in which they are written."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.loading.opening import model_file
 from weatherzoo.runtime.files import atomic_output, check_output
+from weatherzoo.runtime.locks import exclusive
 from weatherzoo.runtime.processes import Processes
-from weatherzoo.training.config.reading import dump_config, is_dumped
+from weatherzoo.training.config.reading import Source, dump_config, is_dumped
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.state.resume import Record, read_record
 
@@ -35,32 +34,28 @@ class RunFolder:
     def replay(self, rank: int) -> Path:
         return self.path / "replay" / str(rank)
 
-    @contextmanager
-    def locked(self, processes: Processes) -> Iterator[None]:
-        """Keep other runs out. The system releases the lock when a process dies."""
-        with ExitStack() as held:
-            is_busy = False
-            if processes.first:
-                self.path.mkdir(parents=True, exist_ok=True)
-                try:
-                    held.enter_context(FileLock(self.path / ".lock", timeout=0))
-                except Timeout:
-                    is_busy = True
-            if any(processes.gather(is_busy)):
-                raise WeatherZooError(
-                    f"Another run is training into {self.path}. "
-                    "Choose another folder, or wait until that run has ended."
-                )
-            yield
+    def locked(self, processes: Processes) -> AbstractContextManager[None]:
+        """Keep other runs out."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        refusal = (
+            f"Another run is training into {self.path}. "
+            "Choose another folder, or wait until that run has ended."
+        )
+        return exclusive(self.path / ".lock", processes, refusal)
 
     def check(
-        self, config: Config, resume: bool, overwrite: bool, copies_parent: bool = False
+        self,
+        config: Config,
+        sources: Sequence[Source],
+        resume: bool,
+        overwrite: bool,
+        copies_parent: bool = False,
     ) -> Record | None:
         """Refuse to lose anything unasked. Returns the record to resume from, if there is one."""
         if resume and overwrite:
             raise WeatherZooError("Pass either --resume or --overwrite, not both.")
         files = [*self.files, *[self.start] * copies_parent]
-        check_output(self.state, overwrite=True, inputs=config.data.paths)
+        check_output(self.state, overwrite=True, inputs=sources or config.data.paths)
         if resume and self.state.exists():
             return read_record(self.state)
         weights = [file for file in (self.model, self.best) if file.exists()]

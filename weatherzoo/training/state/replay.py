@@ -1,7 +1,8 @@
 """FengWu's replay buffer: the model's latest predictions, on disk, a file each."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +15,22 @@ from weatherzoo.domain.times import HOUR
 from weatherzoo.runtime.files import atomic_output
 from weatherzoo.training.dataset.samples import Sample
 from weatherzoo.training.plan import Plan
+from weatherzoo.training.transfer import download
 
 
 class ReplayBuffer:
     """Entries are numbered as they come, and the buffer is the last `size` of them.
 
     So their count is all that a save must record, as long as that save's files outlive it.
+    A thread writes the files, and a failure there is raised by a later call.
     """
 
     def __init__(self, folder: Path, plan: Plan, count: int = 0) -> None:
         self.folder, self.size, self.count = folder, plan.config.replay.size, count
         self.step = plan.card.task.step_hours * HOUR
         self.has_target = set(plan.train[1].times)
+        self._writer = ThreadPoolExecutor(1, "weatherzoo-replay")
+        self._writes: dict[int, Future[None]] = {}  # by entry
         self.mark_saved()
 
     @property
@@ -36,22 +41,27 @@ class ReplayBuffer:
         """Keep the frames that `samples` led to, if the training period goes on after them."""
         if not self.size:
             return
+        self.flush()  # so that no more than one pass waits in memory
         for sample, state in zip(samples, states, strict=True):
             time = sample.time + self.step
-            if time not in self.has_target:
-                continue
-            if self.count - self.size >= self.saved:
-                self._file(self.count - self.size).unlink()
-            member = None if sample.member is None else int(sample.member)
-            about = {"sample": json.dumps([str(time), member, sample.shift])}
-            about |= {"mirrored": "yes"} if sample.mirrored else {}
-            with atomic_output(self._file(self.count)) as draft:
-                save_file({"state": state.cpu().contiguous()}, draft, about)
-            self.count += 1
+            if time in self.has_target:
+                self._writes[self.count] = self._writer.submit(
+                    self._write, self.count, sample._replace(time=time), download(state)
+                )
+                self.count += 1
 
-    def draw(self, count: int, random: np.random.Generator) -> tuple[list[Sample], Tensor]:
+    def draw(self, count: int, random: np.random.Generator) -> list[int]:
+        """Choose entries to `read`. There are none while the buffer is empty."""
+        if not self.entries:
+            return []
+        return random.choice(self.entries, count, replace=count > len(self.entries)).tolist()
+
+    def read(self, entries: Sequence[int]) -> tuple[list[Sample], Tensor]:
+        """The samples, and their normalised (batch, frames, channel, latitude, longitude)."""
         samples, states = [], []
-        for entry in random.choice(self.entries, count, replace=count > len(self.entries)):
+        for entry in entries:
+            if write := self._writes.get(entry):
+                write.result()
             with safe_open(self._file(entry), "pt") as file:
                 about = file.metadata()
                 states.append(file.get_tensor("state"))
@@ -60,12 +70,30 @@ class ReplayBuffer:
             samples.append(Sample(np.datetime64(time, "ns"), member, shift, mirrored=mirrored))
         return samples, torch.stack(states)
 
+    def flush(self) -> None:
+        """Wait until every entry is on disk."""
+        for write in self._writes.values():
+            write.result()
+        self._writes = {}
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
     def mark_saved(self) -> None:
         """The present count is on disk, so no other entries can be needed again."""
         self.saved = self.count
         for file in self.folder.glob("entry-*.safetensors"):
             if int(file.stem.removeprefix("entry-")) not in self.entries:
                 file.unlink()
+
+    def _write(self, entry: int, sample: Sample, state: Callable[[], Tensor]) -> None:
+        if entry - self.size >= self.saved:
+            self._file(entry - self.size).unlink()
+        member = None if sample.member is None else int(sample.member)
+        about = {"sample": json.dumps([str(sample.time), member, sample.shift])}
+        about |= {"mirrored": "yes"} if sample.mirrored else {}
+        with atomic_output(self._file(entry)) as draft:
+            save_file({"state": state()}, draft, about)
 
     def _file(self, entry: int) -> Path:
         return self.folder / f"entry-{entry}.safetensors"
