@@ -6,21 +6,25 @@ import xarray as xr
 
 from tests.evaluation.test_metrics import FORECAST, LEAD, PERFECT, TRUTH, WEIGHTS, noisy, row
 from tests.forecasting.fakes import HOUR, START, T2M, make_data
-from weatherzoo import WeatherZooError, open_era5, score
+from weatherzoo import WeatherZooError, score
 from weatherzoo.evaluation.climatology import averaging
-from weatherzoo.evaluation.climatology.averaging import write_climatology
+from weatherzoo.evaluation.climatology.averaging import climatology
 
 MEAN = TRUTH.mean("time")
 BY_DAY = noisy(MEAN.expand_dims(hour=[0, 6, 12, 18], dayofyear=[1, 2, 366]), 3)
 
 
 def acc(climate):
-    said, seen = ((one[T2M] - climate[T2M]).isel({LEAD: 2}) for one in (FORECAST, PERFECT))
+    anomaly, true_anomaly = (
+        (one[T2M] - climate[T2M]).isel({LEAD: 2}) for one in (FORECAST, PERFECT)
+    )
 
     def total(maps):
         return (maps.astype(float) * WEIGHTS).sum(["latitude", "longitude"])
 
-    return float((total(said * seen) / np.sqrt(total(said**2) * total(seen**2))).mean())
+    return float(
+        (total(anomaly * true_anomaly) / np.sqrt(total(anomaly**2) * total(true_anomaly**2))).mean()
+    )
 
 
 @pytest.mark.parametrize("dropped", [[], ["hour"], ["dayofyear"], ["hour", "dayofyear"]])
@@ -49,11 +53,12 @@ def test_refusals(climate, message):
 
 
 def test_a_short_period_gives_its_mean_for_each_hour(tmp_path):
-    write_climatology(open_era5(TRUTH), tmp_path / "c.nc", "2020-01-01/2020-01-02")
-    with xr.open_dataset(tmp_path / "c.nc") as made:
-        xr.testing.assert_allclose(made, TRUTH.isel(time=slice(8)).groupby("time.hour").mean())
+    expected = TRUTH.isel(time=slice(8)).groupby("time.hour").mean()
+    for out in (None, tmp_path / "c.nc"):
+        with climatology(TRUTH, out, time="2020-01-01/2020-01-02") as made:
+            xr.testing.assert_allclose(made, expected)
     with pytest.raises(WeatherZooError, match="empty"):
-        write_climatology(open_era5(TRUTH), tmp_path / "d.nc", "2021/2022")
+        climatology(TRUTH, time="2021/2022")
 
 
 @pytest.mark.parametrize("name", ["c.nc", "c.zarr"])
@@ -61,7 +66,7 @@ def test_years_give_a_running_mean_that_wraps_round_new_year(tmp_path, monkeypat
     monkeypatch.setattr(averaging, "SUM_VALUES", 1)
     data = MEAN[["temperature", T2M]].isel(latitude=[0, 1], longitude=[0, 1])
     data = noisy(data.expand_dims(time=START + 24 * HOUR * np.arange(500)), 4)
-    write_climatology(open_era5(data), tmp_path / name)
+    climatology(data, tmp_path / name).close()
     apart = abs(data.time.dt.dayofyear - 5)
     expected = data.weighted((30 - np.minimum(apart, 366 - apart)).clip(0)).mean("time")
     with xr.open_dataset(tmp_path / name) as made:

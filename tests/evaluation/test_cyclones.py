@@ -10,7 +10,7 @@ from tests.forecasting.fakes import HOUR, MSL, START, Fake
 from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.domain.grid import Grid
 from weatherzoo.evaluation.cyclones import track
-from weatherzoo.evaluation.forecasts import fields_of, open_series
+from weatherzoo.evaluation.forecasts import fields_of
 from weatherzoo.evaluation.sphere import distances, vorticity
 
 BAND = Grid(tuple(np.arange(50.0, -51, -1)), tuple(np.arange(360.0)))
@@ -43,7 +43,7 @@ def storm(path, hours=None, spin=1.0, core=1, gust=1.0):
 
 
 def positions(data, start):
-    found = track(open_series([data]), start)
+    found = track(data, start)
     return list(zip(found.latitude, found.longitude, strict=True))
 
 
@@ -133,7 +133,7 @@ def test_a_real_cyclone(samples):
     week = xr.open_dataset(samples / "cyclone_week.zarr", consolidated=False)
     times = np.datetime64("1940-01-01", "ns") + week.time_index.values * HOUR
     week = week.assign_coords(time_index=times)
-    found = track(open_series([week], "2026-03-25"), (-17, 120))[:8]
+    found = track(week, (-17, 120), "2026-03-25")[:8]
     assert list(found.latitude) == [-17, -18, -18, -19, -19, -20, -21, -23]
     assert list(found.longitude) == [120, 119, 118, 117, 116, 115, 114, 114]
     assert found.time.iloc[-1] == pd.Timestamp("2026-03-27T02")

@@ -1,7 +1,7 @@
 """Cyclone tracks, by the rules in the Pangu-Weather paper."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -13,9 +13,17 @@ from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, Time, format_time, parse_time
 from weatherzoo.domain.variables import LAND
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import Forecast
-from weatherzoo.evaluation.reference import held
-from weatherzoo.evaluation.sphere import distances, local_maxima, vorticity
+from weatherzoo.evaluation.csv_files import write_csv
+from weatherzoo.evaluation.forecasts import Forecast, PathOrDataset, listed, open_series
+from weatherzoo.evaluation.reference import shared_levels
+from weatherzoo.evaluation.sphere import (
+    Position,
+    distances,
+    local_maxima,
+    parse_position,
+    vorticity,
+)
+from weatherzoo.runtime.files import check_output
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +40,34 @@ WIND_10M = Channel("10m_u_component_of_wind"), Channel("10m_v_component_of_wind"
 THICKNESS = Channel("geopotential", 200), Channel("geopotential", 850)
 
 
-def track(forecast: Forecast, start: tuple[float, float], time: Time | None = None) -> pd.DataFrame:
-    """Follow the cyclone that is near `start` at `time`, by default the first initial time.
+def track(
+    data: PathOrDataset | Sequence[PathOrDataset],
+    start: Position,
+    time: Time | None = None,
+    *,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Follow a cyclone through a forecast or through analyses.
 
-    Each member of each forecast that is valid at that time gets a track.
+    It is near `start`, a latitude and a longitude in degrees, at `time`, which is by default the
+    first initial time. Each member of each forecast that is valid then gets a track.
+
+    The result has a row for each position, with `init`, `number` (ensembles only), `time`,
+    `latitude`, `longitude` (0 to 360), `msl` in Pa and `wind`, the strongest 10 m wind within
+    278 km, in m/s. With `out` it is also written as CSV.
     """
+    position = parse_position(start)
+    if out is not None:
+        out = Path(out).expanduser()
+        check_output(out, overwrite, listed(data))
+    tracks = _tracks(open_series(data, time), position, time)
+    if out is not None:
+        write_csv(tracks, out)
+    return tracks
+
+
+def _tracks(forecast: Forecast, near: tuple[float, float], time: Time | None) -> pd.DataFrame:
     if not _has(forecast, MSL):
         raise WeatherZooError("Tracking needs mean sea level pressure (msl), which is absent.")
     first = forecast.times[0] + forecast.leads[0] if time is None else parse_time(time)
@@ -46,20 +77,20 @@ def track(forecast: Forecast, start: tuple[float, float], time: Time | None = No
     rules = _rules(forecast)
     numbers = [None] if forecast.members is None else forecast.members
     rows = [
-        {"init": forecast.times[place]} | ({} if number is None else {"number": number}) | point
-        for (place, position), (member, number) in product(origins, enumerate(numbers))
-        for point in _follow(forecast, place, position, member, start, rules)
+        {"init": forecast.times[start]} | ({} if number is None else {"number": number}) | point
+        for (start, lead), (member, number) in product(origins, enumerate(numbers))
+        for point in _follow(forecast, start, lead, member, near, rules)
     ]
     if not rows:
         raise WeatherZooError(
-            f"No cyclone meets the rules within {REACH_KM} km of {start[0]:g},{start[1]:g} "
+            f"No cyclone meets the rules within {REACH_KM} km of {near[0]:g},{near[1]:g} "
             f"at {format_time(first)}. Check --start (latitude first) and --time."
         )
     return pd.DataFrame(rows)
 
 
 def _has(forecast: Forecast, *channels: Channel) -> bool:
-    return all(held(forecast.first, name, [level]) for name, level in channels)
+    return all(shared_levels(forecast.first, name, [level]) for name, level in channels)
 
 
 def _rules(forecast: Forecast) -> set[str]:
@@ -80,16 +111,16 @@ def _rules(forecast: Forecast) -> set[str]:
 
 def _follow(
     forecast: Forecast,
-    place: int,
+    start: int,
     first: int,
     member: int,
     centre: tuple[float, float],
     rules: set[str],
 ) -> Iterator[dict]:
     leads, grid = forecast.leads, forecast.grid
-    for position in range(first, len(leads)):
-        hours = (leads[position] - leads[max(first, position - 1)]) / HOUR
-        weather = _Weather(forecast, place, position, member)
+    for lead in range(first, len(leads)):
+        hours = (leads[lead] - leads[max(first, lead - 1)]) / HOUR
+        weather = _Weather(forecast, start, lead, member)
         away = distances(grid, *centre)
         lows = np.argwhere(
             local_maxima(-weather.msl, grid) & (away <= REACH_KM * max(1, hours / 6))
@@ -100,7 +131,7 @@ def _follow(
             return
         centre = grid.latitude[found[0]], grid.longitude[found[1]]
         yield {
-            "time": forecast.times[place] + leads[position],
+            "time": forecast.times[start] + leads[lead],
             "latitude": centre[0],
             "longitude": round(centre[1] % 360, 8),
             "msl": weather.msl[*found],
@@ -111,14 +142,14 @@ def _follow(
 class _Weather:
     """One member at one time. A map is read when a rule first asks for it."""
 
-    def __init__(self, forecast: Forecast, place: int, position: int, member: int) -> None:
-        self.forecast, self.grid, self.position = forecast, forecast.grid, position
-        self.where = {"time": place, "number": member}
+    def __init__(self, forecast: Forecast, start: int, lead: int, member: int) -> None:
+        self.forecast, self.grid = forecast, forecast.grid
+        self.start, self.lead, self.member = start, lead, member
 
     def read(self, channel: Channel) -> np.ndarray:
-        field = self.forecast.field(channel.variable, self.position)
-        field = field if channel.level is None else field.sel(level=channel.level)
-        return field.isel(self.where, missing_dims="ignore").values
+        member = {} if self.forecast.members is None else {"number": [self.member]}
+        name, level = channel
+        return self.forecast.read(name, [level], [self.start], self.lead, **member)[0, 0, 0]
 
     @cached_property
     def msl(self) -> np.ndarray:
@@ -131,7 +162,7 @@ class _Weather:
         return np.hypot(*map(self.read, WIND_10M))
 
     @cached_property
-    def spin(self) -> np.ndarray:
+    def vorticity_850(self) -> np.ndarray:
         if _has(self.forecast, VORTICITY):
             return self.read(VORTICITY)
         return vorticity(self.read(WIND_850[0]), self.read(WIND_850[1]), self.grid)
@@ -145,7 +176,7 @@ class _Weather:
         latitude = self.grid.latitude[row]
         core = distances(self.grid, latitude, self.grid.longitude[column]) <= CORE_KM
         sense = 1 if latitude >= 0 else -1
-        if "vorticity" in rules and not (sense * self.spin[core] > MIN_VORTICITY).any():
+        if "vorticity" in rules and not (sense * self.vorticity_850[core] > MIN_VORTICITY).any():
             return False
         if "thickness" in rules and abs(latitude) > TROPICS and not self.warm_cores[core].any():
             return False
@@ -153,24 +184,16 @@ class _Weather:
         return not over_land or bool(self.wind[core].max() > MIN_LAND_WIND)
 
 
-def parse_position(text: str) -> tuple[float, float]:
+def read_tracks(given: str | Path | pd.DataFrame) -> pd.DataFrame:
+    """What `track` wrote or returned."""
+    label = "The table of tracks" if isinstance(given, pd.DataFrame) else given
     try:
-        latitude, longitude = map(float, text.split(","))
-        if abs(latitude) <= 90 and abs(longitude) <= 360:
-            return latitude, longitude
-    except ValueError:
-        pass
-    raise WeatherZooError(f"'{text}' is not a position. Write latitude,longitude, like -17,120.")
-
-
-def read_tracks(path: Path) -> pd.DataFrame:
-    """What `weatherzoo track` wrote."""
-    try:
-        tracks = pd.read_csv(path, dtype={"latitude": float, "longitude": float})
+        tracks = given if isinstance(given, pd.DataFrame) else pd.read_csv(given)
+        tracks = tracks.astype(dict.fromkeys({"latitude", "longitude"} & set(tracks), float))
         if "time" in tracks:
             tracks["time"] = list(map(parse_time, tracks.time))
     except ValueError as error:
-        raise WeatherZooError(f"{path} is not a CSV file of tracks ({error}).") from error
+        raise WeatherZooError(f"{label} is not a CSV file of tracks ({error}).") from error
     if absent := [name for name in ("init", "latitude", "longitude") if name not in tracks]:
-        raise WeatherZooError(f"{path} lacks the columns {', '.join(absent)}, between commas.")
+        raise WeatherZooError(f"{label} lacks the columns {', '.join(absent)}, between commas.")
     return tracks

@@ -21,14 +21,20 @@ from weatherzoo.domain.times import Time, format_time, parse_time
 from weatherzoo.domain.variables import DEVIATION, LAND
 from weatherzoo.errors import WeatherZooError
 
-Source = str | Path | xr.Dataset
+PathOrDataset = str | Path | xr.Dataset
+
+
+def listed(data: PathOrDataset | Sequence[PathOrDataset]) -> list[PathOrDataset]:
+    return [data] if isinstance(data, PathOrDataset) else list(data)
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """A forecast that is read one variable and lead at a time. Analyses can pose as one."""
+
     first: xr.Dataset  # the first lead, whose `time` holds the initial times
     leads: np.ndarray  # ascending
-    field: Callable[[str, int], xr.DataArray]  # by name and place in `leads`; shaped as in `first`
+    field: Callable[[str, int], xr.DataArray]  # by name and index in `leads`; shaped as in `first`
     attrs: dict
     analyses: bool = False
 
@@ -57,15 +63,31 @@ class Forecast:
         """The variables that hold another's predicted standard deviation."""
         return {f"{name}{DEVIATION}" for name in self.first} & set(self.first)
 
-    def part(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
+    def read(
+        self,
+        name: str,
+        levels: Sequence[float | None],
+        starts: Sequence[int] | np.ndarray,
+        lead: int,
+        **box: object,
+    ) -> np.ndarray:
+        """(time, member, level, latitude, longitude). `starts` and `lead` are indices."""
+        field = self.field(name, int(lead))
+        where = {"time": np.asarray(starts), **box}
+        if "level" in field.dims:
+            where["level"] = field.indexes["level"].get_indexer(levels)
+        maps = field.variable.isel(where).values
+        return maps.reshape(len(starts), -1, len(levels), *maps.shape[-2:])
+
+    def subset(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
         """Some of its initial times, leads and cells."""
-        places = as_slice(np.searchsorted(self.times, times))
-        where = {"time": places, "latitude": box.rows, "longitude": box.columns}
-        positions = np.searchsorted(self.leads, leads).tolist()
+        starts = as_slice(np.searchsorted(self.times, times))
+        where = {"time": starts, "latitude": box.rows, "longitude": box.columns}
+        indices = np.searchsorted(self.leads, leads).tolist()
 
         @cache
-        def field(name: str, position: int) -> xr.DataArray:
-            return self.field(name, positions[position]).isel(where)
+        def field(name: str, lead: int) -> xr.DataArray:
+            return self.field(name, indices[lead]).isel(where)
 
         first = self.first.isel(where).assign_coords(longitude=list(box.grid.longitude))
         return replace(self, first=first, leads=leads, field=field)
@@ -78,7 +100,7 @@ def fields_of(data: xr.Dataset) -> Task:
     return Task(0, surface, upper, tuple(data.level.values.tolist()) if upper else ())
 
 
-def open_raw(source: Source) -> xr.Dataset | None:
+def open_raw(source: PathOrDataset) -> xr.Dataset | None:
     """A dataset as it is stored, if the source is one netCDF file or Zarr store."""
     if isinstance(source, xr.Dataset):
         return source
@@ -91,11 +113,11 @@ def open_raw(source: Source) -> xr.Dataset | None:
         raise WeatherZooError(f"{source}: {error}") from error
 
 
-def label_of(source: Source) -> str:
+def label_of(source: PathOrDataset) -> str:
     return "The dataset" if isinstance(source, xr.Dataset) else str(source)
 
 
-def open_forecast(source: Source, grid: Grid | None = None) -> Forecast:
+def open_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast:
     if (forecast := find_forecast(source, grid)) is None:
         raise WeatherZooError(
             f"{label_of(source)} is not a forecast, which is one netCDF file or Zarr store with "
@@ -104,7 +126,7 @@ def open_forecast(source: Source, grid: Grid | None = None) -> Forecast:
     return forecast
 
 
-def find_forecast(source: Source, grid: Grid | None = None) -> Forecast | None:
+def find_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast | None:
     """The forecast in a source, unless it holds other data. With `grid`, it is regridded."""
     if (raw := open_raw(source)) is None:
         return None
@@ -120,14 +142,14 @@ def find_forecast(source: Source, grid: Grid | None = None) -> Forecast | None:
     order = np.argsort(leads)
     raw = raw.reset_coords({LAND} & set(raw.coords))
 
-    def open_lead(names: list, position: int) -> xr.Dataset:
-        # Without its lead a forecast is like any data, with the initial times as its times.
-        part = raw[names].isel({axis: order[position]}, missing_dims="ignore")
+    def open_lead(names: list, lead: int) -> xr.Dataset:
+        # One lead can be opened like analyses, with the initial times as their times.
+        part = raw[names].isel({axis: order[lead]}, missing_dims="ignore")
         return open_era5(part.drop_vars([axis, "valid_time"], errors="ignore"), grid=grid)
 
     @cache
-    def field(name: str, position: int) -> xr.DataArray:
-        return open_lead([stored[name]], position)[name]
+    def field(name: str, lead: int) -> xr.DataArray:
+        return open_lead([stored[name]], lead)[name]
 
     # One at a time, so that no variable is derived from the others.
     maps = [name for name, one in raw.items() if one.ndim >= 2 and _on_grid(one)]
@@ -144,24 +166,27 @@ def _on_grid(field: xr.DataArray) -> bool:
     return all(dims & set(NAMES[axis]) for axis in ("latitude", "longitude"))
 
 
-def open_series(sources: Sequence[Source], start: Time | None = None) -> Forecast:
+def open_series(
+    given: PathOrDataset | Sequence[PathOrDataset], start: Time | None = None
+) -> Forecast:
     """A forecast, or else analyses as if they were one, from `start` or their first time."""
+    sources = listed(given)
     if len(sources) == 1 and (forecast := find_forecast(sources[0])):
         return forecast
     data = open_era5(*sources)
     if "time" not in data.dims:
         raise WeatherZooError(f"{label_of(sources[0])} has only static fields.")
     if start is not None:
-        data = data.isel(time=slice(place_of(parse_time(start), data.time.values), None))
+        data = data.isel(time=slice(index_of(parse_time(start), data.time.values), None))
     leads = data.time.values - data.time.values[0]
 
-    def field(name: str, position: int) -> xr.DataArray:
-        return data[name].isel(time=[position])
+    def field(name: str, lead: int) -> xr.DataArray:
+        return data[name].isel(time=[lead])
 
     return Forecast(data.isel(time=[0]), leads, field, dict(data.attrs), analyses=True)
 
 
-def place_of(time: np.datetime64, times: np.ndarray) -> int:
+def index_of(time: np.datetime64, times: np.ndarray) -> int:
     if time not in times:
         raise WeatherZooError(f"{format_time(time)} is not among {describe_times(times)}.")
     return int(np.searchsorted(times, time))

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
 import xarray as xr
 
 from weatherzoo.data.era5 import open_era5
@@ -12,14 +11,26 @@ from weatherzoo.data.frames import Frames
 from weatherzoo.data.summary import levels_held
 from weatherzoo.domain.area import Cut, cut
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Task
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import Source
+from weatherzoo.evaluation.forecasts import PathOrDataset
 
 log = logging.getLogger(__name__)
 
+Fields = dict[str, list[float | None]]  # each variable's levels; a surface field's only one is None
 
-def open_on_grid(sources: Sequence[Source], grid: Grid, regrid: bool, role: str) -> xr.Dataset:
+
+def chosen_fields(selection: Selection) -> Fields:
+    return {
+        name: list(selection.levels) if name in selection.upper else [None]
+        for name in selection.variables
+    }
+
+
+def open_on_grid(
+    sources: Sequence[PathOrDataset], grid: Grid, regrid: bool, role: str
+) -> xr.Dataset:
     """The data on the forecast's grid, which may be a box within its own."""
     data = open_era5(*sources, grid=grid if regrid else None)
     if "number" in data.dims:
@@ -42,8 +53,10 @@ def box_of(own: Grid, grid: Grid, role: str) -> Cut:
     )
 
 
-def held(data: xr.Dataset, name: str, levels: Sequence[float | None]) -> list[float | None]:
-    """Those of a variable's levels that the data has. A surface field's only level is None."""
+def shared_levels(
+    data: xr.Dataset, name: str, levels: Sequence[float | None]
+) -> list[float | None]:
+    """Those of a variable's levels that the data has."""
     if name not in data or "time" not in data[name].dims:
         return []
     have = levels_held(data[name]).tolist() if "level" in data[name].dims else [None]
@@ -54,14 +67,3 @@ def frames_of(data: xr.Dataset, name: str, levels: Sequence[float | None]) -> Fr
     """A reader of one variable, so that the others' gaps do not matter."""
     aloft = tuple(level for level in levels if level is not None)
     return Frames(data, Task(0, upper=(name,), levels=aloft) if aloft else Task(0, (name,)))
-
-
-def read_maps(
-    field: xr.DataArray, times: np.ndarray, levels: Sequence[float | None], **box: object
-) -> np.ndarray:
-    """A forecast's field as (time, member, level, latitude, longitude), whichever it has."""
-    where = {"time": times, **box}
-    if "level" in field.dims:
-        where["level"] = field.indexes["level"].get_indexer(levels)
-    maps = field.variable.isel(where).values
-    return maps.reshape(len(times), -1, len(levels), *maps.shape[-2:])

@@ -1,12 +1,29 @@
 """Distances, extremes and derivatives of maps on the sphere."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
 from weatherzoo.domain.grid import Grid
+from weatherzoo.errors import WeatherZooError
 
 RADIUS_KM = 6371
+
+Position = str | Sequence[float]  # latitude and longitude, in degrees
+
+
+def parse_position(position: Position) -> tuple[float, float]:
+    try:
+        parts = position.split(",") if isinstance(position, str) else position
+        latitude, longitude = map(float, parts)
+        if abs(latitude) <= 90 and abs(longitude) <= 360:
+            return latitude, longitude
+    except (ValueError, TypeError):
+        pass
+    raise WeatherZooError(
+        f"'{position}' is not a position. Write latitude,longitude, like -17,120."
+    )
 
 
 def distances(grid: Grid, latitude: float, longitude: float) -> np.ndarray:
@@ -15,6 +32,12 @@ def distances(grid: Grid, latitude: float, longitude: float) -> np.ndarray:
     apart = np.deg2rad(np.subtract(grid.longitude, longitude))
     cosine = np.sin(rows) * np.sin(point) + np.cos(rows) * np.cos(point) * np.cos(apart)
     return RADIUS_KM * np.arccos(cosine.clip(-1, 1))
+
+
+def area_mean(values: np.ndarray, grid: Grid) -> float:
+    """A map's mean, weighted by area, over the cells that have a value."""
+    weights = grid.area_weights()[:, None] * ~np.isnan(values)
+    return np.nansum(weights * values) / weights.sum() if weights.any() else np.nan
 
 
 def local_maxima(values: np.ndarray, grid: Grid) -> np.ndarray:

@@ -12,6 +12,7 @@ from matplotlib.ticker import MultipleLocator, NullFormatter, StrMethodFormatter
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.scores.tables import field_names
+from weatherzoo.plotting.charts import typeset
 from weatherzoo.plotting.pictures import save, style
 
 MAX_PANELS = 12
@@ -48,7 +49,7 @@ def plot_scores(scores: pd.DataFrame, path: Path) -> Figure:
                     )
         axes.plot(own.lead_hours, own.persistence_rmse, "--", c="grey", label="persistence RMSE")
         units = scores.attrs["units"][panel.variable.iloc[0]]
-        axes.set(title=title, xlabel="lead (h)", ylabel=units, ylim=(0, None))
+        axes.set(title=title, xlabel="lead (h)", ylabel=typeset(units), ylim=(0, None))
         axes.xaxis.set_major_locator(MultipleLocator(6 * 2**doublings))
     return _finish(figure, scores, path)
 
@@ -72,7 +73,7 @@ def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
         energy.plot(line.wavenumber, line.truth_energy, "k--", label=f"truth at {lead:g} h")
         ratio.axhline(1, color="black", linestyle="--")
         units = spectra.attrs["units"][panel.variable.iloc[0]]
-        energy.set(title=title, ylabel=f"energy, m ({units})²", yscale="log")
+        energy.set(title=title, ylabel=f"energy, m ({typeset(units)})²", yscale="log")
         ratio.set(title="forecast / truth", ylim=(0, min(3, max(1.2, ratio.get_ylim()[1]))))
         for axes in (energy, ratio):
             _wavenumber_axis(axes)

@@ -1,123 +1,144 @@
 """Maps of a field, alone or beside the truth and the error, still or animated."""
 
-import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.animation import PillowWriter
+import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MultipleLocator
 
-from weatherzoo.domain.variables import DEVIATION
-from weatherzoo.plotting.pictures import save, style
-from weatherzoo.plotting.scenes import Scenes
-from weatherzoo.runtime.files import atomic_output
+from weatherzoo.domain.area import Area
+from weatherzoo.domain.times import Duration, Time
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.cyclones import read_tracks
+from weatherzoo.evaluation.forecasts import PathOrDataset, listed, open_raw
+from weatherzoo.plotting.colours import Limits
+from weatherzoo.plotting.drawing import Drawing
+from weatherzoo.plotting.pictures import DPI, STILL, check_picture, save, style
+from weatherzoo.plotting.projections import POLAR_AREAS, Projection
+from weatherzoo.plotting.scenes import Scenes, plain_scene, read_scenes
 
-SIGNED = ("wind", "vorticity", "velocity")
-COLOURS = {"temperature": "inferno", "humidity": "YlGnBu"}
-TICK_STEPS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 90)  # degrees
+ANIMATION_DPI = 90
+MIN_DPI, MAX_DPI = 30, 1200
+MAX_ANIMATION_PIXELS = 10**9  # in all the frames, which are held in memory until the last
 
 
 @style
-def draw_maps(scenes: Scenes, path: Path, tracks: pd.DataFrame | None = None) -> Figure:
-    """Forecast and truth share one colour scale, and so do all the frames of a GIF."""
-    name, grid = scenes.channel.variable, scenes.grid
-    signed = any(word in name for word in SIGNED) and not name.endswith(DEVIATION)
-    colours = next((COLOURS[word] for word in COLOURS if word in name), "viridis")
-    # The truth sets the scale, so that a forecast that runs away stands out.
-    basis = scenes.values if scenes.truth is None else scenes.truth
-    look: dict = {"cmap": "PuOr_r" if signed else colours, "norm": _scale(basis, signed)}
-    panels = {"": (scenes.values, look)}
-    if scenes.truth is not None:
-        error = scenes.values - scenes.truth
-        panels = {
-            "forecast": (scenes.values, look),
-            "truth": (scenes.truth, look),
-            "forecast − truth": (error, {"cmap": "RdBu_r", "norm": _scale(error, True)}),
-        }
+def plot_map(
+    data: PathOrDataset | xr.DataArray | Sequence[PathOrDataset],
+    *truth: PathOrDataset,
+    out: str | Path | None = None,
+    variable: str | None = None,
+    level: float | None = None,
+    init: Time | None = None,
+    lead: Duration | None = None,
+    area: Area | None = None,
+    track: str | Path | pd.DataFrame | None = None,
+    regrid: bool = False,
+    projection: Projection | None = None,
+    centre: float | None = None,
+    colours: str | Colormap | None = None,
+    limits: Limits | None = None,
+    dpi: float | None = None,
+    title: str | None = None,
+    axes: Axes | Sequence[Axes] | None = None,
+    overwrite: bool = False,
+) -> Figure:
+    """Draw a field or, given the truth, the forecast, the truth and the error.
 
-    if tracks is not None:
-        west = np.mean(grid.longitude) - 180
-        tracks = tracks.assign(longitude=(tracks.longitude - west) % 360 + west)
+    Args:
+        data: A forecast or analyses, which are shown in the usual units of weather charts. Or a
+            plain field, such as a gradient, which is shown as it is, cell by cell: a DataArray
+            with no time axis, or a Dataset or file with no time at all.
+        truth: Analyses at the forecast's valid times.
+        out: A .png, .pdf or .svg to write, or a .gif of all the leads up to `lead`.
+        variable: A name such as `msl`, `z` or `z500`. By default msl, or else the first.
+        level: In hPa. By default the one nearest 500.
+        init: The initial time, by default the first. Of analyses, the time to draw.
+        lead: Such as `24h`. By default the last.
+        area: North, west, south and east, in degrees.
+        track: What `weatherzoo.track` returned or wrote, to draw on top.
+        regrid: Bring the truth to the forecast's grid.
+        projection: By default `robinson` for the globe, a polar one for a cap, and else `flat`,
+            whose axes are longitude and latitude in degrees.
+        centre: The longitude in the middle of a map that goes round the globe. By default 0.
+        colours: A Matplotlib colour map, or its name.
+        limits: The two ends of the colour scale, in the units that the map shows.
+        dpi: The resolution of `out`. By default 150, or 90 for an animation.
+        title: Replaces the heading.
+        axes: Ordinary Matplotlib axes to draw on, one for each panel.
+        overwrite: Replace `out` if it exists.
+    """
+    sources = [_as_dataset(data)] if isinstance(data, xr.DataArray) else listed(data)
+    path = None if out is None else Path(out).expanduser()
+    animate = path is not None and path.suffix.lower() == ".gif"
+    if path is not None:
+        check_picture(path, overwrite, [data, *sources, *truth, track], (*STILL, ".gif"))
+    dpi = dpi if dpi is not None else ANIMATION_DPI if animate else DPI
+    if not MIN_DPI <= dpi <= MAX_DPI:
+        raise WeatherZooError(f"--dpi must be from {MIN_DPI} to {MAX_DPI}, not {dpi:g}.")
+    tracks = None if track is None else read_tracks(track)
 
-    # A regional map is stretched to look undistorted at its middle latitude.
-    stretch = 1 / max(np.cos(np.deg2rad(np.mean(grid.latitude))), 0.3)
-    tall = np.clip(stretch * (np.ptp(grid.latitude) + 1) / (np.ptp(grid.longitude) + 1), 0.3, 2)
-    width = 7 if len(panels) == 1 and tall < 1 else 3.2 if len(panels) > 1 and tall > 1.3 else 4.4
-    figure = Figure((width * len(panels), (width - 0.6) * tall + 1.5))
-    meshes, rings = [], []
-    for at, (title, (maps, scale)) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(1, len(panels), at, title=title)
-        mesh = axes.pcolormesh(grid.longitude, grid.latitude, maps[0], rasterized=True, **scale)
-        bar = figure.colorbar(mesh, location="bottom", label=scenes.units, aspect=30, extend="both")
-        bar.locator.set_params(nbins=4)  # type: ignore[call-arg]
-        _add_geography(axes, scenes)
-        rings += [] if tracks is None else [_add_tracks(axes, tracks)]
-        axes.set_aspect(stretch)
-        meshes.append((mesh, maps))
-
-    def show(frame: int) -> None:
-        figure.suptitle(_wrap(scenes.titles[frame], int(10 * figure.get_figwidth())))
-        for mesh, maps in meshes:
-            mesh.set_array(maps[frame])
-        if tracks is not None and "time" in tracks:
-            now = tracks[tracks.time == scenes.valid[frame]]
-            for ring in rings:
-                ring.set_data(now.longitude, now.latitude)
-
-    show(0)
-    if path.suffix.lower() != ".gif":
-        save(figure, path)
-        return figure
-    writer = PillowWriter(fps=3)
-    with atomic_output(path) as draft, writer.saving(figure, draft, dpi=80):
-        for frame in range(len(scenes.titles)):
-            show(frame)
-            writer.grab_frame()
-            figure.set_layout_engine("none")  # or the panels would jitter
-    return figure
-
-
-def _wrap(title: str, width: int) -> str:
-    """If it is too long, first where the lead begins."""
-    parts = title.rsplit(", ", 1) if len(title) > width else [title]
-    return "\n".join(textwrap.fill(part, width) for part in parts)
-
-
-def _scale(maps: np.ndarray, signed: bool) -> Normalize:
-    finite = maps[np.isfinite(maps)]
-    low, high = np.quantile(finite, [0.001, 0.999]) if finite.size else (0, 1)
-    reach = max(-low, high) or 1
-    return Normalize(-reach, reach) if signed else Normalize(low, high)
-
-
-def _add_geography(axes: Axes, scenes: Scenes) -> None:
-    grid, land = scenes.grid, scenes.land
-    # Fixed now, so that a track that leaves the map does not widen it.
-    axes.set(xlim=axes.get_xlim(), ylim=np.clip(axes.get_ylim(), -90, 90))
-    if land is not None and min(grid.shape) > 1 and land.min() < 0.5 < land.max():
-        axes.contour(grid.longitude, grid.latitude, land, [0.5], colors="black", linewidths=0.6)
-    for axis, span in ((axes.xaxis, np.ptp(grid.longitude)), (axes.yaxis, np.ptp(grid.latitude))):
-        axis.set_major_locator(MultipleLocator(next(s for s in TICK_STEPS if span <= 4 * s)))
-    axes.xaxis.set_major_formatter(
-        FuncFormatter(lambda x, _: _degrees(180 - (180 - x) % 360, "WE"))
+    area = POLAR_AREAS.get(projection) if area is None else area
+    if not truth and init is None and lead is None and (plain := _plain_field(data)) is not None:
+        scenes = plain_scene(plain, variable, level, area)
+    else:
+        scenes = read_scenes(
+            sources,
+            truth,
+            variable=variable,
+            level=level,
+            init=init,
+            lead=lead,
+            area=area,
+            regrid=regrid,
+            animate=animate,
+        )
+    drawing = Drawing(
+        scenes,
+        tracks=tracks,
+        projection=projection,
+        centre=centre,
+        colours=colours,
+        limits=limits,
+        title=title,
+        axes=None if axes is None else list(np.ravel(axes)),  # type: ignore[arg-type]
     )
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: _degrees(y, "SN")))
+    if path is not None and animate:
+        frames = len(scenes.captions)
+        if frames * drawing.figure.get_size_inches().prod() * dpi**2 > MAX_ANIMATION_PIXELS:
+            raise WeatherZooError(
+                f"{frames} frames at {dpi:g} dpi are over the limit of {MAX_ANIMATION_PIXELS:,} "
+                "pixels. Lower --dpi or --lead."
+            )
+        drawing.animate(path, dpi)
+    elif path is not None:
+        save(drawing.figure, path, dpi)
+    return drawing.figure
 
 
-def _add_tracks(axes: Axes, tracks: pd.DataFrame) -> Line2D:
-    """Returns the rings, as yet nowhere, that mark the positions at the time shown."""
-    for _, track in tracks.groupby([key for key in ("init", "number") if key in tracks]):
-        # A gap where the track leaves one side of the map and comes in at the other.
-        jumps = np.flatnonzero(np.abs(np.diff(track.longitude)) > 180) + 1
-        points = np.insert(track[["longitude", "latitude"]].to_numpy(float), jumps, np.nan, 0)
-        axes.plot(*points.T, color="red", linewidth=1, marker=".", markersize=3)
-    return axes.plot([], [], "o", markersize=8, fillstyle="none", color="white")[0]
+def _as_dataset(field: xr.DataArray) -> xr.Dataset:
+    return field.reset_coords({field.name} & set(field.coords), drop=True).to_dataset(
+        name=field.name or "field"
+    )
 
 
-def _degrees(angle: float, sides: str) -> str:
-    return f"{abs(angle):g}°" + (sides[int(angle > 0)] if angle % 180 else "")
+def _plain_field(data: PathOrDataset | xr.DataArray | Sequence[PathOrDataset]) -> xr.Dataset | None:
+    if isinstance(data, xr.DataArray):
+        # A difference of two fields keeps their one time as a scalar, yet it is not weather.
+        dataset, times = _as_dataset(data), list(data.dims)
+    elif len(sources := listed(data)) == 1 and (raw := open_raw(sources[0])) is not None:
+        dataset, times = raw, [*raw.coords, *raw.dims]
+    else:
+        return None
+    has_time = any(dataset[name].dtype.kind in "mM" or "time" in str(name) for name in times)
+    return None if has_time else dataset
+
+
+@style
+def draw_maps(scenes: Scenes, path: Path) -> None:
+    unset = dict.fromkeys(["tracks", "projection", "centre", "colours", "limits", "title", "axes"])
+    save(Drawing(scenes, **unset).figure, path)

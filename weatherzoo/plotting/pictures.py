@@ -10,21 +10,28 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import atomic_output, check_output
 
 STILL = (".png", ".pdf", ".svg")
+DPI = 150
 
-# Names and units come from users' files, so a $ in them must not start a formula.
 style = matplotlib.rc_context(
-    {"text.parse_math": False, "text.usetex": False, "figure.constrained_layout.use": True}
+    {
+        # Names and units come from users' files, so a $ in them must not start a formula.
+        "text.parse_math": False,
+        "text.usetex": False,
+        "axes.formatter.use_mathtext": False,
+        "figure.constrained_layout.use": True,
+        "pdf.fonttype": 42,  # TrueType, since many journals refuse Type 3 fonts
+    }
 )
 
 
 def check_picture(
-    path: Path, overwrite: bool, inputs: Iterable[str | Path], formats: tuple[str, ...] = STILL
+    path: Path, overwrite: bool, inputs: Iterable[object], formats: tuple[str, ...] = STILL
 ) -> None:
     if path.suffix.lower() not in formats:
         raise WeatherZooError(f"The name {path} must end in one of {', '.join(formats)}.")
     check_output(path, overwrite, inputs)
 
 
-def save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path, dpi: float = DPI) -> None:
     with atomic_output(path) as draft:
-        figure.savefig(draft, dpi=110)
+        figure.savefig(draft, dpi=dpi)

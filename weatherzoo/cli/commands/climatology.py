@@ -20,12 +20,9 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Average a period, as the reference for ACC."""
-    from weatherzoo.data.era5 import open_era5
-    from weatherzoo.evaluation.climatology.averaging import write_climatology
-    from weatherzoo.runtime.files import check_output
-    from weatherzoo.runtime.storage import check_format
+    from weatherzoo.evaluation.climatology.averaging import climatology
 
-    check_format(out := out.expanduser())
-    check_output(out, overwrite, data)
-    write_climatology(open_era5(*data), out, time, variables, levels)
+    climatology(
+        data, out, time=time, variables=variables, levels=levels, overwrite=overwrite, progress=True
+    ).close()
     log.info("Wrote %s.", out)

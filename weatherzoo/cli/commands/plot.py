@@ -1,6 +1,6 @@
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,7 +18,7 @@ Picture = Annotated[Path, typer.Option(help="The .png, .pdf or .svg to write.")]
 def map_(
     paths: Annotated[list[str], typer.Argument(help="A forecast or analyses, then any truth.")],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg; or a .gif of all the leads.")],
-    variable: Annotated[str | None, typer.Option(help="Default: msl, if it is there.")] = None,
+    variable: Annotated[str | None, typer.Option(help="Like t2m or z500. Default: msl.")] = None,
     level: Annotated[float | None, typer.Option(help="In hPa. Default: nearest 500.")] = None,
     init: Annotated[str | None, typer.Option(help="The initial time. Default: the first.")] = None,
     lead: Annotated[str | None, typer.Option(help="Such as 24h. Default: the last.")] = None,
@@ -27,29 +27,42 @@ def map_(
     regrid: Annotated[
         bool, typer.Option("--regrid", help="Bring the truth to the forecast's grid.")
     ] = False,
+    projection: Annotated[
+        Literal["robinson", "north-polar", "south-polar", "flat"] | None,
+        typer.Option(help="Default: the one that suits the area."),
+    ] = None,
+    centre: Annotated[
+        float | None, typer.Option(help="The longitude in the middle of a global or polar map.")
+    ] = None,
+    colours: Annotated[str | None, typer.Option(help="A Matplotlib colour map.")] = None,
+    limits: Annotated[
+        str | None, typer.Option(help="Of the colours, in the map's units: LOW,HIGH.")
+    ] = None,
+    dpi: Annotated[float | None, typer.Option(help="Default: 150, or 90 for a .gif.")] = None,
+    title: Annotated[str | None, typer.Option(help="Replaces the heading.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """A field, or forecast, truth and error side by side."""
-    from weatherzoo.evaluation.cyclones import read_tracks
-    from weatherzoo.plotting.maps import draw_maps
-    from weatherzoo.plotting.pictures import STILL, check_picture
-    from weatherzoo.plotting.scenes import read_scenes
+    from weatherzoo.plotting.maps import plot_map
 
-    out = out.expanduser()
-    check_picture(out, overwrite, paths, (*STILL, ".gif"))
-    tracks = read_tracks(track) if track else None
-    scenes = read_scenes(
-        paths[0],
-        paths[1:],
+    plot_map(
+        *paths,
+        out=out,
         variable=variable,
         level=level,
         init=init,
         lead=lead,
         area=area,
+        track=track,
         regrid=regrid,
-        animate=out.suffix.lower() == ".gif",
+        projection=projection,
+        centre=centre,
+        colours=colours,
+        limits=limits,
+        dpi=dpi,
+        title=title,
+        overwrite=overwrite,
     )
-    draw_maps(scenes, out, tracks)
     log.info("Wrote %s.", out)
 
 

@@ -38,6 +38,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Score a forecast against the truth, beside persistence."""
+    from weatherzoo.evaluation.csv_files import as_csv
     from weatherzoo.evaluation.scores import metrics, tables
 
     if json and csv:
@@ -48,7 +49,8 @@ def command(
         from weatherzoo.plotting.curves import plot_scores, plot_spectra
         from weatherzoo.plotting.pictures import check_picture
 
-        check_picture(plot := plot.expanduser(), overwrite, [forecast, *truth])
+        inputs = [forecast, *truth, *(compare or ()), climatology]
+        check_picture(plot := plot.expanduser(), overwrite, inputs)
     measure = metrics.spectra if spectra else partial(metrics.score, climatology=climatology)
     table = measure(
         forecast,
@@ -62,7 +64,7 @@ def command(
         progress=True,
     )
     if csv:
-        print(table.to_csv(index=False, lineterminator="\n"), end="")
+        print(as_csv(table), end="")
     elif json:
         print(tables.as_json(table))
     else:

@@ -17,13 +17,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Follow a cyclone."""
-    from weatherzoo.evaluation.cyclones import parse_position, track
-    from weatherzoo.evaluation.forecasts import open_series
-    from weatherzoo.runtime.files import atomic_output, check_output
+    from weatherzoo.evaluation.cyclones import track
 
-    position = parse_position(start)
-    check_output(out := out.expanduser(), overwrite, data)
-    tracks = track(open_series(data, time), position, time)
-    with atomic_output(out) as draft:
-        tracks.to_csv(draft, index=False, date_format="%Y-%m-%dT%H:%M:%S")
+    tracks = track(data, start, time, out=out, overwrite=overwrite)
     log.info("Wrote %d positions to %s.", len(tracks), out)

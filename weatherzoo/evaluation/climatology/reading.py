@@ -10,8 +10,8 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import Source, label_of, open_raw
-from weatherzoo.evaluation.reference import frames_of, held, open_on_grid
+from weatherzoo.evaluation.forecasts import PathOrDataset, label_of, open_raw
+from weatherzoo.evaluation.reference import frames_of, open_on_grid, shared_levels
 
 NEW_YEAR = np.datetime64("2000-01-01", "ns")  # of a leap year, in which every day has a date
 
@@ -19,7 +19,7 @@ NEW_YEAR = np.datetime64("2000-01-01", "ns")  # of a leap year, in which every d
 class Climatology:
     """A file with an `hour` axis, a `dayofyear` axis or both, on the forecast's grid."""
 
-    def __init__(self, source: Source, grid: Grid, regrid: bool = False) -> None:
+    def __init__(self, source: PathOrDataset, grid: Grid, regrid: bool = False) -> None:
         raw = open_raw(source)
         if raw is None or "time" in raw.dims:
             raise WeatherZooError(
@@ -39,7 +39,7 @@ class Climatology:
 
     def require(self, name: str, levels: Sequence[float | None], valid: np.ndarray) -> None:
         """Call this before `read`."""
-        if absent := [level for level in levels if not held(self._data, name, [level])]:
+        if absent := [level for level in levels if not shared_levels(self._data, name, [level])]:
             names = ", ".join(str(Channel(name, level)) for level in absent)
             raise WeatherZooError(
                 f"The climatology lacks {names}. Score the rest with --variables and --levels."

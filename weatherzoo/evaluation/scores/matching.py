@@ -20,12 +20,18 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.climatology.reading import Climatology
 from weatherzoo.evaluation.forecasts import (
     Forecast,
-    Source,
+    PathOrDataset,
     fields_of,
     find_forecast,
     open_forecast,
 )
-from weatherzoo.evaluation.reference import box_of, held, open_on_grid
+from weatherzoo.evaluation.reference import (
+    Fields,
+    box_of,
+    chosen_fields,
+    open_on_grid,
+    shared_levels,
+)
 from weatherzoo.evaluation.scores.comparison import Comparison
 
 log = logging.getLogger(__name__)
@@ -34,9 +40,9 @@ GROUP_VALUES = 2**24  # levels are read together up to this: 13 at 0.25°, fewer
 
 
 def match(
-    sources: Sequence[Source],
-    truth: Sequence[Source],
-    climatology: Source | None,
+    sources: Sequence[PathOrDataset],
+    truth: Sequence[PathOrDataset],
+    climatology: PathOrDataset | None,
     regrid: bool,
     variables: Names | None,
     levels: Levels | None,
@@ -52,11 +58,8 @@ def match(
     data = _open_truth(truth, grid, regrid)
     climate = None if climatology is None else Climatology(climatology, grid, regrid)
 
-    fields: dict[str, list[float | None]] = {
-        name: list(selection.levels) if name in selection.upper else [None]
-        for name in selection.variables
-        if name not in opened[first].deviations
-    }
+    deviations = opened[first].deviations
+    fields = {name: own for name, own in chosen_fields(selection).items() if name not in deviations}
     if not fields:
         raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
     fields = _shared_fields(fields, data, "the truth")
@@ -64,19 +67,19 @@ def match(
         fields = _shared_fields(fields, opened[label].first, label)
     forecasts = _same_cases(opened, grid)
     size = sum(forecast.size for forecast in forecasts.values()) * prod(grid.shape)
-    room = max(1, GROUP_VALUES // size)
-    parts = [
-        Comparison(forecasts, name, shared[start : start + room], data, climate)
+    group_size = max(1, GROUP_VALUES // size)
+    comparisons = [
+        Comparison(forecasts, name, shared[start : start + group_size], data, climate)
         for name, shared in fields.items()
-        for start in range(0, len(shared), room)
+        for start in range(0, len(shared), group_size)
     ]
-    _check_times(parts, data)
+    _check_times(comparisons, data)
     for label, forecast in forecasts.items():
         _warn_of_rim(label, forecast, grid)
-    return parts
+    return comparisons
 
 
-def _labels(sources: Sequence[Source]) -> list[str]:
+def _labels(sources: Sequence[PathOrDataset]) -> list[str]:
     """The files' names, or their paths where the names are alike."""
     paths = [
         f"forecast {count}" if isinstance(source, xr.Dataset) else str(source)
@@ -88,7 +91,7 @@ def _labels(sources: Sequence[Source]) -> list[str]:
     return names if len(set(names)) == len(names) else paths
 
 
-def _open_truth(truth: Sequence[Source], grid: Grid, regrid: bool) -> xr.Dataset:
+def _open_truth(truth: Sequence[PathOrDataset], grid: Grid, regrid: bool) -> xr.Dataset:
     try:
         return open_on_grid(truth, grid, regrid, "truth")
     except WeatherZooError as error:
@@ -98,13 +101,11 @@ def _open_truth(truth: Sequence[Source], grid: Grid, regrid: bool) -> xr.Dataset
         raise
 
 
-def _shared_fields(
-    fields: dict[str, list[float | None]], data: xr.Dataset, label: str
-) -> dict[str, list[float | None]]:
+def _shared_fields(fields: Fields, data: xr.Dataset, label: str) -> Fields:
     """The levels of each variable that `data` has too."""
     shared, absent = {}, []
     for name, wanted in fields.items():
-        if found := held(data, name, wanted):
+        if found := shared_levels(data, name, wanted):
             shared[name] = found
         missing = [str(Channel(name, level)) for level in wanted if level not in found]
         absent += missing if name in data else [str(Channel(name))]
@@ -134,7 +135,7 @@ def _same_cases(forecasts: dict[str, Forecast], grid: Grid) -> dict[str, Forecas
             "Only what all the forecasts have is scored: %s.%s", _describe(times, leads), extents
         )
     return {
-        label: one.part(times, leads, box_of(one.grid, grid, f"forecast {label}"))
+        label: one.subset(times, leads, box_of(one.grid, grid, f"forecast {label}"))
         for label, one in forecasts.items()
     }
 
@@ -143,17 +144,17 @@ def _describe(times: np.ndarray, leads: np.ndarray) -> str:
     return f"{describe_times(times)}; {len(leads)} leads up to {leads[-1] / HOUR:g} h"
 
 
-def _check_times(parts: list[Comparison], truth: xr.Dataset) -> None:
-    valid, leads = parts[0].valid, parts[0].main.leads
+def _check_times(comparisons: list[Comparison], truth: xr.Dataset) -> None:
+    valid, leads = comparisons[0].valid, comparisons[0].main.leads
     # Lead 0 verifies only the initial state, so it counts only where there is no other.
     ahead = leads.astype(bool) | (len(leads) == 1)
-    if not any(part.known[:, ahead].any() for part in parts):
+    if not any(one.has_truth[:, ahead].any() for one in comparisons):
         raise WeatherZooError(
             "The truth has none of the times at which the forecast is valid. The forecast has "
             f"{describe_times(np.unique(valid[:, ahead]))}, and the truth "
             f"{describe_times(truth.time.values)}."
         )
-    if (unknown := ~np.all([part.known for part in parts], 0)).any():
+    if (unknown := ~np.all([one.has_truth for one in comparisons], 0)).any():
         log.warning(
             "%d of the forecast's %d steps are left out, since the truth lacks %s.",
             *(unknown.sum(), unknown.size, describe_times(np.unique(valid[unknown]))),

@@ -13,7 +13,7 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Levels, Names
 from weatherzoo.domain.times import HOUR
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import Source
+from weatherzoo.evaluation.forecasts import PathOrDataset, listed
 from weatherzoo.evaluation.scores.comparison import Comparison
 from weatherzoo.evaluation.scores.matching import match
 from weatherzoo.evaluation.scores.regions import Region, Regions, find_regions
@@ -24,11 +24,11 @@ log = logging.getLogger(__name__)
 
 
 def score(
-    forecast: Source,
-    *truth: Source,
-    compare: Source | Sequence[Source] = (),
+    forecast: PathOrDataset,
+    *truth: PathOrDataset,
+    compare: PathOrDataset | Sequence[PathOrDataset] = (),
     region: Regions = (),
-    climatology: Source | None = None,
+    climatology: PathOrDataset | None = None,
     regrid: bool = False,
     variables: Names | None = None,
     levels: Levels | None = None,
@@ -39,20 +39,24 @@ def score(
 
     The options and the columns are those of `weatherzoo score --json`.
     """
-    parts = match(_listed(forecast, compare), truth, climatology, regrid, variables, levels, area)
-    if unseen := (~np.all([part.seen for part in parts], 0)).sum():
+    comparisons = match(
+        [forecast, *listed(compare)], truth, climatology, regrid, variables, levels, area
+    )
+    if lacking := (~np.all([comparison.has_initial for comparison in comparisons], 0)).sum():
         remedy = (
-            "is unknown" if parts[0].main.leads[0] else "holds the forecast's own initial state"
+            "is unknown"
+            if comparisons[0].main.leads[0]
+            else "holds the forecast's own initial state"
         )
-        log.warning("The truth lacks %d initial times, where persistence %s.", unseen, remedy)
-    regions = find_regions(region, Grid.of(parts[0].data))
-    return _tabulate(parts, Errors, regions or {"": Region()}, progress)
+        log.warning("The truth lacks %d initial times, where persistence %s.", lacking, remedy)
+    regions = find_regions(region, Grid.of(comparisons[0].data))
+    return _tabulate(comparisons, Errors, regions or {"": Region()}, progress)
 
 
 def spectra(
-    forecast: Source,
-    *truth: Source,
-    compare: Source | Sequence[Source] = (),
+    forecast: PathOrDataset,
+    *truth: PathOrDataset,
+    compare: PathOrDataset | Sequence[PathOrDataset] = (),
     region: Regions = (),
     regrid: bool = False,
     variables: Names | None = None,
@@ -64,8 +68,8 @@ def spectra(
 
     The options and the columns are those of `weatherzoo score --spectra --json`.
     """
-    parts = match(_listed(forecast, compare), truth, None, regrid, variables, levels, area)
-    if not (grid := Grid.of(parts[0].data)).wraps:
+    comparisons = match([forecast, *listed(compare)], truth, None, regrid, variables, levels, area)
+    if not (grid := Grid.of(comparisons[0].data)).wraps:
         raise WeatherZooError(
             f"A zonal spectrum needs whole circles of latitude, but the grid is {grid}."
         )
@@ -76,50 +80,50 @@ def spectra(
                 f"A zonal spectrum needs whole circles of latitude, but the region is {name}. "
                 "Give a belt, like 60,0,30,360."
             )
-    return _tabulate(parts, Spectra, regions, progress)
-
-
-def _listed(forecast: Source, others: Source | Sequence[Source]) -> list[Source]:
-    return [forecast, others] if isinstance(others, Source) else [forecast, *others]
+    return _tabulate(comparisons, Spectra, regions, progress)
 
 
 def _tabulate(
-    parts: list[Comparison], kind: type[Sums], regions: dict[str, Region], progress: bool
+    comparisons: list[Comparison], kind: type[Sums], regions: dict[str, Region], progress: bool
 ) -> pd.DataFrame:
-    data, tables = parts[0].data, []
+    data, tables = comparisons[0].data, []
     grid = Grid.of(data)
     with progress_bar(progress) as bar:
-        job = bar.add_task("Scoring", total=sum(int(part.known.sum()) for part in parts))
-        for part in parts:
-            cases = product(regions, range(len(part.main.leads)), part.forecasts)
+        job = bar.add_task(
+            "Scoring", total=sum(int(comparison.has_truth.sum()) for comparison in comparisons)
+        )
+        for comparison in comparisons:
+            cases = product(regions, range(len(comparison.main.leads)), comparison.forecasts)
             sums = {case: kind(grid, regions[case[0]]) for case in cases}
-            for label, position, maps in part.read(partial(bar.advance, job)):
+            for label, lead, maps in comparison.read(partial(bar.advance, job)):
                 for name in regions:
-                    sums[name, position, label].add(maps)
-            if rows := list(_rows(part, sums)):
+                    sums[name, lead, label].add(maps)
+            if rows := list(_rows(comparison, sums)):
                 tables.append(pd.concat(rows).sort_values("level", kind="stable"))
     if not tables:
         raise WeatherZooError("The forecast holds only NaN at the times that the truth has.")
-    if blank := set().union(*(part.blank for part in parts)):
+    if blank := set().union(*(comparison.blank for comparison in comparisons)):
         log.warning("%d of the forecast's steps hold only NaN, and are left out.", len(blank))
-    needless = ["region"] * ("" in regions) + ["forecast"] * (len(parts[0].forecasts) == 1)
+    needless = ["region"] * ("" in regions) + ["forecast"] * (len(comparisons[0].forecasts) == 1)
     table = pd.concat(tables, ignore_index=True).drop(columns=needless)
-    table.attrs["units"] = {part.name: data[part.name].attrs.get("units", "") for part in parts}
+    table.attrs["units"] = {
+        comparison.name: data[comparison.name].attrs.get("units", "") for comparison in comparisons
+    }
     table.attrs["synthetic"] = "synthetic" in data.attrs
     return table
 
 
-def _rows(part: Comparison, sums: dict[tuple[str, int, str], Sums]) -> Iterator[pd.DataFrame]:
-    hours = part.main.leads / HOUR
+def _rows(comparison: Comparison, sums: dict[tuple[str, int, str], Sums]) -> Iterator[pd.DataFrame]:
+    hours = comparison.main.leads / HOUR
     hours = hours if (hours % 1).any() else hours.astype(int)
-    for (region, position, label), one in sums.items():
+    for (region, lead, label), one in sums.items():
         if one.count:
             columns = one.columns()
             each = next(iter(columns.values()))[0].size  # rows for a level
             case = {
-                "variable": part.name,
-                "level": np.array(part.levels, float).repeat(each),
-                "lead_hours": hours[position],
+                "variable": comparison.name,
+                "level": np.array(comparison.levels, float).repeat(each),
+                "lead_hours": hours[lead],
                 "region": region,
                 "forecast": label,
             }

@@ -55,11 +55,14 @@ class Errors(Sums):
             "persistence_rmse": self._mean_product(change, change),
         }
         if climate is not None:
-            seen = np.subtract(truth, climate, dtype=np.float64)
-            said = seen + error
-            norm = np.sqrt(self._mean_product(said, said) * self._mean_product(seen, seen))
+            true_anomaly = np.subtract(truth, climate, dtype=np.float64)
+            anomaly = true_anomaly + error
+            norm = np.sqrt(
+                self._mean_product(anomaly, anomaly)
+                * self._mean_product(true_anomaly, true_anomaly)
+            )
             with np.errstate(invalid="ignore"):  # undefined where there is no anomaly
-                terms["acc"] = self._mean_product(said, seen) / norm
+                terms["acc"] = self._mean_product(anomaly, true_anomaly) / norm
         if size > 1:
             errors.sort(1)
             # In order, member i lies above i others and below the rest: no pairs are needed.

@@ -32,14 +32,14 @@ def scores_table(scores: pd.DataFrame) -> str:
 def spectra_table(spectra: pd.DataFrame) -> str:
     """The forecast's energy over the truth's, in octaves of wavenumber."""
     table = _cases(spectra[spectra.wavenumber == 0])
-    said, seen = (
+    forecast, truth = (
         spectra[name].to_numpy().reshape(len(table), -1) for name in ("energy", "truth_energy")
     )
-    count = said.shape[1]
+    count = forecast.shape[1]
     for first in 2 ** np.arange((count - 1).bit_length()):
         stop = min(2 * first, count)
         with np.errstate(all="ignore"):
-            ratio = said[:, first:stop].sum(1) / seen[:, first:stop].sum(1)
+            ratio = forecast[:, first:stop].sum(1) / truth[:, first:stop].sum(1)
         table[f"{first}-{stop - 1}" if stop - 1 > first else str(first)] = ratio
     return "Energy of the forecast over that of the truth, by zonal wavenumber:\n" + (
         table.to_string(index=False, col_space=6, float_format="{:.2f}".format, na_rep="-")

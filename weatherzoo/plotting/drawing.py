@@ -1,0 +1,163 @@
+"""A figure of maps: its panels, colour bars and headings, still or animated."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.animation import PillowWriter
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Colormap
+from matplotlib.figure import Figure
+from matplotlib.text import Annotation
+from matplotlib.ticker import MaxNLocator
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.sphere import area_mean
+from weatherzoo.plotting.charts import of_differences, typeset
+from weatherzoo.plotting.colours import Limits, Scale, colour_scale
+from weatherzoo.plotting.panels import Panel
+from weatherzoo.plotting.projections import Projection, View
+from weatherzoo.plotting.scenes import Scenes
+from weatherzoo.runtime.files import atomic_output
+
+WIDE = 0.72  # maps less tall than this, over their width, have the error on a row of its own
+FRAMES_PER_SECOND = 3
+LETTERS_PER_INCH = 12
+
+
+class Drawing:
+    """Forecast and truth share one colour scale, and so do all the frames of an animation."""
+
+    def __init__(
+        self,
+        scenes: Scenes,
+        *,
+        tracks: pd.DataFrame | None,
+        projection: Projection | None,
+        centre: float | None,
+        colours: str | Colormap | None,
+        limits: Limits | None,
+        title: str | None,
+        axes: Sequence[Axes] | None,
+    ) -> None:
+        self._scenes, self._title = scenes, title
+        grid, chart = scenes.grid, scenes.chart
+        is_plain = not len(scenes.valid)
+        cells = is_plain or min(grid.shape) < 2
+        view = View.of(grid, projection, centre, cells)
+        fields = list(scenes.panels.values())
+        scale = colour_scale(fields, chart, colours, limits, banded=not is_plain)
+        contents = [(maps, scale, chart.contours is not None) for maps in fields]
+        if scenes.error is not None:
+            error_scale = colour_scale([scenes.error], of_differences(chart, "signed"))
+            contents.append((scenes.error, error_scale, False))
+
+        self._is_ours = axes is None
+        axes = _new_axes(view, len(contents)) if axes is None else axes
+        if len(axes) != len(contents):
+            raise WeatherZooError(f"This needs {len(contents)} axes, but {len(axes)} were given.")
+        self.figure: Figure = axes[0].figure.figure  # type: ignore[assignment]
+        self._panels = [
+            Panel(one, view, grid, maps, own_scale, cells, has_isolines, tracks)
+            for one, (maps, own_scale, has_isolines) in zip(axes, contents, strict=True)
+        ]
+        self._units = typeset(chart.units)
+        beside = view.tallness > WIDE and len(contents) == 1
+        _add_colour_bar(axes[: len(fields)], scale, self._units, beside, is_plain)
+        if scenes.error is not None:
+            _add_colour_bar(axes[-1:], error_scale, self._units, beside, is_plain)
+        self._caption = Annotation("", (0.5, 0), ha="center", va="bottom", color="#444444")
+        if self._is_ours:
+            self.figure.add_artist(self._caption)
+        self._write_titles(0)
+        if self._is_ours:
+            # Which labels of isolines fit depends on the panels' final size.
+            self.figure.draw_without_rendering()
+        self.show(0)
+
+    def show(self, frame: int) -> None:
+        self._write_titles(frame)
+        for panel in self._panels:
+            panel.show(frame, self._scenes.valid[frame] if len(self._scenes.valid) else None)
+
+    def animate(self, path: Path, dpi: float) -> None:
+        self.figure.set_layout_engine("none")  # or the panels would jitter
+        writer = PillowWriter(FRAMES_PER_SECOND)
+        with atomic_output(path) as draft, writer.saving(self.figure, draft, dpi):
+            for frame in range(len(self._scenes.captions)):
+                self.show(frame)
+                writer.grab_frame()
+
+    def _write_titles(self, frame: int) -> None:
+        scenes, titles = self._scenes, list(self._scenes.panels)
+        if scenes.error is not None:
+            rmse = np.sqrt(area_mean(np.square(scenes.error[frame], dtype=float), scenes.grid))
+            titles.append(f"Forecast − truth (RMSE {rmse:.3g} {self._units}".rstrip() + ")")
+        width = self.figure.get_figwidth()
+        if not self._is_ours:
+            width *= self._panels[0].axes.get_position(original=True).width
+        heading = _wrap(scenes.chart.title if self._title is None else self._title, 0.8 * width)
+        caption = _wrap(scenes.captions[frame] if self._title is None else "", width)
+        if self._is_ours:
+            # The layout leaves room only for the heading, so it gets blank lines for the caption.
+            blank = "\n" * len(caption.splitlines())
+            top = self.figure.suptitle(heading + blank, fontsize=12.5, fontweight="bold")
+            self._caption.set(text=caption, anncoords=top)
+            self._caption.xycoords = top
+        else:
+            titles[0] = "\n".join(filter(None, [heading, caption, titles[0]]))
+        for panel, title in zip(self._panels, titles, strict=True):
+            # The title of a user's axes was made before our style applied.
+            panel.axes.set_title(title, fontsize=10, parse_math=False, usetex=False)
+
+
+def _new_axes(view: View, count: int) -> list[Axes]:
+    """A figure whose size, in inches, leaves little room round maps of the view's shape."""
+    tallness = float(np.clip(view.tallness, 0.15, 2))
+    if count == 1:
+        width = min(8.4, 5.6 / tallness)
+        size = (width + 1.8, width * tallness + 1) if tallness > WIDE else (9, 8.4 * tallness + 1.6)
+        mosaic = "a"
+    elif count == 3 and tallness <= WIDE:
+        size, mosaic = (11.4, 2 * 5.2 * tallness + 2.8), "aabb;.cc."
+    else:
+        width = min(10.6 / count, 5 / tallness)
+        size, mosaic = (count * (width + 0.6), width * tallness + 1.6), "abc"[:count]
+    figure = Figure(size, layout="constrained")
+    return list(figure.subplot_mosaic(mosaic).values())
+
+
+def _add_colour_bar(
+    axes: Sequence[Axes], scale: Scale, units: str, beside: bool, continuous: bool
+) -> None:
+    ticks: MaxNLocator | np.ndarray = MaxNLocator(6, steps=[1, 2, 5, 10])
+    if not continuous:
+        # Counted from 0, so that they are round numbers, and 0 is among them.
+        every = -(-len(scale.bands) // (12 if len(axes) > 1 else 9))
+        steps = scale.bands / np.diff(scale.bands).max() / every
+        ticks = scale.bands[np.isclose(steps, steps.round())]
+    bar = axes[0].figure.colorbar(
+        ScalarMappable(scale.norm, scale.colours),
+        ax=list(axes),
+        location="right" if beside else "bottom",
+        extend=scale.extend,
+        ticks=ticks,
+        spacing="proportional",
+        shrink=0.75,
+        aspect=28 if beside else 34 * len(axes),
+        pad=0.03,
+    )
+    bar.set_label(units, fontsize=9)
+    bar.minorticks_off()
+    bar.ax.tick_params(labelsize=8, length=2.5)
+    bar.ax.spines["outline"].set_linewidth(0.5)
+
+
+def _wrap(text: str, inches: float) -> str:
+    """A line that is too long is broken after its first comma, and then between words."""
+    width = max(20, int(LETTERS_PER_INCH * inches))
+    lines = [one.replace(", ", ",\n", int(len(one) > width)) for one in text.splitlines()]
+    return "\n".join(textwrap.fill(part, width) for line in lines for part in line.split("\n"))
