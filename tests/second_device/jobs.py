@@ -1,0 +1,84 @@
+"""Small but whole jobs. The tests run each on the CPU, and in the worker on the second device."""
+
+from unittest.mock import patch
+
+import pytest
+import torch
+
+import weatherzoo
+from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.runtime import devices
+from weatherzoo.training.job import train as train_model
+from weatherzoo.training.run import Run
+
+# The grid needs padding, and the second block of each first stage shifts its windows.
+GRID = 9, 16
+STATE_BYTES = 4 * 3 * GRID[0] * GRID[1]  # msl, t500 and t850 in float32
+_SHARED = {"dim": 8, "mlp_ratio": 1, "residual": True, "clock": ["day"], "drop_path": 0.1}
+MODELS = {
+    "pangu": _SHARED | {"patch": [2, 2, 2], "depths": [2, 1, 1, 1], "heads": [1, 1, 1, 1]},
+    "fengwu": _SHARED | {"patch": [2, 2], "depths": [2, 1, 1], "heads": [1, 1]},
+}
+
+
+def atmosphere():
+    data = synthetic_atmosphere(*GRID, steps=16, levels=(500, 850))
+    return data[["mean_sea_level_pressure", "temperature", "land_sea_mask"]]
+
+
+def train(name, out, settings=None, **options):
+    config = {
+        "model": MODELS[name] | {"name": name, "window": [2, 2, 4]},
+        "task": {"frames": 2},
+        "optimizer": {"learning_rate": 1e-3, "clip": 1},
+        "training": {"steps": 2, "batch_size": 2, "roll": True, "mirror": True},
+    }
+    train_model(config, atmosphere(), out=out, settings=settings or {}, **options)
+
+
+def train_in_two_sittings(*args, **options):
+    """Interrupted right after its first save, and resumed."""
+    save = Run.save
+
+    def save_and_stop(run):
+        save(run)
+        raise KeyboardInterrupt
+
+    with patch.object(Run, "save", save_and_stop), pytest.raises(KeyboardInterrupt):
+        train(*args, **options)
+    train(*args, resume=True, **options)
+
+
+def rollout(folders, device, precision="float32", init="2020-01-01T12", **options):
+    models = [weatherzoo.load(folder, device, precision) for folder in folders]
+    return weatherzoo.rollout(models, atmosphere(), init, **options).load()
+
+
+def passes(folder, device, count, precision="float32"):
+    """Forward and backward, as in a user's own loop, with inputs that are on the device already."""
+    model = weatherzoo.load(folder, device, precision).requires_grad_()
+    state = model.denormalise(torch.zeros(1, 2, 3, *GRID, device=device))
+    time = torch.zeros(1, dtype=torch.int64, device=device)
+    for _ in range(count):
+        model.train()(state, time).mean().backward()
+        with torch.inference_mode():
+            model.eval()(state, time)
+
+
+def install_device():
+    from tests.second_device import device  # noqa: F401
+
+    devices._present_devices = lambda: {"second": 1, "cpu": 1}
+
+
+def watched(job, *args, **kwargs):
+    from tests.second_device.device import transfers
+
+    transfers.clear()
+    return job(*args, device="second:0", **kwargs), transfers
+
+
+def statement(code, device):
+    """One line of code, with a tensor `here` on the CPU and a tensor `there` on the device."""
+    names = {"torch": torch, "here": torch.ones(2, 2), "there": torch.ones(2, 2, device=device)}
+    exec(code, names)

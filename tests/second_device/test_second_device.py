@@ -1,0 +1,146 @@
+"""Off the CPU, whole jobs give the CPU's results, and copy and wait no more than they must."""
+
+import csv
+
+import pytest
+import torch
+import xarray as xr
+
+from tests.second_device import jobs
+from tests.second_device.jobs import STATE_BYTES
+from tests.second_device.transfers import added, size, waits
+
+both_models = pytest.mark.parametrize("name", jobs.MODELS)
+RICH = {
+    "optimizer.name": "muon",
+    "model.mean_state": True,
+    "model.log_variance": True,
+    "loss.name": "nll",
+    "training.average": 0.9,
+    "training.multi_step": {0.5: 2},
+    "training.recompute_activations": True,
+}
+REPLAY = {"replay.size": 4, "replay.ratio": 1, "training.steps": 4}
+SMALL = 64  # bytes: times, shifts and losses, but no map
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("second_device")
+    for name in jobs.MODELS:
+        jobs.train(name, folder / name, RICH, device="cpu")
+    return folder
+
+
+def metrics(folder):
+    with (folder / "metrics.csv").open() as file:
+        return [float(cell) for row in list(csv.reader(file))[1:] for cell in row if cell]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "here + there",
+        "torch.nn.functional.linear(there, here)",
+        "there.index_select(0, torch.tensor([0]))",
+        "here[there.long()]",
+        "torch.cat([there, here])",
+        "here.sum().add_(there.sum())",
+        "there.numpy()",
+        "torch.rand(2, device=there.device, generator=torch.Generator())",
+    ],
+)
+def test_the_device_refuses_what_cuda_refuses(on_device, code):
+    with pytest.raises((RuntimeError, TypeError), match=r"on one device|its own device|numpy"):
+        on_device(jobs.statement, code)
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("there * here.sum()", []),
+        ("there.sum().item()", [("to host", 0, True)]),
+        ("there[there > 0]", [("to host", 0, True)]),
+        ("there.cpu()", [("to host", 16, True)]),
+        ("there[[1]]", [("to device", 8, True)]),
+        ("here.to(there.device, non_blocking=True)", [("to device", 16, True)]),
+        ("here.pin_memory().to(there.device, non_blocking=True)", [("to device", 16, False)]),
+    ],
+)
+def test_the_device_notes_copies_and_waits(on_device, code, expected):
+    assert [transfer[:3] for transfer in on_device(jobs.statement, code)[1]] == expected
+
+
+def test_this_process_knows_nothing_of_the_device(on_device):
+    on_device(jobs.statement, "pass")
+    assert not hasattr(torch, "second")
+
+
+@both_models
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_model_neither_copies_nor_waits(on_device, trained, name, precision):
+    once, twice = (
+        on_device(jobs.passes, trained / name, count=n, precision=precision)[1] for n in (1, 2)
+    )
+    assert added(once, twice) == []
+
+
+@both_models
+def test_training_gives_the_cpus_losses(on_device, trained, tmp_path, name):
+    on_device(jobs.train, name, tmp_path, RICH)
+    assert metrics(tmp_path) == pytest.approx(metrics(trained / name), rel=1e-4)
+
+
+@both_models
+def test_a_run_with_replay_resumes_to_the_cpus_losses(on_device, tmp_path, name):
+    settings = REPLAY | {"training.checkpoint_every": 2}
+    jobs.train(name, tmp_path / "cpu", settings, device="cpu")
+    on_device(jobs.train_in_two_sittings, name, tmp_path / "second", settings)
+    assert metrics(tmp_path / "second") == pytest.approx(metrics(tmp_path / "cpu"), rel=1e-4)
+
+
+@both_models
+def test_training_in_bfloat16_stays_near_float32(on_device, trained, tmp_path, name):
+    on_device(jobs.train, name, tmp_path, RICH, precision="bfloat16")
+    assert metrics(tmp_path) != pytest.approx(metrics(trained / name), rel=1e-5)
+    assert metrics(tmp_path) == pytest.approx(metrics(trained / name), rel=0.05)
+
+
+@pytest.mark.xfail(reason="batches are not yet pinned and copied ahead")
+@pytest.mark.parametrize(("settings", "kept"), [({}, 0), (REPLAY, 2)], ids=["plain", "replay"])
+def test_a_training_step_sends_its_frames_and_waits_once(on_device, tmp_path, settings, kept):
+    def transfers(steps):
+        changes = settings | {"training.steps": steps, "training.micro_batch": 1}
+        return on_device(jobs.train, "pangu", tmp_path / str(steps), changes)[1]
+
+    extra, steps, samples = added(transfers(2), transfers(4)), 2, 4
+    # A sample is two input frames and a target. The replay buffer takes two frames back.
+    assert 0 <= size(extra, "to device") - samples * 3 * STATE_BYTES <= samples * SMALL, extra
+    assert size(extra, "to host") <= samples * (kept * STATE_BYTES + SMALL), extra
+    assert len(waits(extra)) <= steps, waits(extra)
+
+
+@both_models
+@pytest.mark.parametrize(
+    "options",
+    [{"deviation": True, "init": "2020-01-01T06/2020-01-01T12/6h"}, {"members": 3, "seed": 1}],
+    ids=["hindcast", "ensemble"],
+)
+def test_a_rollout_gives_the_cpus_forecast(on_device, trained, name, options):
+    forecast, _ = on_device(jobs.rollout, [trained / name], lead="12h", **options)
+    expected = jobs.rollout([trained / name], "cpu", lead="12h", **options)
+    xr.testing.assert_allclose(forecast, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("members", [None, 2])
+def test_a_rollout_step_fetches_only_what_is_written(on_device, trained, members):
+    def transfers(lead):
+        options = {"lead": lead, "every": "12h", "members": members, "variables": "msl"}
+        return on_device(jobs.rollout, [trained / "pangu"], **options)[1]
+
+    extra, steps, maps = added(transfers("12h"), transfers("24h")), 2, members or 1
+    assert size(extra, "to device") <= steps * SMALL, extra
+    assert 0 <= size(extra, "to host") - maps * STATE_BYTES // 3 <= steps * SMALL, extra
+    # A step checks that its state is finite, and sends the next time to the then idle device.
+    # One more wait fetches the lead that is written.
+    assert len(waits(extra)) <= 2 * steps + 1, waits(extra)
