@@ -10,6 +10,14 @@ from weatherzoo.cli import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# No socket can be opened for this scheme, so no test reaches a publisher by accident.
+os.environ["WEATHERZOO_MIRROR"] = "offline://"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["WEATHERZOO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
 
 def _folder(variable):
     if not (os.environ.get(variable) and Path(os.environ[variable]).is_dir()):

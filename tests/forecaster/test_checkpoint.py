@@ -37,7 +37,7 @@ def write(path, forecaster, tensors=None, **changes):
 
 def test_a_newer_format_asks_for_an_upgrade(forecaster, tmp_path):
     with pytest.raises(WeatherZooError, match="Upgrade weatherzoo"):
-        weatherzoo.load(write(tmp_path / "m", forecaster, format_version=2, novelty=True))
+        weatherzoo.load(write(tmp_path / "m", forecaster, format_version=3, novelty=True))
 
 
 def test_all_wrong_tensors_are_named_at_once(forecaster, tmp_path):

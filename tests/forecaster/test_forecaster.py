@@ -43,7 +43,7 @@ def test_outputs_are_in_physical_units(residual, expected):
 
 def test_bfloat16_does_not_round_the_state():
     forecaster = always_give(make(residual=True), 0)
-    forecaster.precision = torch.bfloat16
+    forecaster.precision = "bfloat16"
     out = forecaster(torch.full((1, 1, 1, 5, 8), 101123.0), TIME)
     assert out.dtype == torch.float32
     assert (out == 101123).all()

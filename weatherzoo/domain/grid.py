@@ -42,6 +42,13 @@ class Grid:
             self.latitude + self.longitude, other.latitude + other.longitude, 0, TOLERANCE
         )
 
+    def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
+        """As xarray takes them."""
+        return {
+            "latitude": ("latitude", np.array(self.latitude), {"units": "degrees_north"}),
+            "longitude": ("longitude", np.array(self.longitude), {"units": "degrees_east"}),
+        }
+
     def latitude_edges(self) -> np.ndarray:
         """Cell edges: halfway between rows, half a cell beyond the outer ones, cut at the poles."""
         rows = np.array(self.latitude)

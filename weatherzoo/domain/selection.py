@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
-from weatherzoo.domain.variables import DEVIATION, long_name, short_name
+from weatherzoo.domain.task import Channel, Task, parse_channel
+from weatherzoo.domain.variables import DEVIATION, identify, is_same_variable, long_name, short_name
 from weatherzoo.errors import refuse
 
 Names = str | Iterable[str]
@@ -13,7 +13,11 @@ Levels = str | float | Iterable[float]
 
 
 class Selection:
-    """Variables, levels and an area; each defaults to all that there is."""
+    """Channels and an area; each defaults to all that there is.
+
+    A name with a level, such as `z700`, is that one channel. One without takes `levels`.
+    `variables`, `upper` and `levels` are those that occur in `channels`, in the task's order.
+    """
 
     def __init__(
         self,
@@ -23,39 +27,68 @@ class Selection:
         levels: Levels | None = None,
         area: Area | None = None,
     ) -> None:
-        self.variables = [*task.surface, *task.upper]
-        self.levels = list(task.levels)
-        problems = []
+        problems: list[str] = []
+        on_levels = _on_levels(task, levels, problems)
+        chosen = set(on_levels)
         if variables is not None:
-            asked = [
-                word if word in self.variables else _long_name(word) for word in _words(variables)
-            ]
-            if absent := [name for name in asked if name not in self.variables]:
-                have = ", ".join(map(short_name, self.variables))
-                problems.append(f"It has no variable {_quoted(absent)}, only {have}.")
-            self.variables = [name for name in self.variables if name in asked]
-        if levels is not None:
-            asked = [_level_name(word) for word in _words(levels)]
-            names = [f"{level:g}" for level in task.levels]
-            if absent := [name for name in asked if name not in names]:
-                have = f"only {', '.join(names)} hPa" if names else "nor any other"
-                problems.append(f"It has no level {_quoted(absent)}, {have}.")
-            self.levels = [level for level in task.levels if f"{level:g}" in asked]
+            named = {word: _named(word, task, on_levels) for word in _words(variables)}
+            chosen = {channel for channels in named.values() for channel in channels or ()}
+            if absent := [word for word, channels in named.items() if channels is None]:
+                problems.append(f"It has no variable {_quoted(absent)}, only {_holdings(task)}.")
+            elif not problems and (empty := [word for word in named if not named[word]]):
+                problems.append(f"It has {_quoted(empty)} on none of those levels.")
         refuse("The forecast lacks what was asked for", problems)
 
+        self.channels = [channel for channel in task.channels if channel in chosen]
+        self.variables = list(dict.fromkeys(channel.variable for channel in self.channels))
         self.upper = [name for name in self.variables if name in task.upper]
+        self.levels = sorted({level for _, level in self.channels if level is not None})
         self.rows, self.columns, self.grid = cut(grid, area)
+
+
+def _on_levels(task: Task, levels: Levels | None, problems: list[str]) -> list[Channel]:
+    """The surface channels, and the others that lie on `levels`."""
+    if levels is None:
+        return task.channels
+    asked = [_level_name(word) for word in _words(levels)]
+    names = [f"{level:g}" for level in task.levels]
+    if absent := [name for name in asked if name not in names]:
+        have = f"only {', '.join(names)} hPa" if names else "nor any other"
+        problems.append(f"It has no level {_quoted(absent)}, {have}.")
+    return [one for one in task.channels if one.level is None or f"{one.level:g}" in asked]
+
+
+def _named(word: str, task: Task, on_levels: list[Channel]) -> list[Channel] | None:
+    """The channels that a word means, or None if the task has no such variable."""
+    held = [*task.surface, *task.upper]
+    field = word.removesuffix(DEVIATION)
+    suffix = word[len(field) :]
+    variables = (
+        [name for name in held if name == word]
+        or [name for name in held if is_same_variable(name, long_name(field) + suffix)]
+        # `tp` also means a model's rain over its step.
+        or [name for name in held if identify(word) and identify(name) == identify(word)]
+    )
+    if variables and (word in held or word not in task.names):
+        return [channel for channel in on_levels if channel.variable in variables]
+    if word in task.names:
+        return [task.channels[task.names.index(word)]]
+    variable, level = parse_channel(field, task.upper)
+    channel = Channel(variable + suffix, level)
+    return [channel] if channel in task.channels else None
+
+
+def _holdings(task: Task) -> str:
+    if task.omitted:
+        return ", ".join(task.names)
+    levels = f" at {', '.join(f'{level:g}' for level in task.levels)} hPa" if task.upper else ""
+    return ", ".join(map(short_name, task.surface + task.upper)) + levels
 
 
 def _words(items: Names | Levels) -> list[str]:
     if isinstance(items, str):
         return items.replace(",", " ").split() or [""]
     return [str(item) for item in (items if isinstance(items, Iterable) else [items])] or [""]
-
-
-def _long_name(word: str) -> str:
-    field = word.removesuffix(DEVIATION)
-    return long_name(field) + word[len(field) :]
 
 
 def _level_name(word: str) -> str:

@@ -1,6 +1,7 @@
 """Times and durations as users type them. Times are UTC; durations are whole hours."""
 
 import re
+from collections.abc import Iterable
 from datetime import date, timedelta
 
 import numpy as np
@@ -33,11 +34,11 @@ def parse_hours(duration: Duration) -> int:
 
 def parse_time(time: Time) -> np.datetime64:
     """An ISO 8601 time as UTC. Other spellings are refused, since 01/02 is ambiguous."""
+    given = time.strip() if isinstance(time, str) else time
     try:
-        stamp = pd.to_datetime(
-            time.strip() if isinstance(time, str) else time, format="ISO8601", utc=True
-        )
-        if not pd.isna(stamp):
+        stamp = pd.to_datetime(given, format="ISO8601", utc=True)
+        # pandas takes the words "now" and "today" in any format.
+        if not (pd.isna(stamp) or str(given) in ("now", "today")):
             return stamp.tz_localize(None).as_unit("ns").to_datetime64()
     except (ValueError, TypeError):
         pass
@@ -46,6 +47,7 @@ def parse_time(time: Time) -> np.datetime64:
 
 def parse_period(period: str) -> tuple[np.datetime64, np.datetime64]:
     """The first and last moment of `START/END`. An end like 2026-01-31 or 2017 is taken whole."""
+    _refuse_slashed_dates(period)
     parts = [part.strip() for part in period.split("/")]
     if len(parts) != 2:
         raise WeatherZooError(f"'{period}' is not a period. Write it like 2025-12-01/2026-01-28.")
@@ -61,6 +63,7 @@ def parse_when(when: Time) -> np.ndarray:
     """The times in `TIME` or `START/END/EVERY`; the end is read as in `parse_period`."""
     if not isinstance(when, str) or "/" not in when:
         return np.array([parse_time(when)])
+    _refuse_slashed_dates(when)
     if when.count("/") != 2:
         raise WeatherZooError(
             f"'{when}' is neither a time like 2026-02-01T06 nor a series like "
@@ -68,11 +71,32 @@ def parse_when(when: Time) -> np.ndarray:
         )
     period, _, every = when.rpartition("/")
     start, end = parse_period(period)
+    # In seconds, since a span of over 292 years overflows in nanoseconds.
+    first, last = (time.astype("datetime64[s]") for time in (start, end))
     step = parse_hours(every) * HOUR
-    count = (end - start) // step + 1
+    count = (last - first) // step + 1
     if count > MAX_TIMES:
         raise WeatherZooError(f"'{when}' is {count:,} times; the limit is {MAX_TIMES:,}.")
-    return start + step * np.arange(count)
+    return (first + step * np.arange(count)).astype("datetime64[ns]")
+
+
+def parse_times(times: Time | Iterable[Time]) -> np.ndarray:
+    """The times in one `WHEN` or in several, in the order given."""
+    if isinstance(times, Time):
+        return parse_when(times)
+    # The items of a DataArray are DataArrays themselves.
+    whens = list(np.ravel(times) if hasattr(times, "shape") else times)  # type: ignore[call-overload]
+    if not whens:
+        raise WeatherZooError("There is no time in the list. Give at least one.")
+    return np.concatenate([parse_when(when) for when in whens])
+
+
+def _refuse_slashed_dates(text: str) -> None:
+    if re.search(r"(^|[/ ])(\d{4}/\d\d?|\d\d?/\d\d?/\d{2,4})($|[/ T])", text.strip()):
+        raise WeatherZooError(
+            f"'{text}' has slashes in a date, but a slash separates a start from an end. "
+            "Write dates like 2026-02-01."
+        )
 
 
 def format_time(time: np.datetime64) -> str:

@@ -1,92 +1,96 @@
 """The description of a forecaster: all that is needed to build it again, but for its tensors."""
 
-from typing import Annotated, Literal, Self
+import math
+from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.forecaster.model_config import AnyModelConfig, config_class
 from weatherzoo.layers.conventions import Conventions
-from weatherzoo.models import FengWu, Fields, Network, Pangu
+from weatherzoo.models import Fields
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+TASK_KEYS_OF_VERSION_2 = ("omitted", "diagnostic", "forcing", "masked", "bounds")
+MAX_INPUT_VALUES = 2**32  # FengWu's two frames at 0.25° are a tenth of this
 
-Extent = Annotated[int, Field(ge=1, le=32)]
-Count = Annotated[int, Field(ge=1, le=128)]
-
-
-class _ModelConfig(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    dim: int = Field(192, ge=1, le=4096, description="Token width; doubled at half resolution.")
-    window: tuple[Extent, Extent, Extent] = Field(
-        (2, 6, 12), description="Tokens in a window: levels or modalities, rows, columns."
-    )
-    mlp_ratio: int = Field(4, ge=1, le=16, description="Hidden width of the MLP over `dim`.")
-    drop_path: float = Field(0.2, ge=0, lt=1, description="The highest rate of skipping a branch.")
-    residual: bool = Field(False, description="Predict the change of state, not the state.")
-    clock: tuple[Literal["day", "year"], ...] = Field(
-        (), description="Cycles given as input, with latitude: local solar time, time of year."
-    )
-    mean_state: bool = Field(
-        False, description="Also give each field's mean over the training period, as a map."
-    )
-    local_start: bool = Field(
-        False, description="Start the position bias so that each head favours a neighbour."
-    )
-    log_variance: bool = Field(False, description="Also predict each output's log-variance.")
-
-    def _check_heads(self, heads: tuple[int, ...], widths: tuple[int, ...]) -> None:
-        if any(self.dim * width % count for count, width in zip(heads, widths, strict=True)):
-            stages = [self.dim * width for width in widths]
-            raise ValueError(f"heads {list(heads)} must divide the stages' widths {stages}")
+ModelConfig = AnyModelConfig
+PanguConfig, FengWuConfig = config_class("pangu"), config_class("fengwu")
 
 
-class PanguConfig(_ModelConfig):
-    name: Literal["pangu"] = "pangu"
-    patch: tuple[Extent, Extent, Extent] = Field(
-        (2, 4, 4), description="Cells in a token: levels, rows, columns."
-    )
-    depths: tuple[Count, Count, Count, Count] = Field((2, 6, 6, 2), description="Blocks by stage.")
-    heads: tuple[Count, Count, Count, Count] = Field((6, 12, 12, 6), description="Heads by stage.")
-    built_in_maps: bool = Field(False, description="Set on import: the published static inputs.")
+class ContextMap(NamedTuple):
+    """One of the maps that go into a network beside the state."""
 
-    @model_validator(mode="after")
-    def _heads_divide(self) -> Self:
-        self._check_heads(self.heads, (1, 2, 2, 1))
-        return self
-
-    def build(self, fields: Fields, conventions: Conventions) -> Network:
-        return Pangu(fields, conventions=conventions, **self.model_dump(exclude=_NOT_SIZES))
-
-
-class FengWuConfig(_ModelConfig):
-    name: Literal["fengwu"] = "fengwu"
-    patch: tuple[Extent, Extent] = Field((4, 4), description="Cells in a token: rows, columns.")
-    depths: tuple[Count, Count, Count] = Field(
-        (2, 6, 6), description="Blocks at full and at half resolution, and in the fuser."
-    )
-    heads: tuple[Count, Count] = Field((6, 12), description="Heads at full and half resolution.")
-
-    @model_validator(mode="after")
-    def _heads_divide(self) -> Self:
-        self._check_heads(self.heads, (1, 2))
-        return self
-
-    def build(self, fields: Fields, conventions: Conventions) -> Network:
-        return FengWu(fields, conventions=conventions, **self.model_dump(exclude=_NOT_SIZES))
-
-
-_NOT_SIZES = {"name", "residual", "clock", "mean_state", "local_start"}
-ModelConfig = Annotated[PanguConfig | FengWuConfig, Field(discriminator="name")]
+    kind: str  # static, mean, sin, cos or forcing
+    of: str | Channel
+    steps_ahead: int = 0  # of a forcing: 0 at the newest frame, 1 at the target
 
 
 class Card(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format_version: int = FORMAT_VERSION
-    model: ModelConfig
+    format_version: int = 1
+    model: AnyModelConfig
     conventions: Conventions = Conventions()
     task: Task
     grid: Grid
     origin: dict[str, str] = {}
+
+    @property
+    def context(self) -> list[ContextMap]:
+        """The maps of `TorchForecaster.context`, in order."""
+        task, clock = self.task, self.model.clock
+        angles = ("latitude", *clock) if clock else ()
+        times = range(1 - task.frames, 2)
+        return [
+            *(ContextMap("static", name) for name in task.static),
+            *(ContextMap("mean", channel) for channel in task.channels if self.model.mean_state),
+            *(ContextMap(wave, angle) for angle in angles for wave in ("sin", "cos")),
+            *(ContextMap("forcing", one, time) for time in times for one in task.forcing),
+        ]
+
+    @property
+    def fields(self) -> Fields:
+        """What the network is built for."""
+        return Fields(
+            grid=self.grid.shape,
+            surface=len(self.task.surface),
+            upper=len(self.task.upper),
+            levels=len(self.task.levels),
+            frames=self.task.frames,
+            context=len(self.context),
+            wrap_longitude=self.grid.wraps,
+        )
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        task = self.task
+        if min(task.step_hours, task.frames, *self.grid.shape) < 1:
+            raise ValueError("the step, the frames and the grid's sides must be at least 1")
+        maps = (task.frames + 1) * len(task.forcing) + len(task.static)
+        maps += task.frames * (len(task.surface) + len(task.upper) * len(task.levels))
+        if maps > 2**16 or maps * math.prod(self.grid.shape) > MAX_INPUT_VALUES:
+            raise ValueError(
+                f"one input would be {maps:,} maps on {self.grid}; "
+                f"the limits are {2**16:,} maps and {MAX_INPUT_VALUES:,} values"
+            )
+        return self
+
+    @model_serializer(mode="wrap")
+    def _in_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A model that uses nothing new is written as version 1, which every release reads."""
+        values = serialize(self)
+        is_new = any(getattr(self.task, key) for key in TASK_KEYS_OF_VERSION_2)
+        if "task" in values and not is_new:
+            for key in TASK_KEYS_OF_VERSION_2:
+                values["task"].pop(key, None)
+        if "format_version" in values:
+            values["format_version"] = 2 if is_new else 1
+        return values

@@ -3,71 +3,93 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.card import FORMAT_VERSION, Card
+from weatherzoo.forecaster.sizing import parameter_limit
+from weatherzoo.forecaster.tensor_file import CARD_KEY, CHECKSUM_KEY, checksum, write_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.runtime.files import atomic_output
 
 log = logging.getLogger(__name__)
 
-CARD_KEY = "weatherzoo"
 NAMES_SHOWN = 8
 
 
 def save_checkpoint(forecaster: TorchForecaster, path: Path) -> None:
-    tensors = {name: tensor.contiguous() for name, tensor in forecaster.state_dict().items()}
-    with atomic_output(Path(path)) as draft:
-        try:
-            save_file(tensors, draft, {CARD_KEY: forecaster.card.model_dump_json()})
-        except SafetensorError as error:
-            raise OSError(f"Cannot write {path}: {error}") from error
+    """Like `forecaster.save`, for a destination that has been checked already."""
+    write_checkpoint(forecaster.card, forecaster.state_dict(), Path(path))
 
 
 def load_checkpoint(path: str | Path) -> TorchForecaster:
     """Load a checkpoint, or the final weights in a training folder, ready to forecast."""
     file = locate(path)
-    card = read_card(file)
+    with _opened(file) as stored:
+        metadata = stored.metadata()
+        tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+    card = parse_card(metadata[CARD_KEY], file)
+    # Files of the first release have no checksum.
+    if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != checksum(tensors, metadata[CARD_KEY]):
+        raise WeatherZooError(
+            f"{file} is damaged: its contents do not match its checksum. Copy it again. "
+            "To change a model on purpose, load it, change it and call model.save."
+        )
     taken, _, planned = card.origin.get("steps", "").partition(" of ")
     if planned and taken != planned and file != Path(path).expanduser():
         log.warning("The run in %s is unfinished: step %s of %s.", path, taken, planned)
-    # Building draws initial weights, which must not disturb the caller's random numbers.
-    with torch.random.fork_rng(devices=[]):
-        forecaster = TorchForecaster(card)
-    tensors = load_file(file)
+    forecaster = _build_within(card, sum(tensor.numel() for tensor in tensors.values()), file)
     refuse(f"{file} does not fit its own card", tensor_problems(forecaster.state_dict(), tensors))
     forecaster.load_state_dict(tensors)
     return forecaster.eval()
 
 
+def _build_within(card: Card, stored: int, file: Path) -> TorchForecaster:
+    """Build the model, unless the card asks for far more values than the file has."""
+    limit = 2 * stored + 2**20  # so that a few missing tensors are still named one by one
+    refusal = f"{file} does not fit its own card, which describes a far larger model than it holds."
+    task = card.task
+    maps = len(task.static) + len(task.masked) + card.model.mean_state * len(task.channels)
+    if maps * math.prod(card.grid.shape) > limit:
+        raise WeatherZooError(refusal)
+    # Building draws initial weights, which must not disturb the caller's random numbers.
+    with torch.random.fork_rng(devices=[]), parameter_limit(limit, refusal):
+        return TorchForecaster(card)
+
+
 def read_card(path: str | Path) -> Card:
-    path = locate(path)
+    file = locate(path)
+    with _opened(file) as stored:
+        return parse_card(stored.metadata()[CARD_KEY], file)
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
     try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
+        with safe_open(file, "pt") as stored:
+            if CARD_KEY not in (stored.metadata() or {}):
+                raise WeatherZooError(f"{file} holds tensors, but is not a weatherzoo checkpoint.")
+            yield stored
     except SafetensorError as error:
         raise WeatherZooError(
-            f"{path} is cut short, or is not a safetensors file ({error}). "
+            f"{file} is cut short, or is not a safetensors file ({error}). "
             "Weights from elsewhere go through `weatherzoo import` first."
         ) from error
-    if CARD_KEY not in metadata:
-        raise WeatherZooError(f"{path} holds tensors, but is not a weatherzoo checkpoint.")
-    return parse_card(metadata[CARD_KEY], path)
 
 
 def parse_card(text: str, path: Path) -> Card:
     try:
         fields = json.loads(text)
         is_newer = fields["format_version"] > FORMAT_VERSION
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise WeatherZooError(f"The card in {path} is damaged: it has no version.") from error
     if is_newer:
         raise WeatherZooError(
@@ -77,6 +99,9 @@ def parse_card(text: str, path: Path) -> Card:
     try:
         return Card.model_validate(fields)
     except ValidationError as error:
+        for problem in error.errors():
+            if problem["type"] == "union_tag_invalid":  # the file is sound; its model is not here
+                raise WeatherZooError(f"Cannot load {path}. {problem['msg']}") from error
         refuse(f"The card in {path} is damaged", field_problems(error))
         raise
 

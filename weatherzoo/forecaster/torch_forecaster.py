@@ -1,64 +1,35 @@
 """A network with its task, grid, statistics and static fields: physical units in and out."""
 
 import math
-from contextlib import nullcontext
-from typing import NamedTuple, Protocol
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.variables import LAND, lookup
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.base import Forecaster, Statistics
 from weatherzoo.forecaster.card import Card
-from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.layers.patches import PatchRecovery
-from weatherzoo.models import Fields
+from weatherzoo.forecaster.channels import ChannelRules
+from weatherzoo.forecaster.conversion import Times
+from weatherzoo.forecaster.tensor_file import checksum, write_checkpoint
+from weatherzoo.runtime.files import check_output
+from weatherzoo.runtime.precision import arithmetic
 
 SECONDS = {"day": 86_400, "year": 31_556_952}
 
 
-class Statistics(NamedTuple):
-    """One value a channel, in physical units."""
-
-    mean: np.ndarray
-    std: np.ndarray
-    change_std: np.ndarray  # of the change over one step
-
-
-class Forecaster(Protocol):
-    """Whatever can take the atmosphere one step ahead."""
-
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def grid(self) -> Grid: ...
-
-    @property
-    def statistics(self) -> Statistics | None: ...
-
-    @property
-    def description(self) -> str: ...
-
-    @property
-    def device(self) -> torch.device: ...
-
-    def __call__(self, state: Tensor, time: Tensor) -> Tensor:
-        """Map (batch, frames, channel, latitude, longitude) to the state one step later.
-
-        The oldest frame is first; `time` is the newest one's, in int64 seconds since 1970.
-        """
-
-
 class Prediction(NamedTuple):
-    """The next state in normalised units."""
+    """The next state in normalised units. It is finite everywhere, masked points included."""
 
     mean: Tensor
     log_variance: Tensor | None
 
 
-class TorchForecaster(nn.Module):
+class TorchForecaster(Forecaster):
     """A `Forecaster` that can be trained, saved and exported. Its state dict is the checkpoint."""
 
     mean: Tensor
@@ -68,6 +39,8 @@ class TorchForecaster(nn.Module):
     static_mean: Tensor
     static_std: Tensor
     mean_state: Tensor
+    forcing_mean: Tensor
+    forcing_std: Tensor
     latitude: Tensor
     longitude: Tensor
 
@@ -77,47 +50,45 @@ class TorchForecaster(nn.Module):
         statistics: Statistics | None = None,
         static: np.ndarray | None = None,
         mean_state: np.ndarray | None = None,
+        *,
+        forcing_statistics: Statistics | None = None,
+        missing: np.ndarray | None = None,
     ) -> None:
-        """The arrays are (field, latitude, longitude). What is left out can be loaded later."""
+        """The arrays are (field, latitude, longitude). What is left out can be loaded later.
+
+        `missing` is true where each of `task.masked` has no value.
+        """
         super().__init__()
         self.card, self.task, self.grid = card, card.task, card.grid
-        self.precision = torch.float32  # inside the network only
-        self.checkpoint = ""  # the name and digest of the file that `load` read
-        task, clock = card.task, card.model.clock
-        means = len(task.channels) if card.model.mean_state else 0
-        fields = Fields(
-            grid=card.grid.shape,
-            surface=len(task.surface),
-            upper=len(task.upper),
-            levels=len(task.levels),
-            frames=task.frames,
-            context=len(task.static) + means + (2 + 2 * len(clock) if clock else 0),
-            wrap_longitude=card.grid.wraps,
-        )
-        self.network = card.model.build(fields, card.conventions)
-        for module in self.network.modules():
-            if card.model.local_start and isinstance(module, EarthAttention):
-                module.favour_neighbours()
-            if card.model.residual and isinstance(module, PatchRecovery):
-                module.weight.detach().mul_(0.1)  # so that training starts near persistence
+        self._stamp, self._as_loaded = "", ""
+        self.network = card.model.build(card.fields, card.conventions)
+        self.rules = ChannelRules(card.task, card.grid.shape, missing)
 
-        ones = np.ones(len(task.channels))
-        statistics = statistics or Statistics(0 * ones, ones, ones)
-        static = np.zeros((len(task.static), *card.grid.shape)) if static is None else static
-        spread = static.std((1, 2), dtype=np.float64)
-        constants = statistics._asdict() | {
-            "static": static,
-            "static_mean": static.mean((1, 2), dtype=np.float64),
-            "static_std": np.where(spread > 0, spread, 1),
-        }
-        if means:
-            blank = np.zeros((means, *card.grid.shape))
-            constants["mean_state"] = blank if mean_state is None else mean_state
-        for name, values in constants.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+        task, shape = card.task, card.grid.shape
+        for name in Statistics._fields:
+            values = statistics and getattr(statistics, name)
+            self._add_constant(name, values, len(task.channels))
+        self._add_constant("static", static, len(task.static), *shape)
+        centre = None if static is None else static.mean((1, 2), dtype=np.float64)
+        spread = None if static is None else static.std((1, 2), dtype=np.float64)
+        self._add_constant("static_mean", centre, len(task.static))
+        self._add_constant("static_std", spread, len(task.static))
+        self.static_std.masked_fill_(self.static_std == 0, 1)
+        if card.model.mean_state:
+            self._add_constant("mean_state", mean_state, len(task.channels), *shape)
+            self.mean_state.nan_to_num_()  # masked points are never read
+        for name in ("mean", "std") if task.forcing else ():
+            values = forcing_statistics and getattr(forcing_statistics, name)
+            self._add_constant(f"forcing_{name}", values, len(task.forcing))
         for name in ("latitude", "longitude"):
             radians = torch.tensor(getattr(card.grid, name), dtype=torch.float32).deg2rad()
             self.register_buffer(name, radians, persistent=False)
+
+    def _add_constant(self, name: str, values: np.ndarray | None, *shape: int) -> None:
+        if values is None:
+            self.register_buffer(name, torch.full(shape, float(name.endswith("std"))))
+        else:
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
     @property
     def statistics(self) -> Statistics:
@@ -131,46 +102,113 @@ class TorchForecaster(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
+    @property
+    def checkpoint(self) -> str:
+        return self._stamp if self._stamp and self._as_loaded == self._signature() else ""
+
+    @checkpoint.setter
+    def checkpoint(self, stamp: str) -> None:
+        self._stamp, self._as_loaded = stamp, self._signature()
+
+    def _signature(self) -> str:
+        """Changes with any weight, with a replaced layer, and with a hook that could alter one."""
+        layers = [
+            (type(one), len(one._forward_hooks), len(one._forward_pre_hooks))
+            for one in self.modules()
+        ]
+        return checksum(self.state_dict(), f"{self.card.model_dump_json()}{layers}")
+
+    @property
+    def land_sea_mask(self) -> np.ndarray | None:
+        if LAND not in self.task.static or not (known := lookup(LAND)):
+            return None
+        # An imported model may hold a normalised map, or another one, under this name.
+        mask = self.static[self.task.static.index(LAND)].cpu().numpy()
+        return mask if known.limits[0] <= mask.min() and mask.max() <= known.limits[1] else None
+
+    @property
+    def mask(self) -> dict[Channel, np.ndarray]:
+        return dict(zip(self.task.masked, self.rules.missing.cpu().numpy(), strict=True))
+
     def normalise(self, state: Tensor) -> Tensor:
+        """(..., channel, latitude, longitude), in standard deviations from the mean."""
         return (state - _maps(self.mean)).div_(_maps(self.std))
 
     def denormalise(self, state: Tensor) -> Tensor:
         return (state * _maps(self.std)).add_(_maps(self.mean))
 
-    def context(self, time: Tensor) -> Tensor:
-        """The maps that go in beside the state: static fields, mean state, latitude and clock."""
+    def context(self, time: Tensor, forcing: Tensor | None = None) -> Tensor:
+        """The maps that go in beside the state, (batch, map, latitude, longitude).
+
+        `card.context` lists them. The arguments are those of `step`.
+        """
         maps = list((self.static - _maps(self.static_mean)) / _maps(self.static_std))
         if self.card.model.mean_state:
-            maps += list(self.normalise(self.mean_state))
+            maps += list(self.rules.fill_masked(self.normalise(self.mean_state), 0))
         angles = [self.latitude[:, None]] if self.card.model.clock else []
         for cycle in self.card.model.clock:
             # The remainder comes first, in integers: float32 cannot hold seconds since 1970.
             angle = _maps(time % SECONDS[cycle]).float() * (2 * math.pi / SECONDS[cycle])
             angles.append(angle + self.longitude if cycle == "day" else angle)
         maps += [wave(angle) for angle in angles for wave in (torch.sin, torch.cos)]
+        if self.task.forcing:
+            assert forcing is not None
+            forcing = (forcing - _maps(self.forcing_mean)) / _maps(self.forcing_std)
+            maps += self.rules.fill_forcing(forcing).flatten(1, 2).unbind(1)
         if not maps:
             return self.static.expand(time.shape[0], -1, -1, -1)
         return torch.stack([one.expand(time.shape[0], *self.grid.shape) for one in maps], 1)
 
     def predict(self, state: Tensor, context: Tensor) -> Prediction:
         """One step from normalised frames, as training needs it."""
-        reduced = self.precision != torch.float32
-        with torch.autocast(state.device.type, self.precision) if reduced else nullcontext():
-            mean, log_variance = self.network(state, context)
+        state = self.rules.fill_unread(state)
+        with arithmetic(str(self.precision).removeprefix("torch."), state.device):
+            mean, log_variance = self.network(self.rules.to_slots(state), context)
+        mean = self.rules.from_slots(mean)
+        log_variance = None if log_variance is None else self.rules.from_slots(log_variance)
         if self.card.model.residual:
             scale = _maps(self.change_std / self.std)
             mean = state[:, -1] + scale * mean
             log_variance = None if log_variance is None else log_variance + 2 * scale.log()
+        if self.task.bounds:
+            mean = mean.clamp(*self.normalise(self.rules.limits))
         return Prediction(mean, log_variance)
 
-    def forward(self, state: Tensor, time: Tensor) -> Tensor:
-        return self.denormalise(self.predict(self.normalise(state), self.context(time)).mean)
+    def step(self, state: Tensor, time: Tensor, forcing: Tensor | None) -> Tensor:
+        mean = self.predict(self.normalise(state), self.context(time, forcing)).mean
+        return self._physical(mean)
 
-    def with_deviation(self, state: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
-        """The next state, and the predicted standard deviation of this one step's error."""
-        mean, log_variance = self.predict(self.normalise(state), self.context(time))
-        assert log_variance is not None, "the model has no log_variance"
-        return self.denormalise(mean), (log_variance.float() / 2).exp() * _maps(self.std)
+    def _physical(self, mean: Tensor) -> Tensor:
+        state = self.denormalise(mean)
+        if self.task.bounds:
+            # Undoing the normalisation rounds, which could leave rain just below zero.
+            state = state.clamp(*self.rules.limits)
+        return self.rules.fill_masked(state, math.nan)
+
+    def check_deviation(self) -> None:
+        if self.network.moments == 1:
+            super().check_deviation()
+        if self.card.origin.get("log_variance") == "untrained":
+            loss = self.card.origin.get("loss")
+            raise WeatherZooError(
+                f"The model ({self.description}) was trained with the loss {loss}, which leaves "
+                "its standard deviation untrained. --deviation needs loss.name=nll."
+            )
+
+    def with_deviation(
+        self, state: Tensor, time: Times, forcing: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        self.check_deviation()
+        state, time, forcing = self.checked(state, time, forcing)
+        mean, log_variance = self.predict(self.normalise(state), self.context(time, forcing))
+        assert log_variance is not None
+        deviation = (log_variance.float() / 2).exp() * _maps(self.std)
+        return self._physical(mean), self.rules.fill_masked(deviation, math.nan)
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        path = Path(path).expanduser()
+        check_output(path, overwrite)
+        write_checkpoint(self.card, self.state_dict(), path)
 
 
 def _maps(values: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """FengWu (Chen et al., 2023): a 2D encoder and decoder for each modality, and a fuser between."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,14 @@ from weatherzoo.layers.conventions import NATIVE, Conventions
 from weatherzoo.layers.padding import count_cells
 from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery
 from weatherzoo.layers.resample import Down, Up, halved
-from weatherzoo.models.network import Fields, Network, rising_rates, stack_maps
+from weatherzoo.models import sizes
+from weatherzoo.models.network import Fields, WindowTransformer, rising_rates, stack_maps
+from weatherzoo.models.registry import register_model
+from weatherzoo.models.sizes import Count, Extent
+
+Depths = Annotated[
+    tuple[Count, Count, Count], "Blocks at full and at half resolution, and in the fuser."
+]
 
 
 class Branch(nn.Module):
@@ -47,24 +55,23 @@ class Branch(nn.Module):
         return self.recover(skip, x)
 
 
-class FengWu(Network):
-    """The modalities are the surface and each upper-air variable. All of them see the context.
-
-    `depths` counts the blocks at full resolution, at half resolution and in the fuser.
-    """
+@register_model("fengwu")
+class FengWu(WindowTransformer):
+    """The modalities are the surface and each upper-air variable. All see the context."""
 
     def __init__(
         self,
         fields: Fields,
         *,
-        dim: int = 192,
-        depths: Sequence[int] = (2, 6, 6),
-        heads: Sequence[int] = (6, 12),
-        patch: Sequence[int] = (4, 4),
-        window: Sequence[int] = (2, 6, 12),
-        mlp_ratio: int = 4,
-        drop_path: float = 0.2,
-        log_variance: bool = False,
+        dim: sizes.Width = 192,
+        depths: Depths = (2, 6, 6),
+        heads: Annotated[tuple[Count, Count], "Heads at full and half resolution."] = (6, 12),
+        patch: Annotated[tuple[Extent, Extent], "Cells in a token: rows, columns."] = (4, 4),
+        window: sizes.Window = (2, 6, 12),
+        mlp_ratio: sizes.MlpRatio = 4,
+        drop_path: sizes.DropPath = 0.2,
+        local_start: sizes.LocalStart = False,
+        log_variance: sizes.LogVariance = False,
         conventions: Conventions = NATIVE,
     ) -> None:
         super().__init__(fields, log_variance)
@@ -81,6 +88,12 @@ class FengWu(Network):
             )
         stacked = (len(self.modalities), *halved(count_cells(fields.grid, patch)))
         self.fuser = Stage(2 * dim, heads[1], stacked, [drop_path] * depths[2], style)
+        if local_start:
+            self.favour_neighbours()
+
+    @staticmethod
+    def check_options(options: Mapping[str, Any]) -> None:
+        sizes.check_heads(options["heads"], [options["dim"], 2 * options["dim"]])
 
     def advance(self, state: Tensor, context: Tensor) -> Tensor:
         branches = [branch for branch in self.branches if isinstance(branch, Branch)]

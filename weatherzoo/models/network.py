@@ -1,6 +1,8 @@
 """What every network takes and gives."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from weatherzoo.layers.block import Stage
+from weatherzoo.layers.earth_attention import EarthAttention
+from weatherzoo.layers.patches import PatchRecovery
 
 LOG_VARIANCE_BOUNDS = (-10.0, 0.5)
 
@@ -36,7 +40,7 @@ class Fields:
 class Network(nn.Module):
     """The channel order and the log-variance head. A subclass supplies `advance`."""
 
-    def __init__(self, fields: Fields, log_variance: bool) -> None:
+    def __init__(self, fields: Fields, log_variance: bool = False) -> None:
         super().__init__()
         self.fields = fields
         self.moments = 2 if log_variance else 1
@@ -65,11 +69,32 @@ class Network(nn.Module):
         """Return (batch, moment, channel, lat, lon)."""
         raise NotImplementedError
 
+    @staticmethod
+    def check_options(options: Mapping[str, Any]) -> None:
+        """Raise `ValueError` if a config's values, valid one by one, do not go together."""
+
+    def start_near_zero(self) -> None:
+        """Shrink the initial output, so that a residual model starts training near persistence."""
+
     def recompute_activations(self, enabled: bool = True) -> None:
         """Trade time for memory in training: keep only each block's input."""
         for module in self.modules():
             if isinstance(module, Stage):
                 module.recompute = enabled
+
+
+class WindowTransformer(Network):
+    """A network of patches and stages of Earth attention, as both papers' are."""
+
+    def favour_neighbours(self) -> None:
+        for module in self.modules():
+            if isinstance(module, EarthAttention):
+                module.favour_neighbours()
+
+    def start_near_zero(self) -> None:
+        for module in self.modules():
+            if isinstance(module, PatchRecovery):
+                module.weight.detach().mul_(0.1)
 
 
 def stack_maps(frames: Tensor, context: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Pangu-Weather (Bi et al., 2023): one 3D transformer over pressure, latitude and longitude."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
@@ -10,12 +11,18 @@ from weatherzoo.layers.conventions import NATIVE, Conventions
 from weatherzoo.layers.padding import count_cells, pad
 from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery
 from weatherzoo.layers.resample import Down, Up, halved
-from weatherzoo.models.network import Fields, Network, rising_rates, stack_maps
+from weatherzoo.models import sizes
+from weatherzoo.models.network import Fields, WindowTransformer, rising_rates, stack_maps
+from weatherzoo.models.registry import register_model
+from weatherzoo.models.sizes import Count, Extent
 
 BUILT_IN_SURFACE_MAPS = 3
 
+Patch = Annotated[tuple[Extent, Extent, Extent], "Cells in a token: levels, rows, columns."]
 
-class Pangu(Network):
+
+@register_model("pangu")
+class Pangu(WindowTransformer):
     """The defaults are the paper's sizes.
 
     With `built_in_maps`, the network holds constant inputs of its own, as the published one does.
@@ -28,15 +35,16 @@ class Pangu(Network):
         self,
         fields: Fields,
         *,
-        dim: int = 192,
-        depths: Sequence[int] = (2, 6, 6, 2),
-        heads: Sequence[int] = (6, 12, 12, 6),
-        patch: Sequence[int] = (2, 4, 4),
-        window: Sequence[int] = (2, 6, 12),
-        mlp_ratio: int = 4,
-        drop_path: float = 0.2,
-        log_variance: bool = False,
-        built_in_maps: bool = False,
+        dim: sizes.Width = 192,
+        depths: Annotated[tuple[Count, Count, Count, Count], "Blocks by stage."] = (2, 6, 6, 2),
+        heads: Annotated[tuple[Count, Count, Count, Count], "Heads by stage."] = (6, 12, 12, 6),
+        patch: Patch = (2, 4, 4),
+        window: sizes.Window = (2, 6, 12),
+        mlp_ratio: sizes.MlpRatio = 4,
+        drop_path: sizes.DropPath = 0.2,
+        local_start: sizes.LocalStart = False,
+        log_variance: sizes.LogVariance = False,
+        built_in_maps: Annotated[bool, "Set on import: the published static inputs."] = False,
         conventions: Conventions = NATIVE,
     ) -> None:
         super().__init__(fields, log_variance)
@@ -73,6 +81,12 @@ class Pangu(Network):
         if fields.upper:
             outputs = self.moments * fields.upper
             self.recover_upper = PatchRecovery(2 * dim, outputs, patch, volume, style)
+        if local_start:
+            self.favour_neighbours()
+
+    @staticmethod
+    def check_options(options: Mapping[str, Any]) -> None:
+        sizes.check_heads(options["heads"], [options["dim"] * n for n in (1, 2, 2, 1)])
 
     def advance(self, state: Tensor, context: Tensor) -> Tensor:
         fields = self.fields

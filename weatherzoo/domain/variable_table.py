@@ -1,0 +1,131 @@
+"""All that is known of each variable. `variables.py` looks it up."""
+
+from typing import Literal, NamedTuple
+
+GRAVITY = 9.80665  # m s-2
+
+LAND = "land_sea_mask"
+SOLAR = "toa_incident_solar_radiation"
+
+
+class Chart(NamedTuple):
+    """How weather charts show a variable. In `units` it is ERA5's value × `scale` + `offset`."""
+
+    title: str
+    units: str
+    scale: float = 1
+    offset: float = 0
+    palette: Literal["plain", "signed", "pressure", "heat", "moisture"] = "plain"
+    contours: float | None = None  # the usual interval of its isolines, in `units`
+
+
+class Variable(NamedTuple):
+    name: str  # as in WeatherBench 2
+    aliases: str  # ERA5's short name first
+    kind: Literal["upper", "surface", "static"]
+    units: str  # ERA5's, in CF spelling
+    limits: tuple[float, float]  # wide of any weather, with room for a forecast's overshoot
+    standard_name: str  # CF's
+    grib_id: int  # ECMWF's paramId
+    chart: Chart | None = None
+    height: float | None = None  # in metres above the ground
+    changes_sign: bool = False  # when north and south are swapped
+    is_accumulated: bool = False  # ERA5 sums it over the hour before its time
+    is_categorical: bool = False
+    # The paramId of WMO's GRIB 2 parameter and the factor to its units, where ECMWF's is local.
+    wmo_grib: tuple[int, float] | None = None
+
+
+def _celsius(title: str) -> Chart:
+    return Chart(title, "°C", offset=-273.15, palette="heat")
+
+
+def _wind(title: str) -> Chart:
+    return Chart(title, "m s-1", palette="signed")
+
+
+# fmt: off
+# `open_era5` gives these under their long names and in these units.
+VARIABLES = (
+    Variable("geopotential", "z gh hgt geopotential_height", "upper", "m2 s-2", (-2e4, 6e5),
+             "geopotential", 129, Chart("Geopotential height", "dam", 0.1 / GRAVITY, contours=6)),
+    Variable("specific_humidity", "q spfh", "upper", "kg kg-1", (-0.02, 0.1),
+             "specific_humidity", 133,
+             Chart("Specific humidity", "g kg-1", 1000, palette="moisture")),
+    Variable("temperature", "t", "upper", "K", (120, 400),
+             "air_temperature", 130, _celsius("Temperature")),
+    Variable("u_component_of_wind", "u", "upper", "m s-1", (-300, 300),
+             "eastward_wind", 131, _wind("Eastward wind")),
+    Variable("v_component_of_wind", "v", "upper", "m s-1", (-300, 300),
+             "northward_wind", 132, _wind("Northward wind"), changes_sign=True),
+    Variable("vertical_velocity", "w", "upper", "Pa s-1", (-200, 200),
+             "lagrangian_tendency_of_air_pressure", 135,
+             Chart("Vertical velocity", "Pa s-1", palette="signed")),
+    Variable("vorticity", "vo", "upper", "s-1", (-0.1, 0.1),
+             "atmosphere_upward_relative_vorticity", 138,
+             Chart("Relative vorticity", "10-5 s-1", 1e5, palette="signed"), changes_sign=True),
+    Variable("relative_humidity", "r", "upper", "%", (-50, 250),
+             "relative_humidity", 157, Chart("Relative humidity", "%", palette="moisture")),
+    Variable("mean_sea_level_pressure", "msl prmsl", "surface", "Pa", (8e4, 1.15e5),
+             "air_pressure_at_mean_sea_level", 151,
+             Chart("Mean sea level pressure", "hPa", 0.01, palette="pressure", contours=4)),
+    Variable("10m_u_component_of_wind", "u10 10u var_10u", "surface", "m s-1", (-200, 200),
+             "eastward_wind", 165, _wind("10 m eastward wind"), height=10),
+    Variable("10m_v_component_of_wind", "v10 10v var_10v", "surface", "m s-1", (-200, 200),
+             "northward_wind", 166, _wind("10 m northward wind"), height=10, changes_sign=True),
+    Variable("2m_temperature", "t2m 2t var_2t", "surface", "K", (150, 360),
+             "air_temperature", 167, _celsius("2 m temperature"), height=2),
+    Variable("surface_pressure", "sp", "surface", "Pa", (2.5e4, 1.15e5),
+             "surface_air_pressure", 134, Chart("Surface pressure", "hPa", 0.01)),
+    Variable("geopotential_at_surface", "z_surface orog orography", "static", "m2 s-2", (-1e4, 1e5),
+             "surface_geopotential", 129, Chart("Orography", "m", 1 / GRAVITY)),
+    Variable(LAND, "lsm", "static", "1", (-0.01, 1.01),
+             "land_area_fraction", 172),
+    Variable("soil_type", "slt", "static", "1", (-0.01, 20),
+             "soil_type", 43, is_categorical=True),
+)
+
+# These keep the name and units that their file has, since stored models were trained on them so.
+OTHER_VARIABLES = (
+    Variable("total_precipitation", "tp", "surface", "m", (-0.01, 5),
+             "lwe_thickness_of_precipitation_amount", 228,
+             Chart("Precipitation", "mm", 1000, palette="moisture"),
+             is_accumulated=True, wmo_grib=(228228, 1000)),
+    Variable(SOLAR, "tisr", "surface", "J m-2", (-1e4, 2e8),
+             "", 212, Chart("Solar radiation", "MJ m-2", 1e-6), is_accumulated=True),
+    Variable("sea_surface_temperature", "sst", "surface", "K", (260, 320),
+             "sea_surface_temperature", 34, _celsius("Sea surface temperature")),
+    Variable("sea_ice_cover", "siconc ci", "surface", "1", (-0.5, 1.5),
+             "sea_ice_area_fraction", 31),
+    Variable("skin_temperature", "skt", "surface", "K", (150, 380),
+             "surface_temperature", 235, _celsius("Skin temperature")),
+    Variable("2m_dewpoint_temperature", "d2m 2d", "surface", "K", (150, 330),
+             "dew_point_temperature", 168, _celsius("2 m dew point"), height=2),
+    Variable("100m_u_component_of_wind", "u100 100u", "surface", "m s-1", (-200, 200),
+             "eastward_wind", 228246, _wind("100 m eastward wind"), height=100),
+    Variable("100m_v_component_of_wind", "v100 100v", "surface", "m s-1", (-200, 200),
+             "northward_wind", 228247, _wind("100 m northward wind"),
+             height=100, changes_sign=True),
+    Variable("total_column_water_vapour", "tcwv", "surface", "kg m-2", (-20, 200),
+             "atmosphere_mass_content_of_water_vapor", 137,
+             Chart("Total column water vapour", "kg m-2", palette="moisture")),
+    Variable("total_cloud_cover", "tcc", "surface", "1", (-0.5, 1.5),
+             "cloud_area_fraction", 164, wmo_grib=(228164, 100)),
+    Variable("divergence", "d", "upper", "s-1", (-0.1, 0.1),
+             "divergence_of_wind", 155, Chart("Divergence", "10-5 s-1", 1e5, palette="signed")),
+    Variable("potential_vorticity", "pv", "upper", "K m2 kg-1 s-1", (-1, 1),
+             "ertel_potential_vorticity", 60, changes_sign=True),
+    Variable("fraction_of_cloud_cover", "cc", "upper", "1", (-0.5, 1.5),
+             "cloud_area_fraction_in_atmosphere_layer", 248),
+    Variable("ozone_mass_mixing_ratio", "o3", "upper", "kg kg-1", (-1e-4, 1e-3),
+             "mass_fraction_of_ozone_in_air", 203),
+    Variable("specific_cloud_ice_water_content", "ciwc", "upper", "kg kg-1", (-0.01, 0.1), "", 247),
+    Variable("specific_cloud_liquid_water_content", "clwc", "upper", "kg kg-1", (-0.01, 0.1),
+             "", 246),
+    Variable("specific_rain_water_content", "crwc", "upper", "kg kg-1", (-0.01, 0.1), "", 75),
+    Variable("specific_snow_water_content", "cswc", "upper", "kg kg-1", (-0.01, 0.1), "", 76),
+)
+# fmt: on
+
+# Under these names, a geopotential with no units is a height in metres.
+HEIGHT_NAMES = frozenset({"gh", "hgt", "geopotential_height", "orog", "orography"})

@@ -1,0 +1,175 @@
+"""What every model offers, whether it runs in PyTorch or in ONNX Runtime."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.times import HOUR, Time, epoch_seconds, parse_times
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.conversion import Data, Times, as_dataset, as_seconds, read_inputs
+
+
+class Statistics(NamedTuple):
+    """One value a channel, in physical units."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    change_std: np.ndarray  # of the change over one step
+
+
+class Forecaster(nn.Module):
+    """Takes the atmosphere one step ahead, in physical units. A subclass supplies `step`.
+
+    A state's channels are `task.channels`, and its coordinates are those of `grid`.
+    """
+
+    task: Task
+    grid: Grid
+    precision = "float32"  # inside the network only; see `runtime.precision`
+    file: Path | None = None  # the one that it was loaded from
+
+    @property
+    def statistics(self) -> Statistics | None:
+        """Those of the training data, if they are known."""
+        return None
+
+    @property
+    def description(self) -> str:
+        return f"{type(self).__name__}, {self.task.step_hours} h step"
+
+    @property
+    def device(self) -> torch.device:
+        """Where the tensors that go in must be."""
+        return torch.device("cpu")
+
+    @property
+    def checkpoint(self) -> str:
+        """The name and digest of the model's file. Empty if it has none, or has changed since."""
+        return ""
+
+    @property
+    def land_sea_mask(self) -> np.ndarray | None:
+        """(latitude, longitude), from 0 at sea to 1 on land, if the model holds one."""
+        return None
+
+    @property
+    def mask(self) -> dict[Channel, np.ndarray]:
+        """For each of `task.masked`, (latitude, longitude): true where it has no value."""
+        return {}
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Turn drop path and its like off for a while, whatever a training loop left on."""
+        training = [module for module in self.modules() if module.training]
+        for module in training:
+            module.training = False
+        try:
+            yield
+        finally:
+            for module in training:
+                module.training = True
+
+    def step(self, state: Tensor, time: Tensor, forcing: Tensor | None) -> Tensor:
+        """`forward`, on inputs that have been checked."""
+        raise NotImplementedError
+
+    def forward(self, state: Tensor, time: Times, forcing: Tensor | None = None) -> Tensor:
+        """The state one step later, (batch, channel, latitude, longitude).
+
+        `state` is (batch, frames, channel, latitude, longitude), with the oldest frame first.
+        `time` is the newest frame's: seconds since 1970 or datetimes, one for all or one each.
+        `forcing` is (batch, frames + 1, forcing, latitude, longitude), at the frames' times and
+        then the target's, for a model that has forcings.
+        """
+        return self.step(*self.checked(state, time, forcing))
+
+    def checked(
+        self, state: Tensor, time: Times, forcing: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The arguments of `forward` as `step` takes them, with `time` in int64 seconds."""
+        task = self.task
+        _check_shape("state", state, task.frames, len(task.channels), *self.grid.shape)
+        seconds = as_seconds(time, state.shape[0])
+        if task.forcing and forcing is None:
+            raise WeatherZooError(
+                f"The model needs the forcings {', '.join(map(str, task.forcing))}. "
+                "Pass forcing=model.forcing(data, time)."
+            )
+        if forcing is not None:
+            _check_shape("forcing", forcing, task.frames + 1, len(task.forcing), *self.grid.shape)
+        return state, seconds.to(state.device, non_blocking=seconds.is_cpu), forcing
+
+    def check_deviation(self) -> None:
+        """Refuse a model that has not learned the standard deviation of its error."""
+        raise WeatherZooError(
+            f"The model ({self.description}) gives no standard deviation. --deviation needs "
+            "a checkpoint that was trained with model.log_variance=true, and not an ONNX file."
+        )
+
+    def with_deviation(
+        self, state: Tensor, time: Times, forcing: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The next state, and the predicted standard deviation of this one step's error."""
+        self.check_deviation()
+        raise NotImplementedError
+
+    def inputs(
+        self, data: Data, init: Time | Iterable[Time], *, regrid: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The `state` and `time` that the model takes, read from `data` and checked.
+
+        `data` is anything that `open_era5` takes, and `init` a time, `START/END/EVERY` or a list.
+        The batch has one item for each initial time. The tensors are on the model's device.
+        """
+        times = parse_times(init)
+        leads = np.arange(1 - self.task.frames, 1) * self.task.step_hours * HOUR
+        state = read_inputs(data, self.task, self.grid, self.statistics, times, leads, regrid)
+        return state.to(self.device), torch.from_numpy(epoch_seconds(times)).to(self.device)
+
+    def unroll(
+        self, state: Tensor, time: Times, steps: int, forcing: Tensor | None = None
+    ) -> Iterator[Tensor]:
+        """Yield the next `steps` states, each (batch, channel, latitude, longitude).
+
+        Gradients flow back through all the steps. `forcing` covers the frames and every step:
+        (batch, frames + steps, forcing, latitude, longitude).
+        """
+        task, seconds = self.task, as_seconds(time, state.shape[0])
+        if forcing is not None and forcing.shape[1] < task.frames + steps:
+            raise WeatherZooError(
+                f"{steps} steps need forcings at {task.frames + steps} times, but there are "
+                f"{forcing.shape[1]}. Pass forcing=model.forcing(data, time, steps={steps})."
+            )
+        for step in range(steps):
+            window = None if forcing is None else forcing[:, step : step + task.frames + 1]
+            ahead = self(state, seconds + step * task.step_hours * 3600, window)
+            state = torch.cat([state[:, 1:], ahead[:, None]], 1)
+            yield ahead
+
+    def to_dataset(self, fields: Tensor) -> xr.Dataset:
+        """Put names, levels and coordinates on a tensor, such as a state or its gradient.
+
+        Its axes are ([batch, [frame,]] channel, latitude, longitude). It may hold any quantity,
+        so the result declares no units.
+        """
+        return as_dataset(fields, self.task, self.grid)
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write the model as a checkpoint."""
+        raise WeatherZooError(f"The model ({self.description}) cannot be saved as a checkpoint.")
+
+
+def _check_shape(name: str, tensor: Tensor, *expected: int) -> None:
+    if tensor.shape[1:] != expected:
+        raise WeatherZooError(
+            f"For {name}, expected the shape (batch, {', '.join(map(str, expected))}), "
+            f"but got {tuple(tensor.shape)}."
+        )

@@ -1,0 +1,86 @@
+"""What a task's kinds of channel mean for tensors, so that a network need know of none of them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from weatherzoo.domain.task import Channel, Task
+
+WHOLE, UNREAD = 0, 1  # the rows of `_gaps` that come before those of the masked channels
+
+
+class ChannelRules(nn.Module):
+    """Works on (..., channel, latitude, longitude). For a plain task, it changes nothing."""
+
+    missing: Tensor  # (masked channel, latitude, longitude): true where there is no value
+    limits: Tensor  # (low and high, channel, 1, 1), in physical units
+    input_rows: Tensor
+    output_rows: Tensor
+    forcing_rows: Tensor
+    slot_of_channel: Tensor
+    channel_of_slot: Tensor
+
+    def __init__(self, task: Task, shape: tuple[int, int], missing: np.ndarray | None) -> None:
+        super().__init__()
+        self.task = task
+        channels, slots = task.channels, task.slots
+        blank = torch.zeros(len(task.masked), *shape, dtype=torch.bool)
+        points = blank if missing is None else torch.tensor(missing, dtype=torch.bool)
+        self.register_buffer("missing", points, persistent=bool(task.masked))
+
+        limits = np.full((2, len(channels), 1, 1), math.inf, np.float32)
+        limits[0] = -math.inf
+        for channel, *sides in task.bounds:
+            for side, value in enumerate(sides):
+                if value is not None:
+                    limits[side, channels.index(channel)] = value
+        self.register_buffer("limits", torch.tensor(limits), persistent=False)
+
+        def rows(of: Sequence[Channel]) -> list[int]:
+            return [2 + task.masked.index(one) if one in task.masked else WHOLE for one in of]
+
+        place = {channel: index for index, channel in enumerate(channels)}
+        indices = {
+            "input_rows": [
+                UNREAD if one in task.diagnostic else row
+                for one, row in zip(channels, rows(channels), strict=True)
+            ],
+            "output_rows": rows(channels),
+            "forcing_rows": rows(task.forcing),
+            "slot_of_channel": [index for index, slot in enumerate(slots) if slot in place],
+            "channel_of_slot": [place.get(slot, len(channels)) for slot in slots],
+        }
+        for name, values in indices.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.int64), persistent=False)
+
+    def fill_unread(self, state: Tensor) -> Tensor:
+        """Put the mean into a normalised input's diagnostics and masked points."""
+        if not (self.task.diagnostic or self.task.masked):
+            return state
+        return state.masked_fill(self._gaps(self.input_rows), 0)
+
+    def fill_masked(self, state: Tensor, value: float) -> Tensor:
+        return state.masked_fill(self._gaps(self.output_rows), value) if self.task.masked else state
+
+    def fill_forcing(self, forcing: Tensor) -> Tensor:
+        """Put the mean into the masked points of normalised forcings."""
+        if not self.task.masked:
+            return forcing
+        return forcing.masked_fill(self._gaps(self.forcing_rows), 0)
+
+    def _gaps(self, rows: Tensor) -> Tensor:
+        nowhere = self.missing.new_zeros(1, *self.missing.shape[1:])
+        return torch.cat([nowhere, ~nowhere, self.missing]).index_select(0, rows)
+
+    def to_slots(self, state: Tensor) -> Tensor:
+        """Spread the channels over every variable on every level, with zeros between them."""
+        if not self.task.omitted:
+            return state
+        padded = torch.cat([state, torch.zeros_like(state[..., :1, :, :])], -3)
+        return padded.index_select(-3, self.channel_of_slot)
+
+    def from_slots(self, output: Tensor) -> Tensor:
+        return output.index_select(-3, self.slot_of_channel) if self.task.omitted else output

@@ -1,0 +1,84 @@
+"""Between a forecaster's bare tensors and users' times and labelled data."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.frames import Frames
+from weatherzoo.data.plausibility import check_range
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.times import Time, epoch_seconds, parse_times
+from weatherzoo.errors import WeatherZooError
+
+if TYPE_CHECKING:
+    from weatherzoo.forecaster.base import Statistics
+
+MAX_SECONDS = 10**11  # the year 5138; in milliseconds, any time after 1973 is more
+
+Data = str | Path | xr.Dataset | Sequence[str | Path | xr.Dataset]
+Times = Tensor | int | Time | Iterable[int] | Iterable[Time]
+
+
+def as_seconds(time: Times, batch: int) -> Tensor:
+    """int64 seconds since 1970, of shape (batch,), from numbers or datetimes."""
+    if isinstance(time, Tensor):
+        if torch.compiler.is_compiling() or time.is_meta:
+            return time  # it has no values to check
+    elif (values := np.asarray(time)).dtype.kind in "iuf":
+        time = torch.tensor(values)
+    else:
+        time = torch.from_numpy(epoch_seconds(parse_times(values.ravel())))
+    if time.numel() not in (1, batch):
+        raise WeatherZooError(f"The batch has {batch} states, but time has {time.numel()} values.")
+    if not (time.double() if time.is_cpu else time).abs().le(MAX_SECONDS).all():
+        raise WeatherZooError(
+            f"The time {time.abs().max().item()} cannot be in seconds since 1970. Is it in "
+            "nanoseconds or milliseconds? Pass seconds, or the datetimes themselves."
+        )
+    return time.long().reshape(-1).expand(batch)
+
+
+def read_inputs(
+    data: Data,
+    task: Task,
+    grid: Grid,
+    statistics: "Statistics | None",
+    times: np.ndarray,
+    leads: np.ndarray,
+    regrid: bool,
+) -> Tensor:
+    """(time, lead, channel, latitude, longitude)."""
+    sources = [data] if isinstance(data, str | Path | xr.Dataset) else data
+    frames = Frames(open_era5(*sources, grid=grid if regrid else None), task, grid)
+    states = frames.read(times[:, None] + leads)
+    if statistics is not None:
+        check_range(states, task, statistics.mean, statistics.std)
+    return torch.from_numpy(states).unflatten(0, (len(times), len(leads)))
+
+
+def as_dataset(fields: Tensor, task: Task, grid: Grid) -> xr.Dataset:
+    shape = (len(task.channels), *grid.shape)
+    if fields.shape[-3:] != shape or fields.ndim > 5:
+        raise WeatherZooError(
+            f"Expected the shape ([batch, [frame,]] {', '.join(map(str, shape))}), "
+            f"but got {tuple(fields.shape)}."
+        )
+    leading = ("batch", "frame")[: fields.ndim - 3]
+    values = fields.detach().cpu().to(torch.promote_types(fields.dtype, torch.float32)).numpy()
+    maps = dict(zip(task.channels, np.moveaxis(values, -3, 0), strict=True))
+    blank = np.full_like(values[..., 0, :, :], np.nan)
+    dataset = xr.Dataset(coords=grid.coordinates())
+    for name in task.surface:
+        dataset[name] = (*leading, "latitude", "longitude"), maps[Channel(name)].copy()
+    for name in task.upper:
+        levels = [maps.get(Channel(name, level), blank) for level in task.levels]
+        dataset.coords["level"] = "level", np.array(task.levels, float), {"units": "hPa"}
+        dataset[name] = (*leading, "level", "latitude", "longitude"), np.stack(levels, -3)
+    return dataset

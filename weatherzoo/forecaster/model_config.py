@@ -1,0 +1,112 @@
+"""The `model` section of a config or card, whose keys come from the network's own signature."""
+
+import inspect
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    SerializeAsAny,
+    TypeAdapter,
+    create_model,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.signatures import config_keys
+from weatherzoo.layers.conventions import Conventions
+from weatherzoo.models import Fields, Network
+from weatherzoo.models.registry import MODELS
+
+
+class ModelConfig(BaseModel):
+    """The keys that every model has. `config_class` adds a network's own."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())
+    network_class: ClassVar[type[Network]]
+
+    name: str
+    residual: bool = Field(False, description="Predict the change of state, not the state.")
+    clock: tuple[Literal["day", "year"], ...] = Field(
+        (), description="Cycles given as input, with latitude: local solar time, time of year."
+    )
+    mean_state: bool = Field(
+        False, description="Also give each field's mean over the training period, as a map."
+    )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The network's keyword arguments."""
+        arguments = _keywords(self.network_class)
+        return {key: value for key, value in self if key in arguments}
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        self.network_class.check_options(self.options)
+        return self
+
+    def build(self, fields: Fields, conventions: Conventions) -> Network:
+        options = self.options
+        if "conventions" in _keywords(self.network_class):
+            options["conventions"] = conventions
+        try:
+            network = self.network_class(fields, **options)
+        except WeatherZooError:
+            raise
+        except ValueError as error:
+            raise WeatherZooError(f"The model '{self.name}' cannot be built: {error}") from error
+        if self.residual:
+            network.start_near_zero()
+        return network
+
+
+def config_class(name: str) -> type[ModelConfig]:
+    """The schema of a registered model's section."""
+    return _schema(name, MODELS[name])
+
+
+@cache
+def _schema(name: str, network: type[Network]) -> type[ModelConfig]:
+    if not (isinstance(network, type) and issubclass(network, Network)):
+        raise WeatherZooError(f"The model '{name}' is not a subclass of weatherzoo.models.Network.")
+    keys = config_keys(network.__init__, after=2)
+    keys = {key: keys[key] for key in keys if key not in (*ModelConfig.model_fields, "conventions")}
+    keys["name"] = Literal[name], name
+    try:
+        schema = create_model(f"{network.__name__}Config", __base__=ModelConfig, **keys)
+    except PydanticUserError as error:
+        raise WeatherZooError(
+            f"The arguments of the model '{name}' must be values that a config can hold, such as "
+            f"numbers, text and lists of them. {error.message.splitlines()[0]}"
+        ) from error
+    schema.network_class = network
+    return schema
+
+
+def _keywords(network: type[Network]) -> list[str]:
+    """The arguments after `fields`."""
+    return list(inspect.signature(network).parameters)[1:]
+
+
+def _by_name(values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    name = values.get("name")
+    if not isinstance(name, str):
+        raise PydanticCustomError("union_tag_invalid", f"Choose from: {', '.join(MODELS.names())}.")
+    try:
+        schema = config_class(name)
+    except WeatherZooError as error:
+        raise PydanticCustomError(
+            "union_tag_invalid", "{message}", {"message": str(error)}
+        ) from error
+    # Under its name, so that each error's location says which model's keys apply.
+    return TypeAdapter(dict[str, schema]).validate_python({name: values})[name]  # type: ignore[valid-type]
+
+
+AnyModelConfig = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(_by_name)]
