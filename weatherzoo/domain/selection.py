@@ -34,7 +34,7 @@ class Selection:
             named = {word: _named(word, task, on_levels) for word in _words(variables)}
             chosen = {channel for channels in named.values() for channel in channels or ()}
             if absent := [word for word, channels in named.items() if channels is None]:
-                problems.append(f"It has no variable {_quoted(absent)}, only {_holdings(task)}.")
+                problems.insert(0, f"It has no variable {_quoted(absent)}, only {_holdings(task)}.")
             elif not problems and (empty := [word for word in named if not named[word]]):
                 problems.append(f"It has {_quoted(empty)} on none of those levels.")
         refuse("The forecast lacks what was asked for", problems)

@@ -1,0 +1,18 @@
+from . import layers as layers
+from . import models as models
+from . import physicsnemo as physicsnemo
+from .data.era5 import open_era5 as open_era5
+from .errors import WeatherZooError as WeatherZooError
+from .evaluation.climatology.averaging import climatology as climatology
+from .evaluation.cyclones import track as track
+from .evaluation.scores.metrics import score as score
+from .evaluation.scores.metrics import spectra as spectra
+from .forecaster.base import Forecaster as Forecaster
+from .forecasting import rollout as rollout
+from .interop.earth2studio import to_earth2studio as to_earth2studio
+from .loading.opening import load as load
+from .models.registry import register_model as register_model
+from .plotting.maps import plot_map as plot_map
+from .training.job import train as train
+
+__version__: str
