@@ -1,17 +1,26 @@
 # Each target makes its own environment, with the tested versions of constraints.txt.
 PYTHON ?= python3
 VENV ?= .venv
+LOWEST_VENV ?= .venv-lowest
 OUT ?= gpu-results
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint check-release check-earth2studio benchmark gpu-check check-goldens capture-goldens
+.PHONY: demo test lint test-lowest check-release check-earth2studio benchmark gpu-check check-goldens capture-goldens
 
 demo: $(VENV)/.package
 	$(BIN)/weatherzoo demo --out demo --overwrite
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+
+# With each library at its floor in pyproject.toml. TORCH=2.13.0 takes that version of torch instead.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST_VENV)
+	$(LOWEST_VENV)/bin/python -m pip install --quiet --no-compile --editable ".[all]" \
+		hypothesis pytest scores $(if $(TORCH),torch==$(TORCH)) \
+		$$(grep -oE '[[:alnum:]_-]+>=[0-9.]+' pyproject.toml $(if $(TORCH),| grep -v ^torch) | sed 's/>=/==/')
+	OMP_NUM_THREADS=1 $(LOWEST_VENV)/bin/python -m pytest -q $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
