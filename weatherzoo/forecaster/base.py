@@ -61,6 +61,11 @@ class Forecaster(nn.Module):
         return None
 
     @property
+    def noise_shape(self) -> tuple[int, ...]:
+        """That of one member's noise for one step. Empty for a deterministic model."""
+        return ()
+
+    @property
     def mask(self) -> dict[Channel, np.ndarray]:
         """For each of `task.masked`, (latitude, longitude): true where it has no value."""
         return {}
@@ -77,23 +82,28 @@ class Forecaster(nn.Module):
             for module in training:
                 module.training = True
 
-    def step(self, state: Tensor, time: Tensor, forcing: Tensor | None) -> Tensor:
+    def step(
+        self, state: Tensor, time: Tensor, forcing: Tensor | None, noise: Tensor | None
+    ) -> Tensor:
         """`forward`, on inputs that have been checked."""
         raise NotImplementedError
 
-    def forward(self, state: Tensor, time: Times, forcing: Tensor | None = None) -> Tensor:
+    def forward(
+        self, state: Tensor, time: Times, forcing: Tensor | None = None, noise: Tensor | None = None
+    ) -> Tensor:
         """The state one step later, (batch, channel, latitude, longitude).
 
         `state` is (batch, frames, channel, latitude, longitude), with the oldest frame first.
         `time` is the newest frame's: seconds since 1970 or datetimes, one for all or one each.
         `forcing` is (batch, frames + 1, forcing, latitude, longitude), at the frames' times and
         then the target's, for a model that has forcings.
+        `noise` is (batch, *noise_shape), standard normal, for an ensemble model. The default is 0.
         """
-        return self.step(*self.checked(state, time, forcing))
+        return self.step(*self.checked(state, time, forcing, noise))
 
     def checked(
-        self, state: Tensor, time: Times, forcing: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        self, state: Tensor, time: Times, forcing: Tensor | None, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
         """The arguments of `forward` as `step` takes them, with `time` in int64 seconds."""
         task = self.task
         _check_shape("state", state, task.frames, len(task.channels), *self.grid.shape)
@@ -105,7 +115,11 @@ class Forecaster(nn.Module):
             )
         if forcing is not None:
             _check_shape("forcing", forcing, task.frames + 1, len(task.forcing), *self.grid.shape)
-        return state, seconds.to(state.device, non_blocking=seconds.is_cpu), forcing
+        if noise is not None:
+            if not self.noise_shape:
+                raise WeatherZooError(f"The model ({self.description}) takes no noise.")
+            _check_shape("noise", noise, *self.noise_shape)
+        return state, seconds.to(state.device, non_blocking=seconds.is_cpu), forcing, noise
 
     def check_deviation(self) -> None:
         """Refuse a model that has not learned the standard deviation of its error."""
@@ -115,7 +129,7 @@ class Forecaster(nn.Module):
         )
 
     def with_deviation(
-        self, state: Tensor, time: Times, forcing: Tensor | None = None
+        self, state: Tensor, time: Times, forcing: Tensor | None = None, noise: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The next state, and the predicted standard deviation of this one step's error."""
         self.check_deviation()
@@ -135,12 +149,17 @@ class Forecaster(nn.Module):
         return state.to(self.device), torch.from_numpy(epoch_seconds(times)).to(self.device)
 
     def unroll(
-        self, state: Tensor, time: Times, steps: int, forcing: Tensor | None = None
+        self,
+        state: Tensor,
+        time: Times,
+        steps: int,
+        forcing: Tensor | None = None,
+        noise: Tensor | None = None,
     ) -> Iterator[Tensor]:
         """Yield the next `steps` states, each (batch, channel, latitude, longitude).
 
         Gradients flow back through all the steps. `forcing` covers the frames and every step:
-        (batch, frames + steps, forcing, latitude, longitude).
+        (batch, frames + steps, forcing, latitude, longitude). `noise` is (batch, steps, ...).
         """
         task, seconds = self.task, as_seconds(time, state.shape[0])
         if forcing is not None and forcing.shape[1] < task.frames + steps:
@@ -150,7 +169,8 @@ class Forecaster(nn.Module):
             )
         for step in range(steps):
             window = None if forcing is None else forcing[:, step : step + task.frames + 1]
-            ahead = self(state, seconds + step * task.step_hours * 3600, window)
+            now = seconds + step * task.step_hours * 3600
+            ahead = self(state, now, window, None if noise is None else noise[:, step])
             state = torch.cat([state[:, 1:], ahead[:, None]], 1)
             yield ahead
 

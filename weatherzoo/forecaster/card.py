@@ -88,9 +88,11 @@ class Card(BaseModel):
         """A model that uses nothing new is written as version 1, which every release reads."""
         values = serialize(self)
         is_new = any(getattr(self.task, key) for key in TASK_KEYS_OF_VERSION_2)
-        if "task" in values and not is_new:
-            for key in TASK_KEYS_OF_VERSION_2:
-                values["task"].pop(key, None)
+        is_new |= self.model.needs_version_2
+        for key in TASK_KEYS_OF_VERSION_2 if not is_new else ():
+            values.get("task", {}).pop(key, None)
+        for key in self.model.later_keys if not is_new else ():
+            values.get("model", {}).pop(key, None)
         if "format_version" in values:
             values["format_version"] = 2 if is_new else 1
         return values

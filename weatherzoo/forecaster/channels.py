@@ -9,16 +9,14 @@ from torch import Tensor, nn
 
 from weatherzoo.domain.task import Channel, Task
 
-WHOLE, UNREAD = 0, 1  # the rows of `_gaps` that come before those of the masked channels
-
 
 class ChannelRules(nn.Module):
     """Works on (..., channel, latitude, longitude). For a plain task, it changes nothing."""
 
     missing: Tensor  # (masked channel, latitude, longitude): true where there is no value
     limits: Tensor  # (low and high, channel, 1, 1), in physical units
-    input_rows: Tensor
-    output_rows: Tensor
+    is_diagnostic: Tensor  # (channel, 1, 1)
+    channel_rows: Tensor
     forcing_rows: Tensor
     slot_of_channel: Tensor
     channel_of_slot: Tensor
@@ -38,17 +36,16 @@ class ChannelRules(nn.Module):
                 if value is not None:
                     limits[side, channels.index(channel)] = value
         self.register_buffer("limits", torch.tensor(limits), persistent=False)
+        unread = torch.tensor([[[one in task.diagnostic]] for one in channels])
+        self.register_buffer("is_diagnostic", unread, persistent=False)
 
         def rows(of: Sequence[Channel]) -> list[int]:
-            return [2 + task.masked.index(one) if one in task.masked else WHOLE for one in of]
+            """Each one's map in `_gaps`, where the first has no gap."""
+            return [1 + task.masked.index(one) if one in task.masked else 0 for one in of]
 
         place = {channel: index for index, channel in enumerate(channels)}
         indices = {
-            "input_rows": [
-                UNREAD if one in task.diagnostic else row
-                for one, row in zip(channels, rows(channels), strict=True)
-            ],
-            "output_rows": rows(channels),
+            "channel_rows": rows(channels),
             "forcing_rows": rows(task.forcing),
             "slot_of_channel": [index for index, slot in enumerate(slots) if slot in place],
             "channel_of_slot": [place.get(slot, len(channels)) for slot in slots],
@@ -56,14 +53,17 @@ class ChannelRules(nn.Module):
         for name, values in indices.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.int64), persistent=False)
 
-    def fill_unread(self, state: Tensor) -> Tensor:
+    def fill_unread(self, state: Tensor, gaps: Tensor | None = None) -> Tensor:
         """Put the mean into a normalised input's diagnostics and masked points."""
         if not (self.task.diagnostic or self.task.masked):
             return state
-        return state.masked_fill(self._gaps(self.input_rows), 0)
+        gaps = self._gaps(self.channel_rows) if gaps is None else gaps
+        return state.masked_fill(gaps | self.is_diagnostic, 0)
 
     def fill_masked(self, state: Tensor, value: float) -> Tensor:
-        return state.masked_fill(self._gaps(self.output_rows), value) if self.task.masked else state
+        return (
+            state.masked_fill(self._gaps(self.channel_rows), value) if self.task.masked else state
+        )
 
     def fill_forcing(self, forcing: Tensor) -> Tensor:
         """Put the mean into the masked points of normalised forcings."""
@@ -73,7 +73,7 @@ class ChannelRules(nn.Module):
 
     def _gaps(self, rows: Tensor) -> Tensor:
         nowhere = self.missing.new_zeros(1, *self.missing.shape[1:])
-        return torch.cat([nowhere, ~nowhere, self.missing]).index_select(0, rows)
+        return torch.cat([nowhere, self.missing]).index_select(0, rows)
 
     def to_slots(self, state: Tensor) -> Tensor:
         """Spread the channels over every variable on every level, with zeros between them."""

@@ -23,6 +23,9 @@ from weatherzoo.layers.conventions import Conventions
 from weatherzoo.models import Fields, Network
 from weatherzoo.models.registry import MODELS
 
+# The models of format version 1, and their keys that it lacks.
+LATER_KEYS = dict.fromkeys(("pangu", "fengwu"), ("noise", "shift_across_stages"))
+
 
 class ModelConfig(BaseModel):
     """The keys that every model has. `config_class` adds a network's own."""
@@ -44,6 +47,15 @@ class ModelConfig(BaseModel):
         """The network's keyword arguments."""
         arguments = _keywords(self.network_class)
         return {key: value for key, value in self if key in arguments}
+
+    @property
+    def later_keys(self) -> list[str]:
+        """The keys to leave out of a file of version 1."""
+        return [key for key in LATER_KEYS.get(self.name, ()) if key in self.options]
+
+    @property
+    def needs_version_2(self) -> bool:
+        return self.name not in LATER_KEYS or any(self.options[key] for key in self.later_keys)
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -120,11 +120,16 @@ class TorchForecaster(Forecaster):
 
     @property
     def land_sea_mask(self) -> np.ndarray | None:
-        if LAND not in self.task.static or not (known := lookup(LAND)):
+        # The first release gave this name to whatever map a PhysicsNeMo model took first.
+        is_guess = self.card.origin.get("imported", "").lower().endswith(".mdlus")
+        if is_guess or LAND not in self.task.static or not (known := lookup(LAND)):
             return None
-        # An imported model may hold a normalised map, or another one, under this name.
         mask = self.static[self.task.static.index(LAND)].cpu().numpy()
         return mask if known.limits[0] <= mask.min() and mask.max() <= known.limits[1] else None
+
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        return getattr(self.network, "noise_shape", ())
 
     @property
     def mask(self) -> dict[Channel, np.ndarray]:
@@ -159,11 +164,21 @@ class TorchForecaster(Forecaster):
             return self.static.expand(time.shape[0], -1, -1, -1)
         return torch.stack([one.expand(time.shape[0], *self.grid.shape) for one in maps], 1)
 
-    def predict(self, state: Tensor, context: Tensor) -> Prediction:
-        """One step from normalised frames, as training needs it."""
-        state = self.rules.fill_unread(state)
+    def predict(
+        self,
+        state: Tensor,
+        context: Tensor,
+        noise: Tensor | None = None,
+        gaps: Tensor | None = None,
+    ) -> Prediction:
+        """One step from normalised frames, as training needs it.
+
+        `gaps` is true at the state's masked points, where augmentation has moved them.
+        """
+        state = self.rules.fill_unread(state, gaps)
+        given = (context,) if noise is None else (context, noise)
         with arithmetic(str(self.precision).removeprefix("torch."), state.device):
-            mean, log_variance = self.network(self.rules.to_slots(state), context)
+            mean, log_variance = self.network(self.rules.to_slots(state), *given)
         mean = self.rules.from_slots(mean)
         log_variance = None if log_variance is None else self.rules.from_slots(log_variance)
         if self.card.model.residual:
@@ -174,8 +189,10 @@ class TorchForecaster(Forecaster):
             mean = mean.clamp(*self.normalise(self.rules.limits))
         return Prediction(mean, log_variance)
 
-    def step(self, state: Tensor, time: Tensor, forcing: Tensor | None) -> Tensor:
-        mean = self.predict(self.normalise(state), self.context(time, forcing)).mean
+    def step(
+        self, state: Tensor, time: Tensor, forcing: Tensor | None, noise: Tensor | None
+    ) -> Tensor:
+        mean = self.predict(self.normalise(state), self.context(time, forcing), noise).mean
         return self._physical(mean)
 
     def _physical(self, mean: Tensor) -> Tensor:
@@ -196,11 +213,11 @@ class TorchForecaster(Forecaster):
             )
 
     def with_deviation(
-        self, state: Tensor, time: Times, forcing: Tensor | None = None
+        self, state: Tensor, time: Times, forcing: Tensor | None = None, noise: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         self.check_deviation()
-        state, time, forcing = self.checked(state, time, forcing)
-        mean, log_variance = self.predict(self.normalise(state), self.context(time, forcing))
+        state, time, forcing, noise = self.checked(state, time, forcing, noise)
+        mean, log_variance = self.predict(self.normalise(state), self.context(time, forcing), noise)
         assert log_variance is not None
         deviation = (log_variance.float() / 2).exp() * _maps(self.std)
         return self._physical(mean), self.rules.fill_masked(deviation, math.nan)
