@@ -22,7 +22,8 @@ from weatherzoo.plotting.curves import plot_scores
 
 def own(table, number):
     rows = table[table.forecast == f"forecast {number}"]
-    return rows.drop(columns="forecast").dropna(axis=1, how="all")
+    rows = rows.drop(columns=["forecast", *rows.filter(like="_difference")])
+    return rows.dropna(axis=1, how="all")
 
 
 def test_all_are_scored_on_the_cases_that_all_have(caplog):
@@ -75,7 +76,7 @@ def test_files_of_one_name_are_told_apart(cli, tmp_path):
 
 def test_one_plot_holds_them_all(tmp_path):
     table = score(FORECAST[[T2M]], TRUTH, compare=ENSEMBLE, region="tropics,global")
-    tropics, _ = plot_scores(table, tmp_path / "a.png").axes
+    tropics = plot_scores(table, tmp_path / "a.png").axes[0]
     lines = {line.get_label(): list(line.get_ydata()) for line in tropics.lines}
     first, second = (own(table[table.region == "tropics"], number) for number in (1, 2))
     assert tropics.get_title() == "t2m, tropics"
@@ -84,5 +85,5 @@ def test_one_plot_holds_them_all(tmp_path):
         "forecast 2, RMSE": list(second.rmse),
         "forecast 2, CRPS": list(second.crps),
         "forecast 2, spread": list(second.spread),
-        "persistence RMSE": list(first.persistence_rmse),
+        "persistence": list(first.persistence_rmse),
     }

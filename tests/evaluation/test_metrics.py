@@ -32,7 +32,7 @@ def row(table, name=T2M, lead=6, level=None):
 
 def assert_same(one, other):
     assert list(one.variable) == list(other.variable)
-    numbers = one.columns[1:]
+    numbers = one.columns[1:].drop("rank_histogram", errors="ignore")
     np.testing.assert_allclose(one[numbers], other[numbers], rtol=1e-4, atol=1e-5)
 
 
@@ -149,7 +149,7 @@ def test_steps_never_written_are_left_out_but_a_hole_is_refused(caplog):
     assert row(score(forecast, TRUTH)).equals(row(score(FORECAST.isel(time=[0, 1]), TRUTH)))
     assert "1 of the forecast's steps hold only NaN" in caplog.text
     forecast.temperature[1, 2, 1, 0, :2] = np.inf
-    with pytest.raises(WeatherZooError, match=r"T06:00 has 2 NaN.*t850 at a lead of 12 h"):
+    with pytest.raises(WeatherZooError, match=r"2 NaN.*t850.*lead of 12 h from 2020-01-01T06:00"):
         score(forecast, TRUTH)
 
 

@@ -3,7 +3,8 @@ import pytest
 from tests.evaluation.test_metrics import FORECAST, TRUTH
 from tests.forecasting.fakes import T2M
 from weatherzoo import WeatherZooError, score
-from weatherzoo.plotting.curves import plot_scores, plot_training
+from weatherzoo.plotting.curves import plot_scores
+from weatherzoo.plotting.training import plot_training
 
 
 def test_error_is_drawn_beside_persistence(tmp_path):

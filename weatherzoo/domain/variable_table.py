@@ -48,7 +48,8 @@ def _wind(title: str) -> Chart:
 # `open_era5` gives these under their long names and in these units.
 VARIABLES = (
     Variable("geopotential", "z gh hgt geopotential_height", "upper", "m2 s-2", (-2e4, 6e5),
-             "geopotential", 129, Chart("Geopotential height", "dam", 0.1 / GRAVITY, contours=6)),
+             "geopotential", 129,
+             Chart("Geopotential height", "dam", 0.1 / GRAVITY, palette="heat", contours=6)),
     Variable("specific_humidity", "q spfh", "upper", "kg kg-1", (-0.02, 0.1),
              "specific_humidity", 133,
              Chart("Specific humidity", "g kg-1", 1000, palette="moisture")),

@@ -13,8 +13,7 @@ _NUMBERS = re.compile(r"-?[\d.]+(, *-?[\d.]+)+")  # a region such as -10,0,-40,3
 
 def as_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    texts = table.select_dtypes(exclude=["number", "datetime"])
-    table = table.assign(**{str(name): texts[name].map(_as_text) for name in texts})
+    table = table.apply(lambda column: column.map(_as_text) if column.dtype.kind == "O" else column)
     return table.rename(columns=_as_text).to_csv(
         index=False, lineterminator="\n", date_format="%Y-%m-%dT%H:%M:%S"
     )

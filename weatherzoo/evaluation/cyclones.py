@@ -15,7 +15,6 @@ from weatherzoo.domain.variables import LAND
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.csv_files import write_csv
 from weatherzoo.evaluation.forecasts import Forecast, PathOrDataset, listed, open_series
-from weatherzoo.evaluation.reference import shared_levels
 from weatherzoo.evaluation.sphere import (
     Position,
     distances,
@@ -61,7 +60,7 @@ def track(
     if out is not None:
         out = Path(out).expanduser()
         check_output(out, overwrite, listed(data))
-    tracks = _tracks(open_series(data, time), position, time)
+    tracks = _tracks(open_series(data, time, [MSL.variable]), position, time)
     if out is not None:
         write_csv(tracks, out)
     return tracks
@@ -90,7 +89,7 @@ def _tracks(forecast: Forecast, near: tuple[float, float], time: Time | None) ->
 
 
 def _has(forecast: Forecast, *channels: Channel) -> bool:
-    return all(shared_levels(forecast.first, name, [level]) for name, level in channels)
+    return all(map(forecast.has, channels))
 
 
 def _rules(forecast: Forecast) -> set[str]:
@@ -147,9 +146,8 @@ class _Weather:
         self.start, self.lead, self.member = start, lead, member
 
     def read(self, channel: Channel) -> np.ndarray:
-        member = {} if self.forecast.members is None else {"number": [self.member]}
         name, level = channel
-        return self.forecast.read(name, [level], [self.start], self.lead, **member)[0, 0, 0]
+        return self.forecast.read(name, [level], [self.start], self.lead, self.member)[0, 0, 0]
 
     @cached_property
     def msl(self) -> np.ndarray:

@@ -1,9 +1,12 @@
 """Any forecast in WeatherBench 2's layout, read with canonical names, units and orientation."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property, partial
+from itertools import compress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,15 +16,19 @@ from weatherzoo.data.lazy import as_slice
 from weatherzoo.data.readers.containers import open_netcdf, open_zarr
 from weatherzoo.data.readers.coordinates import NAMES
 from weatherzoo.data.readers.sources import find_sources
-from weatherzoo.data.summary import describe_times, names_by_kind
+from weatherzoo.data.summary import describe_times, levels_held, names_by_kind
 from weatherzoo.domain.area import Cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
-from weatherzoo.domain.times import Time, format_time, parse_time
+from weatherzoo.domain.selection import Names, Selection
+from weatherzoo.domain.task import Channel, Task, parse_channel
+from weatherzoo.domain.times import HOUR, Time, format_time, parse_time
 from weatherzoo.domain.variables import DEVIATION, LAND
 from weatherzoo.errors import WeatherZooError
 
+log = logging.getLogger(__name__)
+
 PathOrDataset = str | Path | xr.Dataset
+Fields = dict[str, list[float | None]]  # each variable's levels; a surface field's only one is None
 
 
 def listed(data: PathOrDataset | Sequence[PathOrDataset]) -> list[PathOrDataset]:
@@ -54,7 +61,7 @@ class Forecast:
     def grid(self) -> Grid:
         return Grid.of(self.first)
 
-    @property
+    @cached_property
     def task(self) -> Task:
         return fields_of(self.first)
 
@@ -63,17 +70,62 @@ class Forecast:
         """The variables that hold another's predicted standard deviation."""
         return {f"{name}{DEVIATION}" for name in self.first} & set(self.first)
 
+    def units(self, name: str) -> str:
+        return self.first[name].attrs.get("units", "")
+
+    def name_of(self, channel: Channel) -> str:
+        """A short name that no other of its channels has."""
+        return self.task.names[self.task.channels.index(channel)]
+
+    def describe_step(self, start: int, lead: int) -> str:
+        time = self.times[start]
+        if self.analyses:
+            return f"at {format_time(time + self.leads[lead])}"
+        return f"at a lead of {self.leads[lead] / HOUR:g} h from {format_time(time)}"
+
+    def has(self, channel: Channel) -> bool:
+        """A model of single channels, such as z500 and t850, writes NaN on the other levels."""
+        return channel in self.task.channels and channel not in self._gaps(channel.variable).omitted
+
+    def without_omitted(self, channels: Sequence[Channel]) -> list[Channel]:
+        if not (kept := list(filter(self.has, channels))):
+            names = ", ".join(map(self.name_of, channels))
+            raise WeatherZooError(f"The forecast does not have {names}: there it holds only NaN.")
+        return kept
+
+    def is_diagnostic(self, channel: Channel) -> bool:
+        """Whether it is forecast without being read, so that lead 0 has no value of it."""
+        return channel in self._gaps(channel.variable).diagnostic
+
+    def mask(self, name: str, levels: Sequence[float | None]) -> np.ndarray:
+        """(level, latitude, longitude): where a field is NaN from its first values on."""
+        maps = [
+            self.read(name, [level], [0], int(self.is_diagnostic(Channel(name, level))), member=0)
+            for level in levels
+        ]
+        missing = np.isnan(np.concatenate(maps, 2)[0, 0])
+        return missing & ~missing.all((1, 2), keepdims=True)
+
+    @cached_property
+    def _gaps(self) -> Callable[[str], "_Gaps"]:
+        return cache(partial(_find_gaps, self))
+
     def read(
         self,
         name: str,
         levels: Sequence[float | None],
         starts: Sequence[int] | np.ndarray,
         lead: int,
-        **box: object,
+        member: int | None = None,
+        box: Cut | Selection | None = None,
     ) -> np.ndarray:
-        """(time, member, level, latitude, longitude). `starts` and `lead` are indices."""
+        """(time, member, level, latitude, longitude). `starts`, `lead`, `member` are indices."""
         field = self.field(name, int(lead))
-        where = {"time": np.asarray(starts), **box}
+        where: dict = {"time": np.asarray(starts)}
+        if member is not None and "number" in field.dims:
+            where["number"] = [member]
+        if box is not None:
+            where |= {"latitude": box.rows, "longitude": box.columns}
         if "level" in field.dims:
             where["level"] = field.indexes["level"].get_indexer(levels)
         maps = field.variable.isel(where).values
@@ -93,11 +145,58 @@ class Forecast:
         return replace(self, first=first, leads=leads, field=field)
 
 
+class _Gaps(NamedTuple):
+    omitted: set[Channel]
+    diagnostic: set[Channel]
+
+
+def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
+    """A file does not say why a map is empty, so a few of its steps are looked at."""
+    channels = [one for one in forecast.task.channels if one.variable == name]
+    levels, last = [one.level for one in channels], len(forecast.leads) - 1
+
+    def empty_at(lead: int) -> set[Channel]:
+        empty = set(channels)
+        for start in {0, len(forecast.times) - 1}:
+            if empty:
+                maps = forecast.read(name, levels, [start], lead, member=0)[0, 0]
+                empty &= set(compress(channels, np.isnan(maps).all((1, 2))))
+        return empty
+
+    if forecast.analyses or not (at_first := empty_at(0)):
+        return _Gaps(set(), set())
+    throughout = at_first & empty_at(min(1, last)) & empty_at(last)
+    return _Gaps(
+        # A variable with no values at all was never written, which is reported when it is read.
+        omitted=throughout if len(throughout) < len(channels) else set(),
+        diagnostic=set() if forecast.leads[0] else at_first - throughout,
+    )
+
+
+def fields_in(channels: Iterable[Channel]) -> Fields:
+    fields: Fields = {}
+    for name, level in channels:
+        fields.setdefault(name, []).append(level)
+    return fields
+
+
+def variables_in(names: Names | None) -> list[str] | None:
+    """The variables that names such as `z500,msl` speak of."""
+    if names is None:
+        return None
+    words = names.replace(",", " ").split() if isinstance(names, str) else names
+    return [parse_channel(word).variable for word in words]
+
+
 def fields_of(data: xr.Dataset) -> Task:
     """The fields of a canonical dataset that change in time. The task has no step."""
     kinds = names_by_kind(data)
     surface, upper = tuple(kinds["surface"]), tuple(kinds["upper-air"])
-    return Task(0, surface, upper, tuple(data.level.values.tolist()) if upper else ())
+    levels = data.level.values.tolist() if upper else []
+    omitted = [
+        Channel(name, level) for name in upper for level in {*levels} - {*levels_held(data[name])}
+    ]
+    return Task(0, surface, upper, tuple(levels), omitted=tuple(sorted(omitted)))
 
 
 def open_raw(source: PathOrDataset) -> xr.Dataset | None:
@@ -151,25 +250,37 @@ def find_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast |
     def field(name: str, lead: int) -> xr.DataArray:
         return open_lead([stored[name]], lead)[name]
 
-    # One at a time, so that no variable is derived from the others.
-    maps = [name for name, one in raw.items() if one.ndim >= 2 and _on_grid(one)]
-    if not maps:
-        raise WeatherZooError(f"{label_of(source)} has no variable on latitude and longitude.")
-    each = {name: open_lead([name], 0) for name in maps}
-    stored = {canonical: name for name, opened in each.items() for canonical in opened}
-    first = xr.merge(each.values(), join="exact", compat="override")
+    # One at a time, so that no variable is derived from the others, or blocks them.
+    first, stored, problems = xr.Dataset(), {}, {}
+    for name in (name for name, one in raw.items() if one.ndim >= 2 and not _is_bounds(name)):
+        try:
+            opened = open_lead([name], 0)
+            first = xr.merge([first, opened], join="exact", compat="override")
+        except ValueError as error:  # ours, and xarray's when the axes differ
+            problems[name] = error
+        else:
+            stored |= dict.fromkeys(opened, name)
+    if not fields_of(first).channels:
+        reason = next((f": {error}" for error in problems.values()), ".")
+        raise WeatherZooError(f"{label_of(source)} has no field that can be read{reason}")
+    for name, problem in problems.items():
+        log.warning("%s: %s is left out. %s", label_of(source), name, problem)
     return Forecast(first, leads[order].astype("timedelta64[ns]"), field, dict(raw.attrs))
 
 
-def _on_grid(field: xr.DataArray) -> bool:
-    dims = {str(dim).lower() for dim in field.dims}
-    return all(dims & set(NAMES[axis]) for axis in ("latitude", "longitude"))
+def _is_bounds(name: object) -> bool:
+    return str(name).endswith(("_bnds", "_bounds"))
 
 
 def open_series(
-    given: PathOrDataset | Sequence[PathOrDataset], start: Time | None = None
+    given: PathOrDataset | Sequence[PathOrDataset],
+    start: Time | None = None,
+    variables: Names | None = None,
 ) -> Forecast:
-    """A forecast, or else analyses as if they were one, from `start` or their first time."""
+    """A forecast, or else analyses as if they were one, from `start` or their first time.
+
+    Analyses must give the `variables`. What cannot be read beside those is left out.
+    """
     sources = listed(given)
     if len(sources) == 1 and (forecast := find_forecast(sources[0])):
         return forecast

@@ -1,35 +1,25 @@
 """What a forecast is compared with, matched to it by names and coordinates."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+import numpy as np
 import xarray as xr
 
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.frames import Frames
-from weatherzoo.data.summary import levels_held
+from weatherzoo.data.frames import Frames, missing_fields
 from weatherzoo.domain.area import Cut, cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.selection import Selection
-from weatherzoo.domain.task import Task
+from weatherzoo.domain.task import Channel, Task
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.forecasts import PathOrDataset
 
 log = logging.getLogger(__name__)
 
-Fields = dict[str, list[float | None]]  # each variable's levels; a surface field's only one is None
-
-
-def chosen_fields(selection: Selection) -> Fields:
-    return {
-        name: list(selection.levels) if name in selection.upper else [None]
-        for name in selection.variables
-    }
-
 
 def open_on_grid(
-    sources: Sequence[PathOrDataset], grid: Grid, regrid: bool, role: str
+    sources: Sequence[PathOrDataset], grid: Grid, regrid: bool, role: str, needed: Collection[str]
 ) -> xr.Dataset:
     """The data on the forecast's grid, which may be a box within its own."""
     data = open_era5(*sources, grid=grid if regrid else None)
@@ -53,17 +43,27 @@ def box_of(own: Grid, grid: Grid, role: str) -> Cut:
     )
 
 
+def holds(data: xr.Dataset, channel: Channel) -> bool:
+    name, level = channel
+    task = Task(0, (name,)) if level is None else Task(0, upper=(name,), levels=(level,))
+    return not missing_fields(data, task)
+
+
 def shared_levels(
     data: xr.Dataset, name: str, levels: Sequence[float | None]
 ) -> list[float | None]:
-    """Those of a variable's levels that the data has."""
-    if name not in data or "time" not in data[name].dims:
-        return []
-    have = levels_held(data[name]).tolist() if "level" in data[name].dims else [None]
-    return [level for level in levels if level in have]
+    """Those of a variable's levels that the data has, or can give."""
+    return [level for level in levels if holds(data, Channel(name, level))]
 
 
 def frames_of(data: xr.Dataset, name: str, levels: Sequence[float | None]) -> Frames:
     """A reader of one variable, so that the others' gaps do not matter."""
     aloft = tuple(level for level in levels if level is not None)
-    return Frames(data, Task(0, upper=(name,), levels=aloft) if aloft else Task(0, (name,)))
+    task = Task(0, upper=(name,), levels=aloft) if aloft else Task(0, (name,))
+    return Frames(data, task)
+
+
+def mask_of(frames: Frames) -> np.ndarray:
+    """(level, latitude, longitude): where the field is always NaN, as the sea's is on land."""
+    nowhere = np.zeros(frames.grid.shape, bool)
+    return np.array([nowhere for _ in frames.task.channels])

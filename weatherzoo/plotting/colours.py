@@ -9,8 +9,8 @@ from matplotlib import colormaps
 from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize, from_levels_and_colors
 from matplotlib.ticker import MaxNLocator
 
+from weatherzoo.domain.variable_table import Chart
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.plotting.charts import Chart
 
 Limits = str | Sequence[float]
 
@@ -28,7 +28,6 @@ def _part(name: str, start: float, end: float) -> Colormap:
 
 # None is so dark at either end that the coasts would be lost in it.
 PALETTES = {
-    "plain": _part("viridis", 0.25, 1),
     "signed": _part("RdBu_r", 0.05, 0.95),
     "pressure": _blend(
         *("#8460b4", "#5f86cc", "#6bb5d6", "#b5e0e0", "#fbfaf0", "#fbe5a6", "#f6b866", "#e8833f"),
@@ -36,7 +35,7 @@ PALETTES = {
     ),
     "heat": _part("RdYlBu_r", 0.03, 0.97),
     "moisture": _blend("#ffffff", "#d5efc0", "#7fcdbb", "#2f9fc4", "#3563b0", "#7a3fa0"),
-    "amount": _blend("#ffffff", "#fdeaa8", "#f9b25c", "#e8693f", "#b8336a", "#6f2c8a"),
+    "plain": _blend("#ffffff", "#fdeaa8", "#f9b25c", "#e8693f", "#b8336a", "#6f2c8a"),
 }
 
 

@@ -1,72 +1,170 @@
-"""Line charts: error against lead, spectra, and the course of a training run."""
+"""Charts of scores and spectra."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import MultipleLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, MultipleLocator, NullFormatter, StrMethodFormatter
 
-from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.scores.tables import field_names
 from weatherzoo.plotting.charts import typeset
-from weatherzoo.plotting.pictures import save, style
+from weatherzoo.plotting.pictures import headline_fields, save, style
 
-MAX_PANELS = 12
-HEADLINES = ("z500", "t850", "q700", "u850", "v850", "msl", "t2m", "u10", "v10")
-SCORES: dict[str, tuple[str, dict]] = {
+MAX_PANELS = 12  # of one kind
+ERRORS: dict[str, tuple[str, dict]] = {
     "rmse": ("RMSE", {"marker": "."}),
     "crps": ("CRPS", {"linestyle": "-."}),
     "spread": ("spread", {"linestyle": ":"}),
 }
-TRAINING: dict[str, tuple[int, dict]] = {
-    "loss": (0, {"label": "training", "color": "tab:blue", "alpha": 0.6}),
-    "valid_loss": (0, {"label": "validation", "color": "tab:orange", "marker": "."}),
-    "valid_rmse": (1, {"label": "model", "color": "tab:orange", "marker": "."}),
-    "persistence_rmse": (1, {"label": "persistence", "color": "grey", "marker": "."}),
-}
+PERSISTENCE: dict = {"linestyle": "--", "color": "grey"}
+CLIMATOLOGY: dict = {"linestyle": (0, (6, 2)), "color": "black", "linewidth": 1}
+IDEAL: dict = {"color": "black", "linewidth": 0.8}
 
 
 @style
 def plot_scores(scores: pd.DataFrame, path: Path) -> Figure:
-    """A panel for each field and region, with a colour for each forecast."""
-    panels = _panels(scores, MAX_PANELS)
-    regions = scores.region.nunique() if "region" in scores else 1
-    columns = min(regions if regions > 1 else 3, len(panels), 5)
-    rows = -(-len(panels) // columns)
-    doublings = int(scores.lead_hours.max() // 36).bit_length()  # ticks every 6 h, 12 h, 24 h, …
-    figure = Figure((2 + 3.4 * columns, 1 + 2.6 * rows))
-    for at, (title, panel) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, at)
-        for colour, (label, own) in enumerate(_forecasts(panel)):
-            for column, (name, line) in SCORES.items():
-                if column in own and own[column].notna().any():
-                    axes.plot(
-                        own.lead_hours, own[column], c=f"C{colour}", label=label + name, **line
-                    )
-        axes.plot(own.lead_hours, own.persistence_rmse, "--", c="grey", label="persistence RMSE")
-        units = scores.attrs["units"][panel.variable.iloc[0]]
-        axes.set(title=title, xlabel="lead (h)", ylabel=typeset(units), ylim=(0, None))
-        axes.xaxis.set_major_locator(MultipleLocator(6 * 2**doublings))
+    """For each field and region, a panel for each kind of score, and a colour for each forecast."""
+    kinds = {"init": _by_init} if "init" in scores else _KINDS
+    groups = [
+        [(draw, title, rows) for column, draw in kinds.items() if _has(rows, column)]
+        for title, rows in _panels(scores, MAX_PANELS).items()
+    ]
+    if (most := max(map(len, groups))) == 1:
+        regions = scores.region.nunique() if "region" in scores else 1
+        groups = [[panel for group in groups for panel in group]]
+        columns = min(regions if regions > 1 else 3, len(groups[0]), 5)
+    else:
+        columns = most if most <= 4 else 3
+    lines = [group[at : at + columns] for group in groups for at in range(0, len(group), columns)]
+    figure = Figure((2 + 3.4 * columns, 1 + 2.6 * len(lines)))
+    for row, line in enumerate(lines):
+        for at, (draw, title, rows) in enumerate(line, row * columns + 1):
+            units = typeset(scores.attrs["units"][rows.variable.iloc[0]])
+            draw(figure.add_subplot(len(lines), columns, at), rows, title, units)
     return _finish(figure, scores, path)
+
+
+def _has(rows: pd.DataFrame, column: str) -> bool:
+    return column in rows and bool(rows[column].notna().any())
+
+
+def _errors(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
+    for colour, label, own in _forecasts(rows):
+        for column, (name, line) in ERRORS.items():
+            if _has(own, column):
+                axes.plot(own.lead_hours, own[column], c=colour, label=label + name, **line)
+    axes.plot(own.lead_hours, own.persistence_rmse, label="persistence", **PERSISTENCE)
+    if _has(own, "climatology_rmse"):
+        axes.plot(own.lead_hours, own.climatology_rmse, label="climatology", **CLIMATOLOGY)
+    axes.set(title=title, ylabel=units, ylim=(0, None))
+    _lead_axis(axes, rows)
+
+
+def _by_lead(axes: Axes, rows: pd.DataFrame, column: str, title: str) -> None:
+    for colour, _, own in _forecasts(rows):
+        axes.plot(own.lead_hours, own[column], c=colour, marker=".")
+    axes.set_title(title)
+    _lead_axis(axes, rows)
+
+
+def _acc(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
+    _by_lead(axes, rows, "acc", f"{title}: ACC")
+    axes.set_ylim(min(0.5, axes.get_ylim()[0]), 1.02)
+
+
+def _spread_skill(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
+    # At lead 0 the error is next to nothing, so the ratio is huge and says nothing.
+    _by_lead(axes, rows[rows.lead_hours > 0], "spread_skill", f"{title}: spread / skill")
+    axes.axhline(1, **IDEAL)
+    axes.set_ylim(0, max(1.2, axes.get_ylim()[1]))
+
+
+def _rank_histogram(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
+    """Over the flat share, so that ensembles of different sizes have one ideal."""
+    lead = rows.lead_hours.max()
+    for colour, _, own in _forecasts(rows[rows.lead_hours == lead]):
+        for shares in own.rank_histogram.dropna():
+            edges, heights = np.arange(len(shares) + 1) - 0.5, len(shares) * np.array(shares)
+            axes.stairs(heights, edges, color=colour, fill=True, alpha=0.25)
+            axes.stairs(heights, edges, color=colour, linewidth=1.5)
+    axes.axhline(1, **IDEAL)
+    axes.set(title=f"{title}: ranks at {lead:g} h", xlabel="members below the truth")
+    axes.set_ylabel("frequency / ideal")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _brier(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
+    region = f", {rows.region.iloc[0]}" if "region" in rows else ""
+    _by_lead(axes, rows, "brier", rows.threshold.iloc[0] + region)
+    own = rows.drop_duplicates("lead_hours")
+    axes.plot(own.lead_hours, own.persistence_brier, **PERSISTENCE)
+    axes.set(ylabel="Brier score", ylim=(0, None))
+
+
+def _differences(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
+    for colour, _, own in list(_forecasts(rows))[1:]:
+        for column in ("rmse", "crps"):
+            if (name := f"{column}_difference") in own:
+                axes.plot(own.lead_hours, own[name], c=colour, **ERRORS[column][1])
+                low, high = own[f"{name}_low"], own[f"{name}_high"]
+                axes.fill_between(own.lead_hours, low, high, color=colour, alpha=0.2, linewidth=0)
+    axes.axhline(0, color="C0", linewidth=1)
+    axes.set(title=f"{title}: difference, 95% interval", ylabel=units)
+    _lead_axis(axes, rows)
+
+
+# By the column that a kind of panel needs.
+_KINDS: dict[str, Callable[[Axes, pd.DataFrame, str, str], None]] = {
+    "rmse": _errors,
+    "acc": _acc,
+    "rmse_difference": _differences,
+    "spread_skill": _spread_skill,
+    "rank_histogram": _rank_histogram,
+    "brier": _brier,
+}
+
+
+def _by_init(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
+    leads = _few_leads(rows)
+    for (_, label, own), lead in product(_forecasts(rows), leads):
+        line = own[own.lead_hours == lead]
+        axes.plot(line.init, line.rmse, marker=".", label=f"{label}RMSE at {lead:g} h")
+    axes.plot(line.init, line.persistence_rmse, label=f"persistence at {lead:g} h", **PERSISTENCE)
+    if _has(line, "climatology_rmse"):
+        axes.plot(line.init, line.climatology_rmse, label="climatology", **CLIMATOLOGY)
+    axes.set(title=title, xlabel="initial time", ylabel=units, ylim=(0, None))
+    axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=7))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+
+
+def _lead_axis(axes: Axes, rows: pd.DataFrame) -> None:
+    doublings = int(rows.lead_hours.max() // 36).bit_length()  # ticks every 6 h, 12 h, 24 h, …
+    axes.xaxis.set_major_locator(MultipleLocator(6 * 2**doublings))
+    axes.set_xlabel("lead (h)")
+
+
+def _few_leads(table: pd.DataFrame) -> np.ndarray:
+    """The last lead and, unless several forecasts are shown, the first and the middle one."""
+    leads = np.unique(table.lead_hours)
+    leads = leads[leads > 0] if leads.any() else leads
+    return np.unique(leads[[-1] if "forecast" in table else [0, (len(leads) - 1) // 2, -1]])
 
 
 @style
 def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
     """For each field and region: the spectra, and their ratio to the truth's, at a few leads."""
-    leads = np.unique(spectra.lead_hours)
-    leads = leads[leads > 0] if leads.any() else leads
-    # Several forecasts are shown at the last lead; one alone also at the first and the middle.
-    leads = np.unique(leads[[-1] if "forecast" in spectra else [0, (len(leads) - 1) // 2, -1]])
+    leads = _few_leads(spectra)
     shown = spectra[spectra.lead_hours.isin(leads) & (spectra.wavenumber > 0)]
     panels = _panels(shown, MAX_PANELS // 2)
     figure = Figure((9.5, 1 + 2.8 * len(panels)))
     rows = figure.subplots(len(panels), 2, squeeze=False)
     for (title, panel), (energy, ratio) in zip(panels.items(), rows, strict=True):
-        for (label, own), lead in product(_forecasts(panel), leads):
+        for (_, label, own), lead in product(_forecasts(panel), leads):
             line = own[own.lead_hours == lead]
             energy.plot(line.wavenumber, line.energy, label=f"{label}{lead:g} h")
             ratio.plot(line.wavenumber, line.energy / line.truth_energy)
@@ -83,12 +181,10 @@ def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
 def _panels(table: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
     """The rows of each field in each region. Of many fields, those that are usually reported."""
     fields = dict(list(table.groupby(np.array(field_names(table)), sort=False)))
-    names = list(fields)
-    room = max(1, most // (table.region.nunique() if "region" in table else 1))
-    if len(names) > room:
-        names = ([name for name in HEADLINES if name in fields] or names)[:room]
+    regions = table.region.nunique() if "region" in table else 1
+    names = headline_fields(list(map(str, fields)), max(1, most // regions))
     if "region" not in table:
-        return {str(name): fields[name] for name in names}
+        return {name: fields[name] for name in names}
     return {
         f"{name}, {region!s}": rows
         for name in names
@@ -96,12 +192,13 @@ def _panels(table: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
     }
 
 
-def _forecasts(panel: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Each forecast's rows, after the start of its label."""
-    if "forecast" not in panel:
-        yield "", panel
-    else:
-        yield from ((f"{name!s}, ", own) for name, own in panel.groupby("forecast", sort=False))
+def _forecasts(rows: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """Each forecast's colour, the start of its label, and its rows."""
+    if "forecast" not in rows:
+        yield "C0", "", rows
+        return
+    for index, (name, own) in enumerate(rows.groupby("forecast", sort=False)):
+        yield f"C{index}", f"{name!s}, ", own
 
 
 def _wavenumber_axis(axes: Axes) -> None:
@@ -123,25 +220,5 @@ def _finish(figure: Figure, table: pd.DataFrame, path: Path) -> Figure:
     figure.legend(lines, labels, loc="outside lower center", ncols=max(1, across), frameon=False)
     if table.attrs["synthetic"]:
         figure.suptitle("On synthetic data")
-    save(figure, path)
-    return figure
-
-
-@style
-def plot_training(run: Path, path: Path) -> Figure:
-    """The curves in a training folder's metrics.csv."""
-    file = run / "metrics.csv" if run.is_dir() else run
-    try:
-        metrics = pd.read_csv(file, usecols=["step", *TRAINING], index_col="step", dtype=float)
-    except ValueError as error:
-        raise WeatherZooError(f"{file} is not a training run's metrics.csv ({error}).") from error
-    figure = Figure((9, 3.4))
-    panels = figure.subplots(1, 2)
-    for column, (panel, line) in TRAINING.items():
-        panels[panel].plot(metrics[column].dropna(), **line)
-    for axes, title in zip(panels, ("loss", "validation RMSE, normalised"), strict=True):
-        axes.set(title=title, xlabel="step")
-        axes.grid(alpha=0.3)
-        axes.legend()
     save(figure, path)
     return figure

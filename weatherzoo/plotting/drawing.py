@@ -49,10 +49,13 @@ class Drawing:
         cells = is_plain or min(grid.shape) < 2
         view = View.of(grid, projection, centre, cells)
         fields = list(scenes.panels.values())
+        limits = scenes.limits if limits is None else limits
         scale = colour_scale(fields, chart, colours, limits, banded=not is_plain)
         contents = [(maps, scale, chart.contours is not None) for maps in fields]
         if scenes.error is not None:
-            error_scale = colour_scale([scenes.error], of_differences(chart, "signed"))
+            error_scale = colour_scale(
+                [scenes.error], of_differences(chart)._replace(palette="signed")
+            )
             contents.append((scenes.error, error_scale, False))
 
         self._is_ours = axes is None
@@ -136,7 +139,8 @@ def _add_colour_bar(
     ticks: MaxNLocator | np.ndarray = MaxNLocator(6, steps=[1, 2, 5, 10])
     if not continuous:
         # Counted from 0, so that they are round numbers, and 0 is among them.
-        every = -(-len(scale.bands) // (12 if len(axes) > 1 else 9))
+        most = 12 if beside or len(axes) > 1 or axes[0].figure.axes == list(axes) else 9
+        every = next(step for step in (1, 2, 4) if len(scale.bands) <= most * step)
         steps = scale.bands / np.diff(scale.bands).max() / every
         ticks = scale.bands[np.isclose(steps, steps.round())]
     bar = axes[0].figure.colorbar(

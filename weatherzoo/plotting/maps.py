@@ -38,6 +38,8 @@ def plot_map(
     area: Area | None = None,
     track: str | Path | pd.DataFrame | None = None,
     regrid: bool = False,
+    spread: bool = False,
+    threshold: str | None = None,
     projection: Projection | None = None,
     centre: float | None = None,
     colours: str | Colormap | None = None,
@@ -62,6 +64,8 @@ def plot_map(
         area: North, west, south and east, in degrees.
         track: What `weatherzoo.track` returned or wrote, to draw on top.
         regrid: Bring the truth to the forecast's grid.
+        spread: Show an ensemble's standard deviation, in place of its mean.
+        threshold: Show the chance of an event, such as `msl<980hPa`.
         projection: By default `robinson` for the globe, a polar one for a cap, and else `flat`,
             whose axes are longitude and latitude in degrees.
         centre: The longitude in the middle of a map that goes round the globe. By default 0.
@@ -83,7 +87,8 @@ def plot_map(
     tracks = None if track is None else read_tracks(track)
 
     area = POLAR_AREAS.get(projection) if area is None else area
-    if not truth and init is None and lead is None and (plain := _plain_field(data)) is not None:
+    needs_time = truth or spread or any(one is not None for one in (init, lead, threshold))
+    if not needs_time and (plain := _plain_field(data)) is not None:
         scenes = plain_scene(plain, variable, level, area)
     else:
         scenes = read_scenes(
@@ -95,6 +100,8 @@ def plot_map(
             lead=lead,
             area=area,
             regrid=regrid,
+            spread=spread,
+            threshold=threshold,
             animate=animate,
         )
     drawing = Drawing(

@@ -1,5 +1,6 @@
 """What all pictures share."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from matplotlib.figure import Figure
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import atomic_output, check_output
 
+log = logging.getLogger(__name__)
+
+HEADLINES = ("z500", "t850", "q700", "u850", "v850", "msl", "t2m", "u10", "v10", "tp06")
 STILL = (".png", ".pdf", ".svg")
 DPI = 150
 
@@ -32,6 +36,19 @@ def check_picture(
     check_output(path, overwrite, inputs)
 
 
+def headline_fields(names: list[str], most: int) -> list[str]:
+    """All the fields if there is room for them, and else those that are usually reported."""
+    if len(names) <= most:
+        return names
+    shown = ([name for name in HEADLINES if name in names] or names)[:most]
+    log.warning(
+        "The picture shows %s, of %d fields. --variables chooses others.",
+        *(", ".join(shown), len(names)),
+    )
+    return shown
+
+
+@style
 def save(figure: Figure, path: Path, dpi: float = DPI) -> None:
     with atomic_output(path) as draft:
-        figure.savefig(draft, dpi=dpi)
+        figure.savefig(draft, dpi=dpi, bbox_inches="tight", pad_inches=0.12)

@@ -1,10 +1,11 @@
 """What a map shows: one field of a forecast at some of its leads, and the truth at those times."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from weatherzoo.data.readers.coordinates import find, orientation_of
@@ -13,11 +14,15 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, Duration, Time, parse_hours, parse_time
+from weatherzoo.domain.variable_table import Chart
 from weatherzoo.domain.variables import long_name
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.events import field_in, parse_event
 from weatherzoo.evaluation.forecasts import Forecast, PathOrDataset, index_of, open_series
 from weatherzoo.evaluation.reference import frames_of, open_on_grid
-from weatherzoo.plotting.charts import Chart, chart_of, convert
+from weatherzoo.plotting.charts import chart_of, convert, format_moment, of_differences
+
+log = logging.getLogger(__name__)
 
 MAX_FRAMES = 500
 MAX_VALUES = 2**28  # in all the frames of an animation: 258 maps at 0.25°
@@ -34,6 +39,7 @@ class Scenes:
     error: np.ndarray | None = None
     valid: Sequence[np.datetime64] | np.ndarray = ()  # a plain field has no time
     captions: list[str] = field(default_factory=lambda: [""])
+    limits: tuple[float, float] | None = None  # where the quantity has its own, as a chance does
 
 
 def read_scenes(
@@ -46,31 +52,79 @@ def read_scenes(
     lead: Duration | None = None,
     area: Area | None = None,
     regrid: bool = False,
+    spread: bool = False,
+    threshold: str | None = None,
     animate: bool = False,
 ) -> Scenes:
     """By default msl or else 500 hPa, from the first initial time, at the last lead."""
-    forecast = open_series(source, init)
-    channel, box = _choose(forecast.task, forecast.grid, variable, level, area)
-    name, levels = channel.variable, [channel.level]
+    named = variable if threshold is None else field_in(threshold)
+    forecast = open_series(source, init, None if named is None else [named])
+    if spread and (threshold is not None or forecast.size < 2):
+        raise WeatherZooError("--spread needs an ensemble, and cannot go with --threshold.")
+    if threshold is not None and (variable is not None or level is not None):
+        raise WeatherZooError("--threshold names its field. Leave out --variable and --level.")
+    box = _select(forecast.task, forecast.grid, named, level, area)
+    channel = _nearest_500(forecast.without_omitted(_of_one_variable(box.channels)))
+    name, levels, chart = channel.variable, [channel.level], chart_of(forecast, channel)
     start = 0 if init is None else index_of(parse_time(init), forecast.times)
-    last = _lead_index(forecast, lead, animate)
-    leads = np.arange(0 if animate else last, last + 1)
-    if len(leads) > (most := min(MAX_FRAMES, MAX_VALUES // int(np.prod(box.grid.shape)))):
-        raise WeatherZooError(f"That is {len(leads):,} frames; the limit is {most}. Set --lead.")
-
+    leads = _leads(forecast, channel, lead, animate, box.grid)
     valid = forecast.times[start] + forecast.leads[leads]
-    units = forecast.first[name].attrs.get("units", "")
-    chart = chart_of(channel, units, name in forecast.deviations)
-    where = {"latitude": box.rows, "longitude": box.columns}
-    means = [forecast.read(name, levels, [start], at, **where)[0, :, 0].mean(0) for at in leads]
-    predicted = convert(np.stack(means), chart)
-    captions = [_caption(forecast, forecast.times[start], time) for time in valid]
-    if not truth:
-        return Scenes(box.grid, chart, {"": predicted}, None, valid, captions)
-    frames = frames_of(open_on_grid(truth, box.grid, regrid, "truth"), name, levels)
-    observed = convert(frames.read(valid)[:, 0], chart)
-    panels = {"Forecast": predicted, "Truth": observed}
-    return Scenes(box.grid, chart, panels, predicted - observed, valid, captions)
+    event = None if threshold is None else parse_event(threshold, forecast)
+
+    def summarise(members: np.ndarray) -> np.ndarray:
+        if event is not None:
+            return np.where(np.isnan(members), np.nan, event.happens(members)).mean(0)
+        return members.std(0, ddof=1) if spread else members.mean(0)
+
+    members = (forecast.read(name, levels, [start], at, box=box)[0, :, 0] for at in leads)
+    predicted, means = map(
+        np.stack, zip(*((summarise(one), one.mean(0)) for one in members), strict=True)
+    )
+    _check_values(forecast, channel, predicted, start, leads, box)
+    observed = None
+    if truth:
+        data = open_on_grid(truth, box.grid, regrid, "truth", [name])
+        observed = frames_of(data, name, levels).read(valid)[:, 0]
+
+    titles, error = ("Forecast", "Truth"), None
+    if event is not None:
+        chart = Chart(f"Chance of {event.text}", "%", scale=100)
+        observed = (
+            None if observed is None else np.stack([summarise(one[None]) for one in observed])
+        )
+    elif spread:
+        chart = of_differences(chart, ": spread")
+        titles = "Spread", "Absolute error of the mean"
+        observed = None if observed is None else np.abs(means - observed)
+    elif observed is not None:
+        error = (predicted - observed) * chart.scale
+    panels = {"": predicted} if observed is None else {titles[0]: predicted, titles[1]: observed}
+    panels = {title: convert(maps, chart) for title, maps in panels.items()}
+    is_mean = event is None and not spread
+    captions = [_caption(forecast, forecast.times[start], time, is_mean) for time in valid]
+    return Scenes(
+        box.grid, chart, panels, error, valid, captions, None if event is None else (0, 100)
+    )
+
+
+def _check_values(
+    forecast: Forecast,
+    channel: Channel,
+    maps: np.ndarray,
+    start: int,
+    leads: np.ndarray,
+    box: Selection,
+) -> None:
+    """A map is how one looks into a broken forecast, so holes get a warning and no error."""
+    if (finite := np.isfinite(maps)).all():
+        return
+    mask = forecast.mask(channel.variable, [channel.level])[0, box.rows][:, box.columns]
+    if (holes := (~finite & ~mask).sum((1, 2))).any():
+        at = np.flatnonzero(holes)[0]
+        log.warning(
+            "%s has %d NaN or infinite values %s, which are grey.",
+            *(forecast.name_of(channel), holes[at], forecast.describe_step(start, leads[at])),
+        )
 
 
 def plain_scene(
@@ -91,7 +145,8 @@ def plain_scene(
     surface = [name for name in maps if name not in upper]
     task = Task(0, tuple(surface), tuple(upper), tuple(sorted(held)) if upper else ())
     orientation = orientation_of(latitude.values, longitude.values)
-    channel, box = _choose(task, orientation.grid, variable, level, area)
+    box = _select(task, orientation.grid, variable, level, area)
+    channel = _nearest_500(_of_one_variable(box.channels))
 
     chosen = maps[channel.variable]
     if pressure is not None and channel.level is not None:
@@ -105,25 +160,40 @@ def plain_scene(
     values = values[orientation.rows][:, orientation.columns][box.rows][:, box.columns].astype(
         float
     )
-    palette = "signed" if (values < 0).any() and (values > 0).any() else "amount"
-    chart = Chart(str(channel), str(chosen.attrs.get("units", "")), palette=palette)
+    chart = Chart(str(channel), str(chosen.attrs.get("units", "")))
+    if (values < 0).any() and (values > 0).any():
+        chart = chart._replace(palette="signed")
     return Scenes(box.grid, chart, {"": values[None]})
 
 
-def _choose(
+def _select(
     task: Task, grid: Grid, variable: str | None, level: float | None, area: Area | None
-) -> tuple[Channel, Selection]:
-    selection = Selection(task, grid, None if variable is None else [variable], level, area)
-    channels = [
-        Channel(name, at)
-        for name in selection.variables
-        for at in (selection.levels if name in selection.upper else [None])
-    ]
-    if level is not None:
-        channels = [one for one in channels if one.level is not None] or channels
+) -> Selection:
+    if variable is None and level is not None:
+        variable = next((one.variable for one in task.channels if one.level == level), None)
+    return Selection(task, grid, None if variable is None else [variable], level, area)
+
+
+def _of_one_variable(channels: list[Channel]) -> list[Channel]:
     name = (MSL if MSL in channels else channels[0]).variable
-    own = [one for one in channels if one.variable == name]
-    return min(own, key=lambda one: abs((one.level or 0) - 500)), selection
+    return [one for one in channels if one.variable == name]
+
+
+def _nearest_500(channels: list[Channel]) -> Channel:
+    return min(channels, key=lambda one: abs((one.level or 0) - 500))
+
+
+def _leads(
+    forecast: Forecast, channel: Channel, lead: Duration | None, animate: bool, grid: Grid
+) -> np.ndarray:
+    """The index of each frame's lead."""
+    first, last = int(forecast.is_diagnostic(channel)), _lead_index(forecast, lead, animate)
+    if last < first:
+        raise WeatherZooError(f"{channel} is a diagnostic, which lead 0 does not have.")
+    leads = np.arange(first if animate else last, last + 1)
+    if len(leads) > (most := min(MAX_FRAMES, MAX_VALUES // prod(grid.shape))):
+        raise WeatherZooError(f"That is {len(leads):,} frames; the limit is {most}. Set --lead.")
+    return leads
 
 
 def _lead_index(forecast: Forecast, lead: Duration | None, animate: bool) -> int:
@@ -139,15 +209,11 @@ def _lead_index(forecast: Forecast, lead: Duration | None, animate: bool) -> int
     return hours.index(wanted)
 
 
-def _caption(forecast: Forecast, start: np.datetime64, valid: np.datetime64) -> str:
+def _caption(forecast: Forecast, start: np.datetime64, valid: np.datetime64, is_mean: bool) -> str:
     parts = [format_moment(valid)]
     if not forecast.analyses:
         lead = f"{(valid - start) / HOUR:g} h forecast from {format_moment(start)}"
         parts = [lead, f"valid {parts[0]}"]
-    parts += [] if forecast.members is None else [f"mean of {forecast.size} members"]
+    parts += [] if forecast.members is None else ["mean of " * is_mean + f"{forecast.size} members"]
     parts += ["synthetic data"] if "synthetic" in forecast.attrs else []
     return ", ".join(parts)
-
-
-def format_moment(time: np.datetime64) -> str:
-    return f"{pd.Timestamp(time):%Y-%m-%d %H:%M} UTC"

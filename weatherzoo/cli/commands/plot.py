@@ -27,6 +27,12 @@ def map_(
     regrid: Annotated[
         bool, typer.Option("--regrid", help="Bring the truth to the forecast's grid.")
     ] = False,
+    spread: Annotated[
+        bool, typer.Option("--spread", help="Show an ensemble's spread, not its mean.")
+    ] = False,
+    threshold: Annotated[
+        str | None, typer.Option(help="Show the chance of this event, like 'msl<980hPa'.")
+    ] = None,
     projection: Annotated[
         Literal["robinson", "north-polar", "south-polar", "flat"] | None,
         typer.Option(help="Default: the one that suits the area."),
@@ -55,6 +61,8 @@ def map_(
         area=area,
         track=track,
         regrid=regrid,
+        spread=spread,
+        threshold=threshold,
         projection=projection,
         centre=centre,
         colours=colours,
@@ -95,8 +103,8 @@ def training(
     overwrite: Overwrite = False,
 ) -> None:
     """A training run's loss and validation error."""
-    from weatherzoo.plotting.curves import plot_training
     from weatherzoo.plotting.pictures import check_picture
+    from weatherzoo.plotting.training import plot_training
 
     out = out.expanduser()
     check_picture(out, overwrite, [run])

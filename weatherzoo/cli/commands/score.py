@@ -25,11 +25,20 @@ def command(
     spectra: Annotated[
         bool, typer.Option("--spectra", help="Give zonal energy spectra, not scores.")
     ] = False,
-    climatology: Annotated[str | None, typer.Option(help="A reference for ACC.")] = None,
+    climatology: Annotated[str | None, typer.Option(help="Adds ACC and its own RMSE.")] = None,
+    threshold: Annotated[
+        list[str] | None,
+        typer.Option(help="An event for Brier scores, like 'msl<980hPa'. One for each field."),
+    ] = None,
+    by_init: Annotated[
+        bool, typer.Option("--by-init", help="Give a row for each initial time.")
+    ] = False,
     regrid: Annotated[
         bool, typer.Option("--regrid", help="Bring all else to the forecast's grid.")
     ] = False,
-    variables: Annotated[str | None, typer.Option(help="Score only these, like z,msl.")] = None,
+    variables: Annotated[
+        str | None, typer.Option(help="Score only these, like z,msl or z500,t850.")
+    ] = None,
     levels: Annotated[str | None, typer.Option(help="Score only these, like 500,850.")] = None,
     area: Annotated[str | None, typer.Option(help="Score only this box: N,W,S,E.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
@@ -37,21 +46,24 @@ def command(
     plot: Annotated[Path | None, typer.Option(help="Draw the result in this file.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Score a forecast against the truth, beside persistence."""
+    """Score a forecast against the truth, beside persistence and climatology."""
     from weatherzoo.evaluation.csv_files import as_csv
     from weatherzoo.evaluation.scores import metrics, tables
 
     if json and csv:
         raise WeatherZooError("Choose one of --json and --csv.")
-    if spectra and climatology:
-        raise WeatherZooError("Spectra need no climatology. Leave out --climatology.")
+    if spectra and (climatology or threshold or by_init):
+        raise WeatherZooError("Spectra take no --climatology, --threshold or --by-init.")
     if plot:
         from weatherzoo.plotting.curves import plot_scores, plot_spectra
         from weatherzoo.plotting.pictures import check_picture
 
         inputs = [forecast, *truth, *(compare or ()), climatology]
         check_picture(plot := plot.expanduser(), overwrite, inputs)
-    measure = metrics.spectra if spectra else partial(metrics.score, climatology=climatology)
+    score = partial(
+        metrics.score, climatology=climatology, threshold=threshold or (), by_init=by_init
+    )
+    measure = metrics.spectra if spectra else score
     table = measure(
         forecast,
         *truth,

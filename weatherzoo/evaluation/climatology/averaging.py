@@ -18,8 +18,14 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Levels, Names, Selection
 from weatherzoo.domain.times import parse_period
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import PathOrDataset, fields_of, listed
-from weatherzoo.evaluation.reference import Fields, chosen_fields, frames_of
+from weatherzoo.evaluation.forecasts import (
+    Fields,
+    PathOrDataset,
+    fields_in,
+    fields_of,
+    listed,
+)
+from weatherzoo.evaluation.reference import frames_of
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.files import atomic_output, check_output
 from weatherzoo.runtime.progress import progress_bar
@@ -58,7 +64,7 @@ def climatology(
     if not (task := fields_of(era5)).channels or "number" in era5.dims:
         raise WeatherZooError("A climatology needs fields that change in time, and no members.")
     selection = Selection(task, Grid.of(era5), variables, levels)
-    fields = chosen_fields(selection)
+    fields = fields_in(selection.channels)
     times = _common_times(era5, fields, time)
     by_hour = {hour: times[times.hour == hour] for hour in np.unique(times.hour)}
     window = _window(list(by_hour.values()))

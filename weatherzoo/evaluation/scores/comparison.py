@@ -9,22 +9,30 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.domain.task import Channel
-from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.climatology.reading import Climatology
 from weatherzoo.evaluation.forecasts import Forecast
-from weatherzoo.evaluation.reference import frames_of
+from weatherzoo.evaluation.reference import frames_of, mask_of
 
 BLOCK_VALUES = 2**21  # small grids are read several initial times at once, up to this
 
 
 class Maps(NamedTuple):
-    """One forecast at one lead. Each is (time, level, latitude, longitude)."""
+    """Each is (time, level, latitude, longitude), and 0 in the cells that are masked."""
 
     members: np.ndarray  # with one more axis, after time
     truth: np.ndarray
     initial: np.ndarray
     climate: np.ndarray | None
+
+
+class Step(NamedTuple):
+    """One forecast at one lead, from some of its initial times. `lead` and `starts` are indices."""
+
+    label: str
+    lead: int
+    starts: np.ndarray
+    maps: Maps
 
 
 @dataclass
@@ -37,62 +45,77 @@ class Comparison:
     blank: set = field(default_factory=set)  # the steps found never to have been written
 
     def __post_init__(self) -> None:
-        self.main = next(iter(self.forecasts.values()))
+        self.main = main = next(iter(self.forecasts.values()))
+        self.channels = [Channel(self.name, level) for level in self.levels]
         self.truth = frames_of(self.data, self.name, self.levels)
-        self.valid = self.main.times[:, None] + self.main.leads
-        self.has_truth = np.isin(self.valid, self.truth.times)  # (initial time, lead)
-        self.has_initial = np.isin(self.main.times, self.truth.times)
-        if self.climate:
-            self.climate.require(self.name, self.levels, self.valid[self.has_truth])
-
-    def read(self, advance: Callable[[int], None]) -> Iterator[tuple[str, int, Maps]]:
-        """A label, a lead's index and its maps. `advance` is told of the steps done."""
-        members = sum(forecast.size for forecast in self.forecasts.values())
-        block_size = max(
-            1, BLOCK_VALUES // (members * len(self.levels) * prod(self.main.grid.shape))
+        self.mask = mask_of(self.truth)
+        self.is_diagnostic = any(
+            one.is_diagnostic(self.channels[0]) for one in self.forecasts.values()
         )
-        verifiable = np.flatnonzero(self.has_truth.any(1))
-        for block in np.split(verifiable, range(block_size, len(verifiable), block_size)):
+        self.starts_from_state = not (main.leads[0] or self.is_diagnostic)
+        self.has_initial = np.isin(main.times, self.truth.times)
+
+        # These are (initial time, lead). A diagnostic has nothing to score at lead 0.
+        self.valid = main.times[:, None] + main.leads
+        is_forecast = main.leads.astype(bool) | (not self.is_diagnostic)
+        has_truth = np.isin(self.valid, self.truth.times)
+        self.is_scored, self.lacks_truth = is_forecast & has_truth, is_forecast & ~has_truth
+        if self.climate:
+            self.climate.require(self.name, self.levels, self.valid[self.is_scored], self.mask)
+
+    def read(self, advance: Callable[[int], None]) -> Iterator[Step]:
+        """`advance` is told of the steps done."""
+        members = sum(forecast.size for forecast in self.forecasts.values())
+        size = max(1, BLOCK_VALUES // (members * len(self.levels) * prod(self.main.grid.shape)))
+        verifiable = np.flatnonzero(self.is_scored.any(1))
+        for block in np.split(verifiable, range(size, len(verifiable), size)):
             initial = self._initial(block)
-            for lead in np.flatnonzero(self.has_truth[block].any(0)).tolist():
-                starts = block[self.has_truth[block, lead]]
+            for lead in np.flatnonzero(self.is_scored[block].any(0)).tolist():
+                starts = block[self.is_scored[block, lead]]
                 advance(len(starts))
                 predicted, starts = self._written(starts, lead)
-                if len(starts):
-                    valid = self.valid[starts, lead]
-                    rest = (
-                        self.truth.read(valid),
-                        initial[np.searchsorted(block, starts)],
-                        self.climate.read(self.name, self.levels, valid) if self.climate else None,
-                    )
-                    yield from ((label, lead, Maps(predicted[label], *rest)) for label in predicted)
+                if not len(starts):
+                    continue
+                valid, climate = self.valid[starts, lead], None
+                if self.climate:
+                    climate = self._unmasked(self.climate.read(self.name, self.levels, valid))
+                truth = self._unmasked(self.truth.read(valid))
+                held = initial[np.searchsorted(block, starts)]
+                for label, members_maps in predicted.items():
+                    yield Step(label, lead, starts, Maps(members_maps, truth, held, climate))
+
+    def _unmasked(self, maps: np.ndarray) -> np.ndarray:
+        """Masked cells have no weight in a score, but even so a NaN there would spoil it."""
+        return np.where(self.mask, 0, maps) if self.mask.any() else maps
 
     def _initial(self, starts: np.ndarray) -> np.ndarray:
-        """What persistence holds: the truth at the initial time, or else the forecast's lead 0."""
+        """What persistence holds: the truth at the initial time, or else the forecast's lead 0.
+
+        Of an accumulation, that is the sum over the period that ends then.
+        """
         shape = len(starts), len(self.levels), *self.main.grid.shape
-        initial, has_initial = np.full(shape, np.nan, np.float32), self.has_initial[starts]
-        if has_initial.any():
-            initial[has_initial] = self.truth.read(self.main.times[starts[has_initial]])
-        if not has_initial.all() and not self.main.leads[0]:
-            own = self.main.read(self.name, self.levels, starts[~has_initial], 0)
-            initial[~has_initial] = own[:, 0]
-        return initial
+        initial, known = np.full(shape, np.nan, np.float32), self.has_initial[starts]
+        if known.any():
+            initial[known] = self.truth.read(self.main.times[starts[known]])
+        if not known.all() and self.starts_from_state:
+            initial[~known] = self.main.read(self.name, self.levels, starts[~known], 0)[:, 0]
+        return self._unmasked(initial)
 
     def _written(self, starts: np.ndarray, lead: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The maps and starts of the steps that every forecast has. A hole in one is an error."""
         predicted, in_all = {}, np.ones(len(starts), bool)
         for label, forecast in self.forecasts.items():
-            predicted[label] = maps = forecast.read(self.name, self.levels, starts, lead)
-            if (finite := np.isfinite(maps)).all():
+            stored = forecast.read(self.name, self.levels, starts, lead)
+            predicted[label] = self._unmasked(stored)
+            if (finite := np.isfinite(predicted[label])).all():
                 continue
-            written = ~np.isnan(maps).all((2, 3, 4)).any(1)
+            written = ~np.isnan(stored).all((2, 3, 4)).any(1)
             if (holes := (~finite).sum((1, 3, 4)) * written[:, None]).any():
                 at, level = np.argwhere(holes)[0]
                 raise WeatherZooError(
-                    f"{label}: the forecast from {format_time(forecast.times[starts[at]])} has "
-                    f"{holes[at, level]:,} NaN or infinite values in "
-                    f"{Channel(self.name, self.levels[level])} at a lead of "
-                    f"{forecast.leads[lead] / HOUR:g} h. Score the rest with --variables."
+                    f"{label} has {holes[at, level]:,} NaN or infinite values in "
+                    f"{forecast.name_of(self.channels[level])} where the truth has none, "
+                    f"{forecast.describe_step(starts[at], lead)}. Score the rest with --variables."
                 )
             in_all &= written
         if in_all.all():

@@ -1,9 +1,10 @@
 """Forecasts and the truth, cut down to the fields, times, leads and cells that all of them have."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
+from itertools import groupby
 from math import prod
 from pathlib import Path
 
@@ -16,22 +17,18 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Levels, Names, Selection
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR
+from weatherzoo.domain.variables import short_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.climatology.reading import Climatology
 from weatherzoo.evaluation.forecasts import (
     Forecast,
     PathOrDataset,
+    fields_in,
     fields_of,
     find_forecast,
     open_forecast,
 )
-from weatherzoo.evaluation.reference import (
-    Fields,
-    box_of,
-    chosen_fields,
-    open_on_grid,
-    shared_levels,
-)
+from weatherzoo.evaluation.reference import box_of, holds, open_on_grid
 from weatherzoo.evaluation.scores.comparison import Comparison
 
 log = logging.getLogger(__name__)
@@ -50,27 +47,29 @@ def match(
 ) -> list[Comparison]:
     """The comparisons to make, on the first forecast's grid. What is left out is reported."""
     first, *others = _labels(sources)
-    opened = {first: open_forecast(sources[0])}
-    selection = Selection(opened[first].task, opened[first].grid, variables, levels, area)
-    grid = selection.grid
+    main = open_forecast(sources[0])
+    selection = Selection(main.task, main.grid, variables, levels, area)
+    grid, opened = selection.grid, {first: main}
     for label, source in zip(others, sources[1:], strict=True):
         opened[label] = open_forecast(source, grid if regrid else None)
-    data = _open_truth(truth, grid, regrid)
-    climate = None if climatology is None else Climatology(climatology, grid, regrid)
-
-    deviations = opened[first].deviations
-    fields = {name: own for name, own in chosen_fields(selection).items() if name not in deviations}
-    if not fields:
+    if not (channels := [one for one in selection.channels if one.variable not in main.deviations]):
         raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
-    fields = _shared_fields(fields, data, "the truth")
+    channels = main.without_omitted(channels)
+
+    data = _open_truth(truth, grid, regrid, fields_in(channels))
+    channels = _shared(channels, partial(holds, data), main, "the truth", data)
     for label in others:
-        fields = _shared_fields(fields, opened[label].first, label)
+        channels = _shared(channels, opened[label].has, main, label, opened[label].first)
+    needed = fields_in(channels)
+    climate = None if climatology is None else Climatology(climatology, grid, regrid, needed)
+
     forecasts = _same_cases(opened, grid)
     size = sum(forecast.size for forecast in forecasts.values()) * prod(grid.shape)
     group_size = max(1, GROUP_VALUES // size)
     comparisons = [
         Comparison(forecasts, name, shared[start : start + group_size], data, climate)
-        for name, shared in fields.items()
+        for _, alike in groupby(channels, main.is_diagnostic)
+        for name, shared in fields_in(alike).items()
         for start in range(0, len(shared), group_size)
     ]
     _check_times(comparisons, data)
@@ -91,9 +90,11 @@ def _labels(sources: Sequence[PathOrDataset]) -> list[str]:
     return names if len(set(names)) == len(names) else paths
 
 
-def _open_truth(truth: Sequence[PathOrDataset], grid: Grid, regrid: bool) -> xr.Dataset:
+def _open_truth(
+    truth: Sequence[PathOrDataset], grid: Grid, regrid: bool, needed: Collection[str]
+) -> xr.Dataset:
     try:
-        return open_on_grid(truth, grid, regrid, "truth")
+        return open_on_grid(truth, grid, regrid, "truth", needed)
     except WeatherZooError as error:
         with suppress(WeatherZooError):
             if len(truth) > 1 and find_forecast(truth[0]):
@@ -101,16 +102,22 @@ def _open_truth(truth: Sequence[PathOrDataset], grid: Grid, regrid: bool) -> xr.
         raise
 
 
-def _shared_fields(fields: Fields, data: xr.Dataset, label: str) -> Fields:
-    """The levels of each variable that `data` has too."""
-    shared, absent = {}, []
-    for name, wanted in fields.items():
-        if found := shared_levels(data, name, wanted):
-            shared[name] = found
-        missing = [str(Channel(name, level)) for level in wanted if level not in found]
-        absent += missing if name in data else [str(Channel(name))]
+def _shared(
+    channels: list[Channel],
+    has: Callable[[Channel], bool],
+    main: Forecast,
+    label: str,
+    data: xr.Dataset,
+) -> list[Channel]:
+    """Those of the first forecast's channels that the truth, or another forecast, has too."""
+    shared = list(filter(has, channels))
+    absent = dict.fromkeys(
+        main.name_of(one) if one.level is None or one.variable in data else short_name(one.variable)
+        for one in channels
+        if one not in shared
+    )
     if not shared:
-        have = ", ".join(map(str, fields_of(data).channels)) or "static fields"
+        have = ", ".join(fields_of(data).names) or "static fields"
         raise WeatherZooError(
             f"Nothing can be scored: {label} has none of the forecast's fields "
             f"({', '.join(absent)}), only {have}."
@@ -148,13 +155,13 @@ def _check_times(comparisons: list[Comparison], truth: xr.Dataset) -> None:
     valid, leads = comparisons[0].valid, comparisons[0].main.leads
     # Lead 0 verifies only the initial state, so it counts only where there is no other.
     ahead = leads.astype(bool) | (len(leads) == 1)
-    if not any(one.has_truth[:, ahead].any() for one in comparisons):
+    if not any(one.is_scored[:, ahead].any() for one in comparisons):
         raise WeatherZooError(
             "The truth has none of the times at which the forecast is valid. The forecast has "
             f"{describe_times(np.unique(valid[:, ahead]))}, and the truth "
             f"{describe_times(truth.time.values)}."
         )
-    if (unknown := ~np.all([one.has_truth for one in comparisons], 0)).any():
+    if (unknown := np.any([one.lacks_truth for one in comparisons], 0)).any():
         log.warning(
             "%d of the forecast's %d steps are left out, since the truth lacks %s.",
             *(unknown.sum(), unknown.size, describe_times(np.unique(valid[unknown]))),

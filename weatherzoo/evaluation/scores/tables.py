@@ -5,28 +5,54 @@ import json
 import numpy as np
 import pandas as pd
 
-from weatherzoo.domain.task import Channel
+from weatherzoo.domain.task import Channel, channel_names
 
-COLUMNS = ("rmse", "persistence_rmse", "bias", "mae", "acc", "crps", "spread")
+HEADINGS = {
+    "rmse": "rmse",
+    "persistence_rmse": "persistence",
+    "climatology_rmse": "climatology",
+    "bias": "bias",
+    "mae": "mae",
+    "acc": "acc",
+    "crps": "crps",
+    "spread": "spread",
+    "spread_skill": "spread/skill",
+}
+EVENT_HEADINGS = {"brier": "brier", "persistence_brier": "persistence", "frequency": "frequency"}
+COMPARED = ("rmse", "crps", "acc", "brier")
 
 
 def field_names(rows: pd.DataFrame) -> list[str]:
-    """Each row's field, such as z500."""
-    return [
-        str(Channel(name, None if pd.isna(level) else level))
+    """Each row's field, such as z500. No two fields have the same name."""
+    channels = [
+        Channel(name, None if pd.isna(level) else level)
         for name, level in zip(rows.variable, rows.level, strict=True)
     ]
+    return channel_names([*channels, *map(Channel, rows.attrs.get("surface", ()))])[: len(rows)]
 
 
 def scores_table(scores: pd.DataFrame) -> str:
+    """The errors and then, where there are any, the Brier scores and the differences."""
     shown = scores[(scores.lead_hours != 0) | (scores.rmse != 0)]
     shown = scores if shown.empty else shown
-    table = _cases(shown)
-    table.insert(1, "units", shown.variable.map(scores.attrs["units"]))
-    for name in COLUMNS:
-        if name in shown:
-            table[name.removesuffix("_rmse")] = shown[name].map(_figure)
-    return table.to_string(index=False, col_space=dict.fromkeys(table.columns[1:], 9))
+    errors = _cases(shown).join(_figures(shown, HEADINGS))
+    errors.insert(1, "units", shown.variable.map(scores.attrs["units"]))
+    tables = {"": errors}
+    if "threshold" in shown:
+        rows = shown.dropna(subset="threshold")
+        cases = _cases(rows).assign(field=rows.threshold).rename(columns={"field": "event"})
+        tables["Brier scores:\n"] = cases.join(_figures(rows, EVENT_HEADINGS))
+    if "rmse_difference" in shown:
+        rows, first = shown[shown.forecast != shown.forecast.iloc[0]], shown.forecast.iloc[0]
+        intervals = {
+            name: _intervals(rows, name) for name in COMPARED if f"{name}_difference" in rows
+        }
+        heading = f"Differences from {first}, with 95% confidence intervals:\n"
+        tables[heading] = _cases(rows).assign(**intervals)
+    return "\n\n".join(
+        heading + table.to_string(index=False, col_space=dict.fromkeys(table.columns[1:], 9))
+        for heading, table in tables.items()
+    )
 
 
 def spectra_table(spectra: pd.DataFrame) -> str:
@@ -49,7 +75,21 @@ def spectra_table(spectra: pd.DataFrame) -> str:
 def _cases(rows: pd.DataFrame) -> pd.DataFrame:
     """The columns that tell the rows apart."""
     cases = rows.assign(field=field_names(rows), lead=rows.lead_hours.map("{:g} h".format))
-    return cases.filter(["field", "region", "lead", "forecast"])
+    if "init" in rows:
+        cases["init"] = rows.init.dt.strftime("%Y-%m-%dT%H:%M")
+    return cases.filter(["field", "region", "lead", "forecast", "init"])
+
+
+def _figures(rows: pd.DataFrame, headings: dict[str, str]) -> pd.DataFrame:
+    return rows.filter(list(headings)).map(_figure).rename(columns=headings)
+
+
+def _intervals(rows: pd.DataFrame, name: str) -> list[str]:
+    ends = rows[[f"{name}_difference{end}" for end in ("", "_low", "_high")]].to_numpy()
+    return [
+        _figure(found) + ("" if np.isnan(low) else f" [{_figure(low)}, {_figure(high)}]")
+        for found, low, high in ends
+    ]
 
 
 def _figure(value: float) -> str:
@@ -61,4 +101,4 @@ def _figure(value: float) -> str:
 def as_json(table: pd.DataFrame) -> str:
     # pandas's own JSON keeps ten decimal places, which is five digits of a vorticity.
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
-    return json.dumps(rows, indent=1)
+    return json.dumps(rows, indent=1, default=pd.Timestamp.isoformat)

@@ -1,0 +1,67 @@
+"""A field's passing of a threshold, as in `msl<980hPa`."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.variables import identify
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.forecasts import Forecast
+from weatherzoo.evaluation.units import same_units, usual_chart
+
+_RELATIONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_EVENT = re.compile(r"([^<>]+?) *([<>]=?) *([-+]?\d*\.?\d+(?:[eE][-+]?\d+)?) *(.*)")
+
+
+class Event(NamedTuple):
+    channel: Channel
+    relation: str
+    threshold: float  # in the forecast's units
+    text: str  # such as "msl < 980 hPa"
+
+    def happens(self, maps: np.ndarray) -> np.ndarray:
+        return _RELATIONS[self.relation](maps, np.float32(self.threshold))
+
+
+def field_in(text: str) -> str:
+    return _parts(text)[0]
+
+
+def _parts(text: str) -> tuple[str, ...]:
+    if not (match := _EVENT.fullmatch(text.strip())):
+        raise WeatherZooError(
+            f"'{text}' is not a threshold. Write it like 'msl<980hPa' or 't850>280', in quotes."
+        )
+    return match.groups()
+
+
+def parse_event(text: str, forecast: Forecast) -> Event:
+    """The threshold is in the forecast's units, unless those of its chart follow it."""
+    word, relation, number, given = _parts(text)
+    channel, *others = forecast.without_omitted(
+        Selection(forecast.task, forecast.grid, [word]).channels
+    )
+    if others:
+        raise WeatherZooError(f"The threshold '{text}' needs a level, as in {channel}.")
+
+    own = forecast.units(channel.variable)
+    chart, threshold = usual_chart(channel.variable, own), float(number)
+    choice = " or ".join(dict.fromkeys([own, chart.units])) or "no units"
+    if not given or same_units(given, own):
+        units = own
+    elif same_units(given, chart.units):
+        units, threshold = chart.units, (threshold - chart.offset) / chart.scale
+    else:
+        raise WeatherZooError(f"The threshold '{text}' cannot be in {given}. Give it in {choice}.")
+    # 980 taken for Pa would never be passed, and every forecast of that would be perfect.
+    variable = identify(channel.variable)
+    if variable and same_units(own, variable.units):
+        low, high = variable.limits
+        if not low <= threshold <= high:
+            raise WeatherZooError(
+                f"{number} {units} is beyond any weather's {word}. Follow it with {choice}."
+            )
+    return Event(channel, relation, threshold, f"{word} {relation} {number} {units}".strip())

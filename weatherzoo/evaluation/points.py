@@ -1,0 +1,123 @@
+"""A forecast's values at places, interpolated between the four cells round each."""
+
+import logging
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from einops import rearrange
+
+from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.domain.task import Channel
+from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.evaluation.forecasts import Forecast, fields_in
+from weatherzoo.runtime.storage import check_room
+
+log = logging.getLogger(__name__)
+
+BLOCK_VALUES = 2**24  # several initial times are read at once, up to this
+
+
+class Corners(NamedTuple):
+    """The cells round each place. Each array is (place, 4)."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray
+
+
+def series_at(
+    forecast: Forecast,
+    places: Sequence[tuple[float, float]],
+    channels: Sequence[Channel],
+    starts: np.ndarray,
+) -> pd.DataFrame:
+    """A row for each place, initial time, member and lead. `starts` are indices of times."""
+    corners = corners_of(forecast.grid, places)
+    shape = len(places), len(starts), forecast.size, len(forecast.leads)
+    check_room(8 * prod(shape) * (len(channels) + 5), None, "Choose fewer --variables or places.")
+    place, start, member, lead = np.indices(shape).reshape(4, -1)
+    init = forecast.times[starts][start]
+    time = init + forecast.leads[lead]
+    latitude, longitude = np.array(places)[place].T
+    columns = {"latitude": latitude, "longitude": longitude}
+    columns |= {"init": time if forecast.analyses else init, "time": time}
+    columns |= {} if forecast.members is None else {"number": forecast.members[member]}
+
+    values = {}
+    for name, levels in fields_in(channels).items():
+        series = _interpolate(forecast, name, levels, starts, corners)
+        for level, one in zip(levels, series, strict=True):
+            values[forecast.name_of(Channel(name, level))] = one.ravel()
+    return pd.concat([pd.DataFrame(columns), pd.DataFrame(values)], axis=1)
+
+
+def corners_of(grid: Grid, places: Sequence[tuple[float, float]]) -> Corners:
+    """For bilinear interpolation, which goes across the seam of a global grid."""
+    latitude, longitude = np.array(places).T
+    west = grid.longitude[0]
+    eastward = (longitude - west + TOLERANCE) % 360 - TOLERANCE
+    along = np.append(grid.longitude, [west + 360] * grid.wraps) - west
+    # Between a global grid's outer row and the pole, that row is all there is.
+    north, south = (
+        edge if abs(edge) == 90 else row
+        for edge, row in zip(
+            grid.latitude_edges()[[0, -1]], np.take(grid.latitude, [0, -1]), strict=True
+        )
+    )
+    outside = (eastward > along[-1] + TOLERANCE) | (latitude > north + TOLERANCE)
+    outside |= latitude < south - TOLERANCE
+    refuse(
+        f"The grid is {grid}, and these places (latitude first) lie outside it",
+        [f"{place[0]:g},{place[1]:g}" for place in np.array(places)[outside]],
+    )
+    rows, row_weights = _neighbours(-latitude, -np.array(grid.latitude))
+    columns, column_weights = _neighbours(eastward, along)
+    return Corners(
+        rows.repeat(2, 1),
+        np.tile(columns % len(grid.longitude), 2),
+        row_weights.repeat(2, 1) * np.tile(column_weights, 2),
+    )
+
+
+def _neighbours(values: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two indices round each value on an ascending axis, and their weights."""
+    index = np.interp(values, axis, np.arange(len(axis))).round(6)
+    share = index % 1
+    return np.c_[np.floor(index), np.ceil(index)].astype(int), np.c_[1 - share, share]
+
+
+def _interpolate(
+    forecast: Forecast, name: str, levels: list[float | None], starts: np.ndarray, corners: Corners
+) -> np.ndarray:
+    """(level, place, initial time, member, lead). Masked cells give way to their neighbours."""
+    cells = (..., corners.rows, corners.columns)
+    masked = forecast.mask(name, levels)[cells]  # (level, place, corner)
+    weights = corners.weights * ~masked
+    if not (cover := weights.sum(-1)).all():
+        log.warning("%s is masked at %d of the places.", Channel(name), (cover == 0).any(0).sum())
+    weights /= np.where(cover > 0, cover, np.nan)[..., None]
+
+    series = np.empty((len(forecast.leads), len(starts), forecast.size, *cover.shape), np.float32)
+    block_size = max(1, BLOCK_VALUES // (forecast.size * len(levels) * prod(forecast.grid.shape)))
+    is_diagnostic = np.array([forecast.is_diagnostic(Channel(name, level)) for level in levels])
+    blanks = 0
+    for lead in range(len(forecast.leads)):
+        for first in range(0, len(starts), block_size):
+            block = starts[first : first + block_size]
+            maps = forecast.read(name, levels, block, lead)
+            is_blank = np.isnan(maps).all((-2, -1))  # (time, member, level)
+            blanks += (is_blank & ~(is_diagnostic & (lead == 0))).any((1, 2)).sum()
+            values = np.where(masked, 0, maps[cells])
+            if (holes := ~np.isfinite(values) & ~is_blank[..., None, None]).any():
+                at, _, level, *_ = np.argwhere(holes)[0]
+                raise WeatherZooError(
+                    f"There are NaN or infinite values in {Channel(name, levels[level])} beside a "
+                    f"place, {forecast.describe_step(block[at], lead)}."
+                )
+            series[lead, first : first + block_size] = (values * weights).sum(-1)
+    if blanks:
+        log.warning("%s holds only NaN at %d steps, which stay empty.", Channel(name), blanks)
+    return rearrange(series, "lead start member level place -> level place start member lead")

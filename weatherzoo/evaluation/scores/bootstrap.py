@@ -1,0 +1,49 @@
+"""How far a difference between two forecasts' scores could be chance."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from weatherzoo.domain.times import HOUR
+
+CONFIDENCE = 0.95
+RESAMPLES = 2000
+MEMORY = 96 * HOUR  # how long one kind of weather, and so one kind of error, tends to last
+
+
+def block_length(times: np.ndarray, lead: np.timedelta64) -> int:
+    """How many initial times are resampled together, since neighbours' errors are alike."""
+    length = np.ceil(max(max(lead, MEMORY) / np.median(np.diff(times)), len(times) ** (1 / 3)))
+    return int(min(length, len(times) // 2))
+
+
+def difference(
+    terms: np.ndarray, base: np.ndarray, finish: Callable, times: np.ndarray, lead: np.timedelta64
+) -> np.ndarray:
+    """The difference of two scores and the two ends of its interval, as (3, level).
+
+    `terms` and `base` are (initial time, level), and `finish` turns a mean of them into a score.
+    Both are resampled at the same times, which takes out the weather that they share.
+    """
+    found = finish(terms.mean(0)) - finish(base.mean(0))
+    if len(times) < 2:
+        return np.array([found, *np.full((2, len(found)), np.nan)])
+    shares, widening = _resamples(len(times), block_length(times, lead))
+    deviations = widening[:, None] * (finish(shares @ terms) - finish(shares @ base) - found)
+    reach = np.quantile(np.abs(deviations), CONFIDENCE, axis=0)
+    return np.array([found, found - reach, found + reach])
+
+
+@lru_cache(maxsize=4)
+def _resamples(count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each initial time's share in each resample of circular blocks, and a factor for each.
+
+    With few blocks a plain bootstrap is too sure of itself. The factors widen it as Student's t
+    widens the normal distribution.
+    """
+    random, blocks = np.random.default_rng(0), count / length
+    firsts = random.integers(count, size=(RESAMPLES, int(np.ceil(blocks)), 1))
+    drawn = (firsts + np.arange(length)).reshape(RESAMPLES, -1)[:, :count] % count
+    shares = np.array([np.bincount(one, minlength=count) for one in drawn]) / count
+    return shares, np.sqrt(blocks / random.chisquare(blocks - 1, RESAMPLES))

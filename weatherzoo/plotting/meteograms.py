@@ -1,0 +1,128 @@
+"""The weather at places: as a table, and drawn against time."""
+
+import logging
+from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+
+from weatherzoo.domain.selection import Levels, Names, Selection
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import Time, parse_time
+from weatherzoo.domain.variables import accumulation_hours
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.csv_files import write_csv
+from weatherzoo.evaluation.forecasts import Forecast, PathOrDataset, index_of, listed, open_series
+from weatherzoo.evaluation.points import series_at
+from weatherzoo.evaluation.sphere import Position, parse_position
+from weatherzoo.plotting.basemap import format_latitude, format_longitude
+from weatherzoo.plotting.charts import chart_of, convert, format_moment, typeset
+from weatherzoo.plotting.pictures import STILL, check_picture, headline_fields, save, style
+
+log = logging.getLogger(__name__)
+
+MAX_PANELS = 10
+MAX_PLACES = 10  # in a picture: Matplotlib has so many colours
+
+
+def point(
+    data: PathOrDataset | Sequence[PathOrDataset],
+    at: Position | Sequence[Position],
+    *,
+    out: str | Path | None = None,
+    init: Time | None = None,
+    variables: Names | None = None,
+    levels: Levels | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """A forecast or analyses at places, interpolated bilinearly.
+
+    `at` is a latitude and a longitude in degrees, or a list of such pairs. `init` chooses one
+    initial time or, of analyses, the first time. `out` is a .csv, or a .png, .pdf or .svg for a
+    meteogram.
+
+    The result has the columns `latitude`, `longitude`, `init`, `time`, `number` (ensembles only)
+    and one for each channel, such as `msl` or `z500`, in ERA5's units.
+    """
+    is_one = isinstance(at, str) or all(isinstance(part, Real) for part in at)
+    places = list(dict.fromkeys(map(parse_position, [at] if is_one else at)))  # type: ignore[arg-type, list-item]
+    path = None if out is None else Path(out).expanduser()
+    if path is not None:
+        check_picture(path, overwrite, listed(data), (".csv", *STILL))
+    is_picture = path is not None and path.suffix.lower() in STILL
+    if is_picture and len(places) > MAX_PLACES:
+        raise WeatherZooError(f"A meteogram holds {MAX_PLACES} places. For more, write a .csv.")
+
+    forecast = open_series(data, init, variables)
+    selection = Selection(forecast.task, forecast.grid, variables, levels)
+    channels = forecast.without_omitted(selection.channels)
+    starts = np.arange(len(forecast.times))
+    if init is not None:
+        starts = starts[[index_of(parse_time(init), forecast.times)]]
+    table = series_at(forecast, places, channels, starts)
+    if path is not None and is_picture:
+        save(draw_meteogram(table, forecast, channels), path)
+    elif path is not None:
+        write_csv(table, path)
+    return table
+
+
+@style
+def draw_meteogram(table: pd.DataFrame, forecast: Forecast, channels: Sequence[Channel]) -> Figure:
+    """A panel for each field and a colour for each place, from the first initial time."""
+    start, notes = table.init.iloc[0], []
+    if not forecast.analyses:
+        if table.init.nunique() > 1:
+            log.warning("The meteogram shows the first initial time. --init chooses another.")
+        table = table[table.init == start]
+        notes.append(f"Forecast from {format_moment(start)}")
+    if forecast.size > 1:
+        notes.append(f"median, middle half and range of {forecast.size} members")
+    notes += ["synthetic data"] if "synthetic" in forecast.attrs else []
+
+    named = {forecast.name_of(channel): channel for channel in channels}
+    shown = headline_fields(list(named), MAX_PANELS)
+    places = {
+        f"{format_latitude(latitude)} {format_longitude(longitude)}": rows
+        for (latitude, longitude), rows in table.groupby(["latitude", "longitude"], sort=False)
+    }
+    figure = Figure((8.5, 1.2 + 1.65 * len(shown)))
+    panels = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
+    for axes, name in zip(panels, shown, strict=True):
+        chart = chart_of(forecast, named[name])
+        is_sum = accumulation_hours(named[name].variable) is not None
+        for colour, rows in enumerate(places.values()):
+            members = convert(rows[name].to_numpy(), chart).reshape(forecast.size, -1)
+            _draw_series(axes, rows.time.to_numpy()[: members.shape[1]], members, colour, is_sum)
+        axes.set_title(chart.title, loc="left", fontsize=10)
+        axes.set_ylabel(typeset(chart.units))
+        axes.ticklabel_format(axis="y", useOffset=False)
+        axes.margins(x=0.01)
+        axes.grid(alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[-1].xaxis.set_major_locator(ticks := AutoDateLocator())
+    panels[-1].xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+    panels[-1].set_xlabel("time (UTC)")
+    if len(places) > 1:
+        figure.legend(panels[0].lines, places, loc="outside lower center", ncols=4, frameon=False)
+    heading = [*places] if len(places) == 1 else []
+    figure.suptitle("\n".join(filter(None, [*heading, ", ".join(notes)])), fontsize=11)
+    return figure
+
+
+def _draw_series(
+    axes: Axes, times: np.ndarray, members: np.ndarray, colour: int, is_sum: bool
+) -> None:
+    """A sum is drawn as a step over the hours before its time."""
+    lowest, lower, median, upper, highest = np.quantile(members, np.linspace(0, 1, 5), axis=0)
+    look: dict = {"drawstyle": "steps-pre"} if is_sum else {"marker": "." * (len(times) < 100)}
+    axes.plot(times, median, color=f"C{colour}", linewidth=1.5, **look)
+    bands = [(lowest, highest), (lower, upper)] if len(members) > 1 else [(0, median)] * is_sum
+    for low, high in bands:
+        shade: dict = {"color": f"C{colour}", "alpha": 0.2, "linewidth": 0}
+        axes.fill_between(times, low, high, step="pre" if is_sum else None, **shade)
