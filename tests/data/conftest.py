@@ -12,9 +12,9 @@ def reads(monkeypatch):
     """The variable and the number of maps of each read from a source."""
     made, read = [], StoredField.read
 
-    def counted(piece, times, members, levels):
-        made.append((piece.name, len(times) * len(members) * len(levels)))
-        return read(piece, times, members, levels)
+    def counted(field, times, members, levels):
+        made.append((field.name, len(times) * len(members) * len(levels)))
+        return read(field, times, members, levels)
 
     monkeypatch.setattr(StoredField, "read", counted)
     return made

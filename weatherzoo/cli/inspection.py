@@ -2,20 +2,36 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.frames import Frames
+from weatherzoo.data.forcings import Forcings
+from weatherzoo.data.frames import Frames, variables_of
 from weatherzoo.data.plausibility import check_range
 from weatherzoo.data.summary import describe_data, describe_levels, describe_times
+from weatherzoo.domain.task import Channel, channel_names
 from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variables import DEVIATION, LAND, short_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.forecasts import Forecast, find_forecast
+from weatherzoo.runtime.problems import Problems
 
-RECORDED = ("model", "checkpoint", "source", "perturbations", "boundary", "incomplete", "synthetic")
+if TYPE_CHECKING:
+    from weatherzoo.forecaster.base import Forecaster
+
+RECORDED = (
+    "model",
+    "checkpoint",
+    "source",
+    "initial_state",
+    "perturbations",
+    "boundary",
+    "incomplete",
+    "synthetic",
+)
 
 
 def describe(paths: Sequence[str], model: str | None = None, check: bool = False) -> str:
@@ -33,14 +49,22 @@ def describe(paths: Sequence[str], model: str | None = None, check: bool = False
             paragraphs.append(f"Forecast {path}\n{_describe_forecast(forecast)}")
         else:
             data.append(path)
+    if model and not data:
+        raise WeatherZooError("--for checks data against a model, but no data was given.")
     if data:
-        era5 = open_era5(*data)
+        forecaster = _load(model) if model else None
+        era5 = open_era5(*data, needed=variables_of(forecaster.task) if forecaster else None)
         where = data[0] if len(data) == 1 else f"{len(data)} paths"
         paragraphs.append(f"Data in {where}\n{describe_data(era5)}")
-        paragraphs += [f"For {model}\n{_describe_fit(era5, model, check)}"] if model else []
-    elif model:
-        raise WeatherZooError("--for checks data against a model, but no data was given.")
+        if forecaster:
+            paragraphs.append(f"For {model}\n{_describe_fit(era5, forecaster, check)}")
     return "\n\n".join(paragraphs)
+
+
+def _load(model: str) -> "Forecaster":
+    from weatherzoo.loading.opening import as_forecaster  # imports torch, which data does not need
+
+    return as_forecaster(model)
 
 
 def _is_model(path: Path) -> bool:
@@ -64,11 +88,14 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(map(short_name, names))
 
 
+def _channels(channels: Sequence[Channel]) -> str:
+    return ", ".join(channel_names(channels))
+
+
 def _describe_model(path: str) -> str:
     from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-    from weatherzoo.loading.opening import load
 
-    model = load(path)
+    model = _load(path)
     task = model.task
     facts: dict[str, object] = {
         "model": model.description,
@@ -77,7 +104,12 @@ def _describe_model(path: str) -> str:
         "surface": _names(task.surface),
         "upper air": _names(task.upper),
         "levels": task.upper and describe_levels(task.levels),
+        "without": _channels(task.omitted),
         "static": _names(task.static),
+        "forcing": _channels(task.forcing),
+        "diagnostic": _channels(task.diagnostic),
+        "masked": _channels(task.masked),
+        "bounded": _channels([bound.channel for bound in task.bounds]),
     }
     if isinstance(model, TorchForecaster):
         sizes = model.card.model.model_dump(mode="json", exclude={"name"})
@@ -103,28 +135,42 @@ def _describe_forecast(forecast: Forecast) -> str:
     return _lines(facts | {name: forecast.attrs.get(name) for name in RECORDED})
 
 
-def _describe_fit(data: xr.Dataset, path: str, check: bool) -> str:
-    """Reads the last state that the model could start from, as a rollout would."""
-    from weatherzoo.forecasting.starts import possible_times
-    from weatherzoo.loading.opening import load
-
-    model = load(path)
-    task = model.task
-    leads = -task.step_hours * np.arange(task.frames)
+def _describe_fit(data: xr.Dataset, model: "Forecaster", check: bool) -> str:
     try:
-        frames = Frames(data, task, model.grid)
-        if not len(times := possible_times(frames, leads.tolist())):
-            raise WeatherZooError(
-                f"The model needs {task.frames} times {task.step_hours} h apart. There are none."
-            )
-        state = frames.read(times[-1:], None if frames.members is None else frames.members[0])
-        if (statistics := model.statistics) is not None:
-            check_range(state, task, statistics.mean, statistics.std)
+        return _read_last_start(data, model)
     except WeatherZooError as error:
         if check:
             raise
         return str(error)
-    return (
-        f"Nothing is missing. The model can start from {describe_times(times)}.\n"
-        f"The values at {format_time(times[-1])} were read, and are plausible."
-    )
+
+
+def _read_last_start(data: xr.Dataset, model: "Forecaster") -> str:
+    """Read the last state that the model could start from, as a rollout would."""
+    task, problems = model.task, Problems()
+    with problems:
+        frames = Frames(data, task, model.grid, diagnostics=False, mask=model.mask)
+    with problems:
+        forcings = Forcings(data, task, model.grid, mask=model.mask)
+    problems.refuse("The model cannot start")
+
+    step = task.step_hours * HOUR
+    offsets = step * np.arange(1 - task.frames, 1)
+    needed = frames.times[:, None] + offsets
+    times = frames.times[
+        (frames.covers(needed) & forcings.covers(needed)).reshape(needed.shape).all(1)
+    ]
+    if not len(times):
+        forcings.require(needed[-1])
+        raise WeatherZooError(
+            f"The model needs {task.frames} times {task.step_hours} h apart. There are none."
+        )
+    member = None if frames.members is None else frames.members[0]
+    state = frames.read(times[-1] + offsets, member)
+    forcings.read(times[-1] + offsets, member)
+    if (statistics := model.statistics) is not None:
+        check_range(state, task, statistics.mean, statistics.std)
+    lines = [
+        f"Nothing is missing. The model can start from {describe_times(times)}.",
+        f"The values at {format_time(times[-1])} were read, and are plausible.",
+    ]
+    return "\n".join(lines + forcings.describe())

@@ -1,4 +1,4 @@
-"""One variable put together from its pieces, by their labels and never by position."""
+"""One variable put together from its stored fields, by their labels and never by position."""
 
 from collections.abc import Iterator
 from math import prod
@@ -14,46 +14,58 @@ from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import format_time
 from weatherzoo.errors import WeatherZooError
 
-PROBE_CELLS = 2**21  # of a variable's overlaps, compared at once; the rest when they are read
-_ONLY = np.zeros(1, int)
+# So many cells of a variable's overlaps are compared on opening, and the rest when they are read.
+PROBE_CELLS = 2**21
+_ONLY = np.zeros(1, int)  # the one position along an axis that a variable lacks
 
 
 class Mosaic:
+    """The maps of one variable, wherever each of them is stored."""
+
     def __init__(
-        self, pieces: list[StoredField], labels: dict[str, np.ndarray], grid: Grid
+        self, fields: list[StoredField], labels: dict[str, np.ndarray], grid: Grid
     ) -> None:
         """`labels` are ascending, along those of AXES that the variable has."""
-        # Where pieces overlap, the most precise gives the value, whatever the order of the files.
-        self.pieces = sorted(pieces, key=lambda piece: (_packing(piece), piece.source))
-        self.name, self.labels, self.grid = pieces[0].name, labels, grid
+        # Where fields overlap, the most precise gives the value, whatever the order of the files.
+        self.fields = sorted(fields, key=lambda field: (_packing(field), field.source))
+        self.name, self.labels, self.grid = fields[0].name, labels, grid
         self.axes = [labels.get(axis, _ONLY) for axis in AXES]
         self.held = [
-            [piece.labels.get(axis, _ONLY) if axis in labels else _ONLY for axis in AXES]
-            for piece in self.pieces
+            [field.labels.get(axis, _ONLY) if axis in labels else _ONLY for axis in AXES]
+            for field in self.fields
         ]
         self.spans = np.array([(times.min(), times.max()) for times, _, _ in self.held])
-        self.masks = [_mask(piece) for piece in self.pieces]
-        for source in {id(piece.grid): piece.grid for piece in pieces}.values():
+        self.masks = [_mask(field) for field in self.fields]
+        for source in {id(field.grid): field.grid for field in fields}.values():
             if not source.matches(grid):
                 regridder(source, grid, self.name)  # refuses now what it could not do later
 
     def variable(self) -> xr.Variable:
         """The lazy variable. If it lacks some maps, `encoding["coverage"]` says which."""
         shape = (*map(len, self.labels.values()), *self.grid.shape)
-        cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.pieces))
+        cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.fields))
         variable = lazy_maps([*self.labels, "latitude", "longitude"], shape, self.read, cells)
         if not self._is_whole() and not (covered := self._counts() > 0).all():
             coverage = xr.DataArray(covered.reshape(shape[:-2]), self.labels, list(self.labels))
             variable.encoding["coverage"] = coverage
         return variable
 
+    def hours(self) -> xr.DataArray:
+        """For an accumulation, the hours that each time's map covers: 0 where sources differ."""
+        hours = np.full(len(self.axes[0]), -1)
+        for field in self.fields:
+            at = np.searchsorted(self.axes[0], field.labels["time"])
+            own = 1 if field.hours is None else field.hours
+            hours[at] = np.where((hours[at] < 0) | (hours[at] == own), own, 0)
+        return xr.DataArray(hours.clip(0), {"time": self.axes[0]})
+
     def _is_whole(self) -> bool:
-        """Whether one piece has it all: a short cut for stores of a million times."""
+        """Whether one field has it all: a short cut for stores of a million times."""
         same = map(np.array_equal, self.held[0], self.axes)
         return self.masks[0] is None and all(same)
 
     def _counts(self) -> np.ndarray:
-        """How many pieces hold each map."""
+        """How many fields hold each map."""
         counts = np.zeros([*map(len, self.axes)], np.uint16)
         for held, mask in zip(self.held, self.masks, strict=True):
             counts[np.ix_(*map(np.searchsorted, self.axes, held))] += True if mask is None else mask
@@ -61,7 +73,7 @@ class Mosaic:
 
     def probe_overlaps(self) -> None:
         """Compare a spread of the maps that several files hold, to refuse a mix-up early."""
-        if len({piece.source for piece in self.pieces}) == 1:
+        if len({field.source for field in self.fields}) == 1:
             return
         repeated = self._counts() > 1
         if repeated.any():
@@ -80,28 +92,28 @@ class Mosaic:
     def _assemble(self, positions: list[np.ndarray]) -> np.ndarray:
         wanted = [axis[at] for axis, at in zip(self.axes, positions, strict=True)]
         result = np.empty((*map(len, wanted), *self.grid.shape), np.float32)
-        giver = np.full(result.shape[:3], -1)
+        given_by = np.full(result.shape[:3], -1)
         starts = np.searchsorted(wanted[0], self.spans[:, 0])
         stops = np.searchsorted(wanted[0], self.spans[:, 1], "right")
         for index in np.flatnonzero(starts < stops).tolist():
             for place, values in self._maps(index, wanted):
-                if giver[place] < 0:
-                    result[place], giver[place] = values, index
+                if given_by[place] < 0:
+                    result[place], given_by[place] = values, index
                 else:
                     at = {
                         axis: wanted[n][place[n]]
                         for n, axis in enumerate(AXES)
                         if axis in self.labels
                     }
-                    pair = self.pieces[giver[place]], self.pieces[index]
+                    pair = self.fields[given_by[place]], self.fields[index]
                     self._compare(result[place], values, pair, at)
                     np.copyto(result[place], values, where=np.isnan(result[place]))
-        result[giver < 0] = np.nan
+        result[given_by < 0] = np.nan
         return result
 
     def _maps(self, index: int, wanted: list[np.ndarray]) -> Iterator[tuple[tuple, np.ndarray]]:
-        """Each wanted map that a piece holds, with its place among the wanted."""
-        piece, mask = self.pieces[index], self.masks[index]
+        """Each wanted map that a field holds, with its place among the wanted."""
+        field, mask = self.fields[index], self.masks[index]
         held, places = [], []
         for labels, along in zip(self.held[index], wanted, strict=True):
             nearest = np.searchsorted(along, labels).clip(max=len(along) - 1)
@@ -109,9 +121,9 @@ class Mosaic:
             places.append(nearest[held[-1]])
             if not len(held[-1]):
                 return
-        maps = piece.read(*held)
-        if not piece.grid.matches(self.grid):
-            maps = regridder(piece.grid, self.grid, self.name)(maps)
+        maps = field.read(*held)
+        if not field.grid.matches(self.grid):
+            maps = regridder(field.grid, self.grid, self.name)(maps)
         for t, m, z in np.ndindex(maps.shape[:3]):
             if mask is None or mask[held[0][t], held[1][m], held[2][z]]:
                 yield (places[0][t], places[1][m], places[2][z]), maps[t, m, z]
@@ -137,19 +149,19 @@ class Mosaic:
         )
 
 
-def _packing(piece: StoredField) -> float:
-    return piece.packing * piece.unit.scale
+def _packing(field: StoredField) -> float:
+    return field.packing * field.unit.scale
 
 
-def _mask(piece: StoredField) -> np.ndarray | None:
-    """Which maps are real, in a piece of a dataset that was put together before."""
-    if (coverage := piece.coverage) is None:
+def _mask(field: StoredField) -> np.ndarray | None:
+    """Which maps are real, in a field of a dataset that was put together before."""
+    if (coverage := field.coverage) is None:
         return None
-    shared = {axis: labels for axis, labels in piece.labels.items() if axis in coverage.dims}
+    shared = {axis: labels for axis, labels in field.labels.items() if axis in coverage.dims}
     coverage = coverage.any([axis for axis in coverage.dims if axis not in shared])
     coverage = coverage.reindex(shared, fill_value=True)
     mask = coverage.expand_dims([axis for axis in AXES if axis not in shared]).transpose(*AXES)
-    return np.broadcast_to(mask.values, [len(piece.labels.get(axis, _ONLY)) for axis in AXES])
+    return np.broadcast_to(mask.values, [len(field.labels.get(axis, _ONLY)) for axis in AXES])
 
 
 def coverage_of(field: xr.DataArray) -> xr.DataArray:

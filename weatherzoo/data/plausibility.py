@@ -1,55 +1,94 @@
 """Refusing values that cannot be weather, or that are unlike what a model was trained on."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from weatherzoo.data.readers.units import UNITS
+from weatherzoo.data.readers.units import conversion
 from weatherzoo.domain.task import Channel, Task
-from weatherzoo.domain.variables import lookup, short_name, units
+from weatherzoo.domain.variables import identify, lookup, short_name, units
 from weatherzoo.errors import refuse
 
 MAX_DEVIATIONS = 10  # of a map's root-mean-square distance from the training mean
 MAX_LISTED = 12
+_HUGE = np.finfo(np.float32).max
+
+# By ERA5's unit, those that values may be in by mistake, with their names in messages.
+_MISTAKES = {
+    "m2 s-2": {"m": "metres of height", "dam": "decametres of height"},
+    "Pa": {"hPa": "hPa", "kPa": "kPa"},
+    "K": {"°C": "°C"},
+    "kg kg-1": {"g/kg": "g/kg"},
+    "m s-1": {"knots": "knots", "km/h": "km/h"},
+    "Pa s-1": {"hPa/s": "hPa/s"},
+    "%": {"1": "fractions"},
+    "m": {"mm": "mm"},
+}
 
 
 def check_values(
-    maps: np.ndarray, channels: Sequence[Channel], when: Sequence[str], static: bool = False
+    maps: np.ndarray,
+    channels: Sequence[Channel],
+    when: Sequence[str],
+    static: bool = False,
+    mask: Mapping[Channel, np.ndarray] | None = None,
+    limited: Collection[str] = (),
 ) -> None:
     """Refuse gaps and impossible values in (time, channel, latitude, longitude).
 
     `when` holds each time as the message should say it. A channel is listed for its first fault.
+    A channel in `mask` must be NaN just where that is true. Physical limits apply to the variables
+    whose units are fixed by their name, and to those in `limited`.
     """
-    lows, highs = maps.min((2, 3)), maps.max((2, 3))
     problems, undefined = [], set()
     for index, channel in enumerate(channels):
-        low, high = lows[:, index], highs[:, index]
-        if not (finite := np.isfinite(low) & np.isfinite(high)).all():
-            at = int(finite.argmin())
-            problems.append(
-                f"{_name(channel)}{when[at]} has NaN or infinity at "
-                f"{(~np.isfinite(maps[at, index])).sum():,} of {maps[at, index].size:,} points."
-            )
-            if not lookup(channel.variable):  # the known ones have a value everywhere
+        values, gaps = maps[:, index], (mask or {}).get(channel)
+        defined = values.reshape(len(maps), -1) if gaps is None else values[:, ~gaps]
+        low, high = defined.min(1, initial=_HUGE), defined.max(1, initial=-_HUGE)
+        faulty = ~(np.isfinite(low) & np.isfinite(high))
+        if gaps is not None:
+            faulty |= ~np.isnan(values[:, gaps]).all(1)
+        if faulty.any():
+            at = int(faulty.argmax())
+            problems.append(f"{_name(channel)}{when[at]} {_describe_gaps(values[at], gaps)}")
+            if not lookup(channel.variable):  # the table's variables have a value everywhere
                 undefined.add(channel.variable)
-        elif not (possible := _possible(channel, low, high)).all():
-            at = int(possible.argmin())
-            problems.append(_impossible(channel, when[at], maps[at, index]))
+        elif units(channel.variable) or channel.variable in limited:
+            for at in np.flatnonzero(~_possible(channel, low, high))[:1]:
+                problems.append(_impossible(channel, when[at], defined[at]))
     advice = [_leave_out(undefined, channels, static)] if undefined else []
     refuse("The data has values that cannot be used", _shorten(problems) + advice)
 
 
+def _describe_gaps(values: np.ndarray, expected: np.ndarray | None) -> str:
+    gaps = ~np.isfinite(values)
+    if expected is None:
+        return f"has NaN or infinity at {gaps.sum():,} of {values.size:,} points."
+    more, fewer = (gaps & ~expected).sum(), (expected & ~np.isnan(values)).sum()
+    return (
+        f"has NaN or infinity at {more:,} points outside its mask, and values at {fewer:,} of the "
+        f"{expected.sum():,} within it. A masked field must be NaN at the same points at all times."
+    )
+
+
 def check_range(state: np.ndarray, task: Task, mean: np.ndarray, std: np.ndarray) -> None:
-    """Refuse a state (…, channel, latitude, longitude) that is far outside a model's statistics."""
+    """Refuse a state (…, channel, latitude, longitude) that is far outside a model's statistics.
+
+    Diagnostics, and the NaN of masked channels, are passed over.
+    """
     state = np.asarray(state)
     problems = []
     for index, channel in enumerate(task.channels):
+        if channel in task.diagnostic:
+            continue
         centre, spread = float(mean[index]), float(std[index])
         near = partial(_near, channel, centre, spread)
-        maps = state[..., index, :, :].reshape(-1, *state.shape[-2:])
-        if (values := next((one for one in maps if not near(one)), None)) is not None:
+        maps = list(state[..., index, :, :].reshape(-1, *state.shape[-2:]))
+        if channel in task.masked:
+            maps = [one[~np.isnan(one)] for one in maps]
+        if (values := next((one for one in maps if one.size and not near(one)), None)) is not None:
             problems.append(
                 f"{_name(channel)} runs from {values.min():.6g} to {values.max():.6g}, but the "
                 f"model was trained on about {centre - 3 * spread:.6g} to "
@@ -60,7 +99,7 @@ def check_range(state: np.ndarray, task: Task, mean: np.ndarray, std: np.ndarray
 
 
 def _leave_out(names: set[str], channels: Sequence[Channel], static: bool) -> str:
-    """The way to train on an archive that also has fields such as SST, which is NaN over land."""
+    """The way to train on an archive without its fields that have gaps."""
     lists: dict[str, list[str]] = {}
     for variable, level in channels:
         key = "static" if static else "surface" if level is None else "upper"
@@ -71,7 +110,7 @@ def _leave_out(names: set[str], channels: Sequence[Channel], static: bool) -> st
             kept = dict.fromkeys(short_name(name) for name in held if name not in names)
             options += ["--set", f"task.{key}=[{','.join(kept)}]"]
     return (
-        f"A model needs a value at every point. Fill the gaps in {', '.join(sorted(names))}, or "
+        f"Fill the gaps in {', '.join(sorted(names))}, or "
         f"leave {'them' if len(names) > 1 else 'it'} out of training: {shlex.join(options)}"
     )
 
@@ -79,7 +118,7 @@ def _leave_out(names: set[str], channels: Sequence[Channel], static: bool) -> st
 def _near(channel: Channel, centre: float, spread: float, values: np.ndarray) -> bool:
     humidity = channel.variable == "specific_humidity"
     if humidity and abs(values).mean() < centre / 50:
-        return False  # all but zero is within a few deviations, so the distance would not tell
+        return False  # zero lies within a few deviations of the mean, so the distance cannot tell
     # A short or regional training set understates the spread, most of all of humidity aloft.
     spread = max(spread, abs(centre) * (0.5 if humidity else 0.01))
     return bool(
@@ -95,12 +134,12 @@ def _least_peak(channel: Channel) -> float:
 
 
 def _possible(channel: Channel, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    least, most = known.limits if (known := lookup(channel.variable)) else (-np.inf, np.inf)
+    least, most = known.limits if (known := identify(channel.variable)) else (-np.inf, np.inf)
     return (low >= least) & (high <= most) & (high >= _least_peak(channel))
 
 
 def _impossible(channel: Channel, when: str, values: np.ndarray) -> str:
-    known = lookup(channel.variable)
+    known = identify(channel.variable)
     assert known is not None
     least, most = max(known.limits[0], _least_peak(channel)), known.limits[1]
     hint = _likely_unit(channel, values, lambda new: _possible(channel, new.min(), new.max()).all())
@@ -111,9 +150,9 @@ def _impossible(channel: Channel, when: str, values: np.ndarray) -> str:
 
 
 def _likely_unit(channel: Channel, values: np.ndarray, fits: Callable) -> str:
-    for unit in UNITS.get(units(channel.variable), ())[1:]:
-        if fits(unit.to_era5(values)):
-            label = unit.label
+    era5_units = known.units if (known := identify(channel.variable)) else ""
+    for spelling, label in _MISTAKES.get(era5_units, {}).items():
+        if (unit := conversion(spelling, era5_units)) and fits(unit.to_era5(values)):
             if channel.variable.startswith("geopotential") and unit.scale < 10:
                 label += " in place of geopotential (or decametres, labelled as metres)"
             return f" It seems to be in {label}: correct the values or their units attribute."

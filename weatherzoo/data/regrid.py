@@ -1,5 +1,6 @@
 """From one latitude-longitude grid to another, with one small matrix of weights for each axis."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import prod
@@ -8,20 +9,27 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.lazy import as_slice, lazy_maps
+from weatherzoo.domain.area import Cut, cut
 from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.domain.variables import identify
 from weatherzoo.errors import WeatherZooError
+
+MOST_LAND = 0.501  # of a cell that has a sea field; a little over half, so rounding cannot decide
 
 
 def regrid(data: xr.Dataset, grid: Grid) -> xr.Dataset:
     """A canonical dataset on another grid, lazily.
 
-    Each axis is averaged conservatively where the new grid is coarser, and otherwise interpolated
-    linearly. Soil type takes the nearest value.
+    A box of the data's own points is cut out. Otherwise each axis is averaged by area where the
+    new grid is coarser, and interpolated linearly where it is not. Soil type takes the nearest
+    value, accumulations are always averaged, and sea fields use the points that have a value.
     """
     source = Grid.of(data)
     coords = {"latitude": list(grid.latitude), "longitude": list(grid.longitude)}
     if source.matches(grid):
         return data.assign_coords(coords)
+    if box := box_of(source, grid):
+        return data.isel(latitude=box.rows, longitude=box.columns).assign_coords(coords)
     result = data.drop_dims(list(coords)).assign_coords(coords)
     for name, field in data.data_vars.items():
         if set(coords) <= set(field.dims):
@@ -30,9 +38,20 @@ def regrid(data: xr.Dataset, grid: Grid) -> xr.Dataset:
             cells = max(prod(source.shape), prod(grid.shape))
             new = lazy_maps(old.dims, old.shape[:-2] + grid.shape, read, cells)
             new.attrs = field.attrs
-            new.encoding = {key: old.encoding[key] for key in {"coverage"} & set(old.encoding)}
+            new.encoding = {
+                key: old.encoding[key] for key in {"coverage", "hours"} & set(old.encoding)
+            }
             result[name] = new
     return result
+
+
+def box_of(source: Grid, grid: Grid) -> Cut | None:
+    """Where `grid` lies within `source`, if its points are a box of that grid's own."""
+    corners = grid.latitude[0], grid.longitude[0], grid.latitude[-1], grid.longitude[-1]
+    with suppress(WeatherZooError):
+        if (box := cut(source, None if source.matches(grid) else corners)).grid.matches(grid):
+            return box
+    return None
 
 
 @dataclass(frozen=True)
@@ -40,6 +59,7 @@ class Regridder:
     rows: np.ndarray  # (new, old), the old with a row added for each pole
     columns: np.ndarray  # (new, old)
     pole: np.ndarray | None  # (new, new): from an outer row to the pole beside it
+    most_missing: float  # the share of a new cell that may be NaN, with the rest giving its value
 
     def __call__(self, maps: np.ndarray) -> np.ndarray:
         result = np.empty((*maps.shape[:-2], len(self.rows), len(self.columns)), np.float32)
@@ -48,7 +68,8 @@ class Regridder:
             # Zero times NaN is NaN, so one gap would spread over the whole map.
             result[index] = self._apply(np.where(gaps, 0, maps[index]))
             if gaps.any():
-                result[index][self._apply(gaps) != 0] = np.nan
+                missing = abs(self._apply(gaps))
+                result[index] /= np.where(missing > self.most_missing, np.nan, 1 - missing)
         return result
 
     def _apply(self, values: np.ndarray) -> np.ndarray:
@@ -64,8 +85,16 @@ def _read(old: xr.Variable, regrid_maps: Regridder, *positions: np.ndarray) -> n
 
 def regridder(source: Grid, target: Grid, name: str) -> Regridder:
     """The way to take the named variable from one grid to the other."""
-    kind = "wind" if name.endswith("component_of_wind") else "scalar"
-    return _regridder(source, target, "category" if name == "soil_type" else kind)
+    known, kind = identify(name), "scalar"
+    if known is not None and known.is_accumulated:
+        kind = "amount"
+    elif known is not None and known.is_categorical:
+        kind = "category"
+    elif (name := known.name if known else name).endswith("component_of_wind"):
+        kind = "wind"
+    elif name.startswith("sea_"):
+        kind = "sea"
+    return _regridder(source, target, kind)
 
 
 def is_finer(source: Grid, target: Grid) -> bool:
@@ -76,8 +105,8 @@ def is_finer(source: Grid, target: Grid) -> bool:
 
 @lru_cache(maxsize=8)
 def _regridder(source: Grid, target: Grid, kind: str) -> Regridder:
-    rows = _row_weights(source, target, kind == "category")
-    columns = _column_weights(source, target, kind == "category")
+    rows = _row_weights(source, target, kind)
+    columns = _column_weights(source, target, kind)
     if rows is None or columns is None:
         raise WeatherZooError(
             f"The data is on {source}, which does not cover {target}. "
@@ -88,37 +117,50 @@ def _regridder(source: Grid, target: Grid, kind: str) -> Regridder:
         # A scalar has one value at a pole. One wind there has components that go round as a wave.
         angle = np.deg2rad(np.subtract.outer(source.longitude, source.longitude))
         pole = (2 * np.cos(angle) if kind == "wind" else np.ones_like(angle)) / len(angle)
-    return Regridder(rows, columns, pole)
+    return Regridder(rows, columns, pole, MOST_LAND if kind == "sea" else 0)
 
 
-def _row_weights(source: Grid, target: Grid, nearest: bool) -> np.ndarray | None:
+def _row_weights(source: Grid, target: Grid, kind: str) -> np.ndarray | None:
     # Negated, so that they ascend.
     old, new = -np.array(source.latitude), -np.array(target.latitude)
     old_edges, new_edges = -source.latitude_edges(), -target.latitude_edges()
     ends = old[[0, -1]]
-    beside_pole = source.wraps & (abs(old_edges[[0, -1]]) > 90 - TOLERANCE) & (abs(ends) < 90)
+    # The rows stop short of a pole by at most one step, as on a Gaussian grid or Aurora's.
+    next_rows = np.pad(old, 1, mode="reflect", reflect_type="odd")[[0, -1]]
+    beside_pole = source.wraps & (abs(next_rows) > 90 - TOLERANCE) & (abs(ends) < 90)
     ends = np.where(beside_pole, [-90, 90], ends)
     if new[0] < ends[0] - TOLERANCE or new[-1] > ends[1] + TOLERANCE:
         return None
-    if _coarser(target.latitude, source.latitude) and not nearest:
+    beyond_cells = (
+        new_edges[1] <= old_edges[0] + TOLERANCE or new_edges[-2] >= old_edges[-1] - TOLERANCE
+    )
+    if _averages(kind, target.latitude, source.latitude) and not beyond_cells:
         areas = _overlaps(np.sin(np.deg2rad(old_edges)), np.sin(np.deg2rad(new_edges)))
         return np.pad(areas, [(0, 0), (1, 1)])
-    ends = np.where(beside_pole, ends, ends + np.array([-1, 1]))  # out of reach if not poles
-    return _interpolation(np.concatenate([ends[:1], old, ends[1:]]), new, nearest)
+    ends = np.where(
+        beside_pole, ends, ends + np.array([-1, 1])
+    )  # where there is no pole, a row that gets no weight
+    return _interpolation(np.concatenate([ends[:1], old, ends[1:]]), new, kind == "category")
 
 
-def _column_weights(source: Grid, target: Grid, nearest: bool) -> np.ndarray | None:
+def _column_weights(source: Grid, target: Grid, kind: str) -> np.ndarray | None:
     old, new = np.array(source.longitude), np.array(target.longitude)
     new = new - (new[0] - old[0] + TOLERANCE) // 360 * 360
     if source.wraps:
         old = np.concatenate([old + turn for turn in (-360, 0, 360, 720)])
     if new[-1] > old[-1] + TOLERANCE:
         return None
-    if _coarser(target.longitude, source.longitude) and not nearest:
+    if _averages(kind, target.longitude, source.longitude):
         weights = _overlaps(_edges(old), _edges(new))
     else:
-        weights = _interpolation(old, new, nearest)
+        weights = _interpolation(old, new, kind == "category")
     return weights.reshape(len(new), -1, len(source.longitude)).sum(1)
+
+
+def _averages(kind: str, new: tuple[float, ...], old: tuple[float, ...]) -> bool:
+    if kind == "amount" and min(len(new), len(old)) > 1:
+        return True  # so that the total over any area is kept
+    return kind != "category" and _coarser(new, old)
 
 
 def _coarser(one: tuple[float, ...], other: tuple[float, ...]) -> bool:

@@ -47,6 +47,28 @@ def names_by_kind(data: xr.Dataset) -> dict[str, list[str]]:
     return kinds
 
 
+def describe_holdings(data: xr.Dataset) -> str:
+    kinds = names_by_kind(data).items()
+    held = "; ".join(f"{', '.join(names)} ({kind})" for kind, names in kinds if names)
+    return f"The data has {held}."
+
+
+def origin_of(data: xr.Dataset) -> str:
+    """The names of the files behind `open_era5`'s result and, where they say, who made them."""
+    by_producer: dict[str, list[str]] = {}
+    for name, producer in data.encoding.get("origins", []):
+        by_producer.setdefault(producer, []).append(name)
+    parts = []
+    for producer, names in by_producer.items():
+        files = (
+            ", ".join(names)
+            if len(names) <= 4
+            else f"{len(names):,} files, {names[0]} to {names[-1]}"
+        )
+        parts.append(f"{files} ({producer})" if producer else files)
+    return "; ".join(parts)
+
+
 def describe_data(data: xr.Dataset) -> str:
     """What the files hold, and what was converted. No values are read."""
     lines = [f"grid     {Grid.of(data)}"]
@@ -56,6 +78,8 @@ def describe_data(data: xr.Dataset) -> str:
         lines.append(f"levels   {describe_levels(data.level.values)}")
     if "number" in data.dims:
         lines.append(f"members  {', '.join(map(str, data.number.values))}")
+    if any(producer for _, producer in data.encoding.get("origins", [])):
+        lines.append(f"from     {origin_of(data)}")
     if "synthetic" in data.attrs:
         lines.append("This data is synthetic.")
 
@@ -64,6 +88,8 @@ def describe_data(data: xr.Dataset) -> str:
         for kind, names in names_by_kind(data).items()
     }
     groups["converted"] = data.encoding.get("notes", [])
+    left_out = data.encoding.get("left_out", {})
+    groups["left out"] = [f"{name}: {why}" for name, why in left_out.items() if name not in data]
     for heading, entries in groups.items():
         lines += [f"{heading}:", *(f"  {entry}" for entry in entries)] if entries else []
     return "\n".join(lines)

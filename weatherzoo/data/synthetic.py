@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.readers.units import GRAVITY
+from weatherzoo.data.solar import solar_radiation
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.times import HOUR
+from weatherzoo.domain.variable_table import GRAVITY
 from weatherzoo.domain.variables import STANDARD_LEVELS
 
 START = np.datetime64("2020-01-01T00", "ns")
-STEP = np.timedelta64(6, "h")
+STEP = 6 * HOUR
 
 
 def synthetic_atmosphere(
@@ -19,8 +21,15 @@ def synthetic_atmosphere(
     steps: int = 12,
     levels: Sequence[float] = STANDARD_LEVELS,
     seed: int = 0,
+    extra: Sequence[str] = (),
+    step_hours: int = 6,
 ) -> xr.Dataset:
-    """Waves that travel east over a standard atmosphere, every 6 h from 2020-01-01."""
+    """Waves that travel east over a standard atmosphere, every 6 h from 2020-01-01.
+
+    `extra` adds any of `sst`, which is NaN over land; `tisr`; `tp`, the rain of the hour before
+    each time; and `tp06`, that of the six hours before. With `step_hours=1` the same waves move
+    six times as fast, and `tp06` is the sum of six values of `tp`.
+    """
     grid = Grid.globe(rows, columns)
     latitude = np.deg2rad(grid.latitude)[:, None]
     longitude = np.deg2rad(grid.longitude)
@@ -64,10 +73,24 @@ def synthetic_atmosphere(
         "soil_type": ((flat, land * np.float32(np.ceil(4 * relief.clip(0)))), "1"),
         "geopotential_at_surface": ((flat, land * np.float32(9000 * relief**2)), "m2 s-2"),
     }
+    times = START + step_hours * HOUR * np.arange(steps)
+    if extra:
+        dims, warmth = surface(291 + 25 * tropical, 1, 0.8)
+        rain = np.maximum(surface(-1e-4, 5e-4, np.pi)[1], 0)  # where the pressure is low
+        # Each map stands for every hour since the one before it.
+        hours = np.arange(steps)[:, None] * step_hours - np.arange(6)
+        six_hours = rain[np.ceil(hours / step_hours).astype(int).clip(0)].sum(1)
+        offered = {
+            "sst": ((dims, np.where(land, np.float32(np.nan), warmth)), "K"),
+            "tisr": ((dims, solar_radiation(times, grid)), "J m-2"),
+            "tp": ((dims, rain), "m"),
+            "tp06": ((dims, six_hours), "m"),
+        }
+        fields |= {name: offered[name] for name in extra}
     return xr.Dataset(
         {name: (*field, {"units": units}) for name, (field, units) in fields.items()},
         coords={
-            "time": START + STEP * np.arange(steps),
+            "time": times,
             "level": ("level", pressure, {"units": "hPa"}),
             "latitude": ("latitude", np.array(grid.latitude), {"units": "degrees_north"}),
             "longitude": ("longitude", np.array(grid.longitude), {"units": "degrees_east"}),

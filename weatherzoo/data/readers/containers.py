@@ -14,15 +14,16 @@ import xarray as xr
 from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.errors import WeatherZooError, require_extra
 
-# Steps are decoded with the time axis: here a field in seconds would become a duration too.
+# xarray would take any field in seconds for a duration, so we decode forecast steps ourselves.
 _LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_timedelta": False}
+_THROUGH_PROXY = {"trust_env": True}  # aiohttp ignores http_proxy and https_proxy without it
 OPEN_FILES = 16
 _NETCDF = Lock()
 
 
 @contextmanager
 def few_open_files() -> Iterator[None]:
-    """Each open netCDF file keeps a cache of chunks, so memory would grow with their number."""
+    """Limit the open netCDF files while reading, since each keeps a cache of chunks."""
     # Locked, since closing one file while another thread reads is not safe in HDF5.
     with _NETCDF, xr.set_options(file_cache_maxsize=OPEN_FILES):
         yield
@@ -32,9 +33,10 @@ def open_zarr(location: str) -> xr.Dataset:
     options: dict[str, Any] = {}
     if location.startswith("gs://"):
         require_extra("fetch", "gcsfs")
-        options = {"storage_options": {"token": "anon"}}
+        options = {"storage_options": {"token": "anon", "session_kwargs": _THROUGH_PROXY}}
     elif location.startswith(("http://", "https://")):
         require_extra("fetch", "aiohttp")
+        options = {"storage_options": {"client_kwargs": _THROUGH_PROXY}}
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
@@ -47,31 +49,43 @@ def open_zarr(location: str) -> xr.Dataset:
         ) from error
 
 
-def open_netcdf(location: str) -> xr.Dataset:
+def open_netcdf(location: str, decode_times: bool = True) -> xr.Dataset:
+    # Closed at once, so that hundreds can be opened. xarray opens it again to read.
+    with (
+        naming_damage(),
+        xr.backends.NetCDF4DataStore.open(str(Path(location).absolute())) as store,
+    ):
+        check_length(store.ds)
+        # HDF5 can crash on reading strings, such as `expver`, from a file that is open twice.
+        stored = store.ds.variables.items()
+        strings = [name for name, one in stored if one.dtype is str and name not in one.dimensions]
+        data = xr.open_dataset(
+            store,
+            engine=xr.backends.StoreBackendEntrypoint,  # finding it would import every plugin
+            drop_variables=strings,
+            decode_times=decode_times,
+            **_LAZY,
+        )
+        for variable in data.variables.values():
+            if variable.ndim < 2:
+                variable.load()
+        return data
+
+
+@contextmanager
+def naming_damage() -> Iterator[None]:
+    """Turn the netCDF library's errors into a message for the user."""
     try:
-        _check_length(Path(location))
-        # Closed at once, so that hundreds can be opened. xarray opens it again to read.
-        with xr.backends.NetCDF4DataStore.open(str(Path(location).absolute())) as store:
-            # HDF5 can crash on reading strings, such as `expver`, from a file that is open twice.
-            stored = store.ds.variables.items()
-            strings = [n for n, one in stored if one.dtype is str and n not in one.dimensions]
-            engine = xr.backends.StoreBackendEntrypoint  # finding it would import every plugin
-            data = xr.open_dataset(store, engine=engine, drop_variables=strings, **_LAZY)
-            for variable in data.variables.values():
-                if variable.ndim < 2:
-                    variable.load()
-            return data
+        yield
     except (OSError, RuntimeError) as error:
         raise WeatherZooError(
             f"it seems to be a truncated or damaged netCDF file ({error}). Download it again."
         ) from error
 
 
-def _check_length(path: Path) -> None:
-    """The library reads the missing end of a netCDF 3 file as zeros, which unpack plausibly."""
-    with path.open("rb") as stream:
-        start = stream.read(4)
-    if not start.startswith(b"CDF"):
+def check_length(file: netCDF4.Dataset) -> None:
+    """Refuse a truncated netCDF 3 file, whose missing end the library would read as zeros."""
+    if not file.data_model.startswith("NETCDF3"):
         return
 
     def padded(content: Any) -> int:
@@ -85,10 +99,10 @@ def _check_length(path: Path) -> None:
             for name, value in values.items()
         )
 
-    with netCDF4.Dataset(path) as file:
-        needed = 24 + attributes(file) + sum(padded(name) + 4 for name in file.dimensions)
-        for name, variable in file.variables.items():
-            needed += padded(name) + 4 * variable.ndim + attributes(variable)
-            needed += (16 if start[3] == 1 else 20) + variable.size * variable.dtype.itemsize
-    if (size := path.stat().st_size) < needed:
+    needed = 24 + attributes(file) + sum(padded(name) + 4 for name in file.dimensions)
+    fixed = 16 if file.data_model == "NETCDF3_CLASSIC" else 20  # a variable's type, size and offset
+    for name, variable in file.variables.items():
+        needed += padded(name) + 4 * variable.ndim + attributes(variable)
+        needed += fixed + variable.size * variable.dtype.itemsize
+    if (size := Path(file.filepath()).stat().st_size) < needed:
         raise OSError(f"{size:,} bytes of at least {needed:,}")

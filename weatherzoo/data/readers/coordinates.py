@@ -1,144 +1,160 @@
-"""A dataset's axes, whatever they are called and however they run."""
+"""What each of a dataset's coordinates is, from its name and its CF attributes."""
 
 import re
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from weatherzoo.data.lazy import as_slice
-from weatherzoo.data.readers.units import find_unit
-from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.data.readers.dates import as_dates, as_durations, has_dates, has_durations
+from weatherzoo.data.readers.orientation import as_decimal
+from weatherzoo.data.readers.orientation import orientation_of as orientation_of
+from weatherzoo.data.readers.units import conversion
 from weatherzoo.errors import WeatherZooError
 
+# By role, in lower case. Tools add a number to a name that is taken, as in `plev_2` and `time1`.
 NAMES = {
     "latitude": ("latitude", "lat"),
     "longitude": ("longitude", "lon"),
-    "level": ("level", "pressure_level", "isobaricinhpa", "isobaricinpa", "plev", "lev"),
-    "number": ("number", "member", "realization"),
+    "level": (
+        *("level", "pressure_level", "isobaricinhpa", "isobaricinpa", "plev", "lev"),
+        *("pressure", "isobaric"),
+    ),
+    "number": ("number", "member", "realization", "ens", "ensemble"),
     "expver": ("expver",),
-    "valid_time": ("valid_time",),
+    "valid_time": ("valid_time", "datetime"),
     "time": ("time",),
-    "step": ("step", "prediction_timedelta", "lead_time"),
+    "step": ("step", "prediction_timedelta", "lead_time", "forecast_period", "forecast_hour"),
+    "height": ("height", "heightaboveground", "height_above_ground"),
+    "surface": ("surface", "sfc", "meansea", "nominaltop", "entireatmosphere"),
+    "projection": ("crs", "spatial_ref"),
 }
+_ROLES = {name: role for role, names in NAMES.items() for name in names}
+_STANDARD_NAMES = {
+    "latitude": "latitude",
+    "longitude": "longitude",
+    "air_pressure": "level",
+    "realization": "number",
+    "time": "time",
+    "forecast_reference_time": "time",
+    "forecast_period": "step",
+    "height": "height",
+}
+# GRIB's and CF's other kinds of level, and the words that any level goes by.
+_VERTICAL = re.compile(
+    "lev|^lv_|layer|hybrid|sigma|theta|isentrop|tropopause|maxwind|potential_?vort|potential_temp"
+    "|depth|altitude|height|cloud|isotherm|pressure"
+)
+_LEAD = re.compile("lead|forecast|fcst|^fh|^time$")
+
+Coordinates = Mapping[Hashable, xr.Variable]
 
 
-def find(data: xr.Dataset, axis: str) -> xr.Variable | None:
-    """The coordinate that goes by one of the axis's names. A dimension comes before a scalar."""
-    found = [name for name in data.variables if str(name).lower() in NAMES[axis]]
-    return data.variables[max(found, key=lambda name: name in data.dims)] if found else None
+def role_of(name: Hashable, variable: xr.Variable) -> str | None:
+    """One of the keys of `NAMES`, "vertical" for any other kind of level, or None if unknown."""
+    plain, attrs = _plain(name), variable.attrs
+    units, standard = str(attrs.get("units", "")), str(attrs.get("standard_name", ""))
+    role = _ROLES.get(plain) or _STANDARD_NAMES.get(standard)
+    if has_durations(variable) and _LEAD.search(plain):
+        return "step"  # GraphCast's `time` is one, beside its `datetime`
+    if role == "level" or (role is None and _in_pascals(units)):
+        return "level" if _is_pressure(variable, plain) else "vertical"
+    if role:
+        return role
+    if match := re.fullmatch(r"degrees?_?(n|north|e|east)", units.lower()):
+        return "latitude" if match[1][0] == "n" else "longitude"
+    if has_dates(variable) or (name in variable.dims and re.search("time|date", plain)):
+        return "time"
+    if "grid_mapping_name" in attrs:
+        return "projection"
+    described = f"{plain} {standard} {attrs.get('long_name', '')}".lower()
+    upright = attrs.get("axis") == "Z" or "positive" in attrs or units == "K"
+    return "vertical" if upright or _VERTICAL.search(described) else None
 
 
-class Orientation(NamedTuple):
-    """A file's grid in canonical order, and where its rows and columns lie in the file."""
-
-    grid: Grid
-    rows: slice | np.ndarray
-    columns: slice | np.ndarray
-    changes: tuple[str, ...] = ()
+def named_role(name: Hashable) -> str | None:
+    """The role that a name alone suggests."""
+    return _ROLES.get(_plain(name))
 
 
-def orientation_of(latitude: np.ndarray, longitude: np.ndarray) -> Orientation:
-    latitude, longitude = _decimal(latitude), _decimal(longitude)
-    distinct = len(np.unique(latitude)) == len(latitude) > 0
-    if not (distinct and np.abs(latitude).max() <= 90 + TOLERANCE):
-        raise WeatherZooError("its latitudes are not distinct values from -90 to 90.")
-    if not (len(longitude) and np.isfinite(longitude).all()):
-        raise WeatherZooError("its longitudes are not numbers.")
-    rows = np.argsort(-latitude)
-
-    east = np.maximum((longitude + TOLERANCE) % 360 - TOLERANCE, 0).round(8)
-    _, columns = np.unique(east.round(3), return_index=True)
-    east = east[columns]
-    gaps = np.diff(east, prepend=east[-1] - 360)
-    if len(gaps) > 1 and gaps.max() > 1.1 * np.sort(gaps)[-2]:
-        west = gaps.argmax()  # a box starts where its one wide gap ends
-        east = np.append(east[west:], east[:west] + 360).round(8)
-        columns = np.roll(columns, -west)
-
-    changes = {
-        "latitudes put north to south": (np.diff(rows) != 1).any(),
-        "longitudes counted east from 0°": not np.allclose(east, longitude[: len(east)]),
-        "repeated longitude dropped": len(east) < len(longitude),
-    }
-    grid = Grid(tuple(latitude[rows].tolist()), tuple(east.tolist()))
-    made = tuple(change for change, happened in changes.items() if happened)
-    return Orientation(grid, as_slice(rows), as_slice(columns), made)
+def _plain(name: Hashable) -> str:
+    return re.sub(r"_?\d+$", "", str(name).lower())
 
 
-def _decimal(values: np.ndarray) -> np.ndarray:
-    # By way of text, float32's 0.4 becomes 0.4 and not 0.4000000059.
-    exact = values.astype(str) if values.dtype == np.float32 else values
-    return exact.astype(np.float64).round(8) + 0.0
+def _in_pascals(units: str) -> bool:
+    return bool(units and conversion(units, "Pa"))
+
+
+def _is_pressure(level: xr.Variable, name: str) -> bool:
+    meaning = " ".join(str(level.attrs.get(key, "")) for key in ("long_name", "standard_name"))
+    if re.search("model|hybrid|sigma|differen|ground|^lv_spdy", f"{name} {meaning}".lower()):
+        return False
+    if units := str(level.attrs.get("units", "")):
+        return _in_pascals(units)
+    if level.dtype.kind not in "iuf":
+        return False
+    if re.search("pressure|isobaric|plev", f"{name} {meaning}".lower()):
+        return True
+    # With nothing to go by but `level`: model levels are numbered one by one, and sigmas end at 1.
+    values = np.sort(level.values.ravel())
+    numbered = (np.diff(values[values > 5]) == 1).any() or (len(values) > 1 and values[-1] <= 1)
+    return set(meaning.lower().split()) <= {"level", "levels", "lev", "generic"} and not numbered
+
+
+def by_role(coordinates: Coordinates) -> dict[str | None, dict[Hashable, xr.Variable]]:
+    """Within a role, axes come before other coordinates, and usual names before others."""
+    roles: dict[str | None, dict[Hashable, xr.Variable]] = {}
+    for name, variable in sorted(coordinates.items(), key=lambda item: _rank(*item)):
+        roles.setdefault(role_of(name, variable), {})[name] = variable
+    return roles
+
+
+def _rank(name: Hashable, variable: xr.Variable) -> tuple[bool, bool, bool]:
+    return variable.ndim == 0, named_role(name) is None, name not in variable.dims
+
+
+def find(data: xr.Dataset, role: str) -> xr.Variable | None:
+    """The dataset's first coordinate with that role."""
+    return next(iter(by_role(data.coords.variables).get(role, {}).values()), None)
 
 
 def levels_of(level: xr.Variable) -> np.ndarray:
     """Pressure levels in hPa, in the file's order."""
-    values = _decimal(np.atleast_1d(level.values))
-    declared = str(level.attrs.get("units", ""))
-    meaning = f"{level.attrs.get('long_name', '')} {level.attrs.get('standard_name', '')}".strip()
-    unit = find_unit("Pa", declared or ("Pa" if values.max() > 1100 else "hPa"))
-    if unit is None or any(word in meaning.lower() for word in ("model", "hybrid")):
-        raise WeatherZooError(
-            f"its levels ({meaning or declared}) are not pressures. Use data on pressure levels."
-        )
+    values = as_decimal(np.atleast_1d(level.values))
+    unit = conversion(level.attrs.get("units") or ("Pa" if values.max() > 1100 else "hPa"), "Pa")
+    assert unit is not None, "role_of has checked the units"
     return (values * unit.scale / 100).round(6)
 
 
-def in_utc(data: xr.Dataset) -> xr.Dataset:
-    """Without time zones, which a dataset in memory can have, and numpy and files cannot."""
-    for name, variable in data.variables.items():
-        if _names_time(name) and variable.size and variable.dtype.kind in "MO":
-            values = variable.data if variable.ndim == 1 else variable.values.ravel()
-            if hasattr(variable.dtype, "tz") or getattr(values[0], "tzinfo", None):
-                times = pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
-                naive = xr.Variable(variable.dims, times.reshape(variable.shape), variable.attrs)
-                data = data.assign_coords({name: naive})
-    return data
+def valid_times(data: xr.Dataset | Mapping[Any, Coordinates]) -> xr.Variable | None:
+    """The time at which each map holds, in a dataset or among the result of `by_role`.
 
-
-def valid_times(data: xr.Dataset) -> xr.Variable | None:
-    """The time at which each map holds. With two dimensions, the initial time's is the first."""
-    valid, time, step = (find(data, axis) for axis in ("valid_time", "time", "step"))
-    if valid is None and time is None:
-        named = (dim for dim in data.dims if _names_time(dim))
-        time = next((data[dim].variable for dim in named if dim not in NAMES["step"]), None)
-    if valid is None and time is not None and _is_renamed_valid_time(time, data):
-        valid = time
-    times = valid if valid is not None else time
-    if times is None:
+    With two dimensions, the first is that of the initial times.
+    """
+    roles = by_role(data.coords.variables) if isinstance(data, xr.Dataset) else data
+    valid, time, step = (
+        next(iter(roles.get(role, {}).items()), None) for role in ("valid_time", "time", "step")
+    )
+    if (stated := valid or time) is None:
         return None
-    if times.dtype.kind != "M":
-        name = times.dims[0] if times.dims else "time"
-        raise WeatherZooError(
-            f"its time axis '{name}' is not decoded: it holds values like "
-            f"{times.values.ravel()[:1].tolist()}, not dates. Give it a units attribute such as "
-            "'hours since 1940-01-01' and the standard calendar, or datetime64 values."
-        )
-    times = times.to_base_variable().astype("datetime64[ns]")
-    if step is not None and valid is None:
-        times = times + _durations(step)
+    times = as_dates(stated[1], stated[0])
+    if step and not valid and not _is_valid_already(stated[1], *step, len(roles["time"])):
+        times = times + as_durations(step[1])
     if times.ndim > 2:
         raise WeatherZooError(f"its times lie along {times.dims}, which is more than two axes.")
-    return times if step is None else times.transpose(..., *step.dims, missing_dims="ignore")
+    if step and times.ndim == 2:
+        times = times.transpose(..., *step[1].dims, missing_dims="ignore")
+    return times
 
 
-def _names_time(name: Hashable) -> bool:
-    return bool(re.search("time|date", str(name).lower()))
+def _is_valid_already(time: xr.Variable, name: Hashable, step: xr.Variable, clocks: int) -> bool:
+    """CF's `time` is the valid time, with the step and the initial time beside it as notes.
 
-
-def _is_renamed_valid_time(time: xr.Variable, data: xr.Dataset) -> bool:
-    """cfgrib's `valid_time` is often renamed to `time`, with its `step` left beside it."""
-    beside = "step" in data.variables and set(data.variables["step"].dims) <= set(time.dims)
+    CDO calls every time so, hence the step must have cfgrib's or CF's name for it, or the
+    initial time must be there as a second clock.
+    """
+    beside = set(step.dims) <= set(time.dims) and (
+        name in ("step", "forecast_period") or clocks > 1
+    )
     return beside and time.attrs.get("standard_name") == "time"
-
-
-def _durations(step: xr.Variable) -> xr.Variable:
-    if step.dtype.kind == "m":
-        return step.to_base_variable()
-    if "units" not in step.attrs:
-        raise WeatherZooError("its forecast steps have no units attribute, such as 'hours'.")
-    durations = pd.to_timedelta(step.values.ravel(), unit=step.attrs["units"])
-    return xr.Variable(step.dims, durations.to_numpy("timedelta64[ns]").reshape(step.shape))

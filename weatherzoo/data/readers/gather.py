@@ -1,52 +1,77 @@
-"""The pieces in everything that a user gave."""
+"""The fields in everything that a user gave."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import nullcontext
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from urllib.parse import urlsplit
 
 import xarray as xr
 
-from weatherzoo.data.readers.containers import few_open_files, open_netcdf, open_zarr
-from weatherzoo.data.readers.coordinates import in_utc
-from weatherzoo.data.readers.labelled import Guard, labelled_pieces
-from weatherzoo.data.readers.sources import DataFile, find_sources
-from weatherzoo.data.readers.stored import StoredField
+from weatherzoo.data.readers.containers import open_zarr
+from weatherzoo.data.readers.header import Header, dataset_header, netcdf_header
+from weatherzoo.data.readers.labelled import labelled_fields
+from weatherzoo.data.readers.sources import DataFile, find_sources, looks_like_data
+from weatherzoo.data.readers.stored import Omission, StoredField
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.runtime.inputs import has_our_attributes, is_own_product
 
 log = logging.getLogger(__name__)
 
+# The global attributes that may name who made the data, the most telling first.
+_PRODUCER = ("fetched_from", "GRIB_centreDescription", "institution", "source")
 
-def gather(given: tuple) -> tuple[list[StoredField], dict, list[str], list[str]]:
-    """The pieces, the attributes to keep and earlier notes. One error lists all bad sources."""
+
+@dataclass
+class Contents:
+    fields: list[StoredField] = field(default_factory=list)
+    omissions: list[Omission] = field(default_factory=list)
+    attrs: dict = field(default_factory=dict)  # the global attributes that are kept
+    notes: list[str] = field(default_factory=list)  # of datasets that were opened before
+    left_out: dict[str, str] = field(default_factory=dict)  # likewise
+    paths: list[str] = field(default_factory=list)  # absolute, of what must not be overwritten
+    origins: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and its producer
+
+    def add(self, found: Iterable[StoredField | Omission]) -> None:
+        for one in found:
+            if isinstance(one, Omission):
+                self.omissions.append(one)
+            else:
+                self.fields.append(one)
+
+
+def gather(given: tuple) -> Contents:
+    """What the sources hold. One error lists all those that cannot be opened."""
     given = tuple(one for each in given for one in (each if isinstance(each, list) else [each]))
     if not given:
         raise WeatherZooError("No data was given. Name at least one file, store or folder.")
-    pieces: list[StoredField] = []
-    attrs: dict = {}
-    notes: list[str] = []
+    contents = Contents()
     problems: list[str] = []
-    paths: list[str] = []
     for label, source in _distinct(given, problems):
         try:
-            pieces += _pieces(source, label, attrs)
+            if isinstance(source, xr.Dataset):
+                _add_dataset(source, label, contents)
+            else:
+                _add_file(source, contents)
         except ValueError as error:  # ours, and xarray's when it cannot decode
-            problems.append(f"{label}: {error}")
-        if isinstance(source, xr.Dataset):
-            notes += source.encoding.get("notes", [])
-            paths += source.encoding.get("paths", [])
-        else:
-            paths.append(source.archive or source.location)
-    if not (pieces or problems):
+            if isinstance(source, DataFile) and not looks_like_data(source):
+                log.warning("%s is left out: %s", label, error)
+            else:
+                problems.append(f"{label}: {error}")
+    if not (contents.fields or contents.omissions or problems):
         raise WeatherZooError(
             f"{', '.join(map(str, given))} holds only weatherzoo's own output. To read a forecast "
             "as data, name its file."
         )
+    refuse_data(problems)
+    return contents
+
+
+def refuse_data(problems: list[str]) -> None:
     if len(problems) == 1:
         raise WeatherZooError(problems[0])
     refuse("The data cannot be read", problems)
-    return pieces, attrs, notes, paths
 
 
 def _distinct(given: tuple, problems: list[str]) -> Iterator[tuple[str, DataFile | xr.Dataset]]:
@@ -61,36 +86,66 @@ def _distinct(given: tuple, problems: list[str]) -> Iterator[tuple[str, DataFile
             problems.append(f"Expected a path or an xarray.Dataset, not {type(one).__name__}.")
         else:
             try:
-                found = {source.location: source for source in find_sources(one)}
+                found = list(find_sources(one))
             except WeatherZooError as error:
                 problems.append(str(error))
                 continue
-            for new in found.values():
+            for new in found:
                 # A forecast that was left out of its folder is still read if it is named.
                 if not {(new.location, True), (new.location, new.named)} & seen:
                     seen.add((new.location, new.named))
                     yield new.label, new
 
 
-def _pieces(source: DataFile | xr.Dataset, label: str, attrs: dict) -> list[StoredField]:
-    """Also adds to `attrs` those of the source that are kept."""
-    guard: Guard = nullcontext
-    if isinstance(source, xr.Dataset):
-        data = xr.decode_cf(in_utc(source), decode_timedelta=False)  # in case it was opened raw
-    elif source.kind == "zarr":
-        data = open_zarr(source.location)
-    elif source.kind == "netcdf":
-        data, guard = open_netcdf(source.location), few_open_files
-    elif not source.named and is_own_product(Path(source.location)):
-        log.warning("%s is weatherzoo's own output, not observed weather, and is left out.", label)
-        return []
-    else:
-        require_extra("grib", "cfgrib", "eccodes")
-        from weatherzoo.data.readers.grib import grib_pieces
+def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
+    contents.notes += data.encoding.get("notes", [])
+    contents.left_out |= data.encoding.get("left_out", {})
+    contents.paths += data.encoding.get("paths", [data.encoding.get("source", "")])
+    name = _without_folders(data.encoding.get("source", "a dataset in memory"))
+    contents.origins += data.encoding.get("origins") or [(name, _producer(data.attrs))]
+    _add_labelled(dataset_header(data), label, contents)
 
-        return grib_pieces(Path(source.location), label)
-    if isinstance(source, DataFile) and not source.named and has_our_attributes(data.attrs):
-        log.warning("%s is weatherzoo's own output, not observed weather, and is left out.", label)
-        return []
-    attrs |= {key: data.attrs[key] for key in {"synthetic"} & data.attrs.keys()}
-    return labelled_pieces(data, label, guard)
+
+def _add_file(file: DataFile, contents: Contents) -> None:
+    if file.kind == "grib":
+        if not file.named and is_own_product(Path(file.location)):
+            return _announce_own(file)
+        require_extra("grib", "cfgrib", "eccodes")
+        from weatherzoo.data.readers.grib import grib_fields
+
+        found, producer = grib_fields(Path(file.location), file.label)
+        contents.add(found)
+    else:
+        is_zarr = file.kind == "zarr"
+        header = (
+            dataset_header(open_zarr(file.location)) if is_zarr else netcdf_header(file.location)
+        )
+        if not file.named and has_our_attributes(header.attrs):
+            return _announce_own(file)
+        _add_labelled(header, file.label, contents)
+        producer = _producer(header.attrs)
+    contents.paths.append(file.archive or file.location)
+    contents.origins.append((_without_folders(file.archive or file.label), producer))
+    return None
+
+
+def _add_labelled(header: Header, label: str, contents: Contents) -> None:
+    contents.attrs |= {key: header.attrs[key] for key in {"synthetic"} & header.attrs.keys()}
+    contents.add(labelled_fields(header, label))
+
+
+def _announce_own(file: DataFile) -> None:
+    log.warning("%s is weatherzoo's own output, not observed weather, and is left out.", file.label)
+
+
+def _producer(attrs: dict) -> str:
+    text = next((str(attrs[key]) for key in _PRODUCER if attrs.get(key)), "")
+    return re.sub(r"\w+://\S+|(?<!\S)/\S+", lambda path: _without_folders(path[0]), text)
+
+
+def _without_folders(location: str) -> str:
+    """Forecasts are passed on, so they record neither a user's folders nor a URL's password."""
+    if "://" not in location or location.startswith("file://"):
+        return PurePath(location).name
+    url = urlsplit(location)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"

@@ -1,10 +1,11 @@
-"""The pieces in a GRIB file, from one pass over its messages.
+"""The fields in a GRIB file, from one pass over its messages.
 
-cfgrib's own datasets must be boxes, so it takes a pass for each kind of level and each variable
-with levels of its own: a minute for one GFS file.
+cfgrib's own datasets need one pass for each kind of level and for each variable with levels of
+its own, which takes a minute for one GFS file.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,14 +16,13 @@ import numpy as np
 from cfgrib.messages import MISSING_VAUE_INDICATOR, FileStream
 from eccodes import GribInternalError, codes_grib_multi_support_off
 
-from weatherzoo.data.readers.coordinates import Orientation, orientation_of
-from weatherzoo.data.readers.stored import StoredField, canonical_name
-from weatherzoo.data.readers.units import unit_of
-from weatherzoo.domain.variables import is_static, lookup
+from weatherzoo.data.readers.orientation import Orientation, orientation_of
+from weatherzoo.data.readers.stored import Omission, StoredField, UnsupportedError, canonical_name
+from weatherzoo.domain.variables import accumulation_hours, is_static, lookup
 from weatherzoo.errors import WeatherZooError
 
 _HPA_PER_LEVEL = {"isobaricInhPa": 1, "isobaricInPa": 0.01}
-_ECCODES = Lock()  # its switch for messages with several fields is global
+_ECCODES = Lock()  # its switch for messages with several fields is global, so threads take turns
 
 
 class _Series(NamedTuple):
@@ -30,12 +30,14 @@ class _Series(NamedTuple):
     level: float | None
     number: int | None
     grid: str
+    units: str
 
 
 class _Record(NamedTuple):
     time: datetime
     offset: Any
     packing: float
+    hours: int | None  # of an accumulation
 
 
 class _Plane(NamedTuple):
@@ -59,70 +61,99 @@ class _Load:
         return maps[:, None, None]
 
 
-def grib_pieces(path: Path, source: str) -> list[StoredField]:
-    """The fields on pressure levels, at the surface, at sea level, and at 2 m and 10 m."""
+def grib_fields(path: Path, source: str) -> tuple[list[StoredField | Omission], str]:
+    """The fields on pressure levels, at the surface, at sea level, and at 2 m and 10 m.
+
+    Also returns the centre that made them.
+    """
     records: dict[_Series, list[_Record]] = defaultdict(list)
     planes: dict[str, _Plane] = {}
-    units: dict[str, str] = {}
-    skipped: set[str] = set()
+    omissions: dict[Omission, None] = {}
+    centre = ""
     try:
         with _ECCODES:
             for offset, message in FileStream(str(path), errors="raise").items():
-                if (series := _series(message, skipped)) is None:
+                centre = centre or message.get("centreDescription", "")
+                name, kind = message["cfVarName"], message["typeOfLevel"]
+                try:
+                    series = _series(name, kind, message)
+                    if series.grid not in planes:
+                        planes[series.grid] = _plane(message)
+                except WeatherZooError as error:
+                    faulty = not isinstance(error, UnsupportedError)
+                    omissions[Omission(name, source, str(error), faulty, kind)] = None
                     continue
-                if series.grid not in planes:
-                    planes[series.grid] = _plane(message)
-                if series.name not in units:
-                    units[series.name] = message["units"]
-                records[series].append(_Record(_valid_time(message), offset, _packing(message)))
+                hours = _hours(message) if accumulation_hours(name) else None
+                record = _Record(_valid_time(message), offset, _packing(message), hours)
+                records[series].append(record)
     except (GribInternalError, EOFError, KeyError) as error:
         raise WeatherZooError(
             f"it seems to be a truncated or damaged GRIB file ({error}). Download it again."
         ) from error
     finally:
         codes_grib_multi_support_off()  # cfgrib leaves it on if its loop is left early
-    if not records:
-        raise WeatherZooError(
-            f"it has nothing on pressure levels or at the surface, only {sorted(skipped)}."
-        )
+    return [*_fields(records, planes, str(path.absolute()), source), *omissions], centre
 
-    pieces = []
-    for (name, level, number, grid), found in records.items():
-        canonical = canonical_name(name, level is not None)
-        times, offsets, packings = zip(*found, strict=True)
+
+def _fields(
+    records: dict[_Series, list[_Record]], planes: dict[str, _Plane], path: str, source: str
+) -> Iterator[StoredField | Omission]:
+    for (stored_name, level, number, grid, units), found in records.items():
+        name = canonical_name(stored_name, level is not None)
+        accumulated = found[0].hours is not None
+        times, offsets, packings, hours = zip(
+            *(_shortest(found) if accumulated else found), strict=True
+        )
         given = {"time": times, "number": [number], "level": [level]}
         labels = {axis: np.array(at) for axis, at in given.items() if at[0] is not None}
         labels["time"] = labels["time"].astype("datetime64[ns]")
         plane = planes[grid]
-        load = _Load(str(path.absolute()), list(offsets), plane)
-        piece = StoredField(
-            canonical, source, {} if is_static(canonical) else labels, plane.orientation, load
+        load = _Load(path, list(offsets), plane)
+        field = StoredField(
+            name, source, {} if is_static(name) else labels, plane.orientation, load
         )
-        piece.units, piece.unit = units[name], unit_of(name, units[name])
-        piece.packing = max(packings)
-        piece.notes += plane.orientation.changes
-        piece.notes += [f"{name} read as {canonical}"] if name != canonical else []
-        pieces.append(piece)
-    if skipped:
-        pieces[0].notes.append("GRIB messages on other kinds of level left out")
-    return pieces
+        field.packing, field.hours = max(packings), np.array(hours) if accumulated else None
+        try:
+            field.declare(stored_name, units)
+        except WeatherZooError as error:
+            yield Omission(stored_name, source, str(error), faulty=True)
+        else:
+            yield field
 
 
-def _series(message: Any, skipped: set[str]) -> _Series | None:
-    kind, level = message["typeOfLevel"], None
+def _shortest(records: list[_Record]) -> list[_Record]:
+    """GFS has two sums that end at each time: since the forecast began, and since the last 6 h."""
+    least: dict[datetime, int] = {}
+    for time, _, _, hours in sorted(records, key=lambda record: record.hours or np.inf):
+        least.setdefault(time, hours or 0)
+    return [record for record in records if record.hours == least[record.time]]
+
+
+def _series(name: str, kind: str, message: Any) -> _Series:
+    level = None
     if kind in _HPA_PER_LEVEL:
         level = round(message["level:float"] * _HPA_PER_LEVEL[kind], 6)
     elif kind not in ("surface", "meanSea") and not (
         kind == "heightAboveGround" and message["level"] in (2, 10)
     ):
-        skipped.add(kind)
-        return None
-    name = message["cfVarName"]
+        raise UnsupportedError(
+            "GRIB messages are read only on pressure levels, at the surface, at sea level, and at "
+            "2 m and 10 m."
+        )
     if name == "unknown":
-        return None
+        raise UnsupportedError("ecCodes has no name for some of its GRIB messages.")
     if kind == "heightAboveGround" and (known := lookup(name)) and known.kind == "upper":
         name = f"{name}{message['level']}" + ("m" if name == "t" else "")  # t2m, u10, v10
-    return _Series(name, level, message.get("number"), message["md5GridSection"])
+    return _Series(name, level, message.get("number"), message["md5GridSection"], message["units"])
+
+
+def _hours(message: Any) -> int:
+    """The length of an accumulation, or 0 if the message does not state one in whole hours."""
+    if message["stepType"] != "accum":
+        return 0
+    message["stepUnits"] = "m"
+    minutes = message["endStep:int"] - message["startStep:int"]
+    return 0 if minutes % 60 else minutes // 60
 
 
 def _plane(message: Any) -> _Plane:

@@ -1,28 +1,32 @@
-"""The pieces in an xarray dataset: an open one, a netCDF file or a Zarr store."""
+"""The fields in an xarray dataset, a netCDF file or a Zarr store."""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+import re
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from weatherzoo.data.lazy import as_slice
-from weatherzoo.data.readers.coordinates import (
-    NAMES,
-    Orientation,
-    find,
-    levels_of,
-    orientation_of,
-    valid_times,
+from weatherzoo.data.readers.axes import Axes
+from weatherzoo.data.readers.coordinates import by_role, named_role
+from weatherzoo.data.readers.dates import as_dates, as_durations, has_durations
+from weatherzoo.data.readers.header import Header
+from weatherzoo.data.readers.stored import (
+    CDO_NAMES,
+    Omission,
+    StoredField,
+    UnsupportedError,
+    canonical_name,
 )
-from weatherzoo.data.readers.stored import AXES, StoredField, canonical_name
-from weatherzoo.data.readers.units import unit_of
-from weatherzoo.domain.times import format_time, parse_period
-from weatherzoo.domain.variables import is_static, lookup
+from weatherzoo.domain.times import HOUR, format_time, parse_period
+from weatherzoo.domain.variables import (
+    accumulation_hours,
+    identify,
+    is_static,
+    lookup,
+)
 from weatherzoo.errors import WeatherZooError
-
-Guard = Callable[[], AbstractContextManager]  # entered around each read
 
 
 @dataclass
@@ -30,8 +34,8 @@ class _Load:
     variable: xr.Variable
     dims: list[Hashable | None]  # the variable's own for each of AXES
     plane: tuple[Hashable, Hashable]
+    fixed: dict  # one position along each of its other dimensions
     versions: list[dict]  # selections along `expver`; each fills the gaps of those before it
-    guard: Guard
 
     def __call__(self, *positions: np.ndarray) -> np.ndarray:
         wanted = {dim: as_slice(at) for dim, at in zip(self.dims, positions, strict=True) if dim}
@@ -42,148 +46,146 @@ class _Load:
         return maps.reshape(*map(len, positions), *maps.shape[-2:])
 
     def _read(self, selection: dict) -> np.ndarray:
-        part = self.variable.isel(selection)
-        with self.guard():
-            values = part.values
-        return values.transpose(part.get_axis_num([*filter(None, self.dims), *self.plane]))
+        part = self.variable.isel(self.fixed | selection)
+        return part.values.transpose(part.get_axis_num([*filter(None, self.dims), *self.plane]))
 
 
-def labelled_pieces(data: xr.Dataset, source: str, guard: Guard = nullcontext) -> list[StoredField]:
-    """Every variable that lies on the grid, and along no axis that we do not know."""
-    latitude, longitude = find(data, "latitude"), find(data, "longitude")
-    if latitude is None or longitude is None:
-        names = ", ".join(map(str, data.variables)) or "nothing"
-        raise WeatherZooError(f"it has no latitude and longitude. It holds {names}.")
-    if not (latitude.ndim == longitude.ndim == 1 and latitude.dims != longitude.dims):
-        raise WeatherZooError("it is not on a latitude-longitude grid. Ask for a regular grid.")
-    if empty := [dim for dim in data.indexes if not data[dim].size]:
-        raise WeatherZooError(f"its axis '{empty[0]}' is empty.")
-
-    data = _without_padding(data)
-    axes = _Axes(data, (latitude.dims[0], longitude.dims[0]))
-    orientation = orientation_of(latitude.values, longitude.values)
-    pieces: list[StoredField] = []
-    notes = list(orientation.changes)
-    for name in data.data_vars:
-        variable = data.variables[name]
-        if not (set(axes.plane) <= set(variable.dims) and variable.dtype.kind in "biuf"):
-            continue
-        if others := [str(dim) for dim in axes.others(variable) if variable.sizes[dim] != 1]:
-            notes.append(f"{name} left out, since it lies along {', '.join(others)}")
-        elif variable.size:
-            pieces += _pieces(str(name), variable, axes, orientation, source, guard)
-    if not pieces:
-        found = "; ".join(f"{name} {data[name].dims}" for name in data.data_vars) or "nothing"
-        raise WeatherZooError(
-            f"it has no maps along time, member and pressure level alone. It holds {found}."
+def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omission]:
+    """Each variable that may be a map: its fields, or the reason why it is left out."""
+    variables = _without_padding(header)
+    coordinates = {
+        name: one
+        for name, one in variables.items()
+        if name in header.coordinates or named_role(name)
+    }
+    bounds = {one.attrs.get("bounds") or one.encoding.get("bounds") for one in coordinates.values()}
+    maps = {
+        str(name): one
+        for name, one in variables.items()
+        if name not in coordinates and name not in bounds and one.dtype.kind in "biuf"
+        if (one.ndim > 1 and not re.search("bounds|bnds", str(name))) or lookup(str(name))
+    }
+    if not maps:
+        held = ", ".join(map(str, variables)) or "nothing"
+        yield Omission(
+            "", source, f"it has no latitude and longitude, or no maps. It holds {held}."
         )
-    if len(axes.versions) > 1:
-        notes.append("expver 1 taken, and its gaps filled from 5")
-    pieces[0].notes += notes
-    return pieces
+    sizes = {dim: size for one in maps.values() for dim, size in one.sizes.items()}
+    bare = {dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in sizes if dim not in variables}
+    roles = by_role(coordinates | bare)
+    alone = not any(identify(_usual_name(*item)) for item in maps.items())
+
+    axes: dict[tuple, Axes] = {}
+    for name, variable in maps.items():
+        try:
+            if variable.dims not in axes:
+                axes[variable.dims] = Axes(variable.sizes, roles, set(bare))
+            yield from list(_fields(name, variable, axes[variable.dims], variables, source, alone))
+        except WeatherZooError as error:
+            faulty = not isinstance(error, UnsupportedError)
+            yield Omission(_usual_name(name, variable), source, str(error), faulty)
 
 
-def _without_padding(data: xr.Dataset) -> xr.Dataset:
-    """ARCO's time axis runs decades beyond its data. Its attributes say where they end."""
-    start = data.attrs.get("valid_time_start")
-    stop = data.attrs.get("valid_time_stop_era5t", data.attrs.get("valid_time_stop"))
-    if not (start and stop and "time" in data.dims and data.time.dtype.kind == "M"):
-        return data
+def _usual_name(name: str, variable: xr.Variable) -> str:
+    """CDO names a GRIB 1 field by its number, which we know only in ECMWF's table 128."""
+    if (usual := CDO_NAMES.get(name.lower())) and str(variable.attrs.get("table", 128)) == "128":
+        return usual
+    return name
+
+
+def _without_padding(header: Header) -> dict[Hashable, xr.Variable]:
+    """ARCO's time axis runs decades beyond its data. Its attributes say where the data ends."""
+    variables, attrs = dict(header.variables), header.attrs
+    start = attrs.get("valid_time_start")
+    stop = attrs.get("valid_time_stop_era5t", attrs.get("valid_time_stop"))
+    if not (start and stop and "time" in variables and variables["time"].dims == ("time",)):
+        return variables
     first, last = parse_period(f"{start}/{stop}")
-    inside = np.flatnonzero((data.time.values >= first) & (data.time.values <= last))
-    return data.isel(time=as_slice(inside)) if len(inside) else data
+    times = as_dates(variables["time"], "time").values
+    if not len(inside := np.flatnonzero((times >= first) & (times <= last))):
+        return variables
+    within = {"time": as_slice(inside)}
+    return {name: one.isel(within, missing_dims="ignore") for name, one in variables.items()}
 
 
-class _Axes:
-    def __init__(self, data: xr.Dataset, plane: tuple[Hashable, Hashable]) -> None:
-        self.plane = plane
-        self.time = valid_times(data)
-        # One array for each forecast, shared by all variables, since it may be very long.
-        self.runs = [] if self.time is None else list(np.atleast_2d(self.time.values))
-        if any(np.isnat(times).any() for times in self.runs):
-            raise WeatherZooError("its time axis has blanks. It may be half written.")
-        self.number, self.level = find(data, "number"), find(data, "level")
-        if self.number is None and "number" in data.dims:
-            self.number = data["number"].variable
-        if self.number is not None and self.number.dtype.kind not in "iuf":
-            raise WeatherZooError("its members have names. Number them, from 0.")
-        if self.level is None and (bare := [d for d in data.dims if d in NAMES["level"]]):
-            raise WeatherZooError(f"its axis '{bare[0]}' has no values. Give it the pressures.")
-        self.versions: list[dict] = [{}]
-        expver = find(data, "expver")
-        if expver is not None and "expver" in data.dims:
-            self.versions = [{"expver": at} for at in np.argsort(expver.values.astype(int))]
-
-    def others(self, variable: xr.Variable) -> list[Hashable]:
-        axes = (self.time, self.number, self.level)
-        known = {*self.plane, *self.versions[0]}.union(*(a.dims for a in axes if a is not None))
-        return [dim for dim in variable.dims if dim not in known]
-
-
-def _applies(axis: xr.Variable | None, variable: xr.Variable) -> bool:
-    return axis is not None and set(axis.dims) <= set(variable.dims)
-
-
-def _pieces(
-    name: str,
-    variable: xr.Variable,
-    axes: _Axes,
-    orientation: Orientation,
-    source: str,
-    guard: Guard,
+def _fields(
+    stored_name: str, variable: xr.Variable, axes: Axes, variables: dict, source: str, alone: bool
 ) -> Iterator[StoredField]:
-    known = lookup(name)
-    units = str(variable.attrs.get("units", ""))
-    encoding = variable.encoding
-    unused = axes.others(variable)
-    labels: dict[str, np.ndarray] = {}
-    dims: dict[str, Hashable] = {}
+    """One field, or one for each forecast if the times lie along two axes."""
+    usual, level, warning = axes.place(_usual_name(stored_name, variable), variable, alone)
+    name = canonical_name(usual, level is not None)
+    time = None if is_static(name) else axes.time
+    if time is None and not is_static(name) and (lookup(name) or level is not None):
+        raise WeatherZooError(f"'{stored_name}' has no time. Give it a `time` coordinate.")
 
-    if axes.level is not None and _applies(axes.level, variable):
-        if known is None or known.kind == "upper":
-            labels["level"] = levels_of(axes.level)
-            dims |= dict(zip(["level"], axes.level.dims, strict=False))
-        elif axes.level.size > 1:
-            raise WeatherZooError(f"'{name}' has levels, but {known.name} is a surface field.")
-        else:
-            unused += axes.level.dims
-    canonical = canonical_name(name, "level" in labels)
-    static = is_static(canonical)
-    if axes.number is not None and _applies(axes.number, variable):
-        if static:
-            unused += axes.number.dims
-        else:
-            labels["number"] = np.atleast_1d(axes.number.values)
-            dims |= dict(zip(["number"], axes.number.dims, strict=False))
-
-    def cut(selection: dict, part: str = "") -> StoredField:
-        stored = variable.isel(dict.fromkeys(unused, 0) | selection)
-        versions = axes.versions if "expver" in stored.dims else [{}]
-        load = _Load(stored, [dims.get(axis) for axis in AXES], axes.plane, versions, guard)
-        piece = StoredField(
-            canonical, source, labels, orientation, load, units, unit_of(name, units)
+    along = {"time": time, "number": None if time is None else axes.number, "level": level}
+    dims = [None if one is None or not one.dims else one.dims[-1] for one in along.values()]
+    understood = {*axes.plane, *axes.versions[0], *(time.dims if time is not None else ()), *dims}
+    if time is None:  # a static field may be repeated for each time and member
+        understood |= {*axes.time_dims, *(() if axes.number is None else axes.number.dims)}
+    if unknown := [
+        str(dim) for dim, size in axes.sizes.items() if size > 1 and dim not in understood
+    ]:
+        raise UnsupportedError(
+            f"it has no maps along time, member and pressure level alone, but along "
+            f"{', '.join(unknown)} too."
         )
-        piece.packing = abs(float(encoding.get("scale_factor", 0)))
-        piece.coverage, piece.part = encoding.get("coverage"), part
-        piece.notes += [f"{name} read as {canonical}"] if name != canonical else []
-        return piece
 
-    time = axes.time
-    time_dims = [] if time is None else [dim for dim in time.dims if dim in variable.dims]
-    if static:
-        yield cut(dict.fromkeys(time_dims, 0))
-        if known is not None and known.kind == "upper" and time_dims:
-            # Old CDS files drop a lone pressure level. Such a `z` shows itself by changing.
-            yield cut(dict.fromkeys(time_dims, -1), f"last time; '{name}' has no level there")
-    elif time is None or not _applies(time, variable):
-        if known is not None or "level" in labels or time_dims:
-            raise WeatherZooError(f"'{name}' has no time. Give it a `time` coordinate.")
-        unused += [dims.pop("number")] if "number" in dims else []
-        labels.pop("number", None)
-        yield cut({})
-    else:
-        dims |= dict(zip(["time"], time.dims[-1:], strict=False))
-        for run, times in enumerate(axes.runs):
-            part = f"the forecast from {format_time(times[0])}" if time.ndim == 2 else ""
-            piece = cut(dict.fromkeys(time.dims[:-1], run), part)
-            yield replace(piece, labels=labels | {"time": times})
+    labels = {}
+    if (number := along["number"]) is not None:
+        labels["number"] = np.atleast_1d(number.values)
+    if level is not None:
+        labels["level"] = axes.levels[id(level)]
+    fixed = {dim: 0 for dim in variable.dims if dim not in (*axes.plane, *dims)}
+    load = _Load(variable, dims, axes.plane, fixed, axes.versions)
+    field = StoredField(name, source, labels, axes.orientation, load)
+    field.declare(stored_name, str(variable.attrs.get("units", "")))
+    field.packing = abs(float(variable.encoding.get("scale_factor", 0)))
+    field.coverage = variable.encoding.get("coverage")
+    field.notes += ["expver 1 taken, and its gaps filled from 5"] if len(axes.versions) > 1 else []
+    field.warnings += [warning] if warning else []
+    if axes.unknown:
+        field.warnings.append(f"it is read without regard to {axes.unknown}, which we do not know.")
+
+    if time is None:
+        yield field
+        if name != usual and (known := lookup(usual)) and known.kind == "upper" and axes.time_dims:
+            # Old CDS files drop a lone pressure level. Such a `z` shows itself by changing in time.
+            last = replace(load, fixed=fixed | dict.fromkeys(axes.time_dims, -1))
+            yield replace(field, load=last, part=f"last time; '{stored_name}' has no level there")
+        return
+    hours = _accumulation_hours(name, variable, time, axes, variables)
+    for run, times in enumerate(np.atleast_2d(time.values)):
+        one = replace(field, labels=labels | {"time": times})
+        if time.ndim == 2:
+            one.load = replace(load, fixed=fixed | {time.dims[0]: run})
+            one.part = f"the forecast from {format_time(times[0])}"
+        one.hours = None if hours is None else np.atleast_2d(hours)[run]
+        yield one
+
+
+def _accumulation_hours(
+    name: str, variable: xr.Variable, time: xr.Variable, axes: Axes, variables: dict
+) -> np.ndarray | None:
+    """The hours that each map sums, where a file shows that they may not be ERA5's one."""
+    if accumulation_hours(name) != 1:
+        return None
+    if (known := variable.encoding.get("hours")) is not None:  # from an earlier `open_era5`
+        return known.reindex(time=time.values.ravel(), fill_value=1).values.reshape(time.shape)
+
+    for clock in (*axes.roles.get("valid_time", {}).values(), *axes.roles.get("time", {}).values()):
+        bounds = variables.get(clock.attrs.get("bounds") or clock.encoding.get("bounds"))
+        if bounds is not None and bounds.shape == (*time.shape, 2):
+            limits = xr.Variable(bounds.dims, bounds.values, clock.attrs | bounds.attrs)
+            start, end = np.moveaxis(as_dates(limits, "bounds").values, -1, 0)
+            return np.where(end == time.values, np.maximum((end - start) // HOUR, 1), 0)
+
+    for axis, step in axes.roles.get("step", {}).items():
+        if axis != "prediction_timedelta" and has_durations(step):
+            # ERA5's hourly sums come from forecasts at 06 and 18 UTC. Other forecasts sum from
+            # their start or in buckets, and cfgrib does not keep which.
+            lead = as_durations(step).set_dims(time.sizes).values
+            start = (time.values - lead).astype("datetime64[h]").astype(int) % 12
+            hourly = ((start == 6) & (lead <= 18 * HOUR)) | (not lead.any())
+            return hourly.astype(int)
+    return None

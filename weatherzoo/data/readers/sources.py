@@ -47,6 +47,13 @@ def find_sources(given: str | Path) -> Iterator[DataFile]:
     yield from found
 
 
+def looks_like_data(file: DataFile) -> bool:
+    """Whether a file must be readable. One that was only found may be any HDF5 file."""
+    return (
+        file.named or file.kind != "netcdf" or Path(file.label).suffix.lower() in {"", *_SUFFIXES}
+    )
+
+
 def _identify(path: Path, label: str, named: bool) -> DataFile | None:
     if is_draft(path) and not named:
         log.warning("%s is an unfinished draft, and is left out.", label)

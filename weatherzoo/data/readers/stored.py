@@ -1,15 +1,17 @@
-"""What one source holds of one variable, labelled but not yet read."""
+"""What the readers find: fields that are labelled but not yet read, and what they leave out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.readers.coordinates import Orientation
-from weatherzoo.data.readers.units import SAME, Unit
+from weatherzoo.data.readers.orientation import Orientation
+from weatherzoo.data.readers.units import SAME, Unit, unit_of
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.variables import long_name
+from weatherzoo.domain.variable_table import OTHER_VARIABLES, VARIABLES
+from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import WeatherZooError
 
 AXES = ("time", "number", "level")
@@ -17,9 +19,19 @@ AXES = ("time", "number", "level")
 # Takes positions along AXES, and returns (time, number, level, row, column) as the source has it.
 Load = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
+# What CDO calls ECMWF's GRIB 1 fields, with and without `-t ecmwf`. 129 is `z`, as listed first.
+CDO_NAMES = {
+    f"var{one.grib_id}": one.aliases.split()[0] for one in (VARIABLES + OTHER_VARIABLES)[::-1]
+}
+CDO_NAMES |= {"u10m": "u10", "v10m": "v10", "sstk": "sst"}
+
+MOIST_LEVEL = 300  # hPa; from here down, some of the air always has a relative humidity over 3%
+
 
 @dataclass(eq=False)
 class StoredField:
+    """What one source holds of one variable."""
+
     name: str
     source: str
     labels: dict[str, np.ndarray]  # along those of AXES that it has, in the source's order
@@ -29,8 +41,10 @@ class StoredField:
     unit: Unit = SAME
     packing: float = 0  # the step between the values that the source can hold, in its units
     coverage: xr.DataArray | None = None  # false where a labelled map is absent
+    hours: np.ndarray | None = None  # of an accumulation at each time, if stated; 0 if unclear
     part: str = ""  # which part of the source, if it has several that may overlap
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was converted, for `inspect`
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def grid(self) -> Grid:
@@ -39,9 +53,22 @@ class StoredField:
     def __str__(self) -> str:
         return f"{self.source} ({self.part})" if self.part else self.source
 
+    def declare(self, stored_name: str, units: str) -> None:
+        """Take note of the name and the units that the source gives."""
+        self.units = units
+        self.notes += self.orientation.changes
+        if stored_name != self.name:
+            self.notes.append(f"{stored_name} read as {self.name}")
+        if lookup(self.name):
+            self.unit = unit_of(stored_name if lookup(stored_name) else self.name, units)
+        if not self.unit.is_identity:
+            self.notes.append(f"{self.name} converted from {self.unit.label}")
+
     def read(self, times: np.ndarray, members: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Maps in canonical orientation and units."""
         try:
+            if self.name == "relative_humidity" and not self.units:
+                self._settle_humidity(times[:1], members[:1])
             maps = self.load(times, members, levels)
         except (WeatherZooError, MemoryError):
             raise
@@ -53,11 +80,37 @@ class StoredField:
         maps = maps[..., self.orientation.rows, :][..., self.orientation.columns]
         return self.unit.to_era5(maps).astype(np.float32, copy=False)
 
+    def _settle_humidity(self, time: np.ndarray, member: np.ndarray) -> None:
+        """WeatherBench 2 gives fractions and no units. The lowest level tells them from percent."""
+        levels = self.labels.get("level", np.array([MOIST_LEVEL]))
+        if levels.max() >= MOIST_LEVEL:
+            values = self.load(time, member, np.array([levels.argmax()]))
+            if len(values := values[np.isfinite(values)]):
+                units = "1" if values.max() < 3 else "%"
+                self.unit, self.units = unit_of(self.name, units), units
+
+
+class Omission(NamedTuple):
+    """A variable that a source holds, and that is left out."""
+
+    name: str  # as stored
+    source: str
+    reason: str
+    faulty: bool = False  # a mistake in the source, and not just a kind of field that we skip
+    kind_of_level: str = ""  # of a GRIB message
+
+
+class UnsupportedError(WeatherZooError):
+    """A field of a kind that is not read, such as one on the tropopause."""
+
 
 class UnreadableError(WeatherZooError):
     """A read that failed, and might succeed if tried again."""
 
 
 def canonical_name(name: str, has_levels: bool) -> str:
-    name = long_name(name)
-    return "geopotential_at_surface" if name == "geopotential" and not has_levels else name
+    """The table's name for a variable that it has. Any other keeps the name that it has."""
+    if not (variable := lookup(name)):
+        return name
+    is_orography = variable.name == "geopotential" and not has_levels
+    return "geopotential_at_surface" if is_orography else variable.name

@@ -1,84 +1,109 @@
-"""The units that files declare, and the way from each to ERA5's."""
+"""Units by their meaning, however they are spelled, and the way from each to ERA5's."""
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from weatherzoo.domain.variables import lookup
+from weatherzoo.domain.variable_table import GRAVITY, HEIGHT_NAMES
+from weatherzoo.domain.variables import identify
 from weatherzoo.errors import WeatherZooError
-
-GRAVITY = 9.80665  # m s-2
 
 
 class Unit(NamedTuple):
     label: str
-    spellings: str  # as `_squeeze` leaves them
     scale: float = 1
     offset: float = 0
 
+    @property
+    def is_identity(self) -> bool:
+        return self.scale == 1 and self.offset == 0
+
     def to_era5(self, values: np.ndarray) -> np.ndarray:
-        if self.scale == 1 and self.offset == 0:
-            return values
-        return values.astype(np.float64) * self.scale + self.offset
+        return values if self.is_identity else values.astype(np.float64) * self.scale + self.offset
 
 
-SAME = Unit("", "")
-METRES = Unit("metres of height", "m gpm meter meters metre metres geopotentialmeters", GRAVITY)
+SAME = Unit("")
 
-# By ERA5's unit, which comes first in its row.
-UNITS = {
-    "m2 s-2": (
-        Unit("m2 s-2", "m2s-2 m2/s2 m+2s-2 jkg-1 j/kg"),
-        METRES,
-        Unit("decametres of height", "dam gpdm gpdam", 10 * GRAVITY),
-    ),
-    "Pa": (
-        Unit("Pa", "pa pascal pascals"),
-        Unit("hPa", "hpa hectopascal hectopascal(hpa) mb mbar millibar millibars", 100),
-        Unit("kPa", "kpa", 1000),
-    ),
-    "K": (
-        Unit("K", "k °k degk kelvin degreek degreesk degreeskelvin"),
-        Unit("°C", "c °c degc celsius degreec degreesc degreecelsius degreescelsius", 1, 273.15),
-    ),
-    "kg kg-1": (Unit("kg kg-1", "kgkg-1 kg/kg g/g gg-1 1"), Unit("g/kg", "gkg-1 g/kg", 1e-3)),
-    "m s-1": (
-        Unit("m s-1", "ms-1 m/s m/sec meter/second meters/second meterspersecond metrespersecond"),
-        Unit("knots", "kt kts knot knots", 1852 / 3600),
-        Unit("km/h", "kmh-1 km/h", 1 / 3.6),
-    ),
-    "Pa s-1": (Unit("Pa s-1", "pas-1 pa/s pascal/s"), Unit("hPa/s", "hpas-1 hpa/s", 100)),
-    "s-1": (Unit("s-1", "s-1 1/s /s"),),
-    "%": (Unit("%", "% percent"), Unit("fractions", "1 (0-1) 0-1 fraction", 100)),
+# Each word's size in SI units, and its powers of the metre, kilogram, second and kelvin.
+_SIZES = {
+    "m meter metre gpm": (1, (1, 0, 0, 0)),
+    "mm millimeter millimetre": (1e-3, (1, 0, 0, 0)),
+    "cm centimeter centimetre": (1e-2, (1, 0, 0, 0)),
+    "dam gpdam gpdm decameter decametre": (10, (1, 0, 0, 0)),
+    "km kilometer kilometre": (1e3, (1, 0, 0, 0)),
+    "kg kilogram": (1, (0, 1, 0, 0)),
+    "g gram": (1e-3, (0, 1, 0, 0)),
+    "s sec second": (1, (0, 0, 1, 0)),
+    "h hr hour": (3600, (0, 0, 1, 0)),
+    "k kelvin": (1, (0, 0, 0, 1)),
+    "pa pascal": (1, (-1, 1, -2, 0)),
+    "hpa hectopascal mb mbar millibar": (100, (-1, 1, -2, 0)),
+    "kpa kilopascal": (1e3, (-1, 1, -2, 0)),
+    "j joule": (1, (2, 1, -2, 0)),
+    "w watt": (1, (2, 1, -3, 0)),
+    "kt kts knot": (1852 / 3600, (1, 0, -1, 0)),
+    "% percent": (0.01, (0, 0, 0, 0)),
+    "1 0-1 fraction proportion dimensionless": (1, (0, 0, 0, 0)),
 }
+_WORDS = {word: meaning for words, meaning in _SIZES.items() for word in words.split()}
+_WORDS |= {f"{word}s": meaning for word, meaning in _WORDS.items() if len(word) > 3}
+# A word and its exponent, perhaps after a division. Long words come first, so `mb` is not `m b`.
+_FACTOR = re.compile(
+    rf"(/|per(?!cent))? *({'|'.join(sorted(_WORDS, key=len)[::-1])}) *(-?[1-4])? *"
+)
+_TEMPERATURES = {"c|celsius": (1, 273.15), "f|fahrenheit": (5 / 9, 459.67 * 5 / 9)}
+_FILLER = re.compile(r"(?<=\w) ?\(\w+\)|deg(?:rees?)?|°|geopotential|of water.*|\*\*|[\^+()]")
 
-_HEIGHTS = {"gh", "hgt", "geopotential_height", "orog", "orography"}
+# Quantities that stand for one another: by ERA5's unit, the other's unit and its worth.
+_EQUIVALENTS = {"m2 s-2": ("m", GRAVITY), "m": ("kg m-2", 1e-3)}
 
 
-def _squeeze(units: str) -> str:
-    return re.sub(r"[\s*^_.·]", "", units.lower().translate(str.maketrans("²¹⁻−", "21--")))
+@cache
+def conversion(declared: str, era5_units: str) -> Unit | None:
+    """The way from the declared units to ERA5's, or None if they measure something else."""
+    text = _tidy(declared)
+    for spelling, (scale, offset) in _TEMPERATURES.items():
+        if re.fullmatch(spelling, text):
+            return Unit(declared, scale, offset) if era5_units == "K" else None
+    if (given := _meaning(text)) is None:
+        return None
+    for units, worth in ((era5_units, 1), _EQUIVALENTS.get(era5_units, (era5_units, 1))):
+        if (wanted := _meaning(_tidy(units))) and wanted[1] == given[1]:
+            return Unit(declared, float(f"{worth * given[0] / wanted[0]:.12g}"))
+    return None
 
 
-def find_unit(era5_units: str, declared: str) -> Unit | None:
-    """The unit that `declared` spells, among those that convert to `era5_units`."""
-    spelling = _squeeze(declared)
-    return next((unit for unit in UNITS[era5_units] if spelling in unit.spellings.split()), None)
+def _tidy(units: str) -> str:
+    text = units.lower().translate(str.maketrans("²¹⁻−_·.", "21--   "))
+    return re.sub(r" *- *", "-", _FILLER.sub("", text).replace("*", " ")).strip()
+
+
+def _meaning(text: str) -> tuple[float, tuple[int, ...]] | None:
+    """The size and the powers of a product such as `m2 s-2`, `kg/kg` or `meters per second`."""
+    if not text or _FACTOR.sub("", text):
+        return None
+    size, powers = 1.0, np.zeros(4, int)
+    for division, word, power in _FACTOR.findall(text):
+        exponent = int(power or 1) * (-1 if division else 1)
+        size *= _WORDS[word][0] ** exponent
+        powers += exponent * np.array(_WORDS[word][1])
+    return size, tuple(powers.tolist())
 
 
 def unit_of(name: str, declared: str) -> Unit:
     """The unit of a file's variable, from its name there and its `units` attribute."""
-    variable = lookup(name)
+    variable = identify(name)
     if variable is None:
         return SAME
-    if variable.units not in UNITS:  # a fraction or a code, whose spellings are countless
-        return Unit("%", "", 0.01) if declared == "%" else SAME
-    if _squeeze(declared) in ("", "unknown"):
-        return METRES if name.lower() in _HEIGHTS else SAME
-    if unit := find_unit(variable.units, declared):
+    if declared.strip().lower() in ("", "unknown"):
+        return Unit("m", GRAVITY) if name.lower() in HEIGHT_NAMES else SAME
+    if unit := conversion(declared, variable.units):
         return unit
-    known = ", ".join(unit.label for unit in UNITS[variable.units])
+    if variable.units == "1":  # a fraction or a code, whose spellings are countless
+        return SAME
     raise WeatherZooError(
-        f"'{name}' is in '{declared}', but {variable.name} can only be read in {known}. "
-        "Correct its units attribute, or rename it if it is another quantity."
+        f"'{name}' is in '{declared}', which cannot be converted to the {variable.units} of "
+        f"{variable.name}. Correct its units attribute, or rename it if it is another quantity."
     )

@@ -1,0 +1,203 @@
+"""Where and when one variable of a dataset lies. No axis or scalar coordinate is ignored."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.data.readers.coordinates import Coordinates, levels_of, named_role, valid_times
+from weatherzoo.data.readers.orientation import orientation_of
+from weatherzoo.data.readers.stored import UnsupportedError
+from weatherzoo.data.readers.units import conversion
+from weatherzoo.domain.variable_table import VARIABLES
+from weatherzoo.domain.variables import identify, lookup
+from weatherzoo.errors import WeatherZooError
+
+TIME_ROLES = ("valid_time", "time", "step")
+# cfgrib's and CDO's words for fields at the ground, at sea level, or at a height in their name.
+_NEAR_SURFACE = {"surface", "meansea", "heightaboveground"}
+
+
+class Placement(NamedTuple):
+    name: str  # the variable's, or that of its kind at a height: `u` at 10 m is the 10 m wind
+    level: xr.Variable | None = None
+    warning: str = ""
+
+
+class Axes:
+    """The coordinates that apply to a dataset's variables with these dimensions."""
+
+    def __init__(
+        self, sizes: Mapping[Hashable, int], roles: Mapping[str | None, Coordinates], bare: set
+    ) -> None:
+        """`roles` has all the dataset's coordinates. Those in `bare` are axes without values."""
+        self.sizes, self._bare = sizes, bare
+        self.roles = {
+            role: own
+            for role, found in roles.items()
+            if (own := {name: one for name, one in found.items() if set(one.dims) <= sizes.keys()})
+        }
+        latitude, longitude = self._first("latitude"), self._first("longitude")
+        if latitude is None or longitude is None:
+            raise WeatherZooError("it has no latitude and longitude.")
+        if not (latitude.ndim == longitude.ndim == 1 and latitude.dims != longitude.dims):
+            raise WeatherZooError("it is not on a latitude-longitude grid. Ask for a regular grid.")
+        if empty := [dim for dim, size in sizes.items() if not size]:
+            raise WeatherZooError(f"its axis '{empty[0]}' is empty.")
+        self.plane = latitude.dims[0], longitude.dims[0]
+        if set(self.plane) & bare:
+            raise WeatherZooError("it has no latitude and longitude values.")
+        self.orientation = orientation_of(latitude.values, longitude.values)
+
+        self.time_dims = _dims(self.roles, *TIME_ROLES)
+        self._timeless = bool(_dims(roles, *TIME_ROLES)) and not self.time_dims
+        self.number = self._first("number")
+        if self.number is not None and self.number.dtype.kind not in "iuf":
+            raise WeatherZooError("its members have names. Number them, from 0.")
+        self.versions: list[dict] = [{}]
+        if "expver" in sizes and "expver" not in bare:
+            numbers = self.roles["expver"]["expver"].values.astype(int)
+            self.versions = [{"expver": at} for at in np.argsort(numbers)]
+
+    def _first(self, role: str) -> xr.Variable | None:
+        return next(iter(self.roles.get(role, {}).values()), None)
+
+    @cached_property
+    def time(self) -> xr.Variable | None:
+        """The valid times. A variable that lacks the dataset's time axis has none."""
+        times = None if self._timeless else valid_times(self.roles)
+        if times is not None and np.isnat(times.values).any():
+            raise WeatherZooError("its time axis has blanks. It may be half written.")
+        return times
+
+    @cached_property
+    def levels(self) -> dict[int, np.ndarray]:
+        """Each pressure coordinate's values in hPa, by the coordinate's identity."""
+        return {id(level): levels_of(level) for level in self.roles.get("level", {}).values()}
+
+    def _own(self, *roles: str | None) -> dict[Hashable, xr.Variable]:
+        """The scalars and axes with these roles, without the notes along other axes."""
+        return {
+            name: one
+            for role in roles
+            for name, one in self.roles.get(role, {}).items()
+            if not one.dims or name in one.dims
+        }
+
+    def place(self, name: str, variable: xr.Variable, alone: bool) -> Placement:
+        """The variable's level. `alone` says that the dataset has no variable that we know."""
+        known = identify(name)
+        levels = self.roles.get("level", {})
+        others = self._own("vertical", "height")
+        for axis, one in (levels | others).items():
+            if axis in self._bare and (named_role(axis) == "level" or one.size == 1):
+                raise WeatherZooError(f"its axis '{axis}' has no values. Give it the pressures.")
+        if known is not None and known.kind != "upper":
+            self._check_surface(name, known.height, levels | others)
+            return Placement(name)
+        axes = [level for level in levels.values() if level.dims]
+        if axes and not any(one.dims for one in others.values()):
+            return Placement(name, axes[0])  # so any scalar level is another variable's
+
+        stated = str(variable.attrs.get("GRIB_typeOfLevel", variable.attrs.get("level_type", "")))
+        on_axes = {axis: one for axis, one in others.items() if one.dims}
+        isobaric = stated.lower().startswith(("isobaric", "pressure"))
+        if levels and not on_axes and stated.lower() not in _NEAR_SURFACE:
+            if isobaric or (not stated and (known or alone)):
+                rivals = {} if isobaric else self._own("vertical")
+                return Placement(name, self._scalar_level(name, variable, levels, rivals))
+            if not stated:
+                warning = (
+                    f"it is not known whether {_describe(levels)} is the level of '{name}', which "
+                    "is read as a surface field. If it is, make that level an axis (expand_dims)."
+                )
+                return Placement(name, None, warning)
+        return self._place_without_level(name, on_axes or others, stated)
+
+    def _check_surface(self, name: str, height: float | None, levels: Coordinates) -> None:
+        """A surface field's name says where it is, so only its own axes can contradict that."""
+        for axis, one in levels.items():
+            if one.size > 1:
+                raise WeatherZooError(f"'{name}' has levels ({axis}), but is a surface field.")
+            at = _metres(one) if axis in self.roles.get("height", {}) else None
+            if one.dims and height and at and at != height:
+                raise UnsupportedError(f"'{name}' is at {at:g} m, and not at {height:g} m.")
+
+    def _scalar_level(
+        self, name: str, variable: xr.Variable, levels: Coordinates, rivals: Coordinates
+    ) -> xr.Variable:
+        """A scalar belongs to the whole dataset, unless a variable lists only some as its own."""
+        found = {**levels, **rivals}
+        if len({one.values.item() for one in found.values()}) > 1:
+            listed = variable.attrs.get("coordinates") or variable.encoding.get("coordinates")
+            found = {axis: one for axis, one in found.items() if axis in str(listed).split()}
+            if len(found) != 1 or not found.keys() <= levels.keys():
+                choices = _describe({**levels, **rivals})
+                raise UnsupportedError(f"it does not say which level '{name}' is at: {choices}.")
+        return next(iter(found.values()))
+
+    def _place_without_level(self, name: str, others: Coordinates, stated: str) -> Placement:
+        for axis, one in others.items():
+            if one.size > 1:
+                kind = WeatherZooError if named_role(axis) == "level" else UnsupportedError
+                meaning = one.attrs.get("long_name", axis)
+                raise kind(
+                    f"its levels ({meaning}) are not pressures. Use data on pressure levels."
+                )
+        if (known := lookup(name)) is None:
+            warning = others and f"'{name}' is read as a surface field, beside {_describe(others)}."
+            return Placement(name, None, warning or "")
+
+        heights = {
+            axis: one for axis, one in others.items() if axis in self.roles.get("height", {})
+        }
+        at_ground = stated.lower() == "surface" or "surface" in self.roles
+        if known.name == "geopotential" and not any(one.dims for one in heights.values()):
+            # The orography, unless something says otherwise. A scalar height is the 2 m fields'.
+            others, heights = {a: one for a, one in others.items() if a not in heights}, {}
+        if len(heights) == len(others) == 1 and not at_ground:
+            at = _metres(*heights.values())
+            for other in VARIABLES:
+                if other.height == at and other.name == f"{at:g}m_{known.name}":
+                    return Placement(other.name)
+        if stated.lower() == "surface" and not any(one.dims for one in others.values()):
+            return Placement(name)
+        numbers = {axis: one for axis, one in self._own(None).items() if one.dtype.kind in "iuf"}
+        if where := _describe({**others, **self._single(numbers)}) or stated:
+            raise UnsupportedError(
+                f"its levels ({where}) are not pressures, or do not say so. Use data with a "
+                "coordinate of pressure levels."
+            )
+        return Placement(name)
+
+    def _single(self, coordinates: Coordinates) -> dict[Hashable, xr.Variable]:
+        return {
+            name: one
+            for name, one in coordinates.items()
+            if one.size == 1 and name not in self._bare
+        }
+
+    @cached_property
+    def unknown(self) -> str:
+        """The coordinates with one value that mean nothing to us, in words."""
+        return _describe(self._single(self._own(None)))
+
+
+def _dims(roles: Mapping[str | None, Coordinates], *wanted: str) -> set[Hashable]:
+    return {dim for role in wanted for one in roles.get(role, {}).values() for dim in one.dims}
+
+
+def _metres(height: xr.Variable) -> float:
+    unit = conversion(str(height.attrs.get("units", "m")), "m")
+    return (
+        float(height.values.item()) * unit.scale if unit and height.dtype.kind in "iuf" else np.nan
+    )
+
+
+def _describe(coordinates: Coordinates) -> str:
+    return ", ".join(
+        f"{name} = {one.values.ravel()[0]} {one.attrs.get('units', '')}".rstrip()
+        for name, one in coordinates.items()
+    )

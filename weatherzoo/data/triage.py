@@ -1,0 +1,134 @@
+"""What cannot be read is refused if it is needed, and is otherwise left out with a warning."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from math import prod
+
+from weatherzoo.data.derived import INGREDIENTS
+from weatherzoo.data.readers.gather import Contents, refuse_data
+from weatherzoo.data.readers.stored import Omission, StoredField
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.variables import identify, long_name, lookup, short_name
+from weatherzoo.errors import WeatherZooError
+
+log = logging.getLogger(__name__)
+
+MAX_NAMED = 12  # variables in one warning
+
+
+class Triage:
+    def __init__(self, needed: Iterable[str] | None, contents: Contents) -> None:
+        """`needed` as `open_era5` takes it."""
+        self._by_default = needed is None
+        self.named = [*map(long_name, [needed] if isinstance(needed, str) else needed or ())]
+        held = {field.name for field in contents.fields}
+        inputs = [
+            one for name in self.named if name not in held for one in INGREDIENTS.get(name, ())
+        ]
+        self._wanted = {identify(name) or name for name in (*self.named, *inputs)}
+        self._omissions = list(contents.omissions)
+        self.is_needed = cache(self._is_needed)
+
+    def _is_needed(self, name: str) -> bool:
+        return bool(lookup(name)) if self._by_default else (identify(name) or name) in self._wanted
+
+    def on_one_grid(self, fields: list[StoredField]) -> tuple[Grid, list[StoredField]]:
+        """The grid of the needed fields, and those that are on it or are static."""
+        changing = [field for field in fields if "time" in field.labels]
+        needed = [field for field in changing if self.is_needed(field.name)]
+        if not changing:
+            return min((field.grid for field in fields), key=lambda grid: prod(grid.shape)), fields
+        first = needed[0] if needed else max(changing, key=_prominence)
+        grids = {id(field.grid): field.grid for field in changing}
+        others = {key for key, grid in grids.items() if not grid.matches(first.grid)}
+        if stray := next((field for field in needed if id(field.grid) in others), None):
+            raise WeatherZooError(
+                f"The files are on different grids: {first.source} is on {first.grid}, and "
+                f"{stray.source} on {stray.grid}. Give files on one grid, or pass --regrid to "
+                "rollout or score."
+            )
+        kept = []
+        for field in fields:
+            if "time" in field.labels and id(field.grid) in others:
+                self._omit(field, f"it is on {field.grid}, and the other data on {first.grid}.")
+            else:
+                kept.append(field)
+        return first.grid, kept
+
+    def with_their_members(self, fields: list[StoredField]) -> list[StoredField]:
+        """Without the fields that would add members which the needed ones lack."""
+        needed = [one for one in fields if "time" in one.labels and self.is_needed(one.name)]
+        if self._by_default or not needed:
+            return fields
+        members = {number for field in needed for number in field.labels.get("number", [0])}
+        kept = []
+        for field in fields:
+            lone = len(members) == 1 and "number" not in field.labels
+            if (
+                "time" not in field.labels
+                or lone
+                or members >= set(field.labels.get("number", [0]))
+            ):
+                kept.append(field)
+            else:
+                self._omit(field, "it has ensemble members that the other data lacks.")
+        return kept
+
+    @contextmanager
+    def unless_unneeded(self, field: StoredField) -> Iterator[None]:
+        """A fault in the block is raised if the field is needed, and otherwise leaves it out."""
+        try:
+            yield
+        except WeatherZooError as error:
+            if self.is_needed(field.name):
+                raise
+            self._omit(field, str(error))
+
+    def _omit(self, field: StoredField, reason: str) -> None:
+        self._omissions.append(Omission(field.name, field.source, reason))
+
+    def report(self, kept: list[StoredField]) -> dict[str, str]:
+        """Refuse or warn, and return each left-out variable's reason.
+
+        A variable that the caller named is not refused here: it may be readable in another file,
+        and otherwise the caller's own message lists it, with its reason, among all that is missing.
+        """
+        fatal = [one for one in self._omissions if one.faulty and lookup(one.name)]
+        if not kept or (self._by_default and fatal):
+            refuse_data(
+                [
+                    f"{where}: {reason}{names}"
+                    for where, reason, names in _grouped(fatal if kept else self._omissions)
+                ]
+            )
+        for where, reason, names in _grouped(self._omissions):
+            log.warning("%s: %s%s", where, reason, names)
+        warnings = {text: field.source for field in kept[::-1] for text in field.warnings}
+        for text, source in warnings.items():
+            log.warning("%s: %s", source, text)
+        return {one.name: f"{one.source}: {one.reason}" for one in self._omissions if one.name}
+
+
+def _prominence(field: StoredField) -> tuple[bool, int]:
+    return bool(lookup(field.name)), prod(field.grid.shape)
+
+
+def _grouped(omissions: list[Omission]) -> Iterator[tuple[str, str, str]]:
+    """The sources, the reason and the variables, once however many files share the reason."""
+    by_reason: dict[str, list[Omission]] = {}
+    for omission in omissions:
+        by_reason.setdefault(omission.reason, []).append(omission)
+    for reason, group in by_reason.items():
+        others = len({one.source for one in group}) - 1
+        where = group[0].source + (f" and {others:,} more" if others else "")
+        names = _some(short_name(one.name) for one in group)
+        kinds = _some(one.kind_of_level for one in group)
+        yield where, reason, names and f" Left out: {names}{kinds and f', on {kinds}'}."
+
+
+def _some(words: Iterable[str]) -> str:
+    distinct = [word for word in dict.fromkeys(words) if word]
+    rest = len(distinct) - MAX_NAMED
+    return ", ".join(distinct[:MAX_NAMED]) + (f" and {rest} more" if rest > 0 else "")
