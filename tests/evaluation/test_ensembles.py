@@ -15,6 +15,7 @@ from tests.forecasting.fakes import HOUR, MSL, START, T2M, make_data
 from weatherzoo import WeatherZooError, climatology, score
 from weatherzoo.domain.grid import Grid
 from weatherzoo.evaluation.scores import bootstrap
+from weatherzoo.evaluation.scores.tables import scores_table
 from weatherzoo.plotting.curves import plot_scores
 
 AREAS = WEIGHTS.assign_coords(latitude=TRUTH.latitude)
@@ -160,6 +161,8 @@ def test_the_command_prints_and_draws_them_all(cli, tmp_path, monkeypatch):
     last, own = table.iloc[-1], table[table.forecast == "e.nc"]
     asked = "score", "f.nc", "t.nc", *(f"--{key}={value}" for key, value in options.items())
 
+    exact_start = FORECAST.where(FORECAST[LEAD] > 0 * HOUR, PERFECT)
+    assert "Differences from forecast 1" in scores_table(score(exact_start, "t.nc", compare="e.nc"))
     assert json.loads(cli(*asked, "--json").out)[-1] == last.to_dict() | {"level": None}
     *_, written = csv.DictReader(io.StringIO(cli(*asked, "--csv").out))
     assert json.loads(written["rank_histogram"]) == last.rank_histogram

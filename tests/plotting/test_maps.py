@@ -195,3 +195,19 @@ def test_the_command_sets_colours_limits_and_resolution(cli, tmp_path):
 def test_refusals(data, options, message):
     with pytest.raises(WeatherZooError, match=message):
         plot_map(data, **options)
+
+
+def test_maps_of_spread_and_of_chance():
+    members, truth = ENSEMBLE[T2M][0, 2], TRUTH[T2M].values[2]
+    spread = read_scenes(ENSEMBLE, [TRUTH], variable="t2m", spread=True).panels
+    np.testing.assert_allclose(spread["Spread"][0], members.std("number", ddof=1), 1e-4)
+    error = abs(members.mean("number") - truth)
+    np.testing.assert_allclose(spread["Absolute error of the mean"][0], error, atol=1e-4)
+    chance = read_scenes(ENSEMBLE, [TRUTH], threshold="t2m>9C")
+    np.testing.assert_array_equal(
+        chance.panels["Forecast"][0], 25 * (members > 282.15).sum("number")
+    )
+    np.testing.assert_array_equal(chance.panels["Truth"][0], 100 * (truth > 282.15))
+    assert (chance.chart.title, chance.chart.units) == ("Chance of t2m > 9 °C", "%")
+    with pytest.raises(WeatherZooError, match="needs an ensemble"):
+        plot_map(FORECAST, spread=True)

@@ -22,7 +22,7 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Names, Selection
 from weatherzoo.domain.task import Channel, Task, parse_channel
 from weatherzoo.domain.times import HOUR, Time, format_time, parse_time
-from weatherzoo.domain.variables import DEVIATION, LAND
+from weatherzoo.domain.variables import DEVIATION, LAND, lookup
 from weatherzoo.errors import WeatherZooError
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,12 @@ class Forecast:
         return channel in self._gaps(channel.variable).diagnostic
 
     def mask(self, name: str, levels: Sequence[float | None]) -> np.ndarray:
-        """(level, latitude, longitude): where a field is NaN from its first values on."""
+        """(level, latitude, longitude): where a field is NaN from its first values on.
+
+        Variables such as temperature have a value everywhere, so they are never masked.
+        """
+        if lookup(name):
+            return np.zeros((len(levels), *self.grid.shape), bool)
         maps = [
             self.read(name, [level], [0], int(self.is_diagnostic(Channel(name, level))), member=0)
             for level in levels

@@ -16,6 +16,7 @@ from weatherzoo.plotting.charts import typeset
 from weatherzoo.plotting.pictures import headline_fields, save, style
 
 MAX_PANELS = 12  # of one kind
+HEADLINES = ("z500", "t850", "q700", "u850", "v850", "msl", "t2m", "u10", "v10", "tp06")
 ERRORS: dict[str, tuple[str, dict]] = {
     "rmse": ("RMSE", {"marker": "."}),
     "crps": ("CRPS", {"linestyle": "-."}),
@@ -182,7 +183,7 @@ def _panels(table: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
     """The rows of each field in each region. Of many fields, those that are usually reported."""
     fields = dict(list(table.groupby(np.array(field_names(table)), sort=False)))
     regions = table.region.nunique() if "region" in table else 1
-    names = headline_fields(list(map(str, fields)), max(1, most // regions))
+    names = headline_fields(list(map(str, fields)), max(1, most // regions), HEADLINES)
     if "region" not in table:
         return {name: fields[name] for name in names}
     return {

@@ -46,10 +46,11 @@ class Drawing:
         self._scenes, self._title = scenes, title
         grid, chart = scenes.grid, scenes.chart
         is_plain = not len(scenes.valid)
-        cells = is_plain or min(grid.shape) < 2
+        # Contours would put values between the cells of fields that jump from one to the next.
+        cells = is_plain or scenes.is_chance or min(grid.shape) < 2
         view = View.of(grid, projection, centre, cells)
         fields = list(scenes.panels.values())
-        limits = scenes.limits if limits is None else limits
+        limits = (0, 100) if limits is None and scenes.is_chance else limits
         scale = colour_scale(fields, chart, colours, limits, banded=not is_plain)
         contents = [(maps, scale, chart.contours is not None) for maps in fields]
         if scenes.error is not None:
@@ -128,7 +129,10 @@ def _new_axes(view: View, count: int) -> list[Axes]:
         size, mosaic = (11.4, 2 * 5.2 * tallness + 2.8), "aabb;.cc."
     else:
         width = min(10.6 / count, 5 / tallness)
-        size, mosaic = (count * (width + 0.6), width * tallness + 1.6), "abc"[:count]
+        size, mosaic = (
+            (count * (width + 0.6), width * tallness + (1.6 if count == 3 else 2)),
+            "abc"[:count],
+        )
     figure = Figure(size, layout="constrained")
     return list(figure.subplot_mosaic(mosaic).values())
 

@@ -26,6 +26,7 @@ from weatherzoo.plotting.pictures import STILL, check_picture, headline_fields, 
 
 log = logging.getLogger(__name__)
 
+HEADLINES = ("t2m", "tp06", "tp24", "u10", "v10", "msl", "t850", "z500")
 MAX_PANELS = 10
 MAX_PLACES = 10  # in a picture: Matplotlib has so many colours
 
@@ -86,7 +87,7 @@ def draw_meteogram(table: pd.DataFrame, forecast: Forecast, channels: Sequence[C
     notes += ["synthetic data"] if "synthetic" in forecast.attrs else []
 
     named = {forecast.name_of(channel): channel for channel in channels}
-    shown = headline_fields(list(named), MAX_PANELS)
+    shown = headline_fields(list(named), MAX_PANELS, HEADLINES)
     places = {
         f"{format_latitude(latitude)} {format_longitude(longitude)}": rows
         for (latitude, longitude), rows in table.groupby(["latitude", "longitude"], sort=False)
@@ -108,6 +109,7 @@ def draw_meteogram(table: pd.DataFrame, forecast: Forecast, channels: Sequence[C
     panels[-1].xaxis.set_major_locator(ticks := AutoDateLocator())
     panels[-1].xaxis.set_major_formatter(ConciseDateFormatter(ticks))
     panels[-1].set_xlabel("time (UTC)")
+    figure.align_ylabels()
     if len(places) > 1:
         figure.legend(panels[0].lines, places, loc="outside lower center", ncols=4, frameon=False)
     heading = [*places] if len(places) == 1 else []

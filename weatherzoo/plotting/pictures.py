@@ -12,7 +12,6 @@ from weatherzoo.runtime.files import atomic_output, check_output
 
 log = logging.getLogger(__name__)
 
-HEADLINES = ("z500", "t850", "q700", "u850", "v850", "msl", "t2m", "u10", "v10", "tp06")
 STILL = (".png", ".pdf", ".svg")
 DPI = 150
 
@@ -36,11 +35,11 @@ def check_picture(
     check_output(path, overwrite, inputs)
 
 
-def headline_fields(names: list[str], most: int) -> list[str]:
-    """All the fields if there is room for them, and else those that are usually reported."""
+def headline_fields(names: list[str], most: int, headlines: Iterable[str]) -> list[str]:
+    """All the fields if there is room for them, and else the `headlines` among them."""
     if len(names) <= most:
         return names
-    shown = ([name for name in HEADLINES if name in names] or names)[:most]
+    shown = ([name for name in headlines if name in names] or names)[:most]
     log.warning(
         "The picture shows %s, of %d fields. --variables chooses others.",
         *(", ".join(shown), len(names)),

@@ -39,7 +39,7 @@ class Scenes:
     error: np.ndarray | None = None
     valid: Sequence[np.datetime64] | np.ndarray = ()  # a plain field has no time
     captions: list[str] = field(default_factory=lambda: [""])
-    limits: tuple[float, float] | None = None  # where the quantity has its own, as a chance does
+    is_chance: bool = False
 
 
 def read_scenes(
@@ -102,9 +102,7 @@ def read_scenes(
     panels = {title: convert(maps, chart) for title, maps in panels.items()}
     is_mean = event is None and not spread
     captions = [_caption(forecast, forecast.times[start], time, is_mean) for time in valid]
-    return Scenes(
-        box.grid, chart, panels, error, valid, captions, None if event is None else (0, 100)
-    )
+    return Scenes(box.grid, chart, panels, error, valid, captions, event is not None)
 
 
 def _check_values(

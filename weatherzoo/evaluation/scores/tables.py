@@ -43,7 +43,8 @@ def scores_table(scores: pd.DataFrame) -> str:
         cases = _cases(rows).assign(field=rows.threshold).rename(columns={"field": "event"})
         tables["Brier scores:\n"] = cases.join(_figures(rows, EVENT_HEADINGS))
     if "rmse_difference" in shown:
-        rows, first = shown[shown.forecast != shown.forecast.iloc[0]], shown.forecast.iloc[0]
+        first = scores.forecast.iloc[0]
+        rows = shown[shown.forecast != first]
         intervals = {
             name: _intervals(rows, name) for name in COMPARED if f"{name}_difference" in rows
         }
