@@ -13,6 +13,7 @@ from .interop.earth2studio import to_earth2studio as to_earth2studio
 from .loading.opening import load as load
 from .models.registry import register_model as register_model
 from .plotting.maps import plot_map as plot_map
+from .plotting.meteograms import point as point
 from .training.job import train as train
 
 __version__: str

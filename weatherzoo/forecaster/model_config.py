@@ -24,7 +24,7 @@ from weatherzoo.models import Fields, Network
 from weatherzoo.models.registry import MODELS
 
 # The models of format version 1, and their keys that it lacks.
-LATER_KEYS = dict.fromkeys(("pangu", "fengwu"), ("noise", "shift_across_stages"))
+LATER_KEYS = dict.fromkeys(("pangu", "fengwu"), ("noise",))
 
 
 class ModelConfig(BaseModel):
