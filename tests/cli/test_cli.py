@@ -10,13 +10,15 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "xarray", "pandas", "numpy", "pydantic"}
-    names = ["demo", "inspect", "train", "rollout", "score", "plot", "track", "export", "import"]
-    assert all(f"\n  {name} " in done.stdout for name in names)
+    names = ["demo", "inspect", "rollout", "track", "score", "train", "export", "import", "plot"]
+    places = [done.stdout.index(f"\n  {name} ") for name in names]
+    assert places == sorted(places)
 
 
 def test_version(cli):
     assert cli("--version").out == f"weatherzoo {weatherzoo.__version__}\n"
 
 
-def test_the_public_names_are_callable():
-    assert all(callable(getattr(weatherzoo, name)) for name in weatherzoo.__all__)
+def test_the_public_names_are_callable_or_subpackages():
+    others = [name for name in weatherzoo.__all__ if not callable(getattr(weatherzoo, name))]
+    assert sorted(others) == ["layers", "models", "physicsnemo"]

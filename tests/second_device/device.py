@@ -1,13 +1,15 @@
 """A pretended GPU, `second`, whose tensors keep their values on the CPU but obey CUDA's rules.
 
 Mixing its tensors with the CPU's is an error, autocast casts as on CUDA, and every copy and every
-wait is noted in `transfers`. It has no streams, no NCCL and none of CUDA's kernels.
+wait is noted in `transfers`. It has neither NCCL nor CUDA's kernels, and its streams do their work
+at once, so it cannot show a race between them.
 
 Importing this module changes PyTorch for good, through private names, so only the tests' worker
 process does that.
 """
 
 import inspect
+import threading
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -16,7 +18,7 @@ import torch
 from torch.utils import backend_registration
 
 import weatherzoo
-from tests.second_device.transfers import Transfer
+from tests.second_device.transfers import SMALL, Transfer
 
 aten = torch.ops.aten
 PACKAGE = weatherzoo.__file__.removesuffix("__init__.py")
@@ -25,8 +27,26 @@ WAITING = torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
 transfers: list[Transfer] = []
 
 
+class Stream:
+    """It serves as its own event."""
+
+    def __init__(self, device=None):
+        pass
+
+    def record_event(self):
+        return self
+
+    def synchronize(self):
+        note("to host", 0, waits=True)
+
+
 class Backend(backend_registration._DummyBackendModule):
     """Random numbers come from the CPU's generator, so that runs on both can be compared."""
+
+    Stream = current_stream = Stream
+
+    def stream(self, stream):
+        return nullcontext()
 
     def get_rng_state(self, device=None):
         return torch.get_rng_state()
@@ -61,6 +81,9 @@ class DeviceTensor(torch.Tensor):
 
     def untyped_storage(self):  # safetensors looks for tensors that share memory
         return self.on_cpu.untyped_storage()
+
+    def record_stream(self, stream):
+        pass
 
     def tolist(self):
         return self.cpu().tolist()
@@ -99,10 +122,12 @@ def compute(operator, *args, **kwargs):
 
 def copy(target, source, non_blocking=False):
     if target.device != source.device:
-        # CUDA copies in the background only from and to pinned memory.
-        host = target if target.is_cpu else source
-        kind = "to host" if target.is_cpu else "to device"
-        note(kind, source.nbytes, waits=not (non_blocking and is_pinned(host)))
+        # CUDA copies in the background only with pinned memory, or when it sends very little.
+        if target.is_cpu:
+            note("to host", source.nbytes, waits=not (non_blocking and is_pinned(target)))
+        else:
+            queued = non_blocking and (is_pinned(source) or source.nbytes <= SMALL)
+            note("to device", source.nbytes, waits=not queued)
     values(target).copy_(values(source))
     return target
 
@@ -131,6 +156,8 @@ def note(kind, size, waits):
     while frame and not frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
     place = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else "the caller"
+    # Another thread may wait, since the main one goes on giving the device work.
+    waits = waits and threading.current_thread() is threading.main_thread()
     transfers.append(Transfer(kind, size, waits, place))
 
 
@@ -157,6 +184,11 @@ def pin_memory(tensor):
     pinned = tensor.clone()
     pinned.untyped_storage().pretends_pinned = True
     return pinned
+
+
+def empty(*args, make=torch.empty, **kwargs):
+    pinned = kwargs.pop("pin_memory", False)
+    return pin_memory(make(*args, **kwargs)) if pinned else make(*args, **kwargs)
 
 
 def is_pinned(tensor):
@@ -198,4 +230,4 @@ for names, kernel, key in [
         )
 kernels.impl("_copy_from", lambda source, target, *rest: copy(target, source, *rest), "PrivateUse1")
 fallbacks.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-torch.Tensor.pin_memory, torch.Tensor.is_pinned = pin_memory, is_pinned
+torch.Tensor.pin_memory, torch.Tensor.is_pinned, torch.empty = pin_memory, is_pinned, empty

@@ -8,7 +8,6 @@ import torch
 import weatherzoo
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.runtime import devices
-from weatherzoo.training.job import train as train_model
 from weatherzoo.training.run import Run
 
 # The grid needs padding, and the second block of each first stage shifts its windows.
@@ -33,7 +32,7 @@ def train(name, out, settings=None, **options):
         "optimizer": {"learning_rate": 1e-3, "clip": 1},
         "training": {"steps": 2, "batch_size": 2, "roll": True, "mirror": True},
     }
-    train_model(config, atmosphere(), out=out, settings=settings or {}, **options)
+    weatherzoo.train(config, atmosphere(), out=out, settings=settings or {}, **options)
 
 
 def train_in_two_sittings(*args, **options):
@@ -55,14 +54,13 @@ def rollout(folders, device, precision="float32", init="2020-01-01T12", **option
 
 
 def passes(folder, device, count, precision="float32"):
-    """Forward and backward, as in a user's own loop, with inputs that are on the device already."""
+    """Forward and backward, as in a user's own loop, on the inputs that the model reads."""
     model = weatherzoo.load(folder, device, precision).requires_grad_()
-    state = model.denormalise(torch.zeros(1, 2, 3, *GRID, device=device))
-    time = torch.zeros(1, dtype=torch.int64, device=device)
+    state, time = model.inputs(atmosphere(), "2020-01-01T12")
     for _ in range(count):
         model.train()(state, time).mean().backward()
         with torch.inference_mode():
-            model.eval()(state, time)
+            next(model.eval().unroll(state, time, steps=1))
 
 
 def install_device():

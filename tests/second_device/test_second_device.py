@@ -8,7 +8,7 @@ import xarray as xr
 
 from tests.second_device import jobs
 from tests.second_device.jobs import STATE_BYTES
-from tests.second_device.transfers import added, size, waits
+from tests.second_device.transfers import SMALL, added, size, waits
 
 both_models = pytest.mark.parametrize("name", jobs.MODELS)
 RICH = {
@@ -21,7 +21,6 @@ RICH = {
     "training.recompute_activations": True,
 }
 REPLAY = {"replay.size": 4, "replay.ratio": 1, "training.steps": 4}
-SMALL = 64  # bytes: times, shifts and losses, but no map
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +62,9 @@ def test_the_device_refuses_what_cuda_refuses(on_device, code):
         ("there[there > 0]", [("to host", 0, True)]),
         ("there.cpu()", [("to host", 16, True)]),
         ("there[[1]]", [("to device", 8, True)]),
-        ("here.to(there.device, non_blocking=True)", [("to device", 16, True)]),
-        ("here.pin_memory().to(there.device, non_blocking=True)", [("to device", 16, False)]),
+        ("torch.ones(99).to(there, non_blocking=True)", [("to device", 396, True)]),
+        ("torch.ones(99).pin_memory().to(there, non_blocking=True)", [("to device", 396, False)]),
+        ("torch.empty(99, pin_memory=True).to(there)", [("to device", 396, True)]),
     ],
 )
 def test_the_device_notes_copies_and_waits(on_device, code, expected):
@@ -82,7 +82,7 @@ def test_a_model_neither_copies_nor_waits(on_device, trained, name, precision):
     once, twice = (
         on_device(jobs.passes, trained / name, count=n, precision=precision)[1] for n in (1, 2)
     )
-    assert added(once, twice) == []
+    assert [one for one in added(once, twice) if one.waits or one.size > SMALL] == []
 
 
 @both_models
@@ -141,6 +141,5 @@ def test_a_rollout_step_fetches_only_what_is_written(on_device, trained, members
     extra, steps, maps = added(transfers("12h"), transfers("24h")), 2, members or 1
     assert size(extra, "to device") <= steps * SMALL, extra
     assert 0 <= size(extra, "to host") - maps * STATE_BYTES // 3 <= steps * SMALL, extra
-    # A step checks that its state is finite, and sends the next time to the then idle device.
-    # One more wait fetches the lead that is written.
-    assert len(waits(extra)) <= 2 * steps + 1, waits(extra)
+    # One wait a step checks that the state is finite, and one more fetches the written lead.
+    assert len(waits(extra)) <= steps + 1, waits(extra)

@@ -3,11 +3,14 @@
 from collections import Counter
 from typing import NamedTuple
 
+# Bytes that hold times or losses, but no map of the tests' grid. On CUDA, 64 kB count as small.
+SMALL = 64
+
 
 class Transfer(NamedTuple):
     kind: str  # "to device" or "to host"
     size: int  # in bytes; 0 for a number or a shape that the host asks for
-    waits: bool  # whether the host stands still until the device has caught up
+    waits: bool  # whether the main thread stands still until the device has caught up
     place: str  # the package's line that asked for it
 
 

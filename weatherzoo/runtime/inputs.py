@@ -60,12 +60,7 @@ def _names(given: object) -> list[str]:
         return [str(given)] if given else []
     parts = [given, *getattr(given, "variables", {}).values()]
     notes = [getattr(part, "encoding", {}) for part in parts]
-    return [
-        name
-        for note in notes
-        for name in [note.get("source"), *note.get("paths", note.get("sources", ()))]
-        if name
-    ]
+    return [name for note in notes for name in [note.get("source"), *note.get("paths", ())] if name]
 
 
 def is_own_product(path: Path) -> bool:
