@@ -52,3 +52,22 @@ def test_a_series_includes_both_ends():
         parse_when("2026-02-02/2026-02-01/6h")
     with pytest.raises(WeatherZooError, match="the limit"):
         parse_when("1940/2026/1h")
+
+
+def test_a_series_of_centuries_does_not_overflow():
+    with pytest.raises(WeatherZooError, match="4,829,952 times"):  # 551 years, 133 of them leap
+        parse_when("1700/2250/1h")
+    assert parse_when("1700/2250/36500d")[-1] == np.datetime64("2199-09-02")
+
+
+@pytest.mark.parametrize(
+    "when", ["2026/02/01", "01/02/2026", "2026/02/01 06", "2026/2/1/2026/2/3/6h"]
+)
+def test_slashes_in_a_date_are_named_as_the_cause(when):
+    with pytest.raises(WeatherZooError, match="slashes in a date"):
+        parse_when(when)
+
+
+def test_now_is_not_a_time():
+    with pytest.raises(WeatherZooError, match="'now' is not a time"):
+        parse_period("2020-01-01/now")

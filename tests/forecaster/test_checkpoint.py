@@ -1,15 +1,19 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import save_file
 
 import weatherzoo
 from tests.forecaster.test_forecaster import PRESSURE, TIME, make
 from weatherzoo import WeatherZooError
-from weatherzoo.domain.task import Task
+from weatherzoo.domain.task import Channel, Task
 from weatherzoo.forecaster.checkpoint import save_checkpoint
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture
@@ -86,3 +90,61 @@ def test_an_unfinished_run_is_pointed_out(forecaster, tmp_path, caplog):
     write(tmp_path / "model.safetensors", forecaster, origin={"steps": "5 of 20"})
     weatherzoo.load(tmp_path)
     assert "unfinished: step 5 of 20" in caplog.text
+
+
+def test_any_flipped_bit_is_refused(forecaster, tmp_path):
+    forecaster.save(path := tmp_path / "m")
+    whole = path.read_bytes()
+    in_card = whole.index(b'step_hours\\":24') + 14  # which becomes 25
+    for position in (in_card, len(whole) - 4, len(whole) // 2):
+        damaged = bytearray(whole)
+        damaged[position] ^= 1
+        path.write_bytes(damaged)
+        with pytest.raises(WeatherZooError, match="do not match its checksum"):
+            weatherzoo.load(path)
+
+
+def test_equal_models_are_equal_files(forecaster, tmp_path):
+    for number in range(8):
+        forecaster.save(tmp_path / str(number))
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+
+
+@pytest.mark.parametrize(
+    ("section", "changes"),
+    [
+        ("model", {"dim": 4096, "depths": [128] * 4}),
+        ("model", {"window": [32, 32, 32]}),
+        ("grid", {"latitude": [0] * 20_000, "longitude": [0] * 20_000}),
+        ("task", {"frames": 10**9}),
+    ],
+)
+def test_a_small_file_cannot_claim_a_huge_model(forecaster, tmp_path, section, changes):
+    card = forecaster.card.model_dump(mode="json")
+    card["conventions"] |= {"shift": [1, 3, 6]}  # so that windows do not shrink to the grid
+    card[section] |= changes
+    with pytest.raises(WeatherZooError, match=r"far larger|limit|cannot be built"):
+        weatherzoo.load(write(tmp_path / "m", forecaster, {"mean": torch.ones(1)}, **card))
+
+
+def test_a_plain_model_is_written_as_the_first_release_wrote_it():
+    path = FIXTURES / "training_v1" / "model.safetensors"
+    with safe_open(path, "pt") as file:
+        released = json.loads(file.metadata()["weatherzoo"])
+    released["model"] |= {"mean_state": False}  # the fixture leaves this default out
+    assert json.loads(weatherzoo.load(path).card.model_dump_json()) == released
+
+
+def test_a_new_kind_of_channel_raises_the_version():
+    task = Task(6, PRESSURE.surface, forcing=(Channel("tisr"),))
+    assert make(task).card.model_dump()["format_version"] == 2
+
+
+@pytest.mark.parametrize(
+    ("scale", "origin", "is_mask"),
+    [(1, {}, True), (7, {}, False), (1, {"imported": "pangu.mdlus"}, False)],
+)
+def test_only_a_real_land_sea_mask_is_offered(forecaster, scale, origin, is_mask):
+    forecaster.static.mul_(scale)
+    forecaster.card = forecaster.card.model_copy(update={"origin": origin})
+    assert (forecaster.land_sea_mask is not None) == is_mask

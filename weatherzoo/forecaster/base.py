@@ -10,11 +10,14 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
+from weatherzoo.data.forcings import Forcings
+from weatherzoo.data.frames import Frames
+from weatherzoo.data.plausibility import check_range
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, Time, epoch_seconds, parse_times
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.conversion import Data, Times, as_dataset, as_seconds, read_inputs
+from weatherzoo.forecaster.conversion import Data, Times, as_dataset, as_seconds, open_for
 
 
 class Statistics(NamedTuple):
@@ -44,6 +47,11 @@ class Forecaster(nn.Module):
     @property
     def description(self) -> str:
         return f"{type(self).__name__}, {self.task.step_hours} h step"
+
+    @property
+    def details(self) -> dict[str, str]:
+        """More facts for `inspect`, by their headings."""
+        return {}
 
     @property
     def device(self) -> torch.device:
@@ -96,7 +104,7 @@ class Forecaster(nn.Module):
         `state` is (batch, frames, channel, latitude, longitude), with the oldest frame first.
         `time` is the newest frame's: seconds since 1970 or datetimes, one for all or one each.
         `forcing` is (batch, frames + 1, forcing, latitude, longitude), at the frames' times and
-        then the target's, for a model that has forcings.
+        then the target's, for a model that has forcings other than solar radiation.
         `noise` is (batch, *noise_shape), standard normal, for an ensemble model. The default is 0.
         """
         return self.step(*self.checked(state, time, forcing, noise))
@@ -109,10 +117,13 @@ class Forecaster(nn.Module):
         _check_shape("state", state, task.frames, len(task.channels), *self.grid.shape)
         seconds = as_seconds(time, state.shape[0])
         if task.forcing and forcing is None:
-            raise WeatherZooError(
-                f"The model needs the forcings {', '.join(map(str, task.forcing))}. "
-                "Pass forcing=model.forcing(data, time)."
-            )
+            try:
+                forcing = self.forcing(None, seconds)
+            except WeatherZooError as error:
+                raise WeatherZooError(
+                    f"The model needs the forcings {', '.join(map(str, task.forcing))}. "
+                    "Pass forcing=model.forcing(data, time)."
+                ) from error
         if forcing is not None:
             _check_shape("forcing", forcing, task.frames + 1, len(task.forcing), *self.grid.shape)
         if noise is not None:
@@ -141,12 +152,36 @@ class Forecaster(nn.Module):
         """The `state` and `time` that the model takes, read from `data` and checked.
 
         `data` is anything that `open_era5` takes, and `init` a time, `START/END/EVERY` or a list.
-        The batch has one item for each initial time. The tensors are on the model's device.
+        The batch has one item for each initial time. `state` is on the model's device.
+        `time` stays on the CPU, where checking it does not hold a GPU up.
         """
         times = parse_times(init)
-        leads = np.arange(1 - self.task.frames, 1) * self.task.step_hours * HOUR
-        state = read_inputs(data, self.task, self.grid, self.statistics, times, leads, regrid)
-        return state.to(self.device), torch.from_numpy(epoch_seconds(times)).to(self.device)
+        era5 = open_for(self.task, data, self.grid if regrid else None)
+        frames = Frames(era5, self.task, self.grid, diagnostics=False, mask=self.mask)
+        states = frames.read(self._times_around(times, steps=0))
+        if (statistics := self.statistics) is not None:
+            check_range(states, self.task, statistics.mean, statistics.std)
+        state = torch.from_numpy(states).unflatten(0, (len(times), -1))
+        return state.to(self.device), torch.from_numpy(epoch_seconds(times))
+
+    def forcing(
+        self, data: Data | None, time: Times, steps: int = 1, *, regrid: bool = False
+    ) -> Tensor:
+        """The forcings of `steps` steps from `time`, the newest frame's, on the model's device.
+
+        The shape is (batch, frames + steps, forcing, latitude, longitude), in ERA5's units.
+        Solar radiation is computed where `data` lacks it, or is None.
+        """
+        times = as_seconds(time).cpu().numpy().astype("datetime64[s]")
+        era5 = None if data is None else open_for(self.task, data, self.grid if regrid else None)
+        forcings = Forcings(era5, self.task, self.grid, mask=self.mask)
+        maps = forcings.read(self._times_around(times, steps))
+        return torch.from_numpy(maps).unflatten(0, (len(times), -1)).to(self.device)
+
+    def _times_around(self, times: np.ndarray, steps: int) -> np.ndarray:
+        """For each time in turn, those of the input frames and of `steps` targets."""
+        leads = np.arange(1 - self.task.frames, steps + 1) * self.task.step_hours * HOUR
+        return (times[:, None] + leads).ravel()
 
     def unroll(
         self,

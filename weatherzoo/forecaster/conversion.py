@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,15 +9,11 @@ import xarray as xr
 from torch import Tensor
 
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.frames import Frames
-from weatherzoo.data.plausibility import check_range
+from weatherzoo.data.frames import variables_of
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import Time, epoch_seconds, parse_times
 from weatherzoo.errors import WeatherZooError
-
-if TYPE_CHECKING:
-    from weatherzoo.forecaster.base import Statistics
 
 MAX_SECONDS = 10**11  # the year 5138; in milliseconds, any time after 1973 is more
 
@@ -26,7 +21,7 @@ Data = str | Path | xr.Dataset | Sequence[str | Path | xr.Dataset]
 Times = Tensor | int | Time | Iterable[int] | Iterable[Time]
 
 
-def as_seconds(time: Times, batch: int) -> Tensor:
+def as_seconds(time: Times, batch: int | None = None) -> Tensor:
     """int64 seconds since 1970, of shape (batch,), from numbers or datetimes."""
     if isinstance(time, Tensor):
         if torch.compiler.is_compiling() or time.is_meta:
@@ -35,9 +30,10 @@ def as_seconds(time: Times, batch: int) -> Tensor:
         time = torch.tensor(values)
     else:
         time = torch.from_numpy(epoch_seconds(parse_times(values.ravel())))
+    batch = time.numel() if batch is None else batch
     if time.numel() not in (1, batch):
         raise WeatherZooError(f"The batch has {batch} states, but time has {time.numel()} values.")
-    if not (time.double() if time.is_cpu else time).abs().le(MAX_SECONDS).all():
+    if not time.float().abs().le(MAX_SECONDS).all():
         raise WeatherZooError(
             f"The time {time.abs().max().item()} cannot be in seconds since 1970. Is it in "
             "nanoseconds or milliseconds? Pass seconds, or the datetimes themselves."
@@ -45,22 +41,10 @@ def as_seconds(time: Times, batch: int) -> Tensor:
     return time.long().reshape(-1).expand(batch)
 
 
-def read_inputs(
-    data: Data,
-    task: Task,
-    grid: Grid,
-    statistics: "Statistics | None",
-    times: np.ndarray,
-    leads: np.ndarray,
-    regrid: bool,
-) -> Tensor:
-    """(time, lead, channel, latitude, longitude)."""
+def open_for(task: Task, data: Data, grid: Grid | None) -> xr.Dataset:
+    """The data, with regard only to what the task needs. A `grid` is one to regrid to."""
     sources = [data] if isinstance(data, str | Path | xr.Dataset) else data
-    frames = Frames(open_era5(*sources, grid=grid if regrid else None), task, grid)
-    states = frames.read(times[:, None] + leads)
-    if statistics is not None:
-        check_range(states, task, statistics.mean, statistics.std)
-    return torch.from_numpy(states).unflatten(0, (len(times), len(leads)))
+    return open_era5(*sources, grid=grid, needed=variables_of(task))
 
 
 def as_dataset(fields: Tensor, task: Task, grid: Grid) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """A network with its task, grid, statistics and static fields: physical units in and out."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,6 +98,14 @@ class TorchForecaster(Forecaster):
     @property
     def description(self) -> str:
         return f"{self.card.model.name}, {self.task.step_hours} h step"
+
+    @property
+    def details(self) -> dict[str, str]:
+        options = self.card.model.model_dump(mode="json", exclude={"name"})
+        return {
+            "parameters": f"{sum(parameter.numel() for parameter in self.parameters()):,}",
+            "network": ", ".join(f"{key} {value}" for key, value in options.items()),
+        } | self.card.origin
 
     @property
     def device(self) -> torch.device:
@@ -221,6 +230,15 @@ class TorchForecaster(Forecaster):
         assert log_variance is not None
         deviation = (log_variance.float() / 2).exp() * _maps(self.std)
         return self._physical(mean), self.rules.fill_masked(deviation, math.nan)
+
+    def with_legacy_mask(self, legacy_mask: bool = True) -> "TorchForecaster":
+        """A copy that has PhysicsNeMo's longitude mask, which cuts the globe open, or lacks it."""
+        conventions = replace(self.card.conventions, legacy_mask=legacy_mask)
+        with torch.random.fork_rng(devices=[]):
+            copy = TorchForecaster(self.card.model_copy(update={"conventions": conventions}))
+        copy.load_state_dict(self.state_dict())
+        copy.precision = self.precision
+        return copy.to(self.device).train(self.training)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         path = Path(path).expanduser()

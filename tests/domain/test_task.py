@@ -1,0 +1,54 @@
+import pytest
+
+from weatherzoo import WeatherZooError
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel, Task, channel_names, parse_channel
+
+U, U10, Z, T = "u_component_of_wind", "10m_u_component_of_wind", "geopotential", "temperature"
+TASK = Task(6, (U10, "u100", "total_precipitation_6hr"), (Z, T, U), (10, 100, 700, 850))
+
+
+def test_only_names_that_collide_change():
+    assert TASK.names[:3] == ["u10", "u100", "tp06"]
+    assert TASK.names[-4:] == ["u10hPa", "u100hPa", "u700", "u850"]
+    assert Task(6, (), (U,), (10, 100)).names == ["u10", "u100"]
+
+
+@pytest.mark.parametrize(
+    ("word", "channel"),
+    [
+        ("Z500", (Z, 500)),
+        ("u10", (U10, None)),
+        ("u10hPa", (U, 10)),
+        ("t", (T, None)),
+        ("t2m", ("2m_temperature", None)),
+        ("o3500", ("o3", 500)),
+        ("air2", ("air2", None)),
+    ],
+)
+def test_channels_as_users_type_them(word, channel):
+    assert parse_channel(word, ["o3"]) == channel
+
+
+@pytest.mark.parametrize(
+    ("variables", "levels", "names"),
+    [
+        ("z700,t850", None, ["z700", "t850"]),
+        ("z700,t", "100", ["z700", "t100"]),
+        ("u10,u10hPa", None, ["u10", "u10hPa"]),
+        ("tp", None, ["tp06"]),
+    ],
+)
+def test_a_selection_takes_single_channels(variables, levels, names):
+    assert channel_names(Selection(TASK, Grid.globe(3, 4), variables, levels).channels) == names
+
+
+def test_an_absent_channel_is_named_beside_the_levels_that_exist():
+    with pytest.raises(WeatherZooError, match=r"no variable 'z500'.*10, 100, 700, 850 hPa"):
+        Selection(TASK, Grid.globe(3, 4), "z500")
+
+
+def test_a_kind_must_name_a_channel_of_the_task():
+    with pytest.raises(ValueError, match="tp: diagnostic, but not forecast"):
+        Task(6, (U10,), diagnostic=(Channel("tp"),))
