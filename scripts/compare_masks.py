@@ -23,12 +23,12 @@ from weatherzoo.training.job import train
 MASKS = {"corrected": False, "PhysicsNeMo": True}
 LEAD = np.timedelta64(24, "h")
 EDGE_DEGREES = 10
-UNTRAINED = ["training.steps=1", "optimizer.learning_rate=1e-30", "training.multi_step={}"]
 
 
 def train_pair(data: list[str], settings: list[str], folder: Path) -> None:
     """Finished runs are kept, and unfinished ones go on."""
-    start = train(PRESET, data, out=folder / "start", settings=settings + UNTRAINED, resume=True)
+    untrained = [*settings, "training.steps=0"]
+    start = train(PRESET, data, out=folder / "start", settings=untrained, resume=True)
     for mask, legacy in MASKS.items():
         conventions = replace(start.card.conventions, legacy_mask=legacy)
         start.card = start.card.model_copy(update={"conventions": conventions})

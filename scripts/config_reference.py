@@ -1,5 +1,6 @@
 """Write docs/config.md from the config schema:  python scripts/config_reference.py"""
 
+from collections.abc import Container
 from inspect import getdoc
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,9 @@ import yaml
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from weatherzoo.forecaster.card import FengWuConfig, PanguConfig
+from weatherzoo.forecaster.model_config import config_class
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, MAX_DEPTH, MAX_VALUES
-from weatherzoo.training.config.schema import Config
+from weatherzoo.training.config.schema import Config, LoraConfig, loss_class
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 INTRODUCTION = f"""\
@@ -35,31 +36,46 @@ training: {{steps: 20000, batch_size: 8}}
   working folder. `~` is the home folder.
 - Durations are whole hours, written like `6h` or `1d`. Times are UTC, in ISO 8601. A period that
   ends in a day, a month or a year includes all of it.
+- Numbers have no thousands separator. A whole number such as `2.000` is refused as ambiguous.
+- Anchors and `<<:` merges work. A top-level key that starts with `x-` is ignored, and may hold
+  anchors.
 - An unknown key or a key given twice is an error. One message lists every invalid value.
 - A file may have {MAX_BYTES:,} bytes, {MAX_DEPTH} levels, and {MAX_VALUES:,} values with its
   aliases expanded. It is UTF-8, or UTF-16 with a byte-order mark.
+"""
+MODELS = """\
+`name` is `pangu`, `fengwu` or a [registered model](python.md). A registered model has `residual`,
+`clock` and `mean_state`, and a key for each keyword argument of its class. With `start_from`, the
+name and any other key may be left out, and are that model's.
+"""
+LOSSES = """\
+A [registered loss](python.md) also has a key for each of its own arguments.
 """
 
 
 def reference() -> str:
     parts = [INTRODUCTION, "## Top level\n", _table("", Config)]
-    for model in (PanguConfig, FengWuConfig):
-        parts += [
-            f"## `model` with `name: {model.model_validate({}).name}`\n",
-            _table("model.", model),
-        ]
+    parts += ["## `model`\n", MODELS]
+    for name in ("pangu", "fengwu"):
+        parts += [f"### `name: {name}`\n", _table("model.", config_class(name))]
     for name, field in Config.model_fields.items():
         if isinstance(field.default, BaseModel) and name != "model":
             section = type(field.default)
             parts += [f"## `{name}`\n", f"{getdoc(section)}\n", _table(f"{name}.", section)]
+        if name == "loss":
+            crps = _table("loss.", loss_class("crps"), without=section.model_fields)
+            parts += [LOSSES, "### `name: crps`\n", crps]
+        if name == "training":
+            lora = _table("training.lora.", LoraConfig)
+            parts += ["### `training.lora`\n", f"{getdoc(LoraConfig)}\n", lora]
     return "\n".join(parts)
 
 
-def _table(prefix: str, section: type[BaseModel]) -> str:
+def _table(prefix: str, section: type[BaseModel], without: Container[str] = ()) -> str:
     rows = ["| key | default | meaning |", "|---|---|---|"]
     schema = section.model_json_schema()["properties"]
     for name, field in section.model_fields.items():
-        if field.description:
+        if field.description and name not in without:
             choices = schema[name].get("items", schema[name]).get("enum", [])
             listed = f" Choices: {', '.join(f'`{one}`' for one in choices)}." if choices else ""
             rows.append(

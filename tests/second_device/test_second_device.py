@@ -106,7 +106,6 @@ def test_training_in_bfloat16_stays_near_float32(on_device, trained, tmp_path, n
     assert metrics(tmp_path) == pytest.approx(metrics(trained / name), rel=0.05)
 
 
-@pytest.mark.xfail(reason="batches are not yet pinned and copied ahead")
 @pytest.mark.parametrize(("settings", "kept"), [({}, 0), (REPLAY, 2)], ids=["plain", "replay"])
 def test_a_training_step_sends_its_frames_and_waits_once(on_device, tmp_path, settings, kept):
     def transfers(steps):

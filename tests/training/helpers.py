@@ -41,6 +41,10 @@ def before_step(monkeypatch, number, action):
     monkeypatch.setattr(loop, "_backward", hooked)
 
 
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
 def rows(folder):
     with (folder / "metrics.csv").open() as file:
         return list(csv.DictReader(file))

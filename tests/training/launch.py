@@ -25,7 +25,7 @@ def _work(arguments, environment, threads):
 
 
 @contextmanager
-def launched(config, out, overrides, processes=1, threads=1):
+def launched(config, out, overrides, processes=1, threads=1, command="train"):
     """Yields the processes, and kills those that still run at the end."""
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
@@ -43,7 +43,8 @@ def launched(config, out, overrides, processes=1, threads=1):
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "WORLD_SIZE": str(processes),
     }
-    arguments = ["train", str(config), "--out", str(out), "--resume", "--device", "cpu"]
+    arguments = [command, str(config), "--out", str(out), "--resume"]
+    arguments += ["--device", "cpu"] if command == "train" else []
     arguments += [f"--set={override}" for override in overrides]
     workers = [
         CONTEXT.Process(target=_work, args=(arguments, environment | {"RANK": str(rank)}, threads))

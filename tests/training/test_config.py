@@ -142,7 +142,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
         ("training: {steps: 2,000}", "training: a comma cuts a number before 000"),
         ("optimizer:\n  learning_rate: 0,001", "0,001 has a separator"),
         ("training: {<<: base}", "line 1: << takes keys"),
-        ("model: {name: graphcast}", "must be pangu or fengwu"),
+        ("model: {name: graphcast}", "no model named 'graphcast', only .*pangu"),
         ("model: {name: pangu, depths: [1, 1]}", "model.depths: the list is too short"),
         ("format_version: 2", "newer weatherzoo"),
         ("task: !!python/object/apply:os.getcwd []", "task: should hold keys"),

@@ -44,7 +44,7 @@ def test_the_host_waits_for_the_device_no_more_often_with_more_passes(train, mon
 def test_an_upload_is_pinned_on_its_own_stream_and_held_for_the_computing_one(monkeypatch):
     """With a mock in place of CUDA, so this shows only the order of the calls."""
     cuda, device = MagicMock(), torch.device("cuda", 1)
-    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(torch, "get_device_module", lambda _: cuda)
     copy = transfer.Uploader(device)(cuda.tensor)
     assert [call[0] for call in cuda.mock_calls[2:]] == [
         "stream",

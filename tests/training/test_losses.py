@@ -10,7 +10,7 @@ from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.config.schema import Config, LossConfig
 from weatherzoo.training.dataset.samples import Batch
 from weatherzoo.training.learner import Learner
-from weatherzoo.training.losses import Loss, Objective
+from weatherzoo.training.objective import Loss, Objective
 
 PANGU = load_config("pangu-6h")
 TASK = Task(6, PANGU.task.surface, PANGU.task.upper, (500, 850), frames=2)

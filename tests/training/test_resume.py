@@ -10,6 +10,7 @@ import torch
 
 from tests.training.helpers import REPLAY, assert_same_run, atmosphere, before_step, rows
 from weatherzoo.forecaster.checkpoint import read_card
+from weatherzoo.training.state.resume import read_record
 
 SHORT = ["training.steps=2", "training.batch_size=1"]
 
@@ -144,3 +145,41 @@ def test_values_that_differ_in_their_last_bit_are_the_same(train, tmp_path):
 def test_an_output_inside_the_data_is_refused(train, tmp_path):
     atmosphere().to_zarr(tmp_path / "era5.zarr", zarr_format=2)
     assert "inside the input" in train(tmp_path / "era5.zarr", out="era5.zarr", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"weights/network.down', b'"weights/network.dawn'),
+        (b'/exp_avg"', b'/exp_avf"'),
+        (b'"optimizer/network.up', b'"optimizer/network.us'),
+    ],
+)
+def test_a_damaged_name_is_refused_even_without_a_checksum(cli, tmp_path, old, new):
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/training_v1", tmp_path / "run")
+    state = run / "resume.safetensors"
+    state.write_bytes(state.read_bytes().replace(old, new, 1))
+    result = cli("train", run / "config.yaml", "--out", run, "--resume", "--device", "cpu")
+    assert result.status == 2 and "resume.safetensors is damaged" in result.err
+
+
+def test_a_flipped_bit_is_refused(train, tmp_path):
+    train(*SHORT)
+    state = tmp_path / "run/resume.safetensors"
+    whole = state.read_bytes()
+    for place in (len(whole) - 4, whole.index(b'best_step\\":') + 12):
+        state.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        assert "resume.safetensors is damaged" in train(*SHORT, "--resume", status=2).err
+
+
+def test_a_run_that_uses_nothing_new_is_written_for_the_first_release(train, tmp_path):
+    train(*SHORT)
+    text = (tmp_path / "run/config.yaml").read_text()
+    later = "adapt noise forcing diagnostic bounds area statistics step_power new_learning_rate"
+    assert not [key for key in [*later.split(), "freeze", "lora"] if f"{key}:" in text]
+    train(*SHORT, "training.freeze=stage1", out="new")
+    versions = [
+        read_record(tmp_path / name / "resume.safetensors").format_version
+        for name in ("run", "new")
+    ]
+    assert versions == [1, 2]

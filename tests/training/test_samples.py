@@ -60,7 +60,6 @@ def test_no_sample_spans_a_gap(config, tmp_path, caplog):
         ("data.train=2021/2021", "(?s)data.train .* no sample.*2020-01-01T00:00.*2020-01-08T06:00"),
         ("data.valid=2021/2021", "data.valid .* no sample"),
         ("task.step=4h", "(?s)4 h apart.*The data has .*6 ?h"),
-        ("loss.name=nll", "log_variance"),
         ("task.static=slt", "soil_type"),
         ("replay={size: 100, disk_gb: 1e-6}", "needs 0.000614 GB"),
     ],
@@ -76,7 +75,7 @@ def test_statistics_are_those_of_the_training_period(config, tmp_path, monkeypat
     data = atmosphere().assign_coords(time=pd.date_range("2020", periods=30, freq=f"{hours}h"))
     data.temperature[27:] += 20
     plan = plan_for(config, paths=saved(data, tmp_path))
-    statistics, maps = measure_statistics(plan.cache, plan.period, plan.card.task, ALONE, True)
+    statistics, maps = measure_statistics(plan.cache, plan.period, ALONE, True)
     mean, std, change_std = statistics
     values, lag = as_channels(data)[:27].astype(np.float64), 6 // hours
     np.testing.assert_allclose(mean, values.mean((0, 2, 3)), 1e-12)
@@ -91,7 +90,7 @@ def test_constant_channels_get_a_scale(config, tmp_path, caplog):
     data.temperature[:, 0] = 250.1
     data.temperature[:, 1] = data.temperature[0, 1]
     plan = plan_for(config, paths=saved(data, tmp_path))
-    (_, std, change_std), _ = measure_statistics(plan.cache, plan.period, plan.card.task, ALONE)
+    (_, std, change_std), _ = measure_statistics(plan.cache, plan.period, ALONE)
     assert (std[1], change_std[1], change_std[2]) == (1, 1, std[2])
     assert "constant over the training period: t500." in caplog.text
 
@@ -110,7 +109,7 @@ def test_members_are_separate_series(config, tmp_path):
     data.temperature[:, 1] += 5
     plan = plan_for(config, paths=saved(data, tmp_path))
     assert len(plan.train[1]) == 50
-    first, second = read_frames(plan.cache, plan.card.task, [plan.train[1][0], plan.train[1][1]])
+    first, second = read_frames(plan.cache, [plan.train[1][0], plan.train[1][1]])
     torch.testing.assert_close(second, first + 5)
 
 
@@ -118,7 +117,7 @@ def test_state_targets_and_context_turn_together(config):
     plan = plan_for(config)
     forecaster = TorchForecaster(plan.card, static=plan.cache.frames.static())
     samples = [Sample(np.datetime64("2020-01-02T06", "ns"), shift=3, steps=2)]
-    batch = make_batch(forecaster, samples, read_frames(plan.cache, plan.card.task, samples))
+    batch = make_batch(forecaster, samples, read_frames(plan.cache, samples))
     turned = np.roll(as_channels(atmosphere()), 3, -1)
     np.testing.assert_array_equal(batch.state[0], turned[4:6])
     np.testing.assert_array_equal(batch.targets[0], turned[6:8])
@@ -131,11 +130,11 @@ def test_a_mirrored_sample_is_what_a_mirrored_planet_would_give(config, tmp_path
     data = synthetic_atmosphere(rows=8, columns=16, steps=12, levels=(500,))[names]
     data["v_component_of_wind"] = data.v_component_of_wind + 5  # so that its mean matters
     plan = plan_for(config, "model.mean_state=true", paths=saved(data, tmp_path))
-    task, static = plan.card.task, plan.cache.frames.static()
-    statistics, climate = measure_statistics(plan.cache, plan.period, task, ALONE, True)
+    static = plan.cache.frames.static()
+    statistics, climate = measure_statistics(plan.cache, plan.period, ALONE, True)
     forecaster = TorchForecaster(plan.card, statistics, static, climate)
     samples = [plan.train[1][0], plan.train[1][0]._replace(mirrored=True)]
-    batch = make_batch(forecaster, samples, read_frames(plan.cache, task, samples))
+    batch = make_batch(forecaster, samples, read_frames(plan.cache, samples))
 
     signs = torch.tensor([1, 1, -1])[:, None, None]
     for plain, mirrored in (batch.state, batch.targets, batch.context[:, :, 1:4]):

@@ -23,24 +23,34 @@ MARGIN = 1.5
 class Estimate:
     """All sizes are in bytes, and memory is that of one process. Its text is the dry run's."""
 
-    def __init__(self, plan: Plan, device: torch.device, precision: str, processes: int) -> None:
-        self.plan, self.device = plan, device
+    def __init__(
+        self,
+        plan: Plan,
+        outline: TorchForecaster,
+        device: torch.device,
+        precision: str,
+        processes: int,
+    ) -> None:
+        """`outline` is the model on the meta device, with its adapters and frozen weights."""
+        self.plan, self.outline, self.device = plan, outline, device
         cache, training = plan.cache, plan.config.training
-        with torch.device("meta"):
-            self.outline = TorchForecaster(plan.card)
-        self.parameters = sum(parameter.numel() for parameter in self.outline.parameters())
-        weights, averages = 4 * self.parameters, int(training.average > 0)
+        self.parameters = sum(one.numel() for one in outline.parameters())
+        self.trained = sum(one.numel() for one in outline.parameters() if one.requires_grad)
+        copies = 2 if training.average else 1
+        weights, moments = 4 * self.parameters, 2 * 4 * self.trained
 
         share = math.ceil(training.batch_size / processes)
         self.samples = min(training.micro_batch or share, share)
-        self.weights = weights * (4 + averages)
+        self.weights = copies * weights + 4 * self.trained + moments
         self.per_sample = _activation_bytes(self.outline, plan, 1, precision)
-        self.activations = _activation_bytes(self.outline, plan, self.samples, precision)
+        self.activations = (
+            _activation_bytes(outline, plan, self.samples, precision) if training.steps else 0
+        )
         frames = min(cache.capacity, len(plan.times) * len(cache.members))
         self.cache = frames * cache.frame_bytes
         self.disk = {
             # The last and the best weights, and two resume states while one replaces the other.
-            "checkpoints": weights * (2 + 2 * (3 + averages)),
+            "checkpoints": 2 * weights + 2 * (copies * weights + moments),
             "replay buffer": plan.replay_bytes * processes,
         }
 
@@ -74,7 +84,10 @@ class Estimate:
         plan, data, training = self.plan, self.plan.config.data, self.plan.config.training
         epochs = training.steps * training.batch_size / len(plan.train[1])
         lines = [
-            f"Model: {self.outline.description}, {self.parameters:,} parameters",
+            f"Model: {self.outline.description}, {self.parameters:,} parameters"
+            + (
+                f", of which {self.trained:,} are trained" if self.trained < self.parameters else ""
+            ),
             f"Grid: {plan.card.grid}, {len(plan.card.task.channels)} channels",
             f"Training: {len(plan.train[1]):,} samples in {data.train}",
             f"Validation: {len(plan.valid):,} samples in {data.valid}",
@@ -97,10 +110,15 @@ def _activation_bytes(
     forecaster: TorchForecaster, plan: Plan, batch: float, precision: str
 ) -> float:
     """What the forward passes keep for the backward one."""
+    batch *= plan.config.loss.ensemble_size or 1
     steps, width = max(plan.train), PRECISIONS[precision].itemsize
     inputs, blocks = [0.0], [0.0]
+    # Autograd keeps nothing before the first weight that is trained.
+    is_kept = steps > 1
     for block in forecaster.modules():
-        if isinstance(block, Block):
+        own = block.parameters(recurse=isinstance(block, Block))
+        is_kept = is_kept or any(parameter.requires_grad for parameter in own)
+        if isinstance(block, Block) and is_kept:
             layer, hidden = block.attention, block.mlp_in.out_features / block.attention.dim
             values = batch * math.prod(layer.layout.resolution) * layer.dim
             bias = layer.layout.types * layer.heads * layer.places**2

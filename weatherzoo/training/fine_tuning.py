@@ -1,15 +1,31 @@
-"""What a run takes over from the checkpoint that it starts from."""
+"""What a run takes over from the model that it starts from, its parent."""
 
 import json
+import logging
 from os import PathLike
 
 import torch
 
+from weatherzoo.domain.area import cut
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster.card import Card, ModelConfig, PanguConfig
+from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.model_config import ModelConfig
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.loading.opening import ModelLike, as_forecaster
-from weatherzoo.training.config.schema import Config, TaskConfig
+from weatherzoo.models.registry import MODELS
+from weatherzoo.training.config.reading import load_config
+from weatherzoo.training.config.schema import Config, LossConfig, ModelChanges
+from weatherzoo.training.config.tasks import describe_task, resolve_task
+
+log = logging.getLogger(__name__)
+
+# Keys of `model` that may differ from the parent's: always, and with --adapt.
+FREE = {"drop_path"}
+ADAPTABLE = {"noise", "clock", "mean_state", "log_variance"}
+# Initialisation is past, so this says nothing any more.
+IGNORED = {"local_start"}
 
 
 def open_trainable(
@@ -26,28 +42,89 @@ def open_trainable(
 
 
 def has_own_maps(card: Card) -> bool:
-    return isinstance(card.model, PanguConfig) and card.model.built_in_maps
+    return bool(card.model.options.get("built_in_maps"))
 
 
-def kept_model(config: Config, base: Card) -> ModelConfig:
-    """The checkpoint's model. The config may repeat its settings, and change only drop path."""
-    # Initialisation is past, and the published Pangu-Weather brings its static fields with it.
-    free = {"drop_path", "local_start"} | ({"static"} if has_own_maps(base) else set())
-    conflicts = []
-    for name, section in (("model", base.model), ("task", TaskConfig.of(base.task))):
-        kept = section.model_dump()
-        given = getattr(config, name).model_dump(exclude_unset=True, exclude_none=True)
-        for key, value in given.items():
-            if key in free or key not in kept:
-                continue
-            is_names = key in ("surface", "upper", "static")
-            if set(value) != set(kept[key]) if is_names else value != kept[key]:
-                ours, theirs = json.dumps(value), json.dumps(kept[key])
-                conflicts.append(f"{name}.{key} is {ours}, but the checkpoint has {theirs}")
-    refuse(
-        "Fine-tuning keeps the checkpoint's model and task. "
-        "Remove these from the config, or pass --set KEY=null",
-        [conflict.replace('"', "") for conflict in conflicts],
+def with_named_model(config: Config, parent: Card | None) -> Config:
+    """Complete a `model` section that has no name with the parent's."""
+    if not isinstance(config.model, ModelChanges):
+        return config
+    if parent is None:
+        raise WeatherZooError(
+            f"model.name is missing. Choose from {', '.join(MODELS.names())}, or name a model to "
+            "start from with --from."
+        )
+    whole = load_config({"model": dict(parent.model) | config.model.given()})
+    return config.model_copy(update={"model": whole.model})
+
+
+def check_kept(config: Config, parent: Card, offered: Task) -> None:
+    """Refuse a config that contradicts the parent in what the run cannot change."""
+    given = {key: getattr(config.model, key) for key in config.model.model_fields_set}
+    fixed = dict(parent.model).keys() - FREE - IGNORED - (ADAPTABLE if config.adapt else set())
+    conflicts = [
+        _conflict(f"model.{key}", value, getattr(parent.model, key))
+        for key, value in sorted(given.items())
+        if key in fixed and value != getattr(parent.model, key)
+    ]
+    if not config.adapt:
+        wanted = describe_task(resolve_task(config.task, offered, parent.task))
+        kept = describe_task(parent.task)
+        # The published Pangu-Weather brings its static fields with it.
+        keys = config.task.given().keys() - ({"static"} if has_own_maps(parent) else set())
+        for key in sorted(keys):
+            ours, theirs = getattr(wanted, key), getattr(kept, key)
+            if key == "levels":
+                ours = config.task.levels
+            if set(ours) != set(theirs) if isinstance(ours, tuple) else ours != theirs:
+                conflicts.append(_conflict(f"task.{key}", ours, theirs))
+        if not cut(parent.grid, config.data.area).grid.matches(parent.grid):
+            conflicts.append(f"data.area cuts the checkpoint's grid, {parent.grid}")
+    kept_parts = (
+        "sizes" if config.adapt else "sizes and, without --adapt, its inputs, outputs and grid"
     )
-    changes = config.model.model_dump(include={"drop_path"}, exclude_unset=True)
-    return base.model.model_copy(update=changes)
+    refuse(
+        f"Fine-tuning keeps the checkpoint's {kept_parts}. "
+        "Remove these from the config, or pass --set KEY=null",
+        conflicts,
+    )
+
+
+def _conflict(key: str, ours: object, theirs: object) -> str:
+    ours, theirs = (json.dumps(value, default=str) for value in (ours, theirs))
+    return f"{key} is {ours}, but the checkpoint has {theirs}".replace('"', "")
+
+
+def kept_model(config: Config, parent: Card) -> ModelConfig:
+    """The parent's model, with those changes from the config that `check_kept` allows."""
+    keys = config.model.model_fields_set & dict(parent.model).keys() & (FREE | ADAPTABLE)
+    return parent.model.model_copy(update={key: getattr(config.model, key) for key in keys})
+
+
+def adapted_grid(config: Config, parent: Grid, data: Grid) -> Grid:
+    """The data's grid, or with --regrid the parent's. A regional parent keeps its region."""
+    grid, area = parent if config.data.regrid else data, config.data.area
+    if area is None and grid.wraps and not parent.wraps:
+        area = (parent.latitude[0], parent.longitude[0], parent.latitude[-1], parent.longitude[-1])
+    return cut(grid, area).grid
+
+
+def compare_losses(loss: LossConfig, parent: Card) -> None:
+    """A config that leaves the loss out gets the default one, which is seldom what was meant."""
+    now = loss.model_dump(mode="json")
+    try:
+        before = dict(json.loads(parent.origin["loss_settings"]))
+    except (KeyError, ValueError, TypeError):
+        log.info("The checkpoint does not record its loss. This run's is %s.", _show(now))
+        return
+    differences = [
+        f"loss.{key} was {_show(before.get(key))}, and is now {_show(now.get(key))}"
+        for key in before | now
+        if before.get(key) != now.get(key)
+    ]
+    if differences:
+        log.warning("The loss differs from the checkpoint's: %s.", "; ".join(differences))
+
+
+def _show(value: object) -> str:
+    return json.dumps(value).replace('"', "")

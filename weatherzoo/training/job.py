@@ -28,7 +28,9 @@ from weatherzoo.training.fine_tuning import open_trainable
 from weatherzoo.training.loop import take_steps
 from weatherzoo.training.run import Run, check_run
 from weatherzoo.training.schedule import TrainingSchedule, private_random_state
+from weatherzoo.training.starting import outline_model, rehearse
 from weatherzoo.training.state.folder import RunFolder
+from weatherzoo.training.trainable import choose_trainable
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ def train(
     out: str | Path,
     settings: Settings = (),
     start_from: ModelLike | None = None,
+    adapt: bool = False,
     regrid: bool = False,
     resume: bool = False,
     overwrite: bool = False,
@@ -53,6 +56,7 @@ def train(
         data: Paths or datasets, in place of the config's `data.paths`.
         settings: Changes to the config by dotted key, such as `{"training.steps": 200}`.
         start_from: A model to fine-tune, or its path or name. It is left as it is.
+        adapt: Let the variables, levels, frames, step and grid differ from its own.
         regrid: Bring the data to the grid of `start_from`.
         resume: Continue the run in `out`, if there is one.
         overwrite: Replace the run in `out`.
@@ -66,6 +70,8 @@ def train(
     folder = RunFolder(Path(out))
     sources = list_sources(data)
     given = load_config(config, settings, sources)
+    if adapt:
+        given = given.model_copy(update={"adapt": True})
     if regrid:
         given = given.changed("data", regrid=True)
     parent = None
@@ -81,12 +87,17 @@ def train(
     saved = check_folder()
     count = process_count()
     plan, record = check_run(given, sources, parent, saved, precision, count)
-    estimate = Estimate(plan, check_device(device), precision, count)
+    outline = outline_model(plan)
+    estimate = partial(Estimate, plan, outline, check_device(device), precision, count)
     if dry_run:
         plan.cache.read(plan.period[:1], plan.cache.members[0])
-        print(estimate)
-        return estimate.outline
-    estimate.require_room()
+        with private_random_state(torch.device("cpu")):
+            new_weights = record.new_weights if saved else rehearse(plan)
+        choose_trainable(outline.network, plan.config.training, new_weights)
+        print(estimate())
+        return outline
+    choose_trainable(outline.network, plan.config.training)
+    estimate().require_room()
 
     with (
         join_processes(device, precision) as processes,
@@ -99,6 +110,7 @@ def train(
         run = Run(plan, record, folder, processes)
         with run.writing(), deferred_signals() as signals, torch.enable_grad():
             take_steps(run, TrainingSchedule(plan, processes), signals)
-        log.info("The model is %s. Validation was best at step %s.", folder.model, record.best_step)
+        best = f" Validation was best at step {record.best_step}." if record.best_step else ""
+        log.info("The model is %s.%s", folder.model, best)
         del run  # the optimiser makes room for the model that is returned
         return open_trainable(folder.model, processes.device, precision)

@@ -1,6 +1,8 @@
 """The weights, their optimiser and their moving average."""
 
 import copy
+from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -13,7 +15,10 @@ from weatherzoo.training.muon import Muon
 
 
 class Learner:
-    def __init__(self, forecaster: TorchForecaster, config: Config) -> None:
+    def __init__(
+        self, forecaster: TorchForecaster, config: Config, new: Collection[str] = ()
+    ) -> None:
+        """`new` names the network's parameters that take `optimizer.new_learning_rate`."""
         self.forecaster, self.config = forecaster, config
         # What is validated and goes into checkpoints.
         self.result = copy.deepcopy(forecaster) if config.training.average else forecaster
@@ -24,21 +29,25 @@ class Learner:
             (self.result.get_parameter(name), one) for name, one in self.parameters.items()
         ]
         settings = config.optimizer
-        matrices: list[Any] = []
-        others: list[Any] = []
-        for name, parameter in self.parameters.items():
-            is_matrix = name.endswith("weight") and parameter.ndim > 1
-            (matrices if is_matrix else others).append((name, parameter))
         adam = partial(
             torch.optim.Adam,
             betas=settings.betas,
             decoupled_weight_decay=settings.name == "adamw",
             fused=True,
         )
-        self.optimizers: list[torch.optim.Optimizer] = [adam(others)] if others else []
-        if matrices:
-            kind = partial(Muon, momentum=settings.betas[0]) if settings.name == "muon" else adam
-            self.optimizers.append(kind(matrices, weight_decay=settings.weight_decay))
+        kind = partial(Muon, momentum=settings.betas[0]) if settings.name == "muon" else adam
+        for_matrices = partial(kind, weight_decay=settings.weight_decay)
+        faster = (settings.new_learning_rate or settings.learning_rate) / settings.learning_rate
+        groups: dict[tuple[bool, float], list[Any]] = defaultdict(list)
+        for name, parameter in self.parameters.items():
+            is_matrix = name.endswith("weight") and parameter.ndim > 1
+            factor = faster if name.removeprefix("network.") in new else 1
+            groups[is_matrix, factor].append((name, parameter))
+        # Each with the factor on the schedule's learning rate.
+        self.optimizers: dict[torch.optim.Optimizer, float] = {
+            (for_matrices if is_matrix else adam)(group): factor
+            for (is_matrix, factor), group in groups.items()
+        }
 
     def clip_gradients(self) -> Tensor:
         """Returns their norm before clipping."""
@@ -50,8 +59,8 @@ class Learner:
 
     @torch.no_grad()
     def update(self, step: int, learning_rate: float) -> None:
-        for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = learning_rate
+        for optimizer, factor in self.optimizers.items():
+            optimizer.param_groups[0]["lr"] = learning_rate * factor
             optimizer.step()
             optimizer.zero_grad()
         if self.result is not self.forecaster:
@@ -78,10 +87,25 @@ class Learner:
         for name, parameter in self.parameters.items():
             groups[f"optimizer/{name}"] = moments.get(parameter, {})
         return {
-            f"{group}/{name}": tensor.cpu().contiguous()
+            # Copies, since safetensors refuses tied weights.
+            f"{group}/{name}": tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
             for group, tensors in groups.items()
             for name, tensor in tensors.items()
         }
+
+    def fits(self, tensors: dict[str, Tensor]) -> bool:
+        """Whether these have the names and shapes that `tensors` gives after a step."""
+        groups = {"weights", "average" if self.result is not self.forecaster else "weights"}
+        state = self.forecaster.state_dict()
+        expected = {f"{group}/{name}": state[name].shape for group in groups for name in state}
+        stepped = {key.rpartition("/")[0] for key in tensors}
+        for optimizer in self.optimizers:
+            moments = ["mean"] if isinstance(optimizer, Muon) else ["step", "exp_avg", "exp_avg_sq"]
+            for name in optimizer.param_groups[0]["param_names"]:
+                for moment in moments if f"optimizer/{name}" in stepped else ():
+                    shape = () if moment == "step" else self.parameters[name].shape
+                    expected[f"optimizer/{name}/{moment}"] = shape
+        return expected == {key: tensor.shape for key, tensor in tensors.items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         groups: dict[str, dict[str, Tensor]] = {}

@@ -47,7 +47,7 @@ def read_ahead(
 ) -> Generator[Tensor, None, None]:
     """The frames of each pass, in order. Only one pass waits on the device at a time."""
     upload = Uploader(device)
-    read = partial(read_frames, plan.cache, plan.card.task, pin=upload.overlaps)
+    read = partial(read_frames, plan.cache, pin=upload.overlaps)
     with closing(map_ahead(read, passes, plan.config.data.workers)) as on_host:
         yield from map_ahead(upload, on_host, int(upload.overlaps))
 
@@ -73,14 +73,17 @@ class Loader:
 
     def passes(self, step: int) -> Iterator[tuple[list[Sample], Batch, bool]]:
         """Each micro-batch, and whether it is the step's last."""
-        passes = self.schedule.passes(step)
+        schedule, passes = self.schedule, self.schedule.passes(step)
+        slots = iter(schedule.processes.share(schedule.config.training.batch_size))
         for number, samples in enumerate(passes, 1):
             samples, frames, state = (
                 self._replayed.result() if self._replayed else (samples, next(self._frames), None)
             )
             batch = make_batch(self.forecaster, samples, frames, state)
             del frames  # a whole copy, which need not last through the pass
-            yield samples, batch, number == len(passes)
+            draws = (schedule.random(Draw.NOISE, step, next(slots)) for _ in samples)
+            noise = schedule.noise(self.forecaster, samples[0].steps, draws)
+            yield samples, batch._replace(noise=noise), number == len(passes)
 
     def keep(self, samples: list[Sample], states: Tensor) -> None:
         """Offer a pass's predictions to the replay buffer, and start to read what follows.
@@ -99,7 +102,7 @@ class Loader:
     ) -> Generator[Future[tuple[list[Sample], Tensor, Tensor | None]] | None, None, None]:
         """For each pass: its samples, frames and replayed state, or None if it is on real data."""
         schedule, upload = self.schedule, Uploader(self.forecaster.device)
-        read = partial(read_frames, schedule.plan.cache, self.forecaster.task, pin=upload.overlaps)
+        read = partial(read_frames, schedule.plan.cache, pin=upload.overlaps)
 
         def fetch(
             samples: list[Sample], entries: list[int]

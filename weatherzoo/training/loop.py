@@ -5,16 +5,17 @@ import math
 from contextlib import closing, nullcontext
 from pathlib import Path
 from signal import SIGINT
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.models.network import WindowTransformer
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.loader import Loader
-from weatherzoo.training.losses import Loss, Objective
+from weatherzoo.training.objective import Loss, Objective
 from weatherzoo.training.run import Run
 from weatherzoo.training.schedule import Draw, TrainingSchedule, seed_torch
 from weatherzoo.training.validation import validate
@@ -36,11 +37,16 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
     """Train to the last step, or until `signals` holds one."""
     learner, processes, settings = run.learner, run.processes, schedule.config.training
     forecaster, start = learner.forecaster, run.record.step
+    if not settings.steps:
+        run.save()
+        return
     forecaster.network.recompute_activations(settings.recompute_activations)
     if settings.compile:
         forecaster.network.compile()
     loss = Loss(schedule.config.loss, forecaster)
-    objective = processes.parallel(Objective(forecaster, loss))
+    # A user's network may leave some of its weights unused.
+    is_ours = isinstance(forecaster.network, WindowTransformer)
+    objective = processes.parallel(Objective(forecaster, loss), skips_weights=not is_ours)
     loader = Loader(schedule, forecaster, run.replay, start)
 
     with closing(loader), progress_bar(processes.first) as bar:
@@ -70,7 +76,12 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
                 run.save()
             if signal and not finished:
                 log.info("Stopped and saved after step %d. Pass --resume to go on.", step + 1)
-                raise KeyboardInterrupt if signal == SIGINT else SystemExit(128 + signal)
+                stop_for(signal)
+
+
+def stop_for(signal: int) -> NoReturn:
+    """Ctrl-C must leave a notebook's Python running."""
+    raise KeyboardInterrupt if signal == SIGINT else SystemExit(128 + signal)
 
 
 def _backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Tensor]:
@@ -96,6 +107,6 @@ def _backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Ten
 def _require_finite(run: Run, value: float, what: str) -> None:
     if not math.isfinite(value):
         raise WeatherZooError(
-            f"The {what} is not finite at step {run.record.step + 1}. {run.last_good} "
+            f"The {what} is not finite at step {run.record.step + 1}. "
             "Try a lower optimizer.learning_rate, or set optimizer.clip."
         )

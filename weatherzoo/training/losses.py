@@ -1,55 +1,74 @@
-"""The papers' losses, over one model step or several."""
+"""The losses that a config can name."""
+
+import inspect
+from collections.abc import Callable
+from itertools import combinations
+from typing import Annotated, TypeVar
 
 import torch
-from torch import Tensor, nn
+from annotated_types import Interval
+from torch import Tensor
 
-from weatherzoo.forecaster.torch_forecaster import Prediction, TorchForecaster
-from weatherzoo.training.config.schema import LossConfig
-from weatherzoo.training.dataset.samples import Batch
+from weatherzoo.runtime.registry import Registry
 
+LOSSES: Registry[Callable[..., Tensor]] = Registry("loss", "weatherzoo.losses")
 
-class Loss:
-    def __init__(self, config: LossConfig, forecaster: TorchForecaster) -> None:
-        self.name = config.name
-        channels = forecaster.task.channels
-        weights = torch.tensor([float(config.weights.get(one.variable, 1)) for one in channels])
-        if config.surface_weight is None:
-            weights /= len(channels)
-        else:
-            surface = len(forecaster.task.surface)
-            weights[:surface] *= config.surface_weight / max(surface, 1)
-            weights[surface:] /= max(len(channels) - surface, 1)
-        rows = torch.tensor(forecaster.grid.area_weights(), dtype=torch.float32)
-        rows = rows if config.area_weights else torch.ones_like(rows)
-        self.weights = (weights[:, None] * rows / len(rows)).to(forecaster.device)
-        unit = (forecaster.change_std / forecaster.std)[:, None, None]
-        self.unit = unit if config.scale_by_change else torch.ones_like(unit)
-
-    def __call__(self, prediction: Prediction, target: Tensor) -> Tensor:
-        """One value for each sample."""
-        error = (prediction.mean - target) / self.unit
-        cells = error.abs() if self.name == "l1" else error.square()
-        if self.name == "nll":
-            assert prediction.log_variance is not None
-            log_variance = prediction.log_variance - 2 * self.unit.log()
-            cells = (cells * torch.exp(-log_variance) + log_variance) / 2
-        return (cells.mean(-1) * self.weights).sum((1, 2))
+SomeLoss = TypeVar("SomeLoss", bound=Callable[..., Tensor])
 
 
-class Objective(nn.Module):
-    """A batch's whole rollout as one forward pass, which is what data parallelism expects."""
+def register_loss(name: str) -> Callable[[SomeLoss], SomeLoss]:
+    """Make a function available as `loss: {name: NAME}`.
 
-    def __init__(self, forecaster: TorchForecaster, loss: Loss) -> None:
-        super().__init__()
-        self.network, self.predict, self.loss = forecaster.network, forecaster.predict, loss
+    It takes `prediction` and `target`, both (batch, channel, latitude, longitude) and normalised,
+    and returns a value for each cell in the same shape. Training applies the weights and masks.
+    With `loss.scale_by_change`, the unit is the standard deviation of the one-step change.
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each sample's loss, averaged over its steps, and the frames that would go in next."""
-        state, losses = batch.state, []
-        for target, context in zip(batch.targets.unbind(1), batch.context.unbind(1), strict=True):
-            prediction = self.predict(state, context)
-            losses.append(self.loss(prediction, target))
-            state = torch.cat([state[:, 1:], prediction.mean[:, None]], 1)
-        # Squared errors grow about as the lead's square, so later steps would drown the first.
-        weights = 1 / torch.arange(1, len(losses) + 1, device=state.device) ** 2
-        return (torch.stack(losses, 1) * weights).sum(1) / weights.sum(), state.detach()
+    A function with an argument `log_variance` is also given the model's, in the same units.
+    Its other arguments become keys of the config's `loss` section. One named `members` makes it
+    an ensemble's loss: the prediction then has a first axis with that many draws of the noise.
+    """
+
+    def register(function: SomeLoss) -> SomeLoss:
+        LOSSES.add(name, function)
+        return function
+
+    return register
+
+
+def takes_log_variance(name: str) -> bool:
+    return "log_variance" in inspect.signature(LOSSES[name]).parameters
+
+
+@register_loss("l1")
+def absolute_error(prediction: Tensor, target: Tensor) -> Tensor:
+    return (prediction - target).abs()
+
+
+@register_loss("mse")
+def squared_error(prediction: Tensor, target: Tensor) -> Tensor:
+    return (prediction - target).square()
+
+
+@register_loss("nll")
+def negative_log_likelihood(prediction: Tensor, target: Tensor, log_variance: Tensor) -> Tensor:
+    """Of a Gaussian, without the constant."""
+    return ((prediction - target).square() * torch.exp(-log_variance) + log_variance) / 2
+
+
+@register_loss("crps")
+def almost_fair_crps(
+    prediction: Tensor,
+    target: Tensor,
+    *,
+    members: Annotated[int, Interval(ge=2, le=64), "Forecasts for each sample."] = 2,
+    alpha: Annotated[
+        float, Interval(ge=0, le=1), "1 is the fair CRPS, and 0 the plain one."
+    ] = 0.95,
+) -> Tensor:
+    """The CRPS of AIFS-CRPS (Lang et al., 2024).
+
+    The fair CRPS leaves one member free when the others are right. Below 1, `alpha` holds it.
+    """
+    error = (prediction - target).abs().mean(0)
+    distances = sum((one - other).abs() for one, other in combinations(prediction, 2))
+    return error - (1 - (1 - alpha) / members) * distances / (members * (members - 1))

@@ -5,28 +5,27 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 
-from weatherzoo.data.plausibility import check_range
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.runtime.devices import PRECISIONS
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.training.config.reading import Source
 from weatherzoo.training.config.schema import Config
+from weatherzoo.training.dataset.cache import FrameCache
 from weatherzoo.training.dataset.fingerprints import Fingerprints
-from weatherzoo.training.dataset.statistics import measure_statistics
 from weatherzoo.training.fine_tuning import open_trainable
 from weatherzoo.training.learner import Learner
 from weatherzoo.training.plan import Plan, make_plan
 from weatherzoo.training.schedule import seed_torch
+from weatherzoo.training.starting import initial_model
+from weatherzoo.training.state.checked_file import DamagedError, read_tensors
 from weatherzoo.training.state.folder import RunFolder
 from weatherzoo.training.state.metrics import Metrics
 from weatherzoo.training.state.replay import ReplayBuffer
 from weatherzoo.training.state.resume import Record, continued_record, new_record, save_state
+from weatherzoo.training.trainable import choose_trainable, merged
 
 log = logging.getLogger(__name__)
 
@@ -66,19 +65,18 @@ class Run:
         self.fingerprints = cache.fingerprints = Fingerprints(times, len(cache.members), points)
 
         seed_torch(config.training.seed, processes.device)
-        forecaster = TorchForecaster(record.card) if record.step else _begin(plan, processes)
-        forecaster.precision = PRECISIONS[record.precision]
-        self.learner = Learner(forecaster.to(processes.device), config)
         if record.step:
-            tensors = load_file(folder.state)
-            if (fingerprints := tensors.pop(FINGERPRINTS, None)) is not None:
-                self.fingerprints.values[:] = fingerprints.numpy()
-                # The frames that the cache has no room for are compared when training reads them.
-                known = times[self.fingerprints.values.any(1)]
-                cache.scan(known[:: -(-len(known) // SPOT_CHECKS)], show=False)
-            self.learner.restore(tensors)
+            forecaster = TorchForecaster(record.card)
+        else:
+            forecaster, record.new_weights = initial_model(plan, processes)
+        forecaster.precision = record.precision
+        choose_trainable(forecaster.network, config.training, record.new_weights)
+        self.learner = Learner(forecaster.to(processes.device), config, record.new_weights)
+        if record.step:
+            self._restore(cache)
             log.info("Resuming after step %d.", record.step)
-        cache.fill(times)
+        if plan.checks_first:
+            cache.fill(times)
 
         self.metrics = None
         processes.wait()  # until all have looked at the folder as it was
@@ -86,10 +84,22 @@ class Run:
             folder.prepare(config, afresh=not record.step, parent=plan.parent)
             self.metrics = Metrics(folder, record.step, config.training.tensorboard)
             if record.step:
-                folder.publish(self.learner.result, record)
+                folder.publish(merged(self.learner.result), record)
         processes.wait()
         rank = processes.rank
         self.replay = ReplayBuffer(folder.replay(rank), plan, record.replay_counts[rank])
+
+    def _restore(self, cache: FrameCache) -> None:
+        tensors, notes = read_tensors(self.folder.state), self.fingerprints
+        saved = tensors.pop(FINGERPRINTS, None)  # the first release kept none
+        if not self.learner.fits(tensors):
+            raise DamagedError(self.folder.state)
+        self.learner.restore(tensors)
+        if saved is not None:
+            notes.values[:] = saved.numpy()
+            # The frames that are not read at the start are compared when training reads them.
+            known = notes.times[notes.values.any(1)]
+            cache.scan(known[:: math.ceil(len(known) / SPOT_CHECKS)], show=False)
 
     def log(self, values: dict[str, float]) -> None:
         """Count a step as taken."""
@@ -112,7 +122,7 @@ class Run:
             save_state(self.folder.state, self.record, tensors)
         self.saved_step = self.record.step
         if self.processes.first:
-            self.folder.publish(self.learner.result, self.record)
+            self.folder.publish(merged(self.learner.result), self.record)
         self.processes.wait()
         self.replay.mark_saved()
 
@@ -124,7 +134,7 @@ class Run:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """If the disk fails, say what is left."""
+        """If the disk, the data or the numbers fail, say what is left."""
         try:
             try:
                 yield
@@ -132,25 +142,9 @@ class Run:
                 self.replay.close()
                 if self.metrics:
                     self.metrics.close()
+        except WeatherZooError as error:
+            raise WeatherZooError(f"{error}\n{self.last_good}") from None
         except (OSError, SafetensorError) as error:
             raise WeatherZooError(
                 f"Training stopped: {error}. {self.last_good} Put that right, then pass --resume."
             ) from None
-
-
-def _begin(plan: Plan, processes: Processes) -> TorchForecaster:
-    """The model at step 0. On the way, every frame of the run is read once, and so checked."""
-    cache, task, unread = plan.cache, plan.card.task, plan.times
-    if plan.parent is not None:
-        forecaster = TorchForecaster(plan.card)
-        forecaster.load_state_dict(plan.parent.state_dict())
-        mean, std, _ = forecaster.statistics
-        check_range(cache.read(unread[:1], cache.members[0]), task, mean, std)
-    else:
-        static = cache.frames.static()
-        maps = plan.card.model.mean_state
-        statistics, mean_state = measure_statistics(cache, plan.period, task, processes, maps)
-        forecaster = TorchForecaster(plan.card, statistics, static, mean_state)
-        unread = np.setdiff1d(unread, plan.period)
-    cache.scan(unread[processes.share(len(unread))], show=processes.first)
-    return forecaster

@@ -5,16 +5,20 @@ many processes share it. Steps count from 0 here.
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from enum import IntEnum
 from functools import lru_cache
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.training.dataset.samples import Sample
 from weatherzoo.training.plan import Plan
+from weatherzoo.training.transfer import send
 
 
 class Draw(IntEnum):
@@ -25,6 +29,8 @@ class Draw(IntEnum):
     DROP_PATH = 2
     REPLAY = 3
     MIRROR = 4
+    NOISE = 5
+    VALIDATION_NOISE = 6
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
@@ -79,6 +85,16 @@ class TrainingSchedule:
             sample = samples[self._order(epoch, len(samples))[place]]
             mine.append(sample._replace(shift=int(shifts[slot]), mirrored=bool(mirrored[slot])))
         return self.split(mine)
+
+    def noise(
+        self, forecaster: TorchForecaster, steps: int, draws: Iterable[np.random.Generator]
+    ) -> Tensor | None:
+        """An ensemble's (sample, step, member, *noise_shape), from a generator for each sample."""
+        if not (members := self.config.loss.ensemble_size):
+            return None
+        shape = (steps, members, *forecaster.noise_shape)
+        noise = np.stack([random.standard_normal(shape, np.float32) for random in draws])
+        return send(torch.from_numpy(noise), forecaster.device)
 
     def split(self, samples: list[Sample]) -> list[list[Sample]]:
         training = self.config.training

@@ -6,20 +6,31 @@ import torch
 from torch import Tensor
 
 
+def can_pin(device: torch.device) -> bool:
+    """Whether copies to this device gain from page-locked memory. Apple's GPU shares the host's."""
+    return device.type not in ("cpu", "mps")
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Queue the copy of a small tensor behind the device's kernels."""
+    return tensor.to(device, non_blocking=can_pin(device))
+
+
 class Uploader:
-    """Made on the training thread, and called on another. Only CUDA's copies need that care."""
+    """Made on the training thread, and called on another if the copy `overlaps` the kernels."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.overlaps = device, device.type == "cuda"
+        self.device, self.overlaps = device, can_pin(device)
         if self.overlaps:
-            self._copying = torch.cuda.Stream(device)
-            self._computing = torch.cuda.current_stream(device)
+            self._gpu = torch.get_device_module(device)
+            self._copying = self._gpu.Stream(device)
+            self._computing = self._gpu.current_stream(device)
 
     def __call__(self, tensor: Tensor) -> Tensor:
         """On a stream of its own, the copy runs beside the kernels and blocks only this thread."""
         if not self.overlaps:
-            return tensor  # `make_batch` moves it
-        with torch.cuda.stream(self._copying):
+            return tensor.to(self.device)
+        with self._gpu.stream(self._copying):
             copy = tensor.pin_memory().to(self.device)
         # Otherwise the next copy could take its memory while kernels are still reading it.
         copy.record_stream(self._computing)
@@ -28,10 +39,11 @@ class Uploader:
 
 def download(tensor: Tensor) -> Callable[[], Tensor]:
     """Start a copy to the host. The result, called on any thread, waits for it and returns it."""
-    if tensor.device.type != "cuda":
+    device = tensor.device
+    if not can_pin(device):
         return tensor.cpu().contiguous
     copy = tensor.to("cpu", non_blocking=True)
-    done = torch.cuda.current_stream(tensor.device).record_event()
+    done = torch.get_device_module(device).current_stream(device).record_event()
 
     def wait() -> Tensor:
         done.synchronize()

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.forecaster.model_config import config_class
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, parse_yaml
-from weatherzoo.training.config.schema import Config, anchor_model
+from weatherzoo.training.config.schema import Config, LoraConfig, anchor_model, loss_class
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parents[2].glob("configs/*.yaml"))}
 SEPARATED = r"\d+(,\d+|([.,'\s]\d{3})+)"
@@ -61,7 +63,7 @@ def load_config(source: ConfigLike, settings: Settings = (), data: Sequence[Sour
         config = Config.model_validate(values)
         problems += _ambiguous_numbers(values, config.model_dump())
     except ValidationError as error:
-        problems += [_explain(problem) for problem in error.errors()]
+        problems += [_explain(problem, values) for problem in error.errors()]
     refuse(f"{title} cannot be used", problems)
     return config
 
@@ -144,8 +146,8 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
 
     if isinstance(model := values.get("start_from"), str) and model:
         values["start_from"] = anchor_model(model, folder)
-    if isinstance(data := values.get("data"), dict) and "paths" in data:
-        data["paths"] = anchor(data["paths"])
+    if isinstance(data := values.get("data"), dict):
+        data |= {key: anchor(data[key]) for key in ("paths", "statistics") if key in data}
 
 
 def _ambiguous_numbers(typed: Any, read: Any, key: str = "") -> Iterator[str]:
@@ -160,21 +162,24 @@ def _ambiguous_numbers(typed: Any, read: Any, key: str = "") -> Iterator[str]:
         yield f"{key[1:]}: {typed} could mean {read} or {1000 * read}. Write one of those."
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
+def _explain(problem: Mapping[str, Any], values: dict[str, Any]) -> str:
     parts = [str(part) for part in problem["loc"] if part != "[key]"]
-    model = parts.pop(1) if parts[0] == "model" and len(parts) > 1 else "pangu"
+    if parts[0] == "model" and len(parts) > 1:
+        del parts[1]  # the model's name
     key, given = ".".join(parts), problem["input"]
     match problem["type"]:
         case "extra_forbidden" if parts[-1].isdigit():
             return f"{'.'.join(parts[:-1])}: a comma cuts a number before {parts[-1]}. {NUMBERS}"
         case "extra_forbidden":
-            return f"{key}: unknown key. {_suggest(key, model)}"
+            return f"{key}: unknown key. {_suggest(key, values)}"
         case "int_parsing" | "float_parsing" if re.fullmatch(SEPARATED, str(given)):
             return f"{key}: {given} has a separator in it. {NUMBERS}"
-        case "union_tag_invalid" | "union_tag_not_found":
-            return "model.name: must be pangu or fengwu."
+        case "union_tag_invalid":
+            return f"{key}.name: {problem['msg']}"
         case "value_error":
             return f"{key}: {str(problem['ctx']['error']).rstrip('.')}."
+        case "missing" if not parts[-1].isdigit():
+            return f"{key}: this has no default, so give it a value."
         case "missing":
             return f"{'.'.join(parts[:-1])}: the list is too short."
         case "model_type" | "model_attributes_type" | "dict_type":
@@ -186,8 +191,19 @@ def _explain(problem: Mapping[str, Any]) -> str:
     return f"{key}: {wanted} (it is {given!r:.60})."
 
 
-def _suggest(key: str, model: str) -> str:
-    known = [*Config.model_fields, *Config.model_validate({"model": {"name": model}}).flat()]
+def _known_keys(values: dict[str, Any]) -> list[str]:
+    """With those of the model and the loss that `values` name."""
+    sections = {name: type(section) for name, section in Config() if isinstance(section, BaseModel)}
+    for name, by_name in (("model", config_class), ("loss", loss_class)):
+        with suppress(KeyError, TypeError, WeatherZooError):  # such a fault is reported by itself
+            sections[name] = by_name(values[name]["name"])
+    sections["training.lora"] = LoraConfig
+    keys = [f"{name}.{key}" for name, section in sections.items() for key in section.model_fields]
+    return [*Config.model_fields, *keys]
+
+
+def _suggest(key: str, values: dict[str, Any]) -> str:
+    known = _known_keys(values)
     section, _, name = key.rpartition(".")
     name = name.lower()
     siblings = {one.rpartition(".")[2]: one for one in known if one.rpartition(".")[0] == section}

@@ -1,17 +1,33 @@
 """Every key of a training config. docs/config.md is generated from this."""
 
 import re
-from dataclasses import asdict
+from collections.abc import Callable
+from functools import cache
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    SerializerFunctionWrapHandler,
+    create_model,
+    field_validator,
+    model_serializer,
+)
+from pydantic_core import PydanticCustomError
 
-from weatherzoo.domain.task import Task
 from weatherzoo.domain.times import parse_hours, parse_period
 from weatherzoo.domain.variables import long_name
-from weatherzoo.forecaster.card import ModelConfig, PanguConfig
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.model_config import AnyModelConfig, ModelConfig, config_class
+from weatherzoo.forecaster.signatures import config_keys
+from weatherzoo.models import Network
+from weatherzoo.training.losses import LOSSES
 
 FORMAT_VERSION = 1
 GB = 10**9
@@ -38,8 +54,34 @@ def _period(text: str) -> str:
     return text
 
 
+def _aloft(word: str) -> str:
+    """Among upper-air fields, `u10` can only be the wind at 10 hPa."""
+    return f"{word}hPa" if word.lower() in ("u10", "v10") else long_name(word)
+
+
+def _ordered(sides: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    low, high = sides
+    if low is not None and high is not None and low >= high:
+        raise ValueError(f"write the lower bound first, and not {list(sides)}")
+    return sides
+
+
+def _box(area: tuple[float, float, float, float]) -> tuple[float, float, float, float]:
+    if not -90 <= area[2] <= area[0] <= 90:
+        raise ValueError("write north, west, south and east in degrees, like [75, -60, 30, 40]")
+    return area
+
+
 Name = Annotated[str, Field(min_length=1), AfterValidator(long_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_split), AfterValidator(_distinct)]
+UpperNames = Annotated[
+    tuple[Annotated[str, Field(min_length=1), AfterValidator(_aloft)], ...],
+    BeforeValidator(_split),
+    AfterValidator(_distinct),
+]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Range = Annotated[tuple[float | None, float | None], AfterValidator(_ordered)]
+Area = Annotated[tuple[float, float, float, float], BeforeValidator(_split), AfterValidator(_box)]
 Levels = Annotated[
     tuple[Annotated[float, Field(gt=0)], ...],
     BeforeValidator(_split),
@@ -56,26 +98,82 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # Keys that the first release lacks. They are written only when in use, so it reads the rest.
+    later_keys: ClassVar[tuple[str, ...]] = ()
+
+    def uses_later_keys(self) -> bool:
+        sections = [value for _, value in self if isinstance(value, Section)]
+        return any(map(self._uses, self.later_keys)) or any(
+            section.uses_later_keys() for section in sections
+        )
+
+    def _uses(self, key: str) -> bool:
+        value = getattr(self, key)
+        return value is not False and value not in (None, (), {})
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        values = serialize(self)
+        return {key: values[key] for key in values if key not in self.later_keys or self._uses(key)}
+
+
+class ModelChanges(ModelConfig):
+    """A `model` section with no name: changes to the model that the run starts from."""
+
+    model_config = ConfigDict(extra="allow")
+    network_class = Network
+    name: str = ""
+
+    @model_serializer
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in self if key in self.model_fields_set}
+
+
+def _changes_if_unnamed(values: Any) -> Any:
+    is_unnamed = isinstance(values, dict) and "name" not in values
+    return (
+        ModelChanges.model_construct(set(values), **{str(key): values[key] for key in values})
+        if is_unnamed
+        else values
+    )
 
 
 class TaskConfig(Section):
-    """What the model forecasts. A list that is left out means: what the data has."""
+    """What the model forecasts. A list that is left out means what the data has or, with
+    `start_from`, what that model has."""
+
+    later_keys = ("forcing", "diagnostic", "bounds")
 
     step: Duration = Field(default="6h", description="How far one call of the model looks ahead.")
     frames: int = Field(default=1, ge=1, le=8, description="Input states, one step apart.")
     surface: Names | None = Field(
         default=None, description="Surface variables, by short or long name."
     )
-    upper: Names | None = Field(default=None, description="Variables on pressure levels.")
+    upper: UpperNames | None = Field(
+        default=None,
+        description="Variables on pressure levels. `z500` is one channel, and `z` takes `levels`.",
+    )
     levels: Levels | None = Field(default=None, description="Pressure levels in hPa, in any order.")
     static: Names | None = Field(
         default=None, description="Fields that go in and are not forecast."
     )
+    forcing: Names | None = Field(
+        default=None,
+        description="Fields that are given at every step and not forecast, such as `[tisr, sst]`.",
+    )
+    diagnostic: Names | None = Field(
+        default=None,
+        description="Fields that are forecast and never read. `tp` is summed over the step.",
+    )
+    bounds: dict[Name, Range] | None = Field(
+        default=None, description="Limits in physical units, such as `{tp: [0, null]}`."
+    )
 
-    @classmethod
-    def of(cls, task: Task) -> Self:
-        values = {key: value for key, value in asdict(task).items() if key in cls.model_fields}
-        return cls(step=f"{task.step_hours}h", **values)
+    def given(self) -> dict[str, Any]:
+        """The keys that were not left out."""
+        return {
+            key: value for key, value in self if key in self.model_fields_set and value is not None
+        }
 
     @property
     def step_hours(self) -> int:
@@ -84,6 +182,8 @@ class TaskConfig(Section):
 
 class DataConfig(Section):
     """Where the samples come from. A sample belongs to the period of its target times."""
+
+    later_keys = ("area", "statistics")
 
     paths: Paths = Field(
         default=(), description="Files, folders or URLs. `DATA` arguments replace them."
@@ -95,6 +195,14 @@ class DataConfig(Section):
     valid: Period | None = Field(
         default=None,
         description="Never trained on. Left out: the last tenth of the training period.",
+    )
+    area: Area | None = Field(
+        default=None, description="Cut out `[north, west, south, east]`, in degrees."
+    )
+    statistics: str | None = Field(
+        default=None,
+        description="A file from `weatherzoo statistics`. Training then starts at once, "
+        "and checks frames as it reads them.",
     )
     regrid: bool = Field(
         default=False, description="Bring the data to the grid of `start_from`; `--regrid` sets it."
@@ -108,12 +216,16 @@ class DataConfig(Section):
 class LossConfig(Section):
     """The loss, on normalised fields."""
 
-    name: Literal["l1", "mse", "nll"] = Field(
+    later_keys = ("step_power",)
+
+    name: str = Field(
         default="mse",
-        description="`nll` is the Gaussian likelihood, and needs `model.log_variance`.",
+        description="`l1`, `mse`, `nll`, `crps` or a registered loss. `nll` is the Gaussian "
+        "likelihood, and needs `model.log_variance`. `crps` needs `model.noise`.",
     )
     weights: dict[Name, Annotated[float, Field(ge=0)]] = Field(
-        default={}, description="Weights by variable, such as `{z: 3, q: 0.6}`. The others have 1."
+        default={},
+        description="By variable or channel, such as `{z: 3, q700: 0.6}`. The others have 1.",
     )
     surface_weight: float | None = Field(
         default=None,
@@ -125,6 +237,12 @@ class LossConfig(Section):
     scale_by_change: bool = Field(
         default=False, description="Measure errors in standard deviations of the one-step change."
     )
+    step_power: float | None = Field(
+        default=None,
+        ge=0,
+        description="Of chained steps, the k-th counts 1/k to this power. "
+        "Left out: 2, or 1 for an ensemble's loss.",
+    )
 
     @field_validator("weights", mode="before")
     @classmethod
@@ -133,9 +251,45 @@ class LossConfig(Section):
             _distinct(tuple(map(long_name, weights)))
         return weights
 
+    @property
+    def ensemble_size(self) -> int:
+        """The members for each sample, or 0 if this is the loss of a single forecast."""
+        return self.options.get("members", 0)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments of the loss's function."""
+        return {key: value for key, value in self if key not in LossConfig.model_fields}
+
+
+def loss_class(name: str) -> type[LossConfig]:
+    """The `loss` section, with a key for each option of a registered loss."""
+    return _with_options(LOSSES[name])
+
+
+@cache
+def _with_options(function: Callable[..., Any]) -> type[LossConfig]:
+    keys = config_keys(function, after=2)
+    keys = {key: keys[key] for key in keys if key not in (*LossConfig.model_fields, "log_variance")}
+    return create_model("LossConfig", __base__=LossConfig, **keys) if keys else LossConfig
+
+
+def _loss_by_name(values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    try:
+        section = loss_class(str(values.get("name", LossConfig().name)))
+    except WeatherZooError as error:
+        raise PydanticCustomError(
+            "union_tag_invalid", "{message}", {"message": str(error)}
+        ) from error
+    return section.model_validate(values)
+
 
 class OptimizerConfig(Section):
     """The optimiser. Its rate rises linearly, may hold, and falls to zero along a cosine."""
+
+    later_keys = ("new_learning_rate",)
 
     name: Literal["adam", "adamw", "muon"] = Field(
         default="adamw",
@@ -143,6 +297,12 @@ class OptimizerConfig(Section):
         "with `adamw` for the rest.",
     )
     learning_rate: float = Field(default=5e-4, gt=0, description="The highest rate.")
+    new_learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        description="The highest rate for the tensors to which `--adapt` has added. "
+        "Left out: `learning_rate`.",
+    )
     betas: tuple[Decay, Decay] = Field(
         default=(0.9, 0.999), description="Decay of the two moments."
     )
@@ -158,10 +318,30 @@ class OptimizerConfig(Section):
     clip: float | None = Field(default=None, gt=0, description="The largest norm of the gradient.")
 
 
+class LoraConfig(Section):
+    """Low-rank adapters. Only they are trained, with any tensor to which `--adapt` has added."""
+
+    rank: int = Field(default=8, ge=1, le=1024, description="The rank of each correction.")
+    alpha: float | None = Field(
+        default=None,
+        gt=0,
+        description="Corrections are scaled by `alpha / rank`. Left out: `rank`.",
+    )
+    targets: Patterns = Field(
+        default=("*.attention.qkv", "*.attention.out"),
+        min_length=1,
+        description="Patterns of the names of linear layers.",
+    )
+
+
 class TrainingConfig(Section):
     """The run."""
 
-    steps: int = Field(default=2000, ge=1, le=10**8, description="Optimiser steps.")
+    later_keys = ("freeze", "lora")
+
+    steps: int = Field(
+        default=2000, ge=0, le=10**8, description="Optimiser steps. 0 only writes the first model."
+    )
     batch_size: int = Field(
         default=4, ge=1, le=2**16, description="Samples a step, over all processes."
     )
@@ -186,11 +366,17 @@ class TrainingConfig(Section):
     multi_step: dict[Share, Annotated[int, Field(ge=1, le=64)]] = Field(
         default={},
         description="Model steps in a sample from a share of the run on, "
-        "such as `{0.8: 2, 0.9: 4}`. The loss of the k-th counts 1/k².",
+        "such as `{0.8: 2, 0.9: 4}`.",
     )
     average: Decay = Field(
         default=0,
         description="Decay of a moving average of the weights, which the checkpoints then hold.",
+    )
+    freeze: Patterns = Field(
+        default=(), description='Patterns of the parameters to keep fixed, such as `["stage1.*"]`.'
+    )
+    lora: LoraConfig | None = Field(
+        default=None, description="Train low-rank adapters, such as `{rank: 8}`."
     )
     recompute_activations: bool = Field(default=False, description="Activation checkpointing.")
     compile: bool = Field(default=False, description="Run the network through `torch.compile`.")
@@ -213,16 +399,24 @@ class ReplayConfig(Section):
 
 
 class Config(Section):
+    later_keys = ("adapt",)
+
     format_version: int = Field(
         default=FORMAT_VERSION, ge=1, description="The version of these keys."
     )
     start_from: str | None = Field(
         default=None, description="The path or name of a model to fine-tune; `--from` sets it."
     )
-    model: ModelConfig = PanguConfig.model_validate({})
+    adapt: bool = Field(
+        default=False,
+        description="Let the task and the grid differ from `start_from`'s; `--adapt` sets it.",
+    )
+    model: Annotated[AnyModelConfig, BeforeValidator(_changes_if_unnamed)] = config_class(
+        "pangu"
+    ).model_validate({})
     task: TaskConfig = TaskConfig()
     data: DataConfig = DataConfig()
-    loss: LossConfig = LossConfig()
+    loss: Annotated[SerializeAsAny[LossConfig], BeforeValidator(_loss_by_name)] = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     training: TrainingConfig = TrainingConfig()
     replay: ReplayConfig = ReplayConfig()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from weatherzoo.data.forcings import Forcings
 from weatherzoo.data.frames import Frames
 from weatherzoo.domain.task import Task
 from weatherzoo.runtime.progress import progress_bar
@@ -16,19 +17,32 @@ Member = int | None
 
 
 class FrameCache:
-    """Nothing is ever evicted: samples come in random order, so any frame is as good as another."""
+    """A frame holds `fields`: the task's channels, and then its forcings.
 
-    def __init__(self, frames: Frames, task: Task, max_bytes: float) -> None:
-        self.frames = frames
+    Nothing is ever evicted: samples come in random order, so any frame is as good as another.
+    """
+
+    def __init__(self, frames: Frames, forcings: Forcings, task: Task, max_bytes: float) -> None:
+        self.frames, self.forcings, self.task = frames, forcings, task
+        self.fields = [*task.channels, *task.forcing]
+        self.times: np.ndarray = frames.times[forcings.covers(frames.times)]
         self.members: list[Member] = [None] if frames.members is None else list(frames.members)
-        self.frame_shape = (len(task.channels), *frames.grid.shape)
+        self.frame_shape = (len(self.fields), *frames.grid.shape)
         self.frame_bytes = 4 * math.prod(self.frame_shape)
         self.capacity = int(max_bytes // self.frame_bytes)
         self.fingerprints: Fingerprints | None = None  # if set, all that is read is checked by it
         self._held: dict[tuple[np.datetime64, Member], np.ndarray] = {}
 
+    @property
+    def missing(self) -> np.ndarray:
+        """Where each of the task's masked fields is NaN, (field, latitude, longitude)."""
+        masks = self.frames.mask | self.forcings.mask if self.task.masked else {}
+        return np.array([masks[one] for one in self.task.masked], bool).reshape(
+            -1, *self.frame_shape[1:]
+        )
+
     def read(self, times: np.ndarray, member: Member, out: np.ndarray | None = None) -> np.ndarray:
-        """(time, channel, latitude, longitude). Several threads may call it at once."""
+        """(time, field, latitude, longitude). Several threads may call it at once."""
         held = [self._held.get((time, member)) for time in times]
         fresh = iter(self._fetch(times[[frame is None for frame in held]], member))
         return np.stack([next(fresh) if frame is None else frame for frame in held], out=out)
@@ -59,10 +73,14 @@ class FrameCache:
 
     def _fetch(self, times: np.ndarray, member: Member) -> Sequence[np.ndarray]:
         """Read frames from the data, and keep them while there is room."""
-        frames = list(self.frames.read(times, member)) if len(times) else []
+        if not len(times):
+            return []
+        frames = self.frames.read(times, member)
+        if self.task.forcing:
+            frames = np.concatenate([frames, self.forcings.read(times, member)], 1)
         for time, frame in zip(times, frames, strict=True):
             if self.fingerprints:
                 self.fingerprints.check(time, self.members.index(member), frame)
             if len(self._held) < self.capacity:
                 self._held[time, member] = frame.copy()
-        return frames
+        return list(frames)

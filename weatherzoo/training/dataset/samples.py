@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from weatherzoo.domain.task import Task
 from weatherzoo.domain.times import HOUR, epoch_seconds
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.training.dataset.cache import FrameCache, Member
 from weatherzoo.training.dataset.symmetry import mirror_context, mirror_states
+from weatherzoo.training.transfer import send
 
 
 class Sample(NamedTuple):
@@ -29,18 +29,21 @@ class Batch(NamedTuple):
     state: Tensor
     targets: Tensor
     context: Tensor
+    # The masked points, which augmentation has moved: (batch, channel, latitude, longitude).
+    gaps: Tensor | None = None
+    noise: Tensor | None = None  # for an ensemble: (batch, steps, member, *noise_shape)
 
 
 class Samples:
     """The samples of `steps` targets that all lie in `period`. None spans a gap in the data."""
 
-    def __init__(self, cache: FrameCache, task: Task, period: np.ndarray, steps: int = 1) -> None:
-        self.members, self.steps = cache.members, steps
+    def __init__(self, cache: FrameCache, period: np.ndarray, steps: int = 1) -> None:
+        self.members, self.steps, task = cache.members, steps, cache.task
         step = task.step_hours * HOUR
         times = period - step
         whole = np.ones(len(times), dtype=bool)
         for offset in range(1 - task.frames, steps + 1):
-            whole &= np.isin(times + offset * step, period if offset > 0 else cache.frames.times)
+            whole &= np.isin(times + offset * step, period if offset > 0 else cache.times)
         self.times = times[whole]
 
     def __len__(self) -> int:
@@ -52,13 +55,15 @@ class Samples:
 
 
 def read_frames(
-    cache: FrameCache, task: Task, samples: Sequence[Sample], inputs: bool = True, pin: bool = False
+    cache: FrameCache, samples: Sequence[Sample], inputs: bool = True, pin: bool = False
 ) -> Tensor:
     """The input frames and then the targets of each sample, in physical units.
 
+    Without `inputs`, only the targets, unless the forcings of the inputs' times are needed.
     With `pin`, they lie in page-locked memory, from which a GPU can copy at full speed.
     """
-    first = 1 - task.frames if inputs else 1
+    task = cache.task
+    first = 1 - task.frames if inputs or task.forcing else 1
     offsets = np.arange(first, samples[0].steps + 1) * task.step_hours * HOUR
     shape = (len(samples), len(offsets), *cache.frame_shape)
     frames = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=pin)
@@ -73,17 +78,28 @@ def make_batch(
     frames: Tensor,
     state: Tensor | None = None,
 ) -> Batch:
-    """Normalise and augment what `read_frames` gave. A `state` replaces the input frames."""
-    device, steps = forecaster.device, samples[0].steps
-    offsets = np.arange(steps) * forecaster.task.step_hours * HOUR
+    """Normalise and augment what `read_frames` gave, on the device.
+
+    A `state` replaces the input frames.
+    """
+    task, device, steps = forecaster.task, forecaster.device, samples[0].steps
+    frames, forcing = frames.tensor_split([len(task.channels)], 2)
+    offsets = np.arange(steps) * task.step_hours * HOUR
     times = epoch_seconds(np.concatenate([sample.time + offsets for sample in samples]))
-    context = forecaster.context(torch.from_numpy(times).to(device, non_blocking=True))
+    # Each step sees the forcings of its own input frames and its target.
+    windows = [forcing[:, step : step + task.frames + 1] for step in range(steps)]
+    context = forecaster.context(
+        send(torch.from_numpy(times), device),
+        torch.stack(windows, 1).flatten(0, 1) if task.forcing else None,
+    )
     context = context.unflatten(0, (len(samples), steps))
     context = _augment(context, samples, partial(mirror_context, forecaster=forecaster))
-    frames = forecaster.normalise(frames.to(device))
+    frames = forecaster.normalise(frames)
     frames = _augment(frames, samples, partial(mirror_states, forecaster=forecaster))
-    state = frames[:, :-steps] if state is None else state.to(device)
-    return Batch(state, frames[:, -steps:], context)
+    gaps = frames[:, -1].isnan() if task.masked else None
+    frames = frames if gaps is None else frames.nan_to_num_(0)
+    state = frames[:, :-steps] if state is None else state
+    return Batch(state, frames[:, -steps:], context, gaps)
 
 
 def _augment(maps: Tensor, samples: Sequence[Sample], mirror: Callable[[Tensor], Tensor]) -> Tensor:

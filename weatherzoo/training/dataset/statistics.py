@@ -1,12 +1,13 @@
 """Means and standard deviations of the training period, in one pass and in float64."""
 
 import logging
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from weatherzoo.domain.task import Task
 from weatherzoo.domain.times import HOUR
-from weatherzoo.forecaster.torch_forecaster import Statistics
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.training.dataset.cache import FrameCache
@@ -14,52 +15,83 @@ from weatherzoo.training.dataset.cache import FrameCache
 log = logging.getLogger(__name__)
 
 
+class Climate(NamedTuple):
+    """Of a task's channels, and then its forcings."""
+
+    statistics: Statistics
+    maps: np.ndarray | None  # the mean at each point, (field, latitude, longitude)
+
+
+class Sums:
+    """Running sums over frames. Those of several processes or attempts can be added up."""
+
+    def __init__(self, cache: FrameCache, period: np.ndarray, maps: bool) -> None:
+        self.cache, self.period, self.step = cache, period, cache.task.step_hours * HOUR
+        # Sums of squares keep their digits when they are taken about a value near the mean.
+        first = cache.read(period[:1], cache.members[0])[0]
+        self.centre = np.array([np.nanmean(field, dtype=np.float64) for field in first])
+        self._masked = [cache.fields.index(channel) for channel in cache.task.masked]
+        self.totals = {name: np.zeros((3, len(first))) for name in ("states", "changes")}
+        self.totals |= {"frames": np.zeros(1)} | ({"maps": np.zeros(first.shape)} if maps else {})
+
+    def in_reading_order(self, times: np.ndarray) -> np.ndarray:
+        """Frames one step apart become neighbours, so that only one has to be remembered."""
+        return times[np.argsort((times - self.period[0]) % self.step, kind="stable")]
+
+    def add(self, times: np.ndarray) -> Iterator[int]:
+        """Add each time's frames, and their change over the step before. Yields after each."""
+        totals, follows = self.totals, np.isin(times - self.step, self.period)
+        at_hand = np.append(False, np.diff(times) == self.step)[: len(times)]
+        wanted = np.stack([follows & ~at_hand, np.ones_like(follows)], 1)
+        read = np.stack([times - self.step, times], 1)[wanted]
+        streams = [self.cache.stream(read, member) for member in self.cache.members]
+        previous = [np.empty(0)] * len(streams)
+        for index in range(len(times)):
+            for member, stream in enumerate(streams):
+                before = next(stream) if wanted[index, 0] else previous[member]
+                frame = previous[member] = next(stream)
+                totals["frames"] += 1
+                totals["states"] += self._moments(frame - self.centre[:, None, None])
+                if follows[index]:
+                    totals["changes"] += self._moments(np.subtract(frame, before, dtype=np.float64))
+                if "maps" in totals:
+                    totals["maps"] += frame
+            yield index
+
+    def climate(self) -> Climate:
+        states, maps = self.totals["states"], self.totals.get("maps")
+        mean, std = self.centre + states[1] / states[0], _std(states)
+        change_std = _std(self.totals["changes"])
+        rounding = np.finfo(np.float32).eps * np.abs(mean)
+        if (constant := std <= rounding).any():
+            names = ", ".join(str(self.cache.fields[index]) for index in np.flatnonzero(constant))
+            log.warning("These are constant over the training period: %s.", names)
+        std = np.where(constant, 1, std)
+        statistics = Statistics(mean, std, np.where(change_std <= rounding, std, change_std))
+        return Climate(statistics, None if maps is None else maps / self.totals["frames"])
+
+    def _moments(self, values: np.ndarray) -> np.ndarray:
+        """Count, sum and sum of squares, by channel, without the masked points."""
+        values = values.reshape(len(values), -1)
+        count = np.full(len(values), values.shape[1])
+        for channel in self._masked:
+            gaps = np.isnan(values[channel])
+            values[channel, gaps], count[channel] = 0, (~gaps).sum()
+        return np.stack([count, values.sum(1), np.einsum("cx,cx->c", values, values)])
+
+
 def measure_statistics(
-    cache: FrameCache, times: np.ndarray, task: Task, processes: Processes, maps: bool = False
-) -> tuple[Statistics, np.ndarray | None]:
+    cache: FrameCache, period: np.ndarray, processes: Processes, maps: bool = False
+) -> Climate:
     """With `maps`, also the mean at each point. Each process reads a share of the times."""
-    step = task.step_hours * HOUR
-    # In this order frames one step apart are neighbours, so only one has to be remembered.
-    times = times[np.argsort((times - times[0]) % step, kind="stable")]
-    follows = np.append(False, np.diff(times) == step)
-    share = processes.share(len(times))
-    indices = range(max(share.start - 1, 0), share.stop)
-
-    # Sums of squares keep their digits when they are taken about a value near the mean.
-    centre = cache.read(times[:1], cache.members[0])[0].mean((1, 2), dtype=np.float64)
-    states, changes = sums = np.zeros((2, 3, len(centre)))
-    total = np.zeros((len(centre), *cache.frames.grid.shape)) if maps else None
+    sums = Sums(cache, period, maps)
+    times = sums.in_reading_order(period)[processes.share(len(period))]
     with progress_bar(processes.first) as bar:
-        reading = bar.add_task("Statistics", total=len(indices) * len(cache.members))
-        for member in cache.members:
-            previous = np.empty(0)
-            for index, frame in zip(indices, cache.stream(times[indices], member), strict=True):
-                if index in share:
-                    states += _moments(frame - centre[:, None, None])
-                    if total is not None:
-                        total += frame
-                    if follows[index]:
-                        changes += _moments(np.subtract(frame, previous, dtype=np.float64))
-                previous = frame
-                bar.advance(reading)
-
-    states, changes = processes.sum(sums)
-    mean, std, change_std = centre + states[1] / states[0], _std(states), _std(changes)
-    rounding = np.finfo(np.float32).eps * np.abs(mean)
-    if (constant := std <= rounding).any():
-        names = ", ".join(str(task.channels[index]) for index in np.flatnonzero(constant))
-        log.warning("These are constant over the training period: %s.", names)
-    std = np.where(constant, 1, std)
-    statistics = Statistics(mean, std, np.where(change_std <= rounding, std, change_std))
-    count = len(times) * len(cache.members)
-    return statistics, None if total is None else processes.sum(total) / count
-
-
-def _moments(values: np.ndarray) -> np.ndarray:
-    """Count, sum and sum of squares, by channel."""
-    values = values.reshape(len(values), -1)
-    count = np.full(len(values), values.shape[1])
-    return np.stack([count, values.sum(1), np.einsum("cx,cx->c", values, values)])
+        reading = bar.add_task("Statistics", total=len(times))
+        for _ in sums.add(times):
+            bar.advance(reading)
+    sums.totals = {name: processes.sum(total) for name, total in sums.totals.items()}
+    return sums.climate()
 
 
 def _std(moments: np.ndarray) -> np.ndarray:

@@ -56,10 +56,11 @@ class RunFolder:
             raise WeatherZooError("Pass either --resume or --overwrite, not both.")
         files = [*self.files, *[self.start] * copies_parent]
         check_output(self.state, overwrite=True, inputs=sources or config.data.paths)
-        if resume and self.state.exists():
-            return read_record(self.state)
+        # A run of no steps has nothing to resume from.
+        if resume and self.state.exists() and (record := read_record(self.state)).step:
+            return record
         weights = [file for file in (self.model, self.best) if file.exists()]
-        if resume and weights:
+        if resume and weights and not self.state.exists():
             raise WeatherZooError(
                 f"{self.path} holds weights but no {self.state.name}, so it cannot resume. "
                 "To go on from those weights, train into a new folder with --from."

@@ -6,23 +6,24 @@ import logging
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from weatherzoo.domain.times import epoch_seconds
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.card import Card
-from weatherzoo.runtime.files import atomic_output
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.plan import Plan
+from weatherzoo.training.state.checked_file import DamagedError, read_text, write_checked
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LOSSES_OF_VERSION_1 = ("l1", "mse", "nll")
+RECORD_KEY = "weatherzoo_resume"
 # These say where files are and how the work is done, not what is learnt.
 MAY_CHANGE = (
     "data.paths",
+    "data.statistics",
     "data.cache_gb",
     "data.workers",
     "training.micro_batch",
@@ -35,12 +36,13 @@ MAY_CHANGE = (
 
 
 class Record(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     config: Config
     card: Card
     samples: str  # a digest of their times
     precision: str
     replay_counts: list[int]  # by process
+    new_weights: list[str] = []  # the parameters to which adapting has added
     step: int = 0  # steps taken
     best_step: int | None = None
     best_loss: float | None = None
@@ -48,7 +50,13 @@ class Record(BaseModel):
 
 def new_record(plan: Plan, precision: str, processes: int) -> Record:
     times = epoch_seconds(plan.times).astype("<i8").tobytes()
+    is_new = (
+        plan.config.uses_later_keys()
+        or plan.config.loss.name not in LOSSES_OF_VERSION_1
+        or plan.card.model_dump()["format_version"] > 1
+    )
     return Record(
+        format_version=2 if is_new else 1,
         config=plan.config,
         card=plan.card,
         samples=f"{len(plan.cache.members)}:{hashlib.sha256(times).hexdigest()}",
@@ -61,9 +69,9 @@ def continued_record(saved: Record, new: Record) -> Record:
     """Take over the progress of a saved run, or name all that makes `new` another run."""
     before, now = saved.config.flat(), new.config.flat()
     differences = [
-        f"{key} was {before[key]}, and is now {now[key]}"
-        for key in now
-        if key not in MAY_CHANGE and before[key] != now[key]
+        f"{key} was {before.get(key)}, and is now {now.get(key)}"
+        for key in before | now
+        if key not in MAY_CHANGE and before.get(key) != now.get(key)
     ]
     if not saved.card.grid.matches(new.card.grid):
         differences.append(f"the grid was {saved.card.grid}, and is now {new.card.grid}")
@@ -76,23 +84,23 @@ def continued_record(saved: Record, new: Record) -> Record:
         log.warning("The run was in %s, and goes on in %s.", saved.precision, new.precision)
     counts = saved.replay_counts if saved.config.replay.size else new.replay_counts
     changes = {"config": new.config, "precision": new.precision, "replay_counts": counts}
+    changes["format_version"] = max(saved.format_version, new.format_version)
     return saved.model_copy(update=changes)
 
 
 def save_state(path: Path, record: Record, tensors: dict[str, Tensor]) -> None:
-    with atomic_output(path) as draft:
-        save_file(tensors, draft, {"weatherzoo_resume": record.model_dump_json()})
+    write_checked(path, RECORD_KEY, record.model_dump_json(), tensors)
 
 
 def read_record(path: Path) -> Record:
     try:
-        with safe_open(path, "pt") as file:
-            values = json.loads(file.metadata()["weatherzoo_resume"])
+        values = json.loads(read_text(path, RECORD_KEY))
         if values["format_version"] > FORMAT_VERSION:
             raise WeatherZooError(f"{path} was saved by a newer weatherzoo. Upgrade to resume it.")
         return Record.model_validate(values)
-    except (SafetensorError, ValidationError, json.JSONDecodeError, KeyError, TypeError):
-        raise WeatherZooError(
-            f"{path} is damaged, so the run cannot resume. "
-            "To go on from its weights, train into a new folder with --from."
-        ) from None
+    except ValidationError as error:
+        unknown = {one["msg"] for one in error.errors() if one["type"] == "union_tag_invalid"}
+        refuse(f"The run in {path.parent} cannot resume", sorted(unknown))
+        raise DamagedError(path) from None
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise DamagedError(path) from None

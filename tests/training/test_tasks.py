@@ -1,0 +1,92 @@
+import pytest
+
+from weatherzoo import WeatherZooError
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.training.config.reading import load_config
+from weatherzoo.training.config.tasks import describe_task, resolve_task, values_by_channel
+
+Z, T, U = "geopotential", "temperature", "u_component_of_wind"
+OFFERED = Task(
+    1,
+    surface=("mean_sea_level_pressure", "sst", "tp"),
+    upper=(Z, T, U, "o3"),
+    levels=(10.0, 500.0, 850.0),
+    static=("land_sea_mask",),
+    omitted=(Channel(T, 10.0),),
+)
+
+
+def resolve(section, parent=None, offered=OFFERED):
+    return resolve_task(load_config({}, [f"task={section}"]).task, offered, parent)
+
+
+def words(channels):
+    return " ".join(map(str, channels))
+
+
+@pytest.mark.parametrize(
+    ("section", "channels", "diagnostic", "forcing"),
+    [
+        ("{upper: [t]}", "msl sst tp t500 t850", "", ""),
+        ("{surface: [], upper: [z, t]}", "z500 z850 t500 t850", "", ""),
+        ("{surface: [], upper: [t850, z500, u]}", "t850 z500 u10 u500 u850", "", ""),
+        ("{surface: [], upper: [u10, o3_500, z], levels: 850}", "u10 o3500 z850", "", ""),
+        ("{levels: [], forcing: [tisr, sea_surface_temperature]}", "msl tp", "", "tisr sst"),
+        ("{upper: [], diagnostic: [tp]}", "msl sst tp06", "tp06", ""),
+        ("{upper: [], diagnostic: [tp], step: 24h}", "msl sst tp24", "tp24", ""),
+        ("{surface: [tp, msl], upper: [], diagnostic: [tp24]}", "msl tp24", "tp24", ""),
+        ("{surface: [], upper: [z500], diagnostic: [t]}", "z500 t500 t850", "t500 t850", ""),
+        ("{surface: [], levels: 500, forcing: [z500, u10hPa]}", "t500 u500 o3500", "", "z500 u10"),
+    ],
+)
+def test_a_section_becomes_its_channels_and_back(section, channels, diagnostic, forcing):
+    task = resolve(section)
+    assert (words(task.channels), words(task.diagnostic)) == (channels, diagnostic)
+    assert words(task.forcing) == forcing
+    assert resolve_task(describe_task(task), OFFERED) == task
+    assert resolve("{}", parent=task) == task
+
+
+def test_variables_with_no_level_in_common_keep_their_own():
+    omitted = (Channel(Z, 850.0), Channel(T, 500.0))
+    pair = Task(6, upper=(Z, T), levels=(500.0, 850.0), omitted=omitted)
+    assert resolve("{}", offered=pair) == pair
+
+
+def test_bounds_and_weights_find_their_channels():
+    bounds = "{tp: [0, null], t850: [200, 330], t: [100, null]}"
+    task = resolve(f"{{surface: msl, upper: t, diagnostic: tp, bounds: {bounds}}}")
+    found = {str(channel): (low, high) for channel, low, high in task.bounds}
+    assert found == {"tp06": (0, None), "t500": (100, None), "t850": (200, 330)}
+    assert resolve_task(describe_task(task), OFFERED) == task
+    assert values_by_channel({"mean_sea_level_pressure": 2, Z: 3}, task) == {task.channels[0]: 2}
+
+
+def test_what_is_left_out_is_the_parents():
+    parent = resolve("{surface: [msl, sst], upper: t850, diagnostic: tp, bounds: {tp: [0, null]}}")
+    task = resolve("{step: 24h, forcing: sst, upper: [z, t]}", parent)
+    assert (words(task.channels), words(task.forcing)) == ("msl tp24 t850 z850", "sst")
+    assert [tuple(bound) for bound in task.bounds] == [(task.diagnostic[0], 0, None)]
+    assert resolve("{diagnostic: []}", parent).names == ["msl", "sst", "t850"]
+    assert resolve("{upper: t}", resolve("{surface: msl, upper: []}")).names == [
+        "msl",
+        "t500",
+        "t850",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ("{surface: [sst], forcing: [sst]}", "sst is both forecast and a forcing"),
+        ("{upper: [z500, z]}", "z500 is given twice"),
+        ("{surface: [], upper: [], diagnostic: tp}", "no state to read"),
+        ("{surface: [], upper: []}", "nothing to forecast"),
+        ("{upper: [q]}", "no level for q"),
+        ("{bounds: {q: [0, null]}}", "task.bounds names q"),
+        ("{bounds: {tp: [1, 0]}}", "lower bound first"),
+    ],
+)
+def test_refusals(section, message):
+    with pytest.raises(WeatherZooError, match=message):
+        resolve(section)

@@ -1,0 +1,112 @@
+"""A registered loss with its weights, over one model step or several."""
+
+from functools import partial
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.torch_forecaster import Prediction, TorchForecaster
+from weatherzoo.training.config.schema import LossConfig
+from weatherzoo.training.config.tasks import values_by_channel
+from weatherzoo.training.dataset.samples import Batch
+from weatherzoo.training.losses import LOSSES, takes_log_variance
+
+
+class Loss:
+    def __init__(self, config: LossConfig, forecaster: TorchForecaster) -> None:
+        self.name, self.takes_log_variance = config.name, takes_log_variance(config.name)
+        self.function = partial(LOSSES[config.name], **config.options)
+        # A step's error grows with its lead, and its square faster, so later steps would drown
+        # the first.
+        default_power = 1 if config.ensemble_size else 2
+        self.step_power = default_power if config.step_power is None else config.step_power
+        task, channels = forecaster.task, forecaster.task.channels
+        chosen = values_by_channel(config.weights, task)
+        weights = torch.tensor([float(chosen.get(channel, 1)) for channel in channels])
+        if config.surface_weight is None:
+            weights /= len(channels)
+        else:
+            surface = len(task.surface)
+            weights[:surface] *= config.surface_weight / max(surface, 1)
+            weights[surface:] /= max(len(channels) - surface, 1)
+        rows = torch.tensor(forecaster.grid.area_weights(), dtype=torch.float32)
+        rows = rows if config.area_weights else torch.ones_like(rows)
+        self.weights = (weights[:, None] * rows / len(rows)).to(forecaster.device)
+        # A masked field counts as much as a whole one.
+        self.weights /= share_with_values(forecaster, rows)[:, None]
+        unit = (forecaster.change_std / forecaster.std)[:, None, None]
+        self.unit = unit if config.scale_by_change else None
+
+    def __call__(
+        self, prediction: Prediction, target: Tensor, gaps: Tensor | None = None
+    ) -> Tensor:
+        """One value for each sample. The points in `gaps` do not count.
+
+        An ensemble's prediction has its members on a first axis.
+        """
+        mean, log_variance = prediction
+        if self.unit is not None:
+            mean, target = mean / self.unit, target / self.unit
+            log_variance = None if log_variance is None else log_variance - 2 * self.unit.log()
+        extra = {"log_variance": log_variance} if self.takes_log_variance else {}
+        cells = self.function(mean, target, **extra)
+        if (shape := getattr(cells, "shape", ())) != target.shape:
+            raise WeatherZooError(
+                f"The loss '{self.name}' must return a value for each cell, in the shape "
+                f"{tuple(target.shape)}, but gives {tuple(shape)}. Leave out its mean or sum; "
+                "torch's own losses take reduction='none'."
+            )
+        if gaps is not None:
+            cells = cells.masked_fill(gaps, 0)
+        return (cells.mean(-1) * self.weights).sum((1, 2))
+
+
+def share_with_values(forecaster: TorchForecaster, rows: Tensor) -> Tensor:
+    """For each channel, the share of the grid outside its mask, under these weights by row."""
+    task, shares = forecaster.task, torch.ones_like(forecaster.mean)
+    for channel, missing in zip(task.masked, forecaster.rules.missing, strict=True):
+        if channel in task.channels:
+            present = (~missing).float().mean(-1) * rows.to(shares.device)
+            shares[task.channels.index(channel)] = present.mean()
+    return shares
+
+
+class Objective(nn.Module):
+    """A batch's whole rollout as one forward pass, which is what data parallelism expects."""
+
+    def __init__(self, forecaster: TorchForecaster, loss: Loss) -> None:
+        super().__init__()
+        self.network, self.loss = forecaster.network, loss
+        self.predict = partial(predict_step, forecaster)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each sample's loss, averaged over its steps, and the frames that would go in next."""
+        state, losses = batch.state, []
+        for step, target in enumerate(batch.targets.unbind(1)):
+            prediction = self.predict(batch, step, state)
+            losses.append(self.loss(prediction, target, batch.gaps))
+            # Each member goes on from its own prediction.
+            ahead = prediction.mean.unsqueeze(-4)
+            state = torch.cat(
+                [state[..., 1:, :, :, :].expand(*ahead.shape[:-4], -1, -1, -1, -1), ahead], -4
+            )
+        weights = 1 / torch.arange(1, len(losses) + 1, device=state.device) ** self.loss.step_power
+        first_member = state if batch.noise is None else state[0]
+        return (torch.stack(losses, 1) * weights).sum(1) / weights.sum(), first_member.detach()
+
+
+def predict_step(forecaster: TorchForecaster, batch: Batch, step: int, state: Tensor) -> Prediction:
+    """One of a batch's steps. With noise, the result has the members on a first axis."""
+    context, gaps = batch.context[:, step], None if batch.gaps is None else batch.gaps[:, None]
+    if batch.noise is None:
+        return forecaster.predict(state, context, gaps=gaps)
+    members = batch.noise.shape[2]
+    noise = rearrange(batch.noise[:, step], "batch member ... -> (member batch) ...")
+    state = state.expand(members, -1, -1, -1, -1, -1).flatten(0, 1)
+    context = context.repeat(members, 1, 1, 1)
+    gaps = None if gaps is None else gaps.repeat(members, 1, 1, 1, 1)
+    mean, log_variance = forecaster.predict(state, context, noise, gaps)
+    log_variance = None if log_variance is None else log_variance.unflatten(0, (members, -1))
+    return Prediction(mean.unflatten(0, (members, -1)), log_variance)
