@@ -32,7 +32,12 @@ def _attention(rank: int, conventions: Conventions) -> Case:
 
 def _pangu(conventions: Conventions) -> Case:
     network = Pangu(
-        FIELDS, dim=16, depths=[2] * 4, heads=(2, 4, 4, 2), patch=(1, 2, 2), conventions=conventions
+        FIELDS,
+        dim=16,
+        depths=(2, 2, 2, 2),
+        heads=(2, 4, 4, 2),
+        patch=(1, 2, 2),
+        conventions=conventions,
     )
     return Case(network, _NETWORK_INPUTS)
 

@@ -19,6 +19,7 @@ from weatherzoo import models
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.checkpoint import tensor_problems
 from weatherzoo.layers.conventions import PHYSICSNEMO
+from weatherzoo.layers.tuning.hooks import is_hooked
 from weatherzoo.loading.physicsnemo.weights import read_mdlus, translate
 
 __all__ = ["Fengwu", "Pangu"]
@@ -70,9 +71,9 @@ class Pangu(_DropIn):
         network = models.Pangu(
             models.Fields((img_size[0], img_size[1]), context=3),
             dim=embed_dim,
-            heads=num_heads,
-            patch=patch_size,
-            window=window_size,
+            heads=_tuple(num_heads),
+            patch=_tuple(patch_size),
+            window=_tuple(window_size),
             conventions=replace(PHYSICSNEMO, legacy_mask=legacy_mask),
         )
         super().__init__(network, 2 * patch_size[-1] * window_size[-1], legacy_mask)
@@ -85,11 +86,15 @@ class Pangu(_DropIn):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The next surface (B, 4, lat, lon) and upper air (B, 5, 13, lat, lon)."""
         self._check(x)
-        network = self.network
-        tokens = network.stage1(network.embed(x[:, :7], x[:, 7:].unflatten(1, (5, 13))))
-        surface, upper_air = network.finish(tokens)
-        assert surface is not None and upper_air is not None
-        return surface, upper_air
+        network, upper_air = self.network, x[:, 7:].unflatten(1, (5, 13))
+        if type(network) is not models.Pangu or is_hooked(network):
+            # The network's own order of levels is the reverse, which costs two copies of the state.
+            state = torch.cat([x[:, :4], upper_air.flip(2).flatten(1, 2)], 1)
+            mean, _ = network(state[:, None], x[:, 4:7])
+            return mean[:, :4], mean[:, 4:].unflatten(1, (5, 13)).flip(2)
+        surface, aloft = network.finish(network.stage1(network.embed(x[:, :7], upper_air)))
+        assert surface is not None and aloft is not None
+        return surface, aloft
 
 
 class Fengwu(_DropIn):
@@ -108,9 +113,9 @@ class Fengwu(_DropIn):
         network = models.FengWu(
             models.Fields((img_size[0], img_size[1]), levels=pressure_level),
             dim=embed_dim,
-            heads=num_heads[:2],
-            patch=patch_size,
-            window=window_size,
+            heads=_tuple(num_heads[:2]),
+            patch=_tuple(patch_size),
+            window=_tuple(window_size),
             conventions=replace(PHYSICSNEMO, legacy_mask=legacy_mask),
         )
         super().__init__(network, 2 * patch_size[-1] * window_size[-1], legacy_mask)
@@ -128,6 +133,11 @@ class Fengwu(_DropIn):
         # Slices, since autograd forbids changing the results of `split` in place.
         ends = list(accumulate(self.network.modalities, initial=0))
         return tuple(mean[:, start:stop] for start, stop in pairwise(ends))
+
+
+def _tuple(sizes: Sequence[int]) -> Any:
+    """PhysicsNeMo's arguments may be lists, and the networks take tuples of a fixed length."""
+    return tuple(sizes)
 
 
 def _accept_physicsnemo_names(

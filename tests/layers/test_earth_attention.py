@@ -12,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests import naive
 from tests.devices import DEVICE, DTYPES, forbid_synchronisation
-from weatherzoo.layers import kernels
 from weatherzoo.layers.conventions import NATIVE
 from weatherzoo.layers.earth_attention import EarthAttention
+from weatherzoo.layers.tuning import pieces
 
 DIM, HEADS = 16, 2
 # (resolution, window, shift); every axis is padded.
@@ -157,15 +157,33 @@ def test_any_layout_in_any_pieces_agrees_with_the_naive_attention(data):
     resolution = [data.draw(st.integers(1, most)) for most in (3, 6, 9)[-rank:]]
     window = [data.draw(st.integers(1, most)) for most in (2, 4, 5)[-rank:]]
     shift = [data.draw(st.integers(0, extent - 1)) for extent in window]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels, "PIECE_VALUES", data.draw(st.sampled_from([1, 1000, 2**19])))
-        layer, x = make((resolution, window, shift), torch.float64, wrap)
+    layer, x = make((resolution, window, shift), torch.float64, wrap)
     inputs = [x.requires_grad_(), *layer.parameters()]
     expected = naive.attention(x, dict(layer.named_parameters()), window, shift, wrap)
-    with torch.no_grad():
-        torch.testing.assert_close(layer(x), expected)
-    gradients = [torch.autograd.grad(out.sin().sum(), inputs) for out in (layer(x), expected)]
+    with pytest.MonkeyPatch.context() as patch:
+        values = data.draw(st.sampled_from([1, 1000, 2**19]))
+        patch.setattr(pieces, "CPU_PIECE", values)
+        patch.setattr(pieces, "GPU_PIECE", values)
+        with torch.no_grad():
+            torch.testing.assert_close(layer(x), expected)
+        gradients = [torch.autograd.grad(out.sin().sum(), inputs) for out in (layer(x), expected)]
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("wrap", [True, False])
+@torch.no_grad()
+def test_attention_weights_mix_the_values_into_the_naive_output(shape, wrap):
+    layer, x = make(shape, torch.float64, wrap)
+    expected = naive.attention(x, layer.state_dict(), *shape[1:], wrap)
+    values = layer.qkv(x)[..., 2 * DIM :].flatten(1, -2).unflatten(-1, (HEADS, -1))
+    for token in itertools.product(*((0, size // 2, size - 1) for size in shape[0])):
+        weights = layer.attention_weights(x, token)
+        reached = {tuple(at) for at in weights.sum((0, 1)).nonzero().tolist()}
+        assert reached == set(naive.neighbours(token, *shape, wrap)[1])
+        mixed = torch.einsum("bhk,bkhd->bhd", weights.flatten(2), values).flatten(1)
+        torch.testing.assert_close(layer.out(mixed), expected[:, *token])
+    with pytest.raises(ValueError, match="no token"):
+        layer.attention_weights(x, shape[0])
 
 
 def test_the_naive_bias_row_is_the_published_one():
@@ -210,6 +228,10 @@ def test_with_a_local_start_each_head_favours_another_neighbour():
 
 
 def test_mistakes_are_named():
+    with pytest.raises(ValueError, match="limit is 2,048"):
+        EarthAttention(8, 2, (64, 64), (64, 64))
+    with pytest.raises(ValueError, match="limit is 16,777,216"):
+        EarthAttention(8, 2, (2**20, 1), (1, 32))  # nearly all of them padding
     with pytest.raises(ValueError, match="multiple of heads"):
         EarthAttention(10, 3, (4, 4), (2, 2))
     with pytest.raises(ValueError, match="two axes"):

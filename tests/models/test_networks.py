@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from tests.devices import DEVICE, DTYPES, forbid_synchronisation
-from weatherzoo.layers import kernels
 from weatherzoo.layers.block import Block
 from weatherzoo.layers.conventions import NATIVE, PHYSICSNEMO, PUBLISHED_PANGU
 from weatherzoo.layers.earth_attention import EarthAttention
+from weatherzoo.layers.tuning import pieces
 from weatherzoo.models import FengWu, Fields, Pangu
 
 SIZES = {
@@ -95,7 +95,8 @@ def test_pieces_and_recomputation_change_neither_values_nor_gradients(
         return inferred, [p.grad for p in network.parameters()]
 
     whole = run(False)
-    monkeypatch.setattr(kernels, "PIECE_VALUES", 1)
+    monkeypatch.setattr(pieces, "CPU_PIECE", 1)
+    monkeypatch.setattr(pieces, "GPU_PIECE", 1)
     torch.testing.assert_close(run(True), whole)
 
 
@@ -107,7 +108,8 @@ def test_overwriting_between_blocks_shows_neither_in_the_result_nor_to_hooks(
     kind, conventions, monkeypatch
 ):
     fields = replace(FIELDS, grid=(9, 27))  # so that the padding repeats columns
-    monkeypatch.setattr(kernels, "PIECE_VALUES", 1)
+    monkeypatch.setattr(pieces, "CPU_PIECE", 1)
+    monkeypatch.setattr(pieces, "GPU_PIECE", 1)
     network, *inputs = make(kind, fields, conventions=conventions)
     with torch.enable_grad():  # under which nothing is overwritten
         expected = network(*inputs)[0]
@@ -137,6 +139,81 @@ def test_drop_path_skips_whole_samples_and_keeps_the_mean():
     kept = dropped.flatten(1).any(1)
     assert kept.float().mean().item() == pytest.approx(0.75, abs=0.04)
     torch.testing.assert_close(dropped[kept], branch[kept] / 0.75)
+
+
+@pytest.mark.parametrize(
+    "conventions", [NATIVE, replace(PHYSICSNEMO, top_down=True)], ids=["ours", "centred"]
+)
+@torch.no_grad()
+def test_the_token_map_names_the_token_that_a_cell_changes(kind, conventions):
+    fields = Fields((9, 13), surface=1, upper=2, levels=4)
+    patch = (3, 4, 4)[-len(SIZES[kind]["patch"]) :]
+    network, state, _ = make(kind, fields, patch=patch, conventions=conventions)
+    layers, seen = network.attention_layers(), {}
+    for name, layer in layers.items():
+        layer.out.weight.zero_()  # so that a change stays in its token
+        layer.register_forward_pre_hook(lambda _, x, name=name: seen.update({name: x[0][0]}))
+    network(state)
+    before = dict(seen)
+    for channel, row, column in [(0, 0, 3), (1, 3, 6), (4, 7, 7), (6, 8, 12)]:
+        changed = state.clone()
+        changed[:, :, channel, row, column] += 1
+        network(changed)
+        for name, layer in layers.items():
+            moved = (seen[name] != before[name]).any(-1).view(-1, *layer.layout.resolution[-2:])
+            tokens = network.token_map(name)
+            level = tokens.level[channel]
+            assert moved.any() == (level >= 0), name
+            assert level < 0 or moved[level, tokens.row[row], tokens.column[column]], name
+            # On the way back up, a change spreads over the four tokens that were merged.
+            assert moved.sum() <= (4 if "stage4" in name else 1), name
+
+
+@pytest.mark.parametrize("conventions", [NATIVE, PUBLISHED_PANGU], ids=["before", "after"])
+def test_zero_noise_gives_the_parent_and_other_noise_trains_its_weights(kind, conventions):
+    parent, *inputs = make(kind, conventions=conventions)
+    network, *_ = make(kind, conventions=conventions, noise=3)
+    new = network.load_state_dict(parent.state_dict(), strict=False).missing_keys
+    assert len(new) == 2 * len(network.attention_layers())
+    assert all("noise" in name for name in new)
+    expected = parent(*inputs)[0]
+    assert torch.equal(network(*inputs)[0], expected)
+
+    noise = torch.tensor([[0, 0, 0], [1, -1, 0.5]]).to(expected)
+    network.recompute_activations()
+    out = network(*inputs, noise)[0]
+    assert torch.equal(out[0], expected[0])
+    assert 0 < (out[1] - expected[1]).std() < 0.3 * expected.std()
+    out.square().sum().backward()
+    assert all(network.get_parameter(name).grad.any() for name in new)
+    with pytest.raises(ValueError, match=r"shape \(2, 3\)"):
+        network(*inputs, noise[:1])
+    with pytest.raises(ValueError, match="takes no noise"):
+        parent(*inputs, noise)
+
+
+@torch.no_grad()
+def test_noise_acts_as_a_change_of_the_layer_norms_own_scale_and_shift(monkeypatch):
+    monkeypatch.setattr(pieces, "CPU_PIECE", 1)
+    torch.manual_seed(0)
+    block = Block(EarthAttention(4, 1, (4, 4), (2, 2)), 1, drop_path=0, noise=3)
+    x, noise = torch.randn(1, 4, 4, 4), 30 * torch.randn(1, 3)
+    noisy = block(x, noise=noise)
+    for norm, layer in (
+        (block.attention_norm, block.attention_noise),
+        (block.mlp_norm, block.mlp_noise),
+    ):
+        scale, shift = (layer.weight @ noise[0]).chunk(2)
+        norm.weight += scale
+        norm.bias += shift
+    torch.testing.assert_close(noisy, block(x))
+
+
+def test_a_network_says_when_no_window_shifts(kind):
+    ones = [1] * len(SIZES[kind]["depths"])
+    assert make(kind, depths=ones)[0].never_shifts
+    assert not make(kind, depths=[*ones[1:], 2])[0].never_shifts
+    assert not make(kind, depths=ones, window=(8, 8, 16))[0].never_shifts  # one window holds all
 
 
 def test_the_paper_sized_pangu_has_the_published_number_of_parameters():

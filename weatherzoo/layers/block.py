@@ -1,44 +1,30 @@
 """The transformer block, and a stage of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
-from weatherzoo.layers.conventions import NATIVE, Conventions
 from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.layers.kernels import Linear, mlp, works_in_pieces
-from weatherzoo.layers.partition import Piece
+from weatherzoo.layers.style import Style
+from weatherzoo.layers.tuning.pieces import Recomputable, block_by_windows, in_sequence
+from weatherzoo.layers.tuning.products import Linear, mlp
+
+NOISE_START = 0.02  # the first spread of scales and shifts; the CRPS has no gradient at zero
+
+Layer = Callable[[Tensor], Tensor]
 
 
-@dataclass(frozen=True)
-class Style:
-    """What all the layers of a network have in common."""
+class Block(Recomputable):
+    """Attention, then an MLP, each as a residual branch, on (batch, *resolution, dim).
 
-    window: tuple[int, ...]  # a 2D stage takes the last two axes
-    mlp_ratio: int = 4
-    wrap_longitude: bool = True
-    conventions: Conventions = NATIVE
+    With `noise`, a vector of that size for each sample scales and shifts both layer norms.
+    """
 
-    def window_and_shift(self, resolution: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
-        rank = len(resolution)
-        if self.conventions.shift:
-            return self.window[-rank:], self.conventions.shift[-rank:]
-        window = list(map(min, self.window[-rank:], resolution))
-        # A shift would only split an axis that has ends and fits into one window.
-        shift = [w // 2 if w < size else 0 for w, size in zip(window, resolution, strict=True)]
-        if self.wrap_longitude:
-            shift[-1] = window[-1] // 2
-        return window, shift
-
-
-class Block(nn.Module):
-    """Attention, then an MLP, each as a residual branch."""
-
-    def __init__(self, attention: EarthAttention, mlp_ratio: int, drop_path: float) -> None:
+    def __init__(
+        self, attention: EarthAttention, mlp_ratio: int, drop_path: float, noise: int = 0
+    ) -> None:
         super().__init__()
         dim = attention.dim
         self.attention, self.attention_norm = attention, nn.LayerNorm(dim)
@@ -46,25 +32,56 @@ class Block(nn.Module):
         self.mlp_out = Linear(mlp_ratio * dim, dim)
         self.mlp_norm = nn.LayerNorm(dim)
         self.drop_path = drop_path
+        self.norm_first = attention.layout.conventions.norm == "before"
+        if noise:
+            # With no bias, so that zero noise leaves the block as it was.
+            self.attention_noise = Linear(noise, 2 * dim, bias=False)
+            self.mlp_noise = Linear(noise, 2 * dim, bias=False)
+            for layer in self.attention_noise, self.mlp_noise:
+                nn.init.normal_(layer.weight, std=NOISE_START / noise**0.5)
 
-    def forward(self, x: Tensor, overwrite: bool = False) -> Tensor:
-        keep = None
-        if self.training and self.drop_path:
-            draws = torch.rand(2, x.shape[0], 1, 1, device=x.device)
-            keep = (draws >= self.drop_path).to(x.dtype) / (1 - self.drop_path)
-        # All but the attention works token by token, so it can run while a piece is in cache.
-        return self.attention.over_windows(x, partial(self._branches, keep=keep), overwrite)
+    def forward(self, x: Tensor, overwrite: bool = False, noise: Tensor | None = None) -> Tensor:
+        """`noise` is (batch, size). With `overwrite`, the result may take the place of `x`."""
+        norms: list[Layer] = [self.attention_norm, self.mlp_norm]
+        if noise is not None:
+            norms[0] = _modulated(self.attention_norm, self.attention_noise(noise))
+            norms[1] = _modulated(self.mlp_norm, self.mlp_noise(noise))
+        branches = partial(self._branches, norms=norms, kept=self._draw_drop_path(x))
+        return block_by_windows(self, branches, x, overwrite)
 
-    def _branches(self, slots: Tensor, piece: Piece, keep: Tensor | None) -> Tensor:
-        def add(x: Tensor, branch: Tensor, number: int) -> Tensor:
-            return x + (branch if keep is None else keep[number] * branch)
+    def _branches(
+        self, x: Tensor, attention: Layer, norms: Sequence[Layer], kept: Sequence[Tensor | None]
+    ) -> Tensor:
+        if self.norm_first:
+            x = x + _drop(attention(norms[0](x)), kept[0])
+            return x + _drop(mlp(norms[1](x), self.mlp_in, self.mlp_out), kept[1])
+        x = x + _drop(norms[0](attention(x)), kept[0])
+        return x + _drop(norms[1](mlp(x, self.mlp_in, self.mlp_out)), kept[1])
 
-        x = piece.select_queries(slots)
-        if self.attention.layout.conventions.norm == "before":
-            x = add(x, self.attention.attend(self.attention_norm(slots), piece), 0)
-            return add(x, mlp(self.mlp_norm(x), self.mlp_in, self.mlp_out), 1)
-        x = add(x, self.attention_norm(self.attention.attend(slots, piece)), 0)
-        return add(x, self.mlp_norm(mlp(x, self.mlp_in, self.mlp_out)), 1)
+    def _draw_drop_path(self, x: Tensor) -> Sequence[Tensor | None]:
+        """For each branch, a factor for each sample: zero if dropped, and one on average."""
+        if not (self.training and self.drop_path):
+            return None, None
+        is_kept = torch.rand(2, x.shape[0], device=x.device) >= self.drop_path
+        return (is_kept.to(x.dtype) / (1 - self.drop_path)).unbind()
+
+
+def _drop(branch: Tensor, kept: Tensor | None) -> Tensor:
+    return branch if kept is None else _for_each_token(kept[:, None], branch) * branch
+
+
+def _modulated(norm: Layer, scale_and_shift: Tensor) -> Layer:
+    def modulated_norm(x: Tensor) -> Tensor:
+        x = norm(x)
+        scale, shift = _for_each_token(scale_and_shift, x).chunk(2, -1)
+        return x + (x * scale + shift)  # in bfloat16, 1 + scale would round a small scale away
+
+    return modulated_norm
+
+
+def _for_each_token(values: Tensor, x: Tensor) -> Tensor:
+    """(batch, width) -> (batch, 1, ..., width), with as many axes as `x`."""
+    return values.unflatten(1, (*[1] * (x.ndim - 2), -1))
 
 
 class Stage(nn.ModuleList):
@@ -79,7 +96,6 @@ class Stage(nn.ModuleList):
         style: Style,
     ) -> None:
         super().__init__()
-        self.recompute = False
         window, shift = style.window_and_shift(resolution)
         for number, drop_path in enumerate(drop_paths):
             attention = EarthAttention(
@@ -91,17 +107,7 @@ class Stage(nn.ModuleList):
                 style.wrap_longitude,
                 conventions=style.conventions,
             )
-            self.append(Block(attention, style.mlp_ratio, drop_path))
+            self.append(Block(attention, style.mlp_ratio, drop_path, style.noise))
 
-    def forward(self, x: Tensor) -> Tensor:
-        recompute = self.recompute and torch.is_grad_enabled()
-        # What passes between blocks is ours to overwrite, unless a hook may have kept it.
-        unseen = works_in_pieces(x) and not any(
-            block._forward_hooks or block._forward_pre_hooks for block in self
-        )
-        for number, block in enumerate(self):
-            if recompute:
-                x = checkpoint(block, x, use_reentrant=False)
-            else:
-                x = block(x, overwrite=unseen and number > 0)
-        return x
+    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
+        return in_sequence(self, x) if noise is None else in_sequence(self, x, noise=noise)

@@ -1,17 +1,27 @@
-"""Window attention on the globe: pressure and latitude have ends, and longitude has none."""
+"""Window attention on the globe: pressure and latitude have ends, and longitude has none.
+
+Inside each window,
+
+    Attention(Q, K, V) = softmax(Q Kᵀ / √d + B) V
+
+where B is the Earth position bias, with the mask in it. `windows.py` says which tokens share a
+window, and which of them the mask keeps apart.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from einops import rearrange
+from einops import einsum, rearrange
 from torch import Tensor, nn
 
-from weatherzoo.layers import kernels
 from weatherzoo.layers.conventions import NATIVE, Conventions
-from weatherzoo.layers.partition import Partition, Piece
-from weatherzoo.layers.windows import WindowLayout
+from weatherzoo.layers.partition import Partition, Windows
+from weatherzoo.layers.tuning.attention import attention
+from weatherzoo.layers.tuning.pieces import attend_by_windows
+from weatherzoo.layers.tuning.products import Linear
+from weatherzoo.layers.windows import PADDING, WindowLayout
 
 __all__ = ["EarthAttention", "get_shift_window_mask", "window_partition", "window_reverse"]
 
@@ -23,6 +33,9 @@ class EarthAttention(nn.Module):
 
     `resolution` is (latitude, longitude) or (pressure, latitude, longitude), and need not divide
     into windows. Pass `wrap_longitude=False` for a regional grid.
+
+    A window's *type* is its position in pressure and latitude. All the windows of one type, round
+    a circle of latitude, share a bias. A *place* is a position inside a window.
     """
 
     bias_rows: Tensor
@@ -47,53 +60,91 @@ class EarthAttention(nn.Module):
         self.places = math.prod(window)
 
         rows = layout.bias_rows()
+        self.bias_table = nn.Parameter(torch.empty(layout.types, heads, rows.max() + 1))
+        self.bias_table.detach().normal_().mul_(0.02)
         self.register_buffer("bias_rows", torch.from_numpy(rows.ravel()), persistent=False)
-        self.bias_table = nn.Parameter(0.02 * torch.randn(layout.types, heads, rows.max() + 1))
-        self.qkv = kernels.Linear(dim, 3 * dim)
-        self.out = kernels.Linear(dim, dim)
-
-        self.whole = Partition(layout, layout.types)
-        types = kernels.PIECE_VALUES // (layout.counts[-1] * self.places * dim)
-        # In a tuple, so that `.to(device)` leaves it on the CPU, where alone it is used.
-        self._in_pieces = (Partition(layout, min(max(types, 1), layout.types)),)
+        self.qkv = Linear(dim, 3 * dim)
+        self.out = Linear(dim, dim)
+        self.partition = Partition(layout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.over_windows(x, self.attend)
+        self.check_shape(x)
+        return attend_by_windows(self, x)
 
-    def over_windows(
-        self, x: Tensor, function: Callable[[Tensor, Piece], Tensor], overwrite: bool = False
-    ) -> Tensor:
-        """Apply `function` to each piece of the grid; a block does all its work in this pass."""
+    def attend(self, x: Tensor, windows: Windows) -> Tensor:
+        """The layer itself, on the tokens (batch, ..., dim) that fill `windows`."""
+        groups = windows.gather(self.qkv(windows.pad(x.flatten(1, -2))))
+        mixed = [
+            self._mix(qkv, windows.types, region)
+            for qkv, region in zip(groups, windows.regions, strict=True)
+        ]
+        return self.out(windows.scatter(mixed).view(x.shape))
+
+    def _mix(self, qkv: Tensor, types: slice, region: Tensor | None) -> Tensor:
+        """softmax(Q Kᵀ / √d + B) V, in windows that share one mask."""
+        query, key, value = rearrange(
+            qkv,
+            "batch window qkv place type (head d) -> qkv (batch window) (type head) place d",
+            head=self.heads,
+        )
+        bias = self.mask(self.position_bias(types).to(query.dtype), region)
+        bias = rearrange(bias, "type head query key -> 1 (type head) query key")
+        return rearrange(
+            attention(query, key, value, bias),
+            "(batch window) (type head) place d -> batch window place type (head d)",
+            window=qkv.shape[1],
+            head=self.heads,
+        )
+
+    def position_bias(self, types: slice) -> Tensor:
+        """B, as (type, head, query, key): absolute in pressure and latitude, but not longitude."""
+        table = self.bias_table[types]
+        # Unlike indexing, `gather` has a backward pass that is repeatable on many threads.
+        bias = table.gather(-1, self.bias_rows.expand(*table.shape[:2], -1))
+        return bias.unflatten(-1, (self.places, self.places))
+
+    def mask(self, bias: Tensor, region: Tensor | None) -> Tensor:
+        """Exclude from `bias` the pairs whose places lie in different regions.
+
+        `region` is (type, place). A shift brings the two ends of pressure and latitude into one
+        window, as different regions. The two ends of a global longitude are one region.
+        """
+        if region is None:
+            return bias
+        apart = region[:, None, :, None] != region[:, None, None, :]
+        if not self.layout.conventions.exact_mask:
+            return torch.where(apart, bias + SOFT_MASK, bias)
+        # The lowest value replaces the bias, since a sum of the two could overflow to -inf.
+        return bias.masked_fill(apart, torch.finfo(bias.dtype).min)
+
+    def attention_weights(self, x: Tensor, token: Sequence[int]) -> Tensor:
+        """The share of its attention that one token gives to each token of the grid.
+
+        `x` is the layer's input, and `token` an index into `resolution`. The result is
+        (batch, head, *resolution), and is zero outside the token's window. It sums to one, less
+        the share of the padding under conventions that attend to it.
+        """
+        self.check_shape(x)
+        window, kind, place = self.layout.find(token)
+        slots = self.layout.slots()
+        members = torch.from_numpy(slots.token[window, kind]).to(x.device)
+        region = torch.from_numpy(slots.region[window, kind, None]).to(x.device)
+
+        # PADDING is -1, so it reads the token of zeros at the end.
+        qkv = self.qkv(self.partition.windows().pad(x.flatten(1, -2)))[:, members]
+        query, key, _ = rearrange(qkv, "b k (qkv head d) -> qkv b head k d", qkv=3, head=self.heads)
+        logits = einsum(query[:, :, place], key, "b head d, b head k d -> b head k")
+        bias = self.mask(self.position_bias(slice(kind, kind + 1)), region)[0, :, place]
+        weights = (logits / math.sqrt(key.shape[-1]) + bias).softmax(-1)
+
+        grid = weights.new_zeros(len(x), self.heads, math.prod(self.layout.resolution))
+        grid[..., members[members != PADDING]] = weights[..., members != PADDING]
+        return grid.unflatten(-1, self.layout.resolution)
+
+    def check_shape(self, x: Tensor) -> None:
         if x.shape[1:] != (*self.layout.resolution, self.dim):
             expected = ", ".join(map(str, (*self.layout.resolution, self.dim)))
             raise ValueError(f"expected the shape (batch, {expected}), but got {tuple(x.shape)}")
-        partition = self._in_pieces[0] if kernels.is_eager_cpu(x) else self.whole
-        return partition(x, function, overwrite)
-
-    def attend(self, slots: Tensor, piece: Piece) -> Tensor:
-        """Map one piece's (batch, slots, dim) to (batch, queries, dim)."""
-        if piece.padding is not None:
-            slots = slots.masked_fill(piece.padding, 0)
-        types = piece.types.stop - piece.types.start
-        qkv = self.qkv(slots).view(-1, self.places, types, 3, self.heads, self.dim // self.heads)
-        # (window, place, type, 3, head, channel) -> 3 × (window, type × head, place, channel)
-        query, key, value = (part.flatten(2, 3).transpose(1, 2) for part in qkv.unbind(3))
-        mixed = kernels.attention(query, key, value, self._bias(piece, query.dtype))
-        return piece.select_queries(self.out(mixed.transpose(1, 2).reshape(slots.shape)))
-
-    def _bias(self, piece: Piece, dtype: torch.dtype) -> Tensor:
-        """Position bias and mask in one, of shape (1, type × head, query, key)."""
-        # Unlike indexing, `index_select` has a repeatable backward pass on many threads.
-        bias = self.bias_table[piece.types].flatten(0, 1).index_select(1, self.bias_rows)
-        bias = bias.to(dtype).view(-1, self.heads, self.places, self.places)
-        if piece.region is not None:
-            apart = piece.region[:, None, :, None] != piece.region[:, None, None, :]
-            if self.layout.conventions.exact_mask:
-                # Selected, and after the cast: a sum or a cast could overflow to -inf.
-                bias = bias.masked_fill(apart, torch.finfo(dtype).min)
-            else:
-                bias = torch.where(apart, bias + SOFT_MASK, bias)
-        return bias.flatten(0, 1)[None]
 
     @torch.no_grad()
     def favour_neighbours(self) -> None:

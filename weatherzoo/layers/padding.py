@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from weatherzoo.layers.block import Style
+from weatherzoo.layers.style import Style
 
 
 def count_cells(shape: Sequence[int], cell: Sequence[int]) -> tuple[int, ...]:

@@ -1,139 +1,117 @@
-"""Run a function over the windows of a layout: one gather in, and one out."""
+"""Move tokens into their windows and back. One gather stands for pad, roll and partition."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 
-from weatherzoo.layers.kernels import works_in_pieces
+from weatherzoo.layers.tuning.gather import take
 from weatherzoo.layers.windows import PADDING, WindowLayout, groups
 
 
-class Piece(NamedTuple):
-    """Windows of a few types that share their masks. Slots run (window, place, type)."""
+class Windows(NamedTuple):
+    """All the longitude windows of some window types. They hold every key of their queries.
+
+    Windows come in groups that share a mask. A global grid has one group, and a regional grid
+    has more, for its edges.
+    """
 
     types: slice
-    region: Tensor | None  # (types, places); None if nothing is masked
-    padding: Tensor | None  # (slots, 1); None if there is none
-    queries: Tensor | None  # the slots that give an output; None if all do
-
-    def select_queries(self, slots: Tensor) -> Tensor:
-        return slots if self.queries is None else slots.index_select(1, self.queries)
-
-
-class _Span(NamedTuple):
-    """Where a piece lies in the flat arrays."""
-
-    types: slice
-    regions: slice
-    slots: slice
-    queries: slice
-    is_masked: bool
+    source: Tensor  # (window, place, type): the token in each slot; padding is one past the last
+    slot: Tensor  # (token,): the slot, flattened, in which each token is a query
     is_padded: bool
+    group_sizes: list[int]
+    regions: list[Tensor | None]  # for each group (type, place), or None if nothing is masked
+
+    def pad(self, tokens: Tensor) -> Tensor:
+        """Add to (batch, token, dim) the one token of zeros that all padding slots read."""
+        return F.pad(tokens, (0, 0, 0, 1)) if self.is_padded else tokens
+
+    def gather(self, qkv: Tensor) -> Sequence[Tensor]:
+        """Padded (batch, token, 3 × dim) -> for each group (batch, window, 3, place, type, dim)."""
+        thirds = rearrange(qkv, "batch token (third dim) -> batch (token third) dim", third=3)
+        third = torch.arange(3, device=qkv.device)[:, None, None]
+        slots = take(thirds, 3 * self.source[:, None] + third)
+        return slots.split(self.group_sizes, 1) if len(self.regions) > 1 else [slots]
+
+    def scatter(self, groups: list[Tensor]) -> Tensor:
+        """For each group (batch, window, place, type, dim) -> (batch, token, dim)."""
+        slots = torch.cat(groups, 1) if len(groups) > 1 else groups[0]
+        return take(slots.flatten(1, 3), self.slot)
 
 
 class Partition(nn.Module):
-    """A layout's windows, cut into pieces of at most `types_per_piece` window types."""
+    """A `WindowLayout` as index tensors, which follow the layer to its device."""
 
-    source: Tensor  # the token in each slot
-    padding: Tensor
-    region: Tensor
-    queries: Tensor
-    target: Tensor  # the token of each query
-    inverse: Tensor  # the query of each token
+    source: Tensor  # as in `Windows`, for all types
+    slot: Tensor
+    region: Tensor  # (group, type, place)
+    by_type: Tensor  # the tokens, sorted by the type of their window
+    rank: Tensor  # where each token stands in `by_type`
 
-    def __init__(self, layout: WindowLayout, types_per_piece: int) -> None:
+    def __init__(self, layout: WindowLayout) -> None:
         super().__init__()
-        self.spans, self.rereads, arrays = _plan(layout, types_per_piece)
-        self.piece_sizes = [span.slots.stop - span.slots.start for span in self.spans]
+        self.types = layout.types
+        arrays, self.starts, self.group_sizes, self.masked, self.padded = _index(layout)
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
 
-    def forward(
-        self, x: Tensor, function: Callable[[Tensor, Piece], Tensor], overwrite: bool = False
-    ) -> Tensor:
-        """`function` maps a piece's (batch, slots, dim) to (batch, queries, dim).
+    def tokens(self, types: slice) -> Tensor:
+        """Where in the flattened grid the tokens of these window types lie."""
+        return self.by_type[self.starts[types.start] : self.starts[types.stop]]
 
-        With `overwrite`, the result may take the place of `x`.
-        """
-        tokens = x.flatten(1, -2)
-        if len(self.spans) == 1 or not works_in_pieces(x):
-            parts = tokens.index_select(1, self.source).split(self.piece_sizes, 1)
-            results = [function(p, self._piece(s)) for p, s in zip(parts, self.spans, strict=True)]
-            joined = results[0] if len(results) == 1 else torch.cat(results, 1)
-            return joined.index_select(1, self.inverse).view(x.shape)
-
-        out = tokens if overwrite and not self.rereads else None
-        for span in self.spans:
-            result = function(tokens.index_select(1, self.source[span.slots]), self._piece(span))
-            out = result.new_empty(tokens.shape) if out is None else out
-            out.index_copy_(1, self.target[span.queries], result)
-        assert out is not None
-        return out.view(x.shape)
-
-    def _piece(self, span: _Span) -> Piece:
-        all_ask = span.queries.stop - span.queries.start == span.slots.stop - span.slots.start
-        return Piece(
-            types=span.types,
-            region=self.region[span.regions] if span.is_masked else None,
-            padding=self.padding[span.slots, None] if span.is_padded else None,
-            queries=None if all_ask else self.queries[span.queries],
-        )
+    def windows(self, types: slice | None = None) -> Windows:
+        """The windows of the whole grid, or those of some types over `self.tokens(types)`."""
+        if types is None:
+            types, source, slot = slice(0, self.types), self.source, self.slot
+        else:
+            first, count = self.starts[types.start], len(self.tokens(types))
+            source = self.source[..., types]
+            ranks = self.rank[source.clamp(max=len(self.rank) - 1)] - first
+            source = torch.where(source == len(self.rank), count, ranks)
+            slot = self.slot[self.tokens(types)]
+            slot = slot // self.types * source.shape[-1] + slot % self.types - types.start
+        regions = [
+            self.region[group, types] if any(masked[types]) else None
+            for group, masked in enumerate(self.masked)
+        ]
+        return Windows(types, source, slot, any(self.padded[types]), self.group_sizes, regions)
 
 
-@lru_cache(maxsize=32)  # so that the blocks of a network share their index arrays
-def _plan(
-    layout: WindowLayout, types_per_piece: int
-) -> tuple[list[_Span], bool, dict[str, np.ndarray]]:
-    """The pieces, whether one reads a token that an earlier one gives, and the flat arrays."""
+class _Index(NamedTuple):
+    arrays: dict[str, np.ndarray]
+    starts: list[int]  # where each type begins in `by_type`
+    group_sizes: list[int]
+    masked: list[list[bool]]  # for each group and type
+    padded: list[bool]  # for each type
+
+
+@lru_cache(maxsize=32)  # so that the blocks of a network share their arrays
+def _index(layout: WindowLayout) -> _Index:
     slots = layout.slots()
-    is_given, rereads = np.zeros(math.prod(layout.resolution), bool), False
-    spans: list[_Span] = []
-    parts: dict[str, list[np.ndarray]] = {"token": [], "region": [], "queries": [], "target": []}
-    ends = dict.fromkeys(parts, 0)
-
-    def append(name: str, values: np.ndarray) -> slice:
-        parts[name].append(values)
-        ends[name] += len(values)
-        return slice(ends[name] - len(values), ends[name])
-
-    for windows in groups(slots):
-        for first in range(0, layout.types, types_per_piece):
-            types = slice(first, min(first + types_per_piece, layout.types))
-            # With the type last, types and heads are neighbours and merge without a copy.
-            token = slots.token[windows, types].swapaxes(1, 2).ravel()
-            queries = np.flatnonzero(slots.is_query[windows, types].swapaxes(1, 2))
-            region = slots.region[windows.start, types]
-            if len(queries) == 0:
-                continue
-            rereads |= bool(is_given[token[token != PADDING]].any())
-            is_given[token[queries]] = True
-            append("target", token[queries])
-            spans.append(
-                _Span(
-                    types,
-                    append("region", region),
-                    append("token", token),
-                    append("queries", queries),
-                    is_masked=bool((region != region[:, :1]).any()),
-                    is_padded=bool((token == PADDING).any()),
-                )
-            )
-
-    token, region, queries, target = (np.concatenate(part) for part in parts.values())
-    return (
-        spans,
-        rereads,
-        {
-            "source": token.clip(0).astype(np.int32),
-            "padding": token == PADDING,
-            "region": region.astype(np.int32),
-            "queries": queries.astype(np.int32),
-            "target": target.astype(np.int64),
-            "inverse": target.argsort().astype(np.int32),
-        },
+    runs = groups(slots)
+    region = slots.region[[run.start for run in runs]]
+    # With the type last, types and heads are neighbours, and merge into one axis with no copy.
+    token, is_query = slots.token.swapaxes(1, 2), slots.is_query.swapaxes(1, 2)
+    slot = np.flatnonzero(is_query)[token[is_query].argsort()]
+    type_of_token = slot % layout.types
+    by_type = type_of_token.argsort(kind="stable")
+    arrays = {
+        "source": np.where(token == PADDING, len(slot), token),
+        "slot": slot,
+        "region": region,
+        "by_type": by_type,
+        "rank": by_type.argsort(),
+    }
+    return _Index(
+        {name: np.ascontiguousarray(array, np.int64) for name, array in arrays.items()},
+        starts=np.searchsorted(type_of_token[by_type], np.arange(layout.types + 1)).tolist(),
+        group_sizes=[run.stop - run.start for run in runs],
+        masked=(region != region[..., :1]).any(-1).tolist(),
+        padded=(token == PADDING).any((0, 1)).tolist(),
     )

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from einops import rearrange
 from torch import Tensor, nn
 
-from weatherzoo.layers.block import Style
-from weatherzoo.layers.kernels import Linear, by_rows
 from weatherzoo.layers.padding import count_cells, crop, pad
+from weatherzoo.layers.style import Style
+from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
+from weatherzoo.layers.tuning.products import Linear
 
 
 def halved(resolution: Sequence[int]) -> tuple[int, ...]:
     return (*resolution[:-2], *count_cells(resolution[-2:], (2, 2)))
 
 
-class Down(nn.Module):
+class Down(Recomputable):
     """Merge 2 × 2 tokens of width `dim` into one of twice the width."""
 
     def __init__(self, dim: int, style: Style) -> None:
@@ -23,13 +24,17 @@ class Down(nn.Module):
         self.linear = Linear(4 * dim, 2 * dim, bias=False)
         self.style = style
 
+    @recomputed
     def forward(self, x: Tensor) -> Tensor:
         x = pad(x, (2, 2), self.style, longitude_axis=-2)
-        x = rearrange(x, "... (lat i) (lon j) dim -> ... lat lon i j dim", i=2, j=2)
-        return by_rows(lambda x: self.linear(self.norm(x.flatten(-3))), x, axis=-5, to_axis=-3)
+        return self._merge(rearrange(x, "... (lat i) (lon j) dim -> ... lat lon i j dim", i=2, j=2))
+
+    @by_rows(axis=-5, to_axis=-3)
+    def _merge(self, x: Tensor) -> Tensor:
+        return self.linear(self.norm(rearrange(x, "... lat lon i j dim -> ... lat lon (i j dim)")))
 
 
-class Up(nn.Module):
+class Up(Recomputable):
     """Split each token into 2 × 2 of width `dim`, on the grid that `Down` started from."""
 
     def __init__(self, dim: int, resolution: Sequence[int], style: Style) -> None:
@@ -40,9 +45,11 @@ class Up(nn.Module):
         self.grid, self.style = tuple(resolution[-2:]), style
 
     def forward(self, x: Tensor) -> Tensor:
-        x = by_rows(self._split, x, axis=-3, to_axis=-4).flatten(-4, -3)
+        x = rearrange(self._split(x), "... lat i lon dim -> ... (lat i) lon dim")
         return crop(x, self.grid, self.style, longitude_axis=-2).contiguous()
 
+    @by_rows(axis=-3, to_axis=-4)
+    @recomputed
     def _split(self, x: Tensor) -> Tensor:
         x = rearrange(self.expand(x), "... lat lon (i j dim) -> ... lat i (lon j) dim", i=2, j=2)
         return self.mix(self.norm(x))

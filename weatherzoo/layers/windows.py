@@ -1,6 +1,7 @@
 """Who may attend to whom: the one description of windows, for token grids of any rank."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -10,6 +11,8 @@ import numpy as np
 from weatherzoo.layers.conventions import NATIVE, Conventions
 
 PADDING = -1
+MAX_TOKENS = 2**24  # with the padding; Pangu-Weather at 0.25° has half a million
+MAX_WINDOW = 2048  # tokens; the papers have 144
 
 
 class Slots(NamedTuple):
@@ -44,6 +47,15 @@ class WindowLayout:
                 f"resolution {self.resolution} and window {self.window} must be positive, "
                 f"and shift {self.shift} must not be negative"
             )
+        if (places := math.prod(self.window)) > MAX_WINDOW:
+            raise ValueError(
+                f"a window of {self.window} holds {places:,} tokens; the limit is {MAX_WINDOW:,}"
+            )
+        if (tokens := math.prod(self.counts) * places) > MAX_TOKENS:
+            raise ValueError(
+                f"a grid of {self.resolution} fills windows with {tokens:,} tokens, and the limit "
+                f"is {MAX_TOKENS:,}; use larger patches"
+            )
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -65,7 +77,7 @@ class WindowLayout:
             shape[(axis + 1) % rank], shape[rank + axis] = self.counts[axis], self.window[axis]
             along = Slots(*(part.reshape(shape) for part in self._axis(axis)))
             token = token * size + along.token
-            region = region * 4 + along.region
+            region = region * 4 + along.region  # an axis has at most four regions
             is_real = is_real & (along.token != PADDING)
             is_query = is_query & along.is_query
         token = np.where(is_real, token, PADDING)
@@ -74,6 +86,17 @@ class WindowLayout:
             region = np.where(is_real, region, PADDING)
         final = (self.counts[-1], self.types, -1)
         return Slots(*(part.reshape(final) for part in (token, region, is_query)))
+
+    def find(self, token: Sequence[int]) -> tuple[int, int, int]:
+        """The longitude window, the type and the place at which a token is a query."""
+        if len(token) != len(self.resolution) or not all(
+            0 <= at < size for at, size in zip(token, self.resolution, strict=True)
+        ):
+            raise ValueError(f"there is no token {tuple(token)} in a grid of {self.resolution}")
+        slots = self.slots()
+        is_token = slots.token == np.ravel_multi_index(token, self.resolution)
+        window, kind, place = np.argwhere(is_token & slots.is_query)[0].tolist()
+        return window, kind, place
 
     def _axis(self, axis: int) -> Slots:
         size, window, shift = self.resolution[axis], self.window[axis], self.shift[axis]

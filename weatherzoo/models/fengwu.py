@@ -3,18 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
+import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
-from weatherzoo.layers.block import Stage, Style
+from weatherzoo.layers.block import Stage
 from weatherzoo.layers.conventions import NATIVE, Conventions
 from weatherzoo.layers.padding import count_cells
 from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery
 from weatherzoo.layers.resample import Down, Up, halved
+from weatherzoo.layers.style import Style
+from weatherzoo.layers.tuning.pieces import concatenate
 from weatherzoo.models import sizes
-from weatherzoo.models.network import Fields, WindowTransformer, rising_rates, stack_maps
+from weatherzoo.models.network import Fields, WindowTransformer, rising_rates
 from weatherzoo.models.registry import register_model
 from weatherzoo.models.sizes import Count, Extent
+from weatherzoo.models.tokens import TokenMap, map_tokens
 
 Depths = Annotated[
     tuple[Count, Count, Count], "Blocks at full and at half resolution, and in the fuser."
@@ -46,12 +51,20 @@ class Branch(nn.Module):
         self.stage4 = Stage(dim, heads[0], fine, rates[0], style)
         self.recover = PatchRecovery(2 * dim, outputs, patch, grid, style)
 
-    def encode(self, maps: Tensor) -> tuple[Tensor, Tensor]:
-        skip = self.stage1(self.embed(maps))
-        return self.stage2(self.down(skip)), skip
+    def forward(
+        self, *inputs: Tensor, noise: Tensor | None = None, decode: bool = False
+    ) -> tuple[Tensor, Tensor] | Tensor:
+        """One half or the other, since the fuser runs in between."""
+        return self.decode(*inputs, noise=noise) if decode else self.encode(*inputs, noise=noise)
 
-    def decode(self, x: Tensor, skip: Tensor) -> Tensor:
-        x = self.stage4(self.up(self.stage3(x)))
+    def encode(self, *maps: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Stacks (batch, map, lat, lon) -> tokens at half resolution, and at full for the skip."""
+        skip = self.stage1(self.embed(*maps), noise)
+        return self.stage2(self.down(skip), noise), skip
+
+    def decode(self, x: Tensor, skip: Tensor, *, noise: Tensor | None = None) -> Tensor:
+        """Back to (batch, map, lat, lon)."""
+        x = self.stage4(self.up(self.stage3(x, noise)), noise)
         return self.recover(skip, x)
 
 
@@ -72,10 +85,15 @@ class FengWu(WindowTransformer):
         drop_path: sizes.DropPath = 0.2,
         local_start: sizes.LocalStart = False,
         log_variance: sizes.LogVariance = False,
+        noise: sizes.Noise = 0,
         conventions: Conventions = NATIVE,
     ) -> None:
         super().__init__(fields, log_variance)
-        style = Style(tuple(window), mlp_ratio, fields.wrap_longitude, conventions)
+        self.noise_shape = (noise,) if noise else ()
+        self.patch = tuple(patch)
+        self.style = style = Style(
+            tuple(window), mlp_ratio, fields.wrap_longitude, conventions, noise
+        )
         self.modalities = [
             size for size in (fields.surface, *[fields.levels] * fields.upper) if size
         ]
@@ -95,15 +113,24 @@ class FengWu(WindowTransformer):
     def check_options(options: Mapping[str, Any]) -> None:
         sizes.check_heads(options["heads"], [options["dim"], 2 * options["dim"]])
 
-    def advance(self, state: Tensor, context: Tensor) -> Tensor:
-        branches = [branch for branch in self.branches if isinstance(branch, Branch)]
-        encoded = [
-            branch.encode(stack_maps(frames, context))
-            for branch, frames in zip(branches, state.split(self.modalities, 2), strict=True)
-        ]
-        fused = self.fuser(torch.stack([x for x, _ in encoded], 1))
-        decoded = [
-            branch.decode(x, skip).unflatten(1, (self.moments, -1))
-            for branch, x, (_, skip) in zip(branches, fused.unbind(1), encoded, strict=True)
-        ]
-        return torch.cat(decoded, 2)
+    def advance(self, state: Tensor, context: Tensor, noise: Tensor | None = None) -> Tensor:
+        modalities = state.split(self.modalities, 2)
+        encoded = (
+            branch(*frames.unbind(1), context, noise=noise)
+            for branch, frames in zip(self.branches, modalities, strict=True)
+        )
+        tokens, skips = zip(*encoded, strict=True)
+        tokens = self.fuser(torch.stack(tokens, 1), noise).unbind(1)
+        to_channels = "batch (moment channel) lat lon -> batch moment channel lat lon"
+        decoded = (
+            rearrange(branch(x, skip, noise=noise, decode=True), to_channels, moment=self.moments)
+            for branch, x, skip in zip(self.branches, tokens, skips, strict=True)
+        )
+        return concatenate(decoded, 2, self.fields.channels)
+
+    def token_map(self, layer: str) -> TokenMap:
+        level, is_halved = np.repeat(range(len(self.modalities)), self.modalities), True
+        if not layer.startswith("fuser."):
+            _, branch, stage, *_ = layer.split(".")
+            level, is_halved = np.where(level == int(branch), 0, -1), stage in ("stage2", "stage3")
+        return map_tokens(level, self.fields.grid, self.patch, self.style.conventions, is_halved)

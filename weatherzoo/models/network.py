@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from weatherzoo.layers.block import Stage
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.patches import PatchRecovery
+from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
+from weatherzoo.models.tokens import TokenMap
 
 LOG_VARIANCE_BOUNDS = (-10.0, 0.5)
 
@@ -37,19 +38,38 @@ class Fields:
         return self.surface + self.upper * self.levels
 
 
+class _BoundLogVariance(Recomputable):
+    """Keep (..., lat, lon) within `LOG_VARIANCE_BOUNDS`, smoothly."""
+
+    @by_rows(axis=-2, to_axis=-2)
+    @recomputed
+    def forward(self, x: Tensor) -> Tensor:
+        low, high = LOG_VARIANCE_BOUNDS
+        return low + F.softplus(high - F.softplus(high - x) - low)
+
+
 class Network(nn.Module):
-    """The channel order and the log-variance head. A subclass supplies `advance`."""
+    """The channel order and the log-variance head. A subclass supplies `advance`.
+
+    One that takes noise sets `noise_shape`, and its `advance` gets the noise as a third argument.
+    """
+
+    noise_shape: tuple[int, ...] = ()
 
     def __init__(self, fields: Fields, log_variance: bool = False) -> None:
         super().__init__()
         self.fields = fields
         self.moments = 2 if log_variance else 1
+        self.bound_log_variance = _BoundLogVariance()
 
-    def forward(self, state: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, state: Tensor, context: Tensor | None = None, noise: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
         """The next state's mean and, if the network has that head, its log-variance.
 
         `state` is (batch, frames, channel, lat, lon): the surface fields, then each upper-air
-        variable by ascending pressure. `context` is (batch, map, lat, lon).
+        variable by ascending pressure. `context` is (batch, map, lat, lon). `noise` is standard
+        normal, of shape (batch, *noise_shape), and zero if it is left out.
         """
         fields = self.fields
         context = state[:, 0, :0] if context is None else context
@@ -59,11 +79,20 @@ class Network(nn.Module):
                 f"after the batch axis, state and context must have the shapes {expected}, "
                 f"but have {tuple(state.shape[1:]), tuple(context.shape[1:])}"
             )
-        out = self.advance(state, context).to(state.dtype)
+        out = self.advance(state, context, *self._noise_argument(state, noise)).to(state.dtype)
         if self.moments == 1:
             return out[:, 0], None
-        low, high = LOG_VARIANCE_BOUNDS
-        return out[:, 0], low + F.softplus(high - F.softplus(high - out[:, 1]) - low)
+        return out[:, 0], self.bound_log_variance(out[:, 1])
+
+    def _noise_argument(self, state: Tensor, noise: Tensor | None) -> list[Tensor]:
+        if not self.noise_shape:
+            if noise is not None:
+                raise ValueError("this network takes no noise")
+            return []
+        shape = (state.shape[0], *self.noise_shape)
+        if noise is not None and noise.shape != shape:
+            raise ValueError(f"noise must have the shape {shape}, but has {tuple(noise.shape)}")
+        return [state.new_zeros(shape) if noise is None else noise]
 
     def advance(self, state: Tensor, context: Tensor) -> Tensor:
         """Return (batch, moment, channel, lat, lon)."""
@@ -77,19 +106,33 @@ class Network(nn.Module):
         """Shrink the initial output, so that a residual model starts training near persistence."""
 
     def recompute_activations(self, enabled: bool = True) -> None:
-        """Trade time for memory in training: keep only each block's input."""
+        """Trade time for memory in training: keep only the input of each block and resampling."""
         for module in self.modules():
-            if isinstance(module, Stage):
+            if isinstance(module, Recomputable):
                 module.recompute = enabled
+
+    def attention_layers(self) -> dict[str, EarthAttention]:
+        """The network's attention layers, by their names in `named_modules`."""
+        return {name: m for name, m in self.named_modules() if isinstance(m, EarthAttention)}
+
+    def token_map(self, layer: str) -> TokenMap:
+        """Where each channel and cell lies among the tokens of one of `attention_layers`."""
+        raise NotImplementedError(f"{type(self).__name__} does not say what its tokens cover")
+
+    @property
+    def never_shifts(self) -> bool:
+        """Whether there are several windows and none shifts, so that nothing crosses an edge."""
+        layouts = [layer.layout for layer in self.attention_layers().values()]
+        is_cut = any(max(layout.counts) > 1 for layout in layouts)
+        return is_cut and not any(any(layout.shift) for layout in layouts)
 
 
 class WindowTransformer(Network):
     """A network of patches and stages of Earth attention, as both papers' are."""
 
     def favour_neighbours(self) -> None:
-        for module in self.modules():
-            if isinstance(module, EarthAttention):
-                module.favour_neighbours()
+        for layer in self.attention_layers().values():
+            layer.favour_neighbours()
 
     def start_near_zero(self) -> None:
         for module in self.modules():

@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor
 
-from weatherzoo.layers.block import Stage, Style
+from weatherzoo.layers.block import Stage
 from weatherzoo.layers.conventions import NATIVE, Conventions
 from weatherzoo.layers.padding import count_cells, pad
 from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery
 from weatherzoo.layers.resample import Down, Up, halved
+from weatherzoo.layers.style import Style
 from weatherzoo.models import sizes
 from weatherzoo.models.network import Fields, WindowTransformer, rising_rates, stack_maps
 from weatherzoo.models.registry import register_model
 from weatherzoo.models.sizes import Count, Extent
+from weatherzoo.models.tokens import TokenMap, map_tokens, token_of_cell
 
 BUILT_IN_SURFACE_MAPS = 3
 
@@ -45,11 +49,15 @@ class Pangu(WindowTransformer):
         local_start: sizes.LocalStart = False,
         log_variance: sizes.LogVariance = False,
         built_in_maps: Annotated[bool, "Set on import: the published static inputs."] = False,
+        noise: sizes.Noise = 0,
         conventions: Conventions = NATIVE,
     ) -> None:
         super().__init__(fields, log_variance)
-        self.style = style = Style(tuple(window), mlp_ratio, fields.wrap_longitude, conventions)
-        self.flat_patch, self.built_in_maps = tuple(patch[1:]), built_in_maps
+        self.noise_shape = (noise,) if noise else ()
+        self.style = style = Style(
+            tuple(window), mlp_ratio, fields.wrap_longitude, conventions, noise
+        )
+        self.patch, self.built_in_maps = tuple(patch), built_in_maps
         volume = (fields.levels if fields.upper else 0, *fields.grid)
         levels, rows, columns = count_cells(volume, patch)
 
@@ -88,26 +96,38 @@ class Pangu(WindowTransformer):
     def check_options(options: Mapping[str, Any]) -> None:
         sizes.check_heads(options["heads"], [options["dim"] * n for n in (1, 2, 2, 1)])
 
-    def advance(self, state: Tensor, context: Tensor) -> Tensor:
+    def advance(self, state: Tensor, context: Tensor, noise: Tensor | None = None) -> Tensor:
         fields = self.fields
         surface = stack_maps(state[:, :, : fields.surface], context)
         upper = None
         if fields.upper:
             # Tokens run from the ground up, so that the surface lies next to the lowest level.
-            upper = state[:, :, fields.surface :].unflatten(2, (fields.upper, -1))
+            upper = rearrange(
+                state[:, :, fields.surface :],
+                "batch frame (field level) lat lon -> batch frame field level lat lon",
+                field=fields.upper,
+            )
             upper = self._reorder_levels(upper).flatten(1, 2)
         x = self.embed(surface, upper)
-        del surface, upper  # whole-grid copies, which need not outlive their use
-        x = self.stage1(x)
-        next_surface, next_upper = self.finish(x)
+        del surface, upper  # these copies of the grid would otherwise stay in memory to the end
+        x = self.stage1(x, noise)
+        next_surface, next_upper = self.finish(x, noise)
 
         parts = []
         if next_surface is not None:
-            parts.append(next_surface.unflatten(1, (self.moments, -1)))
+            parts.append(next_surface.unsqueeze(2))
         if next_upper is not None:
-            next_upper = self._reorder_levels(next_upper)
-            parts.append(next_upper.flatten(1, 2).unflatten(1, (self.moments, -1)))
-        return torch.cat(parts, 2)
+            parts.append(self._reorder_levels(next_upper))
+        to_channels = "batch (moment field) level lat lon -> batch moment (field level) lat lon"
+        return torch.cat([rearrange(part, to_channels, moment=self.moments) for part in parts], 2)
+
+    def token_map(self, layer: str) -> TokenMap:
+        fields, conventions = self.fields, self.style.conventions
+        aloft = self.ground + token_of_cell(fields.levels, self.patch[0], conventions, False)
+        aloft = aloft if conventions.top_down else aloft[::-1]
+        level = np.concatenate([np.zeros(fields.surface, int), np.tile(aloft, fields.upper)])
+        is_halved = layer.startswith(("stage2.", "stage3."))
+        return map_tokens(level, fields.grid, self.patch, conventions, is_halved)
 
     def _reorder_levels(self, upper: Tensor) -> Tensor:
         return upper if self.style.conventions.top_down else upper.flip(-3)
@@ -117,19 +137,21 @@ class Pangu(WindowTransformer):
         if self.built_in_maps:
             assert upper is not None
             # These maps have values of their own in the padding.
-            surface = _append(pad(surface, self.flat_patch, self.style), self.static_surface)
+            surface = _append(pad(surface, self.patch[1:], self.style), self.static_surface)
             upper = _append(upper, self.static_upper)
         tokens = [self.embed_surface(surface)[:, None]] if self.ground else []
         if upper is not None:
             tokens.append(self.embed_upper(upper))
         return torch.cat(tokens, 1)
 
-    def finish(self, skip: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def finish(
+        self, skip: Tensor, noise: Tensor | None = None
+    ) -> tuple[Tensor | None, Tensor | None]:
         """From the first stage's tokens to the surface and upper-air fields."""
-        x = self.stage2(self.down(skip))
-        x = self.stage3(x)
+        x = self.stage2(self.down(skip), noise)
+        x = self.stage3(x, noise)
         x = self.up(x)
-        x = self.stage4(x)
+        x = self.stage4(x, noise)
         aloft = slice(self.ground, None)
         return (
             self.recover_surface(skip[:, 0], x[:, 0]) if self.fields.surface else None,

@@ -1,0 +1,63 @@
+"""softmax(Q Kᵀ / √d + B) V, by a kernel that does not keep the logits."""
+
+import warnings
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.backends import cuda
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """Attention over (window, head, place, d), with a bias (1, head, place, place)."""
+    if not torch.compiler.is_compiling():
+        if query.device.type == "cpu" and bias.requires_grad:
+            return _RecomputedAttention.apply(query, key, value, bias)
+        if query.is_cuda:
+            _warn_of_plain_kernel(query, key, value, bias)
+    return F.scaled_dot_product_attention(query, key, value, bias)
+
+
+def _warn_of_plain_kernel(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> None:
+    # Flash attention takes no bias, which leaves two fused kernels.
+    if not (cuda.mem_efficient_sdp_enabled() or cuda.cudnn_sdp_enabled()):
+        return  # the user has asked for the plain one
+    call = cuda.SDPAParams(query, key, value, bias, 0.0, False, False)
+    if not (cuda.can_use_efficient_attention(call) or cuda.can_use_cudnn_attention(call)):
+        warnings.warn(
+            f"This GPU has no fused attention kernel for heads of size {query.shape[-1]} in "
+            f"{query.dtype}, so PyTorch's plain one runs, which is slower and stores every logit. "
+            "The fused ones need dim / heads to be a multiple of 8 (4 in float32), no float64, "
+            "and for bfloat16 an Ampere GPU or newer.",
+            stacklevel=1,
+        )
+
+
+class _RecomputedAttention(torch.autograd.Function):
+    """The fused CPU kernel gives the bias no gradient, and the plain one stores every logit."""
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+        out = F.scaled_dot_product_attention(query, key, value, bias.detach())
+        ctx.save_for_backward(query, key, value, bias, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        query, key, value, bias, out = ctx.saved_tensors
+        scale = query.shape[-1] ** -0.5
+        exact = torch.promote_types(query.dtype, torch.float32)  # as inside the fused kernel
+        query, key, value, gradient = (
+            part.to(exact).contiguous() for part in (query, key, value, *gradients)
+        )
+        query = query * scale
+        weights = (query @ key.mT).add_(bias).softmax(-1)
+        expected = (gradient * out).sum(-1, keepdim=True)  # the softmax's mean of the next product
+        logits = (gradient @ value.mT).sub_(expected).mul_(weights)
+        return (
+            (logits @ key).mul_(scale),
+            logits.mT @ query,
+            weights.mT @ gradient,
+            logits.sum(0, keepdim=True),
+        )

@@ -1,0 +1,42 @@
+"""Find users' hooks and replaced modules, which a shortcut must not pass by."""
+
+import torch
+from torch import nn
+from torch.nn.modules import module as torch_module
+
+_KINDS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether calling `module` does anything but run the `forward` of its class.
+
+    Under a compiler we do not look, and assume that it does.
+    """
+    return (
+        torch.compiler.is_compiling()
+        or any(getattr(module, kind) or getattr(torch_module, f"_global{kind}") for kind in _KINDS)
+        or "forward" in vars(module)
+        or module._compiled_call_impl is not None
+    )
+
+
+def is_stock(module: nn.Module) -> bool:
+    """Whether `module` is one of our own layers, with no hook, so that we know what a call does."""
+    return not is_hooked(module) and type(module).__module__.startswith("weatherzoo.layers.")
+
+
+def accepts_pieces(layer: nn.Module) -> bool:
+    """Whether the modules inside `layer` may be called once for each piece of the grid.
+
+    A hook, or a module of an unknown kind, expects one call with the whole grid.
+    """
+    return all(
+        accepts_pieces(part) if is_stock(part) else _acts_on_each_token(part)
+        for part in layer.children()
+    )
+
+
+def _acts_on_each_token(module: nn.Module) -> bool:
+    """True of linear layers and layer norms, and of stand-ins for them such as a LoRA layer."""
+    is_known = hasattr(module, "in_features") or hasattr(module, "normalized_shape")
+    return is_known and not any(map(is_hooked, module.modules()))
