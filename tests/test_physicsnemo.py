@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests import physicsnemo_reference as reference
 from weatherzoo import WeatherZooError
 from weatherzoo.physicsnemo import Fengwu, Pangu
 
@@ -46,6 +47,15 @@ def test_matches_physicsnemo(oracles, case, mask):
     error = np.abs(run(model, torch.from_numpy(expected["input"])).numpy() - expected[mask]).max()
     print(f"{case} {mask}: {error:.1e}")
     assert error < 1e-4
+
+
+@pytest.mark.parametrize("kind", [Pangu, Fengwu])
+def test_translated_weights_give_the_outputs_frozen_from_physicsnemo(kind, tmp_path):
+    name, frozen = kind.__name__, np.load(reference.FIXTURE)
+    state = reference.weights(json.loads(frozen[f"{name} shapes"].item()))
+    path = write_mdlus(tmp_path / "m.mdlus", state, name, **reference.ARGUMENTS[name])
+    model = kind.from_checkpoint(path, legacy_mask=True)
+    np.testing.assert_allclose(reference.sample_of_output(model, name), frozen[name], atol=1e-4)
 
 
 def test_its_state_dict_loads_and_its_masks_are_ignored(oracles):
