@@ -1,87 +1,128 @@
-"""Time our models beside PhysicsNeMo and ONNX Runtime: each in a process of its own, alternating.
+"""Time our models beside their peers: each in a process of its own, alternating.
 
-    python scripts/benchmark.py --physicsnemo PATH/TO/ITS/python [CASE...]
+    python scripts/benchmark.py [CASE...] [--physicsnemo PYTHON] [--against CHECKOUT]
 
-Weights and inputs are random. Before any timing, all run the same weights and must agree.
+Weights and inputs are random. Before any timing, each peer must agree with our model.
 """
 
 import argparse
+import json
 import platform
 import shutil
 import statistics
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from scripts.benchmarks.cases import CASES
+from scripts.benchmarks.cases import CASES, OURS, PEERS, PHYSICSNEMO
 from scripts.benchmarks.commands import full_size_commands, tiny_commands
 from scripts.benchmarks.processes import run_apart
+from scripts.benchmarks.simulation import simulated_memory
 
 AGREEMENT = 1e-4
-COMMANDS = {"tiny-commands": tiny_commands, "721-commands": full_size_commands}
-THEIRS = ("physicsnemo", "onnxruntime")
+REPORTS = {
+    "gpu-memory": simulated_memory,
+    "tiny-commands": tiny_commands,
+    "721-commands": full_size_commands,
+}
+EARLIER = "earlier "  # before a contender's name, when it runs in the checkout of --against
 
 
-def check_agreement(name: str, physicsnemo: str, folder: Path) -> None:
-    run_apart("jobs", "run_physicsnemo", name, folder, python=physicsnemo)
-    for contender, difference in run_apart("jobs", "compare", name, folder).items():
-        print(f"{name}: {contender} and PhysicsNeMo differ by at most {difference:.1e}", flush=True)
+@dataclass(frozen=True)
+class Options:
+    folder: Path
+    physicsnemo: str | None = None
+    against: Path | None = None
+    only: list[str] | None = None
+    rounds: int = 3
+
+    def contenders(self, name: str) -> list[str]:
+        """Those of a case that were asked for and can run, in the order in which they do."""
+        names = []
+        for one in CASES[name].contenders:
+            if (self.only is None or one in self.only) and (
+                self.physicsnemo or one not in PHYSICSNEMO
+            ):
+                names += [EARLIER + one, one] if self.against and one in OURS else [one]
+        return names
+
+
+def check_agreement(name: str, peers: list[str], options: Options) -> None:
+    """Export and compile what the peers need, unless the folder has it from an earlier run."""
+    folder, record = options.folder, options.folder / f"{name} {' '.join(peers)}.json"
+    if not record.exists():
+        found = run_apart("jobs", "export_native", name, folder) if "native-onnx" in peers else {}
+        if options.physicsnemo and set(peers) & set(PHYSICSNEMO):
+            job = name, folder, *peers
+            found |= run_apart("jobs", "run_physicsnemo", *job, python=options.physicsnemo)
+            found |= run_apart("jobs", "compare", *job)
+        record.write_text(json.dumps(found))
+    for contender, difference in json.loads(record.read_text()).items():
+        other = "native" if contender == "native-onnx" else "PhysicsNeMo"
+        print(f"{name}: {contender} and {other} differ by at most {difference:.1e}", flush=True)
         if not difference < AGREEMENT:
             sys.exit(f"That is more than {AGREEMENT}, so times would mean nothing.")
 
 
-def time_case(
-    name: str, physicsnemo: str | None, rounds: int, rates: dict[str, float], folder: Path
-) -> None:
-    case = CASES[name]
-    pythons = {
-        contender: physicsnemo if contender == "physicsnemo" and physicsnemo else sys.executable
-        for contender in case.contenders
-        if physicsnemo or contender not in THEIRS
-    }
+def measure(contender: str, name: str, options: Options) -> dict[str, float]:
+    job = "measure", contender.removeprefix(EARLIER), name, options.folder
+    if options.against and contender.startswith(EARLIER):
+        return run_apart("jobs", *job, checkout=options.against)
+    if options.physicsnemo and contender in ("physicsnemo", "physicsnemo-compiled"):
+        return run_apart("jobs", *job, python=options.physicsnemo)
+    return run_apart("jobs", *job)
+
+
+def time_case(name: str, rates: dict[str, float], options: Options) -> None:
+    runs: dict[str, list[dict[str, float]]] = {one: [] for one in options.contenders(name)}
     if rates["bfloat16"] < rates["float32"]:  # it is emulated, and would take hours
-        pythons.pop("bfloat16", None)
-    runs: dict[str, list[dict[str, float]]] = {contender: [] for contender in pythons}
-    for _ in range(1 if case.is_long else rounds):
-        for contender, python in pythons.items():
-            job = "measure", contender, name, folder
-            runs[contender].append(run_apart("jobs", *job, python=python))
+        runs.pop("bfloat16", None)
+    for _ in range(1 if CASES[name].is_long else options.rounds):
+        for contender, results in runs.items():
+            results.append(measure(contender, name, options))
 
     operations = run_apart("jobs", "count_operations", name)["operations"]
-    medians = {one: statistics.median(run["seconds"] for run in runs[one]) for one in runs}
+    times = {one: [run["seconds"] for run in results] for one, results in runs.items()}
+    medians = {one: statistics.median(seconds) for one, seconds in times.items()}
+    best_peer = min((medians[one] for one in PEERS if one in medians), default=None)
     for contender, median in medians.items():
         peak = max(run["bytes"] for run in runs[contender]) / 1e9
         share = operations / median / rates.get(contender, rates["float32"])
-        ratios = [f"{medians[one] / median:.2f}×" if one in medians else "" for one in THEIRS]
+        spread = f"{min(times[contender]):.2f}-{max(times[contender]):.2f}"
+        others = medians.get(EARLIER + contender), medians.get("physicsnemo"), best_peer
+        ratios = "".join(f"{other / median:15.2f}×" if other else 16 * " " for other in others)
         print(
-            f"{name:17}{contender:12}{median:8.2f}{peak:9.2f}{operations / 1e12:7.2f}{share:9.0%}"
-            f"{ratios[0]:>16}{ratios[1]:>17}",
+            f"{name:17}{contender:21}{median:8.2f}{spread:>15}{peak:9.2f}{operations / 1e12:7.2f}"
+            f"{share:9.0%}{ratios}".rstrip(),
             flush=True,
         )
 
 
-def report(names: list[str], physicsnemo: str | None, rounds: int, folder: Path) -> None:
+def report(names: list[str], options: Options) -> None:
     processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
     print(f"{processor}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    if cases := [name for name in names if name in CASES]:
-        if physicsnemo:
-            for model in sorted({CASES[name].model.lower() for name in cases}):
-                check_agreement(f"{model}-181", physicsnemo, folder)
+    cases = [name for name in names if name in CASES]
+    for small in sorted({f"{CASES[name].model.lower()}-181" for name in cases}):
+        same_model = [name for name in cases if CASES[name].model == CASES[small].model]
+        peers = {one for name in same_model for one in options.contenders(name) if one in PEERS}
+        check_agreement(small, sorted(peers), options)
+    if cases and options.rounds:
         rates = run_apart("jobs", "product_rates")
         peaks = ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {kind}" for kind, rate in rates.items())
         print(f"The peak of a matrix product: {peaks}\n")
         print(
-            f"{'case':17}{'contender':12}{'seconds':>8}{'peak GB':>9}{'TFLOP':>7}{'of peak':>9}"
-            f"{'vs PhysicsNeMo':>16}{'vs ONNX Runtime':>17}"
+            f"{'case':17}{'contender':21}{'seconds':>8}{'range':>15}{'peak GB':>9}{'TFLOP':>7}"
+            f"{'of peak':>9}{'vs earlier':>16}{'vs PhysicsNeMo':>16}{'vs best peer':>16}"
         )
         for name in cases:
-            time_case(name, physicsnemo, rounds, rates, folder)
+            time_case(name, rates, options)
     for name in names:
-        for line in COMMANDS[name](folder) if name in COMMANDS else ():
+        for line in REPORTS[name](options.folder) if name in REPORTS else ():
             print(line, flush=True)
 
 
@@ -89,20 +130,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    known = [*CASES, *COMMANDS]
-    parser.add_argument("cases", nargs="*", default=known, help=", ".join(known))
-    parser.add_argument("--physicsnemo", metavar="PYTHON", help="without it, only ours is timed")
-    parser.add_argument("--rounds", type=int, default=3, help="of each case up to 181 × 360")
-    options = parser.parse_args()
-    if not set(options.cases) <= set(known) or options.rounds < 1:
-        parser.error(f"give at least one round, and cases from: {', '.join(known)}")
-    python = options.physicsnemo
-    if python:
+    known = [*CASES, *REPORTS]
+    contenders = sorted({one for case in CASES.values() for one in case.contenders})
+    add = parser.add_argument
+    add("cases", nargs="*", default=known, help=", ".join(known))
+    add("--physicsnemo", metavar="PYTHON", help="the Python of an environment that has it")
+    add("--against", metavar="CHECKOUT", type=Path, help="also time an earlier version of ours")
+    add("--only", action="append", choices=contenders, help="a contender; may be repeated")
+    add("--rounds", type=int, default=3, help="of each case up to 181 × 360; 0 only prepares")
+    add("--folder", type=Path, help="keep the peers' exports here, and reuse those that it has")
+    given = parser.parse_args()
+    if not set(given.cases) <= set(known) or given.rounds < 0:
+        parser.error(f"give a number of rounds from 0, and cases from: {', '.join(known)}")
+    if python := given.physicsnemo:
         if not (found := shutil.which(Path(python).expanduser())):
             parser.error(f"{python} is not a program; give the Python of PhysicsNeMo's environment")
         python = str(Path(found).absolute())  # not resolved, which would leave its environment
-    with tempfile.TemporaryDirectory() as folder:
-        report(options.cases, python, options.rounds, Path(folder))
+    against = given.against and given.against.expanduser()
+    if against and not (against / "scripts/benchmarks/jobs.py").is_file():
+        parser.error(f"{against} is not a checkout of weatherzoo; `git worktree add` makes one")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (given.folder or Path(temporary)).expanduser().absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        report(given.cases, Options(folder, python, against, given.only, given.rounds))
 
 
 if __name__ == "__main__":

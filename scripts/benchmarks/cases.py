@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 OURS = ("drop-in", "native")
 BESIDE = ("physicsnemo", *OURS)
+# These run PhysicsNeMo's network: as it is, under `torch.compile`, and in ONNX Runtime.
+PHYSICSNEMO = ("physicsnemo", "physicsnemo-compiled", "physicsnemo-onnx")
+# What else a user could pick. The last is ONNX Runtime on the export of `native`.
+PEERS = (*PHYSICSNEMO, "native-onnx")
 
 
 class Case(NamedTuple):
@@ -16,13 +20,13 @@ class Case(NamedTuple):
 
     @property
     def is_long(self) -> bool:
-        """Long enough that first-call costs and noise vanish in a single run."""
+        """Long enough that the costs of a first call vanish, so that it is timed at once."""
         return self.grid[0] > 181
 
 
 CASES = {
     "pangu-91": Case("Pangu", (91, 180), contenders=OURS[:1]),
-    "pangu-181": Case("Pangu", (181, 360), contenders=("physicsnemo", "onnxruntime", *OURS)),
+    "pangu-181": Case("Pangu", (181, 360), contenders=(*PEERS, *OURS)),
     "pangu-361": Case("Pangu", (361, 720), contenders=OURS[:1]),
     "pangu-721": Case("Pangu", (721, 1440), contenders=(*BESIDE, "bfloat16")),
     "fengwu-181": Case("Fengwu", (181, 360)),

@@ -5,13 +5,15 @@ import resource
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -23,11 +25,15 @@ Result = dict[str, float]
 def build(library: str, case: Case, **options: Any) -> tuple[nn.Module, Tensor]:
     """PhysicsNeMo's class or our drop-in, which take the same arguments, and an input for it."""
     theirs = f"physicsnemo.models.{case.model.lower()}"
-    module = import_module(theirs if library == "physicsnemo" else "weatherzoo.physicsnemo")
+    module = import_module(
+        theirs if library.startswith("physicsnemo") else "weatherzoo.physicsnemo"
+    )
     if case.model == "Fengwu":
         options["pressure_level"] = case.levels
     with warnings.catch_warnings(action="ignore"):
         model = getattr(module, case.model)(img_size=case.grid, **options)
+    if library == "physicsnemo-compiled":
+        model.compile()
     return model.train(case.trains), random_input(case)
 
 
@@ -55,7 +61,7 @@ def build_native(case: Case, step_hours: int = 6) -> Any:
 
 def prepare(contender: str, case: Case, folder: Path) -> Callable[[], object]:
     """One forward pass or, for a case that trains, one step of AdamW."""
-    if contender == "onnxruntime":
+    if contender == "physicsnemo-onnx":
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -64,8 +70,12 @@ def prepare(contender: str, case: Case, folder: Path) -> Callable[[], object]:
         feed = {session.get_inputs()[0].name: random_input(case).numpy()}
         return lambda: session.run(None, feed)
 
-    if contender == "native":
-        model = build_native(case)
+    model: Any
+    if contender.startswith("native"):
+        import weatherzoo
+
+        is_export = contender == "native-onnx"
+        model = weatherzoo.load(folder / "native.onnx") if is_export else build_native(case)
         state = torch.randn(1, model.task.frames, len(model.task.channels), *case.grid)
         inputs = [state, torch.zeros(1, dtype=torch.int64)]
     else:
@@ -116,47 +126,63 @@ def count_operations(name: str) -> Result:
 
 @torch.inference_mode()
 def product_rates() -> Result:
-    """The best rates of a large matrix product, in operations a second, by either back end."""
-    from weatherzoo.layers.kernels import Linear
+    """The best rates of a large matrix product, in operations a second, by either library."""
+    from weatherzoo.layers.tuning import onednn
 
-    size = 2048
-    x, rates = torch.randn(size, size), {}
+    size, rates = 2048, {}
+    products: list[Callable[..., Tensor]] = [F.linear]
+    if onednn.is_usable():
+        products.append(onednn.product)
     for precision in ("float32", "bfloat16"):
-        with torch.autocast("cpu", enabled=precision == "bfloat16"):
-            layers = Linear(size, size), nn.Linear(size, size)
-            best = min(seconds(lambda f=f: f(x)) for _ in range(10) for f in layers)  # type: ignore[misc]
+        x, weight = torch.randn(2, size, size, dtype=getattr(torch, precision))
+        tried = products if precision == "float32" else products[:1]
+        repeats = 20 if precision == "float32" else 5
+        best = min(seconds(partial(f, x, weight, None)) for _ in range(repeats) for f in tried)
         rates[precision] = 2 * size**3 / best
     return rates
 
 
 @torch.no_grad()
-def run_physicsnemo(name: str, folder: str) -> Result:
-    """Leave its weights, outputs and, if ONNX Runtime contends, its graph in `folder`."""
+def run_physicsnemo(name: str, folder: str, *peers: str) -> Result:
+    """Leave its weights and outputs in `folder`, and compare its compiled form with them."""
     case = CASES[name]
-    model, x = build("physicsnemo", case._replace(trains=False))
-    torch.save((model.state_dict(), model(x)), f"{folder}/physicsnemo.pt")
-    if "onnxruntime" in case.contenders:
+    model, x = build("physicsnemo", case)
+    expected = model(x)
+    torch.save((model.state_dict(), expected), f"{folder}/physicsnemo.pt")
+    if "physicsnemo-onnx" in peers:
         torch.export.save(torch.export.export(model, (x,)), f"{folder}/physicsnemo.pt2")
-    return {}
+    if "physicsnemo-compiled" not in peers:
+        return {}
+    model.compile()
+    with torch.inference_mode():  # as when it is timed, so that torch's cache of code is warm
+        return {"physicsnemo-compiled": _largest_difference(model(x), expected)}
 
 
 @torch.no_grad()
-def compare(name: str, folder: str) -> Result:
+def compare(name: str, folder: str, *peers: str) -> Result:
     """The largest differences from what `run_physicsnemo` left."""
     case = CASES[name]
     state, expected = torch.load(f"{folder}/physicsnemo.pt", weights_only=True)
-    model, x = build("drop-in", case._replace(trains=False), legacy_mask=True)
+    model, x = build("drop-in", case, legacy_mask=True)
     model.load_state_dict(state)
     outputs: dict[str, Any] = {"drop-in": model(x)}
-    if "onnxruntime" in case.contenders:
+    if "physicsnemo-onnx" in peers:
         program = torch.export.load(f"{folder}/physicsnemo.pt2")
         torch.onnx.export(program, (x,), f"{folder}/physicsnemo.onnx", verbose=False)
-        outputs["onnxruntime"] = prepare("onnxruntime", case, Path(folder))()
-    differences = {}
-    for contender, found in outputs.items():
-        gaps = [(torch.as_tensor(a) - b).abs().max() for a, b in zip(found, expected, strict=True)]
-        differences[contender] = float(torch.stack(gaps).max())
-    return differences
+        outputs["physicsnemo-onnx"] = prepare("physicsnemo-onnx", case, Path(folder))()
+    return {contender: _largest_difference(out, expected) for contender, out in outputs.items()}
+
+
+def export_native(name: str, folder: str) -> Result:
+    """The export compares itself with PyTorch, in standard deviations."""
+    from weatherzoo.interop.onnx_export import export_onnx
+
+    return {"native-onnx": export_onnx(build_native(CASES[name]), Path(folder, "native.onnx"))}
+
+
+def _largest_difference(found: Sequence[Any], expected: Sequence[Tensor]) -> float:
+    gaps = [(torch.as_tensor(a) - b).abs().max() for a, b in zip(found, expected, strict=True)]
+    return float(torch.stack(gaps).max())
 
 
 if __name__ == "__main__":

@@ -8,10 +8,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def run_apart(module: str, *job: object, python: str = sys.executable) -> dict[str, float]:
-    """`job` is the name of a function in `module`, and its arguments."""
+def run_apart(
+    module: str, *job: object, python: str = sys.executable, checkout: Path = ROOT
+) -> dict[str, float]:
+    """`job` is the name of a function in `module`, and its arguments.
+
+    Both the module and the package come from `checkout`, which `-m` puts first on the path.
+    """
     command = [python, "-m", f"scripts.benchmarks.{module}", *map(str, job)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    done = subprocess.run(command, capture_output=True, text=True, cwd=checkout)
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed with status {done.returncode}:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])

@@ -1,7 +1,8 @@
 import pytest
+import torch
 
 from scripts import benchmark
-from scripts.benchmarks import jobs
+from scripts.benchmarks import jobs, processes, simulation
 from scripts.benchmarks.cases import CASES, Case
 
 
@@ -21,7 +22,38 @@ def test_the_operations_are_those_of_the_layers(monkeypatch):
 
 @pytest.mark.parametrize("difference", [1e-3, float("nan")])
 def test_outputs_that_disagree_stop_the_benchmark(monkeypatch, tmp_path, difference):
-    differences = {"drop-in": 1e-6, "onnxruntime": difference}
+    differences = {"drop-in": 1e-6, "physicsnemo-onnx": difference}
     monkeypatch.setattr(benchmark, "run_apart", lambda *job, **options: differences)
     with pytest.raises(SystemExit, match="times would mean nothing"):
-        benchmark.check_agreement("pangu-181", "python", tmp_path)
+        benchmark.check_agreement(
+            "pangu-181", ["physicsnemo"], benchmark.Options(tmp_path, "python")
+        )
+
+
+def test_an_earlier_checkout_runs_its_own_package(monkeypatch, tmp_path, capsys):
+    (tmp_path / "scripts/benchmarks").mkdir(parents=True)
+    (tmp_path / "scripts/__init__.py").touch()
+    (tmp_path / "weatherzoo.py").write_text("SECONDS = 6")
+    (tmp_path / "scripts/benchmarks/jobs.py").write_text(
+        "import json, weatherzoo; print(json.dumps({'seconds': weatherzoo.SECONDS, 'bytes': 0}))"
+    )
+
+    def run_apart(*job, **where):
+        ours = {"seconds": 4, "bytes": 0, "operations": 1}
+        return processes.run_apart(*job, **where) if where else ours
+
+    monkeypatch.setattr(benchmark, "run_apart", run_apart)
+    options = benchmark.Options(tmp_path, against=tmp_path, only=["drop-in"], rounds=1)
+    benchmark.time_case("pangu-181", {"float32": 1, "bfloat16": 1}, options)
+    earlier, now = capsys.readouterr().out.splitlines()
+    assert "earlier drop-in" in earlier
+    assert now.endswith("1.50×")
+
+
+def test_the_simulation_counts_what_is_alive_at_once_and_no_view():
+    with simulation.MemoryLedger() as ledger:
+        x = torch.empty(1000, device="meta")
+        for _ in range(5):
+            x = x.view(10, 100).add_(1).sin()
+        torch.empty(500, device="meta")
+    assert ledger.peak == 2 * 4000

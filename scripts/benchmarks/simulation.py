@@ -1,0 +1,88 @@
+"""A GPU's peak memory, simulated: the networks run on tensors that have a size and no values.
+
+It counts tensors alone. CUDA's context and its allocator's unused space come on top.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from weatherzoo.models import FengWu, Fields, Network, Pangu
+
+GRID = (721, 1440)
+
+
+class MemoryLedger(TorchDispatchMode):
+    """Notes each storage that an operator returns, and the most bytes that were alive at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: dict[StorageWeakRef, int] = {}
+        self.total = self.peak = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for tensor in result if isinstance(result, tuple | list) else [result]:
+            if isinstance(tensor, Tensor) and tensor.is_meta:
+                self._note(tensor.untyped_storage())
+        return result
+
+    def _note(self, storage: torch.UntypedStorage) -> None:
+        if (reference := StorageWeakRef(storage)) in self.sizes:
+            return
+        self.sizes[reference] = storage.nbytes()
+        self.total += storage.nbytes()
+        if self.total > self.peak:  # only then does it matter what has been freed
+            self.sizes = {one: size for one, size in self.sizes.items() if not one.expired()}
+            self.total = sum(self.sizes.values())
+            self.peak = max(self.peak, self.total)
+
+
+def _as_on_cuda(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """The kernel that CUDA takes for float32 with a bias. Its gradient has one bias a window."""
+    each = bias.expand(len(query), -1, -1, -1)
+    kernel = torch.ops.aten._scaled_dot_product_efficient_attention
+    return kernel(query, key, value, each, compute_log_sumexp=torch.is_grad_enabled())[0]
+
+
+def peak_bytes(network: Network, trains: bool) -> int:
+    """Of a forward pass, or of a training step with recomputation, an L1 loss and AdamW."""
+    fields = network.fields
+    network.train(trains).recompute_activations(trains)
+    with (
+        patch("torch.nn.functional.scaled_dot_product_attention", _as_on_cuda),
+        MemoryLedger() as ledger,
+        torch.set_grad_enabled(trains),
+    ):
+        network.to_empty(device="meta")
+        state = torch.empty(1, fields.frames, fields.channels, *fields.grid, device="meta")
+        context = torch.empty(1, fields.context, *fields.grid, device="meta")
+        optimiser = torch.optim.AdamW(network.parameters())
+        if trains:  # so that the optimiser's moments exist, as they do from the second step on
+            for parameter in network.parameters():
+                parameter.grad = torch.zeros_like(parameter)
+            optimiser.step()
+            optimiser.zero_grad()
+        mean, log_variance = network(state, context)
+        if trains:
+            (mean - state[:, -1]).abs().mean().backward()
+            del mean, log_variance
+            optimiser.step()
+    return ledger.peak
+
+
+def simulated_memory(_: Path) -> Iterator[str]:
+    with torch.device("meta"):
+        networks = {
+            "Pangu-Weather": Pangu(Fields(GRID, context=3)),
+            "FengWu at 37 levels": FengWu(Fields(GRID, levels=37, frames=2), log_variance=True),
+        }
+    for name, network in networks.items():
+        forward, step = (peak_bytes(network, trains) / 1e9 for trains in (False, True))
+        yield f"{name} at 0.25°, simulated GPU: forward {forward:.2f} GB, training {step:.2f} GB"
