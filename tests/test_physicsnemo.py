@@ -108,6 +108,15 @@ def test_fengwu_input_and_output_layout():
     assert [part.shape for part in model(x)] == [part.shape for part in parts]
 
 
+def test_the_network_inside_a_drop_in_model_sees_its_hooks():
+    model = Pangu((8, 16), **SMALL).eval()
+    x = torch.randn(1, 72, 8, 16)
+    with torch.no_grad():
+        plain = model(x)
+        model.network.register_forward_hook(lambda _, inputs, out: (2 * out[0], None))
+        torch.testing.assert_close(model(x), tuple(2 * part for part in plain))
+
+
 def test_a_seam_from_padding_gets_one_warning_with_better_sizes():
     with pytest.warns(UserWarning, match="96 and 192") as caught:
         Pangu((8, 144), **SMALL)

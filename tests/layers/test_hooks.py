@@ -9,13 +9,12 @@ from torch import nn
 from torch.nn.modules import module as every_module
 
 from tests.devices import DEVICE
-from weatherzoo import physicsnemo
 from weatherzoo.layers.block import Block
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.tuning import onednn, pieces, products
 from weatherzoo.models import FengWu, Fields, Pangu
 
-pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook", "ignore:With .* columns")
+pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 
 MODES = ["grad", "recompute", "no_grad", "inference", "autocast"]
 FIELDS = Fields((7, 12), surface=1, upper=1, levels=1)
@@ -180,12 +179,3 @@ def test_a_low_rank_adapter_acts_as_its_merged_weight_and_still_gets_pieces(name
     if weight.grad is not None:
         expected = weight.grad @ adapter.down.weight.T
         torch.testing.assert_close(adapter.up.weight.grad, expected, rtol=1e-4, atol=1e-4)
-
-
-def test_the_network_inside_a_drop_in_model_sees_its_hooks():
-    model = physicsnemo.Pangu((8, 16), embed_dim=4, num_heads=[1] * 4).eval()
-    x = torch.randn(1, 72, 8, 16)
-    with torch.no_grad():
-        plain = model(x)
-        model.network.register_forward_hook(lambda _, inputs, out: (2 * out[0], None))
-        torch.testing.assert_close(model(x), double(plain))
