@@ -43,9 +43,10 @@ check-earth2studio:
 		"$$venv/bin/python" -m pytest -q tests/interop/test_earth2studio_workflows.py; \
 	done
 
-# PHYSICSNEMO is the Python of an environment that has PhysicsNeMo; see docs/performance.md.
+# PHYSICSNEMO is the Python of an environment that has PhysicsNeMo, and AGAINST an earlier checkout.
 benchmark: $(VENV)/.package
-	$(BIN)/python scripts/benchmark.py $(CASES) $(if $(PHYSICSNEMO),--physicsnemo "$(PHYSICSNEMO)")
+	$(BIN)/python scripts/benchmark.py $(CASES) $(if $(AGAINST),--against "$(AGAINST)") \
+		$(if $(PHYSICSNEMO),--physicsnemo "$(PHYSICSNEMO)")
 
 # GPU_PYTHON skips the set-up, for a machine that has its own build of torch.
 gpu-check: $(if $(GPU_PYTHON),,$(VENV)/.dev)
