@@ -35,6 +35,7 @@ def words(channels):
         ("{upper: [], diagnostic: [tp]}", "msl sst tp06", "tp06", ""),
         ("{upper: [], diagnostic: [tp], step: 24h}", "msl sst tp24", "tp24", ""),
         ("{surface: [tp, msl], upper: [], diagnostic: [tp24]}", "msl tp24", "tp24", ""),
+        ("{surface: [tp06], upper: [], diagnostic: [tp24]}", "tp06 tp24", "tp24", ""),
         ("{surface: [], upper: [z500], diagnostic: [t]}", "z500 t500 t850", "t500 t850", ""),
         ("{surface: [], levels: 500, forcing: [z500, u10hPa]}", "t500 u500 o3500", "", "z500 u10"),
     ],

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from weatherzoo.loading.opening import ModelLike
 from weatherzoo.runtime.devices import check_device
 from weatherzoo.runtime.launcher import process_count
 from weatherzoo.runtime.precision import check_precision
-from weatherzoo.runtime.processes import join_processes
+from weatherzoo.runtime.processes import Processes, join_processes
 from weatherzoo.runtime.signals import deferred_signals
 from weatherzoo.training.config.reading import (
     ConfigLike,
@@ -26,10 +27,12 @@ from weatherzoo.training.config.reading import (
 from weatherzoo.training.estimate import Estimate
 from weatherzoo.training.fine_tuning import open_trainable
 from weatherzoo.training.loop import take_steps
+from weatherzoo.training.plan import Plan
 from weatherzoo.training.run import Run, check_run
 from weatherzoo.training.schedule import TrainingSchedule, private_random_state
 from weatherzoo.training.starting import outline_model, rehearse
 from weatherzoo.training.state.folder import RunFolder
+from weatherzoo.training.state.resume import Record
 from weatherzoo.training.trainable import choose_trainable
 
 log = logging.getLogger(__name__)
@@ -37,7 +40,7 @@ log = logging.getLogger(__name__)
 
 def train(
     config: ConfigLike,
-    *data: Source | list[Source],
+    *data: Source | Sequence[Source],
     out: str | Path,
     settings: Settings = (),
     start_from: ModelLike | None = None,
@@ -84,33 +87,34 @@ def train(
     check_folder = partial(
         folder.check, given, sources, resume, overwrite, copies_parent=bool(parent)
     )
-    saved = check_folder()
-    count = process_count()
-    plan, record = check_run(given, sources, parent, saved, precision, count)
-    outline = outline_model(plan)
-    estimate = partial(Estimate, plan, outline, check_device(device), precision, count)
     if dry_run:
-        plan.cache.read(plan.period[:1], plan.cache.members[0])
+        count = process_count()
         with private_random_state(torch.device("cpu")):
-            new_weights = record.new_weights if saved else rehearse(plan)
-        choose_trainable(outline.network, plan.config.training, new_weights)
-        print(estimate())
+            plan, record = check_run(given, sources, parent, check_folder(), precision, count)
+            plan.cache.read(plan.period[:1], plan.cache.members[0])
+            outline = outline_model(plan)
+            new_weights = record.new_weights if record.step else rehearse(plan)
+            choose_trainable(outline.network, plan.config.training, new_weights)
+        print(Estimate(plan, outline, check_device(device), precision, count))
         return outline
-    choose_trainable(outline.network, plan.config.training)
-    estimate().require_room()
 
-    with (
-        join_processes(device, precision) as processes,
-        folder.locked(processes),
-        private_random_state(processes.device),
-    ):
-        if check_folder() != saved:
-            raise WeatherZooError(f"Another run has just saved into {folder.path}. Try again.")
-        keep_freed_memory()
-        run = Run(plan, record, folder, processes)
-        with run.writing(), deferred_signals() as signals, torch.enable_grad():
-            take_steps(run, TrainingSchedule(plan, processes), signals)
-        best = f" Validation was best at step {record.best_step}." if record.best_step else ""
-        log.info("The model is %s.%s", folder.model, best)
-        del run  # the optimiser makes room for the model that is returned
-        return open_trainable(folder.model, processes.device, precision)
+    with join_processes(device, precision) as processes, private_random_state(processes.device):
+        saved = check_folder()
+        plan, record = check_run(given, sources, parent, saved, precision, processes.count)
+        outline = outline_model(plan)
+        choose_trainable(outline.network, plan.config.training)
+        Estimate(plan, outline, processes.device, precision, processes.count).require_room()
+        with folder.locked(processes):
+            if check_folder() != saved:
+                raise WeatherZooError(f"Another run has just saved into {folder.path}. Try again.")
+            _train(plan, record, folder, processes)
+            return open_trainable(folder.model, processes.device, precision)
+
+
+def _train(plan: Plan, record: Record, folder: RunFolder, processes: Processes) -> None:
+    keep_freed_memory()
+    run = Run(plan, record, folder, processes)
+    with run.writing(), deferred_signals() as signals, torch.enable_grad():
+        take_steps(run, TrainingSchedule(plan, processes), signals)
+    best = f" Validation was best at step {record.best_step}." if record.best_step else ""
+    log.info("The model is %s.%s", folder.model, best)

@@ -5,6 +5,7 @@ import logging
 import shutil
 import time
 import uuid
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -43,7 +44,7 @@ JOB_KEY = "weatherzoo_statistics"
 
 def statistics(
     config: ConfigLike,
-    *data: Source | list[Source],
+    *data: Source | Sequence[Source],
     out: str | Path,
     settings: Settings = (),
     sample: int | None = None,

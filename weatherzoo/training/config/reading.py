@@ -68,9 +68,12 @@ def load_config(source: ConfigLike, settings: Settings = (), data: Sequence[Sour
     return config
 
 
-def list_sources(data: Iterable[Source | list[Source]]) -> list[Source]:
+def list_sources(data: Iterable[Source | Sequence[Source]]) -> list[Source]:
     """Data may be given as several arguments, or as a list."""
-    lists = (each if isinstance(each, list | tuple) else [each] for each in data)
+    lists = (
+        each if isinstance(each, Sequence) and not isinstance(each, str) else [each]
+        for each in data
+    )
     return [one for each in lists for one in each]
 
 

@@ -136,15 +136,20 @@ def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
 
 def values_by_channel(values: Mapping[str, Value], task: Task) -> dict[Channel, Value]:
     """Spread values by name over the channels. One for `z500` wins over one for `z`."""
-    named = [(parse_channel(word, task.upper), word, value) for word, value in values.items()]
+    surface = [*map(Channel, task.surface)]
+    named = [
+        (
+            Channel(word) if _is_among(Channel(word), surface) else parse_channel(word, task.upper),
+            value,
+        )
+        for word, value in values.items()
+    ]
     named.sort(key=lambda entry: entry[0].level is not None)
     return {
         channel: value
         for channel in task.channels
-        for name, word, value in named
-        if _is_among(
-            channel, [name, Channel(word), name._replace(level=name.level or channel.level)]
-        )
+        for (name, level), value in named
+        if _is_among(channel, [Channel(name, level or channel.level)])
     }
 
 
@@ -178,7 +183,7 @@ class _Reader:
 
 def _levels_of(
     variables: list[str], wanted: tuple[float, ...] | None, offered: Task
-) -> dict[str, Sequence[float]]:
+) -> Mapping[str, Sequence[float]]:
     """The levels that are wanted, or that all the variables share, or else each one's own."""
     own = {
         name: [level for one, level in offered.channels if one == name and level]
@@ -198,17 +203,22 @@ def _levels_of(
 
 def _over_the_step(channel: Channel, step_hours: int) -> Channel:
     """As an output, `tp` means all the rain of a step, and not the last hour's that ERA5 holds."""
-    if not (hours := accumulation_hours(channel.variable)):
+    if not accumulation_hours(channel.variable):
         return channel
-    has_period = any(map(str.isdigit, channel.variable))
-    return Channel(accumulated_name(channel.variable, hours if has_period else step_hours))
+    return Channel(accumulated_name(channel.variable, _period(channel.variable) or step_hours))
+
+
+def _period(name: str) -> int | None:
+    """The hours of a sum whose name gives them, as `tp06` does and `tp` does not."""
+    return accumulation_hours(name) if any(map(str.isdigit, name)) else None
 
 
 def _is_among(channel: Channel, others: Iterable[Channel]) -> bool:
-    """Another name for a variable counts, and so does its sum over another period."""
-    known = identify(channel.variable)
+    """Another name for a variable counts, and `tp` stands for its sum over any period."""
+    known, period = identify(channel.variable) or channel.variable, _period(channel.variable)
     return any(
-        channel.level == level and (channel.variable == name or (known and known == identify(name)))
+        (channel.level, known) == (level, identify(name) or name)
+        and (not period or _period(name) in (None, period))
         for name, level in others
     )
 

@@ -25,7 +25,7 @@ class Fingerprints:
 
     def check(self, time: np.datetime64, member: int, frame: np.ndarray) -> None:
         """Note a frame, or compare it with the note from before the run was resumed."""
-        place = min(np.searchsorted(self.times, time), len(self.times) - 1), member
+        place = min(int(np.searchsorted(self.times, time)), len(self.times) - 1), member
         if self._checked[place] or self.times[place[0]] != time:  # or no sample uses it
             return
         value, before = self._measure(frame), self.values[place]

@@ -31,8 +31,9 @@ class Sums:
         first = cache.read(period[:1], cache.members[0])[0]
         self.centre = np.array([np.nanmean(field, dtype=np.float64) for field in first])
         self._masked = [cache.fields.index(channel) for channel in cache.task.masked]
-        self.totals = {name: np.zeros((3, len(first))) for name in ("states", "changes")}
-        self.totals |= {"frames": np.zeros(1)} | ({"maps": np.zeros(first.shape)} if maps else {})
+        shapes = {"states": (3, len(first)), "changes": (3, len(first)), "frames": (1,)}
+        shapes |= {"maps": first.shape} if maps else {}
+        self.totals = {name: np.zeros(shape) for name, shape in shapes.items()}
 
     def in_reading_order(self, times: np.ndarray) -> np.ndarray:
         """Frames one step apart become neighbours, so that only one has to be remembered."""
