@@ -117,3 +117,30 @@ def test_files_on_different_grids_meet_on_the_one_asked_for(reads):
     # Static fields need not be asked.
     data = open_era5(coarse[[MSL]], fine[[ORO]])
     np.testing.assert_array_equal(data[ORO], regrid(fine, Grid.of(coarse))[ORO])
+
+
+def test_a_grid_that_stops_one_row_short_of_a_pole():
+    globe = Grid.globe(19, 36)
+    data = field(Grid(globe.latitude[:-1], globe.longitude), noise)
+    result = regrid(data, globe).f.values
+    np.testing.assert_allclose(result[:-1], data.f, atol=1e-6)
+    np.testing.assert_allclose(result[-1], data.f[-1].mean(), atol=1e-6)
+    assert np.isfinite(regrid(data.rename(f="tp"), Grid.globe(37, 72)).tp).all()
+    with pytest.raises(WeatherZooError, match="does not cover"):
+        regrid(data.isel(latitude=slice(-1)), globe)
+
+
+def test_a_sea_field_is_the_mean_of_the_sea_in_a_cell():
+    row = np.array([np.nan, 280, 290, np.nan, np.nan, np.nan, 300, 270])
+    data = field(Grid.globe(3, 8), lambda lat, lon: 0 * lat + row, "sst")
+    expected = [275, (280 + 2 * 290) / 3, np.nan, (2 * 300 + 270) / 3]
+    np.testing.assert_allclose(regrid(data, Grid.globe(3, 4)).sst[1], expected)
+
+
+def test_rain_keeps_its_total_on_a_finer_grid():
+    source, target = Grid.globe(7, 12), Grid.globe(20, 31)
+    data = field(source, lambda lat, lon: noise(lat, lon).clip(0), "tp")
+    result = regrid(data, target).tp.values
+    expected = np.average(data.tp.mean("longitude"), weights=source.area_weights())
+    assert np.average(result.mean(1), weights=target.area_weights()) == pytest.approx(expected)
+    assert result.min() >= 0

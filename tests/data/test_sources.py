@@ -8,11 +8,13 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.data.weather import MSL, assert_same, save, weather
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.readers import index
 from weatherzoo.runtime.files import check_output
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -94,3 +96,45 @@ main(["inspect", {str(tmp_path / "a.zip")!r}])
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "weatherzoo-" in done.stdout and done.returncode == 128 + signal.SIGTERM
     assert not list(scratch.iterdir())
+
+
+def test_pangu_weathers_arrays_get_advice_that_works(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("input_upper.npy", upper := np.random.default_rng(0).random((5, 13, 3, 4), "f4"))
+    np.save("input_surface.npy", surface := upper[:4, 0] + 1)
+    for given in ("input_upper.npy", "."):
+        with pytest.raises(WeatherZooError, match="under 'NumPy arrays'"):
+            open_era5(given)
+    page = (Path(__file__).parents[2] / "docs/era5.md").read_text("utf-8")
+    exec(page.split("## NumPy arrays")[1].split("```python")[1].split("```")[0], {})
+    data = open_era5("state.nc")
+    np.testing.assert_array_equal(data.temperature.sel(level=850)[0], upper[2, 2])
+    np.testing.assert_array_equal(data["2m_temperature"][0], surface[3])
+
+
+def test_the_name_sample_gives_way_to_a_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert open_era5("sample").time[0] == np.datetime64("2026-01-31T18")
+    save(TRUE, tmp_path / "sample")
+    assert_same(open_era5("sample"), TRUE)
+
+
+def test_an_archives_headers_are_read_again_only_when_they_change(tmp_path, monkeypatch):
+    described, describe = [], index.describe_netcdf
+    monkeypatch.setattr(index, "describe_netcdf", lambda at: described.append(at) or describe(at))
+    monkeypatch.setattr(index, "MIN_FILES", 2)
+    monkeypatch.setenv("WEATHERZOO_CACHE", str(cache := tmp_path / "cache"))
+    (folder := tmp_path / "era5").mkdir()
+    paths = [save(TRUE.isel(time=[at]), folder / f"{at}.nc") for at in range(4)]
+    assert open_era5(folder).sizes == open_era5(folder).sizes and len(described) == 4
+
+    later = weather(5)[[MSL]]
+    save(later.isel(time=[4]), paths[0])
+    assert_same(open_era5(folder), later.isel(time=slice(1, None)))
+    assert described[4:] == [str(paths[0])] and sorted(folder.iterdir()) == paths
+
+    (saved,) = cache.rglob("*.json")
+    saved.write_text("[")
+    assert open_era5(folder).sizes["time"] == 4
+    monkeypatch.setenv("WEATHERZOO_CACHE", str(saved))  # a file, so nothing can be written there
+    assert open_era5(folder).sizes["time"] == 4

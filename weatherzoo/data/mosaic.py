@@ -1,6 +1,7 @@
 """One variable put together from its stored fields, by their labels and never by position."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -45,7 +46,7 @@ class Mosaic:
         shape = (*map(len, self.labels.values()), *self.grid.shape)
         cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.fields))
         variable = lazy_maps([*self.labels, "latitude", "longitude"], shape, self.read, cells)
-        if not self._is_whole() and not (covered := self._counts() > 0).all():
+        if not self._is_whole() and not (covered := self._counts > 0).all():
             coverage = xr.DataArray(covered.reshape(shape[:-2]), self.labels, list(self.labels))
             variable.encoding["coverage"] = coverage
         return variable
@@ -64,6 +65,7 @@ class Mosaic:
         same = map(np.array_equal, self.held[0], self.axes)
         return self.masks[0] is None and all(same)
 
+    @cached_property
     def _counts(self) -> np.ndarray:
         """How many fields hold each map."""
         counts = np.zeros([*map(len, self.axes)], np.uint16)
@@ -75,7 +77,7 @@ class Mosaic:
         """Compare a spread of the maps that several files hold, to refuse a mix-up early."""
         if len({field.source for field in self.fields}) == 1:
             return
-        repeated = self._counts() > 1
+        repeated = self._counts > 1
         if repeated.any():
             _, member, level = np.unravel_index(repeated.argmax(), repeated.shape)
             times = np.flatnonzero(repeated[:, member, level])

@@ -30,10 +30,17 @@ class Axes:
     """The coordinates that apply to a dataset's variables with these dimensions."""
 
     def __init__(
-        self, sizes: Mapping[Hashable, int], roles: Mapping[str | None, Coordinates], bare: set
+        self,
+        sizes: Mapping[Hashable, int],
+        roles: Mapping[str | None, Coordinates],
+        bare: set,
+        decoded: dict,
     ) -> None:
-        """`roles` has all the dataset's coordinates. Those in `bare` are axes without values."""
-        self.sizes, self._bare = sizes, bare
+        """`roles` has all the dataset's coordinates. Those in `bare` are axes without values.
+
+        `decoded` holds the dataset's time axes, so that each is decoded once.
+        """
+        self.sizes, self._bare, self._decoded = sizes, bare, decoded
         self.roles = {
             role: own
             for role, found in roles.items()
@@ -67,7 +74,9 @@ class Axes:
     @cached_property
     def time(self) -> xr.Variable | None:
         """The valid times. A variable that lacks the dataset's time axis has none."""
-        times = None if self._timeless else valid_times(self.roles)
+        if (key := frozenset(self.time_dims)) not in self._decoded:
+            self._decoded[key] = None if self._timeless else valid_times(self.roles)
+        times = self._decoded[key]
         if times is not None and np.isnat(times.values).any():
             raise WeatherZooError("its time axis has blanks. It may be half written.")
         return times

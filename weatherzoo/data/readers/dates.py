@@ -7,6 +7,7 @@ import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
+from xarray.coding.times import decode_cf_datetime
 
 from weatherzoo.errors import WeatherZooError
 
@@ -34,7 +35,8 @@ def as_dates(variable: xr.Variable, name: object) -> xr.Variable:
         if values.dtype.kind in "iuf" and " since " in units:
             values = _counted(values, units, str(variable.attrs.get("calendar", "standard")))
         dates = _spelled(values, units) if values.dtype.kind in "iuf" else _parsed(values)
-        exact = dates.as_unit("ns").round("s").to_numpy()
+        exact = dates.as_unit("ns").to_numpy()
+        exact = (exact + np.timedelta64(500, "ms")).astype("datetime64[s]").astype(exact.dtype)
         return xr.Variable(variable.dims, exact.reshape(variable.shape))
     except WeatherZooError:
         raise
@@ -47,10 +49,9 @@ def as_dates(variable: xr.Variable, name: object) -> xr.Variable:
 
 
 def _counted(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
-    counts = xr.Variable("time", values, {"units": units, "calendar": calendar})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Ambiguous reference date")  # NOMADS's year "1-1-1"
-        return xr.coders.CFDatetimeCoder().decode(counts).values
+        return decode_cf_datetime(values, units, calendar)
 
 
 def _spelled(values: np.ndarray, units: str) -> pd.DatetimeIndex:

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 import xarray as xr
 
 from weatherzoo.data.readers.containers import open_zarr
-from weatherzoo.data.readers.header import Header, dataset_header, netcdf_header
+from weatherzoo.data.readers.header import Header, dataset_header
+from weatherzoo.data.readers.index import HeaderIndex
 from weatherzoo.data.readers.labelled import labelled_fields
 from weatherzoo.data.readers.sources import DataFile, find_sources, looks_like_data
 from weatherzoo.data.readers.stored import Omission, StoredField
@@ -48,17 +49,21 @@ def gather(given: tuple) -> Contents:
         raise WeatherZooError("No data was given. Name at least one file, store or folder.")
     contents = Contents()
     problems: list[str] = []
-    for label, source in _distinct(given, problems):
+    sources = list(_distinct(given, problems))
+    files = [source for _, source in sources if isinstance(source, DataFile)]
+    index = HeaderIndex([one.location for one in files if one.kind == "netcdf" and not one.archive])
+    for label, source in sources:
         try:
             if isinstance(source, xr.Dataset):
                 _add_dataset(source, label, contents)
             else:
-                _add_file(source, contents)
+                _add_file(source, index, contents)
         except ValueError as error:  # ours, and xarray's when it cannot decode
             if isinstance(source, DataFile) and not looks_like_data(source):
                 log.warning("%s is left out: %s", label, error)
             else:
                 problems.append(f"{label}: {error}")
+    index.save()
     if not (contents.fields or contents.omissions or problems):
         raise WeatherZooError(
             f"{', '.join(map(str, given))} holds only weatherzoo's own output. To read a forecast "
@@ -106,7 +111,7 @@ def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
     _add_labelled(dataset_header(data), label, contents)
 
 
-def _add_file(file: DataFile, contents: Contents) -> None:
+def _add_file(file: DataFile, index: HeaderIndex, contents: Contents) -> None:
     if file.kind == "grib":
         if not file.named and is_own_product(Path(file.location)):
             return _announce_own(file)
@@ -118,7 +123,7 @@ def _add_file(file: DataFile, contents: Contents) -> None:
     else:
         is_zarr = file.kind == "zarr"
         header = (
-            dataset_header(open_zarr(file.location)) if is_zarr else netcdf_header(file.location)
+            dataset_header(open_zarr(file.location)) if is_zarr else index.header(file.location)
         )
         if not file.named and has_our_attributes(header.attrs):
             return _announce_own(file)

@@ -1,8 +1,10 @@
 """What a dataset or netCDF file says about its variables, before any map is read."""
 
+import json
+import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import netCDF4
@@ -36,35 +38,64 @@ def dataset_header(data: xr.Dataset) -> Header:
     return Header(variables, set(data.coords), data.attrs)
 
 
-def netcdf_header(location: str) -> Header:
-    """Reads the attributes and the axes. xarray opens the file only when a map is asked for.
+class Description(NamedTuple):
+    """A netCDF file's header in a form that can be stored."""
 
-    Building an xarray dataset would take twice as long as all the rest, for every file of an
-    archive of which a rollout reads one or two.
-    """
-    deferred = _DeferredFile(location)
-    variables: dict[Hashable, xr.Variable] = {}
+    attrs: dict
+    variables: list[str]  # each as JSON, with the values of those that have at most one axis
+
+
+def describe_netcdf(location: str) -> Description:
     with naming_damage(), few_open_files(), netCDF4.Dataset(location) as file:
         check_length(file)
         file.set_always_mask(False)
-        attrs = file.__dict__
-        coordinates = {*file.dimensions, *str(attrs.get("coordinates", "")).split()}
-        for name, stored in file.variables.items():
-            if stored.dtype is str and name not in stored.dimensions:
-                continue  # as `open_netcdf` does, and for its reason
-            own = stored.__dict__
-            coordinates.update(str(own.get("coordinates", "")).split())
-            variables[name] = _variable(stored, own, deferred)
-    return Header(variables, variables.keys() & coordinates, attrs)
+        variables = [
+            sys.intern(_describe_variable(stored))  # an archive repeats them in every file
+            for name, stored in file.variables.items()
+            if stored.dtype is not str or name in stored.dimensions  # as in `open_netcdf`
+        ]
+        return Description(_attributes(file), variables)
 
 
-def _variable(stored: netCDF4.Variable, attrs: dict, file: "_DeferredFile") -> xr.Variable:
-    if stored.ndim < 2 and np.dtype(stored.dtype).kind not in "SU":
-        return xr.Variable(stored.dimensions, stored[...], attrs)  # masked values become NaN
-    # Text in netCDF 3 has a last axis of characters, which xarray joins.
-    rank = stored.ndim - (stored.dtype == "S1" and stored.ndim > 0)
-    array = _DeferredArray(file, stored.name, stored.shape[:rank], np.dtype(stored.dtype))
-    return xr.Variable(stored.dimensions[:rank], indexing.LazilyIndexedArray(array), attrs, attrs)
+def _attributes(owner: netCDF4.Dataset | netCDF4.Variable) -> dict:
+    return {
+        key: value if isinstance(value, str) else np.asarray(value).tolist()
+        for key, value in owner.__dict__.items()
+    }
+
+
+def _describe_variable(stored: netCDF4.Variable) -> str:
+    rank, dtype, values = stored.ndim, np.dtype(stored.dtype), None
+    if dtype == "S1" and rank:
+        rank -= 1  # text in netCDF 3 has a last axis of characters, which xarray joins
+    elif rank < 2 and dtype.kind in "biuf":
+        array = stored[...]
+        array = np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else array
+        dtype, values = array.dtype, array.tolist()
+    axes = stored.dimensions[:rank], stored.shape[:rank]
+    return json.dumps([stored.name, *axes, dtype.str, _attributes(stored), values], default=str)
+
+
+def netcdf_header(location: str, description: Description) -> Header:
+    """xarray opens the file only when a map is asked for, since that takes as long again."""
+    file = _DeferredFile(location)
+    variables: dict[Hashable, xr.Variable] = {}
+    coordinates = set(str(description.attrs.get("coordinates", "")).split())
+    for text in description.variables:
+        name, dims, shape, dtype, attrs, values = _parsed(text)
+        coordinates.update(dims, str(attrs.get("coordinates", "")).split())
+        if values is None:
+            values = indexing.LazilyIndexedArray(_DeferredArray(file, name, shape, dtype))
+        packing = {"scale_factor": attrs.get("scale_factor", 0)}
+        variables[name] = xr.Variable(dims, values, attrs, packing)
+    return Header(variables, variables.keys() & coordinates, description.attrs)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str) -> tuple:
+    name, dims, shape, dtype, attrs, values = json.loads(text)
+    values = None if values is None else np.array(values, dtype)
+    return name, tuple(dims), tuple(shape), np.dtype(dtype), attrs, values
 
 
 @dataclass

@@ -76,10 +76,11 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
     alone = not any(identify(_usual_name(*item)) for item in maps.items())
 
     axes: dict[tuple, Axes] = {}
+    decoded: dict = {}
     for name, variable in maps.items():
         try:
             if variable.dims not in axes:
-                axes[variable.dims] = Axes(variable.sizes, roles, set(bare))
+                axes[variable.dims] = Axes(variable.sizes, roles, set(bare), decoded)
             yield from list(_fields(name, variable, axes[variable.dims], variables, source, alone))
         except WeatherZooError as error:
             faulty = not isinstance(error, UnsupportedError)
