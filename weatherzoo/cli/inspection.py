@@ -93,8 +93,6 @@ def _channels(channels: Sequence[Channel]) -> str:
 
 
 def _describe_model(path: str) -> str:
-    from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-
     model = _load(path)
     task = model.task
     facts: dict[str, object] = {
@@ -111,12 +109,7 @@ def _describe_model(path: str) -> str:
         "masked": _channels(task.masked),
         "bounded": _channels([bound.channel for bound in task.bounds]),
     }
-    if isinstance(model, TorchForecaster):
-        sizes = model.card.model.model_dump(mode="json", exclude={"name"})
-        facts["parameters"] = f"{sum(one.numel() for one in model.parameters()):,}"
-        facts["network"] = ", ".join(f"{name} {value}" for name, value in sizes.items())
-        facts |= {name: text for name, text in model.card.origin.items() if name not in facts}
-    return _lines(facts)
+    return _lines(facts | {name: fact for name, fact in model.details.items() if name not in facts})
 
 
 def _describe_forecast(forecast: Forecast) -> str:
