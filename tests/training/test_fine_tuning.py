@@ -15,8 +15,7 @@ from tests.training.helpers import (
 from tests.training.launch import finish
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
-from weatherzoo.training import job, starting
-from weatherzoo.training.adapting import Report
+from weatherzoo.training import job
 from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.config.schema import TrainingConfig
 from weatherzoo.training.fine_tuning import adapted_grid
@@ -145,14 +144,7 @@ def test_no_steps_only_write_the_adapted_model(train, parent, tmp_path):
 def test_an_adapted_run_trains_new_weights_under_lora_and_resumes(
     train, parent, tmp_path, monkeypatch
 ):
-    calls = []
-
-    def adapt(old, new):
-        calls.append((old.task.names, new.task.names, new.grid.shape))
-        return Report("What was kept.", new=("recover_upper.bias",))
-
     def run(*more, **options):
-        monkeypatch.setattr(starting, "adapt", adapt)
         return train(
             "--from",
             parent,
@@ -164,13 +156,13 @@ def test_an_adapted_run_trains_new_weights_under_lora_and_resumes(
             **options,
         )
 
-    assert "What was kept." in run(out="whole").err
+    assert "Channels kept: msl; new: t850." in run(out="whole").err
     before_step(monkeypatch, 3, interrupt)
     run(status=130)
     assert "task.frames was 2" in run("--resume", "task.frames=1", status=2).err
     run("--resume")
     assert_same_run(tmp_path / "run", tmp_path / "whole")
-    assert calls == 2 * [(["msl"], ["msl", "t850"], (4, 5))]
+    assert read_card(tmp_path / "run").grid.shape == (4, 5)
     assert "optimizer/network.recover_upper.bias/step" in load_file(
         tmp_path / "run/resume.safetensors"
     )

@@ -18,6 +18,7 @@ from weatherzoo.layers.tuning.pieces import concatenate
 from weatherzoo.models import sizes
 from weatherzoo.models.network import Fields, WindowTransformer, rising_rates
 from weatherzoo.models.registry import register_model
+from weatherzoo.models.roles import Reads, Role, Serves, Writes
 from weatherzoo.models.sizes import Count, Extent
 from weatherzoo.models.tokens import TokenMap, map_tokens
 
@@ -127,6 +128,15 @@ class FengWu(WindowTransformer):
             for branch, x, skip in zip(self.branches, tokens, skips, strict=True)
         )
         return concatenate(decoded, 2, self.fields.channels)
+
+    def roles(self) -> dict[str, Role]:
+        (state, context), outputs = self.input_numbers(), self.output_numbers()
+        roles: dict[str, Role] = {}
+        for number, own in enumerate(np.split(outputs[0], np.cumsum(self.modalities)[:-1])):
+            roles[f"branches.{number}"] = Serves(own)
+            roles[f"branches.{number}.embed"] = Reads(np.append(state[:, own], context))
+            roles[f"branches.{number}.recover"] = Writes(outputs[:, own].ravel())
+        return roles
 
     def token_map(self, layer: str) -> TokenMap:
         level, is_halved = np.repeat(range(len(self.modalities)), self.modalities), True

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.patches import PatchRecovery
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
+from weatherzoo.models.roles import Role
 from weatherzoo.models.tokens import TokenMap
 
 LOG_VARIANCE_BOUNDS = (-10.0, 0.5)
@@ -114,6 +115,20 @@ class Network(nn.Module):
     def attention_layers(self) -> dict[str, EarthAttention]:
         """The network's attention layers, by their names in `named_modules`."""
         return {name: m for name, m in self.named_modules() if isinstance(m, EarthAttention)}
+
+    def roles(self) -> dict[str, Role]:
+        """The layers and tensors that belong to certain fields or to the grid, by their names."""
+        return {}
+
+    def input_numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `Reads` counts the maps: those of the state, (frame, channel), and of the context."""
+        frames, channels = self.fields.frames, self.fields.channels
+        state = np.arange(frames * channels).reshape(frames, channels)
+        return state, state.size + np.arange(self.fields.context)
+
+    def output_numbers(self) -> np.ndarray:
+        """As `Writes` counts the maps: (moment, channel)."""
+        return np.arange(self.moments * self.fields.channels).reshape(self.moments, -1)
 
     def token_map(self, layer: str) -> TokenMap:
         """Where each channel and cell lies among the tokens of one of `attention_layers`."""

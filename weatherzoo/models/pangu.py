@@ -17,6 +17,7 @@ from weatherzoo.layers.style import Style
 from weatherzoo.models import sizes
 from weatherzoo.models.network import Fields, WindowTransformer, rising_rates, stack_maps
 from weatherzoo.models.registry import register_model
+from weatherzoo.models.roles import NO_MAP, OnGrid, Reads, Role, Writes
 from weatherzoo.models.sizes import Count, Extent
 from weatherzoo.models.tokens import TokenMap, map_tokens, token_of_cell
 
@@ -120,6 +121,31 @@ class Pangu(WindowTransformer):
             parts.append(self._reorder_levels(next_upper))
         to_channels = "batch (moment field) level lat lon -> batch moment (field level) lat lon"
         return torch.cat([rearrange(part, to_channels, moment=self.moments) for part in parts], 2)
+
+    def roles(self) -> dict[str, Role]:
+        fields, conventions = self.fields, self.style.conventions
+        (state, context), outputs = self.input_numbers(), self.output_numbers()
+        levels = np.arange(fields.levels)[:: 1 if conventions.top_down else -1]
+        own = state.size + context.size + np.arange(BUILT_IN_SURFACE_MAPS + 1)
+        own = own if self.built_in_maps else own[:0]
+
+        def in_patches(maps: np.ndarray) -> np.ndarray:
+            margins = (0, 0), conventions.margins(fields.levels, self.patch[0])
+            maps = maps.reshape(-1, fields.levels)[:, levels]
+            maps = np.pad(maps, margins, constant_values=NO_MAP)
+            return rearrange(maps, "field (level k) -> level field k", k=self.patch[0])
+
+        roles: dict[str, Role] = {
+            "embed_surface": Reads([*state[:, : fields.surface].ravel(), *context, *own[:-1]]),
+            "recover_surface": Writes(outputs[:, : fields.surface].ravel()),
+            "static_surface": OnGrid(),
+            "static_upper": OnGrid(levels),
+        }
+        if fields.upper:
+            inputs = np.append(state[:, fields.surface :], own[-1:].repeat(fields.levels))
+            roles["embed_upper"] = Reads(in_patches(inputs))
+            roles["recover_upper"] = Writes(in_patches(outputs[:, fields.surface :]))
+        return roles
 
     def token_map(self, layer: str) -> TokenMap:
         fields, conventions = self.fields, self.style.conventions

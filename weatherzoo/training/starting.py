@@ -12,7 +12,7 @@ from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.checkpoint import tensor_problems
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.processes import Processes
-from weatherzoo.training.adapting import adapt
+from weatherzoo.training.adapting import Trial, adapt, needs_statistics, static_problems
 from weatherzoo.training.dataset.statistics import Climate, measure_statistics
 from weatherzoo.training.losses import takes_log_variance
 from weatherzoo.training.plan import Plan
@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 def outline_model(plan: Plan) -> TorchForecaster:
     """The model on the meta device, which takes no memory, checked against the loss."""
+    if plan.parent is not None:
+        held = plan.cache.frames.task.static
+        refuse("The model cannot be adapted", static_problems(plan.parent.card, plan.card, held))
     outline = sizing.outline(plan.card)
     loss, has_head = plan.config.loss.name, outline.network.moments > 1
     if takes_log_variance(loss) and not has_head:
@@ -49,15 +52,15 @@ def outline_model(plan: Plan) -> TorchForecaster:
 
 
 def rehearse(plan: Plan) -> list[str]:
-    """For a dry run: read `data.statistics`, and adapt without a pass over the data."""
+    """For a dry run: read `data.statistics`, and adapt with no pass over the data or forecast."""
     climate = plan.climate
-    if not plan.config.adapt:
+    if plan.parent is None or not plan.config.adapt:
         return []
-    alone = Processes(torch.device("cpu"))
-    maps = plan.card.model.mean_state
-    return build_model(
-        plan, climate or measure_statistics(plan.cache, plan.period[:2], alone, maps)
-    )[1]
+    alone, maps = Processes(torch.device("cpu")), plan.card.model.mean_state
+    climate = climate or measure_statistics(plan.cache, plan.period[:2], alone, maps)
+    report = adapt(plan.parent, build_model(plan, climate))
+    log.info("%s", report)
+    return report.new
 
 
 def initial_model(plan: Plan, processes: Processes) -> tuple[TorchForecaster, list[str]]:
@@ -74,10 +77,17 @@ def initial_model(plan: Plan, processes: Processes) -> tuple[TorchForecaster, li
         forecaster.load_state_dict(parent.state_dict())
     else:
         climate = plan.climate
-        if climate is None:
+        if climate is None and (parent is None or needs_statistics(parent.card, plan.card)):
             climate = measure_statistics(cache, plan.period, processes, plan.card.model.mean_state)
             unread = np.setdiff1d(unread, plan.period)
-        forecaster, new = build_model(plan, climate)
+        forecaster = build_model(plan, climate)
+        if parent is not None:
+            # A time from the middle, since the parent may need frames that the new model does not.
+            starts = plan.train[1].times
+            trial = Trial(plan.data, starts[len(starts) // 2], processes.device)
+            report = adapt(parent, forecaster, trial)
+            log.info("%s", report)
+            new = report.new
     if parent is not None or plan.climate is not None:
         mean, std, _ = forecaster.statistics
         check_range(
@@ -88,25 +98,23 @@ def initial_model(plan: Plan, processes: Processes) -> tuple[TorchForecaster, li
     return forecaster, new
 
 
-def build_model(plan: Plan, climate: Climate) -> tuple[TorchForecaster, list[str]]:
-    """A model with these statistics, and with all that can be carried over from a parent."""
+def build_model(plan: Plan, climate: Climate | None) -> TorchForecaster:
+    """A model with new weights. Without `climate`, its statistics are for `adapt` to fill in."""
     task, count = plan.card.task, len(plan.card.task.channels)
+    static, missing = _static_fields(plan), plan.cache.missing
+    if climate is None:
+        return TorchForecaster(plan.card, static=static, missing=missing)
     mean, std, change_std = (values[:count] for values in climate.statistics)
     # A diagnostic has no last value to change from, so the model predicts the whole of it.
     change_std = np.where([one in task.diagnostic for one in task.channels], std, change_std)
-    forecaster = TorchForecaster(
+    return TorchForecaster(
         plan.card,
         Statistics(mean, std, change_std),
-        _static_fields(plan),
+        static,
         None if climate.maps is None else climate.maps[:count],
         forcing_statistics=Statistics(*(values[count:] for values in climate.statistics)),
-        missing=plan.cache.missing,
+        missing=missing,
     )
-    if plan.parent is None:
-        return forecaster, []
-    report = adapt(plan.parent, forecaster)
-    log.info("%s", report)
-    return forecaster, list(report.new)
 
 
 def _static_fields(plan: Plan) -> np.ndarray:

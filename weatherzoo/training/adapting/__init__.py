@@ -1,38 +1,8 @@
-"""Carrying a trained model over to another task or grid."""
+"""Carrying a trained model over to other variables, levels, frames, steps and grids."""
 
-from dataclasses import dataclass
+from weatherzoo.training.adapting.carrying import adapt
+from weatherzoo.training.adapting.constants import needs_statistics, static_problems
+from weatherzoo.training.adapting.first_forecast import Trial
+from weatherzoo.training.adapting.report import Report
 
-import torch
-
-from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-
-
-@dataclass(frozen=True)
-class Report:
-    """Its text tells the user what was kept, what was interpolated and what is new."""
-
-    text: str
-    new: tuple[str, ...] = ()  # the network's parameters that hold values the parent lacks
-
-    def __str__(self) -> str:
-        return self.text
-
-
-@torch.no_grad()
-def adapt(parent: TorchForecaster, child: TorchForecaster) -> Report:
-    """Fill `child` in from `parent`, which is left as it is.
-
-    The child comes with fresh weights, and with the statistics, mean state and static fields of
-    its own data. A static field that only the parent has is NaN.
-    """
-    ours, theirs = child.card, parent.card
-    if (
-        (ours.task.slots, ours.fields, ours.context, ours.task.masked)
-        != (theirs.task.slots, theirs.fields, theirs.context, theirs.task.masked)
-        or ours.task.channels != theirs.task.channels
-        or not ours.grid.matches(theirs.grid)
-    ):
-        raise WeatherZooError("Weights cannot be carried over to other fields or another grid.")
-    child.load_state_dict(parent.state_dict())
-    return Report("Every weight and statistic is kept.")
+__all__ = ["Report", "Trial", "adapt", "needs_statistics", "static_problems"]

@@ -1,0 +1,369 @@
+"""Adapted models against their parents. All the weights are random, and the weather synthetic."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from weatherzoo import WeatherZooError, register_model
+from weatherzoo.domain.area import cut
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.forecaster.base import Statistics
+from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.layers.conventions import NATIVE, PHYSICSNEMO, PUBLISHED_PANGU
+from weatherzoo.models import Network
+from weatherzoo.models.roles import Reads, Writes
+from weatherzoo.training.adapting import adapt, needs_statistics, static_problems
+from weatherzoo.training.adapting.report import Fate
+
+MSL, T2M, SST = "mean_sea_level_pressure", "2m_temperature", "sea_surface_temperature"
+Z, T, Q, LAND = "geopotential", "temperature", "specific_humidity", "land_sea_mask"
+RAIN = "total_precipitation_6hr"
+GRID = Grid.globe(13, 24)
+TASK = Task(6, (MSL,), (Z, T), (500.0, 850.0), (LAND,), frames=2)
+TINY = {"dim": 8, "window": (2, 2, 4), "mlp_ratio": 1, "drop_path": 0}
+NEW_STYLE = {"residual": True, "clock": ("day",), "mean_state": True}
+PANGU = TINY | {"name": "pangu", "patch": (2, 2, 2), "depths": (2, 1, 1, 2), "heads": (2,) * 4}
+FENGWU = TINY | {"name": "fengwu", "patch": (2, 2), "depths": (2, 1, 2), "heads": (2, 2)}
+SHIFT = (1, 1, 2)
+PUBLISHED = replace(PUBLISHED_PANGU, shift=SHIFT)
+MODELS = {
+    "pangu": (PANGU | NEW_STYLE, NATIVE),
+    "fengwu": (FENGWU | NEW_STYLE | {"window": (6, 2, 4)}, NATIVE),
+    "published": (PANGU | {"built_in_maps": True}, PUBLISHED),
+    "dense": (PANGU | {"built_in_maps": True}, replace(PUBLISHED, dense_bias=True)),
+    "physicsnemo": (PANGU, replace(PHYSICSNEMO, shift=SHIFT, top_down=True)),
+}
+TIME = 1_700_000_000
+
+
+@register_model("described")
+class Described(Network):
+    def __init__(self, fields, *, says_roles: bool = True):
+        super().__init__(fields)
+        self.says_roles = says_roles
+        self.first = nn.Conv2d(fields.frames * fields.channels + fields.context, 8, 3, padding=1)
+        self.middle = nn.Conv2d(8, 8, 1)
+        self.last = nn.ConvTranspose2d(8, fields.channels, 3, padding=1)
+
+    def advance(self, state, context):
+        maps = torch.cat([state.flatten(1, 2), context], 1)
+        return self.last(self.middle(self.first(maps).tanh()))[:, None]
+
+    def roles(self):
+        roles = {
+            "first": Reads(range(self.first.in_channels)),
+            "last": Writes(range(self.last.out_channels), axis=1),
+        }
+        return roles if self.says_roles else {}
+
+
+MODELS["registered"] = {"name": "described"} | NEW_STYLE, NATIVE
+
+
+def build(kind, task=TASK, grid=GRID, seed=0, **options):
+    """A model in which every weight and constant matters, and differs with the seed."""
+    model, conventions = MODELS[kind]
+    card = Card(model=model | options, conventions=conventions, task=task, grid=grid)
+    random = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    forecaster = TorchForecaster(
+        card,
+        Statistics(*random.uniform(0.5, 2, (3, len(task.channels)))),
+        random.normal(size=(len(task.static), *grid.shape)),
+        random.normal(size=(len(task.channels), *grid.shape)),
+        forcing_statistics=Statistics(*random.uniform(0.5, 2, (3, len(task.forcing)))),
+    )
+    for name, tensor in forecaster.network.state_dict().items():
+        if "bias_table" in name or name.startswith("static"):
+            tensor.normal_()
+    return forecaster.eval()
+
+
+def pair(kind, before=TASK, after=TASK, grid=GRID, old_grid=GRID, **options):
+    parent, child = build(kind, before, old_grid), build(kind, after, grid, seed=1, **options)
+    return parent, child, adapt(parent, child)
+
+
+def noise_field(channel, hours, grid):
+    """The same for any model that asks for this channel at this time."""
+    seed = [*str(channel).encode(), 1000 + hours]
+    return torch.tensor(np.random.default_rng(seed).normal(size=grid.shape), dtype=torch.float32)
+
+
+@torch.no_grad()
+def forecast(model, field=noise_field):
+    task = model.task
+
+    def stack(channels, end):
+        hours = [steps * task.step_hours for steps in range(1 - task.frames, end)]
+        maps = [torch.stack([field(one, at, model.grid) for one in channels]) for at in hours]
+        return torch.stack(maps)[None]
+
+    forcing = stack(task.forcing, 2) if task.forcing else None
+    ahead = model(stack(task.channels, 1), TIME, forcing)[0]
+    return dict(zip(task.channels, ahead, strict=True))
+
+
+def assert_same(before, after):
+    known = before.keys() & after.keys()
+    assert known
+    for channel in known:
+        torch.testing.assert_close(after[channel], before[channel], atol=2e-5, rtol=0)
+
+
+EXACT = {
+    "nothing": {},
+    "surface": {"surface": (T2M, MSL)},
+    "upper": {"upper": (Z, T, Q)},
+    "order": {"upper": (T, Z)},
+    "rain": {"surface": (MSL, RAIN), "diagnostic": (Channel(RAIN),)},
+    "forcing": {"forcing": (Channel(SST),)},
+    "static": {"static": ("soil_type", LAND)},
+    "frames": {"frames": 3},
+    "single channel": {"upper": (Z, T, Q), "omitted": (Channel(Q, 500.0),)},
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("change", EXACT)
+def test_known_channels_are_forecast_as_before(kind, change):
+    parent, child, _ = pair(kind, after=replace(TASK, **EXACT[change]))
+    assert_same(forecast(parent), forecast(child))
+
+
+SURFACE_ONLY = Task(6, (MSL,), frames=2)
+ONE_LEVEL = replace(TASK, levels=(850.0,))
+GROWTH = {
+    "upper air": (SURFACE_ONLY, replace(SURFACE_ONLY, upper=(Z,), levels=(850.0,))),
+    "surface": (replace(TASK, surface=()), TASK),
+    "level above": (ONE_LEVEL, TASK),
+    "level below": (ONE_LEVEL, replace(TASK, levels=(850.0, 1000.0))),
+    "token level": (SURFACE_ONLY, replace(TASK, static=(), levels=(300.0, 500.0, 700.0, 850.0))),
+    "omitted channel": (replace(TASK, omitted=(Channel(Z, 850.0),)), TASK),
+}
+
+
+@pytest.mark.parametrize("kind", ["pangu", "fengwu", "registered"])
+@pytest.mark.parametrize("change", GROWTH)
+def test_new_levels_and_tokens_leave_the_old_alone(kind, change):
+    parent, child, _ = pair(kind, *GROWTH[change])
+    assert_same(forecast(parent), forecast(child))
+
+
+@pytest.mark.parametrize("kind", ["pangu", "published"])
+def test_a_token_level_on_top_leaves_the_old_alone(kind):
+    four = replace(TASK, levels=(500.0, 700.0, 850.0, 1000.0))
+    parent, child, _ = pair(kind, four, replace(four, levels=(200.0, 300.0, *four.levels)))
+    if kind == "published":  # its third level had attended to padding, which is now the new one
+        parent, child, _ = pair(kind, TASK, replace(TASK, levels=(200.0, 300.0, *TASK.levels)))
+    assert_same(forecast(parent), forecast(child))
+
+
+@pytest.mark.parametrize("kind", ["pangu", "fengwu"])
+def test_other_inputs_and_outputs_of_the_model_can_be_added(kind):
+    parent, child, report = pair(kind, clock=("year", "day"), log_variance=True)
+    assert_same(forecast(parent), forecast(child))
+    assert {name.split(".")[-2].split("_")[0] for name in report.new} == {"embed", "recover"}
+
+
+@pytest.mark.parametrize("kind", ["pangu", "fengwu", "published"])
+def test_with_noise_at_zero_the_model_is_its_parent(kind):
+    parent, child, report = pair(kind, noise=4)
+    assert_same(forecast(parent), forecast(child))
+    assert report.new == [name for name, _ in child.network.named_parameters() if "noise" in name]
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_new_outputs_start_at_persistence_or_the_mean(kind):
+    task = replace(TASK, surface=(MSL, T2M, RAIN), upper=(Z, T, Q), diagnostic=(Channel(RAIN),))
+    _, child, _ = pair(kind, after=task)
+    ahead, own = forecast(child), build(kind, task, seed=1)
+    for channel in Channel(T2M), Channel(Q, 500.0), Channel(RAIN):
+        expected = own.mean[task.channels.index(channel)].expand(GRID.shape)
+        if child.card.model.residual and channel not in task.diagnostic:
+            expected = noise_field(channel, 0, GRID)
+        torch.testing.assert_close(ahead[channel], expected)
+
+
+@pytest.mark.parametrize("kind", ["pangu", "fengwu", "published"])
+def test_a_dropped_variable_counts_as_its_mean(kind):
+    both = replace(TASK, surface=(T2M, MSL))
+    parent, child = build(kind, both, mean_state=False), build(kind, seed=1, mean_state=False)
+    adapt(parent, child)
+
+    def with_mean(channel, hours, grid):
+        is_dropped = channel == Channel(T2M)
+        return (
+            parent.mean[0].expand(grid.shape) if is_dropped else noise_field(channel, hours, grid)
+        )
+
+    assert_same(forecast(parent, with_mean), forecast(child))
+
+
+def test_a_channel_that_becomes_a_forcing_is_still_read():
+    parent = build("pangu", replace(TASK, surface=(SST, MSL)), mean_state=False)
+    child = build("pangu", replace(TASK, forcing=(Channel(SST),)), seed=1, mean_state=False)
+    adapt(parent, child)
+    assert_same(forecast(parent), forecast(child))
+
+
+def test_a_diagnostic_that_becomes_prognostic_starts_afresh():
+    both = replace(TASK, surface=(MSL, T2M))
+    parent, child, _ = pair("pangu", replace(both, diagnostic=(Channel(T2M),)), both)
+    assert_same(
+        forecast(parent) | {Channel(T2M): noise_field(Channel(T2M), 0, GRID)}, forecast(child)
+    )
+
+
+@pytest.mark.parametrize("kind", ["pangu", "fengwu"])
+def test_with_one_frame_fewer_the_past_counts_as_steady(kind):
+    parent, child, _ = pair(kind, after=replace(TASK, frames=1))
+    assert_same(forecast(parent, lambda one, _, grid: noise_field(one, 0, grid)), forecast(child))
+
+
+def test_a_longer_step_scales_the_parents_change():
+    parent, child, _ = pair("pangu", after=replace(TASK, step_hours=24))
+
+    def steady_trend(channel, hours, grid):
+        return noise_field(channel, 0, grid) + hours / 24 * noise_field(channel, 1, grid)
+
+    ratios = build("pangu", seed=1).change_std / parent.change_std
+    expected = {
+        one: torch.lerp(noise_field(one, 0, GRID), ahead, ratio)
+        for (one, ahead), ratio in zip(forecast(parent, steady_trend).items(), ratios, strict=True)
+    }
+    assert_same(expected, forecast(child, steady_trend))
+    assert torch.equal(child.std, parent.std)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_far_from_its_edges_a_cut_out_is_forecast_as_before(kind):
+    """The box starts on a window of the coarsest stage, and crosses 0°."""
+    globe = Grid.globe(96, 160)
+    box = cut(globe, (globe.latitude[16], globe.longitude[128], globe.latitude[79], 177.75))
+    parent, child, report = pair(kind, grid=box.grid, old_grid=globe)
+
+    def within(channel, hours, _):
+        return noise_field(channel, hours, globe)[box.rows][:, box.columns]
+
+    inner = slice(24, -24), slice(48, -48)
+    before = {one: at[box.rows][:, box.columns][inner] for one, at in forecast(parent).items()}
+    assert_same(before, {one: at[inner] for one, at in forecast(child, within).items()})
+    assert not report.new
+
+
+def bias_by_tokens(layer):
+    """{(query, key): bias} for the pairs of (level, row, column) in the first column of windows."""
+    layout = layer.layout
+    slots, rows = layout.slots(), layout.bias_rows()
+    return {
+        tuple(np.unravel_index(tokens[at], layout.resolution) for at in (query, key)): float(
+            layer.bias_table.detach()[kind, 0, rows[query, key]]
+        )
+        for kind, (tokens, region) in enumerate(zip(slots.token[0], slots.region[0], strict=True))
+        for query, key in np.ndindex(rows.shape)
+        if min(tokens[query], tokens[key]) >= 0 and region[query] == region[key]
+    }
+
+
+@pytest.mark.parametrize("grid", [Grid.globe(48, 48), cut(Grid.globe(24, 24), "70,0,-20,200").grid])
+@pytest.mark.parametrize("block", [0, 1])
+def test_the_bias_follows_latitude_and_the_distance_in_tokens(grid, block):
+    old = Grid.globe(24, 24)
+    parent, child = build("pangu", grid=old), build("pangu", grid=grid, seed=1)
+
+    def formula(query, key, grid):
+        level, row, column = np.subtract(key, query)
+        latitude = np.mean(grid.latitude[2 * query[1] : 2 * query[1] + 2])
+        return 1e5 * query[0] + 1e4 * level + 1e3 * row + 200 * column + latitude
+
+    layer = parent.network.stage1[block].attention
+    layout = layer.layout
+    for kind, tokens in enumerate(layout.slots().token[0]):
+        for (query, key), row in np.ndenumerate(layout.bias_rows()):
+            ends = [
+                (*np.unravel_index(max(tokens[at], 0), layout.resolution)[:2], at % 4)
+                for at in (query, key)
+            ]
+            layer.bias_table.detach()[kind, 0, row] = formula(*ends, old)
+    adapt(parent, child)
+    found = bias_by_tokens(child.network.stage1[block].attention)
+    near = {ends: bias for ends, bias in found.items() if abs(ends[0][2] - ends[1][2]) < 4}
+    errors = [abs(bias - formula(*ends, grid)) for ends, bias in near.items()]
+    # An old token spans 15.7°, and only every second one has a neighbour on a given side.
+    assert len(errors) > 50 and max(errors) < 28 and np.mean(errors) < 10
+
+
+def test_maps_are_the_datas_or_else_interpolated():
+    fine, task = Grid.globe(25, 48), replace(TASK, static=(LAND, "soil_type"))
+    parent, child = build("published", task), build("published", task, fine, seed=1)
+    parent.static[0] = torch.tensor(GRID.latitude)[:, None]
+    parent.network.static_upper[:] = torch.tensor([850.0, 500.0])[:, None, None] + parent.static[0]
+    child.static[0], soil = math.nan, child.static[1].clone()
+    report = adapt(parent, child)
+    latitude = torch.tensor(fine.latitude)[:, None].expand(fine.shape)
+    torch.testing.assert_close(child.static, torch.stack([latitude, soil]))
+    torch.testing.assert_close(child.network.static_upper[0, 1], 500 + latitude)
+    assert torch.equal(child.static_std, parent.static_std)
+    assert report.fates[LAND] is report.fates["static_upper"] is Fate.INTERPOLATED
+
+
+def test_built_in_maps_follow_their_pressure():
+    parent, child, _ = pair("published", after=replace(TASK, levels=(500.0, 800.0, 850.0)))
+    assert torch.equal(child.network.static_upper, parent.network.static_upper[:, [0, 0, 1]])
+
+
+def test_maps_imported_as_they_were_fed_are_not_replaced_by_the_datas():
+    parent, child = build("physicsnemo"), build("physicsnemo", grid=Grid.globe(25, 48), seed=1)
+    parent.static_mean[:], parent.static_std[:] = 0, 1
+    adapt(parent, child)
+    torch.testing.assert_close(child.static[:, ::2, ::2], parent.static)
+
+
+def test_maps_are_not_invented_outside_the_parents_area():
+    box = cut(GRID, "60,0,0,180").grid
+    with pytest.raises(WeatherZooError, match=r"maps of its own .* Choose an area inside"):
+        pair("published", old_grid=box)
+    parent, child = build("pangu", grid=box), build("pangu")
+    assert not static_problems(parent.card, child.card, [LAND])
+    child.static[:] = math.nan
+    with pytest.raises(WeatherZooError, match="no land_sea_mask, and the model has none that"):
+        adapt(parent, child)
+
+
+@pytest.mark.parametrize(
+    ("changes", "grid", "expected"),
+    [
+        ({"frames": 1, "upper": (Z,)}, cut(GRID, "60,-30,0,90").grid, False),
+        ({"step_hours": 24}, GRID, True),
+        ({"surface": (MSL, T2M)}, GRID, True),
+        ({"forcing": (Channel(SST),)}, GRID, True),
+        ({}, Grid.globe(7, 12), True),
+    ],
+)
+def test_statistics_are_needed_only_for_what_is_new(changes, grid, expected):
+    parent = build("pangu")
+    card = parent.card.model_copy(update={"task": replace(TASK, **changes), "grid": grid})
+    assert needs_statistics(parent.card, card) is expected
+
+
+def test_the_report_says_what_is_new():
+    _, _, report = pair("pangu", after=replace(TASK, surface=(MSL, T2M), upper=(Z,)))
+    assert report.new == ["embed_surface.weight", "recover_surface.weight", "recover_surface.bias"]
+    assert "Channels kept: msl, z500, z850; new: t2m; dropped: t500, t850." in str(report)
+    assert "Tensors partly new: 3 of" in str(report)
+
+
+def test_a_network_without_roles_keeps_what_fits_and_says_so():
+    parent = build("registered", says_roles=False)
+    child = build("registered", replace(TASK, surface=(MSL, T2M)), seed=1, says_roles=False)
+    report = adapt(parent, child)
+    assert report.new == ["first.weight", "last.weight", "last.bias"]
+    assert torch.equal(child.network.middle.weight, parent.network.middle.weight)
+    assert "has no `roles` method" in str(report)

@@ -1,0 +1,82 @@
+"""What adapting kept, interpolated and made anew, in words."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.variables import short_name
+from weatherzoo.forecaster.card import Card
+
+NAMES_SHOWN = 12
+
+
+class Fate(Enum):
+    KEPT = "kept"
+    INTERPOLATED = "interpolated"
+    EXTENDED = "partly new"
+    NEW = "new"
+
+
+@dataclass
+class Report:
+    parent: Card
+    card: Card
+    fates: dict[str, Fate]  # of the network's tensors, and of interpolated static fields
+    dropped: list[str]
+    new: list[str]  # the network's parameters that hold any value which the parent lacks
+    moved: dict[Channel, float] = field(default_factory=dict)  # as a share of the forecast change
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = _changes(self.parent, self.card)
+        for fate in Fate:
+            if names := [name for name, one in self.fates.items() if one is fate]:
+                listed = "" if fate is Fate.KEPT else f" ({_patterns(names)})"
+                lines.append(f"Tensors {fate.value}: {len(names)} of {len(self.fates)}{listed}.")
+        if self.dropped:
+            lines.append(f"Tensors dropped: {len(self.dropped)} ({_patterns(self.dropped)}).")
+        if self.moved:
+            worst: dict[str, float] = {}
+            for channel, share in self.moved.items():
+                name = short_name(channel.variable)
+                worst[name] = max(share, worst.get(name, 0))
+            shares = ", ".join(f"{name} {share:.1%}" for name, share in worst.items())
+            lines.append(f"The first forecast moved, as a share of the forecast change: {shares}.")
+        return "\n  ".join(["Adapted the model.", *lines, *self.notes])
+
+
+def _changes(parent: Card, card: Card) -> list[str]:
+    old, new, lines = parent.task, card.task, []
+    for what, before, after in [
+        ("Channels", old.channels, new.channels),
+        ("Forcings", old.forcing, new.forcing),
+        ("Static fields", old.static, new.static),
+    ]:
+        groups = {
+            "kept": [str(one) for one in after if one in before],
+            "new": [str(one) for one in after if one not in before],
+            "dropped": [str(one) for one in before if one not in after],
+        }
+        if parts := [f"{fate}: {_listed(names)}" for fate, names in groups.items() if names]:
+            lines.append(f"{what} {'; '.join(parts)}.")
+    if old.step_hours != new.step_hours:
+        lines.append(f"Step: {new.step_hours} h, from {old.step_hours} h.")
+    if old.frames != new.frames:
+        lines.append(f"Frames: {new.frames}, from {old.frames}.")
+    if not parent.grid.matches(card.grid):
+        lines.append(f"Grid: {card.grid}, from {parent.grid}.")
+    return lines
+
+
+def _patterns(names: Sequence[str]) -> str:
+    """The names with * for the numbers of stages and blocks, and for `weight` and `bias`."""
+    patterns = [re.sub(r"(stage\d|fuser)\.\d+", "*", name) for name in names]
+    return _listed(list(Counter(re.sub(r"\.(weight|bias)$", ".*", one) for one in patterns)))
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more

@@ -1,0 +1,137 @@
+"""Each of the new network's tensors, from the parent's, by the role that the network gives it."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.models.roles import OnGrid, Reads, Serves, Writes
+from weatherzoo.training.adapting.labels import input_labels, output_labels
+from weatherzoo.training.adapting.maps import covers, is_cut_out, move_maps
+from weatherzoo.training.adapting.position_bias import move_bias, tokens_of
+from weatherzoo.training.adapting.projections import Blocks, blocks_of, mix, mixing
+from weatherzoo.training.adapting.report import Fate
+
+
+class Weights:
+    """Fills the child's network, and records what became of each tensor."""
+
+    def __init__(self, parent: TorchForecaster, child: TorchForecaster) -> None:
+        self.parent, self.child = parent, child
+        self.old_roles, self.roles = parent.network.roles(), child.network.roles()
+        self.old_layers = parent.network.attention_layers()
+        self.layers = child.network.attention_layers()
+        self.modules, self.new_modules = self._match_modules()
+        # Bias tables, each with the entries at which a known token looks at a new one.
+        self.towards_new: list[tuple[Tensor, Tensor]] = []
+        self.fates: dict[str, Fate] = {}
+
+        old = parent.network.state_dict()
+        for name, tensor in child.network.state_dict().items():
+            source = old.get(self._source(name))
+            fate = self._carry(name, tensor, None if source is None else source.cpu())
+            self.fates[name] = Fate.NEW if name.startswith(self.new_modules) else fate
+        used = set(map(self._source, self.fates))
+        self.dropped = [name for name in old if name not in used]
+
+    def _match_modules(self) -> tuple[dict[str, str], tuple[str, ...]]:
+        """Modules follow their variables. A new one starts as a copy of the parent's last."""
+        old, new = _served(self.parent), _served(self.child)
+        sources, strangers = {}, []
+        for prefix, variables in new.items():
+            sources[prefix] = max(reversed(old), key=lambda one: len(old[one] & variables))
+            if not old[sources[prefix]] & variables:
+                strangers.append(prefix)
+        return sources, tuple(strangers)
+
+    def _source(self, name: str) -> str:
+        for ours, theirs in self.modules.items():
+            if name.startswith(ours):
+                return theirs + name.removeprefix(ours)
+        return name
+
+    def _carry(self, name: str, tensor: Tensor, old: Tensor | None) -> Fate:
+        layer, _, part = name.rpartition(".")
+        role = self.roles.get(name) or self.roles.get(layer)
+        if old is None:
+            if isinstance(role, Writes):
+                tensor.zero_()
+            return Fate.NEW
+        if isinstance(role, Writes) or (isinstance(role, Reads) and part == "weight"):
+            return self._carry_projection(layer, role, tensor, old)
+        if isinstance(role, OnGrid):
+            return self._carry_maps(name, role, tensor, old)
+        if part == "bias_table" and layer in self.layers:
+            return self._carry_bias(layer, tensor, old)
+        if old.shape != tensor.shape:
+            return Fate.NEW
+        tensor.copy_(old)
+        return Fate.KEPT
+
+    def _carry_projection(
+        self, layer: str, role: Reads | Writes, tensor: Tensor, old: Tensor
+    ) -> Fate:
+        blocks = _blocks(self.child, layer)
+        shares = mixing(_blocks(self.parent, self._source(layer)), blocks)
+        # With zeros, a new input disturbs nothing, and a new output is persistence or the mean.
+        # A new module keeps its random weights, so that its tokens hold something from the start.
+        is_random = isinstance(role, Reads) and layer.startswith(self.new_modules)
+        fresh = tensor if is_random else torch.zeros_like(tensor)
+        tensor.copy_(mix(old, shares, role.axis if tensor.ndim > 1 else 0, fresh))
+        if (blocks.is_used.ravel() & ~shares.any(1)).any():
+            return Fate.EXTENDED
+        return Fate.KEPT if np.count_nonzero(shares, 1).max() <= 1 else Fate.INTERPOLATED
+
+    def _carry_maps(self, name: str, role: OnGrid, tensor: Tensor, old: Tensor) -> Fate:
+        before, after = self.parent.grid, self.child.grid
+        is_copy = is_cut_out(before, after)
+        if role.levels is not None:
+            old_role = self.old_roles[self._source(name)]
+            assert isinstance(old_role, OnGrid)
+            theirs = np.take(self.parent.task.levels, np.asarray(old_role.levels))
+            gaps = abs(np.subtract.outer(np.take(self.child.task.levels, role.levels), theirs))
+            old, is_copy = old[..., gaps.argmin(1), :, :], is_copy and not gaps.min(1).any()
+        if not covers(before, after):
+            raise WeatherZooError(
+                f"The model holds maps of its own ({name}) on {before}, so it cannot be adapted "
+                f"to {after}. Choose an area inside its grid."
+            )
+        if not before.matches(after):
+            old = move_maps(old[..., : before.shape[0], : before.shape[1]], before, after)
+            padding = (0, tensor.shape[-1] - after.shape[1], 0, tensor.shape[-2] - after.shape[0])
+            old = F.pad(old.reshape(-1, *after.shape), padding, "replicate")
+        tensor.copy_(old.reshape(tensor.shape))
+        return Fate.KEPT if is_copy else Fate.INTERPOLATED
+
+    def _carry_bias(self, layer: str, table: Tensor, old: Tensor) -> Fate:
+        source = self._source(layer)
+        moved, towards_new = move_bias(
+            old,
+            tokens_of(self.parent, source, self.old_layers[source].layout),
+            tokens_of(self.child, layer, self.layers[layer].layout),
+        )
+        table.copy_(moved)
+        if towards_new.any():
+            self.towards_new.append((self.layers[layer].bias_table, towards_new))
+            return Fate.EXTENDED
+        return Fate.KEPT if torch.equal(moved, old) else Fate.INTERPOLATED
+
+
+def _served(model: TorchForecaster) -> dict[str, set[str]]:
+    """By each module's prefix, its upper-air variables. All surface fields count as one."""
+    names = ["" if slot.level is None else slot.variable for slot in model.task.slots]
+    return {
+        f"{name}.": {names[channel] for channel in role.channels}
+        for name, role in model.network.roles().items()
+        if isinstance(role, Serves)
+    }
+
+
+def _blocks(model: TorchForecaster, layer: str) -> Blocks:
+    role = model.network.roles()[layer]
+    if isinstance(role, Reads):
+        return blocks_of(role, input_labels(model.card))
+    assert isinstance(role, Writes)
+    return blocks_of(role, output_labels(model.card, model.network.moments))
