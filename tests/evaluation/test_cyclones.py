@@ -10,8 +10,8 @@ from tests.forecasting.fakes import HOUR, MSL, START, Fake
 from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.domain.grid import Grid
 from weatherzoo.evaluation.cyclones import track
-from weatherzoo.evaluation.forecasts import fields_of
-from weatherzoo.evaluation.sphere import distances, vorticity
+from weatherzoo.evaluation.lazy_forecast import fields_of
+from weatherzoo.evaluation.sphere import distances
 
 BAND = Grid(tuple(np.arange(50.0, -51, -1)), tuple(np.arange(360.0)))
 
@@ -51,15 +51,6 @@ def test_distances():
     assert distances(Grid.globe(3, 4), 0, -90)[1] == pytest.approx(
         [10_008, 20_015, 10_008, 0], abs=1
     )
-
-
-def test_the_vorticity_of_a_solid_rotation_and_of_a_wave():
-    latitude, longitude = np.meshgrid(
-        *map(np.deg2rad, (BAND.latitude, BAND.longitude)), indexing="ij"
-    )
-    found = vorticity(10 * np.cos(latitude), 5 * np.sin(longitude), BAND)
-    expected = (20 * np.sin(latitude) + 5 * np.cos(longitude) / np.cos(latitude)) / 6.371e6
-    np.testing.assert_allclose(found[1:-1], expected[1:-1], atol=2e-9)
 
 
 @pytest.mark.parametrize(

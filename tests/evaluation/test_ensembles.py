@@ -87,7 +87,7 @@ def test_a_threshold_may_be_in_the_units_of_charts():
     ("threshold", "message"),
     [
         ("msl<980", "980 Pa is beyond any weather"),
-        ("msl<980K", "Pa or hPa"),
+        ("msl<980K", "does not convert"),
         ("t>280", "needs a level"),
         ("msl=98000", "not a threshold"),
         ("t2m>280", "not scored"),

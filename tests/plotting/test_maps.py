@@ -203,7 +203,7 @@ def test_maps_of_spread_and_of_chance():
     np.testing.assert_allclose(spread["Spread"][0], members.std("number", ddof=1), 1e-4)
     error = abs(members.mean("number") - truth)
     np.testing.assert_allclose(spread["Absolute error of the mean"][0], error, atol=1e-4)
-    chance = read_scenes(ENSEMBLE, [TRUTH], threshold="t2m>9C")
+    chance = read_scenes(ENSEMBLE, [TRUTH], threshold="t2m>9°C")
     np.testing.assert_array_equal(
         chance.panels["Forecast"][0], 25 * (members > 282.15).sum("number")
     )

@@ -9,18 +9,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from weatherzoo.data.derived import vorticity
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, Time, format_time, parse_time
 from weatherzoo.domain.variables import LAND
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.csv_files import write_csv
-from weatherzoo.evaluation.forecasts import Forecast, PathOrDataset, listed, open_series
+from weatherzoo.evaluation.forecasts import PathOrDataset, listed, open_series
+from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.sphere import (
     Position,
     distances,
     local_maxima,
     parse_position,
-    vorticity,
 )
 from weatherzoo.runtime.files import check_output
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weatherzoo.data.readers.units import conversion
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variables import identify
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import Forecast
-from weatherzoo.evaluation.units import same_units, usual_chart
+from weatherzoo.evaluation.lazy_forecast import Forecast
 
 _RELATIONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 _EVENT = re.compile(r"([^<>]+?) *([<>]=?) *([-+]?\d*\.?\d+(?:[eE][-+]?\d+)?) *(.*)")
@@ -39,7 +39,7 @@ def _parts(text: str) -> tuple[str, ...]:
 
 
 def parse_event(text: str, forecast: Forecast) -> Event:
-    """The threshold is in the forecast's units, unless those of its chart follow it."""
+    """The threshold is in the forecast's units, unless others follow it."""
     word, relation, number, given = _parts(text)
     channel, *others = forecast.without_omitted(
         Selection(forecast.task, forecast.grid, [word]).channels
@@ -47,21 +47,18 @@ def parse_event(text: str, forecast: Forecast) -> Event:
     if others:
         raise WeatherZooError(f"The threshold '{text}' needs a level, as in {channel}.")
 
-    own = forecast.units(channel.variable)
-    chart, threshold = usual_chart(channel.variable, own), float(number)
-    choice = " or ".join(dict.fromkeys([own, chart.units])) or "no units"
-    if not given or same_units(given, own):
-        units = own
-    elif same_units(given, chart.units):
-        units, threshold = chart.units, (threshold - chart.offset) / chart.scale
-    else:
-        raise WeatherZooError(f"The threshold '{text}' cannot be in {given}. Give it in {choice}.")
+    own, threshold = forecast.units(channel.variable), float(number)
+    if given and given != own:
+        if (way := conversion(given, own)) is None:
+            raise WeatherZooError(f"The threshold '{text}' does not convert to {word}'s '{own}'.")
+        threshold = threshold * way.scale + way.offset
     # 980 taken for Pa would never be passed, and every forecast of that would be perfect.
     variable = identify(channel.variable)
-    if variable and same_units(own, variable.units):
+    if variable and (era5 := conversion(own, variable.units)):
         low, high = variable.limits
-        if not low <= threshold <= high:
+        if not low <= threshold * era5.scale + era5.offset <= high:
             raise WeatherZooError(
-                f"{number} {units} is beyond any weather's {word}. Follow it with {choice}."
+                f"{number} {given or own} is beyond any weather's {word}. "
+                "Write the units after the number, as in 'msl<980hPa'."
             )
-    return Event(channel, relation, threshold, f"{word} {relation} {number} {units}".strip())
+    return Event(channel, relation, threshold, f"{word} {relation} {number} {given or own}".strip())

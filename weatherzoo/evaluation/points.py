@@ -12,7 +12,7 @@ from einops import rearrange
 from weatherzoo.domain.grid import TOLERANCE, Grid
 from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.evaluation.forecasts import Forecast, fields_in
+from weatherzoo.evaluation.lazy_forecast import Forecast, fields_in
 from weatherzoo.runtime.storage import check_room
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Distances, extremes and derivatives of maps on the sphere."""
+"""Positions, distances, means and extremes on the sphere."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -50,16 +50,6 @@ def local_maxima(values: np.ndarray, grid: Grid) -> np.ndarray:
         highest &= values >= neighbour
         flat &= values == neighbour
     return highest & ~flat
-
-
-def vorticity(u: np.ndarray, v: np.ndarray, grid: Grid) -> np.ndarray:
-    """Relative vorticity in s⁻¹, by centred differences. It is NaN at poles and open sides."""
-    latitude = np.deg2rad(grid.latitude)
-    cosine = np.where(np.abs(grid.latitude) < 90, np.cos(latitude), 0)[:, None]
-    wide = _widen(v, grid)
-    eastward = (wide[:, 2:] - wide[:, :-2]) / (2 * np.deg2rad(np.diff(grid.longitude).mean()))
-    northward = np.gradient(u * cosine, latitude, axis=0)
-    return (eastward - northward) / np.where(cosine > 0, 1000 * RADIUS_KM * cosine, np.nan)
 
 
 def _widen(values: np.ndarray, grid: Grid) -> np.ndarray:

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
+from weatherzoo.data.readers.units import conversion
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variable_table import Chart
-from weatherzoo.domain.variables import DEVIATION
-from weatherzoo.evaluation.forecasts import Forecast
-from weatherzoo.evaluation.units import usual_chart
+from weatherzoo.domain.variables import DEVIATION, accumulation_hours, identify, units
+from weatherzoo.evaluation.lazy_forecast import Forecast
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _EXPONENT = re.compile(r"(?:(?<=[A-Za-z])|(?<=\b10)(?=-)|\*\*|\^)(-?\d)\b")
@@ -18,12 +18,23 @@ _EXPONENT = re.compile(r"(?:(?<=[A-Za-z])|(?<=\b10)(?=-)|\*\*|\^)(-?\d)\b")
 def chart_of(forecast: Forecast, channel: Channel) -> Chart:
     name = channel.variable
     is_deviation = name in forecast.deviations
-    usual = usual_chart(
+    usual = _usual_chart(
         name.removesuffix(DEVIATION) if is_deviation else name, forecast.units(name)
     )
     where = "" if channel.level is None else f" at {channel.level:g} hPa"
     usual = usual._replace(title=usual.title + where)
     return of_differences(usual, ": one-step deviation") if is_deviation else usual
+
+
+def _usual_chart(name: str, stored_units: str) -> Chart:
+    """A variable that is unknown, or whose units are, is shown as it is."""
+    variable = identify(name)
+    way = variable and conversion(units(name) or stored_units, variable.units)
+    if not (variable and (chart := variable.chart) and way):
+        return Chart(name, stored_units)
+    period = f" in {hours} h" if (hours := accumulation_hours(name)) else ""
+    scale, offset = chart.scale * way.scale, chart.scale * way.offset + chart.offset
+    return chart._replace(title=chart.title + period, scale=scale, offset=offset)
 
 
 def of_differences(usual: Chart, note: str = "") -> Chart:
@@ -39,6 +50,6 @@ def format_moment(time: np.datetime64) -> str:
     return f"{pd.Timestamp(time):%Y-%m-%d %H:%M} UTC"
 
 
-def typeset(units: str) -> str:
+def typeset(text: str) -> str:
     """With superscripts: m s-1 and m s**-1 become m s⁻¹."""
-    return _EXPONENT.sub(lambda match: match[1].translate(_SUPERSCRIPTS), units)
+    return _EXPONENT.sub(lambda match: match[1].translate(_SUPERSCRIPTS), text)

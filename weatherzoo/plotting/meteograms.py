@@ -17,7 +17,8 @@ from weatherzoo.domain.times import Time, parse_time
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.csv_files import write_csv
-from weatherzoo.evaluation.forecasts import Forecast, PathOrDataset, index_of, listed, open_series
+from weatherzoo.evaluation.forecasts import PathOrDataset, index_of, listed, open_series
+from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.points import series_at
 from weatherzoo.evaluation.sphere import Position, parse_position
 from weatherzoo.plotting.basemap import format_latitude, format_longitude

@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.readers.coordinates import find, orientation_of
+from weatherzoo.data.readers.coordinates import find
+from weatherzoo.data.readers.orientation import orientation_of
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
@@ -18,8 +19,9 @@ from weatherzoo.domain.variable_table import Chart
 from weatherzoo.domain.variables import long_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.events import field_in, parse_event
-from weatherzoo.evaluation.forecasts import Forecast, PathOrDataset, index_of, open_series
-from weatherzoo.evaluation.reference import frames_of, open_on_grid
+from weatherzoo.evaluation.forecasts import PathOrDataset, index_of, open_series
+from weatherzoo.evaluation.lazy_forecast import Forecast
+from weatherzoo.evaluation.reference import check_units, frames_of, open_on_grid
 from weatherzoo.plotting.charts import chart_of, convert, format_moment, of_differences
 
 log = logging.getLogger(__name__)
@@ -84,7 +86,9 @@ def read_scenes(
     observed = None
     if truth:
         data = open_on_grid(truth, box.grid, regrid, "truth", [name])
-        observed = frames_of(data, name, levels).read(valid)[:, 0]
+        frames = frames_of(data, name, levels)
+        check_units(name, forecast.units(name), frames.units[name], "truth")
+        observed = frames.read(valid)[:, 0]
 
     titles, error = ("Forecast", "Truth"), None
     if event is not None:

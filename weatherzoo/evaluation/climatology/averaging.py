@@ -11,20 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from weatherzoo import __version__
-from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.summary import describe_times
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Levels, Names, Selection
 from weatherzoo.domain.times import parse_period
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import (
-    Fields,
-    PathOrDataset,
-    fields_in,
-    fields_of,
-    listed,
-)
+from weatherzoo.evaluation.forecasts import PathOrDataset, listed, open_analyses
+from weatherzoo.evaluation.lazy_forecast import Fields, fields_in, fields_of
 from weatherzoo.evaluation.reference import frames_of
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.files import atomic_output, check_output
@@ -60,7 +54,7 @@ def climatology(
     if path is not None:
         storage.check_format(path)
         check_output(path, overwrite, sources)
-    era5 = open_era5(*sources)
+    era5 = open_analyses(sources, variables)
     if not (task := fields_of(era5)).channels or "number" in era5.dims:
         raise WeatherZooError("A climatology needs fields that change in time, and no members.")
     selection = Selection(task, Grid.of(era5), variables, levels)

@@ -1,17 +1,23 @@
 """The usual weather at each valid time, read from WeatherBench 2's layout for climatologies."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from weatherzoo.data.frames import Frames
+from weatherzoo.data.frames import Frames, holds
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel
+from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR
+from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.forecasts import PathOrDataset, label_of, open_raw
-from weatherzoo.evaluation.reference import frames_of, mask_of, open_on_grid, shared_levels
+from weatherzoo.evaluation.reference import (
+    check_units,
+    frames_of,
+    mask_of,
+    open_on_grid,
+)
 
 NEW_YEAR = np.datetime64("2000-01-01", "ns")  # of a leap year, in which every day has a date
 
@@ -37,19 +43,23 @@ class Climatology:
             step=(["hour"] if self._hourly else [], hours * HOUR),
         )
         self._data = open_on_grid([raw], grid, regrid, "climatology", needed)
-        self._frames: dict[tuple, Frames] = {}
+        self._frames: dict[Task, Frames] = {}
 
-    def require(
-        self, name: str, levels: Sequence[float | None], valid: np.ndarray, mask: np.ndarray
-    ) -> None:
-        """Call this before `read`. The climatology may be NaN only within the truth's `mask`."""
-        if absent := [level for level in levels if not shared_levels(self._data, name, [level])]:
-            names = ", ".join(str(Channel(name, level)) for level in absent)
+    def require(self, truth: Frames, valid: np.ndarray) -> None:
+        """Check that it has what `truth` reads, one variable, at these times. Call this first."""
+        channels = truth.task.channels
+        name, levels = channels[0].variable, [level for _, level in channels]
+        hint = f" For a sum, make it with --variables {Channel(name)}." * bool(
+            accumulation_hours(name)
+        )
+        if absent := [str(one) for one in channels if not holds(self._data, one)]:
             raise WeatherZooError(
-                f"The climatology lacks {names}. Score the rest with --variables and --levels."
+                f"The climatology lacks {', '.join(absent)}. "
+                f"Score the rest with --variables and --levels.{hint}"
             )
-        frames = self._frames[name, *levels] = frames_of(self._data, name, levels)
-        if holes := (mask_of(frames) & ~mask).sum():
+        frames = self._frames[truth.task] = frames_of(self._data, name, levels)
+        check_units(name, truth.units[name], frames.units[name], "climatology")
+        if holes := (mask_of(frames) & ~mask_of(truth)).sum():
             raise WeatherZooError(
                 f"The climatology of {Channel(name)} has {holes:,} NaN values where the truth has "
                 "none. Make it from the same data as the truth."
@@ -58,11 +68,11 @@ class Climatology:
             day = f" on day {lacking[0].day_of_year} of the year" if self._daily else ""
             raise WeatherZooError(
                 f"The climatology has nothing for {lacking[0]:%H:%M}{day}, when the forecast is "
-                "valid. Make it from data at the same hours."
+                f"valid. Make it from data at the same hours.{hint}"
             )
 
-    def read(self, name: str, levels: Sequence[float | None], valid: np.ndarray) -> np.ndarray:
-        return self._frames[name, *levels].read(self._dates(valid))
+    def read(self, truth: Frames, valid: np.ndarray) -> np.ndarray:
+        return self._frames[truth.task].read(self._dates(valid))
 
     def _dates(self, valid: np.ndarray) -> np.ndarray:
         times = pd.DatetimeIndex(valid)

@@ -11,8 +11,8 @@ import xarray as xr
 from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.climatology.reading import Climatology
-from weatherzoo.evaluation.forecasts import Forecast
-from weatherzoo.evaluation.reference import frames_of, mask_of
+from weatherzoo.evaluation.lazy_forecast import Forecast
+from weatherzoo.evaluation.reference import check_units, frames_of, mask_of
 
 BLOCK_VALUES = 2**21  # small grids are read several initial times at once, up to this
 
@@ -48,7 +48,9 @@ class Comparison:
         self.main = main = next(iter(self.forecasts.values()))
         self.channels = [Channel(self.name, level) for level in self.levels]
         self.truth = frames_of(self.data, self.name, self.levels)
-        self.mask = mask_of(self.truth)
+        self.mask, units = mask_of(self.truth), self.truth.units[self.name]
+        for forecast in self.forecasts.values():
+            check_units(self.name, forecast.units(self.name), units, "truth")
         self.is_diagnostic = any(
             one.is_diagnostic(self.channels[0]) for one in self.forecasts.values()
         )
@@ -61,7 +63,7 @@ class Comparison:
         has_truth = np.isin(self.valid, self.truth.times)
         self.is_scored, self.lacks_truth = is_forecast & has_truth, is_forecast & ~has_truth
         if self.climate:
-            self.climate.require(self.name, self.levels, self.valid[self.is_scored], self.mask)
+            self.climate.require(self.truth, self.valid[self.is_scored])
 
     def read(self, advance: Callable[[int], None]) -> Iterator[Step]:
         """`advance` is told of the steps done."""
@@ -78,7 +80,7 @@ class Comparison:
                     continue
                 valid, climate = self.valid[starts, lead], None
                 if self.climate:
-                    climate = self._unmasked(self.climate.read(self.name, self.levels, valid))
+                    climate = self._unmasked(self.climate.read(self.truth, valid))
                 truth = self._unmasked(self.truth.read(valid))
                 held = initial[np.searchsorted(block, starts)]
                 for label, members_maps in predicted.items():

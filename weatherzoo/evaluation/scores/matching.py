@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.channels import provide, why_left_out
+from weatherzoo.data.frames import holds
 from weatherzoo.data.summary import describe_times
 from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import Grid
@@ -20,15 +22,9 @@ from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.variables import short_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.climatology.reading import Climatology
-from weatherzoo.evaluation.forecasts import (
-    Forecast,
-    PathOrDataset,
-    fields_in,
-    fields_of,
-    find_forecast,
-    open_forecast,
-)
-from weatherzoo.evaluation.reference import box_of, holds, open_on_grid
+from weatherzoo.evaluation.forecasts import PathOrDataset, find_forecast, open_forecast
+from weatherzoo.evaluation.lazy_forecast import Forecast, fields_in, fields_of
+from weatherzoo.evaluation.reference import open_on_grid, require_box
 from weatherzoo.evaluation.scores.comparison import Comparison
 
 log = logging.getLogger(__name__)
@@ -56,7 +52,7 @@ def match(
         raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
     channels = main.without_omitted(channels)
 
-    data = _open_truth(truth, grid, regrid, fields_in(channels))
+    data = provide(_open_truth(truth, grid, regrid, fields_in(channels)), fields_in(channels))
     channels = _shared(channels, partial(holds, data), main, "the truth", data)
     for label in others:
         channels = _shared(channels, opened[label].has, main, label, opened[label].first)
@@ -116,14 +112,16 @@ def _shared(
         for one in channels
         if one not in shared
     )
+    reasons = why_left_out(data, fields_in(one for one in channels if one not in shared))
+    why = "".join(f"\n  - {reason}" for reason in reasons)
     if not shared:
         have = ", ".join(fields_of(data).names) or "static fields"
         raise WeatherZooError(
             f"Nothing can be scored: {label} has none of the forecast's fields "
-            f"({', '.join(absent)}), only {have}."
+            f"({', '.join(absent)}), only {have}.{why}"
         )
     if absent:
-        log.warning("Not scored, since %s lacks them: %s.", label, ", ".join(absent))
+        log.warning("Not scored, since %s lacks them: %s.%s", label, ", ".join(absent), why)
     return shared
 
 
@@ -142,7 +140,7 @@ def _same_cases(forecasts: dict[str, Forecast], grid: Grid) -> dict[str, Forecas
             "Only what all the forecasts have is scored: %s.%s", _describe(times, leads), extents
         )
     return {
-        label: one.subset(times, leads, box_of(one.grid, grid, f"forecast {label}"))
+        label: one.subset(times, leads, require_box(one.grid, grid, f"forecast {label}"))
         for label, one in forecasts.items()
     }
 

@@ -2,9 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,20 +11,15 @@ import pandas as pd
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.selection import Levels, Names
 from weatherzoo.domain.task import Channel
-from weatherzoo.domain.times import HOUR
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.events import Event, parse_event
 from weatherzoo.evaluation.forecasts import PathOrDataset, listed
-from weatherzoo.evaluation.scores import bootstrap
-from weatherzoo.evaluation.scores.comparison import Comparison, Step
-from weatherzoo.evaluation.scores.formulas import Errors, Terms, energy, finish
+from weatherzoo.evaluation.scores.comparison import Comparison
 from weatherzoo.evaluation.scores.matching import match
 from weatherzoo.evaluation.scores.regions import Region, Regions, find_regions
-from weatherzoo.runtime.progress import progress_bar
+from weatherzoo.evaluation.scores.rows import score_rows, spectrum_rows, tabulate
 
 log = logging.getLogger(__name__)
-
-Rows = Callable[[Comparison, Iterable[Step]], Iterator[pd.DataFrame]]
 
 
 def score(
@@ -66,8 +60,8 @@ def score(
     events = _events([threshold] if isinstance(threshold, str) else threshold, comparisons)
     _warn_of_persistence(comparisons)
     regions = find_regions(region, comparisons[0].main.grid) or {"": Region()}
-    rows = partial(_score_rows, regions=regions, events=events, by_init=by_init)
-    return _tabulate(comparisons, rows, progress)
+    rows = partial(score_rows, regions=regions, events=events, by_init=by_init)
+    return tabulate(comparisons, rows, progress)
 
 
 def spectra(
@@ -104,7 +98,7 @@ def spectra(
         raise WeatherZooError(f"{problem} on them.")
     if masked:
         log.warning("%s on them, and is left out.", problem)
-    return _tabulate(whole, partial(_spectrum_rows, regions=regions), progress)
+    return tabulate(whole, partial(spectrum_rows, regions=regions), progress)
 
 
 def _events(texts: Sequence[str], comparisons: list[Comparison]) -> dict[Channel, Event]:
@@ -130,118 +124,3 @@ def _warn_of_persistence(comparisons: list[Comparison]) -> None:
     for remedy, lacking in remedies.items():
         if count := np.any(lacking, 0).sum():
             log.warning("The truth lacks %d initial times, where persistence %s.", count, remedy)
-
-
-def _tabulate(comparisons: list[Comparison], rows: Rows, progress: bool) -> pd.DataFrame:
-    main, tables = comparisons[0].main, []
-    with progress_bar(progress) as bar:
-        job = bar.add_task("Scoring", total=sum(int(one.is_scored.sum()) for one in comparisons))
-        for one in comparisons:
-            tables += rows(one, one.read(partial(bar.advance, job)))
-    if not tables:
-        raise WeatherZooError("The forecast holds only NaN at the times that the truth has.")
-    if blank := set().union(*(one.blank for one in comparisons)):
-        log.warning("%d of the forecast's steps hold only NaN, and are left out.", len(blank))
-
-    table = pd.concat(tables, ignore_index=True)
-    names = {one.name: main.units(one.name) for one in comparisons}
-    order = np.lexsort([table.level.fillna(0), pd.Index(names).get_indexer(table.variable)])
-    needless = ["region"] * (table.region[0] == "") + ["forecast"] * (table.forecast.nunique() == 1)
-    table = table.iloc[order].drop(columns=needless).reset_index(drop=True)
-    table.attrs = {
-        "units": names,
-        "surface": list(main.task.surface),  # beside which the channels' names are told apart
-        "synthetic": "synthetic" in comparisons[0].data.attrs,
-    }
-    return table
-
-
-def _score_rows(
-    comparison: Comparison,
-    steps: Iterable[Step],
-    regions: dict[str, Region],
-    events: dict[Channel, Event],
-    by_init: bool,
-) -> Iterator[pd.DataFrame]:
-    main, own_events = comparison.main, [events.get(one) for one in comparison.channels]
-    errors = {
-        name: Errors(main.grid, at, comparison.mask, own_events) for name, at in regions.items()
-    }
-    blocks: dict[tuple[str, int, str], list[Terms]] = defaultdict(list)
-    for label, lead, starts, maps in steps:
-        for region, formulas in errors.items():
-            blocks[region, lead, label].append({"init": main.times[starts]} | formulas.terms(maps))
-
-    has_ensemble = any(one.size > 1 for one in comparison.forecasts.values())
-    for region, lead in product(regions, sorted({lead for _, lead, _ in blocks})):
-        base = None
-        for label in comparison.forecasts:
-            parts = blocks[region, lead, label]
-            terms = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            times = terms.pop("init")
-            if by_init:
-                columns = {"init": times[None].repeat(len(own_events), 0)}
-                columns |= finish({name: one.swapaxes(0, 1) for name, one in terms.items()})
-            else:
-                means = finish({name: one.mean(0) for name, one in terms.items()})
-                if base is not None:
-                    means |= _differences(terms, base, has_ensemble, times, main.leads[lead])
-                columns = {name: one[:, None] for name, one in means.items()}
-            if any(own_events):
-                texts = np.array([event and event.text for event in own_events], object)
-                columns["threshold"] = np.broadcast_to(texts[:, None], columns["rmse"].shape)
-            yield _rows(comparison, region, lead, label, columns)
-            base = base or terms
-
-
-def _differences(
-    terms: Terms, base: Terms, has_ensemble: bool, times: np.ndarray, lead: np.timedelta64
-) -> Terms:
-    names = ["rmse", *["crps"] * has_ensemble, *(name for name in ("acc", "brier") if name in base)]
-    columns = {}
-    for name in names:
-        # The CRPS of a single forecast is its mean absolute error.
-        own, other = (one.get(name, one["mae"]) for one in (terms, base))
-        root = np.sqrt if name == "rmse" else np.positive
-        ends = bootstrap.difference(own, other, root, times, lead)
-        for suffix, values in zip(("", "_low", "_high"), ends, strict=True):
-            columns[f"{name}_difference{suffix}"] = values
-    return columns
-
-
-def _spectrum_rows(
-    comparison: Comparison, steps: Iterable[Step], regions: dict[str, Region]
-) -> Iterator[pd.DataFrame]:
-    grid = comparison.main.grid
-    totals: dict[tuple[str, int, str], np.ndarray | float] = defaultdict(float)
-    counts: dict[tuple[int, str], int] = defaultdict(int)
-    for label, lead, starts, maps in steps:
-        counts[lead, label] += len(starts)
-        for name, region in regions.items():
-            # The members' own spectra, since their mean is smooth on purpose.
-            both = energy(maps.members, grid, region).mean(1), energy(maps.truth, grid, region)
-            totals[name, lead, label] += np.sum(both, 1)
-    for name, (lead, label) in product(regions, sorted(counts, key=lambda case: case[0])):
-        own, true = np.divide(totals[name, lead, label], counts[lead, label])
-        columns = {"wavenumber": np.indices(own.shape)[1], "energy": own, "truth_energy": true}
-        yield _rows(comparison, name, lead, label, columns)
-
-
-def _rows(
-    comparison: Comparison, region: str, lead: int, label: str, columns: dict[str, np.ndarray]
-) -> pd.DataFrame:
-    """`columns` are (level, row). A third axis, as a histogram has, becomes a list in each cell."""
-    hours = comparison.main.leads / HOUR
-    hours = hours if (hours % 1).any() else hours.astype(int)
-    case = {
-        "variable": comparison.name,
-        "level": np.array(comparison.levels, float).repeat(next(iter(columns.values())).shape[1]),
-        "lead_hours": hours[lead],
-        "region": region,
-        "forecast": label,
-    }
-    cells = {
-        name: one.ravel() if one.ndim == 2 else one.reshape(-1, one.shape[-1]).tolist()
-        for name, one in columns.items()
-    }
-    return pd.DataFrame(case | cells)

@@ -1,0 +1,183 @@
+"""A forecast with canonical names, units and orientation, read a few maps at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.data.lazy import as_slice
+from weatherzoo.data.summary import levels_held, names_by_kind
+from weatherzoo.domain.area import Cut
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.times import HOUR, format_time
+from weatherzoo.domain.variables import DEVIATION, lookup
+from weatherzoo.errors import WeatherZooError
+
+Fields = dict[str, list[float | None]]  # each variable's levels; a surface field's only one is None
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A forecast that is read one variable and lead at a time. Analyses can pose as one."""
+
+    first: xr.Dataset  # the first lead, whose `time` holds the initial times
+    leads: np.ndarray  # ascending
+    field: Callable[[str, int], xr.DataArray]  # by name and index in `leads`; shaped as in `first`
+    attrs: dict
+    analyses: bool = False
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.first.time.values
+
+    @property
+    def members(self) -> np.ndarray | None:
+        return self.first.number.values if "number" in self.first.dims else None
+
+    @property
+    def size(self) -> int:
+        return self.first.sizes.get("number", 1)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid.of(self.first)
+
+    @cached_property
+    def task(self) -> Task:
+        return fields_of(self.first)
+
+    @property
+    def deviations(self) -> set[str]:
+        """The variables that hold another's predicted standard deviation."""
+        return {f"{name}{DEVIATION}" for name in self.first} & set(self.first)
+
+    def units(self, name: str) -> str:
+        return self.first[name].attrs.get("units", "")
+
+    def name_of(self, channel: Channel) -> str:
+        """A short name that no other of its channels has."""
+        return self.task.names[self.task.channels.index(channel)]
+
+    def describe_step(self, start: int, lead: int) -> str:
+        time = self.times[start]
+        if self.analyses:
+            return f"at {format_time(time + self.leads[lead])}"
+        return f"at a lead of {self.leads[lead] / HOUR:g} h from {format_time(time)}"
+
+    def has(self, channel: Channel) -> bool:
+        """A model of single channels, such as z500 and t850, writes NaN on the other levels."""
+        return channel in self.task.channels and channel not in self._gaps(channel.variable).omitted
+
+    def without_omitted(self, channels: Sequence[Channel]) -> list[Channel]:
+        if not (kept := list(filter(self.has, channels))):
+            names = ", ".join(map(self.name_of, channels))
+            raise WeatherZooError(f"The forecast does not have {names}: there it holds only NaN.")
+        return kept
+
+    def is_diagnostic(self, channel: Channel) -> bool:
+        """Whether it is forecast without being read, so that lead 0 has no value of it."""
+        return channel in self._gaps(channel.variable).diagnostic
+
+    def mask(self, name: str, levels: Sequence[float | None]) -> np.ndarray:
+        """(level, latitude, longitude): where a field is NaN from its first values on.
+
+        Variables such as temperature have a value everywhere, so they are never masked.
+        """
+        if lookup(name):
+            return np.zeros((len(levels), *self.grid.shape), bool)
+        maps = [
+            self.read(name, [level], [0], int(self.is_diagnostic(Channel(name, level))), member=0)
+            for level in levels
+        ]
+        missing = np.isnan(np.concatenate(maps, 2)[0, 0])
+        return missing & ~missing.all((1, 2), keepdims=True)
+
+    @cached_property
+    def _gaps(self) -> Callable[[str], "_Gaps"]:
+        return cache(partial(_find_gaps, self))
+
+    def read(
+        self,
+        name: str,
+        levels: Sequence[float | None],
+        starts: Sequence[int] | np.ndarray,
+        lead: int,
+        member: int | None = None,
+        box: Cut | Selection | None = None,
+    ) -> np.ndarray:
+        """(time, member, level, latitude, longitude). `starts`, `lead`, `member` are indices."""
+        field = self.field(name, int(lead))
+        where: dict = {"time": np.asarray(starts)}
+        if member is not None and "number" in field.dims:
+            where["number"] = [member]
+        if box is not None:
+            where |= {"latitude": box.rows, "longitude": box.columns}
+        if "level" in field.dims:
+            where["level"] = field.indexes["level"].get_indexer(levels)
+        maps = field.variable.isel(where).values
+        return maps.reshape(len(starts), -1, len(levels), *maps.shape[-2:])
+
+    def subset(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
+        """Some of its initial times, leads and cells."""
+        starts = as_slice(np.searchsorted(self.times, times))
+        where = {"time": starts, "latitude": box.rows, "longitude": box.columns}
+        indices = np.searchsorted(self.leads, leads).tolist()
+
+        @cache
+        def field(name: str, lead: int) -> xr.DataArray:
+            return self.field(name, indices[lead]).isel(where)
+
+        first = self.first.isel(where).assign_coords(longitude=list(box.grid.longitude))
+        return replace(self, first=first, leads=leads, field=field)
+
+
+class _Gaps(NamedTuple):
+    omitted: set[Channel]
+    diagnostic: set[Channel]
+
+
+def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
+    """A file does not say why a map is empty, so a few of its steps are looked at."""
+    channels = [one for one in forecast.task.channels if one.variable == name]
+    levels, last = [one.level for one in channels], len(forecast.leads) - 1
+
+    def empty_at(lead: int) -> set[Channel]:
+        empty = set(channels)
+        for start in {0, len(forecast.times) - 1}:
+            if empty:
+                maps = forecast.read(name, levels, [start], lead, member=0)[0, 0]
+                empty &= set(compress(channels, np.isnan(maps).all((1, 2))))
+        return empty
+
+    if forecast.analyses or not (at_first := empty_at(0)):
+        return _Gaps(set(), set())
+    throughout = at_first & empty_at(min(1, last)) & empty_at(last)
+    return _Gaps(
+        # A variable with no values at all was never written, which is reported when it is read.
+        omitted=throughout if len(throughout) < len(channels) else set(),
+        diagnostic=set() if forecast.leads[0] else at_first - throughout,
+    )
+
+
+def fields_in(channels: Iterable[Channel]) -> Fields:
+    fields: Fields = {}
+    for name, level in channels:
+        fields.setdefault(name, []).append(level)
+    return fields
+
+
+def fields_of(data: xr.Dataset) -> Task:
+    """The fields of a canonical dataset that change in time. The task has no step."""
+    kinds = names_by_kind(data)
+    surface, upper = tuple(kinds["surface"]), tuple(kinds["upper-air"])
+    levels = data.level.values.tolist() if upper else []
+    omitted = [
+        Channel(name, level) for name in upper for level in {*levels} - {*levels_held(data[name])}
+    ]
+    return Task(0, surface, upper, tuple(levels), omitted=tuple(sorted(omitted)))
