@@ -1,13 +1,12 @@
 """Forecasters and data whose values tell where they came from."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 import torch
 import xarray as xr
 
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.base import Forecaster
 
 START = np.datetime64("2020-01-01T00", "ns")
 HOUR = np.timedelta64(1, "h")
@@ -41,21 +40,17 @@ def make_data(grid=GLOBE, steps=9):
     )
 
 
-@dataclass
-class Fake:
+class Fake(Forecaster):
     """Adds `gain` to the newest frame, or applies `rule` to all of them."""
 
-    task: Task = field(default_factory=make_task)
-    gain: float = 1
-    rule: object = None
-    grid: Grid = GLOBE
-    statistics: object = None
-    description: str = "fake"
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    calls: list = field(default_factory=list)
+    statistics, description, checkpoint = None, "fake", ""
 
-    def __call__(self, state, time):
-        assert torch.is_inference_mode_enabled()
-        assert state.shape[1:] == (self.task.frames, len(self.task.channels), *self.grid.shape)
+    def __init__(self, task=None, gain=1, rule=None, grid=GLOBE, statistics=None):
+        super().__init__()
+        self.task, self.grid, self.statistics = task or make_task(), grid, statistics
+        self.gain, self.rule, self.calls = gain, rule, []
+
+    def step(self, state, time, forcing, noise):
+        assert torch.is_inference_mode_enabled() and not self.training
         self.calls.append(time.tolist())
         return self.rule(state, time) if self.rule else state[:, -1] + self.gain

@@ -8,7 +8,7 @@ import xarray as xr
 from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_data, make_task
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.domain.grid import Grid
-from weatherzoo.forecaster.torch_forecaster import Statistics
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecasting import starts
 
 DATA = make_data()
@@ -112,7 +112,7 @@ def test_height_in_place_of_geopotential_is_refused():
 
 def test_models_that_do_not_fit_together():
     odd = Fake(make_task(surface=(MSL,)), grid=REGION)
-    with pytest.raises(WeatherZooError, match=r"(?s)steps must differ.*t2m.*5 × 8.*10 × 12"):
+    with pytest.raises(WeatherZooError, match=r"(?s)t2m.*5 × 8.*10 × 12"):
         rollout([Fake(), odd], DATA, lead="6h")
 
 

@@ -16,8 +16,6 @@ from weatherzoo.domain.task import Task
 from weatherzoo.forecaster.card import Card, FengWuConfig
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
-from weatherzoo.forecasting.provenance import provenance
-from weatherzoo.plotting.scenes import read_scenes
 
 DATA = make_data()
 LAND = np.float32(np.arange(40).reshape(5, 8) % 3 == 0)
@@ -77,12 +75,9 @@ def test_every_command_reads_a_file_with_deviations_and_land(cli, tmp_path, name
     assert cli("track", out, "--start", "0,90", "--out", tmp_path / "t.csv").status == 0
     digest = hashlib.sha256(model.read_bytes()).hexdigest()
     assert f"run/model.safetensors sha256:{digest}" in cli("inspect", out).out
-    scenes = read_scenes(out, variable="msl_std")
-    assert scenes.titles[0].startswith("one-step deviation of msl at")
     with xr.open_dataset(out) as stored:
         assert "land_sea_mask" in stored.coords
-        np.testing.assert_array_equal(scenes.values[0], stored[f"{MSL}_std"][0, 1])
-    np.testing.assert_array_equal(scenes.land, LAND)
+        np.testing.assert_array_equal(stored.land_sea_mask, LAND)
 
 
 def test_the_digest_is_of_the_weights_that_were_loaded(tmp_path):
@@ -97,7 +92,7 @@ def test_an_onnx_file_is_recorded_too_but_gives_no_deviation():
     pytest.importorskip("onnxruntime")
     model = load(path := Path(__file__).parents[1] / "fixtures" / "export_v1.onnx")
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    assert provenance([model])["checkpoint"] == f"export_v1.onnx sha256:{digest}"
+    assert model.checkpoint == f"export_v1.onnx sha256:{digest}"
     with pytest.raises(WeatherZooError, match="not an ONNX file"):
         rollout(model, make_data(model.grid), lead="6h", deviation=True)
 

@@ -1,5 +1,5 @@
 """Forecasts: one or several models, stepped forward from one or many initial times."""
 
-from weatherzoo.forecasting.job import rollout
+from weatherzoo.forecasting.api import iterate, rollout
 
-__all__ = ["rollout"]
+__all__ = ["iterate", "rollout"]

@@ -1,158 +1,135 @@
-"""A rollout from end to end: every check first, then the steps."""
+"""A rollout that has passed its checks: what it will write, and the steps that fill it."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import chain
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
-import numpy as np
-import torch
 import xarray as xr
-from torch import Tensor
 
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.frames import Frames
-from weatherzoo.domain.area import Area
-from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.selection import Levels, Names, Selection
-from weatherzoo.domain.times import Duration, parse_hours
-from weatherzoo.domain.variables import DEVIATION, LAND
+from weatherzoo.data.frames import variables_of
+from weatherzoo.data.regrid import regrid
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.times import parse_hours
+from weatherzoo.domain.variables import LAND, accumulation_hours, short_name
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.torch_forecaster import Forecaster, TorchForecaster
-from weatherzoo.forecasting import output
+from weatherzoo.forecasting.accumulations import summed_channels, written_task
+from weatherzoo.forecasting.hierarchy import plan_steps
+from weatherzoo.forecasting.inputs import Inputs
 from weatherzoo.forecasting.layout import add_deviations, add_land, blank_forecast
+from weatherzoo.forecasting.members import Members
+from weatherzoo.forecasting.model_set import ModelSet
+from weatherzoo.forecasting.options import Options, Source
 from weatherzoo.forecasting.provenance import provenance
-from weatherzoo.forecasting.rim import interior, rim
-from weatherzoo.forecasting.schedule import Schedule, plan
-from weatherzoo.forecasting.starts import Batch, Starts, When, initial_times
-from weatherzoo.forecasting.stepping import check_deviation, check_team, march
-from weatherzoo.runtime import storage
-from weatherzoo.runtime.files import check_output
+from weatherzoo.forecasting.rim import check_boundary, rim
+from weatherzoo.forecasting.slabs import Slab, Slicer
+from weatherzoo.forecasting.starts import ForecastBatch, batches_of, initial_times
+from weatherzoo.forecasting.stepping import autoregress
 from weatherzoo.runtime.problems import Problems
-from weatherzoo.runtime.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
 
-def rollout(
-    model: Forecaster | Sequence[Forecaster],
-    data: str | Path | xr.Dataset | Sequence[str | Path | xr.Dataset],
-    init: When | None = None,
-    *,
-    lead: Duration,
-    every: Duration | None = None,
-    members: int | None = None,
-    seed: int = 0,
-    deviation: bool = False,
-    regrid: bool = False,
-    boundary: bool = False,
-    variables: Names | None = None,
-    levels: Levels | None = None,
-    area: Area | None = None,
-    out: str | Path | None = None,
-    overwrite: bool = False,
-    progress: bool = False,
-) -> xr.Dataset:
-    """Forecast with one model, or with several hierarchically. The options are the command's.
+class Job:
+    """`blank` is the forecast without its values, and `steps` computes them a batch at a time."""
 
-    The forecast is held in memory or, with `out`, written step by step and opened lazily.
-    """
-    models = list(model) if isinstance(model, Sequence) else [model]
-    check_team(models)
-    task, grid = models[0].task, models[0].grid
-    sources = [data] if isinstance(data, str | Path | xr.Dataset) else list(data)
-    path = None if out is None else Path(out).expanduser()
-
-    problems = Problems()
-    if path:
+    def __init__(
+        self, models: ModelSet, sources: Sequence[Source], options: Options, problems: Problems
+    ) -> None:
+        """Refuse, with the `problems` found so far, all that can be seen without reading values."""
+        self.models, self.options = models, options
+        task, grid = models.first.task, models.first.grid
         with problems:
-            storage.check_format(path)
-            check_output(path, overwrite, [one for one in sources if isinstance(one, str | Path)])
-    with problems:
-        interval = None if every is None else parse_hours(every)
-        schedule = plan([one.task for one in models], parse_hours(lead), interval)
-    with problems:
-        selection = Selection(task, grid, variables, levels, area)
-    with problems:
-        _check_boundary(grid, boundary)
-    if deviation:
+            every = None if options.every is None else parse_hours(options.every)
+            self.plan = plan_steps(models.tasks, parse_hours(options.lead), every)
+            task = written_task(task, self.plan.interval)
         with problems:
-            check_deviation(models)
-    with problems:
-        era5 = open_era5(*sources, grid=grid if regrid else None)
-        frames = Frames(era5, task, grid)
-    problems.refuse("The rollout cannot start")
+            self.selection = Selection(task, grid, options.variables, options.levels, options.area)
+        if options.boundary:
+            with problems:
+                check_boundary(grid)
+        for model in models.all if options.deviation else ():
+            with problems:
+                model.check_deviation()
+        with problems:
+            needed = [name for model in models.all for name in variables_of(model.task)]
+            data = open_era5(*sources, grid=grid if options.regrid else None, needed=needed)
+            self.inputs = Inputs(data, models, options)
+        problems.refuse("The rollout cannot start")
 
-    needed = schedule.initial + [call.lead for call in schedule.calls if boundary]
-    starts = Starts(frames, models[0], initial_times(frames, init, needed), members, seed)
-    blank = blank_forecast(selection, starts.times, schedule.leads, starts.numbers, era5)
-    blank.attrs |= provenance(models)
-    if deviation:
-        add_deviations(blank)
-    if (land := _land(models, era5)) is not None:
-        add_land(blank, land[selection.rows][:, selection.columns])
-    if boundary:
-        blank.attrs["boundary"] = "The rim of the grid was taken from the data at every step."
-        blank.attrs["boundary_interior"] = interior(grid)
-    if starts.perturbed:
-        blank.attrs["perturbations"] = f"Perlin noise with seed {seed}; member 0 has none."
-    remedy = "Write less with --every, --variables, --levels or --area"
-    storage.check_room(blank.nbytes, path, remedy + ("." if path else ", or pass out=FILE."))
-    starts.check(needed)
-    if rim(grid).any() and not boundary:
-        log.warning(
-            "A regional model cannot know what flows in, so errors spread from its edges. "
-            "--boundary takes the rim of the grid from the data."
-        )
+        self._plan_accumulations()
+        frames = self.inputs.frames
+        self.times = initial_times(frames, options.init, self.inputs.state_leads(self.plan))
+        self.inputs.require_forcings(self.times, self.plan)
+        self.members = Members(models, frames.members, options)
+        self.blank = self._blank(data)
+        is_ensemble = self.members.numbers is not None
+        self._slicer = Slicer(task.channels, self.selection, is_ensemble, models.first.device)
+        if rim(grid).any() and not options.boundary:
+            log.warning(
+                "A regional model cannot know what flows in, so errors spread from its edges. "
+                "--boundary takes the rim of the grid from the data."
+            )
 
-    steps = _steps(models, schedule, starts, selection, boundary, deviation, progress)
-    if path is None:
-        return output.collect(blank, steps)
-    output.write(blank, steps, path)
-    return storage.open_stored(path)
+    @cached_property
+    def batches(self) -> list[ForecastBatch]:
+        grid, variants = self.models.first.grid, self.models.variants
+        return list(batches_of(self.times, self.members.numbers, grid, variants))
 
+    def check_values(self) -> None:
+        """Refuse bad values in any of the data that the forecasts will read."""
+        for index, batch in enumerate(self.batches):
+            # The first batch reads its input frames before any call in any case.
+            self.inputs.check(batch, self.plan, initial=index > 0)
 
-def _check_boundary(grid: Grid, boundary: bool) -> None:
-    if boundary and not rim(grid).any():
-        raise WeatherZooError("The model is global, so it has no rim. Leave out --boundary.")
-    if boundary and rim(grid).all():
-        raise WeatherZooError(f"The grid {grid} is all rim. Leave out --boundary.")
+    def steps(
+        self, batch: ForecastBatch, on_step: Callable[[int], None] = lambda forecasts: None
+    ) -> Iterator[Iterator[Slab]]:
+        """The slabs of each lead that is written. A lead is computed when it is asked for."""
+        positions = {lead: position for position, lead in enumerate(self.plan.leads)}
+        for step in autoregress(
+            self.plan, self.inputs, self.members, batch, self.options.deviation
+        ):
+            on_step(batch.size if step.lead else 0)
+            if step.lead in positions:
+                yield self._slicer(step, batch, positions[step.lead])
 
+    def _plan_accumulations(self) -> None:
+        """Have the calls cover each interval for the sums, and warn of those that cannot."""
+        hours, lead = self.plan.interval, self.plan.leads[-1]
+        sums = summed_channels(self.models.first.task, hours).values()
+        for channel in self.selection.channels:
+            if channel not in sums and (accumulation_hours(channel.variable) or hours) < hours:
+                log.warning(
+                    "%s covers only the last %d h of the %d h between leads, so its values do not "
+                    "add up to the total.",
+                    *(channel, accumulation_hours(channel.variable), hours),
+                )
+        if not (
+            names := [short_name(one.variable) for one in sums if one in self.selection.channels]
+        ):
+            return
+        self.plan = plan_steps(self.models.tasks, lead, hours, accumulate=True)
+        adding = [call for call in self.plan.calls if call.adds]
+        is_one_step = len(adding) == lead // hours and all(call.advances for call in adding)
+        if self.options.deviation and not is_one_step:
+            raise WeatherZooError(
+                f"{', '.join(names)} is not the result of the one step whose deviation is known. "
+                "Leave it out with --variables, or use one model without --every."
+            )
 
-def _land(models: list[Forecaster], data: xr.Dataset) -> np.ndarray | None:
-    """The land-sea mask of a model, or else of the data."""
-    for model in models:
-        if isinstance(model, TorchForecaster) and LAND in model.task.static:
-            return model.static[model.task.static.index(LAND)].cpu().numpy()
-    return data[LAND].values if LAND in data else None
-
-
-def _steps(
-    models: list[Forecaster],
-    schedule: Schedule,
-    starts: Starts,
-    selection: Selection,
-    boundary: bool,
-    deviation: bool,
-    progress: bool,
-) -> Iterator[output.Step]:
-    positions = {lead: position for position, lead in enumerate(schedule.leads)}
-    task, edge = models[0].task, torch.from_numpy(rim(models[0].grid))
-
-    def feed_rim(batch: Batch, lead: int, state: Tensor) -> Tensor:
-        return torch.where(edge.to(state.device), starts.read(batch, lead).to(state.device), state)
-
-    with progress_bar(progress) as bar:
-        job = bar.add_task("Forecast", total=len(starts.times) * starts.size * len(schedule.calls))
-        for batch in starts.batches():
-            times, initial = starts.times_of(batch), partial(starts.initial, batch)
-            constrain = partial(feed_rim, batch) if boundary else None
-            for lead, state, std in march(models, schedule, times, initial, constrain, deviation):
-                if lead in positions:
-                    fields = output.split(state, task, selection)
-                    if std is not None:
-                        std = std.masked_fill(edge.to(std.device), 0) if boundary else std
-                        fields = chain(fields, output.split(std, task, selection, DEVIATION))
-                    yield output.Step(batch, positions[lead], fields)
-                bar.advance(job, len(times) if lead else 0)
+    def _blank(self, data: xr.Dataset) -> xr.Dataset:
+        chosen, numbers = self.selection, self.members.numbers
+        units = {str(name): field.attrs.get("units") for name, field in data.items()}
+        units |= self.inputs.frames.units
+        blank = blank_forecast(chosen, self.times, self.plan.leads, numbers, units)
+        blank.attrs |= provenance(data, self.inputs, self.members)
+        if self.options.deviation:
+            add_deviations(blank)
+        masks = (model.land_sea_mask for model in self.models.all)
+        land = next((mask for mask in masks if mask is not None), None)
+        if land is None and LAND in data:
+            land = regrid(data[[LAND]], self.models.first.grid)[LAND].values
+        if land is not None:
+            add_land(blank, land[chosen.rows][:, chosen.columns])
+        return blank

@@ -1,13 +1,16 @@
 """A forecast's dimensions and attributes: WeatherBench 2's layout, with CF metadata."""
 
-import dask.array
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import xarray as xr
 
 from weatherzoo import __version__
+from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.times import HOUR
-from weatherzoo.domain.variables import DEVIATION, LAND, units
+from weatherzoo.domain.variables import DEVIATION, LAND, accumulation_hours, cf_attributes
+from weatherzoo.runtime.storage import blank_dataset
 
 FORMAT_VERSION = 1
 LEAD = "prediction_timedelta"
@@ -24,68 +27,60 @@ COORDINATES = {
     "latitude": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
     "longitude": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
 }
-STANDARD_NAMES = {
-    "geopotential": "geopotential",
-    "specific_humidity": "specific_humidity",
-    "temperature": "air_temperature",
-    "u_component_of_wind": "eastward_wind",
-    "v_component_of_wind": "northward_wind",
-    "vertical_velocity": "lagrangian_tendency_of_air_pressure",
-    "vorticity": "atmosphere_upward_relative_vorticity",
-    "relative_humidity": "relative_humidity",
-    "mean_sea_level_pressure": "air_pressure_at_mean_sea_level",
-    "10m_u_component_of_wind": "eastward_wind",
-    "10m_v_component_of_wind": "northward_wind",
-    "2m_temperature": "air_temperature",
-    "surface_pressure": "surface_air_pressure",
-}
 
 
 def blank_forecast(
     selection: Selection,
     times: np.ndarray,
-    leads: list[int],
+    leads: Sequence[int],
     numbers: np.ndarray | None,
-    data: xr.Dataset,
+    units: Mapping[str, str | None],
 ) -> xr.Dataset:
-    """A forecast with all its metadata and no values, which takes no memory."""
-    values = {
+    """A forecast with all its metadata and no values. `units` are the data's."""
+    levels = selection.levels if selection.upper else []
+    axes = forecast_axes(times, leads, numbers, levels, selection.grid)
+    attrs = {
+        "Conventions": "CF-1.11",
+        "title": "Weather forecast",
+        "source": f"weatherzoo {__version__}",
+        "history": "Made by weatherzoo rollout",
+        "format_version": FORMAT_VERSION,
+    }
+    fields = {name: variable_attributes(name, units.get(name)) for name in selection.variables}
+    return blank_dataset(axes, fields, attrs, selection.upper)
+
+
+def forecast_axes(
+    times: np.ndarray,
+    leads: Sequence[int] | np.ndarray,
+    numbers: np.ndarray | None,
+    levels: Sequence[float],
+    grid: Grid,
+) -> dict[str, xr.Variable]:
+    """The coordinates, in the order of the dimensions. Leads are in hours and levels in hPa."""
+    labels = {
         "time": times,
         LEAD: (np.array(leads) * HOUR).astype("timedelta64[ns]"),
-        "number": None if numbers is None else numbers.astype(np.int32),
-        "level": np.array(selection.levels, float) if selection.upper else None,
-        "latitude": np.array(selection.grid.latitude),
-        "longitude": np.array(selection.grid.longitude),
+        "number": np.array([] if numbers is None else numbers, np.int32),
+        "level": np.array(levels, float),
+        "latitude": np.array(grid.latitude),
+        "longitude": np.array(grid.longitude),
     }
-    forecast = xr.Dataset(
-        coords={
-            name: xr.Variable(name, axis, COORDINATES[name], {"_FillValue": None})
-            for name, axis in values.items()
-            if axis is not None
-        },
-        attrs={
-            "Conventions": "CF-1.11",
-            "title": "Weather forecast",
-            "source": f"weatherzoo {__version__}",
-            "history": "Made by weatherzoo rollout",
-            "format_version": FORMAT_VERSION,
-        },
-    )
-    forecast[LEAD].encoding |= {"units": "hours", "dtype": "int32"}
-    for name in selection.variables:
-        dims = [dim for dim in forecast.coords if dim != "level" or name in selection.upper]
-        shape = [forecast.sizes[dim] for dim in dims]
-        attrs = {"long_name": name.replace("_", " ")}
-        if unit := units(name) or data[name].attrs.get("units"):
-            attrs["units"] = unit
-        if name in STANDARD_NAMES:
-            attrs["standard_name"] = STANDARD_NAMES[name]
-        if units(name) == "K":
-            attrs["units_metadata"] = "temperature: on_scale"
-        forecast[name] = dims, dask.array.empty(shape, dtype=np.float32, chunks=-1), attrs
-    if "synthetic" in data.attrs:
-        forecast.attrs["synthetic"] = data.attrs["synthetic"]
-    return forecast
+    axes = {
+        dim: xr.Variable(dim, along, COORDINATES[dim], {"_FillValue": None})
+        for dim, along in labels.items()
+        if len(along)
+    }
+    axes[LEAD].encoding |= {"units": "hours", "dtype": "int32"}
+    return axes
+
+
+def variable_attributes(name: str, units: str | None) -> dict[str, str]:
+    """`units` serves for a variable that keeps those of its data."""
+    attrs = ({"units": units} if units else {}) | cf_attributes(name)
+    if hours := accumulation_hours(name):
+        attrs["comment"] = f"The sum over the {hours} h that end at the lead."
+    return attrs
 
 
 def add_deviations(forecast: xr.Dataset) -> None:

@@ -1,82 +1,96 @@
 """Where a forecast's steps go as they are made: memory, or a file that appears when it is whole."""
 
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from torch import Tensor
 
-from weatherzoo.domain.selection import Selection
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.forecasting import formats
+from weatherzoo.forecasting.job import Job
 from weatherzoo.forecasting.layout import LEAD
-from weatherzoo.forecasting.starts import Batch
+from weatherzoo.forecasting.slabs import Slab
+from weatherzoo.forecasting.starts import ForecastBatch
 from weatherzoo.forecasting.stepping import NonFiniteError
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.files import atomic_output
+from weatherzoo.runtime.progress import progress_bar
 
 
-class Step(NamedTuple):
-    batch: Batch
-    position: int  # along the leads
-    fields: Iterable[tuple[str, np.ndarray]]
+def check_room(size: int, path: Path | None) -> None:
+    remedy = "Write less with --every, --variables, --levels or --area"
+    storage.check_room(size, path, remedy + ("." if path else ", or pass out=FILE."))
 
 
-def split(
-    state: Tensor, task: Task, selection: Selection, suffix: str = ""
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Each selected variable of a state, as (batch, [level,] latitude, longitude)."""
-    box, place = state[:, :, selection.rows][..., selection.columns], task.channels.index
-    for name in selection.variables:
-        if name in selection.upper:
-            field = box[:, [place(Channel(name, level)) for level in selection.levels]]
-        else:
-            field = box[:, place(Channel(name))]
-        yield name + suffix, field.cpu().numpy()
+def slabs(
+    job: Job,
+    batches: Sequence[ForecastBatch],
+    progress: bool,
+    on_finished: Callable[[ForecastBatch], None] = lambda batch: None,
+) -> Iterator[Slab]:
+    """Run the batches one after another. `on_finished` follows the use of a batch's last slab."""
+    with progress_bar(progress) as bar:
+        steps = sum(batch.size for batch in batches) * sum(call.advances for call in job.plan.calls)
+        advance = partial(bar.advance, bar.add_task("Forecast", total=steps))
+        for batch in batches:
+            yield from chain.from_iterable(job.steps(batch, advance))
+            on_finished(batch)
 
 
-def collect(blank: xr.Dataset, steps: Iterable[Step]) -> xr.Dataset:
+def fill(arrays: storage.Arrays, slabs: Iterable[Slab]) -> None:
+    for name, place, values in slabs:
+        arrays[name][place] = values
+
+
+def collect(blank: xr.Dataset, slabs: Iterable[Slab]) -> xr.Dataset:
     arrays = {name: np.empty(field.shape, np.float32) for name, field in blank.items()}
-    for step in steps:
-        _put(arrays, step, "number" in blank.dims)
+    fill(arrays, slabs)
     return blank.copy(data=arrays)
 
 
-def write(blank: xr.Dataset, steps: Iterable[Step], path: Path) -> None:
-    with atomic_output(path) as draft:
-        times = leads = 0
-        try:
-            with storage.create(blank, draft) as arrays:
-                for step in steps:
-                    _put(arrays, step, "number" in blank.dims)
-                    times, leads = step.batch.times.stop, max(leads, step.position + 1)
-        except NonFiniteError as error:
-            kept = _keep(draft, {"time": slice(times), LEAD: slice(leads)}, path, str(error))
-            raise NonFiniteError(f"{error} The steps before that are in {kept}.") from None
+def write(blank: xr.Dataset, slabs: Iterable[Slab], path: Path) -> None:
+    with (
+        atomic_output(path) as draft,
+        keeping_earlier_steps(slabs, draft, path) as watched,
+        formats.create(blank, draft) as arrays,
+    ):
+        fill(arrays, watched)
 
 
-def _put(arrays: storage.Arrays, step: Step, ensemble: bool) -> None:
-    times, members = step.batch
-    for name, values in step.fields:
-        if ensemble:
-            by_time = values.reshape(times.stop - times.start, -1, *values.shape[1:])
-            arrays[name][times, step.position, members] = by_time
-        else:
-            arrays[name][times, step.position] = values
+@contextmanager
+def keeping_earlier_steps(
+    slabs: Iterable[Slab], draft: Path, path: Path
+) -> Iterator[Iterator[Slab]]:
+    """Pass on the slabs. If a model blows up, copy those in `draft` to a file beside `path`."""
+    times = leads = 0
+
+    def watch() -> Iterator[Slab]:
+        nonlocal times, leads
+        for slab in slabs:
+            yield slab
+            times, leads = slab.place[0].stop, max(leads, slab.place[1] + 1)
+
+    try:
+        yield watch()
+    except NonFiniteError as error:
+        marks = (f".incomplete-{number}" if number > 1 else ".incomplete" for number in count(1))
+        names = (path.with_stem(path.stem + mark) for mark in marks)
+        kept = next(name for name in names if not name.exists())
+        with formats.open_written(draft) as whole:
+            part = whole.isel({"time": slice(times), LEAD: slice(leads)})
+            copy(part.assign_attrs(incomplete=str(error)), kept)
+        raise NonFiniteError(f"{error} The steps before that are in {kept}.") from None
 
 
-def _keep(draft: Path, reached: dict[str, slice], path: Path, reason: str) -> Path:
-    """Copy the part that was reached to a free name that says what it is."""
-    names = (f"{path.stem}.incomplete{f'-{n}' if n > 1 else ''}{path.suffix}" for n in count(1))
-    kept = next(path.with_name(name) for name in names if not path.with_name(name).exists())
-    with storage.open_stored(draft) as whole, atomic_output(kept) as copy:
-        part = whole.isel(reached).assign_attrs(incomplete=reason)
-        # Coordinates are written with the metadata only if they are in memory.
-        blank = part.chunk(-1).assign_coords(part.coords.to_dataset().load().coords)
-        with storage.create(blank, copy) as arrays:
-            for name, field in part.items():
-                for index in np.ndindex(field.shape[: 3 if "number" in part.dims else 2]):
-                    arrays[name][index] = field.variable[index].values
-    return kept
+def copy(forecast: xr.Dataset, path: Path) -> None:
+    """Write a forecast that is read lazily, a step at a time."""
+    # Coordinates are written with the metadata only if they are in memory.
+    blank = forecast.chunk(-1).assign_coords(forecast.coords.to_dataset().load().coords)
+    steps = [blank.sizes[dim] for dim in ("time", LEAD, "number") if dim in blank.dims]
+    with atomic_output(path) as draft, formats.create(blank, draft) as arrays:
+        for place in np.ndindex(*steps):
+            for name, field in forecast.items():
+                arrays[name][place] = field.variable[place].values

@@ -1,20 +1,25 @@
-"""Which models made a forecast, down to the bytes of their files."""
+"""A forecast's record of how it was made: its models, its initial state and what was added."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import xarray as xr
 
-from weatherzoo.forecaster.checkpoint import fingerprint
-from weatherzoo.forecaster.torch_forecaster import Forecaster
-
-
-def provenance(models: Sequence[Forecaster]) -> dict[str, str]:
-    attrs = {"model": "; ".join(model.description for model in models)}
-    if any(files := [_file_of(model) for model in models]):
-        attrs["checkpoint"] = "; ".join(file or "none" for file in files)
-    return attrs
+from weatherzoo.data.summary import origin_of
+from weatherzoo.forecasting.inputs import Inputs
+from weatherzoo.forecasting.members import Members
+from weatherzoo.forecasting.rim import interior
 
 
-def _file_of(model: Forecaster) -> str:
-    # ONNX Runtime reads its file only when it is first used, whereas `load` read a checkpoint.
-    path = getattr(model, "path", None)
-    return fingerprint(path) if isinstance(path, Path) else getattr(model, "checkpoint", "")
+def provenance(data: xr.Dataset, inputs: Inputs, members: Members) -> dict[str, str]:
+    models = inputs.models
+    attrs = {
+        "model": "; ".join(model.description for model in models.all),
+        "initial_state": origin_of(data),
+        "synthetic": data.attrs.get("synthetic", ""),
+        "perturbations": members.describe(),
+        "persisted": ", ".join(inputs.persisted),
+    }
+    if any(models.checkpoints):
+        attrs["checkpoint"] = "; ".join(file or "none" for file in models.checkpoints)
+    if inputs.boundary:
+        attrs["boundary"] = "The rim of the grid was taken from the data at every step."
+        attrs["boundary_interior"] = interior(models.first.grid)
+    return {name: text for name, text in attrs.items() if text}

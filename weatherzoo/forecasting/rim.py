@@ -3,6 +3,7 @@
 import numpy as np
 
 from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.errors import WeatherZooError
 
 
 def rim(grid: Grid) -> np.ndarray:
@@ -15,6 +16,14 @@ def rim(grid: Grid) -> np.ndarray:
     if not grid.wraps:
         mask[:, :width] = mask[:, -width:] = True
     return mask
+
+
+def check_boundary(grid: Grid) -> None:
+    """Refuse a grid on which taking the rim from the data makes no sense."""
+    if not rim(grid).any():
+        raise WeatherZooError("The model is global, so it has no rim. Leave out --boundary.")
+    if rim(grid).all():
+        raise WeatherZooError(f"The grid {grid} is all rim. Leave out --boundary.")
 
 
 def interior(grid: Grid) -> str:

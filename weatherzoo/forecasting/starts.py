@@ -1,27 +1,21 @@
-"""The initial times and members of a rollout, and the states that it takes from the data."""
+"""The initial times and members of a rollout, and how they are grouped into batches."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from weatherzoo.data.frames import Frames
-from weatherzoo.data.plausibility import check_range
-from weatherzoo.domain.times import HOUR, Time, epoch_seconds, format_time, parse_when
-from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.torch_forecaster import Forecaster
-from weatherzoo.forecasting.perlin import perturbation
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.times import HOUR, format_time, parse_times
+from weatherzoo.forecasting.options import When
 
 log = logging.getLogger(__name__)
 
-MAX_MEMBERS = 1000
 BATCH_CELLS = 2**17  # small grids share a call, up to about two 1° globes
 MAX_BATCH = 32
-
-When = Time | Iterable[Time]
 
 
 def possible_times(frames: Frames, leads: Sequence[int]) -> np.ndarray:
@@ -40,10 +34,8 @@ def initial_times(frames: Frames, init: When | None, leads: Sequence[int]) -> np
         # With no such time, the last one gets the message that says what the data lacks.
         times = (times if len(times) else frames.times)[-1:]
     else:
-        whens = [init] if isinstance(init, Time) else list(np.atleast_1d(np.asarray(init, None)))
-        if not whens:
-            raise WeatherZooError("init holds no time. Leave it out to start from the last one.")
-        times = np.unique(np.concatenate([parse_when(when) for when in whens]))
+        times = np.unique(parse_times(init))
+    # In parts, since the times and leads of a long hindcast make too large a table.
     for needed in np.array_split(times, 1 + len(times) * len(offsets) // 2**22):
         frames.require(np.unique(needed[:, None] + offsets))
     if init is None:
@@ -51,99 +43,50 @@ def initial_times(frames: Frames, init: When | None, leads: Sequence[int]) -> np
     return times
 
 
-class Batch(NamedTuple):
-    """Forecasts that share their calls: each of these members from each of these times."""
+class ForecastBatch(NamedTuple):
+    """Forecasts that go through a model together: each of some members from each of some times.
 
-    times: slice
-    members: slice
+    Along a tensor's batch axis, the members of one initial time are adjacent.
+    """
 
-
-class Starts:
-    def __init__(
-        self,
-        frames: Frames,
-        model: Forecaster,
-        times: np.ndarray,
-        members: int | None = None,
-        seed: int = 0,
-    ) -> None:
-        """The ensemble is the data's own, or else `members` perturbed copies of one state."""
-        self.frames, self.model, self.times, self.seed = frames, model, times, seed
-        self.numbers = None if frames.members is None else np.asarray(frames.members)
-        self.perturbed = members is not None
-        if members is None:
-            return
-        if self.numbers is not None:
-            raise WeatherZooError(
-                f"The data has {len(self.numbers)} members of its own. Leave out --members."
-            )
-        if not (1 <= members <= MAX_MEMBERS and 0 <= seed < 2**63):
-            raise WeatherZooError(
-                f"--members must be from 1 to {MAX_MEMBERS} and --seed from 0 to 2⁶³ − 1, "
-                f"but they are {members} and {seed}."
-            )
-        if model.statistics is None:
-            log.info("The model has no statistics, so each field's own deviation scales the noise.")
-        self.numbers = np.arange(members)
+    times: np.ndarray
+    numbers: np.ndarray  # of the members; a single forecast has the number 0
+    time_span: slice  # where they lie in the output
+    member_span: slice
 
     @property
     def size(self) -> int:
-        """The number of forecasts from each initial time."""
-        return 1 if self.numbers is None else len(self.numbers)
+        return len(self.times) * len(self.numbers)
 
-    def batches(self) -> Iterator[Batch]:
-        rows, columns = self.model.grid.shape
-        room = min(MAX_BATCH, max(1, BATCH_CELLS // (rows * columns)))
-        members = min(room, self.size)
-        times = room // members
-        for time in range(0, len(self.times), times):
-            for member in range(0, self.size, members):
-                yield Batch(
-                    slice(time, min(time + times, len(self.times))),
-                    slice(member, min(member + members, self.size)),
-                )
+    @property
+    def each_time(self) -> np.ndarray:
+        """The initial time of each forecast."""
+        return self.times.repeat(len(self.numbers))
 
-    def times_of(self, batch: Batch) -> np.ndarray:
-        """The initial time of each forecast in a batch; the members of one time are adjacent."""
-        return self.times[batch.times].repeat(batch.members.stop - batch.members.start)
+    @property
+    def each_number(self) -> np.ndarray:
+        """The member's number of each forecast."""
+        return np.tile(self.numbers, len(self.times))
 
-    def read(self, batch: Batch, lead: int) -> Tensor:
-        """The data at a lead, checked, as (batch, channel, latitude, longitude)."""
-        times = self.times[batch.times] + lead * HOUR
-        if self.numbers is None or self.perturbed:
-            count = batch.members.stop - batch.members.start
-            states = self.frames.read(times)
-            states = states if count == 1 else states.repeat(count, 0)
-        else:
-            each = [self.frames.read(times, number) for number in self.numbers[batch.members]]
-            states = np.stack(each, 1).reshape(-1, *each[0].shape[1:])
-        if (statistics := self.model.statistics) is not None:
-            check_range(states, self.model.task, statistics.mean, statistics.std)
-        return torch.from_numpy(states)
 
-    def initial(self, batch: Batch, lead: int) -> Tensor:
-        """An input frame. A member's frames all get the same noise, and member 0 gets none."""
-        states = self.read(batch, lead)
-        if not self.perturbed:
-            return states
-        members = np.resize(np.arange(self.size)[batch.members], len(states))
-        # Seeds cannot be negative, as times before 1970 are.
-        seconds = epoch_seconds(self.times_of(batch)).astype(np.uint64)
-        if (statistics := self.model.statistics) is not None:
-            scales = torch.as_tensor(statistics.std).expand(len(states), -1)
-        else:
-            scales = (states if lead == 0 else self.read(batch, 0)).std((2, 3))
-        for state, member, second, scale in zip(states, members, seconds, scales, strict=True):
-            if member:
-                noise = perturbation(state.shape, [self.seed, int(member), int(second)])
-                state += torch.from_numpy(noise).mul_(scale[:, None, None])
-        return states
+def batches_of(
+    times: np.ndarray, numbers: np.ndarray | None, grid: Grid, variants: int
+) -> Iterator[ForecastBatch]:
+    """All forecasts, in batches that depend on neither the device nor the number of processes.
 
-    def check(self, leads: Sequence[int]) -> None:
-        """Read now what would be read later, so that bad data stops the rollout before it runs."""
-        for index, batch in enumerate(self.batches()):
-            if not (self.perturbed and batch.members.start):
-                for lead in leads:
-                    # The first batch's initial frames are read before any call in any case.
-                    if index or lead > 0:
-                        self.read(batch, lead)
+    A matrix product may round differently for another batch size, so other batches would give
+    slightly different forecasts. Members take `variants` checkpoints in turn, and the members of a
+    batch have the same one.
+    """
+    numbers = np.arange(1) if numbers is None else numbers
+    room = min(MAX_BATCH, max(1, BATCH_CELLS // (grid.shape[0] * grid.shape[1])))
+    members = min(room, math.ceil(len(numbers) / variants))
+    for time_span in _spans(range(len(times)), room // members):
+        for variant in range(variants):
+            for member_span in _spans(range(variant, len(numbers), variants), members):
+                yield ForecastBatch(times[time_span], numbers[member_span], time_span, member_span)
+
+
+def _spans(positions: range, length: int) -> list[slice]:
+    parts = (positions[start : start + length] for start in range(0, len(positions), length))
+    return [slice(part[0], part[-1] + 1, part.step) for part in parts]

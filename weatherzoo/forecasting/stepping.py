@@ -1,7 +1,7 @@
 """The loop that calls the models."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,90 +9,119 @@ from torch import Tensor
 
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
-from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster.torch_forecaster import Forecaster, TorchForecaster
-from weatherzoo.forecasting.schedule import Schedule
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecasting.accumulations import summed_channels, written_task
+from weatherzoo.forecasting.hierarchy import Call, StepPlan
+from weatherzoo.forecasting.inputs import Inputs
+from weatherzoo.forecasting.members import Members
+from weatherzoo.forecasting.starts import ForecastBatch
 
 
 class NonFiniteError(WeatherZooError):
     """A model gave NaN or infinity."""
 
 
-def check_team(models: Sequence[Forecaster]) -> None:
-    """Refuse models that cannot hand their states to each other."""
-    if not models:
-        raise WeatherZooError("A rollout needs a model.")
-    first, problems = models[0], []
-    steps = [model.task.step_hours for model in models]
-    if len(set(steps)) < len(steps):
-        problems.append(f"Their steps must differ, but are {', '.join(map(str, steps))} h.")
-    for number, model in enumerate(models[1:], 2):
-        if odd := set(first.task.channels) ^ set(model.task.channels):
-            names = ", ".join(sorted(map(str, odd)))
-            problems.append(f"Only one of models 1 and {number} forecasts {names}.")
-        if not model.grid.matches(first.grid):
-            problems.append(f"Model 1 is on {first.grid}, but model {number} on {model.grid}.")
-    refuse("These models cannot roll out together", problems)
+class Step(NamedTuple):
+    """Tensors are (batch, channel, latitude, longitude), with the first model's channels."""
+
+    lead: int
+    state: Tensor
+    deviation: Tensor | None
 
 
-def check_deviation(models: Sequence[Forecaster]) -> None:
-    for model in models:
-        if not (isinstance(model, TorchForecaster) and model.card.model.log_variance):
-            raise WeatherZooError(
-                f"The model ({model.description}) gives no standard deviation. --deviation needs "
-                "a checkpoint that was trained with model.log_variance=true, and not an ONNX file."
+# On a generator, this mode holds only while it runs, and not in the caller between steps.
+@torch.inference_mode()
+def autoregress(
+    plan: StepPlan, inputs: Inputs, members: Members, batch: ForecastBatch, deviation: bool
+) -> Iterator[Step]:
+    """Yield the state at lead 0 and after each step. Only states that are still needed are kept.
+
+    At a lead that is written, an accumulation is the sum since the one before.
+    """
+    models, written = inputs.models.of_member(batch.member_span.start), set(plan.leads)
+    steppers = [_Stepper(model, inputs, members, batch, plan.interval) for model in models]
+    task, device = inputs.models.first.task, inputs.models.first.device
+    summed = channel_index(task.channels, list(summed_channels(task, plan.interval)), device)
+    last_use = {lead: turn for turn, call in enumerate(plan.calls) for lead in call.inputs}
+
+    states = {lead: inputs.state(batch, lead) for lead in plan.initial}
+    members.perturb(states, batch)
+    yield Step(0, states[0], states[0] - states[0] if deviation else None)  # 0, or NaN in a gap
+    total: Tensor | None = None
+    for turn, call in enumerate(plan.calls):
+        frames = torch.stack([states[lead] for lead in call.inputs], 1)
+        states = {lead: one for lead, one in states.items() if last_use.get(lead, turn) > turn}
+        state, std = steppers[call.model](call, frames, deviation)
+        del frames
+        if call.adds:
+            total = state[:, summed] if total is None else total + state[:, summed]
+        if not call.advances:
+            continue
+        if total is not None and call.lead in written:
+            state[:, summed], total = total, None  # these are never read, so no later step changes
+        states[call.lead] = state = inputs.with_rim(state, batch, call.lead)
+        if std is not None and inputs.boundary:
+            std = std.masked_fill(inputs.rim, 0)
+        yield Step(call.lead, state, std)
+
+
+class _Stepper:
+    """One model's calls for one batch. States come and go in the first model's order and place."""
+
+    def __init__(
+        self, model: Forecaster, inputs: Inputs, members: Members, batch: ForecastBatch, hours: int
+    ) -> None:
+        self.model, self.inputs, self.members, self.batch = model, inputs, members, batch
+        first = inputs.models.first
+        shared, own = (written_task(one.task, hours).channels for one in (first, model))
+        self.home = first.device
+        self.to_model = channel_index(shared, own, self.home)
+        self.from_model = channel_index(own, shared, self.home)
+        self.forcings: dict[int, Tensor] = {}
+        gaps = {one: points for one, points in model.mask.items() if one in model.task.channels}
+        self.masked = channel_index(model.task.channels, list(gaps), model.device)
+        self.gaps = torch.from_numpy(np.array([*gaps.values()])).to(model.device) if gaps else None
+
+    def __call__(self, call: Call, frames: Tensor, deviation: bool) -> tuple[Tensor, Tensor | None]:
+        model = self.model
+        frames = frames[:, :, self.to_model].to(model.device)
+        time = torch.from_numpy(epoch_seconds(self.batch.each_time + call.inputs[-1] * HOUR))
+        given = frames, time, self._forcing(call), self.members.noise(model, self.batch, call.lead)
+        with model.evaluating():
+            state, std = model.with_deviation(*given) if deviation else (model(*given), None)
+        self._check_finite(state, call.lead)
+        std = None if std is None else std.to(self.home)[:, self.from_model]
+        return state.to(self.home)[:, self.from_model], std
+
+    def _forcing(self, call: Call) -> Tensor | None:
+        """At the input times and the target time. Those of the last call are not read again."""
+        if not self.model.task.forcing:
+            return None
+        known, model = self.forcings, self.model
+        self.forcings = {
+            lead: known[lead] if lead in known else self.inputs.forcing(model, self.batch, lead)
+            for lead in (*call.inputs, call.lead)
+        }
+        return torch.stack(list(self.forcings.values()), 1)
+
+    def _check_finite(self, state: Tensor, lead: int) -> None:
+        # NaN and infinity show in a map's extremes, which need no mask as large as the state.
+        finite = state.amin((2, 3)).isfinite() & state.amax((2, 3)).isfinite()
+        if self.gaps is not None:
+            finite[:, self.masked] = (state[:, self.masked].isfinite() | self.gaps).all(3).all(2)
+        if len(faults := np.argwhere(~finite.cpu().numpy())):
+            sample, channel = faults[0]
+            others = (faults[:, 0] == sample).sum() - 1
+            raise NonFiniteError(
+                f"The forecast from {format_time(self.batch.each_time[sample])} turned non-finite "
+                f"at a lead of {lead} h, in {self.model.task.names[channel]}"
+                f"{f' and {others} more' if others else ''}."
             )
 
 
-def channel_order(have: list[Channel], want: list[Channel]) -> slice | list[int]:
-    """The index that turns one order of channels into another, without a copy where they agree."""
-    return slice(None) if have == want else [have.index(channel) for channel in want]
-
-
-@torch.inference_mode()
-def march(
-    models: Sequence[Forecaster],
-    schedule: Schedule,
-    times: np.ndarray,
-    initial: Callable[[int], Tensor],
-    constrain: Callable[[int, Tensor], Tensor] | None = None,
-    deviation: bool = False,
-) -> Iterator[tuple[int, Tensor, Tensor | None]]:
-    """Yield the lead, state and deviation at 0 and after each call. Only needed states are kept.
-
-    A state is (batch, channel, latitude, longitude), with the first model's order of channels.
-    `times` holds the batch's initial times, and `initial` gives its state at a lead up to 0.
-    """
-    channels = models[0].task.channels
-    inward = [channel_order(channels, model.task.channels) for model in models]
-    outward = [channel_order(model.task.channels, channels) for model in models]
-    last_use = {lead: call for call in schedule.calls for lead in call.inputs}
-    states = {lead: initial(lead) for lead in schedule.initial}
-    yield 0, states[0], torch.zeros_like(states[0]) if deviation else None
-    for call in schedule.calls:
-        model = models[call.model]
-        frames = torch.stack([states[lead].to(model.device) for lead in call.inputs], 1)
-        states = {lead: one for lead, one in states.items() if last_use.get(lead, call) > call}
-        newest = torch.as_tensor(epoch_seconds(times + call.inputs[-1] * HOUR), device=model.device)
-        frames, order, std = frames[:, :, inward[call.model]], outward[call.model], None
-        if deviation:
-            state, std = cast(TorchForecaster, model).with_deviation(frames, newest)
-            state, std = state[:, order], std[:, order]
-        else:
-            state = model(frames, newest)[:, order]
-        del frames
-        _check_finite(state, channels, times, call.lead)
-        states[call.lead] = state = constrain(call.lead, state) if constrain else state
-        yield call.lead, state, std
-
-
-def _check_finite(state: Tensor, channels: list[Channel], times: np.ndarray, lead: int) -> None:
-    # The extremes pass NaN on, and need no mask of the state's size.
-    finite = state.amin((2, 3)).isfinite() & state.amax((2, 3)).isfinite()
-    if not finite.all():
-        sample, channel = (~finite).nonzero()[0].tolist()
-        others = int((~finite[sample]).sum()) - 1
-        raise NonFiniteError(
-            f"The forecast from {format_time(times[sample])} turned non-finite at a lead of "
-            f"{lead} h, in {channels[channel]}{f' and {others} more' if others else ''}."
-        )
+def channel_index(have: list[Channel], want: list[Channel], device: torch.device) -> slice | Tensor:
+    """The index that picks `want` out of `have`. Where they agree, it makes no copy."""
+    if have == want:
+        return slice(None)
+    return torch.tensor([have.index(channel) for channel in want], dtype=torch.int64).to(device)

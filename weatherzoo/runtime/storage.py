@@ -1,6 +1,5 @@
 """netCDF and Zarr files that are filled a piece at a time, so that none need fit in memory."""
 
-import os
 import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping
@@ -16,6 +15,7 @@ import xarray as xr
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import nearest_existing
+from weatherzoo.runtime.memory import memory_of
 
 # As classes, since for a name xarray first imports every plugin.
 ENGINES = {".nc": xr.backends.NetCDF4BackendEntrypoint, ".zarr": xr.backends.ZarrBackendEntrypoint}
@@ -53,7 +53,7 @@ def check_format(path: Path) -> None:
 def check_room(size: int, path: Path | None, remedy: str) -> None:
     """Refuse more bytes than the disk has free or, with no path, than half the memory."""
     if path is None:
-        place, room = "half this machine's memory is", _memory() // 2
+        place, room = "half this machine's memory is", memory_of() // 2
     else:
         folder = nearest_existing(path)
         place, room = f"the free space in {folder} is", shutil.disk_usage(folder).free
@@ -62,12 +62,6 @@ def check_room(size: int, path: Path | None, remedy: str) -> None:
             f"The output would take {size / 1e9:,.1f} GB, but {place} {room / 1e9:,.1f} GB. "
             + remedy
         )
-
-
-def _memory() -> int:
-    if not hasattr(os, "sysconf"):  # Windows
-        return 2**35
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @contextmanager

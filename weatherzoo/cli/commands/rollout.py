@@ -12,13 +12,14 @@ log = logging.getLogger(__name__)
 def command(
     data: Data,
     model: Annotated[
-        list[Path],
+        list[str],
         typer.Option(
-            help="A checkpoint, training folder or ONNX file. Several roll out hierarchically."
+            help="A model's name, checkpoint, training folder or ONNX file. Several roll out "
+            "hierarchically or, with one step, as members."
         ),
     ],
     lead: Annotated[str, typer.Option(help="How far ahead, such as 120h or 5d.")],
-    out: Annotated[Path, typer.Option(help="The .nc or .zarr file to write.")],
+    out: Annotated[Path, typer.Option(help="The .nc, .zarr or .grib2 file to write.")],
     init: Annotated[
         list[str] | None,
         typer.Option(help="An initial time, or START/END/EVERY. Default: the last possible."),
@@ -26,10 +27,15 @@ def command(
     every: Annotated[
         str | None, typer.Option(help="The interval between leads. Default: the shortest step.")
     ] = None,
-    members: Annotated[
-        int | None, typer.Option(help="Make an ensemble of this size; member 0 is the control.")
-    ] = None,
+    members: Annotated[int | None, typer.Option(help="Make an ensemble of this size.")] = None,
     seed: Annotated[int, typer.Option(help="Decides the ensemble's perturbations.")] = 0,
+    perturbation: Annotated[
+        float | None,
+        typer.Option(
+            help="The Perlin noise's amplitude, in standard deviations. Default: 0.2, or 0 where "
+            "the model's own noise or the checkpoints tell the members apart."
+        ),
+    ] = None,
     deviation: Annotated[
         bool,
         typer.Option("--deviation", help="Also write each step's predicted standard deviation."),
@@ -37,38 +43,49 @@ def command(
     regrid: Annotated[
         bool, typer.Option("--regrid", help="Bring the data to the model's grid.")
     ] = False,
-    variables: Annotated[str | None, typer.Option(help="Write only these, like z,msl.")] = None,
+    variables: Annotated[
+        str | None, typer.Option(help="Write only these, like z,msl or z500.")
+    ] = None,
     levels: Annotated[str | None, typer.Option(help="Write only these, like 500,850.")] = None,
     area: Annotated[str | None, typer.Option(help="Write only this box: N,W,S,E.")] = None,
     boundary: Annotated[
         bool, typer.Option("--boundary", help="Take a regional grid's rim from the data.")
     ] = False,
+    persist: Annotated[
+        list[str] | None, typer.Option(help="Hold a forcing, like sst, at its initial value.")
+    ] = None,
     device: Device = "auto",
     precision: Precision = "float32",
     overwrite: Overwrite = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish an interrupted rollout, or start one.")
+    ] = False,
 ) -> None:
-    """Make a forecast."""
+    """Make a forecast. Under torchrun, the processes share its initial times and members."""
     from weatherzoo.forecasting import rollout
-    from weatherzoo.loading.opening import load, settle_device
-    from weatherzoo.runtime.devices import choose_device
 
-    place = choose_device(settle_device(device, model), precision)
     rollout(
-        [load(path, place, precision) for path in model],
+        model,
         data,
         init,
         lead=lead,
         every=every,
         members=members,
         seed=seed,
+        perturbation=perturbation,
         deviation=deviation,
         regrid=regrid,
         boundary=boundary,
+        persist=persist,
         variables=variables,
         levels=levels,
         area=area,
+        device=device,
+        precision=precision,
         out=out,
         overwrite=overwrite,
+        resume=resume,
+        distributed=True,
         progress=True,
     ).close()
     log.info("Wrote %s.", out)

@@ -1,0 +1,120 @@
+"""What tells members apart: the data, the checkpoints, Perlin noise or the model's own noise."""
+
+import logging
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weatherzoo.domain.times import epoch_seconds
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecasting.model_set import ModelSet
+from weatherzoo.forecasting.options import Options
+from weatherzoo.forecasting.perlin import AMPLITUDE, PerlinNoise
+from weatherzoo.forecasting.starts import ForecastBatch
+
+log = logging.getLogger(__name__)
+
+MAX_MEMBERS = 1000
+MAX_AMPLITUDE = 10
+
+
+class Members:
+    """Every random number follows from the seed, the member, the initial time and the lead.
+
+    `numbers` is None for a single forecast.
+    """
+
+    def __init__(self, models: ModelSet, of_data: np.ndarray | None, options: Options) -> None:
+        self.models, self.seed = models, options.seed
+        _check(models, of_data, options)
+        count = options.members or (models.variants if models.variants > 1 else None)
+        self.numbers = of_data if of_data is not None or count is None else np.arange(count)
+        self.draws_noise = models.has_noise and self.numbers is not None
+        # By default, Perlin noise tells apart only the members that nothing else does.
+        is_needed = not models.has_noise and (options.members or 0) > models.variants
+        default = AMPLITUDE if is_needed else 0
+        self.amplitude = default if options.perturbation is None else options.perturbation
+        self.statistics = models.first.statistics if self.amplitude else None
+        if self.amplitude and self.statistics is None:
+            log.info("The model has no statistics, so each field's own deviation scales the noise.")
+        if models.has_noise and self.numbers is None:
+            log.info("This ensemble model runs without its noise. --members makes an ensemble.")
+
+    def describe(self) -> str:
+        """The forecast's record of how its members came about."""
+        parts, controls = [], self.models.variants
+        if controls > 1:
+            parts.append(f"The members take the {controls} checkpoints in turn.")
+        if self.draws_noise:
+            parts.append(f"The model's own noise with seed {self.seed}, in every member.")
+        if self.amplitude:
+            size = "" if self.amplitude == AMPLITUDE else f" of amplitude {self.amplitude:g}"
+            spared = "member 0 has" if controls == 1 else f"members 0 to {controls - 1} have"
+            parts.append(f"Perlin noise{size} with seed {self.seed}; {spared} none.")
+        return " ".join(parts)
+
+    def perturb(self, frames: dict[int, Tensor], batch: ForecastBatch) -> None:
+        """Add the same Perlin noise to each input frame. A checkpoint's first member gets none."""
+        for index, seed in enumerate(self._seeds(batch) if self.amplitude else ()):
+            if seed[1] >= self.models.variants:
+                state = frames[0][index]
+                scale = state.std((1, 2)) if self._std is None else self._std
+                noise = self._perlin(len(state), seed)
+                for frame in frames.values():
+                    frame[index].addcmul_(noise, scale[:, None, None])
+
+    def noise(self, model: Forecaster, batch: ForecastBatch, lead: int) -> Tensor | None:
+        """What an ensemble model takes for the step that ends at `lead`."""
+        if not (self.draws_noise and model.noise_shape):
+            return None
+        streams = (np.random.default_rng([*seed, lead]) for seed in self._seeds(batch))
+        drawn = np.stack([one.standard_normal(model.noise_shape, np.float32) for one in streams])
+        return torch.from_numpy(drawn).to(model.device, non_blocking=True)
+
+    def _seeds(self, batch: ForecastBatch) -> list[tuple[int, int, int]]:
+        # Seeds cannot be negative, as times before 1970 are.
+        seconds = epoch_seconds(batch.each_time).astype(np.uint64).tolist()
+        numbers = batch.each_number.tolist()
+        return [(self.seed, int(n), second) for n, second in zip(numbers, seconds, strict=True)]
+
+    @cached_property
+    def _perlin(self) -> PerlinNoise:
+        return PerlinNoise(self.models.first.grid, self.models.first.device, self.amplitude)
+
+    @cached_property
+    def _std(self) -> Tensor | None:
+        if self.statistics is None:
+            return None
+        return torch.tensor(self.statistics.std, dtype=torch.float32).to(self.models.first.device)
+
+
+def _check(models: ModelSet, of_data: np.ndarray | None, options: Options) -> None:
+    members, seed, amplitude = options.members, options.seed, options.perturbation
+    if members is not None and of_data is not None:
+        raise WeatherZooError(
+            f"The data has {len(of_data)} members of its own. Leave out --members."
+        )
+    if not ((members is None or 1 <= members <= MAX_MEMBERS) and 0 <= seed < 2**63):
+        raise WeatherZooError(
+            f"--members must be from 1 to {MAX_MEMBERS} and --seed from 0 to 2⁶³ − 1, "
+            f"but they are {members} and {seed}."
+        )
+    count = members if of_data is None else len(of_data)
+    if count is not None and count < models.variants:
+        raise WeatherZooError(
+            f"{models.variants} checkpoints of one step need at least as many members, not {count}."
+        )
+    if amplitude is None:
+        return
+    if not 0 <= amplitude <= MAX_AMPLITUDE:
+        raise WeatherZooError(
+            f"--perturbation is in standard deviations, from 0 to {MAX_AMPLITUDE}, not {amplitude}."
+        )
+    if amplitude and (members or 0) <= models.variants:
+        raise WeatherZooError(
+            f"--perturbation needs --members above {models.variants}, since each checkpoint's "
+            "first member is not perturbed."
+        )

@@ -1,0 +1,68 @@
+"""The models of one rollout: a hierarchy of steps, with one or several checkpoints for each."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecasting.accumulations import summed_channels, written_task
+
+
+class ModelSet:
+    """States have the channels of the `first` model, and are kept on its device."""
+
+    def __init__(self, models: Sequence[Forecaster]) -> None:
+        """Refuse models that cannot hand their states to each other."""
+        if not models:
+            raise WeatherZooError("A rollout needs a model.")
+        self.all, self.first = list(models), models[0]
+        steps = dict.fromkeys(model.task.step_hours for model in models)
+        self.by_step = [[one for one in models if one.task.step_hours == step] for step in steps]
+        self.tasks = [group[0].task for group in self.by_step]
+        self.variants = max(map(len, self.by_step))  # members take these in turn
+        self.checkpoints = [model.checkpoint for model in models]
+        self.has_noise = any(model.noise_shape for model in models)
+        refuse("These models cannot roll out together", self._mismatches())
+
+    def of_member(self, position: int) -> list[Forecaster]:
+        """The model for each of `tasks`."""
+        return [group[position % len(group)] for group in self.by_step]
+
+    def _mismatches(self) -> list[str]:
+        problems = []
+        for step, group in zip((task.step_hours for task in self.tasks), self.by_step, strict=True):
+            if len(group) not in (1, self.variants):
+                problems.append(
+                    f"There are {len(group)} models of {step} h, but {self.variants} of another "
+                    "step. Give each step one model, or one for each member."
+                )
+            if len({model.task.frames for model in group}) > 1:
+                problems.append(f"The models of {step} h take different numbers of frames.")
+        for number, model in enumerate(self.all[1:], 2):
+            problems += _differences(self.first, model, number)
+        return problems
+
+
+def _differences(first: Forecaster, other: Forecaster, number: int) -> list[str]:
+    problems, hours = [], first.task.step_hours
+    tasks = [written_task(model.task, hours) for model in (first, other)]
+    aspects = {
+        "forecasts {}": [task.channels for task in tasks],
+        "reads {}": [task.prognostic for task in tasks],
+        "sums {} over its own step": [
+            summed_channels(model.task, hours).values() for model in (first, other)
+        ],
+        "has gaps in {}": [set(task.masked) - set(task.forcing) for task in tasks],
+    }
+    for phrase, (mine, theirs) in aspects.items():
+        if odd := ", ".join(sorted(map(str, set(mine) ^ set(theirs)))):
+            problems.append(f"Only one of models 1 and {number} {phrase.format(odd)}.")
+            break
+    if not other.grid.matches(first.grid):
+        problems.append(f"Model 1 is on {first.grid}, but model {number} on {other.grid}.")
+    masks = first.mask, other.mask
+    for channel in masks[0].keys() & masks[1].keys() & set(first.task.prognostic):
+        if not np.array_equal(masks[0][channel], masks[1][channel]):
+            problems.append(f"Models 1 and {number} lack {channel} at different points.")
+    return problems
