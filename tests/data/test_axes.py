@@ -115,6 +115,24 @@ def test_a_level_that_only_an_attribute_tells(read):
         read(T850.assign_attrs(GRIB_typeOfLevel="tropopause").to_dataset())
 
 
+def test_a_level_that_labels_another_axis(read):
+    on_theta = Z500.expand_dims("k").assign_coords(theta=("k", [320.0]))
+    moving = Z500.assign_coords(level=("time", [500, 500, 850, 850]))
+    for field, cause in ((on_theta, "theta = 320"), (moving, "differs from map to map")):
+        with pytest.raises(WeatherZooError, match=cause):
+            read(field.to_dataset())
+
+
+def test_maps_with_the_names_of_axes_and_fields_that_are_no_maps(read, caplog):
+    data = read(
+        TRUE.assign(
+            pressure=TRUE[MSL], height=TRUE[MSL], u=TRUE.temperature[..., 0].drop_vars("longitude")
+        )
+    )
+    assert_same(data.drop_vars(["pressure", "height"]), TRUE)
+    assert "Left out: u." in caplog.text
+
+
 def test_levels_numbered_one_by_one_are_model_levels():
     with pytest.raises(WeatherZooError, match="not pressures"):
         open_era5(TRUE.temperature.assign_coords(level=[135, 136, 137]))

@@ -38,11 +38,12 @@ def test_our_own_outputs_are_left_out_with_a_notice(folder, pattern, caplog):
     assert "forecast.nc is weatherzoo's own" in caplog.text and "climate.nc is" in caplog.text
 
 
-def test_a_forecast_that_is_named_is_read(folder):
+def test_a_forecast_that_is_named_is_read(folder, caplog):
     named = open_era5(forecast := folder / "forecast.nc")
     assert named.sizes["time"] > 1
     (folder / "msl.nc").unlink()
     assert open_era5(folder, forecast).sizes == named.sizes
+    assert "It is read as data" in caplog.text
     with pytest.raises(WeatherZooError, match="only weatherzoo's own output"):
         open_era5(folder)
 

@@ -42,9 +42,11 @@ def test_only_what_is_needed_can_block(tmp_path, caplog, obstacle):
         open_era5(tmp_path)
 
 
-def test_members_of_another_variable(caplog):
-    data = open_era5(TRUE[[MSL]], TRUE[[T2M]].expand_dims(number=[0, 1]), needed=["msl"])
-    assert "number" not in data.dims and "members" in caplog.text
+def test_members_of_another_variable():
+    data = open_era5(TRUE[[MSL]], TRUE[[T2M]].expand_dims(number=[1, 2]))
+    single, ensemble = (Frames(data, Task(6, (name,))) for name in (MSL, T2M))
+    assert single.members is None and ensemble.members.tolist() == [1, 2]
+    np.testing.assert_array_equal(single.read(data.time)[:, 0], TRUE[MSL])
 
 
 def test_a_missing_variable_comes_with_the_reason():

@@ -63,7 +63,7 @@ class ChannelReader:
                 "Give data on that grid, or pass --regrid."
             )
         refuse("The data does not fit", problems)
-        self._data = data = regridding.regrid(data[list(self._levels)], grid)
+        self._data = data = _own_members(regridding.regrid(data[list(self._levels)], grid))
         self.members: np.ndarray | None = data.number.values if "number" in data.dims else None
 
         self.units = {name: str(data[name].attrs.get("units", "")) for name in self._levels}
@@ -155,6 +155,15 @@ class ChannelReader:
             places = [at for at, channel in enumerate(self.channels) if channel.variable == name]
             maps[:, places] = values if values.ndim == 4 else values[:, None]
         return maps
+
+
+def _own_members(data: xr.Dataset) -> xr.Dataset:
+    """Without the members that only other variables have. If one is left, it serves for any."""
+    if "number" not in data.dims:
+        return data
+    coverages = [coverage_of(field) for field in data.values()]
+    held = np.any([one.any(set(one.dims) - {"number"}) for one in coverages], axis=0)
+    return data if held.all() else data.isel(number=np.flatnonzero(held).squeeze())
 
 
 def as_times(times: Times) -> np.ndarray:

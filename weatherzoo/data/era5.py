@@ -55,7 +55,7 @@ def open_era5(
     stored = contents.fields
     if grid is None and stored:
         grid, stored = triage.on_one_grid(stored)
-    groups = _by_variable(triage.with_their_members(stored))
+    groups = _by_variable(stored)
     labels = _labels([field for group in groups.values() for field in group])
 
     fields, notes = {}, contents.notes

@@ -7,7 +7,6 @@ import xarray as xr
 
 from weatherzoo.data.channels import ChannelReader, Mask, Times, as_times, list_times
 from weatherzoo.data.frames import holds
-from weatherzoo.data.mosaic import coverage_of
 from weatherzoo.data.solar import solar_radiation
 from weatherzoo.data.summary import describe_times
 from weatherzoo.domain.grid import Grid
@@ -17,7 +16,6 @@ from weatherzoo.domain.variables import (
     accumulated_name,
     accumulation_hours,
     identify,
-    is_same_variable,
 )
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.runtime.problems import Problems
@@ -51,8 +49,7 @@ class Forcings:
             with problems:
                 if not data:
                     raise WeatherZooError(f"The forcing {channel} cannot be computed. Give data.")
-                own = _shared_by_members(data, channel.variable)
-                reader = ChannelReader(own, [channel], self.grid, regrid, task.masked, mask, True)
+                reader = ChannelReader(data, [channel], self.grid, regrid, task.masked, mask, True)
                 self._readers[channel] = reader
         problems.refuse("The forcings cannot be read")
 
@@ -117,18 +114,3 @@ def _as_sum(channel: Channel) -> Channel:
 def _held_back(times: Times, channel: Channel, held: Held | None) -> np.ndarray:
     since = (held or {}).get(channel.variable)
     return as_times(times) if since is None else np.minimum(as_times(times), since)
-
-
-def _shared_by_members(data: xr.Dataset, name: str) -> xr.Dataset:
-    """A forcing that was given once, beside an ensemble, serves all its members."""
-    if "number" not in data.dims:
-        return data
-    for stored, field in data.items():
-        if is_same_variable(str(stored), name) and "number" in field.dims:
-            coverage = coverage_of(field)
-            members = np.flatnonzero(
-                coverage.any([dim for dim in coverage.dims if dim != "number"])
-            )
-            if len(members) == 1:
-                return data.isel(number=members[0])
-    return data

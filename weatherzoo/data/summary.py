@@ -8,7 +8,7 @@ import xarray as xr
 from weatherzoo.data.mosaic import coverage_of
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.times import HOUR, format_time
-from weatherzoo.domain.variables import short_name
+from weatherzoo.domain.variables import long_name, short_name
 
 
 def describe_times(times: np.ndarray) -> str:
@@ -88,8 +88,11 @@ def describe_data(data: xr.Dataset) -> str:
         for kind, names in names_by_kind(data).items()
     }
     groups["converted"] = data.encoding.get("notes", [])
-    left_out = data.encoding.get("left_out", {})
-    groups["left out"] = [f"{name}: {why}" for name, why in left_out.items() if name not in data]
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in data.encoding.get("left_out", {}).items():
+        if long_name(name) not in data:
+            by_reason.setdefault(reason, []).append(name)
+    groups["left out"] = [f"{', '.join(names)} in {why}" for why, names in by_reason.items()]
     for heading, entries in groups.items():
         lines += [f"{heading}:", *(f"  {entry}" for entry in entries)] if entries else []
     return "\n".join(lines)

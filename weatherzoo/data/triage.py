@@ -57,25 +57,6 @@ class Triage:
                 kept.append(field)
         return first.grid, kept
 
-    def with_their_members(self, fields: list[StoredField]) -> list[StoredField]:
-        """Without the fields that would add members which the needed ones lack."""
-        needed = [one for one in fields if "time" in one.labels and self.is_needed(one.name)]
-        if self._by_default or not needed:
-            return fields
-        members = {number for field in needed for number in field.labels.get("number", [0])}
-        kept = []
-        for field in fields:
-            lone = len(members) == 1 and "number" not in field.labels
-            if (
-                "time" not in field.labels
-                or lone
-                or members >= set(field.labels.get("number", [0]))
-            ):
-                kept.append(field)
-            else:
-                self._omit(field, "it has ensemble members that the other data lacks.")
-        return kept
-
     @contextmanager
     def unless_unneeded(self, field: StoredField) -> Iterator[None]:
         """A fault in the block is raised if the field is needed, and otherwise leaves it out."""
@@ -97,14 +78,9 @@ class Triage:
         """
         fatal = [one for one in self._omissions if one.faulty and lookup(one.name)]
         if not kept or (self._by_default and fatal):
-            refuse_data(
-                [
-                    f"{where}: {reason}{names}"
-                    for where, reason, names in _grouped(fatal if kept else self._omissions)
-                ]
-            )
-        for where, reason, names in _grouped(self._omissions):
-            log.warning("%s: %s%s", where, reason, names)
+            refuse_data(list(_messages(fatal if kept else self._omissions, "This concerns")))
+        for message in _messages(self._omissions, "Left out:"):
+            log.warning("%s", message)
         warnings = {text: field.source for field in kept[::-1] for text in field.warnings}
         for text, source in warnings.items():
             log.warning("%s: %s", source, text)
@@ -115,8 +91,8 @@ def _prominence(field: StoredField) -> tuple[bool, int]:
     return bool(lookup(field.name)), prod(field.grid.shape)
 
 
-def _grouped(omissions: list[Omission]) -> Iterator[tuple[str, str, str]]:
-    """The sources, the reason and the variables, once however many files share the reason."""
+def _messages(omissions: list[Omission], lead_in: str) -> Iterator[str]:
+    """One for each reason, however many files and variables share it."""
     by_reason: dict[str, list[Omission]] = {}
     for omission in omissions:
         by_reason.setdefault(omission.reason, []).append(omission)
@@ -125,7 +101,7 @@ def _grouped(omissions: list[Omission]) -> Iterator[tuple[str, str, str]]:
         where = group[0].source + (f" and {others:,} more" if others else "")
         names = _some(short_name(one.name) for one in group)
         kinds = _some(one.kind_of_level for one in group)
-        yield where, reason, names and f" Left out: {names}{kinds and f', on {kinds}'}."
+        yield f"{where}: {reason}" + (names and f" {lead_in} {names}{kinds and f', on {kinds}'}.")
 
 
 def _some(words: Iterable[str]) -> str:

@@ -48,7 +48,11 @@ class Axes:
         }
         latitude, longitude = self._first("latitude"), self._first("longitude")
         if latitude is None or longitude is None:
-            raise WeatherZooError("it has no latitude and longitude.")
+            # Beside maps, a series or a zonal mean is no mistake.
+            kind = (
+                UnsupportedError if {"latitude", "longitude"} <= roles.keys() else WeatherZooError
+            )
+            raise kind("it has no latitude and longitude.")
         if not (latitude.ndim == longitude.ndim == 1 and latitude.dims != longitude.dims):
             raise WeatherZooError("it is not on a latitude-longitude grid. Ask for a regular grid.")
         if empty := [dim for dim, size in sizes.items() if not size]:
@@ -84,21 +88,27 @@ class Axes:
     @cached_property
     def levels(self) -> dict[int, np.ndarray]:
         """Each pressure coordinate's values in hPa, by the coordinate's identity."""
-        return {id(level): levels_of(level) for level in self.roles.get("level", {}).values()}
+        found = self.roles.get("level", {}).values()
+        return {id(level): levels_of(level) for level in found if level.ndim < 2}
 
     def _own(self, *roles: str | None) -> dict[Hashable, xr.Variable]:
-        """The scalars and axes with these roles, without the notes along other axes."""
+        """The scalars and axes with these roles, without the notes along axes that we know."""
+        known = {*self.plane, *_dims(self.roles, *TIME_ROLES, "number", "level", "expver")}
         return {
             name: one
             for role in roles
             for name, one in self.roles.get(role, {}).items()
-            if not one.dims or name in one.dims
+            if name in one.dims or known.isdisjoint(one.dims)
         }
 
     def place(self, name: str, variable: xr.Variable, alone: bool) -> Placement:
         """The variable's level. `alone` says that the dataset has no variable that we know."""
         known = identify(name)
-        levels = self.roles.get("level", {})
+        levels = {axis: one for axis, one in self.roles.get("level", {}).items() if one.ndim < 2}
+        moving = [
+            axis for axis, one in levels.items() if {*one.dims} & {*self.plane, *self.time_dims}
+        ]
+        levels = {axis: one for axis, one in levels.items() if axis not in moving}
         others = self._own("vertical", "height")
         for axis, one in (levels | others).items():
             if axis in self._bare and (named_role(axis) == "level" or one.size == 1):
@@ -109,7 +119,10 @@ class Axes:
         axes = [level for level in levels.values() if level.dims]
         if axes and not any(one.dims for one in others.values()):
             return Placement(name, axes[0])  # so any scalar level is another variable's
+        if moving:
+            raise UnsupportedError(f"its level '{moving[0]}' differs from map to map.")
 
+        # The kind of level that cfgrib or CDO noted on the variable itself, if any.
         stated = str(variable.attrs.get("GRIB_typeOfLevel", variable.attrs.get("level_type", "")))
         on_axes = {axis: one for axis, one in others.items() if one.dims}
         isobaric = stated.lower().startswith(("isobaric", "pressure"))
@@ -148,6 +161,7 @@ class Axes:
         return next(iter(found.values()))
 
     def _place_without_level(self, name: str, others: Coordinates, stated: str) -> Placement:
+        """A field at the surface or at a height, unless `others` or `stated` say otherwise."""
         for axis, one in others.items():
             if one.size > 1:
                 kind = WeatherZooError if named_role(axis) == "level" else UnsupportedError
@@ -200,9 +214,9 @@ def _dims(roles: Mapping[str | None, Coordinates], *wanted: str) -> set[Hashable
 
 def _metres(height: xr.Variable) -> float:
     unit = conversion(str(height.attrs.get("units", "m")), "m")
-    return (
-        float(height.values.item()) * unit.scale if unit and height.dtype.kind in "iuf" else np.nan
-    )
+    if unit is None or height.dtype.kind not in "iuf":
+        return np.nan
+    return float(height.values.item()) * unit.scale
 
 
 def _describe(coordinates: Coordinates) -> str:

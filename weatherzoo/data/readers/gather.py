@@ -28,6 +28,7 @@ _PRODUCER = ("fetched_from", "GRIB_centreDescription", "institution", "source")
 class Contents:
     fields: list[StoredField] = field(default_factory=list)
     omissions: list[Omission] = field(default_factory=list)
+    own_outputs: list[str] = field(default_factory=list)  # named directly, and so read
     attrs: dict = field(default_factory=dict)  # the global attributes that are kept
     notes: list[str] = field(default_factory=list)  # of datasets that were opened before
     left_out: dict[str, str] = field(default_factory=dict)  # likewise
@@ -64,6 +65,11 @@ def gather(given: tuple) -> Contents:
             else:
                 problems.append(f"{label}: {error}")
     index.save()
+    if len(sources) > 1:  # as when a shell has expanded era5/*.nc
+        for label in contents.own_outputs:
+            log.warning(
+                "%s is weatherzoo's own output. It is read as data, since it is named.", label
+            )
     if not (contents.fields or contents.omissions or problems):
         raise WeatherZooError(
             f"{', '.join(map(str, given))} holds only weatherzoo's own output. To read a forecast "
@@ -112,35 +118,33 @@ def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
 
 
 def _add_file(file: DataFile, index: HeaderIndex, contents: Contents) -> None:
-    if file.kind == "grib":
-        if not file.named and is_own_product(Path(file.location)):
-            return _announce_own(file)
+    header = None
+    if file.kind == "zarr":
+        header = dataset_header(open_zarr(file.location))
+    elif file.kind == "netcdf":
+        header = index.header(file.location)
+    if has_our_attributes(header.attrs) if header else is_own_product(Path(file.location)):
+        if not file.named:
+            log.warning("%s is weatherzoo's own output, and is left out.", file.label)
+            return
+        contents.own_outputs.append(file.label)
+
+    if header:
+        _add_labelled(header, file.label, contents)
+        producer = _producer(header.attrs)
+    else:
         require_extra("grib", "cfgrib", "eccodes")
         from weatherzoo.data.readers.grib import grib_fields
 
         found, producer = grib_fields(Path(file.location), file.label)
         contents.add(found)
-    else:
-        is_zarr = file.kind == "zarr"
-        header = (
-            dataset_header(open_zarr(file.location)) if is_zarr else index.header(file.location)
-        )
-        if not file.named and has_our_attributes(header.attrs):
-            return _announce_own(file)
-        _add_labelled(header, file.label, contents)
-        producer = _producer(header.attrs)
     contents.paths.append(file.archive or file.location)
     contents.origins.append((_without_folders(file.archive or file.label), producer))
-    return None
 
 
 def _add_labelled(header: Header, label: str, contents: Contents) -> None:
     contents.attrs |= {key: header.attrs[key] for key in {"synthetic"} & header.attrs.keys()}
     contents.add(labelled_fields(header, label))
-
-
-def _announce_own(file: DataFile) -> None:
-    log.warning("%s is weatherzoo's own output, not observed weather, and is left out.", file.label)
 
 
 def _producer(attrs: dict) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.lazy import as_slice
-from weatherzoo.data.readers.axes import Axes
+from weatherzoo.data.readers.axes import TIME_ROLES, Axes
 from weatherzoo.data.readers.coordinates import by_role, named_role
 from weatherzoo.data.readers.dates import as_dates, as_durations, has_durations
 from weatherzoo.data.readers.header import Header
@@ -20,12 +20,7 @@ from weatherzoo.data.readers.stored import (
     canonical_name,
 )
 from weatherzoo.domain.times import HOUR, format_time, parse_period
-from weatherzoo.domain.variables import (
-    accumulation_hours,
-    identify,
-    is_static,
-    lookup,
-)
+from weatherzoo.domain.variables import accumulation_hours, identify, is_static, lookup
 from weatherzoo.errors import WeatherZooError
 
 
@@ -56,7 +51,7 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
     coordinates = {
         name: one
         for name, one in variables.items()
-        if name in header.coordinates or named_role(name)
+        if name in header.coordinates or _is_unmarked_coordinate(name, one)
     }
     bounds = {one.attrs.get("bounds") or one.encoding.get("bounds") for one in coordinates.values()}
     maps = {
@@ -85,6 +80,13 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
         except WeatherZooError as error:
             faulty = not isinstance(error, UnsupportedError)
             yield Omission(_usual_name(name, variable), source, str(error), faulty)
+
+
+def _is_unmarked_coordinate(name: Hashable, variable: xr.Variable) -> bool:
+    """Files often store one as data. But a map called `pressure` or `height` is data."""
+    role = named_role(name)
+    may_be_2d = role in ("latitude", "longitude", *TIME_ROLES)
+    return role is not None and variable.ndim <= 1 + may_be_2d
 
 
 def _usual_name(name: str, variable: xr.Variable) -> str:
