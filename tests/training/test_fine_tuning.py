@@ -15,6 +15,7 @@ from tests.training.helpers import (
 from tests.training.launch import finish
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
+from weatherzoo.layers.tuning.hooks import accepts_pieces
 from weatherzoo.training import job
 from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.config.schema import TrainingConfig
@@ -81,6 +82,7 @@ def test_merged_adapters_compute_the_same_as_an_ordinary_model(parent):
     choose_trainable(
         model.network, TrainingConfig(lora={"rank": 2, "alpha": 6, "targets": targets})
     )
+    assert accepts_pieces(model.network.stage1[0])  # or a large grid would not fit
     before = plain.predict(*inputs).mean
     torch.testing.assert_close(model.predict(*inputs).mean, before)
     layer = model.network.stage1[0].mlp_in
@@ -88,7 +90,7 @@ def test_merged_adapters_compute_the_same_as_an_ordinary_model(parent):
         if name.endswith("up_weight"):
             parameter.data.normal_()
     plain.load_state_dict(merged(model).state_dict())
-    expected = layer.weight + 3 * layer.lora.up_weight @ layer.lora.down_weight
+    expected = layer.weight + 3 * layer.up_weight @ layer.down_weight
     torch.testing.assert_close(plain.network.stage1[0].mlp_in.weight, expected)
     for needs_gradients in (True, False):
         with torch.set_grad_enabled(needs_gradients):

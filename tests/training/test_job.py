@@ -111,3 +111,8 @@ def test_a_run_that_cannot_fit_is_refused(train, tmp_path, monkeypatch, override
     for text in (train(override, "--dry-run").out, train(override, status=2).err):
         assert "cannot fit" in text and "has 1.0 GB" in text and advice in text
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("depths", "warns"), [("[1, 1, 1, 1]", True), ("[2, 1, 1, 1]", False)])
+def test_windows_that_never_shift_are_announced(train, depths, warns):
+    assert ("no window ever shifts" in train(f"model.depths={depths}", "--dry-run").err) == warns

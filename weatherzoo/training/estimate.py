@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import partial
 
 import torch
 from rich.filesize import decimal
@@ -9,6 +10,7 @@ from rich.filesize import decimal
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.block import Block
+from weatherzoo.layers.tuning.pieces import CPU_PIECE, GPU_PIECE
 from weatherzoo.runtime.memory import memory_of
 from weatherzoo.runtime.precision import PRECISIONS
 from weatherzoo.training.config.schema import GB
@@ -42,10 +44,9 @@ class Estimate:
         share = math.ceil(training.batch_size / processes)
         self.samples = min(training.micro_batch or share, share)
         self.weights = copies * weights + 4 * self.trained + moments
-        self.per_sample = _activation_bytes(self.outline, plan, 1, precision)
-        self.activations = (
-            _activation_bytes(outline, plan, self.samples, precision) if training.steps else 0
-        )
+        activations = partial(_activation_bytes, outline, plan, precision=precision, device=device)
+        self.per_sample = activations(1)
+        self.activations = activations(self.samples) if training.steps else 0
         frames = min(cache.capacity, len(plan.times) * len(cache.members))
         self.cache = frames * cache.frame_bytes
         self.disk = {
@@ -107,27 +108,31 @@ class Estimate:
 
 
 def _activation_bytes(
-    forecaster: TorchForecaster, plan: Plan, batch: float, precision: str
+    forecaster: TorchForecaster, plan: Plan, samples: int, precision: str, device: torch.device
 ) -> float:
-    """What the forward passes keep for the backward one."""
-    batch *= plan.config.loss.ensemble_size or 1
+    """What the forward passes keep for the backward one, and what that one has in hand."""
+    training, task = plan.config.training, plan.card.task
+    batch = samples * (plan.config.loss.ensemble_size or 1)
     steps, width = max(plan.train), PRECISIONS[precision].itemsize
-    inputs, blocks = [0.0], [0.0]
+    piece = math.inf if training.compile else CPU_PIECE if device.type == "cpu" else GPU_PIECE
+    kept = in_hand = largest = 0.0
     # Autograd keeps nothing before the first weight that is trained.
     is_kept = steps > 1
-    for block in forecaster.modules():
+    for block in forecaster.network.modules():
         own = block.parameters(recurse=isinstance(block, Block))
         is_kept = is_kept or any(parameter.requires_grad for parameter in own)
         if isinstance(block, Block) and is_kept:
             layer, hidden = block.attention, block.mlp_in.out_features / block.attention.dim
             values = batch * math.prod(layer.layout.resolution) * layer.dim
             bias = layer.layout.types * layer.heads * layer.places**2
-            inputs.append(4 * values)
             # Two inputs of layer norms; their outputs, query, key, value and the attention's
             # output; and the MLP's hidden layer around the GELU, which a CPU mostly redoes.
-            blocks.append(2 * inputs[-1] + width * (values * (6 + 2 * hidden) + bias))
-    recompute = plan.config.training.recompute_activations
-    network = steps * sum(inputs) + max(blocks) if recompute else steps * sum(blocks)
+            whole = 2 * 4 * values + width * (values * (7 + 2 * hidden) + bias)
+            kept += 4 * values if training.recompute_activations else whole
+            in_hand = max(in_hand, whole * min(1, piece / values))
+            largest = max(largest, 4 * values)
+    # Resampling and recovery keep four token grids, and the backward pass has three in hand.
+    network = steps * (kept + 4 * largest) + in_hand + 3 * largest
     # Copies of the state on its way in, and of the output on its way through the loss.
-    copies = 3 * plan.card.task.frames + (12 if forecaster.network.moments > 1 else 5)
-    return network + max(blocks) + steps * batch * copies * plan.cache.frame_bytes
+    copies = 2 * task.frames + (10 if forecaster.network.moments > 1 else 4)
+    return network + steps * batch * copies * plan.cache.frame_bytes

@@ -10,7 +10,7 @@ import torch
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.layers.kernels import keep_freed_memory
+from weatherzoo.layers.tuning.memory import keep_freed_memory
 from weatherzoo.loading.opening import ModelLike
 from weatherzoo.runtime.devices import check_device
 from weatherzoo.runtime.launcher import process_count
@@ -92,7 +92,7 @@ def train(
         with private_random_state(torch.device("cpu")):
             plan, record = check_run(given, sources, parent, check_folder(), precision, count)
             plan.cache.read(plan.period[:1], plan.cache.members[0])
-            outline = outline_model(plan)
+            outline = _checked_outline(plan)
             new_weights = record.new_weights if record.step else rehearse(plan)
             choose_trainable(outline.network, plan.config.training, new_weights)
         print(Estimate(plan, outline, check_device(device), precision, count))
@@ -101,7 +101,7 @@ def train(
     with join_processes(device, precision) as processes, private_random_state(processes.device):
         saved = check_folder()
         plan, record = check_run(given, sources, parent, saved, precision, processes.count)
-        outline = outline_model(plan)
+        outline = _checked_outline(plan)
         choose_trainable(outline.network, plan.config.training)
         Estimate(plan, outline, processes.device, precision, processes.count).require_room()
         with folder.locked(processes):
@@ -109,6 +109,16 @@ def train(
                 raise WeatherZooError(f"Another run has just saved into {folder.path}. Try again.")
             _train(plan, record, folder, processes)
             return open_trainable(folder.model, processes.device, precision)
+
+
+def _checked_outline(plan: Plan) -> TorchForecaster:
+    outline = outline_model(plan)
+    if outline.network.never_shifts:
+        log.warning(
+            "No stage has a second block, so no window ever shifts, and no weather crosses a "
+            "window's edge. Raise one of model.depths to 2 or more."
+        )
+    return outline
 
 
 def _train(plan: Plan, record: Record, folder: RunFolder, processes: Processes) -> None:

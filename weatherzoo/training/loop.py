@@ -97,6 +97,7 @@ def _backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Ten
         with nullcontext() if is_last else no_sync():
             losses, states = objective(batch)
             loader.keep(samples, states)
+            del states  # whole frames, which need not last through the backward pass
             part = losses.sum() / schedule.config.training.batch_size
             # Gradients are averaged over the processes, and their parts must add up.
             (part * processes.count).backward()

@@ -12,25 +12,36 @@ from torch import Tensor, nn
 
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery
+from weatherzoo.layers.tuning.products import Linear, linear
 from weatherzoo.training.config.schema import LoraConfig, TrainingConfig
 
 log = logging.getLogger(__name__)
 
 
-class LowRank(nn.Module):
-    """A correction `scale · up · down` to a linear layer's weight, which starts at zero."""
+class LowRankLinear(nn.Module):
+    """A linear layer whose weight gets the correction `scale · up · down`, which starts at zero.
+
+    It takes over the layer's own parameters, so they keep their names.
+    """
 
     def __init__(self, layer: nn.Linear, rank: int, scale: float) -> None:
         super().__init__()
-        bound = 1 / math.sqrt(layer.in_features)
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+        self.weight, self.bias, self.scale = layer.weight, layer.bias, scale
         self.down_weight = nn.Parameter(layer.weight.new_empty(rank, layer.in_features))
         self.up_weight = nn.Parameter(layer.weight.new_zeros(layer.out_features, rank))
+        bound = 1 / math.sqrt(layer.in_features)
         nn.init.uniform_(self.down_weight, -bound, bound)
-        self.scale = scale
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(self.scale * F.linear(x, self.down_weight), self.up_weight)
+        correction = F.linear(self.scale * F.linear(x, self.down_weight), self.up_weight)
+        return linear(x, self.weight, self.bias) + correction
+
+    def merged(self) -> nn.Linear:
+        layer = Linear(self.in_features, self.out_features, device="meta")
+        weight = self.weight.addmm(self.up_weight, self.down_weight, alpha=self.scale)
+        layer.weight, layer.bias = nn.Parameter(weight), self.bias
+        return layer
 
 
 def choose_trainable(network: nn.Module, config: TrainingConfig, new: Collection[str] = ()) -> None:
@@ -51,37 +62,25 @@ def choose_trainable(network: nn.Module, config: TrainingConfig, new: Collection
 @torch.no_grad()
 def merged(forecaster: TorchForecaster) -> TorchForecaster:
     """An ordinary model that computes the same: a copy, if there are adapters to fold in."""
-    if not any(isinstance(module, LowRank) for module in forecaster.modules()):
+    if not any(isinstance(module, LowRankLinear) for module in forecaster.modules()):
         return forecaster
     plain = copy.deepcopy(forecaster)
-    for layer in list(plain.modules()):
-        if isinstance(layer, nn.Linear) and isinstance(
-            lora := getattr(layer, "lora", None), LowRank
-        ):
-            layer.weight.add_(lora.up_weight @ lora.down_weight, alpha=lora.scale)
-            for key, hook in list(layer._forward_hooks.items()):
-                if hook is _add_correction:
-                    del layer._forward_hooks[key]
-            del layer.lora
+    for name, layer in list(plain.named_modules()):
+        if isinstance(layer, LowRankLinear):
+            plain.set_submodule(name, layer.merged())
     return plain
 
 
 def _add_adapters(network: nn.Module, config: LoraConfig) -> None:
-    """A hook, unlike a wrapper, leaves every weight its name."""
     layers = {
         name: layer
         for name, layer in network.named_modules()
-        # These two take and give whole fields, so a correction does not fit their ends.
-        if isinstance(layer, nn.Linear) and not isinstance(layer, PatchEmbedding | PatchRecovery)
+        # Any other subclass may compute something else, which the adapter would replace.
+        if isinstance(layer, nn.Linear) and type(layer) in (nn.Linear, Linear)
     }
     scale = (config.alpha or config.rank) / config.rank
     for name in _matching(layers, config.targets, "training.lora.targets", "linear layer"):
-        layers[name].lora = LowRank(layers[name], config.rank, scale)
-        layers[name].register_forward_hook(_add_correction)
-
-
-def _add_correction(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-    return output + layer.get_submodule("lora")(inputs[0])
+        network.set_submodule(name, LowRankLinear(layers[name], config.rank, scale))
 
 
 def _matching(names: Collection[str], patterns: Iterable[str], key: str, kind: str) -> list[str]:

@@ -1,0 +1,119 @@
+"""Training on the CRPS."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.training.helpers import (
+    REPLAY,
+    assert_close_runs,
+    assert_same_run,
+    before_step,
+    interrupt,
+    plan_for,
+    rows,
+)
+from tests.training.launch import finish
+from weatherzoo.forecaster.checkpoint import load_checkpoint
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.training import loop, starting
+from weatherzoo.training.adapting import Report
+from weatherzoo.training.dataset.samples import Batch
+from weatherzoo.training.losses import almost_fair_crps
+from weatherzoo.training.objective import Loss, Objective
+
+CRPS = ["model.noise=3", "model.drop_path=0", "loss={name: crps, members: 3}", "training.steps=4"]
+CHAINED = "training.multi_step={0.5: 2}"
+
+
+def test_the_crps_lies_between_the_fair_and_the_plain_one():
+    members, truth = torch.tensor([[1.0], [2.0], [6.0]]), torch.tensor([3.0])
+    # The plain CRPS integrates (F - H)²: 1/9 from 1 to 2, 4/9 up to 3, and 1/9 up to 6.
+    plain, fair = 8 / 9, 2 - (1 + 5 + 4) / 6
+    for alpha in (0, 0.95, 1):
+        value = almost_fair_crps(members, truth, members=3, alpha=alpha)
+        assert value.item() == pytest.approx(alpha * fair + (1 - alpha) * plain)
+
+
+def test_each_member_goes_on_from_its_own_prediction_with_its_own_noise(config):
+    torch.manual_seed(0)
+    plan = plan_for(config, *CRPS)
+    model = TorchForecaster(plan.card).eval()
+    for parameter in model.parameters():
+        parameter.data.add_(0.1 * torch.randn_like(parameter))
+    state, targets = torch.randn(2, 2, 2, 3, 8, 16)
+    context, noise = torch.randn(2, 2, 5, 8, 16), torch.randn(2, 2, 3, *model.noise_shape)
+    paths = []
+    for member in range(3):
+        first = model.predict(state, context[:, 0], noise[:, 0, member]).mean
+        frames = torch.stack([state[:, 1], first], 1)
+        second = model.predict(frames, context[:, 1], noise[:, 1, member]).mean
+        paths.append(torch.stack([first, second], 1))
+    scores = almost_fair_crps(torch.stack(paths), targets, members=3).mean((2, 3, 4))
+    objective = Objective(model, Loss(plan.config.loss, model))
+    losses, end = objective(Batch(state, targets, context, noise=noise))
+    torch.testing.assert_close((losses, end), ((2 * scores[:, 0] + scores[:, 1]) / 3, paths[0]))
+    assert (paths[0] - paths[1]).abs().mean() > 1e-3
+
+
+def test_no_noise_is_used_twice(train, monkeypatch):
+    drawn, forward = [], loop.Objective.forward
+    monkeypatch.setattr(
+        loop.Objective,
+        "forward",
+        lambda self, batch: drawn.append(batch.noise) or forward(self, batch),
+    )
+    assert "spread-skill ratio" in train(*CRPS, CHAINED, "training.micro_batch=3").err
+    values = torch.cat([one.flatten() for one in drawn])
+    assert len(values.unique()) == len(values) == 6 * 4 * 3 * 3  # steps, samples, members, noise
+    assert values.std().item() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("how", [[CHAINED], REPLAY], ids=["steps", "replay"])
+def test_a_run_resumes_bit_for_bit(train, tmp_path, monkeypatch, how):
+    train(*CRPS, *how, out="whole")
+    before_step(monkeypatch, 4, interrupt)
+    train(*CRPS, *how, status=130)
+    train(*CRPS, *how, "--resume")
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
+def test_two_processes_draw_the_noise_of_one(train, config, tmp_path):
+    train(*CRPS, CHAINED)
+    finish(config, tmp_path / "two", [*CRPS, CHAINED, "training.micro_batch=1"], processes=2)
+    assert_close_runs(tmp_path / "two", tmp_path / "run")
+    assert np.isfinite(float(rows(tmp_path / "run")[-1]["valid_loss"]))
+
+
+def test_a_model_section_without_a_name_changes_the_parents(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(starting, "adapt", lambda *_: Report("", new=()))
+    train("training.steps=0", out="parent")
+    start = ["--from", tmp_path / "parent", "model={noise: 3}", "loss.name=crps"]
+    assert "without --adapt" in train(*start, status=2).err
+    assert "model.name is missing" in train(*start[2:], status=2).err
+    assert "Did you mean model.noise?" in train(*start, "model.nose=1", status=2).err
+    assert "model.drop_path=0" in train(*start, "--adapt", "training.steps=0").err
+    model = load_checkpoint(tmp_path / "run").card.model
+    assert (model.name, model.dim, model.noise, model.residual) == ("pangu", 8, 3, True)
+
+
+def test_new_weights_take_their_own_rate(train, tmp_path, monkeypatch):
+    def adapt(parent, child):
+        child.load_state_dict(parent.state_dict())
+        return Report("", new=("embed_upper.weight", "embed_upper.bias"))
+
+    monkeypatch.setattr(starting, "adapt", adapt)
+    train("training.steps=0", out="parent")
+    rates = "optimizer={learning_rate: 1e-3, new_learning_rate: 2e-2}"
+    train("--from", tmp_path / "parent", "--adapt", rates, "training.steps=1")
+    before, after = (load_file(tmp_path / name / "model.safetensors") for name in ("parent", "run"))
+    # Adam's first step is the learning rate itself.
+    for layer, rate in (("embed_upper", 2e-2), ("embed_surface", 1e-3)):
+        for name in (f"network.{layer}.weight", f"network.{layer}.bias"):
+            assert (after[name] - before[name]).abs().max().item() == pytest.approx(rate, 0.01)
+
+
+def test_a_loss_and_a_model_that_do_not_go_together(train):
+    assert "needs a model with noise" in train("loss.name=crps", status=2).err
+    assert "does not train model.noise" in train("model.noise=3", "--dry-run").err
