@@ -17,8 +17,7 @@ from tests.training.helpers import (
 from tests.training.launch import finish
 from weatherzoo.forecaster.checkpoint import load_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.training import loop, starting
-from weatherzoo.training.adapting import Report
+from weatherzoo.training import loop
 from weatherzoo.training.dataset.samples import Batch
 from weatherzoo.training.losses import almost_fair_crps
 from weatherzoo.training.objective import Loss, Objective
@@ -86,8 +85,7 @@ def test_two_processes_draw_the_noise_of_one(train, config, tmp_path):
     assert np.isfinite(float(rows(tmp_path / "run")[-1]["valid_loss"]))
 
 
-def test_a_model_section_without_a_name_changes_the_parents(train, tmp_path, monkeypatch):
-    monkeypatch.setattr(starting, "adapt", lambda *_: Report("", new=()))
+def test_a_model_section_without_a_name_changes_the_parents(train, tmp_path):
     train("training.steps=0", out="parent")
     start = ["--from", tmp_path / "parent", "model={noise: 3}", "loss.name=crps"]
     assert "without --adapt" in train(*start, status=2).err
@@ -98,20 +96,29 @@ def test_a_model_section_without_a_name_changes_the_parents(train, tmp_path, mon
     assert (model.name, model.dim, model.noise, model.residual) == ("pangu", 8, 3, True)
 
 
-def test_new_weights_take_their_own_rate(train, tmp_path, monkeypatch):
-    def adapt(parent, child):
-        child.load_state_dict(parent.state_dict())
-        return Report("", new=("embed_upper.weight", "embed_upper.bias"))
-
-    monkeypatch.setattr(starting, "adapt", adapt)
+def test_lora_trains_the_noises_weights_whole_and_at_their_own_rate(train, tmp_path):
     train("training.steps=0", out="parent")
+    start = ["--from", tmp_path / "parent", "--adapt", *CRPS, "training.lora={rank: 1}"]
     rates = "optimizer={learning_rate: 1e-3, new_learning_rate: 2e-2}"
-    train("--from", tmp_path / "parent", "--adapt", rates, "training.steps=1")
-    before, after = (load_file(tmp_path / name / "model.safetensors") for name in ("parent", "run"))
-    # Adam's first step is the learning rate itself.
-    for layer, rate in (("embed_upper", 2e-2), ("embed_surface", 1e-3)):
-        for name in (f"network.{layer}.weight", f"network.{layer}.bias"):
-            assert (after[name] - before[name]).abs().max().item() == pytest.approx(rate, 0.01)
+    train(*start, "training.steps=0", out="adapted")
+    train(*start, rates, "training.steps=1")
+    before, after = (
+        load_file(tmp_path / name / "model.safetensors") for name in ("adapted", "run")
+    )
+    moved = {
+        name.split(".", 3)[3]: (after[name] - before[name]).abs().max().item()
+        for name in before
+        if name.startswith("network.stage4.0.") and not after[name].equal(before[name])
+    }
+    assert moved.keys() == {
+        "attention_noise.weight",
+        "mlp_noise.weight",
+        "attention.qkv.weight",
+        "attention.out.weight",
+    }
+    # Adam's first step is the learning rate itself, and LoRA's other factor is under 1.
+    assert moved["mlp_noise.weight"] == pytest.approx(2e-2, 0.01)
+    assert 1e-4 < moved["attention.qkv.weight"] < 1e-3
 
 
 def test_a_loss_and_a_model_that_do_not_go_together(train):

@@ -97,3 +97,10 @@ def test_a_deviation_that_the_loss_leaves_untrained_is_announced(train, tmp_path
     else:
         with pytest.raises(WeatherZooError, match="untrained"):
             model.check_deviation()
+
+
+def test_a_deviation_that_is_added_and_never_trained_is_refused(train, tmp_path):
+    train("training.steps=0", out="parent")
+    train("--from", tmp_path / "parent", "--adapt", "model.log_variance=true", "training.steps=0")
+    with pytest.raises(WeatherZooError, match="untrained"):
+        load_checkpoint(tmp_path / "run").check_deviation()

@@ -217,6 +217,8 @@ def _origin(config: Config, base: Card | None, data: xr.Dataset) -> dict[str, st
     if config.training.steps:
         origin |= {"loss": config.loss.name, "loss_settings": config.loss.model_dump_json()}
         origin["log_variance"] = "trained" if takes_log_variance(config.loss.name) else "untrained"
+    elif not (base and base.model.options.get("log_variance")):
+        origin["log_variance"] = "untrained"
     return origin
 
 

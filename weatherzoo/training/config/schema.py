@@ -16,6 +16,7 @@ from pydantic import (
     SerializeAsAny,
     SerializerFunctionWrapHandler,
     create_model,
+    field_serializer,
     field_validator,
     model_serializer,
 )
@@ -427,6 +428,13 @@ class Config(Section):
         if version > FORMAT_VERSION:
             raise ValueError(f"version {version} needs a newer weatherzoo")
         return version
+
+    @field_serializer("model", mode="wrap")
+    def _model_without_unused(
+        self, model: ModelConfig, serialize: SerializerFunctionWrapHandler
+    ) -> dict[str, Any]:
+        values = serialize(model)
+        return {key: values[key] for key in values if key not in model.later_keys or values[key]}
 
     def starting_from(self, model: str | PathLike[str]) -> Self:
         return self.model_copy(update={"start_from": anchor_model(fspath(model), Path.cwd())})
