@@ -5,9 +5,10 @@ import pytest
 import xarray as xr
 
 from tests.data.weather import HOUR, MSL, ORO, TASK, assert_same, save, weather
+from tests.servers import serve
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.fetch import archive as fetch
-from weatherzoo.data.fetch import stores
+from weatherzoo.data.fetch import network, stores
 from weatherzoo.data.regrid import regrid
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.card import Card, PanguConfig
@@ -25,7 +26,13 @@ def offline(monkeypatch):
         raise AssertionError("a test must name its own source")
 
     monkeypatch.setattr(fetch, "choose_store", choose_store)
-    monkeypatch.setattr(fetch, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(network, "FIRST_WAIT", 0)
+
+
+@pytest.fixture
+def server(tmp_path):
+    with serve(tmp_path) as http:
+        yield http
 
 
 @pytest.fixture
@@ -91,18 +98,91 @@ def test_a_store_whose_time_axis_runs_past_its_data(cli, tmp_path, out, declared
     assert_same(open_era5(out), hourly.isel(time=slice(24, 48, 6)))
 
 
-def test_a_hole_in_the_store_leaves_nothing_behind(cli, store, out):
-    (store / "temperature" / "1.0.0.0").unlink()
-    result = cli("fetch", "--time", PERIOD, "--source", store, "--out", out)
-    assert result.status == 2 and "2020-01-03T00:00 has NaN" in result.err
-    assert not list(out.parent.iterdir())
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_a_nan_frame_keeps_the_finished_parts_and_can_be_left_out(cli, server, out, suffix):
+    data = TRUE.copy(deep=True)
+    data.temperature[18, 1, 0, 0] = np.nan
+    save(data.chunk(time=8), server.folder / "wb2.zarr", zarr_format=2, consolidated=True)
+    out = out.with_suffix(suffix)
+    command = ("fetch", "--time", PERIOD, "--source", f"{server.url}/wb2.zarr", "--out", out)
+    result = cli(*command)
+    assert result.status == 2 and "2020-01-05T12:00 has NaN" in result.err
+    assert "2 of 3 parts are kept" in result.err and not out.exists()
+
+    server.requests.clear()
+    result = cli(*command, "--skip-gaps")
+    assert result.status == 0 and "Times left out: 1, from 2020-01-05T12:00" in result.err
+    assert {path[-7] for path in server.requests if path.endswith(".0.0.0")} == {"2"}
+    assert_same(open_era5(out), EXPECTED.drop_sel(time="2020-01-05T12"))
+    assert list(out.parent.iterdir()) == [out]
+
+
+def test_every_kind_of_variable_from_an_hourly_store(cli, tmp_path, out):
+    hourly = weather(24, hours=1, levels=[500, 850])[[MSL, "geopotential", "temperature"]]
+    ones = xr.ones_like(hourly[MSL]).drop_attrs()
+    rain = (ones * hourly.time.dt.hour.astype("f4") / 1000).assign_attrs(units="m")
+    sst = (290 * ones).where(hourly.latitude > 0).assign_attrs(units="K")
+    hourly = hourly.assign(total_precipitation=rain, sea_surface_temperature=sst)
+    (config := tmp_path / "config.yaml").write_text(
+        "task: {surface: [msl], upper: [z500, t850], diagnostic: [tp], forcing: [tisr, sst]}"
+    )
+    store, when = save(hourly.chunk(time=1), tmp_path / "arco.zarr"), "2020-01-01T06/2020-01-01T18"
+    result = cli("fetch", "--time", when, "--source", store, "--for", config, "--out", out)
+    assert result.status == 0, result.err
+    # At 3 times: msl, sst, both levels of z and t, and six hours of rain, in maps of 160 bytes.
+    assert "download is 5.8 kB" in result.err
+    written, expected = xr.load_dataset(out), hourly.isel(time=[6, 12, 18])
+    np.testing.assert_allclose(
+        written.total_precipitation_6hr[:, 0, 0], [0.021, 0.057, 0.093], 1e-6
+    )
+    np.testing.assert_array_equal(written.sst, expected.sea_surface_temperature)
+    np.testing.assert_array_equal(written.temperature[:, 1], expected.temperature[:, 1])
+    np.testing.assert_array_equal(written.geopotential[:, 0], expected.geopotential[:, 0])
+    assert written.temperature[:, 0].isnull().all() and len(written) == 5
+
+
+def test_one_time_and_its_origin(cli, store, server, out):
+    source = f"{server.url}/wb2.zarr"
+    assert cli("fetch", "--time", "2020-01-02T06", "--source", source, "--out", out).status == 0
+    assert_same(open_era5(out), EXPECTED.isel(time=[1]))
+    assert xr.open_dataset(out).attrs["fetched_from"] == source
+
+
+def test_relative_humidity_with_no_units_is_a_fraction(cli, tmp_path, out):
+    fraction = (TRUE.temperature * 0 + np.linspace(0.37, 1.59, 8, dtype="f4")).drop_attrs()
+    store = save(fraction.to_dataset(name="relative_humidity"), tmp_path / "wb2.zarr")
+    assert cli("fetch", "--time", PERIOD, "--source", store, "--out", out).status == 0
+    written = xr.load_dataset(out).relative_humidity
+    assert written.units == "%"
+    np.testing.assert_allclose([written.min(), written.max()], [37, 159], rtol=1e-6)
+
+
+def test_a_proxy_is_used(cli, store, server, out, tmp_path, monkeypatch):
+    with serve(tmp_path) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        result = cli("fetch", "--time", PERIOD, "--source", f"{server.url}/wb2.zarr", "--out", out)
+    assert result.status == 0 and proxy.requests and not server.requests
+
+
+@pytest.mark.parametrize("name", ["all.zarr", "all.zarr/wb2.zarr", "all.zarr/wb2.zarr/in.zarr"])
+def test_the_output_never_harms_the_store(cli, tmp_path, name):
+    TRUE.to_zarr(tmp_path / "all.zarr", group="wb2.zarr", zarr_format=2, consolidated=False)
+    source = tmp_path / "all.zarr/wb2.zarr"
+    result = cli(
+        "fetch", "--time", PERIOD, "--source", source, "--out", tmp_path / name, "--overwrite"
+    )
+    assert result.status == 2 and "input" in result.err
+    assert_same(open_era5(source), TRUE)
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["--time", "2021-01-01/2021-01-02"], "24 times from 2020-01-01T00:00"),
-        (["--time", "2020-01-02"], "not a period"),
+        (["--time", "2020-01-01/now"], "--time: 'now' is not a time"),
+        (["--time", "today"], "--time: 'today' is not a time"),
+        (["--time", "latest"], "needs --source ifs or gfs"),
         (["--for", "pangu-6h"], "Missing surface variables: 10m_u_component_of_wind"),
         (["--for", "pangu-7h"], "not a model, a config or a preset"),
         (["--resolution", "2"], "0.25, 1.5, 5.625"),

@@ -9,7 +9,7 @@ import xarray as xr
 import weatherzoo
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
+from weatherzoo.domain.task import Bound, Channel, Task
 from weatherzoo.forecaster.card import Card, FengWuConfig, PanguConfig
 from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
 
@@ -46,6 +46,72 @@ def make_model(name="pangu", frames=2, step=6, data=DATA):
     for parameter in model.parameters():
         parameter.detach().add_(0.2 * torch.randn_like(parameter))
     return model.eval()
+
+
+LAND = torch.arange(9 * 22).reshape(9, 22) % 7 == 0
+
+
+class _Convolution(weatherzoo.models.Network):
+    def __init__(self, fields, *, noise: int = 0):
+        super().__init__(fields, log_variance=False)
+        self.noise_shape = (noise,) if noise else ()
+        inputs = fields.frames * fields.channels + fields.context
+        self.layer = torch.nn.Conv2d(inputs, fields.channels, 3, padding=1)
+
+    def forward(self, state, context, noise=None):
+        scale = 1 if noise is None else 1 + noise.mean(1)[:, None, None, None] / 4
+        return super().forward(state, context)[0] * scale, None
+
+    def advance(self, state, context):
+        return self.layer(torch.cat([state.flatten(1, 2), context], 1))[:, None]
+
+
+weatherzoo.register_model("export-test")(_Convolution)
+
+
+def with_every_kind(noise=0):
+    """Forcings, a bounded diagnostic, masked fields and single channels, in a user's network."""
+    sst, rain, ice = map(Channel, ("sst", "total_precipitation_6hr", "siconc"))
+    task = Task(
+        6,
+        (SURFACE["msl"], sst.variable, rain.variable),
+        ("geopotential", "temperature"),
+        (500.0, 850.0),
+        frames=2,
+        omitted=(Channel("geopotential", 850.0), Channel("temperature", 500.0)),
+        diagnostic=(rain,),
+        forcing=(Channel("tisr"), ice),
+        masked=(sst, ice),
+        bounds=(Bound(rain, 0, None),),
+    )
+    mean, std = np.float32([[101_000, 290, 1e-4, 54_000, 275], [1000, 10, 1e-3, 3000, 15]])
+    centre, spread = np.float32([[1e6, 0.2], [1e6, 0.3]])
+    torch.manual_seed(0)
+    return TorchForecaster(
+        Card(model={"name": "export-test", "noise": noise}, task=task, grid=Grid.of(DATA)),
+        Statistics(mean, std, std),
+        forcing_statistics=Statistics(centre, spread, spread),
+        missing=np.stack([LAND, LAND]),
+    ).eval()
+
+
+def data_of_every_kind():
+    wave = (DATA[SURFACE["msl"]] - 101_000).drop_attrs() / 1000
+    sea = xr.DataArray(~LAND.numpy(), dims=("latitude", "longitude"))
+    return DATA.assign(sst=(290 + wave).where(sea), siconc=(np.sin(wave) ** 2).where(sea))
+
+
+def stacked_kinds(data):
+    fields = {
+        "msl": data[SURFACE["msl"]],
+        "sst": data.sst,
+        "tp06": data.get("total_precipitation_6hr"),
+        "z500": data.geopotential.sel(level=500, drop=True),
+        "t850": data.temperature.sel(level=850, drop=True),
+    }
+    array = xr.Dataset({name: one for name, one in fields.items() if one is not None})
+    array = array.to_dataarray(name="fields").rename(latitude="lat", longitude="lon")
+    return array.transpose(..., "variable", "lat", "lon")
 
 
 def frozen_export():

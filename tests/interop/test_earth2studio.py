@@ -15,12 +15,16 @@ from tests.interop.prognostics import (
     NAMES,
     TIMES,
     assert_is_rollout,
+    data_of_every_kind,
     frozen_export,
     make_model,
     stacked,
+    stacked_kinds,
+    with_every_kind,
 )
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.task import Channel
+from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.interop.earth2studio.stepper import variable_name
 from weatherzoo.interop.earth2studio.tensors import TensorPrognostic
 
@@ -65,6 +69,37 @@ def test_the_hooks_reach_the_next_step():
         x, coords = prognostic(x + 1, coords)
         x = x + 2
         assert torch.equal(state, x)
+
+
+def start_of_every_kind(prognostic):
+    coords = OrderedDict(prognostic.input_coords(), batch=np.arange(2), time=DATA.time.values[1:2])
+    assert coords["variable"].tolist() == ["msl", "sst", "z500", "t850"]
+    frames = stacked_kinds(data_of_every_kind()).isel(time=[0, 1])
+    return torch.tensor(frames.values).expand(2, 1, -1, -1, -1, -1), coords
+
+
+def test_every_kind_of_variable_gives_the_rollout():
+    model, data = with_every_kind(), data_of_every_kind()
+    with pytest.raises(WeatherZooError, match="siconc cannot be computed"):
+        TensorPrognostic(model)
+    prognostic = TensorPrognostic(model, data)
+    steps = islice(prognostic.create_iterator(*start_of_every_kind(prognostic)), 3)
+    states, coords = zip(*steps, strict=True)
+    expected = stacked_kinds(weatherzoo.rollout(model, data, DATA.time.values[1], lead="12h"))
+    assert coords[0]["variable"].tolist() == expected["variable"].values.tolist()
+    np.testing.assert_allclose(torch.cat(states, 2)[0], expected, rtol=1e-5, atol=1e-8)
+
+
+def test_an_ensemble_model_draws_noise_for_each_member_from_the_seed():
+    prognostic = TensorPrognostic(with_every_kind(noise=4), data_of_every_kind())
+    x, coords = start_of_every_kind(prognostic)
+    pressures = []
+    for seed in 1, 1, None, 2:
+        if seed:
+            prognostic.set_rng(seed)
+        pressures.append(prognostic(x, coords)[0][:, 0, 0, 0])
+    assert torch.equal(*pressures[:2]) and not torch.equal(*pressures[0])
+    assert not any(torch.equal(pressures[0], other) for other in pressures[2:])
 
 
 def test_an_onnx_file():
@@ -134,5 +169,10 @@ def test_a_forecast_that_turns_non_finite_stops():
 def test_what_is_missing_is_named():
     with pytest.raises(WeatherZooError, match="pip install earth2studio"):
         weatherzoo.to_earth2studio(make_model())
-    with pytest.raises(WeatherZooError, match=r"weatherzoo\.load"):
-        weatherzoo.to_earth2studio("run")
+
+
+def test_a_path_is_loaded(monkeypatch, tmp_path):
+    monkeypatch.setattr("weatherzoo.interop.earth2studio.version", lambda _: "0.19.0")
+    save_checkpoint(model := make_model(), path := tmp_path / "model.safetensors")
+    actual, expected = (weatherzoo.to_earth2studio(one)(*start())[0] for one in (path, model))
+    assert torch.equal(actual, expected)

@@ -1,14 +1,23 @@
 """Earth2Studio's own workflows, on a local file. `make check-earth2studio` runs these."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 import xarray as xr
 
 import weatherzoo
-from tests.interop.prognostics import DATA, NAMES, TIMES, assert_is_rollout, make_model, stacked
+from tests.interop.prognostics import (
+    DATA,
+    NAMES,
+    TIMES,
+    assert_is_rollout,
+    data_of_every_kind,
+    make_model,
+    stacked,
+    stacked_kinds,
+    with_every_kind,
+)
+from weatherzoo.domain.task import Channel, Task
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.interop.onnx_export import export_onnx
 
@@ -63,6 +72,19 @@ def test_ensemble(tmp_path):
         assert_is_rollout(member, model, 2)
 
 
+def test_every_kind_of_variable(tmp_path):
+    from earth2studio.data import DataArrayFile
+    from earth2studio.io import ZarrBackend
+
+    model, data, init = with_every_kind(), data_of_every_kind(), DATA.time.values[1:2]
+    stacked_kinds(data).sortby("lat").to_netcdf(tmp_path / "source.nc")
+    source, io = DataArrayFile(str(tmp_path / "source.nc")), ZarrBackend()
+    run.deterministic(init, 2, weatherzoo.to_earth2studio(model, data), source, io, device="cpu")
+    expected = stacked_kinds(weatherzoo.rollout(model, data, init, lead="12h"))
+    actual = np.stack([io[name][:] for name in expected["variable"].values.tolist()], -3)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-8)
+
+
 def test_a_source_with_negative_longitudes_is_refused(tmp_path):
     from earth2studio.io import ZarrBackend
 
@@ -78,14 +100,14 @@ def test_other_units_are_refused(tmp_path):
         forecast(run.deterministic, make_model(), tmp_path, 1, data=data)
 
 
-@pytest.mark.parametrize("frames", [1, 2])
-def test_earth2studios_own_contract(frames):
+@pytest.mark.parametrize(("frames", "noise"), [(1, 0), (2, 4)])
+def test_earth2studios_own_contract(frames, noise):
     conformance = pytest.importorskip("earth2studio.models.conformance")
     if not hasattr(conformance.PrognosticModel, "initialize"):
         pytest.skip("the contract is that of Earth2Studio 1")
     # It feeds unit noise, which only variables without physical limits pass.
-    card = make_model(frames=frames).card
-    task = replace(card.task, surface=("a", "b"), upper=("c",))
+    card, diagnostic = with_every_kind(noise).card, (Channel("b"),) if noise else ()
+    task = Task(6, ("a", "b"), ("c",), (500.0,), frames=frames, diagnostic=diagnostic)
     torch.manual_seed(0)
     model = TorchForecaster(card.model_copy(update={"task": task})).eval()
     conformance.check_prognostic_contract(weatherzoo.to_earth2studio(model))

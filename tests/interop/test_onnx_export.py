@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import weatherzoo
+from tests.interop.prognostics import LAND, with_every_kind
 from tests.loading import graphs
 from tests.loading.graphs import LONG, PANGU_ORDER
 from weatherzoo import WeatherZooError
@@ -22,7 +24,9 @@ from weatherzoo.forecaster.card import Card, FengWuConfig, PanguConfig
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
 from weatherzoo.interop import onnx_export
+from weatherzoo.interop.exporting import export
 from weatherzoo.layers.earth_attention import EarthAttention
+from weatherzoo.loading.opening import as_forecaster
 
 SHAPE = (9, 22)  # padded on both axes
 PLAIN = PanguConfig(
@@ -45,7 +49,7 @@ def make(config, surface=("msl",), upper="t", levels=(500, 850), frames=2):
 
 def exported(model, tmp_path_factory, layout="native"):
     path = tmp_path_factory.mktemp("export") / "model.onnx"
-    onnx_export.export_onnx(model, path, layout)
+    export(model, path, layout=layout)
     return model, path
 
 
@@ -201,6 +205,70 @@ def test_wrong_names_are_refused_before_any_work(cli, tmp_path, pangu):
     assert "no model at" in cli("export", tmp_path / "run", "--out", tmp_path / "model.onnx").err
     result = cli("import", pangu[1], "--out", tmp_path / "model.safetensors")
     assert "is a weatherzoo export" in result.err
+
+
+def test_a_registered_model_with_every_kind_of_variable_and_noise(tmp_path):
+    model, noise = with_every_kind(noise=4), torch.randn(3, 4)
+    assert export(model, tmp_path / "model.onnx") < 1e-4
+    runtime = session(tmp_path / "model.onnx")
+    metadata = runtime.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["channels"]) == ["msl", "sst", "tp06", "z500", "t850"]
+    assert json.loads(metadata["forcings"]) == ["tisr", "siconc"]
+
+    state, forcing = model.denormalise(torch.randn(3, 2, 5, *SHAPE)), torch.rand(3, 3, 2, *SHAPE)
+    state[:, :, 2] = state[:, :, 1, LAND] = forcing[:, :, 1, LAND] = torch.nan
+    feeds = {"state": state.numpy(), "forcing": forcing.numpy(), "noise": noise.numpy()}
+    actual = torch.from_numpy(runtime.run(None, feeds)[0])
+    assert actual[:, 1].isnan().equal(LAND.expand(3, -1, -1))
+    assert actual.isnan().sum() == 3 * LAND.sum()
+    assert actual[:, 2].min() == 0 < actual[:, 2].max()
+    with torch.no_grad():
+        expected = model.normalise(model(state, 0, forcing, noise))
+    torch.testing.assert_close(model.normalise(actual), expected, atol=1e-4, rtol=0, equal_nan=True)
+
+    loaded = weatherzoo.load(tmp_path / "model.onnx")
+    torch.testing.assert_close(loaded(state, 0, forcing, noise), actual, equal_nan=True)
+    quiet, parent = (model.normalise(one(state, 0, forcing))[:, 0] for one in (loaded, model))
+    assert (quiet - parent).abs().max() < 1e-4 and (quiet - expected[:, 0]).abs().max() > 0.01
+    assert loaded.task == model.task
+    np.testing.assert_equal(loaded.mask, model.mask)
+
+
+def test_a_network_that_cannot_be_traced_gets_a_message(tmp_path):
+    model = with_every_kind()
+    model.network.register_forward_pre_hook(lambda _, given: given if given[0].sum() > 0 else None)
+    with pytest.raises(WeatherZooError, match=r"\(export-test, 6 h step\) cannot be exported"):
+        export(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_in_memory_is_left_as_it_is(traced, tmp_path):
+    model = as_forecaster(make(traced.card.model).train(), precision="bfloat16")
+    assert export(model, str(tmp_path / "model.onnx")) < 1e-4
+    assert model.training and model.precision == "bfloat16"
+    with pytest.raises(WeatherZooError, match="an ONNX file already"):
+        export(tmp_path / "model.onnx", tmp_path / "again.onnx")
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.onnx.data"])
+def test_an_export_never_replaces_a_training_folder_s_weights(cli, traced, tmp_path, name):
+    save_checkpoint(traced, tmp_path / name)
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/model.safetensors").symlink_to(tmp_path / name)
+    result = cli("export", tmp_path / "run", "--out", tmp_path / "model.onnx", "--overwrite")
+    assert result.status == 2 and "also an input" in result.err
+
+
+def test_sigterm_leaves_nothing_behind(cli, traced, tmp_path, monkeypatch):
+    def terminate(draft):
+        assert draft.exists()
+        assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL, "this would end the process"
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(onnx.checker, "check_model", terminate)
+    save_checkpoint(traced, checkpoint := tmp_path / "model.safetensors")
+    assert cli("export", checkpoint, "--out", tmp_path / "model.onnx").status == 143
+    assert list(tmp_path.iterdir()) == [checkpoint]
 
 
 def test_a_newer_card_says_to_upgrade(pangu, tmp_path):

@@ -1,11 +1,18 @@
+import io
+import json
+import tarfile
+import zipfile
+
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from tests.loading import graphs
 from tests.loading.graphs import FROM_THE_GROUND
-from tests.test_physicsnemo import run, write_mdlus
+from tests.test_physicsnemo import members, run, write_mdlus
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
+from weatherzoo.loading.physicsnemo import mdlus
 from weatherzoo.loading.physicsnemo.mdlus_import import LEVELS
 from weatherzoo.physicsnemo import Fengwu, Pangu
 
@@ -128,7 +135,93 @@ def test_foreign_and_misfitting_files_get_a_message(cli, tmp_path):
     path = tmp_path / "model.mdlus"
     words = options(tmp_path, order_of(DEFAULTS[Pangu], FROM_THE_GROUND), MASKS)
     assert "holds a AFNO" in cli("import", write_mdlus(path, {}, "AFNO"), *words).err
-    assert "depth: Extra inputs" in cli("import", write_mdlus(path, {}, depth=3), *words).err
+    assert "not known:\n  - depth" in cli("import", write_mdlus(path, {}, depth=3), *words).err
     result = cli("import", write_mdlus(path, {"stray": torch.zeros(1)}, **SIZES), *words)
     assert "missing (" in result.err
     assert "unexpected (1): stray" in result.err
+
+
+def test_the_masks_are_not_taken_for_a_land_sea_mask(cli, tmp_path):
+    """Even if the first looks like one, the file does not say what it is."""
+    words = options(tmp_path, order_of(DEFAULTS[Pangu], FROM_THE_GROUND), MASKS / 3)
+    assert cli("import", make_mdlus(tmp_path, Pangu), *words).status == 0
+    land = np.float32(MASKS[1] > 2)
+    data = graphs.weather(shape=SHAPE).assign(lsm=(("latitude", "longitude"), land))
+    forecast = graphs.forecast(cli, tmp_path, tmp_path / "model.safetensors", data, 6)
+    np.testing.assert_array_equal(forecast.land_sea_mask, land)
+
+
+def test_an_older_import_that_labels_a_scaled_mask_as_land_rolls_out_right(cli, tmp_path):
+    path = tmp_path / "model.safetensors"
+    words = options(tmp_path, order_of(DEFAULTS[Pangu], FROM_THE_GROUND), 4 * MASKS - 7)
+    assert cli("import", make_mdlus(tmp_path, Pangu), *words).status == 0
+    land = np.float32(MASKS[1] > 2)
+    data = graphs.weather(shape=SHAPE).assign(lsm=(("latitude", "longitude"), land))
+    expected = graphs.forecast(cli, tmp_path, path, data, 6)
+
+    card = json.loads(read_card(path).model_dump_json())
+    card["task"]["static"] = ["land_sea_mask", "soil_type", "geopotential_at_surface"]
+    save_file(load_file(path), tmp_path / "older.safetensors", {"weatherzoo": json.dumps(card)})
+    actual = graphs.forecast(cli, tmp_path, tmp_path / "older.safetensors", data, 6)
+    np.testing.assert_array_equal(actual.land_sea_mask, land)
+    assert actual.equals(expected)
+
+
+def deflated(members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("where", ["zip", "tar", "model.pt", "tensor"])
+def test_compressed_zeros_are_refused_before_they_are_unpacked(cli, tmp_path, monkeypatch, where):
+    monkeypatch.setattr(mdlus, "UNPACKED_BYTES", 1_000_000)
+    zeros = torch.zeros(1).expand(10**9) if where == "tensor" else torch.zeros(1_000_000)
+    path = write_mdlus(tmp_path / "model.mdlus", {"weight": zeros}, **SIZES)
+    content = members(path)
+    if where == "model.pt":
+        content["model.pt"] = deflated(members(io.BytesIO(content["model.pt"])))
+    path.write_bytes(deflated(content))
+    if where == "tar":
+        with tarfile.open(path, "w:gz") as tar:
+            for name, member in content.items():
+                (tmp_path / name).write_bytes(member)
+                tar.add(tmp_path / name, name)
+    if where != "tensor":
+        monkeypatch.setattr(torch, "load", None)
+    result = cli("import", path, "--out", tmp_path / "model.safetensors")
+    assert result.status == 2 and "would unpack to 4.0" in result.err
+
+
+@pytest.mark.parametrize(
+    ("claim", "cause"),
+    [
+        ({"embed_dim": 1024}, "do not fit its arguments"),
+        ({"img_size": (8192, 16384), "patch_size": (1, 1, 1)}, "patches in a map"),
+        ({"window_size": (32, 32, 32)}, "tokens in a window"),
+        ({"embed_dim": 10**9}, "embed_dim"),
+    ],
+)
+def test_a_huge_claim_is_refused_before_any_weight_is_made(cli, tmp_path, claim, cause):
+    def only_shapes(module, name, parameter):
+        assert parameter.is_meta
+
+    path = write_mdlus(tmp_path / "model.mdlus", {"weight": torch.zeros(1)}, **SIZES | claim)
+    words = options(tmp_path, order_of(DEFAULTS[Pangu], FROM_THE_GROUND), MASKS)
+    with torch.nn.modules.module.register_module_parameter_registration_hook(only_shapes):
+        result = cli("import", path, *words)
+    assert result.status == 2 and cause in result.err
+
+
+@pytest.mark.parametrize("victim", ["model.mdlus", "mean.npy", "grids/grid.nc"])
+def test_the_output_never_replaces_an_input(cli, tmp_path, victim):
+    (tmp_path / "grids").mkdir()
+    graphs.weather([500], SHAPE).to_netcdf(tmp_path / "grids/grid.nc")
+    words = options(tmp_path, order_of(DEFAULTS[Pangu], FROM_THE_GROUND), MASKS)
+    words += [make_mdlus(tmp_path, Pangu), "--grid", tmp_path / "grids/*.nc"]
+    before = (tmp_path / victim).read_bytes()
+    result = cli("import", *words, "--out", tmp_path / victim)
+    assert result.status == 2 and "input" in result.err
+    assert (tmp_path / victim).read_bytes() == before

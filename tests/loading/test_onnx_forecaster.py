@@ -106,7 +106,7 @@ def test_fengwu_statistics_are_checked_and_never_unpickled(tmp_path):
 
 def test_foreign_and_damaged_files_get_a_message(tmp_path):
     path = tmp_path / "pangu_weather_6.onnx"
-    with pytest.raises(WeatherZooError, match="no file at"):
+    with pytest.raises(WeatherZooError, match="no model at"):
         weatherzoo.load(path)
     whole = pangu_file(path).read_bytes()
     for content in whole[: len(whole) // 2], b"", b"<html>Quota exceeded</html>":
@@ -126,26 +126,32 @@ def test_foreign_and_damaged_files_get_a_message(tmp_path):
 def test_an_absent_device_or_precision_is_an_error(tmp_path, monkeypatch):
     path = pangu_file(tmp_path / "pangu_weather_6.onnx")
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    with pytest.raises(WeatherZooError, match=r"(?s)no cuda device.*float32, not bfloat16"):
+    with pytest.raises(WeatherZooError, match=r"(?s)no cuda device.*uninstall.*not bfloat16"):
         weatherzoo.load(path, torch.device("cuda"), "bfloat16")
     with pytest.raises(WeatherZooError, match="no mps device"):
         weatherzoo.load(path, "mps")
 
 
-def test_cuda_that_fails_to_start_is_no_fallback(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("precision", "tf32"), [("float32", 0), ("tf32", 1)])
+def test_cuda_gets_its_settings_and_never_falls_back(tmp_path, monkeypatch, precision, tf32):
     real = onnxruntime.InferenceSession
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(
-        onnxruntime,
-        "InferenceSession",
-        lambda path, options, providers, **_: real(path, options, providers[1:]),
-    )
-    model = weatherzoo.load(pangu_file(tmp_path / "pangu_weather_6.onnx"), "cuda")
+
+    def on_the_cpu(path, options, providers, **_):
+        settings = {"device_id": 1, "use_tf32": tf32, "arena_extend_strategy": "kSameAsRequested"}
+        assert providers[0] == ("CUDAExecutionProvider", settings)
+        return real(path, options, providers[1:])
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", on_the_cpu)
+    model = weatherzoo.load(pangu_file(tmp_path / "pangu_weather_6.onnx"), "cuda:1", precision)
     with pytest.raises(WeatherZooError, match="could not start CUDA"):
         model(torch.zeros(1, 1, 69, ROWS, COLUMNS), torch.zeros(1))
 
 
-def test_auto_takes_no_device_that_onnx_runtime_lacks(monkeypatch):
+def test_auto_takes_no_device_that_onnx_runtime_lacks(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in "run", "model.onnx":
+        Path(name).touch()
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
     assert settle_device("auto", ["run", "model.onnx"]) == "cpu"

@@ -8,6 +8,8 @@ from tests.loading import graphs, published_pangu
 from tests.loading.graphs import PANGU_ORDER
 from weatherzoo.forecaster.card import PanguConfig
 from weatherzoo.forecaster.checkpoint import load_checkpoint
+from weatherzoo.loading.onnx.comparison import noise_inputs
+from weatherzoo.loading.onnx.file import OnnxFile
 from weatherzoo.loading.published import pangu_weights
 
 SHAPE, DIM = (25, 96), 8
@@ -115,3 +117,26 @@ def test_other_files_and_options_get_advice(cli, tmp_path):
     assert "not a published Pangu-Weather file" in cli("import", path, *out).err
     assert "only:\n  - --legacy-mask" in cli("import", path, *out, "--legacy-mask").err
     assert "neither an .onnx nor an .mdlus" in cli("import", tmp_path / "model.pt", *out).err
+
+
+@pytest.mark.parametrize("error", [0, 0.01])
+def test_verify_runs_the_file_itself(cli, tmp_path, tensors, error):
+    """The file's graph adds what the independent forward pass makes of the noise that is used."""
+    out = tmp_path / "model.safetensors"
+    model = pangu_weights.import_pangu(OnnxFile(write(tmp_path, tensors)))
+    ours = graphs.fields(["msl", "u10", "v10", "t2m"], "zqtuv", graphs.FROM_THE_GROUND[::-1])
+    state = noise_inputs(model)[0][0, 0, [ours.index(field) for field in PANGU_ORDER]].numpy()
+    change = np.float32(published_pangu.forward(tensors, state) - state)
+    change[-1, 3, 4] += error * graphs.climate(*PANGU_ORDER[-1])[1]
+    nodes = [
+        ("Add", ["input", "/upper_output_0"], "output"),
+        ("Add", ["input_surface", "/surface_output_0"], "output_surface"),
+    ]
+    tensors = tensors | {"/upper": change[4:].reshape(5, 13, *SHAPE), "/surface": change[:4]}
+    path = graphs.write_graph(tmp_path / "renamed.onnx", *graphs.pangu_ports(SHAPE), nodes, tensors)
+    result = cli("import", path, "--out", out, "--step", "6h", "--verify")
+    if error:
+        assert "differs from PyTorch by 0.01 standard" in result.err and not out.exists()
+    else:
+        assert "matches the file in ONNX Runtime within" in result.out
+        assert float(load_checkpoint(out).card.origin["verified"].split()[0]) < 1e-4

@@ -1,6 +1,6 @@
 """A forecaster as an ONNX file, which gets its name only once it has matched PyTorch."""
 
-import json
+import copy
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,19 +16,19 @@ from onnxscript import optimizer
 from torch import Tensor, nn
 
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster.checkpoint import CARD_KEY, list_names
+from weatherzoo.forecaster.checkpoint import list_names
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.loading.onnx.forecaster import STATISTICS_KEY, load_onnx
+from weatherzoo.loading.onnx.comparison import check_agreement
+from weatherzoo.loading.onnx.metadata import write_metadata
 from weatherzoo.loading.published import ports as published
+from weatherzoo.loading.published.catalogue import GRID
 from weatherzoo.runtime.files import atomic_output
 
 log = logging.getLogger(__name__)
 
 OPSET = 18
-TOLERANCE = 1e-3  # standard deviations
 INLINE_BYTES = 2_000_000_000  # protobuf stops at 2 GiB, and the operators need room too
 FOLDED_VALUES = 64  # folding anything larger could write an expanded bias or mask into the file
-CHECK_TIME = -1_234_567_890  # before 1970, where the two kinds of integer remainder differ
 
 Layout = Literal["native", "pangu"]
 
@@ -37,17 +37,21 @@ def export_onnx(forecaster: TorchForecaster, path: Path, layout: Layout = "nativ
     """Write the file, and return its largest difference from PyTorch in standard deviations."""
     if layout == "pangu":
         _check_pangu_layout(forecaster)
+    # A copy, so that the caller's model keeps its device, precision and mode.
+    forecaster = copy.deepcopy(forecaster).cpu().eval()
+    forecaster.precision = "float32"
     with atomic_output(path) as draft:
         log.info("Tracing the network.")
-        _save(_build(forecaster.eval(), layout), draft)
-        onnx.checker.check_model(draft)
-        log.info("Comparing ONNX Runtime with PyTorch.")
-        difference = _difference(forecaster, draft)
-        if not difference <= TOLERANCE:
+        try:
+            _save(_build(forecaster, layout), draft)
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise WeatherZooError(
-                f"ONNX Runtime differs from PyTorch by {difference:.2g} standard deviations, and "
-                f"the limit is {TOLERANCE:g}, so {path} was not written."
-            )
+                f"The network ({forecaster.description}) cannot be exported: {cause}\nIt must use "
+                "operators that ONNX has, and not branch on its input's values or batch size."
+            ) from error
+        onnx.checker.check_model(draft)
+        difference = check_agreement(forecaster, draft, f"{path} was not written")
         if data_path(draft).exists():
             path.unlink(missing_ok=True)  # an older graph must never meet these weights
             data_path(draft).replace(data_path(path))
@@ -68,10 +72,10 @@ def trace(
     with torch.no_grad(), _quiet_exporter():
         program = torch.onnx.export(
             module.eval(),
-            tuple(inputs.values()),
+            kwargs=dict(inputs),
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_shapes=[batch] * len(inputs),
+            dynamic_shapes=dict.fromkeys(inputs, batch),
             opset_version=OPSET,
             dynamo=True,
             optimize=False,
@@ -89,45 +93,50 @@ def trace(
     return model
 
 
-class _WithoutClock(nn.Module):
+class _NativePorts(nn.Module):
     def __init__(self, forecaster: TorchForecaster) -> None:
         super().__init__()
         self.forecaster = forecaster
 
-    def forward(self, state: Tensor) -> Tensor:
-        return self.forecaster(state, state.new_zeros(state.shape[0], dtype=torch.int64))
+    def forward(
+        self,
+        state: Tensor,
+        time: Tensor | None = None,
+        forcing: Tensor | None = None,
+        noise: Tensor | None = None,
+    ) -> Tensor:
+        if time is None:  # a model with no clock takes only its batch size from the time
+            time = state.new_zeros(state.shape[0], dtype=torch.int64)
+        return self.forecaster.step(state, time, forcing, noise)
 
 
-class _WithPanguPorts(nn.Module):
+class _PanguPorts(nn.Module):
     def __init__(self, forecaster: TorchForecaster) -> None:
         super().__init__()
-        self.step, self.task = _WithoutClock(forecaster), forecaster.task
+        self.step, self.task = _NativePorts(forecaster), forecaster.task
 
-    def forward(self, upper: Tensor, surface: Tensor) -> tuple[Tensor, Tensor]:
-        state = published.from_pangu_ports(upper, surface, self.task)
+    def forward(self, input: Tensor, input_surface: Tensor) -> tuple[Tensor, Tensor]:
+        state = published.from_pangu_ports(input, input_surface, self.task)
         return published.to_pangu_ports(self.step(state[None, None])[0], self.task)
 
 
 def _build(forecaster: TorchForecaster, layout: Layout) -> ir.Model:
+    """The examples are empty, since tracing reads no values."""
     task, shape = forecaster.task, forecaster.grid.shape
-    state = torch.empty(2, task.frames, len(task.channels), *shape)  # tracing reads no values
     if layout == "pangu":
         ports = {"input": torch.empty(5, 13, *shape), "input_surface": torch.empty(4, *shape)}
-        model = trace(_WithPanguPorts(forecaster), ports, published.PANGU_OUTPUTS, batched=False)
-    elif forecaster.card.model.clock:
-        model = trace(forecaster, {"state": state, "time": torch.arange(2)}, ["next_state"])
+        model = trace(_PanguPorts(forecaster), ports, published.PANGU_OUTPUTS, batched=False)
     else:
-        model = trace(_WithoutClock(forecaster), {"state": state}, ["next_state"])
-
+        ports = {"state": torch.empty(2, task.frames, len(task.channels), *shape)}
+        if forecaster.card.model.clock:
+            ports["time"] = torch.arange(2)
+        if task.forcing:
+            ports["forcing"] = torch.empty(2, task.frames + 1, len(task.forcing), *shape)
+        if forecaster.noise_shape:
+            ports["noise"] = torch.empty(2, *forecaster.noise_shape)
+        model = trace(_NativePorts(forecaster), ports, ["next_state"])
     channels = published.PANGU_CHANNELS if layout == "pangu" else task.channels
-    statistics = {name: values.tolist() for name, values in forecaster.statistics._asdict().items()}
-    model.metadata_props.update(
-        {
-            "channels": json.dumps([str(channel) for channel in channels]),
-            CARD_KEY: forecaster.card.model_dump_json(),
-            STATISTICS_KEY: json.dumps(statistics),
-        }
-    )
+    model.metadata_props.update(write_metadata(forecaster, channels))
     return model
 
 
@@ -135,22 +144,6 @@ def _save(model: ir.Model, path: Path) -> None:
     tensors = [value.const_value for value in model.graph.initializers.values()]
     is_large = sum(tensor.nbytes for tensor in tensors if tensor is not None) > INLINE_BYTES
     ir.save(model, path, "protobuf", external_data=data_path(path).name if is_large else None)
-
-
-@torch.no_grad()
-def _difference(forecaster: TorchForecaster, path: Path) -> float:
-    """One step from noise, at another batch size than was traced."""
-    task = forecaster.task
-    shape = (1, task.frames, len(task.channels), *forecaster.grid.shape)
-    state = forecaster.denormalise(torch.randn(shape, generator=torch.Generator().manual_seed(0)))
-    time = torch.tensor([CHECK_TIME])
-    # One after the other, so that their peaks of memory do not add up.
-    expected = forecaster(state, time)
-    actual = load_onnx(path)(state, time)
-    # A field that hardly varies can have a standard deviation near the rounding of its mean.
-    rounding = 4 * torch.finfo(torch.float32).eps * forecaster.mean.abs()
-    scale = forecaster.std.maximum(rounding / TOLERANCE)
-    return float(((actual - expected).abs_().amax((0, 2, 3)) / scale).max())
 
 
 def _check_pangu_layout(forecaster: TorchForecaster) -> None:
@@ -165,8 +158,10 @@ def _check_pangu_layout(forecaster: TorchForecaster) -> None:
         problems.append(f"it takes {forecaster.task.frames} frames, and those ports hold one")
     if forecaster.card.model.clock:
         problems.append("it takes the time, for which there is no port")
+    if forecaster.task.forcing or forecaster.noise_shape:
+        problems.append("it takes forcings or noise, for which there is no port")
     refuse("This model does not fit Pangu-Weather's ports; leave out --layout pangu", problems)
-    if not forecaster.grid.matches(published.grid_of(published.SHAPE)):
+    if not forecaster.grid.matches(GRID):
         log.warning("The grid is %s, not the published files' 721 × 1440.", forecaster.grid)
 
 

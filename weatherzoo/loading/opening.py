@@ -6,26 +6,53 @@ from pathlib import Path
 
 import torch
 
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
 from weatherzoo.errors import WeatherZooError, require_extra
-from weatherzoo.forecaster.checkpoint import fingerprint, load_checkpoint, locate
-from weatherzoo.forecaster.torch_forecaster import Forecaster, TorchForecaster
-from weatherzoo.runtime.devices import PRECISIONS, check_device
+from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.checkpoint import fingerprint, load_checkpoint, locate, read_card
+from weatherzoo.loading.published.cache import ensure_cached
+from weatherzoo.loading.published.catalogue import MODELS, PACKAGED, PublishedModel, published_model
+from weatherzoo.runtime.devices import check_device
+from weatherzoo.runtime.precision import check_precision
 
 # What everything that takes a model accepts: the model itself, its path or its name.
 ModelLike = Forecaster | str | PathLike[str]
+MODEL_NAMES = (*PACKAGED, *MODELS)
 
 
 def load(
     path: str | PathLike[str], device: str | torch.device = "cpu", precision: str = "float32"
 ) -> Forecaster:
-    """Open a checkpoint, a training folder or an ONNX file."""
+    """Open a model, ready to forecast.
+
+    `path` is a checkpoint, a training folder, an ONNX file, or a name that `weatherzoo models`
+    lists, such as "sample" or "pangu-weather-24h". An existing path wins over a name. A published
+    model is downloaded into the cache on its first use.
+
+    `device` is "cpu", "cuda", "cuda:N", "mps" or "auto", and `precision`, which holds inside the
+    network only, is "float32", "tf32" or "bfloat16".
+
+    `model(state, time)` maps (batch, frames, channel, latitude, longitude) to the state one step
+    later, (batch, channel, latitude, longitude), in physical units. All but an ONNX file can be
+    trained, saved and exported.
+    """
+    check_precision(precision)
     file = model_file(path)
+    published = published_model(path)
     if _is_onnx(file):
         from weatherzoo.loading.onnx.forecaster import load_onnx
+        from weatherzoo.loading.onnx.session import check_runtime
 
-        return load_onnx(file, device, precision)
-    forecaster = load_checkpoint(file if str(path) == "sample" else Path(path))
-    forecaster.checkpoint = fingerprint(file)
+        check_runtime(path, device, precision)  # before any download
+        return load_onnx(ensure_cached(published) if published else file, device, precision)
+    device = check_device(device)
+    if published:
+        ensure_cached(published)
+    # Given the folder, `load_checkpoint` warns if its run is unfinished.
+    forecaster = load_checkpoint(Path(path) if Path(path).expanduser().is_dir() else file)
+    forecaster.file, forecaster.checkpoint = file.absolute(), fingerprint(file)
     return as_forecaster(forecaster, device, precision)
 
 
@@ -34,41 +61,59 @@ def as_forecaster(
 ) -> Forecaster:
     """Load a path or a name, or pass on a forecaster.
 
-    A device or precision that is given is applied to a PyTorch forecaster in place, as
-    `Module.to` would. Without them a forecaster stays as it is, and a file opens on the CPU in
+    A device or precision that is given is applied to a forecaster in place, as `Module.to` would
+    do it. Without them a forecaster stays as it is, and a file opens on the CPU in
     float32.
     """
-    if precision is not None and precision not in PRECISIONS:
-        raise WeatherZooError(f"The precision is '{precision}'; use {' or '.join(PRECISIONS)}.")
     if isinstance(model, str | PathLike):
         return load(model, device or "cpu", precision or "float32")
-    if isinstance(model, TorchForecaster):
-        if device is not None:
-            model.to(check_device(device))
-        if precision is not None:
-            model.precision = PRECISIONS[precision]
+    if not isinstance(model, Forecaster):
+        raise WeatherZooError(f"Expected a model, a path or a name, not {type(model).__name__}.")
+    if device is not None:
+        model.to(check_device(settle_device(str(device), [model])))
+    if precision is not None:
+        model.precision = check_precision(precision)
     return model
 
 
 def model_file(path: str | PathLike[str]) -> Path:
     """The file that a path, a training folder or a name stands for. Nothing is downloaded."""
-    if str(path) == "sample" and not Path(path).exists():
-        return Path(__file__).parents[1] / "assets" / "sample.safetensors"
-    return locate(Path(path))
+    if published := published_model(path):
+        return published.path
+    if Path(path).expanduser().exists():
+        return locate(Path(path))
+    if str(path) in PACKAGED:
+        return PACKAGED[str(path)]
+    raise WeatherZooError(
+        f"There is no model at {path}, and it is none of the names {', '.join(MODEL_NAMES)}."
+    )
+
+
+def task_and_grid(model: ModelLike) -> tuple[Task, Grid]:
+    """What a model takes. Nothing is downloaded, and a checkpoint's weights are not read."""
+    described: Forecaster | PublishedModel | Card
+    if not isinstance(model, str | PathLike):
+        described = model
+    elif published := published_model(model):
+        described = published
+    else:
+        described = load(model) if _is_onnx(file := model_file(model)) else read_card(file)
+    return described.task, described.grid
 
 
 def model_files(*models: ModelLike) -> list[Path]:
     """The files behind these models, which no output may replace: `inputs` for `check_output`."""
-    return [model_file(model) for model in models if isinstance(model, str | PathLike)]
+    files = (one.file if isinstance(one, Forecaster) else model_file(one) for one in models)
+    return [file for file in files if file]
 
 
 def settle_device(device: str, paths: Iterable[ModelLike]) -> str:
     """With an ONNX file among the models, `auto` is limited to what ONNX Runtime has."""
     if device != "auto" or not any(map(_is_onnx, model_files(*paths))):
         return device
-    from weatherzoo.loading.onnx.forecaster import runtime_devices
+    from weatherzoo.loading.onnx.session import check_runtime
 
-    return "cuda" if "cuda" in runtime_devices() and torch.cuda.is_available() else "cpu"
+    return check_runtime("ONNX", device, "float32").type
 
 
 def _is_onnx(path: Path) -> bool:

@@ -4,13 +4,15 @@ from typing import Annotated
 import typer
 
 from weatherzoo.cli.options import Overwrite
-from weatherzoo.errors import WeatherZooError, refuse, require_extra
-from weatherzoo.runtime.files import check_output
+from weatherzoo.errors import WeatherZooError
 
 
 def command(
     file: Annotated[
-        Path, typer.Argument(help="A published pangu_weather_N.onnx, or PhysicsNeMo's .mdlus.")
+        Path,
+        typer.Argument(
+            help="A published pangu_weather_N.onnx, its model's name, or PhysicsNeMo's .mdlus."
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="CHECKPOINT", help="The .safetensors to write.")],
     step: Annotated[
@@ -40,49 +42,34 @@ def command(
     legacy_mask: Annotated[
         bool, typer.Option("--legacy-mask", help=".mdlus: keep the longitude mask and its seam.")
     ] = False,
+    verify: Annotated[
+        bool,
+        typer.Option(
+            "--verify", help=".onnx: compare one step with the file's own in ONNX Runtime."
+        ),
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Make a checkpoint from published Pangu-Weather or PhysicsNeMo weights."""
-    file, out = file.expanduser(), out.expanduser()
-    if file.suffix.lower() not in (".onnx", ".mdlus"):
-        raise WeatherZooError(f"{file} is neither an .onnx nor an .mdlus file.")
-    if out.suffix.lower() == ".onnx":
-        raise WeatherZooError(f"{out} would be a checkpoint. End its name in .safetensors.")
-    check_output(out, overwrite, [path for path in (file, mean, std, static, grid) if path])
-
     from weatherzoo.domain.times import parse_hours
-    from weatherzoo.forecaster.checkpoint import save_checkpoint
+    from weatherzoo.loading.importing import import_weights
+    from weatherzoo.loading.physicsnemo.mdlus_import import Setting
 
-    hours = None if step is None else parse_hours(step)
-    if file.suffix.lower() == ".onnx":
-        options = {"mean": mean, "std": std, "static": static, "variables": variables}
-        options |= {"levels": levels, "grid": grid}
-        given = [f"--{name}" for name in options if options[name]] + ["--legacy-mask"] * legacy_mask
-        refuse("These options are for .mdlus files only", given)
-        require_extra("onnx", "onnx")
-        from weatherzoo.loading.onnx.file import OnnxFile
-        from weatherzoo.loading.published.pangu_weights import import_pangu
-
-        forecaster = import_pangu(OnnxFile(file), hours)
-    else:
-        from weatherzoo.data.era5 import open_era5
-        from weatherzoo.domain.grid import Grid
-        from weatherzoo.loading.physicsnemo.mdlus_import import Setting, import_mdlus
-
-        setting = Setting(
-            step_hours=hours,
-            mean=mean,
-            std=std,
-            static=static,
-            grid=Grid.of(open_era5(grid)) if grid else None,
-            variables=_words(variables),
-            levels=_numbers(levels),
-            legacy_mask=legacy_mask,
-        )
-        forecaster = import_mdlus(file, setting)
-    save_checkpoint(forecaster, out)
+    setting = Setting(
+        step_hours=None if step is None else parse_hours(step),
+        mean=mean,
+        std=std,
+        static=static,
+        grid=grid,
+        variables=_words(variables),
+        levels=_numbers(levels),
+        legacy_mask=legacy_mask,
+    )
+    forecaster = import_weights(file, out, setting, verify=verify, overwrite=overwrite)
     count = sum(parameter.numel() for parameter in forecaster.parameters())
     print(f"Wrote {out}: {forecaster.description}, {count:,} parameters.")
+    if verify:
+        print(f"It matches the file in ONNX Runtime within {forecaster.card.origin['verified']}.")
 
 
 def _words(text: str | None) -> list[str]:

@@ -1,138 +1,157 @@
 """Cutting a slice out of a Zarr store of ERA5, in a way that survives an interruption."""
 
 import logging
-import shutil
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from math import prod
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TypeVar
+from urllib.parse import urlsplit
 
-import dask.array
 import numpy as np
 import xarray as xr
+from rich.filesize import decimal
 
+from weatherzoo.data.channels import ChannelReader
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.fetch.download import Draft, plan_parts
+from weatherzoo.data.fetch.download import Draft, plan_parts, stored_channels
+from weatherzoo.data.fetch.network import retrying
 from weatherzoo.data.fetch.stores import DEFAULT_RESOLUTION, choose_store, grid_at
-from weatherzoo.data.frames import Frames
+from weatherzoo.data.frames import Frames, find_masked
 from weatherzoo.data.readers.containers import open_zarr
-from weatherzoo.data.readers.piece import UnreadableError
+from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.data.regrid import is_finer
 from weatherzoo.data.summary import describe_times, names_by_kind
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
-from weatherzoo.domain.times import HOUR, parse_period
-from weatherzoo.domain.variables import STANDARD_LEVELS, long_name
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.times import HOUR, format_time
+from weatherzoo.domain.variables import STANDARD_LEVELS, long_name, units
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.progress import progress_bar
-from weatherzoo.runtime.storage import check_format, check_room
+from weatherzoo.runtime.storage import blank_dataset, check_format, check_room
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
-RETRY_SECONDS = (1, 2, 4, 8, 16)
-_PAPERS = {"surface": "msl u10 v10 t2m", "upper-air": "z q t u v", "static": "lsm slt z_surface"}
-
-
-@dataclass(frozen=True)
-class Needs:
-    """A task in which a list may be None: the papers' fields, as far as the store has them."""
-
-    step_hours: int = 6
-    surface: tuple[str, ...] | None = None
-    upper: tuple[str, ...] | None = None
-    levels: tuple[float, ...] | None = None
-    static: tuple[str, ...] | None = None
-    frames: int = 1
+# The fields of the two papers, which are fetched unless a model or a config names others.
+USUAL = Task(
+    step_hours=6,
+    surface=tuple(map(long_name, ("msl", "u10", "v10", "t2m"))),
+    upper=tuple(map(long_name, "zqtuv")),
+    levels=tuple(map(float, STANDARD_LEVELS)),
+    static=tuple(map(long_name, ("lsm", "slt", "z_surface"))),
+)
 
 
-def fetch(
-    needs: Needs,
-    period: str,
+def fetch_archive(
+    choose_task: Callable[[Task], Task],
+    period: tuple[np.datetime64, np.datetime64],
     out: Path,
     *,
     grid: Grid | None = None,
     source: str | None = None,
+    skip_gaps: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Write the times of `START/END` that are whole steps after its start, in canonical form.
+    """Write the times of the period that are whole steps after its start, in canonical form.
 
+    `choose_task` is offered the usual fields that the store has, and returns what to fetch.
     Without `source`, a public store is chosen. A store that is finer than `grid` is regridded.
     """
     check_format(out)
-    check_output(out, overwrite, [source] if source else [])
-    start, end = parse_period(period)
-    step = needs.step_hours * HOUR
-    times = start + step * np.arange(1 - needs.frames, (end - start) // step + 1)
+    check_output(out, overwrite, [source])
+    task, (start, end) = choose_task(USUAL), period
+    step = task.step_hours * HOUR
+    times = start + step * np.arange(1 - task.frames, (end - start) // step + 1)
     if source is None:
         grid = grid or grid_at(DEFAULT_RESOLUTION)
-        source = choose_store(grid, times, needs.levels or ())
-    patiently = partial(_with_retries, remote="://" in source)
+        source = choose_store(grid, times, _levels(stored_channels(task)))
+    patiently = retrying(_may_pass if "://" in source else lambda _: False)
 
-    raw = patiently(partial(_open, source))
+    raw = patiently(_open, source)
     data = open_era5(raw)
-    task = _settle(needs, data)
+    task = choose_task(_on_offer(data))
+    if not task.channels:
+        raise WeatherZooError("There is nothing to fetch: no surface or upper-air variable.")
     if grid and not is_finer(Grid.of(data), grid):
         log.warning("The store is coarser than %s, so its own grid is kept.", grid)
         grid = None
-    frames = Frames(data, task, grid, regrid=True)
+    channels, masked = stored_channels(task), find_masked(data, task, grid, regrid=True)
+    frames = ChannelReader(data, channels, grid or Grid.of(data), regrid=True, masked=masked)
+    if skip_gaps and (held := np.isin(times, frames.times)).any():
+        _warn_of_gaps(times[~held])
+        times = times[held]
     frames.require(times)
-    if "time" in raw.indexes and times[0] in raw.indexes["time"]:
-        # A store may repeat its static fields in time, and be empty at its start.
-        first = open_era5(raw.sel(time=times[:1]))
-    else:
-        first = data
-    statics = Frames(first, task, grid, regrid=True)
+    # A store may repeat its static fields in time, and be empty at its start.
+    is_timed = "time" in raw.indexes and times[0] in raw.indexes["time"]
+    first = open_era5(raw.sel(time=times[:1])) if is_timed and task.static else data
+    statics = Frames(first, task, grid, regrid=True, diagnostics=False)
     statics.require_static()
 
-    blank = _blank(data, task, frames.grid, times)
-    batches, download = plan_parts(
-        raw, task, times, 4 * len(task.channels) * prod(frames.grid.shape)
-    )
+    blank = _blank(data, frames, task.static, times).assign_attrs(fetched_from=_label(source))
+    parts, download = plan_parts(raw, task, times, frames.grid)
     log.info("From %s: %s, on %s.", source, describe_times(times), frames.grid)
     log.info(
         "The download is %s before compression, and the output %s.",
-        _size(download),
-        _size(blank.nbytes),
+        *map(decimal, (download, blank.nbytes)),
     )
-    draft = Draft(out, [source, str(task), str(frames.grid), describe_times(times), len(batches)])
-    copies = 1 if out.suffix.lower() == ".zarr" else 2
-    needed = blank.nbytes * (copies - draft.done / len(batches))
+    draft = Draft(out, [source, str(task), str(frames.grid), describe_times(times), len(parts)])
+    check_output(draft.store, True, [source])
+    copies = 1 if out.suffix.lower() == ".zarr" and not skip_gaps else 2
+    needed = blank.nbytes * (copies - draft.done / len(parts))
     check_room(int(needed), out, "Ask for a shorter period or a coarser grid.")
     if draft.done:
-        log.info("Continuing an earlier download, after %d of %d parts.", draft.done, len(batches))
+        log.info("Continuing an earlier download, after %d of %d parts.", draft.done, len(parts))
     else:
-        patiently(partial(_check_ends, data, task, times))
+        if not skip_gaps:
+            patiently(_check_ends, data, channels[0], masked, times)
         draft.begin(blank, dict(zip(task.static, patiently(statics.static), strict=True)))
 
     try:
         with progress_bar() as bar:
-            job = bar.add_task("Fetching", total=len(batches), completed=draft.done)
-            for batch in batches[draft.done :]:
-                draft.add(task, batch, patiently(partial(frames.read, times[batch])))
+            job = bar.add_task("Fetching", total=len(parts), completed=draft.done)
+            for part in parts[draft.done :]:
+                draft.add(channels, part, *patiently(_read, frames, times[part], skip_gaps))
                 bar.advance(job)
-    except UnreadableError as error:
-        raise WeatherZooError(f"{error}\nRun the same command again to continue.") from error
-    except WeatherZooError:
-        shutil.rmtree(draft.folder)  # the store's own fault, which another try would meet again
-        raise
+    except WeatherZooError as error:
+        kept = f"{draft.done} of {len(parts)} parts are kept in {draft.folder}"
+        skip = "" if isinstance(error, UnreadableError) else ", with --skip-gaps to leave that out"
+        raise WeatherZooError(
+            f"{error}\n{kept}. Run the same command again to continue{skip}."
+        ) from error
+    _warn_of_gaps(times[draft.gaps])
     draft.finish(blank)
 
 
-def _with_retries(action: Callable[[], Result], remote: bool) -> Result:
-    for seconds in RETRY_SECONDS if remote else ():
-        try:
-            return action()
-        except UnreadableError as error:
-            if isinstance(error.__cause__, FileNotFoundError):
-                raise
-            log.warning("%s Trying again in %g s.", str(error).rstrip(".") + ".", seconds)
-            time.sleep(seconds)
-    return action()
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, UnreadableError) and not isinstance(error.__cause__, FileNotFoundError)
+
+
+def _label(source: str) -> str:
+    """The store as the output records it: with no password, token or local folder."""
+    url = urlsplit(source)
+    host = url.netloc.rpartition("@")[2]
+    return f"{url.scheme}://{host}{url.path}" if host else Path(source).name
+
+
+def _read(
+    frames: ChannelReader, times: np.ndarray, skip_gaps: bool
+) -> tuple[np.ndarray, list[int]]:
+    """The states, and the positions of those that are unusable, which hold NaN."""
+    try:
+        return frames.read(times), []
+    except WeatherZooError as error:
+        if isinstance(error, UnreadableError) or not skip_gaps:
+            raise
+        if len(times) == 1:
+            log.warning("%s", error)
+            return np.full((1, len(frames.channels), *frames.grid.shape), np.nan, "f4"), [0]
+    states, gaps = zip(*(_read(frames, time[None], True) for time in times), strict=True)
+    return np.concatenate(states), [at for at, gap in enumerate(gaps) if gap]
+
+
+def _warn_of_gaps(times: np.ndarray) -> None:
+    if len(times):
+        log.warning(
+            "Times left out: %d, from %s to %s.", len(times), *map(format_time, times[[0, -1]])
+        )
 
 
 def _open(source: str) -> xr.Dataset:
@@ -144,33 +163,25 @@ def _open(source: str) -> xr.Dataset:
     return raw
 
 
-def _settle(needs: Needs, data: xr.Dataset) -> Task:
+def _on_offer(data: xr.Dataset) -> Task:
+    """The usual fields that the store has or, if it has none of them, all of its own."""
     held = names_by_kind(data)
-    usual = {
-        kind: tuple(name for name in map(long_name, names.split()) if name in held[kind])
-        for kind, names in _PAPERS.items()
-    }
-    if not (usual["surface"] or usual["upper-air"]):
-        usual |= {kind: tuple(held[kind]) for kind in ("surface", "upper-air")}
-    surface = usual["surface"] if needs.surface is None else needs.surface
-    static = usual["static"] if needs.static is None else needs.static
-    upper = needs.upper
-    if upper is None:
-        upper = () if needs.levels == () else usual["upper-air"]
+    surface = tuple(name for name in USUAL.surface if name in held["surface"])
+    upper = tuple(name for name in USUAL.upper if name in held["upper-air"])
     if not (surface or upper):
-        raise WeatherZooError("There is nothing to fetch: no surface or upper-air variable.")
-    present = data.level.values.tolist() if "level" in data.dims else []
-    standard = [level for level in present if level in STANDARD_LEVELS]
-    levels = needs.levels or standard or present or STANDARD_LEVELS
-    levels = tuple(map(float, levels)) if upper else ()
-    return Task(needs.step_hours, surface, upper, levels, static, needs.frames)
+        surface, upper = tuple(held["surface"]), tuple(held["upper-air"])
+    present = tuple(map(float, data.level.values)) if "level" in data.dims else ()
+    levels = tuple(level for level in present if level in USUAL.levels) or present
+    static = tuple(name for name in USUAL.static if name in held["static"])
+    return Task(USUAL.step_hours, surface, upper, levels if upper else (), static)
 
 
-def _check_ends(data: xr.Dataset, task: Task, times: np.ndarray) -> None:
+def _check_ends(
+    data: xr.Dataset, channel: Channel, masked: Collection[Channel], times: np.ndarray
+) -> None:
     """A store's time axis may run past its data, so look at both ends before the long part."""
-    one = replace(task, surface=task.surface[:1], upper=() if task.surface else task.upper[:1])
     try:
-        Frames(data, replace(one, levels=task.levels[:1])).read(times[[0, -1]])
+        ChannelReader(data, [channel], Grid.of(data), masked=masked).read(times[[0, -1]])
     except UnreadableError:
         raise
     except WeatherZooError as error:
@@ -179,18 +190,17 @@ def _check_ends(data: xr.Dataset, task: Task, times: np.ndarray) -> None:
         ) from error
 
 
-def _blank(data: xr.Dataset, task: Task, grid: Grid, times: np.ndarray) -> xr.Dataset:
-    axes: dict = {"time": times, "level": task.levels} if task.upper else {"time": times}
-    axes |= {"latitude": grid.latitude, "longitude": grid.longitude}
-    coords = {axis: (axis, np.array(labels), data[axis].attrs) for axis, labels in axes.items()}
-    fields = {}
-    for name in (*task.surface, *task.upper, *task.static):
-        shape = [len(axes[str(dim)]) for dim in data[name].dims]
-        values = dask.array.empty(shape, dtype=np.float32, chunks=-1)
-        fields[name] = (data[name].dims, values, data[name].attrs)
-    return xr.Dataset(fields, coords, data.attrs)
+def _levels(channels: Iterable[Channel]) -> tuple[float, ...]:
+    return tuple(sorted({level for _, level in channels if level is not None}))
 
 
-def _size(count: int) -> str:
-    unit = int(np.clip(np.log10(max(count, 1)) // 3, 1, 4))
-    return f"{count / 1000**unit:,.1f} {'kMGT'[unit - 1]}B"
+def _blank(
+    data: xr.Dataset, frames: ChannelReader, static: Collection[str], times: np.ndarray
+) -> xr.Dataset:
+    labels: dict = {"time": times, "level": _levels(frames.channels)}
+    labels |= {"latitude": frames.grid.latitude, "longitude": frames.grid.longitude}
+    axes = {dim: (dim, np.array(at), data[dim].attrs) for dim, at in labels.items() if len(at)}
+    declared = frames.units | {name: units(name) for name in static}
+    fields = {name: {"units": unit} if unit else {} for name, unit in declared.items()}
+    upper = {name for name, level in frames.channels if level is not None}
+    return blank_dataset(axes, fields, data.attrs, upper, static)

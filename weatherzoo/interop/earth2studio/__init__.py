@@ -1,25 +1,33 @@
 """Any forecaster as a prognostic model of NVIDIA's Earth2Studio, whose protocol changed at 1.0."""
 
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
+import xarray as xr
+
+from weatherzoo.data.era5 import open_era5
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.torch_forecaster import Forecaster
+from weatherzoo.forecaster.conversion import Data
 from weatherzoo.interop.earth2studio.tensors import TensorPrognostic
+from weatherzoo.loading.opening import ModelLike, as_forecaster
 
 
-def to_earth2studio(model: Forecaster) -> Any:
-    """Wrap the result of `load` in the protocol of the Earth2Studio that is installed."""
-    if not hasattr(model, "task"):
-        raise WeatherZooError(
-            f"Expected a model from weatherzoo.load(path), not {type(model).__name__}."
-        )
+def to_earth2studio(model: ModelLike, forcing: Data | None = None) -> Any:
+    """A forecaster, path or name as a prognostic model of the Earth2Studio that is installed.
+
+    Its states end in the axes (lead_time, variable, lat, lon), in ERA5's units. `forcing` is data,
+    as `open_era5` takes it, that holds the model's forcings. Solar radiation needs none.
+    """
     try:
         installed = version("earth2studio")
     except PackageNotFoundError:
         raise WeatherZooError("This needs Earth2Studio. Run: pip install earth2studio") from None
+    forecaster = as_forecaster(model)
+    sources = [forcing] if isinstance(forcing, str | Path | xr.Dataset) else forcing
+    data = None if sources is None else open_era5(*sources)
     if installed.startswith("0."):
-        return TensorPrognostic(model)
+        return TensorPrognostic(forecaster, data)
     from weatherzoo.interop.earth2studio.arrays import ArrayPrognostic
 
-    return ArrayPrognostic(model)
+    return ArrayPrognostic(forecaster, data)

@@ -11,15 +11,17 @@ from earth2studio.models.px.utils import PrognosticMixin
 from earth2studio.utils.coords import coord_array, coord_array_like
 from earth2studio.utils.cupy import from_torch
 
-from weatherzoo.forecaster.torch_forecaster import Forecaster
+from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.interop.earth2studio.stepper import Stepper, valid_times
 
-History = xr.DataArray | None  # the frames that the next step needs beside the newest
+# What the next step needs beside the newest frame: the older ones, and the seed of its noise.
+History = tuple[xr.DataArray | None, int]
 
 
 class ArrayPrognostic(PrognosticMixin):
-    def __init__(self, model: Forecaster) -> None:
-        self._stepper = Stepper(model)
+    def __init__(self, model: Forecaster, forcing: xr.Dataset | None = None) -> None:
+        self._stepper = Stepper(model, forcing)
+        self.stochastic = bool(model.noise_shape)
 
     def input_coords(self) -> xr.DataArray:
         axes, batch = self._stepper.axes(), ("batch", "time")
@@ -28,11 +30,15 @@ class ArrayPrognostic(PrognosticMixin):
 
     def output_coords(self, input_coords: xr.DataArray) -> xr.DataArray:
         axes = {str(axis): input_coords[axis].values for axis in input_coords.dims}
-        return coord_array_like(input_coords, {"lead_time": self._stepper.next_lead(axes)})
+        return coord_array_like(input_coords, self._stepper.output_axes(axes))
 
     def to(self, device: str | torch.device) -> Self:
         self._stepper.to(device)
         return self
+
+    def set_rng(self, seed: int, reset: bool = True) -> None:
+        """Seed an ensemble model's noise. Without `reset`, an earlier seed stays."""
+        self._stepper.set_rng(seed, reset)
 
     def __call__(self, x: xr.DataArray) -> xr.DataArray:
         return self.initialize(x)[0]
@@ -43,17 +49,19 @@ class ArrayPrognostic(PrognosticMixin):
     def initialize(self, x: xr.DataArray) -> tuple[xr.DataArray, History]:
         self.output_coords(x)
         self._stepper.check_start(x.e2s.to_torch()[0], _valid_times(x))
-        return self._advance(x)
+        return self._advance(x, self._stepper.new_seed() if self.stochastic else 0)
 
     def step(self, y: xr.DataArray, state: History) -> tuple[xr.DataArray, History]:
-        if state is not None:
-            y = xr.concat([state, y], "lead_time", coords="minimal", compat="equals", join="exact")
-        return self._advance(y)
+        (older, seed), x = state, y.sel(variable=self._stepper.axes()["variable"])
+        if older is not None:
+            x = xr.concat([older, x], "lead_time", coords="minimal", compat="equals", join="exact")
+        return self._advance(x, seed)
 
-    def _advance(self, x: xr.DataArray) -> tuple[xr.DataArray, History]:
+    def _advance(self, x: xr.DataArray, seed: int) -> tuple[xr.DataArray, History]:
         output = self.output_coords(x)
-        y = from_torch(self._stepper.advance(x.e2s.to_torch()[0], _valid_times(x)), output)
-        return y, x.isel(lead_time=slice(1, None)).copy() if x.sizes["lead_time"] > 1 else None
+        y = from_torch(self._stepper.advance(x.e2s.to_torch()[0], _valid_times(x), seed), output)
+        older = x.isel(lead_time=slice(1, None)).copy() if x.sizes["lead_time"] > 1 else None
+        return y, (older, seed + 1)
 
 
 def _valid_times(x: xr.DataArray) -> np.ndarray:

@@ -4,14 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+import xarray as xr
+from torch import Tensor
 
+from weatherzoo.data.forcings import Forcings
 from weatherzoo.data.plausibility import check_range, check_values
 from weatherzoo.domain.grid import TOLERANCE
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster.torch_forecaster import Forecaster
+from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.devices import check_device
 
 # Winds at a height in metres. Without the m, Earth2Studio would give those at 10 or 100 hPa.
@@ -24,16 +27,21 @@ def variable_name(channel: Channel) -> str:
 
 
 class Stepper:
-    def __init__(self, model: Forecaster) -> None:
-        self.model = model
-        self.interval = model.task.step_hours * HOUR
+    def __init__(self, model: Forecaster, forcing: xr.Dataset | None = None) -> None:
+        self.model, task = model, model.task
+        self.interval = task.step_hours * HOUR
+        self.outputs = np.array([variable_name(channel) for channel in task.channels])
+        # Which of the outputs are inputs too: all but the diagnostics.
+        self.read = [task.channels.index(channel) for channel in task.prognostic]
+        self._forcings = Forcings(forcing, task, model.grid, mask=model.mask)
+        self._random: np.random.Generator | None = None
 
     def axes(self) -> dict[str, np.ndarray]:
         """The last four axes of an input. Any before them are a batch."""
         task, grid = self.model.task, self.model.grid
         return {
             "lead_time": self.interval * np.arange(1 - task.frames, 1),
-            "variable": np.array([variable_name(channel) for channel in task.channels]),
+            "variable": self.outputs[self.read],
             "lat": np.array(grid.latitude),
             # Our box across 0° runs on past 360, where Earth2Studio's sources have no column.
             "lon": (np.array(grid.longitude) % 360).round(8),
@@ -42,11 +50,20 @@ class Stepper:
     def to(self, device: str | torch.device) -> None:
         """An ONNX file stays on the device that it was loaded for."""
         device = check_device(device)
-        if isinstance(self.model, nn.Module):
+        if isinstance(self.model, TorchForecaster):
             self.model.to(device)
 
-    def next_lead(self, coords: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The output's lead time, for an input with these axes. Other axes are refused."""
+    def set_rng(self, seed: int, reset: bool) -> None:
+        if reset or self._random is None:
+            self._random = np.random.default_rng(seed)
+
+    def new_seed(self) -> int:
+        """For the noise of a rollout's first step. Each later step takes the next number."""
+        self._random = self._random or np.random.default_rng()
+        return int(self._random.integers(2**62))
+
+    def output_axes(self, coords: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The axes that a step changes, for an input with these. Other inputs are refused."""
         wanted = self.axes()
         if list(coords)[-4:] != list(wanted):
             raise WeatherZooError(
@@ -59,30 +76,54 @@ class Stepper:
         given = {**coords, "lead_time": leads / HOUR}
         problems = [_difference(axis, given[axis], labels) for axis, labels in wanted.items()]
         refuse("The input does not match input_coords()", list(filter(None, problems)))
-        return leads[-1:] + self.interval
+        return {"lead_time": leads[-1:] + self.interval, "variable": self.outputs}
+
+    def with_diagnostics(self, x: Tensor) -> Tensor:
+        """An input with all the output's variables. Those that it lacks are NaN."""
+        if not self.model.task.diagnostic:
+            return x
+        whole = x.new_full((*x.shape[:-3], len(self.outputs), *x.shape[-2:]), torch.nan)
+        whole[..., self.read, :, :] = x
+        return whole
 
     def check_start(self, x: Tensor, valid: np.ndarray) -> None:
         """Refuse the initial states that a rollout would. `valid` is as in `advance`."""
         task, statistics = self.model.task, self.model.statistics
-        maps = x.detach().flatten(0, -4).float().cpu().numpy()
+        maps = x.detach().flatten(0, -4).float().cpu()
         times = valid[..., None] + self.axes()["lead_time"]
-        check_values(maps, task.channels, [f" at {format_time(time)}" for time in times.ravel()])
+        when = [f" at {format_time(time)}" for time in times.ravel()]
+        check_values(maps.numpy(), task.prognostic, when, mask=self.model.mask)
         if statistics is not None:
-            check_range(maps, task, statistics.mean, statistics.std)
+            check_range(self.with_diagnostics(maps).numpy(), task, statistics.mean, statistics.std)
 
     @torch.no_grad()
-    def advance(self, x: Tensor, valid: np.ndarray) -> Tensor:
+    def advance(self, x: Tensor, valid: np.ndarray, seed: int) -> Tensor:
         """(…, frames, variable, lat, lon) to (…, 1, variable, lat, lon), on the same device.
 
         `valid` holds the valid time of each newest frame, and has the shape of the batch.
         """
-        device = self.model.device
-        frames = x.reshape(-1, *x.shape[-4:]).to(device, torch.float32)
-        state = self.model(frames, torch.as_tensor(epoch_seconds(valid.ravel()), device=device))
-        if not (finite := state.flatten(1).isfinite().all(1).cpu().numpy()).all():
-            start = format_time(valid.ravel()[finite.argmin()])
+        model, times, forcing, noise = self.model, valid.ravel(), None, None
+        frames = self.with_diagnostics(x.reshape(-1, *x.shape[-4:]).to(model.device, torch.float32))
+        if model.task.forcing:
+            window = times[:, None] + self.interval * np.arange(1 - model.task.frames, 2)
+            maps = torch.from_numpy(self._forcings.read(window.ravel()))
+            forcing = maps.unflatten(0, window.shape).to(model.device)
+        if model.noise_shape:
+            draws = np.random.default_rng(seed).standard_normal((len(times), *model.noise_shape))
+            noise = torch.from_numpy(draws).float().to(model.device)
+        with model.evaluating():
+            state = model(frames, torch.from_numpy(epoch_seconds(times)), forcing, noise)
+        self._check_finite(state, times)
+        return state.reshape(*x.shape[:-4], 1, *state.shape[-3:]).to(x.device)
+
+    def _check_finite(self, state: Tensor, times: np.ndarray) -> None:
+        is_sound, channels = state.isfinite(), self.model.task.channels
+        for channel, missing in self.model.mask.items():
+            if channel in channels:
+                is_sound[:, channels.index(channel)] |= torch.from_numpy(missing).to(state.device)
+        if not (finite := is_sound.flatten(1).all(1).cpu().numpy()).all():
+            start = format_time(times[finite.argmin()])
             raise WeatherZooError(f"The forecast turned non-finite in the step from {start}.")
-        return state.reshape(*x.shape[:-4], 1, *x.shape[-3:]).to(x.device)
 
 
 def valid_times(time: np.ndarray | None, leads: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:

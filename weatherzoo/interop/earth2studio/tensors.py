@@ -2,14 +2,16 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Self
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.torch_forecaster import Forecaster
+from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.interop.earth2studio.stepper import Stepper, valid_times
 
 Coords = OrderedDict[str, np.ndarray]
@@ -19,8 +21,9 @@ LEAD_AXIS = -4
 
 
 class TensorPrognostic:
-    def __init__(self, model: Forecaster) -> None:
-        self._stepper = Stepper(model)
+    def __init__(self, model: Forecaster, forcing: xr.Dataset | None = None) -> None:
+        self._stepper = Stepper(model, forcing)
+        self.stochastic = bool(model.noise_shape)
         # The iterator applies them before and after each step, as Earth2Studio's own models do.
         self.front_hook: Hook = lambda x, coords: (x, coords)
         self.rear_hook: Hook = self.front_hook
@@ -29,26 +32,32 @@ class TensorPrognostic:
         return OrderedDict(batch=np.empty(0), time=np.empty(0), **self._stepper.axes())
 
     def output_coords(self, input_coords: Coords) -> Coords:
-        return OrderedDict(input_coords, lead_time=self._stepper.next_lead(input_coords))
+        return OrderedDict(input_coords, **self._stepper.output_axes(input_coords))
 
     def to(self, device: str | torch.device) -> Self:
         self._stepper.to(device)
         return self
 
+    def set_rng(self, seed: int, reset: bool = True) -> None:
+        """Seed an ensemble model's noise. Without `reset`, an earlier seed stays."""
+        self._stepper.set_rng(seed, reset)
+
     def __call__(self, x: Tensor, coords: Coords) -> tuple[Tensor, Coords]:
         self._check_start(x, coords)
-        return self._step(x, coords)
+        return self._step(x, coords, self._stepper.new_seed())
 
     def create_iterator(self, x: Tensor, coords: Coords) -> Iterator[tuple[Tensor, Coords]]:
         """Yield the initial state, and then one step after another without end."""
         self._check_start(x, coords)
-        yield x[..., -1:, :, :, :], OrderedDict(coords, lead_time=coords["lead_time"][-1:])
-        while True:
+        stepper = self._stepper
+        first = OrderedDict(coords, lead_time=coords["lead_time"][-1:], variable=stepper.outputs)
+        yield stepper.with_diagnostics(x[..., -1:, :, :, :]), first
+        for seed in count(stepper.new_seed()):
             x, coords = self.front_hook(x, coords)
-            y, output = self.rear_hook(*self._step(x, coords))
-            x = torch.cat([x[..., 1:, :, :, :], y], LEAD_AXIS)
+            y, output = self.rear_hook(*self._step(x, coords, seed))
+            x = torch.cat([x[..., 1:, :, :, :], y[..., stepper.read, :, :]], LEAD_AXIS)
             leads = np.append(coords["lead_time"][1:], output["lead_time"])
-            coords = OrderedDict(output, lead_time=leads)
+            coords = OrderedDict(output, lead_time=leads, variable=coords["variable"])
             yield y, output
 
     def _check_start(self, x: Tensor, coords: Coords) -> None:
@@ -63,11 +72,12 @@ class TensorPrognostic:
                 "to a source with longitudes from -180 to 180: give one from 0 to 360."
             )
 
-    def _step(self, x: Tensor, coords: Coords) -> tuple[Tensor, Coords]:
-        return self._stepper.advance(x, self._valid_times(x, coords)), self.output_coords(coords)
+    def _step(self, x: Tensor, coords: Coords, seed: int) -> tuple[Tensor, Coords]:
+        y = self._stepper.advance(x, self._valid_times(x, coords), seed)
+        return y, self.output_coords(coords)
 
     def _valid_times(self, x: Tensor, coords: Coords) -> np.ndarray:
-        self._stepper.next_lead(coords)
+        self._stepper.output_axes(coords)
         sizes = {axis: len(labels) for axis, labels in coords.items()}
         if tuple(sizes.values()) != x.shape:
             raise WeatherZooError(

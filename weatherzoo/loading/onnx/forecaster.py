@@ -1,179 +1,154 @@
 """ONNX files as forecasters: our exports, and the published Pangu-Weather and FengWu."""
 
-import json
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
-import onnxruntime
 import torch
 from torch import Tensor
 
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
+from weatherzoo.domain.task import Channel, Task
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster.checkpoint import CARD_KEY, parse_card
-from weatherzoo.forecaster.torch_forecaster import Statistics
+from weatherzoo.forecaster.base import Forecaster, Statistics
+from weatherzoo.forecaster.checkpoint import fingerprint, parse_card
+from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.loading.npy_files import read_array
 from weatherzoo.loading.onnx.file import OnnxFile
+from weatherzoo.loading.onnx.metadata import read_metadata
+from weatherzoo.loading.onnx.session import Session
 from weatherzoo.loading.published import ports as published
+from weatherzoo.loading.published.catalogue import FENGWU_TASK
 from weatherzoo.loading.published.pangu_weights import stored_statistics
 
-STATISTICS_KEY = "statistics"
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# FengWu's statistics by their authors' names, and by those of the copy on Hugging Face.
+FENGWU_STATISTICS = (("data_mean.npy", "data_std.npy"), ("global_means.npy", "global_stds.npy"))
 
 
-class OnnxForecaster:
-    """A `Forecaster` in ONNX Runtime. A subclass supplies `step` for one kind of ports."""
+class OnnxForecaster(Forecaster):
+    """A `Forecaster` in ONNX Runtime, with the ports of our exports unless a subclass has others.
 
-    device = torch.device("cpu")  # of the tensors that go in and out, wherever the graph runs
+    Its tensors go in and out on the CPU, wherever the graph runs. It has no gradients.
+    """
 
     def __init__(
         self,
-        file: OnnxFile,
+        session: Session,
         name: str,
         task: Task,
         grid: Grid,
         statistics: Statistics | None,
-        runs_on: torch.device,
+        mask: dict[Channel, np.ndarray] | None = None,
     ) -> None:
-        self.task, self.grid, self.statistics = task, grid, statistics
-        self.description = f"{name} in ONNX, {task.step_hours} h step"
-        self.path, self._inputs, self._runs_on = file.path.absolute(), list(file.inputs), runs_on
-        # Folding would expand the bias and mask of all the blocks in an export at once.
-        self._disabled = ["ConstantFolding"] if CARD_KEY in file.metadata else []
+        super().__init__()
+        self.session, self.file, self.task, self.grid = session, session.path, task, grid
+        self._name, self._statistics, self._mask = name, statistics, mask or {}
 
-    def __call__(self, state: Tensor, time: Tensor) -> Tensor:
-        expected = (self.task.frames, len(self.task.channels), *self.grid.shape)
-        if state.shape[1:] != expected:
-            raise ValueError(
-                f"expected the shape (batch, *{expected}), but got {tuple(state.shape)}"
-            )
-        return self.step(state.detach().float().cpu(), time.long().cpu())
+    @property
+    def precision(self) -> str:
+        return self.session.precision
 
-    def step(self, state: Tensor, time: Tensor) -> Tensor:
-        raise NotImplementedError
+    @precision.setter
+    def precision(self, name: str) -> None:
+        self.session.configure(self.session.device, name)
 
-    def _run(self, outputs: list[str] | None, **inputs: Tensor) -> list[Tensor]:
-        feeds = {name: inputs[name].contiguous().numpy() for name in self._inputs}
-        session, options = self._session, onnxruntime.RunOptions()
-        # Give the memory back afterwards: a rollout may have four models.
-        arenas = "cpu:0" + (f";gpu:{self._runs_on.index or 0}" * (self._runs_on.type == "cuda"))
-        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
-        try:
-            return [torch.from_numpy(result) for result in session.run(outputs, feeds, options)]
-        except Exception as error:  # its errors have no other base class
-            raise WeatherZooError(f"ONNX Runtime failed to run {self.path}: {error}") from error
+    def to(self, device: str | torch.device) -> Self:  # type: ignore[override]
+        """Run the graph on another device."""
+        self.session.configure(device, self.precision)
+        return self
+
+    @property
+    def statistics(self) -> Statistics | None:
+        return self._statistics
+
+    @property
+    def description(self) -> str:
+        return f"{self._name} in ONNX, {self.task.step_hours} h step"
 
     @cached_property
-    def _session(self) -> onnxruntime.InferenceSession:
-        """Made on first use, so that describing a file does not wait for it."""
-        options = onnxruntime.SessionOptions()
-        # These keep large buffers for later use, which costs gigabytes at 0.25°.
-        options.enable_mem_pattern = options.enable_mem_reuse = False
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 4  # errors are raised, and need not be printed too
-        providers: list[tuple[str, dict[str, Any]]] = [(CPU, {})]
-        if self._runs_on.type == "cuda":
-            providers.insert(0, (CUDA, {"device_id": self._runs_on.index or 0, "use_tf32": 0}))
-        try:
-            session = onnxruntime.InferenceSession(
-                self.path, options, providers, enable_fallback=0, disabled_optimizers=self._disabled
-            )
-        except Exception as error:
-            raise WeatherZooError(f"ONNX Runtime cannot load {self.path}: {error}") from error
-        if providers[0][0] not in session.get_providers():
-            raise WeatherZooError("ONNX Runtime could not start CUDA. Use --device cpu.")
-        return session
+    def checkpoint(self) -> str:
+        return fingerprint(self.session.path)
 
+    @property
+    def mask(self) -> dict[Channel, np.ndarray]:
+        return self._mask
 
-class _NativePorts(OnnxForecaster):
-    def step(self, state: Tensor, time: Tensor) -> Tensor:
-        return self._run(["next_state"], state=state, time=time)[0]
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        return tuple(size or 1 for size in self.session.inputs.get("noise", ())[1:])
+
+    def step(
+        self, state: Tensor, time: Tensor, forcing: Tensor | None, noise: Tensor | None
+    ) -> Tensor:
+        if noise is None and self.noise_shape:
+            noise = torch.zeros(len(state), *self.noise_shape)
+        given = {"state": state, "forcing": forcing, "noise": noise}
+        inputs = {
+            name: one.detach().float().cpu() for name, one in given.items() if one is not None
+        }
+        return self._advance(inputs | {"time": time.cpu()})
+
+    def _advance(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.session.run(["next_state"], inputs)[0]
 
 
 class _PanguPorts(OnnxForecaster):
-    def step(self, state: Tensor, time: Tensor) -> Tensor:
-        return torch.stack([self._step_one(frames[0]) for frames in state])
+    def _advance(self, inputs: dict[str, Tensor]) -> Tensor:
+        return torch.stack([self._advance_one(frames[0]) for frames in inputs["state"]])
 
-    def _step_one(self, state: Tensor) -> Tensor:
-        upper, surface = published.to_pangu_ports(state, self.task)
-        upper, surface = self._run(published.PANGU_OUTPUTS, input=upper, input_surface=surface)
+    def _advance_one(self, state: Tensor) -> Tensor:
+        ports = zip(published.PANGU_INPUTS, published.to_pangu_ports(state, self.task), strict=True)
+        upper, surface = self.session.run(published.PANGU_OUTPUTS, dict(ports))
         return published.from_pangu_ports(upper, surface, self.task)
 
 
 class _FengWuPorts(OnnxForecaster):
-    def step(self, state: Tensor, time: Tensor) -> Tensor:
+    def _advance(self, inputs: dict[str, Tensor]) -> Tensor:
         assert self.statistics is not None
         mean, std = (torch.from_numpy(values)[:, None, None] for values in self.statistics[:2])
         # One at a time, since a file may fix its batch at 1. The log-variance follows the mean.
-        results = [
-            self._run(None, input=((frames - mean) / std).flatten(0, 1)[None])[0][0, : len(mean)]
-            for frames in state
-        ]
+        items = (((frames - mean) / std).flatten(0, 1)[None] for frames in inputs["state"])
+        results = [self.session.run(None, {"input": one})[0][0, : len(mean)] for one in items]
         return torch.stack(results) * std + mean
 
 
 def load_onnx(
-    path: str | Path, device: str | torch.device = "cpu", precision: str = "float32"
+    path: str | Path,
+    device: str | torch.device = "cpu",
+    precision: str = "float32",
+    step_hours: int | None = None,
 ) -> OnnxForecaster:
-    """Open an ONNX file, which is recognised by its card or by its ports."""
-    runs_on = _check_runtime(path, device, precision)
+    """Open an ONNX file, which is recognised by its card or by its ports.
+
+    `step_hours` is for a published Pangu-Weather file that has lost its name.
+    """
     file = OnnxFile(path)
-    statistics: Statistics | None
+    session = Session(file, device, precision)
     if CARD_KEY in file.metadata:
         card = parse_card(file.metadata[CARD_KEY], file.path)
-        kind = _PanguPorts if published.has_pangu_ports(file) else _NativePorts
-        if kind is _PanguPorts or file.inputs.keys() - {"time"} == {"state"}:
-            statistics = _exported_statistics(file, card.task)
-            return kind(file, card.model.name, card.task, card.grid, statistics, runs_on)
+        kind = _PanguPorts if published.has_pangu_ports(file) else OnnxForecaster
+        ports = {"state", "forcing"} if card.task.forcing else {"state"}
+        if kind is _PanguPorts or file.inputs.keys() - {"time", "noise"} == ports:
+            return kind(session, card.model.name, card.task, card.grid, *read_metadata(file, card))
     elif published.has_pangu_ports(file):
-        task, grid = published.pangu_task(file.path), published.grid_of(file.inputs["input"])
-        statistics = stored_statistics(file, task)
-        return _PanguPorts(file, "published Pangu-Weather", task, grid, statistics, runs_on)
+        task = published.pangu_task(file.path, step_hours)
+        grid, statistics = published.grid_of(file.inputs["input"]), stored_statistics(file, task)
+        return _PanguPorts(session, "published Pangu-Weather", task, grid, statistics)
     elif published.has_fengwu_ports(file):
-        task, grid = published.FENGWU_TASK, published.grid_of(file.inputs["input"])
-        statistics = _fengwu_statistics(file.path)
-        return _FengWuPorts(file, "published FengWu", task, grid, statistics, runs_on)
+        grid, statistics = published.grid_of(file.inputs["input"]), _fengwu_statistics(file.path)
+        return _FengWuPorts(session, "published FengWu", FENGWU_TASK, grid, statistics)
     raise WeatherZooError(
         f"{file.path} is not a weatherzoo export, and has the ports of neither the published "
         f"Pangu-Weather nor FengWu ({file.ports})."
     )
 
 
-def runtime_devices() -> list[str]:
-    return ["cuda", "cpu"] if CUDA in onnxruntime.get_available_providers() else ["cpu"]
-
-
-def _check_runtime(path: str | Path, device: str | torch.device, precision: str) -> torch.device:
-    present = runtime_devices()
-    device = present[0] if device == "auto" else device
-    problems = []
-    if str(device).partition(":")[0] not in present:
-        remedy = ", or install onnxruntime-gpu" if str(device).startswith("cuda") else ""
-        problems.append(f"this ONNX Runtime has no {device} device: use --device cpu{remedy}")
-    if precision != "float32":
-        problems.append(f"an ONNX file runs in float32, not {precision}: use a checkpoint for that")
-    refuse(f"Cannot run {path}", problems)
-    return torch.device(device)
-
-
-def _exported_statistics(file: OnnxFile, task: Task) -> Statistics:
-    try:
-        stored = json.loads(file.metadata[STATISTICS_KEY])
-        values = np.array([stored[name] for name in Statistics._fields], np.float32)
-        return Statistics(*values.reshape(-1, len(task.channels)))
-    except (KeyError, TypeError, ValueError) as error:
-        raise WeatherZooError(
-            f"The statistics in the metadata of {file.path} are damaged. Export the model again."
-        ) from error
-
-
 def _fengwu_statistics(path: Path) -> Statistics:
     problems: list[str] = []
-    shape = (len(published.FENGWU_TASK.channels),)
-    mean = read_array(path.with_name("data_mean.npy"), shape, problems)
-    std = read_array(path.with_name("data_std.npy"), shape, problems, positive=True)
+    shape = (len(FENGWU_TASK.channels),)
+    names = max(FENGWU_STATISTICS, key=lambda pair: path.with_name(pair[0]).exists())
+    mean = read_array(path.with_name(names[0]), shape, problems)
+    std = read_array(path.with_name(names[1]), shape, problems, positive=True)
     refuse(f"{path} needs FengWu's published data_mean.npy and data_std.npy beside it", problems)
     return Statistics(mean, std, std)

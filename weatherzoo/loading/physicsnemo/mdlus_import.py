@@ -4,23 +4,26 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 from torch import Tensor
 
 from weatherzoo import __version__
+from weatherzoo.data.era5 import open_era5
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.variables import STANDARD_LEVELS, long_name, lookup, short_name
-from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.errors import refuse
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, FengWuConfig, PanguConfig
-from weatherzoo.forecaster.checkpoint import field_problems, list_names, tensor_problems
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.checkpoint import field_problems, list_names
+from weatherzoo.forecaster.model_config import ModelConfig
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PHYSICSNEMO
 from weatherzoo.loading.npy_files import read_array
-from weatherzoo.loading.physicsnemo.weights import read_mdlus, translate
+from weatherzoo.loading.physicsnemo.mdlus import Arguments, check_fit, read_mdlus
+from weatherzoo.loading.physicsnemo.weights import translate
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +35,8 @@ LEVELS = {
         *(70, 50, 30, 20, 10, 7, 5, 3, 2, 1),
     ],
 }
-MASKS = ("land_sea_mask", "soil_type", "geopotential_at_surface")  # labels only
+# The file does not say what Pangu's three masks are, and they may have been scaled in any way.
+MASKS = ("surface_mask_1", "surface_mask_2", "surface_mask_3")
 
 
 @dataclass(frozen=True)
@@ -43,30 +47,14 @@ class Setting:
     mean: Path | None = None
     std: Path | None = None
     static: Path | None = None
-    grid: Grid | None = None
+    grid: str | None = None  # data on the model's grid
     variables: Sequence[str] | None = None
     levels: Sequence[float] | None = None
     legacy_mask: bool = False
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    img_size: tuple[Annotated[int, Field(ge=1, le=8192)], Annotated[int, Field(ge=1, le=16384)]] = (
-        721,
-        1440,
-    )
-    pressure_level: int = Field(37, ge=1, le=256)
-    embed_dim: int = 192
-    patch_size: tuple[int, ...] | None = None
-    num_heads: tuple[int, ...] = (6, 12, 12, 6)
-    window_size: tuple[int, ...] = (2, 6, 12)
-
-
 def import_mdlus(path: Path, setting: Setting) -> TorchForecaster:
     name, stored, state = read_mdlus(path)
-    if name not in VARIABLES:
-        raise WeatherZooError(f"{path} holds a {name}. Only Pangu and Fengwu can be imported.")
     is_pangu = name == "Pangu"
     arguments, model = _sizes(path, is_pangu, stored)
 
@@ -74,7 +62,7 @@ def import_mdlus(path: Path, setting: Setting) -> TorchForecaster:
     count = 13 if is_pangu else arguments.pressure_level
     variables = _variables(setting.variables or VARIABLES[name].split(","), problems)
     levels = _levels(setting.levels or LEVELS.get(count), count, problems)
-    grid = _grid(setting.grid, arguments, problems)
+    grid = _grid(Grid.of(open_era5(setting.grid)) if setting.grid else None, arguments, problems)
     if setting.step_hours is None:
         problems.append("--step is missing: how far one call advances, such as 6h")
     channels = (4 + 5 * count,)
@@ -106,13 +94,12 @@ def import_mdlus(path: Path, setting: Setting) -> TorchForecaster:
         grid=grid,
         origin={"weatherzoo": __version__, "imported": path.name},
     )
+    tensors = translate(state)
+    check_fit(path, lambda: TorchForecaster(card).network, tensors)
     forecaster = TorchForecaster(card, Statistics(mean[order], std[order], std[order]), masks)
     forecaster.static_mean.fill_(0)  # the masks go in as they are
     forecaster.static_std.fill_(1)
 
-    tensors = translate(state)
-    problems = tensor_problems(forecaster.network.state_dict(), tensors)
-    refuse(f"The tensors in {path} do not fit its arguments", problems)
     if not (is_pangu or top_down):
         _reverse_levels(tensors, count)
     forecaster.network.load_state_dict(tensors)
@@ -120,11 +107,10 @@ def import_mdlus(path: Path, setting: Setting) -> TorchForecaster:
     return forecaster.eval()
 
 
-def _sizes(
-    path: Path, is_pangu: bool, stored: dict[str, object]
-) -> tuple[_Arguments, PanguConfig | FengWuConfig]:
+def _sizes(path: Path, is_pangu: bool, stored: dict[str, object]) -> tuple[Arguments, ModelConfig]:
     try:
-        arguments = _Arguments.model_validate(stored)
+        arguments = Arguments.model_validate(stored)
+        refuse(f"{path} has arguments that are not known", sorted(arguments.model_extra or ()))
         sizes = {
             "dim": arguments.embed_dim,
             "heads": arguments.num_heads if is_pangu else arguments.num_heads[:2],
@@ -166,7 +152,7 @@ def _levels(levels: Sequence[float] | None, count: int, problems: list[str]) -> 
     return levels
 
 
-def _grid(grid: Grid | None, arguments: _Arguments, problems: list[str]) -> Grid:
+def _grid(grid: Grid | None, arguments: Arguments, problems: list[str]) -> Grid:
     rows, columns = arguments.img_size
     if grid is None:
         if rows % 2 == 0:  # such as 720 rows, without the south pole

@@ -1,19 +1,11 @@
-"""PhysicsNeMo's checkpoints and tensor layouts, translated into ours."""
+"""PhysicsNeMo's names and layouts of tensors, translated into ours."""
 
-import io
-import json
-import pickle
 import re
-import tarfile
-import zipfile
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.loading.physicsnemo.mdlus import read_mdlus as read_mdlus
 
 MODALITIES = ("surface", "z", "r", "u", "v", "t")
 
@@ -45,52 +37,6 @@ _RENAMES = {
     r"mlp\.(layers\.0|fc1)": "mlp_in",
     r"mlp\.(layers\.2|fc2)": "mlp_out",
 }
-
-
-class Mdlus(NamedTuple):
-    name: str  # the class: Pangu or Fengwu
-    arguments: dict[str, Any]
-    state: dict[str, Tensor]
-
-
-def read_mdlus(path: str | Path) -> Mdlus:
-    """Read a `.mdlus` archive without running any code from it."""
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise WeatherZooError(f"There is no file at {path}.")
-    try:
-        description = json.loads(_member(path, "args.json"))
-        name, arguments = description["__name__"], dict(description["__args__"])
-        weights = io.BytesIO(_member(path, "model.pt"))
-        state = torch.load(weights, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise WeatherZooError(f"{path} holds more than tensors, so it is not loaded.") from error
-    except (
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        EOFError,
-        KeyError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise WeatherZooError(
-            f"{path} is cut short, or is not a PhysicsNeMo checkpoint (a zip or tar of model.pt "
-            "and args.json)."
-        ) from error
-    if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):
-        raise WeatherZooError(f"The model.pt in {path} is not a state dict.")
-    return Mdlus(name, arguments, state)
-
-
-def _member(path: Path, name: str) -> bytes:
-    # Tar first: the model.pt in a tar is itself a zip, which `zipfile` would find.
-    if tarfile.is_tarfile(path):
-        with tarfile.open(path) as tar:
-            members = {Path(member.name).name: member for member in tar if member.isfile()}
-            return (tar.extractfile(members[name]) or io.BytesIO()).read()
-    with zipfile.ZipFile(path) as archive:
-        return archive.read(name)
 
 
 def translate(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

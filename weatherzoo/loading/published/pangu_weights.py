@@ -10,13 +10,17 @@ from torch import Tensor
 from weatherzoo import __version__
 from weatherzoo.domain.task import Task
 from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, PanguConfig
-from weatherzoo.forecaster.checkpoint import CARD_KEY, list_names
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.checkpoint import list_names
+from weatherzoo.forecaster.sizing import outline
+from weatherzoo.forecaster.tensor_file import CARD_KEY
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.layers.windows import WindowLayout
 from weatherzoo.loading.onnx.file import OnnxFile
 from weatherzoo.loading.published import ports as published
+from weatherzoo.loading.published.catalogue import LICENCE
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +59,10 @@ def import_pangu(file: OnnxFile, step_hours: int | None = None) -> TorchForecast
         origin={
             "weatherzoo": __version__,
             "imported": file.path.name,
-            "licence": published.PANGU_LICENCE,
+            "licence": LICENCE,
         },
     )
-    forecaster = TorchForecaster(card)
-    refuse(f"{file.path} does not hold Pangu-Weather's tensors", _problems(file, forecaster))
+    refuse(f"{file.path} does not hold Pangu-Weather's tensors", _problems(file, outline(card)))
     statistics = _agreed_statistics(file, card.task)
 
     names = dict(_names())
@@ -68,16 +71,13 @@ def import_pangu(file: OnnxFile, step_hours: int | None = None) -> TorchForecast
         log.info("The position bias does not fold into tables, so it is kept whole.")
         card = card.model_copy(update={"conventions": replace(PUBLISHED_PANGU, dense_bias=True)})
         tables = {}
-    forecaster = TorchForecaster(card, statistics)
+    # Building draws initial weights, which must not disturb the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        forecaster = TorchForecaster(card, statistics)
     for ours, target in forecaster.network.state_dict().items():
         source = tables[ours] if ours in tables else file.tensor(names[ours])
         assert source is not None
         target.copy_(source.T if "MatMul" in names[ours] else source.reshape(target.shape))
-    log.info(
-        "The published Pangu-Weather weights are licensed %s: credit their authors, do not use "
-        "them commercially, and share what you derive from them under the same terms.",
-        published.PANGU_LICENCE,
-    )
     return forecaster.eval()
 
 
@@ -117,7 +117,7 @@ def _names() -> Iterator[tuple[str, str]]:
 
     # A stage's first module and value. A block takes 8 modules and 13 values, or 107 if it shifts.
     starts = [(12, 8946), (30, 9072), (78, 9432), (129, 9794)]
-    for stage, (depth, start) in enumerate(zip(SIZES.depths, starts, strict=True), 1):
+    for stage, (depth, start) in enumerate(zip(SIZES.options["depths"], starts, strict=True), 1):
         for number in range(depth):
             block, module = f"stage{stage}.{number}", start[0] + 8 * number
             value = start[1] + 13 * (number // 2) + 107 * ((number + 1) // 2)
@@ -139,7 +139,7 @@ def _published_shape(ours: str, theirs: str, shape: torch.Size) -> tuple[int, ..
     if "MatMul" in theirs:
         return tuple(reversed(shape))
     if "bias_table" in ours:
-        places = torch.Size(SIZES.window).numel()
+        places = torch.Size(SIZES.options["window"]).numel()
         return (1, *shape[:2], places, places)
     if ours.startswith("static"):
         return (1, *shape) if ours == "static_surface" else (1, 1, *shape)
@@ -174,7 +174,8 @@ def _problems(file: OnnxFile, forecaster: TorchForecaster) -> list[str]:
 
 def _fold(bias: Tensor) -> Tensor | None:
     """The table that expands to exactly this (1, types, heads, query, key), if there is one."""
-    rows = torch.from_numpy(WindowLayout(SIZES.window, SIZES.window, (0, 0, 0)).bias_rows().ravel())
+    window = SIZES.options["window"]
+    rows = torch.from_numpy(WindowLayout(window, window, (0, 0, 0)).bias_rows().ravel())
     pairs = bias[0].flatten(2)
     table = pairs.new_zeros(*pairs.shape[:2], int(rows.max()) + 1).index_copy_(2, rows, pairs)
     return table if torch.equal(table.index_select(2, rows), pairs) else None

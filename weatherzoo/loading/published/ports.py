@@ -1,6 +1,7 @@
 """The ports of the published Pangu-Weather and FengWu files, and their order of fields."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,30 +9,16 @@ from torch import Tensor
 
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
-from weatherzoo.domain.variables import STANDARD_LEVELS, long_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.loading.onnx.file import OnnxFile, Shape
+from weatherzoo.loading.published.catalogue import GRID, LEVELS, PANGU_TASK
 
-LEVELS = tuple(map(float, STANDARD_LEVELS))
-SHAPE = (721, 1440)
-
-PANGU_SURFACE = tuple(map(long_name, ("msl", "u10", "v10", "t2m")))
-PANGU_UPPER = tuple(map(long_name, "zqtuv"))
 PANGU_INPUTS, PANGU_OUTPUTS = ["input", "input_surface"], ["output", "output_surface"]
-PANGU_LICENCE = "CC BY-NC-SA 4.0"
 # What the two ports hold, one after the other. Their levels run from the ground up.
 PANGU_CHANNELS = [
-    *(Channel(name, level) for name in PANGU_UPPER for level in reversed(LEVELS)),
-    *map(Channel, PANGU_SURFACE),
+    *(Channel(name, level) for name in PANGU_TASK.upper for level in reversed(LEVELS)),
+    *map(Channel, PANGU_TASK.surface),
 ]
-
-FENGWU_TASK = Task(
-    step_hours=6,
-    surface=tuple(map(long_name, ("u10", "v10", "t2m", "msl"))),
-    upper=tuple(map(long_name, "zquvt")),
-    levels=LEVELS,
-    frames=2,
-)
 
 
 def has_pangu_ports(file: OnnxFile) -> bool:
@@ -49,7 +36,7 @@ def has_fengwu_ports(file: OnnxFile) -> bool:
 
 def grid_of(port: Shape) -> Grid:
     """The files store no coordinates: their grid runs from pole to pole and from 0° east."""
-    return Grid.globe(port[-2] or SHAPE[0], port[-1] or SHAPE[1])
+    return Grid.globe(port[-2] or GRID.shape[0], port[-1] or GRID.shape[1])
 
 
 def pangu_task(path: Path, step_hours: int | None = None) -> Task:
@@ -67,7 +54,7 @@ def pangu_task(path: Path, step_hours: int | None = None) -> Task:
             "published name, pangu_weather_N.onnx with N = 1, 3, 6 or 24, or convert it with "
             "`weatherzoo import --step`."
         )
-    return Task(hours, PANGU_SURFACE, PANGU_UPPER, LEVELS)
+    return replace(PANGU_TASK, step_hours=hours)
 
 
 def to_pangu_ports(state: Tensor, task: Task) -> tuple[Tensor, Tensor]:

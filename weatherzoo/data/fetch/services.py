@@ -1,0 +1,105 @@
+"""Where the forecast centres publish each run's initial state, and how they index its messages."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.variables import accumulation_hours, identify
+
+# A message's first byte and the one after its last; None stands for the end of the file.
+Span = tuple[int, int | None]
+
+# From this day on, the 06 and 18 UTC runs are in the same stream as the others.
+IFS_ONE_STREAM = datetime(2026, 5, 12)
+
+# GFS's name for a variable, and ours. Heights become geopotential when they are read.
+_GFS_UPPER = {"HGT": "z", "SPFH": "q", "TMP": "t", "UGRD": "u", "VGRD": "v", "VVEL": "w", "RH": "r"}
+_GFS_SURFACE = {
+    ("PRMSL", "mean sea level"): "msl",
+    ("UGRD", "10 m above ground"): "u10",
+    ("VGRD", "10 m above ground"): "v10",
+    ("TMP", "2 m above ground"): "t2m",
+    ("PRES", "surface"): "sp",
+    ("DPT", "2 m above ground"): "d2m",
+}
+
+
+@dataclass(frozen=True)
+class Service:
+    title: str
+    credit: str
+    publishers: tuple[str, ...]  # base URLs
+    since: datetime  # the first run at 0.25° under these paths
+    paths: Callable[[datetime], tuple[str, str]]  # of a run's messages, and of their index
+    parse_index: Callable[[str], dict[Channel, Span]]
+
+
+def channel_of(name: str, level: float | None = None) -> Channel:
+    """The same channel for every name of a variable, such as `2d`, `d2m` or its long name."""
+    known = None if accumulation_hours(name) else identify(name)
+    return Channel(known.name if known else name, level)
+
+
+def _ifs_paths(run: datetime) -> tuple[str, str]:
+    stream = "scda" if run.hour % 12 and run < IFS_ONE_STREAM else "oper"
+    stem = f"{run:%Y%m%d/%H}z/ifs/0p25/{stream}/{run:%Y%m%d%H}0000-0h-{stream}-fc"
+    return f"{stem}.grib2", f"{stem}.index"
+
+
+def _ifs_index(text: str) -> dict[Channel, Span]:
+    """One JSON object a line, with ecCodes' names, which our table of variables knows too."""
+    spans: dict[Channel, Span] = {}
+    for entry in map(json.loads, filter(str.strip, text.splitlines())):
+        name, span = entry["param"], (entry["_offset"], entry["_offset"] + entry["_length"])
+        if entry["levtype"] == "pl":
+            spans[channel_of(name, float(entry["levelist"]))] = span
+        elif entry["levtype"] == "sfc" and not accumulation_hours(name):  # sums start at zero
+            spans[channel_of(name)] = span
+    return spans
+
+
+def _gfs_paths(run: datetime) -> tuple[str, str]:
+    path = f"gfs.{run:%Y%m%d/%H}/atmos/gfs.t{run:%H}z.pgrb2.0p25.f000"
+    return path, f"{path}.idx"
+
+
+def _gfs_index(text: str) -> dict[Channel, Span]:
+    """Lines like `3:180:d=2026010100:TMP:500 mb:anl:`. A message ends where the next begins."""
+    lines = [line.split(":") for line in filter(str.strip, text.splitlines())]
+    starts = sorted({int(line[1]) for line in lines})
+    ends = [*starts, None]
+    spans: dict[Channel, Span] = {}
+    for _, start, _, parameter, level, *_ in lines:
+        span = int(start), ends[bisect_right(starts, int(start))]
+        if level.endswith(" mb") and "-" not in level and parameter in _GFS_UPPER:
+            spans[channel_of(_GFS_UPPER[parameter], float(level[:-3]))] = span
+        elif name := _GFS_SURFACE.get((parameter, level)):
+            spans[channel_of(name)] = span
+    return spans
+
+
+SERVICES = {
+    "ifs": Service(
+        "ECMWF's open data",
+        "This data is ECMWF's, under CC BY 4.0: credit ECMWF where you use it.",
+        # The first keeps four days, and the second is the archive.
+        (
+            "https://data.ecmwf.int/forecasts",
+            "https://ecmwf-forecasts.s3.eu-central-1.amazonaws.com",
+        ),
+        datetime(2024, 3, 1),
+        _ifs_paths,
+        _ifs_index,
+    ),
+    "gfs": Service(
+        "NOAA's GFS",
+        "This data is NOAA's, and is open to all.",
+        ("https://noaa-gfs-bdp-pds.s3.amazonaws.com",),
+        datetime(2021, 3, 23),
+        _gfs_paths,
+        _gfs_index,
+    ),
+}

@@ -1,0 +1,92 @@
+"""Running a graph in ONNX Runtime, on the device that was asked for and in little memory."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import onnxruntime
+import torch
+from torch import Tensor
+
+from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.forecaster.tensor_file import CARD_KEY
+from weatherzoo.loading.onnx.file import OnnxFile
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# The two packages install the same files, so with both present the CPU's may be the one in use.
+INSTALL_GPU = (
+    "run `pip uninstall onnxruntime onnxruntime-gpu`, and then `pip install onnxruntime-gpu`"
+)
+
+
+def runtime_devices() -> list[str]:
+    return ["cuda", "cpu"] if CUDA in onnxruntime.get_available_providers() else ["cpu"]
+
+
+def check_runtime(model: object, device: str | torch.device, precision: str) -> torch.device:
+    """The device on which ONNX Runtime will run the model, never a fallback."""
+    present = runtime_devices()
+    if device == "auto":
+        device = present[0] if torch.cuda.is_available() else "cpu"
+    problems = []
+    if str(device).partition(":")[0] not in present:
+        remedy = f", or {INSTALL_GPU}" if str(device).startswith("cuda") else ""
+        problems.append(f"this ONNX Runtime has no {device} device: use --device cpu{remedy}")
+    if precision not in ("float32", "tf32"):
+        problems.append(f"an ONNX file runs in float32, not {precision}: use a checkpoint for that")
+    refuse(f"Cannot run {model}", problems)
+    return torch.device(device)
+
+
+class Session:
+    """The graph is loaded on its first run, so that describing a file does not wait for it."""
+
+    def __init__(self, file: OnnxFile, device: str | torch.device, precision: str) -> None:
+        self.path, self.inputs = file.path.absolute(), file.inputs
+        # Folding would expand the bias and mask of all the blocks in an export at once.
+        self._disabled = ["ConstantFolding"] if CARD_KEY in file.metadata else []
+        self.device, self.precision = check_runtime(self.path, device, precision), precision
+
+    def configure(self, device: str | torch.device, precision: str) -> None:
+        device = check_runtime(self.path, device, precision)
+        if (device, precision) != (self.device, self.precision):
+            self.device, self.precision = device, precision
+            vars(self).pop("_session", None)
+
+    def run(self, outputs: list[str] | None, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+        """Tensors on the CPU, in and out. Inputs for which the graph has no port are left out."""
+        feeds = {name: inputs[name].contiguous().numpy() for name in self.inputs}
+        session, options = self._session, onnxruntime.RunOptions()
+        # Give the memory back afterwards: a rollout may have four models.
+        arenas = f"cpu:0;gpu:{self.device.index or 0}" if self.device.type == "cuda" else "cpu:0"
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
+        try:
+            return [torch.from_numpy(result) for result in session.run(outputs, feeds, options)]
+        except Exception as error:  # its errors have no other base class
+            raise WeatherZooError(f"ONNX Runtime failed to run {self.path}: {error}") from error
+
+    @cached_property
+    def _session(self) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        # These keep large buffers for later use, which costs gigabytes at 0.25°.
+        options.enable_mem_pattern = options.enable_mem_reuse = False
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 4  # errors are raised, and need not be printed too
+        providers: list[tuple[str, dict[str, Any]]] = [(CPU, {})]
+        if self.device.type == "cuda":
+            settings = {
+                "device_id": self.device.index or 0,
+                "use_tf32": int(self.precision == "tf32"),
+                # By default the pool of memory doubles when it grows, which overflows a GPU sooner.
+                "arena_extend_strategy": "kSameAsRequested",
+            }
+            providers.insert(0, (CUDA, settings))
+        try:
+            session = onnxruntime.InferenceSession(
+                self.path, options, providers, enable_fallback=0, disabled_optimizers=self._disabled
+            )
+        except Exception as error:
+            raise WeatherZooError(f"ONNX Runtime cannot load {self.path}: {error}") from error
+        if providers[0][0] not in session.get_providers():
+            raise WeatherZooError("ONNX Runtime could not start CUDA. Use --device cpu.")
+        return session

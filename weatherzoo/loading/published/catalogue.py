@@ -1,0 +1,116 @@
+"""The models that go by a name: what each forecasts, where its files are, and its licence."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pooch
+
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
+from weatherzoo.domain.variables import STANDARD_LEVELS, long_name
+
+# Small models that come with the package, trained on ERA5 at 2.5° with a step of 6 h.
+_ASSETS = Path(__file__).parents[2] / "assets"
+PACKAGED = {path.stem: path for path in sorted(_ASSETS.glob("*.safetensors"), reverse=True)}
+
+GRID = Grid.globe(721, 1440)
+LEVELS = tuple(map(float, STANDARD_LEVELS))
+PANGU_TASK = Task(
+    step_hours=24,
+    surface=tuple(map(long_name, ("msl", "u10", "v10", "t2m"))),
+    upper=tuple(map(long_name, "zqtuv")),
+    levels=LEVELS,
+)
+FENGWU_TASK = Task(
+    step_hours=6,
+    surface=tuple(map(long_name, ("u10", "v10", "t2m", "msl"))),
+    upper=tuple(map(long_name, "zquvt")),
+    levels=LEVELS,
+    frames=2,
+)
+
+LICENCE = "CC BY-NC-SA 4.0"
+TERMS = (
+    "credit their authors, do not use them commercially, and share what you derive from them "
+    "under the same terms"
+)
+PANGU_NOTICE = f"The published Pangu-Weather weights are licensed {LICENCE}: {TERMS}."
+FENGWU_NOTICE = (
+    f"The published FengWu weights are distributed under {LICENCE}: {TERMS}. fengwu_v1 is for "
+    "ERA5. For operational analyses its authors give fengwu_v2.onnx, at "
+    "https://github.com/OpenEarthLab/FengWu."
+)
+
+_ECMWF = (
+    "https://get.ecmwf.int/repository/test-data/ai-models/pangu-weather",
+    "https://sites.ecmwf.int/repository/ai-models/test-data/pangu-weather",
+)
+_HUGGING_FACE = "https://huggingface.co/NickGeneva/earth_ai/resolve/main"
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    name: str
+    size: int | None = None  # in bytes
+    sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class PublishedModel:
+    name: str
+    task: Task
+    files: tuple[RemoteFile, ...]  # the network first
+    publishers: tuple[str, ...]  # base URLs, each with all the files
+    notice: str
+    is_imported: bool  # into a checkpoint; otherwise ONNX Runtime runs the file as it is
+    grid: Grid = GRID
+
+    @property
+    def path(self) -> Path:
+        """The file in the cache that `load` opens."""
+        name = f"{self.name}.safetensors" if self.is_imported else self.files[0].name
+        return cache_folder() / name
+
+    @property
+    def is_cached(self) -> bool:
+        beside = () if self.is_imported else self.files
+        return self.path.is_file() and all((cache_folder() / one.name).is_file() for one in beside)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("WEATHERZOO_CACHE") or pooch.os_cache("weatherzoo")).expanduser()
+
+
+def _pangu(hours: int, sha256: str, others: tuple[str, ...] = ()) -> PublishedModel:
+    return PublishedModel(
+        f"pangu-weather-{hours}h",
+        replace(PANGU_TASK, step_hours=hours),
+        (RemoteFile(f"pangu_weather_{hours}.onnx", 1_181_711_187, sha256),),
+        (*others, f"{_HUGGING_FACE}/pangu"),
+        PANGU_NOTICE,
+        is_imported=True,
+    )
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        _pangu(24, "613a5c140a1399abcaffb4dbce32af373a1f5f56c515704f5be61925bb9fdcfd", _ECMWF),
+        _pangu(6, "8a4c022a7dd65fdc235757ba907574bc9a1fc0223a2ea4a4800961a52f475e97", _ECMWF),
+        _pangu(3, "57533942f1c8b3f02b8d9ac26e89852ebdf9682cdc66edd7402f536c0778699a"),
+        PublishedModel(
+            "fengwu-v1",
+            FENGWU_TASK,
+            tuple(map(RemoteFile, ("fengwu_v1.onnx", "global_means.npy", "global_stds.npy"))),
+            (f"{_HUGGING_FACE}/fengwu",),
+            FENGWU_NOTICE,
+            is_imported=False,
+        ),
+    )
+}
+
+
+def published_model(name: str | os.PathLike[str]) -> PublishedModel | None:
+    """The model that a name stands for. An existing path wins over a name."""
+    return None if Path(name).exists() else MODELS.get(str(name))
