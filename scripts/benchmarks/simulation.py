@@ -3,6 +3,7 @@
 It counts tensors alone. CUDA's context and its allocator's unused space come on top.
 """
 
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from weatherzoo.models import FengWu, Fields, Network, Pangu
@@ -23,7 +23,7 @@ class MemoryLedger(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.sizes: dict[StorageWeakRef, int] = {}
+        self.alive: set[int] = set()
         self.total = self.peak = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -34,14 +34,15 @@ class MemoryLedger(TorchDispatchMode):
         return result
 
     def _note(self, storage: torch.UntypedStorage) -> None:
-        if (reference := StorageWeakRef(storage)) in self.sizes:
-            return
-        self.sizes[reference] = storage.nbytes()
-        self.total += storage.nbytes()
-        if self.total > self.peak:  # only then does it matter what has been freed
-            self.sizes = {one: size for one, size in self.sizes.items() if not one.expired()}
-            self.total = sum(self.sizes.values())
+        if id(storage) not in self.alive:
+            self.alive.add(id(storage))
+            self.total += storage.nbytes()
             self.peak = max(self.peak, self.total)
+            weakref.finalize(storage, self._forget, id(storage), storage.nbytes())
+
+    def _forget(self, identity: int, size: int) -> None:
+        self.alive.remove(identity)
+        self.total -= size
 
 
 def _as_on_cuda(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
@@ -63,17 +64,11 @@ def peak_bytes(network: Network, trains: bool) -> int:
         network.to_empty(device="meta")
         state = torch.empty(1, fields.frames, fields.channels, *fields.grid, device="meta")
         context = torch.empty(1, fields.context, *fields.grid, device="meta")
-        optimiser = torch.optim.AdamW(network.parameters())
-        if trains:  # so that the optimiser's moments exist, as they do from the second step on
-            for parameter in network.parameters():
-                parameter.grad = torch.zeros_like(parameter)
-            optimiser.step()
-            optimiser.zero_grad()
-        mean, log_variance = network(state, context)
+        moments = [torch.empty(2, *p.shape, device="meta") for p in network.parameters() if trains]
+        prediction = network(state, context)
         if trains:
-            (mean - state[:, -1]).abs().mean().backward()
-            del mean, log_variance
-            optimiser.step()
+            (prediction[0] - state[:, -1]).abs().mean().backward()
+        del moments  # AdamW holds these throughout
     return ledger.peak
 
 

@@ -26,8 +26,8 @@ def every_shortcut(monkeypatch):
     """Have small layers take the paths of wide ones on a large grid."""
     monkeypatch.setattr(pieces, "CPU_PIECE", 1)
     monkeypatch.setattr(pieces, "GPU_PIECE", 1)
-    monkeypatch.setattr(products, "ONEDNN_WEIGHTS", 0)
-    monkeypatch.setattr(products, "ONEDNN_TRAINING_WEIGHTS", 0)
+    monkeypatch.setattr(products, "WIDE", 0)
+    monkeypatch.setattr(products, "WIDE_IN_TRAINING", 0)
     monkeypatch.setattr(onednn, "_is_faster", lambda: True)
 
 

@@ -1,4 +1,7 @@
 import platform
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -6,7 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from weatherzoo.layers.tuning import attention, onednn, products
+from weatherzoo.layers import earth_attention
+from weatherzoo.layers.block import Stage
+from weatherzoo.layers.style import Style
+from weatherzoo.layers.tuning import attention, onednn, products, threads
 
 needs_onednn = pytest.mark.skipif(not onednn.is_usable(), reason="oneDNN is not used here")
 
@@ -32,7 +38,7 @@ def plain_mlp(x, first, second):
 @pytest.mark.parametrize("bias", [False, True])
 def test_the_mlp_gives_the_plain_values_and_derivatives(bias, uses_onednn):
     x, first, second = parts = make_mlp(bias)
-    assert products._suits_onednn(x, first.weight) == uses_onednn
+    assert bool(products._onednn_type(x, first.weight)) == uses_onednn
 
     def derivatives(out):
         inputs = [x, *first.parameters(), *second.parameters()]
@@ -66,7 +72,7 @@ def test_attention_has_the_right_first_and_second_derivatives():
 def test_the_first_timing_on_a_machine_decides_for_every_later_run(monkeypatch, tmp_path):
     new_process = onednn._is_faster.__wrapped__
     for first, later in [(2.0, 0.5), (0.5, 2.0)]:
-        monkeypatch.setattr(onednn, "user_state_path", lambda _, at=first: tmp_path / str(at))
+        monkeypatch.setattr(torch.hub, "get_dir", lambda at=first: tmp_path / str(at))
         for speed_up in first, later:
             monkeypatch.setattr(onednn, "_speed_up", lambda found=speed_up: found)
             assert new_process() == (first > 1)
@@ -78,7 +84,7 @@ def test_of_two_processes_that_time_at_once_both_follow_the_first(monkeypatch, t
         assert onednn._is_faster.__wrapped__()
         return 0.5
 
-    monkeypatch.setattr(onednn, "user_state_path", lambda _: tmp_path)
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
     monkeypatch.setattr(onednn, "_speed_up", overtaken)
     assert onednn._is_faster.__wrapped__()
 
@@ -86,7 +92,7 @@ def test_of_two_processes_that_time_at_once_both_follow_the_first(monkeypatch, t
 @pytest.mark.parametrize("instructions", ["AVX2", "AVX512"])
 def test_a_timing_that_cannot_be_kept_is_not_used(monkeypatch, tmp_path, instructions):
     (tmp_path / "file").touch()
-    monkeypatch.setattr(onednn, "user_state_path", lambda _: tmp_path / "file/folder")
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path / "file/folder")
     monkeypatch.setattr(onednn, "_speed_up", pytest.fail)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     assert onednn._is_faster.__wrapped__() == (instructions == "AVX512")
@@ -135,3 +141,50 @@ def test_falling_to_the_plain_kernel_on_a_gpu_gives_a_warning(monkeypatch):
         attend(6)
     with sdpa_kernel(SDPBackend.MATH):
         attend(6)
+
+
+@pytest.fixture
+def threaded_stage(monkeypatch):
+    """A stage, an input, and the threads on which its attention runs."""
+    monkeypatch.setattr(threads, "LEAST_VALUES", 0)
+    seen, before = set(), torch.get_num_threads()
+
+    def noting(*inputs):
+        seen.add((threading.current_thread(), torch.get_num_threads()))
+        return attention.attention(*inputs)
+
+    monkeypatch.setattr(earth_attention, "attention", noting)
+    torch.manual_seed(0)
+    torch.set_num_threads(2)
+    yield Stage(8, 2, (15, 10), [0, 0], Style((4, 4))), torch.randn(2, 15, 10, 8), seen
+    torch.set_num_threads(before)
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="needs OpenMP")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_workers_give_one_threads_result_in_the_callers_mode(threaded_stage, mode, autocast):
+    stage, x, seen = threaded_stage
+    with torch.autocast("cpu", enabled=autocast):
+        expected = stage(x).detach()
+        seen.clear()
+        with mode():
+            out = stage(x)
+    torch.testing.assert_close(out, expected)
+    assert not out.requires_grad
+    assert {(one is threading.current_thread(), count) for one, count in seen} == {(False, 1)}
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+
+
+@pytest.mark.parametrize("reason", ["profiler", "mode", "own module"])
+@torch.no_grad()
+def test_what_sees_only_the_callers_thread_keeps_the_work_there(threaded_stage, reason):
+    stage, x, seen = threaded_stage
+    if reason == "own module":
+        for block in stage:
+            block.attention.out = torch.nn.Linear(8, 8)
+    watchers = {"profiler": torch.profiler.profile, "mode": lambda: torch.device("cpu")}
+    with watchers.get(reason, nullcontext)():
+        stage(x)
+    assert seen == {(threading.current_thread(), 2)}

@@ -54,9 +54,13 @@ class Block(Recomputable):
     ) -> Tensor:
         if self.norm_first:
             x = x + _drop(attention(norms[0](x)), kept[0])
-            return x + _drop(mlp(norms[1](x), self.mlp_in, self.mlp_out), kept[1])
+            return x + _drop(self._mlp(norms[1](x)), kept[1])
         x = x + _drop(norms[0](attention(x)), kept[0])
-        return x + _drop(norms[1](mlp(x, self.mlp_in, self.mlp_out)), kept[1])
+        return x + _drop(norms[1](self._mlp(x)), kept[1])
+
+    def _mlp(self, x: Tensor) -> Tensor:
+        """`mlp_out(gelu(mlp_in(x)))`."""
+        return mlp(x, self.mlp_in, self.mlp_out, keep_hidden=self.recompute)
 
     def _draw_drop_path(self, x: Tensor) -> Sequence[Tensor | None]:
         """For each branch, a factor for each sample: zero if dropped, and one on average."""

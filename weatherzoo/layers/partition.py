@@ -109,7 +109,7 @@ def _index(layout: WindowLayout) -> _Index:
         "rank": by_type.argsort(),
     }
     return _Index(
-        {name: np.ascontiguousarray(array, np.int64) for name, array in arrays.items()},
+        {name: np.ascontiguousarray(array, np.int32) for name, array in arrays.items()},
         starts=np.searchsorted(type_of_token[by_type], np.arange(layout.types + 1)).tolist(),
         group_sizes=[run.stop - run.start for run in runs],
         masked=(region != region[..., :1]).any(-1).tolist(),

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.backends import cuda
 
+CACHED_LOGITS = 2**19  # the CPU's backward pass takes as many windows at once as have this many
+
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
     """Attention over (window, head, place, d), with a bias (1, head, place, place)."""
@@ -39,25 +41,27 @@ class _RecomputedAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-        out = F.scaled_dot_product_attention(query, key, value, bias.detach())
-        ctx.save_for_backward(query, key, value, bias, out)
-        return out
+        ctx.save_for_backward(query, key, value, bias)
+        return F.scaled_dot_product_attention(query, key, value, bias.detach())
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
-        query, key, value, bias, out = ctx.saved_tensors
-        scale = query.shape[-1] ** -0.5
-        exact = torch.promote_types(query.dtype, torch.float32)  # as inside the fused kernel
-        query, key, value, gradient = (
-            part.to(exact).contiguous() for part in (query, key, value, *gradients)
-        )
-        query = query * scale
-        weights = (query @ key.mT).add_(bias).softmax(-1)
-        expected = (gradient * out).sum(-1, keepdim=True)  # the softmax's mean of the next product
-        logits = (gradient @ value.mT).sub_(expected).mul_(weights)
-        return (
-            (logits @ key).mul_(scale),
-            logits.mT @ query,
-            weights.mT @ gradient,
-            logits.sum(0, keepdim=True),
-        )
+        *inputs, bias = ctx.saved_tensors
+        windows = max(1, CACHED_LOGITS // bias.numel())
+        of_inputs, of_bias = [], bias.new_zeros(())
+        for part in zip(*(tensor.split(windows) for tensor in (*inputs, *gradients)), strict=True):
+            *of_part, of_logits = _gradients(bias, *part)
+            of_inputs.append(of_part)
+            of_bias = of_bias + (of_logits.sum(0, keepdim=True) if windows > 1 else of_logits)
+        return *map(torch.cat, zip(*of_inputs, strict=True)), of_bias
+
+
+def _gradients(bias: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """From the query, key, value and result's gradient: those of the three, and of the logits."""
+    exact = torch.promote_types(bias.dtype, torch.float32)  # as inside the fused kernel
+    query, key, value, gradient = (tensor.to(exact).contiguous() for tensor in tensors)
+    scale = query.shape[-1] ** -0.5
+    query = query * scale
+    weights = (query @ key.mT).add_(bias).softmax(-1)
+    of_logits = torch.ops.aten._softmax_backward_data(gradient @ value.mT, weights, -1, exact)
+    return (of_logits @ key).mul_(scale), of_logits.mT @ query, weights.mT @ gradient, of_logits

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from platformdirs import user_state_path
 from torch import Tensor
 
 MARGIN = 1.1  # how much faster oneDNN must be, since `F.linear` is the better supported
@@ -55,7 +54,7 @@ def _is_faster() -> bool:
     processor = torch.cpu.get_capabilities().get("cpu_name", platform.processor())
     instructions = torch.backends.cpu.get_cpu_capability()
     machine = hashlib.sha256(f"{processor} {instructions} {torch.__version__}".encode())
-    verdict = user_state_path("weatherzoo") / f"matrix-product-{machine.hexdigest()[:16]}"
+    verdict = Path(torch.hub.get_dir(), "weatherzoo", f"matrix-product-{machine.hexdigest()[:16]}")
     try:
         if not verdict.exists():
             verdict.parent.mkdir(parents=True, exist_ok=True)

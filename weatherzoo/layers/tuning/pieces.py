@@ -3,6 +3,7 @@
 On a CPU a piece stays in the cache. On a GPU it is large enough to keep the device busy.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from typing import Any
@@ -14,9 +15,10 @@ from torch.utils.checkpoint import checkpoint
 from weatherzoo.layers.partition import Partition, Windows
 from weatherzoo.layers.tuning.gather import take
 from weatherzoo.layers.tuning.hooks import accepts_pieces, is_stock
+from weatherzoo.layers.tuning.threads import count_workers, share_out
 
 # The most values (batch × tokens × width) in a piece, unless a single row of windows has more.
-CPU_PIECE = 2**20
+CPU_PIECE = 2**19
 GPU_PIECE = 2**24
 
 Attend = Callable[[Tensor], Tensor]
@@ -30,10 +32,8 @@ class Recomputable(nn.Module):
 
 def attend_by_windows(attention: Any, x: Tensor) -> Tensor:
     """`attention.attend` on the grid `x`, a few rows of windows at a time."""
-    partition = attention.partition
-    if pieces := _cut(attention, x, partition.types):
-        return _over_pieces(attention.attend, x, partition, pieces)
-    return attention.attend(x, partition.windows())
+    out = _by_windows(attention, attention.partition, attention.attend, x, overwrite=False)
+    return attention.attend(x, attention.partition.windows()) if out is None else out
 
 
 def block_by_windows(
@@ -45,16 +45,15 @@ def block_by_windows(
     whole block at once.
     """
     attention, run = block.attention, _recomputing(block, branches)
-    if is_stock(attention) and (pieces := _cut(block, x, attention.partition.types)):
+
+    def on_piece(tokens: Tensor, windows: Windows) -> Tensor:
+        return run(tokens, partial(attention.attend, windows=windows))
+
+    out = None
+    if is_stock(attention):
         attention.check_shape(x)
-        return _over_pieces(
-            lambda tokens, windows: run(tokens, partial(attention.attend, windows=windows)),
-            x,
-            attention.partition,
-            pieces,
-            overwrite,
-        )
-    return run(x, attention)
+        out = _by_windows(block, attention.partition, on_piece, x, overwrite)
+    return run(x, attention) if out is None else out
 
 
 def in_sequence(blocks: Iterable[nn.Module], x: Tensor, **options: Tensor) -> Tensor:
@@ -87,7 +86,7 @@ def by_rows(axis: int, to_axis: int) -> Callable[[Callable[..., Tensor]], Callab
         @wraps(method)
         def in_pieces(layer: nn.Module, *grids: Tensor) -> Tensor:
             rows = grids[0].shape[axis]
-            heights = [piece.stop - piece.start for piece in _cut(layer, grids[0], rows)]
+            heights = [piece.stop - piece.start for piece in _cut(layer, grids, rows)]
             if not heights:
                 return method(layer, *grids)
             results = map(partial(method, layer), *(grid.split(heights, axis) for grid in grids))
@@ -115,16 +114,17 @@ def concatenate(parts: Iterable[Tensor], axis: int, size: int) -> Tensor:
     return out
 
 
-def _cut(layer: nn.Module, x: Tensor, rows: int) -> list[slice]:
-    """Cut the `rows` rows of `x` into pieces. There are none if the grid should stay whole."""
+def _cut(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int = 1) -> list[slice]:
+    """Cut the `rows` rows of the grids into even pieces, or none if they should stay whole."""
     # A compiler or an exporter would unroll the loop over pieces into a huge graph.
     if torch.compiler.is_compiling():
         return []
-    limit = CPU_PIECE if x.device.type == "cpu" else GPU_PIECE
-    height = max(1, rows * limit // max(1, x.numel()))
-    if height >= rows or not accepts_pieces(layer):
+    limit = CPU_PIECE if grids[0].device.type == "cpu" else GPU_PIECE
+    height = max(1, rows * limit // max(1, sum(grid.numel() for grid in grids)))
+    count = min(rows, workers * math.ceil(rows / height / workers))
+    if count == 1 or not accepts_pieces(layer):
         return []
-    return [slice(first, min(first + height, rows)) for first in range(0, rows, height)]
+    return [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]
 
 
 def _recomputing(layer: Recomputable, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -133,14 +133,20 @@ def _recomputing(layer: Recomputable, function: Callable[..., Tensor]) -> Callab
     return function
 
 
-def _over_pieces(
+def _by_windows(
+    layer: nn.Module,
+    partition: Partition,
     function: Callable[[Tensor, Windows], Tensor],
     x: Tensor,
-    partition: Partition,
-    pieces: Sequence[slice],
-    overwrite: bool = False,
-) -> Tensor:
-    """Map each piece's (batch, token, dim) to the same shape, and put the grid together again."""
+    overwrite: bool,
+) -> Tensor | None:
+    """Map each piece's (batch, token, dim) to the same shape, and put the grid together again.
+
+    The result is None if the grid should stay whole.
+    """
+    workers = count_workers(layer, x, partition.types)
+    if not (pieces := _cut(layer, [x], partition.types, workers)):
+        return None
     tokens = x.flatten(1, -2)
     if torch.is_grad_enabled():
         # One gather for all pieces. The backward pass of each gather fills a whole grid.
@@ -149,14 +155,16 @@ def _over_pieces(
         joined = torch.cat(list(map(function, parts, map(partition.windows, pieces))), 1)
         return take(joined, partition.rank).view(x.shape)
 
-    out = None
-    for types in pieces:
+    # No piece reads another's tokens, so results can take the place of inputs. Under autocast,
+    # their type is known only from the first of them.
+    outputs = {x.dtype: tokens} if overwrite else {}
+
+    def write(types: slice) -> torch.dtype:
         members = partition.tokens(types)
         result = function(take(tokens, members), partition.windows(types))
-        if out is None:
-            # No piece reads another's tokens, so results can take the place of inputs.
-            in_place = overwrite and result.dtype == x.dtype
-            out = tokens if in_place else result.new_empty(tokens.shape)
-        out.index_copy_(1, members, result)
-    assert out is not None
-    return out.view(x.shape)
+        if result.dtype not in outputs:
+            outputs.setdefault(result.dtype, result.new_empty(tokens.shape))
+        outputs[result.dtype].index_copy_(1, members.long(), result)
+        return result.dtype
+
+    return outputs[share_out(write, pieces, workers)[0]].view(x.shape)

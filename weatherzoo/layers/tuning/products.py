@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from weatherzoo.layers.tuning import onednn
 from weatherzoo.layers.tuning.hooks import is_stock
 
-# For smaller weights, oneDNN's set-up takes longer than it saves.
-ONEDNN_WEIGHTS = 2**13
-# In training the limit is higher, because its backward pass is written in Python.
-ONEDNN_TRAINING_WEIGHTS = 192**2
+# The fewest weights of a layer that is worth tuning: below it, the set-up costs more than it saves.
+WIDE = 2**13
+WIDE_IN_TRAINING = 192**2  # higher, because our backward passes are written in Python
 
 
 class Linear(nn.Linear):
@@ -28,43 +27,50 @@ class Linear(nn.Linear):
         return linear(x, self.weight, self.bias)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if not _suits_onednn(x, weight):
-        return F.linear(x, weight, bias)
-    if torch.is_grad_enabled():
+    if not torch.is_grad_enabled():
+        return _infer(x, weight, bias)
+    if _onednn_type(x, weight) == torch.float32:
         return _OneDnnLinear.apply(x, weight, bias)
-    return _infer(x, weight, bias)
+    return F.linear(x, weight, bias)
 
 
-def mlp(x: Tensor, first: Linear, second: Linear) -> Tensor:
-    """`second(gelu(first(x)))`, with the exact GELU."""
-    if not (is_stock(first) and is_stock(second) and _suits_onednn(x, first.weight)):
-        return second(F.gelu(first(x)))
-    if torch.is_grad_enabled():
-        return _RecomputedMlp.apply(x, first.weight, first.bias, second.weight, second.bias)
-    return second(_infer(x, first.weight, first.bias, gelu=True))
+def mlp(x: Tensor, first: Linear, second: Linear, keep_hidden: bool = False) -> Tensor:
+    """`second(gelu(first(x)))`, with the exact GELU.
+
+    Training on a CPU recomputes a wide hidden layer, unless told to `keep_hidden`.
+    """
+    if is_stock(first) and is_stock(second) and _is_wide_on_cpu(x, first.weight):
+        if not torch.is_grad_enabled():
+            return second(_infer(x, first.weight, first.bias, gelu=True))
+        if not (keep_hidden or torch.is_autocast_enabled("cpu")):
+            return _RecomputedMlp.apply(x, first.weight, first.bias, second.weight, second.bias)
+    return second(F.gelu(first(x)))
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+def _is_wide_on_cpu(x: Tensor, weight: Tensor) -> bool:
     if x.device.type != "cpu" or torch.compiler.is_compiling():
         return False
-    least = ONEDNN_TRAINING_WEIGHTS if torch.is_grad_enabled() else ONEDNN_WEIGHTS
+    least = WIDE_IN_TRAINING if torch.is_grad_enabled() else WIDE
     # Subclasses of tensors, such as quantised weights, know only the public operators.
-    if weight.numel() < least or type(weight) not in (nn.Parameter, Tensor):
-        return False
-    if not torch.is_autocast_enabled("cpu"):
-        return x.dtype == torch.float32 and onednn.is_preferred(torch.float32)
-    return (
-        weight.dtype == torch.float32
-        and not torch.is_grad_enabled()
-        and onednn.is_preferred(torch.get_autocast_dtype("cpu"))
-    )
+    is_plain = type(weight) in (nn.Parameter, Tensor) and weight.dtype == torch.float32
+    return is_plain and weight.numel() >= least
+
+
+def _onednn_type(x: Tensor, weight: Tensor) -> torch.dtype | None:
+    """The type in which oneDNN should multiply these, or None if it should not."""
+    if not _is_wide_on_cpu(x, weight):
+        return None
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+    return dtype if onednn.is_preferred(dtype) else None
 
 
 def _infer(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
-    dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
-    return onednn.product(x.to(dtype), weight.to(dtype), bias, gelu)
+    if dtype := _onednn_type(x, weight):
+        return onednn.product(x.to(dtype), weight.to(dtype), bias, gelu)
+    out = F.linear(x, weight, bias)
+    return F.gelu(out) if gelu else out
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -87,12 +93,12 @@ class _RecomputedMlp(torch.autograd.Function):
         ctx: Any, x: Tensor, first: Tensor, bias: Tensor | None, second: Tensor, last: Tensor | None
     ) -> Tensor:
         ctx.save_for_backward(x, first, bias, second)
-        return onednn.product(onednn.product(x, first, bias, gelu=True), second, last)
+        return _infer(_infer(x, first, bias, gelu=True), second, last)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, first, bias, second), needs = ctx.saved_tensors, ctx.needs_input_grad
-        hidden = _OneDnnLinear.apply(x, first, bias)
+        hidden = linear(x, first, bias)
         of_gelu, *late = _linear_gradients(gradients[0], F.gelu(hidden), second, (True, *needs[3:]))
         of_hidden = torch.ops.aten.gelu_backward(of_gelu, hidden)
         return *_linear_gradients(of_hidden, x, first, needs[:3]), *late
@@ -101,16 +107,15 @@ class _RecomputedMlp(torch.autograd.Function):
 def _linear_gradients(
     gradient: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]
 ) -> tuple[Tensor | None, ...]:
-    """Those of the input, the weight and the bias."""
-    product = _OneDnnLinear.apply  # and so there are second derivatives
+    """Those of the input, the weight and the bias. They can be differentiated again."""
     rows = gradient.reshape(-1, len(weight)).contiguous()
     of_weight = None
     if needs[1]:
         inputs = x.reshape(len(rows), -1)
         # oneDNN copies a transposed first factor, so that is the narrower one.
         if rows.shape[1] <= inputs.shape[1]:
-            of_weight = product(rows.T, inputs.T, None)
+            of_weight = linear(rows.T, inputs.T)
         else:
-            of_weight = product(inputs.T, rows.T, None).T
-    of_x = product(rows, weight.T, None).view(x.shape) if needs[0] else None
+            of_weight = linear(inputs.T, rows.T).T
+    of_x = linear(rows, weight.T).view(x.shape) if needs[0] else None
     return of_x, of_weight, rows.sum(0) if needs[2] else None
