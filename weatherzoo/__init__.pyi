@@ -15,5 +15,7 @@ from .models.registry import register_model as register_model
 from .plotting.maps import plot_map as plot_map
 from .plotting.meteograms import point as point
 from .training.job import train as train
+from .training.losses import register_loss as register_loss
+from .training.statistics_job import statistics as statistics
 
 __version__: str

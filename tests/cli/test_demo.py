@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
         patch.setattr(demo, "STEPS", 3)
         patch.setattr(demo, "LEAD", "24h")
         patch.setattr(demo, "plot_scores", lambda *_: None)  # slow, and tested on its own
-        (folder / "summary.txt").write_text(demo.run_demo(folder))
+        (folder / "summary.txt").write_text("".join(demo.run_demo(folder)))
     return folder
 
 
@@ -40,6 +40,13 @@ def test_the_summary_holds_the_scores_of_the_files(cli, folder):
     assert line[2:] == [f"{day['rmse']:.2f}", f"{day['persistence_rmse']:.2f}", "Pa"]
     assert "synthetic" in summary
     assert (folder / "pangu.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_demo_begins_with_a_skilful_real_forecast(folder):
+    summary = (folder / "summary.txt").read_text()
+    *_, rmse, persistence = next(line for line in summary.splitlines() if "24 h" in line).split()
+    assert float(rmse) < 0.6 * float(persistence)
+    assert (folder / "real.png").exists()
 
 
 def test_a_second_demo_needs_overwrite(cli, folder):

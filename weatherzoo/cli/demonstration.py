@@ -1,6 +1,7 @@
-"""The whole job in miniature, on a synthetic atmosphere: train, roll out, score and draw."""
+"""A real forecast from the sample, then the whole job in miniature on a synthetic atmosphere."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -10,16 +11,14 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.scores.metrics import score
 from weatherzoo.evaluation.scores.tables import field_names
 from weatherzoo.forecasting import rollout
-from weatherzoo.loading.opening import load
 from weatherzoo.plotting.curves import plot_scores
-from weatherzoo.plotting.maps import draw_maps
-from weatherzoo.plotting.scenes import read_scenes
+from weatherzoo.plotting.maps import plot_map
 from weatherzoo.runtime.files import atomic_output, check_output
-from weatherzoo.training.config.reading import load_config
-from weatherzoo.training.loop import train
+from weatherzoo.training.job import train
 
 log = logging.getLogger(__name__)
 
+SAMPLE_TEST = "2026-02-01/2026-02-05/24h"
 GRID = 25, 48
 TIMES = 244  # to the end of 2020-03-01
 TEST = "2020-02-22/2020-02-28/48h"
@@ -50,31 +49,42 @@ LEAD = "48h"
 SHOWN = ["z500", "t850", "msl", "t2m"]
 
 
-def run_demo(folder: Path, overwrite: bool = False) -> str:
-    """Leave everything in `folder`, and return a summary of the scores."""
-    data = folder / "synthetic.nc"
-    files = [f"{name}{end}" for name in MODELS for end in (".nc", ".png", "-scores.png")]
-    if not overwrite and any((folder / name).exists() for name in (data.name, *MODELS, *files)):
+def run_demo(folder: Path, overwrite: bool = False) -> Iterator[str]:
+    """Leave everything in `folder`, and yield the scores of each part as soon as it is done."""
+    ends = ".nc", ".png", "-scores.png"
+    files = ["synthetic.nc", *(f"{name}{end}" for name in ("real", *MODELS) for end in ends)]
+    if not overwrite and any((folder / name).exists() for name in (*MODELS, *files)):
         raise WeatherZooError(f"{folder} holds a demo. Choose another --out, or pass --overwrite.")
-    for name in (data.name, *files):
+    for name in files:
         check_output(folder / name, overwrite)
+    yield _forecast_real_weather(folder)
+    yield _train_both_models(folder)
 
+
+def _forecast_real_weather(folder: Path) -> str:
+    log.info("Forecasting February 2026 from ERA5, with a model trained on the two months before.")
+    scores = _verify("sample", "sample", SAMPLE_TEST, "72h", folder / "real")
+    days = scores.set_axis(field_names(scores)).loc["msl"].query("lead_hours in (6, 24, 48, 72)")
+    table = pd.DataFrame({"pangu-tiny": days.rmse, "persistence": days.persistence_rmse})
+    table.index = [f"{hours:g} h" for hours in days.lead_hours]
+    return (
+        "\nRMSE of sea level pressure in Pa, over five real forecasts:\n"
+        f"{table.to_string(float_format='{:.0f}'.format, col_space=8)}\n\n"
+        f"The map of the first is {folder / 'real.png'}.\n"
+    )
+
+
+def _train_both_models(folder: Path) -> str:
     log.info("Making a synthetic atmosphere: 69 fields of travelling waves, not real weather.")
+    data = folder / "synthetic.nc"
     with atomic_output(data) as draft:
         synthetic_atmosphere(*GRID, TIMES).to_netcdf(draft)
     summary = {}
     for name, sizes in MODELS.items():
         log.info("\nTraining %s.", name)
-        config = load_config(f"{name}-tiny", [*SETTINGS, *sizes, f"training.steps={STEPS}"], [data])
-        train(config, folder / name, device="cpu", overwrite=overwrite)
-        forecast = folder / f"{name}.nc"
-        rollout(
-            load(folder / name), data, TEST, lead=LEAD, out=forecast, overwrite=overwrite
-        ).close()
-        scores = score(forecast, data)
-        plot_scores(scores, folder / f"{name}-scores.png")
-        scenes = read_scenes(forecast, [data], variable="msl", lead="24h")
-        draw_maps(scenes, folder / f"{name}.png")
+        settings, run = [*SETTINGS, *sizes, f"training.steps={STEPS}"], folder / name
+        train(f"{name}-tiny", data, out=run, settings=settings, device="cpu", overwrite=True)
+        scores = _verify(run, data, TEST, LEAD, run)
         day = scores.set_axis(field_names(scores)).query("lead_hours == 24").loc[SHOWN]
         summary[name] = day.rmse
     table = pd.DataFrame(summary | {"persistence": day.persistence_rmse})
@@ -82,5 +92,15 @@ def run_demo(folder: Path, overwrite: bool = False) -> str:
     return (
         "\nRMSE at 24 h on synthetic days that neither model was trained on:\n"
         f"{table.to_string(float_format='{:.2f}'.format, col_space=8)}\n\n"
-        f"Checkpoints, forecasts and pictures are in {folder}. Start with {folder / 'pangu.png'}."
+        f"Checkpoints, forecasts and pictures are in {folder}."
     )
+
+
+def _verify(model: str | Path, data: str | Path, init: str, lead: str, stem: Path) -> pd.DataFrame:
+    """Forecast, score and draw, into files whose names begin with `stem`."""
+    forecast = stem.with_suffix(".nc")
+    rollout(model, data, init, lead=lead, out=forecast, overwrite=True).close()
+    scores = score(forecast, data)
+    plot_map(forecast, data, lead="24h", out=stem.with_suffix(".png"), overwrite=True)
+    plot_scores(scores, Path(f"{stem}-scores.png"))
+    return scores

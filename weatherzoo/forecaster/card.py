@@ -21,7 +21,6 @@ FORMAT_VERSION = 2
 TASK_KEYS_OF_VERSION_2 = ("omitted", "diagnostic", "forcing", "masked", "bounds")
 MAX_INPUT_VALUES = 2**32  # FengWu's two frames at 0.25° are a tenth of this
 
-ModelConfig = AnyModelConfig
 PanguConfig, FengWuConfig = config_class("pangu"), config_class("fengwu")
 
 

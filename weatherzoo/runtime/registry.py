@@ -48,9 +48,8 @@ class Registry(Generic[Item]):
         return self._items[name]
 
     def _load_installed(self, name: str) -> None:
-        """An entry point is either the item under its name, or a module that registers items."""
-        installed = entry_points(group=self.group)
-        for entry in installed.select(name=name) or installed:
+        """The entry point of that name is either the item, or a module that registers it."""
+        for entry in entry_points(group=self.group, name=name):
             try:
                 loaded = entry.load()
             except Exception as error:  # another package's code can raise anything
@@ -58,7 +57,7 @@ class Registry(Generic[Item]):
                     f"The installed {self.kind} '{entry.name}' ({entry.value}) cannot be "
                     f"imported: {error!r}. Repair or uninstall its package."
                 ) from error
-            if entry.name == name and callable(loaded):
+            if callable(loaded):
                 self.add(name, loaded)
 
 

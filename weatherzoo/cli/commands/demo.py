@@ -10,7 +10,8 @@ def command(
     out: Annotated[Path, typer.Option(help="The folder to fill.")] = Path("demo"),
     overwrite: Overwrite = False,
 ) -> None:
-    """Train, run, score and draw both models on synthetic data."""
+    """Forecast real weather, then train, run, score and draw both models on synthetic data."""
     from weatherzoo.cli.demonstration import run_demo
 
-    print(run_demo(out.expanduser(), overwrite))
+    for summary in run_demo(out.expanduser(), overwrite):
+        print(summary, flush=True)

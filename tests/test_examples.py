@@ -1,0 +1,49 @@
+"""The programs in examples/, as they stand but for fewer steps."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+
+import weatherzoo
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, steps):
+        main = runpy.run_path(str(EXAMPLES / name), run_name="example")["main"]
+        main.__globals__["STEPS"] = steps
+        main()
+
+    return run
+
+
+def test_each_is_short():
+    lengths = [len(path.read_text().splitlines()) for path in EXAMPLES.glob("*.py")]
+    assert len(lengths) == 3
+    assert max(lengths) < 60
+
+
+def test_a_cnn_of_ones_own_beats_persistence(example, capsys):
+    example("own_model.py", 60)
+    _, hours, rmse, persistence = capsys.readouterr().out.splitlines()[2].split()
+    assert hours == "6"
+    assert float(rmse) < 0.9 * float(persistence)
+    assert weatherzoo.load("cnn").network.head.in_channels == 24
+
+
+def test_a_loss_of_ones_own(example, capsys):
+    example("own_loss.py", 3)
+    before, after = (line.partition(":")[2] for line in capsys.readouterr().out.splitlines())
+    assert before != after
+    assert weatherzoo.load("huber").card.origin["loss"] == "huber"
+
+
+def test_the_sensitivity_picture(example):
+    example("sensitivity.py", 1)
+    assert imread("sensitivity.png").std() > 0
