@@ -11,6 +11,8 @@ from torch import nn
 
 import weatherzoo
 from weatherzoo import WeatherZooError
+from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 MSL = "mean_sea_level_pressure"
 INIT = "2026-02-01T06"
@@ -132,3 +134,28 @@ def test_only_the_legacy_mask_cuts_london_off_from_the_atlantic(model, era5):
         (gradient,) = torch.autograd.grad(one(state.requires_grad_(), time)[0, 0, 15, 0], state)
         assert gradient[..., -8:].any() == feels
         assert gradient[..., 1:8].any()
+
+
+def test_attention_lies_on_the_points_window(model, era5):
+    inputs = model.inputs(era5, INIT)
+    weights = model.attention(*inputs, layer="stage1.1.attention", at=(51.5, -0.1))
+    # Tokens are 4 × 4 cells, and the shifted windows of 5 × 6 tokens begin at token (2, -3).
+    seen = weights.sum(["batch", "head", "channel"]) > 0
+    assert set(weights.longitude.values[seen.any("latitude")]) == set(np.arange(-30, 30, 2.5) % 360)
+    assert weights.latitude.values[seen.any("longitude")].tolist() == list(np.arange(70, 20, -2.5))
+    np.testing.assert_allclose(weights.sum(["channel", "latitude", "longitude"]) / 16, 1, 1e-5)
+    cut = model.with_legacy_mask().attention(*inputs, layer="stage1.1.attention", at=(51.5, -0.1))
+    assert not cut.sel(longitude=slice(180, 360)).any()
+    with pytest.raises(WeatherZooError, match=r"They are stage1\.0\.attention, "):
+        model.attention(*inputs, layer="stage9", at=(0, 0))
+
+
+def test_attention_in_a_branch_of_fengwu_shows_only_its_channels(era5):
+    sizes = {"name": "fengwu", "dim": 4, "heads": (1, 1), "depths": (1, 1, 1), "window": (2, 2, 2)}
+    sample = weatherzoo.load("sample")
+    model = TorchForecaster(Card(model=sizes, task=sample.task, grid=sample.grid))
+    state = torch.randn(1, 2, 2, 73, 144)
+    for layer, channels in {"branches.1.stage1.0": ["vo850"], "fuser.0": ["msl", "vo850"]}.items():
+        weights = model.attention(state, INIT, layer=f"{layer}.attention", at=(0, 90))
+        assert weights.channel.values.tolist() == channels
+        assert weights.sel(latitude=0, longitude=90).all()

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from weatherzoo.errors import WeatherZooError
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -41,6 +43,15 @@ class Grid:
         return self.shape == other.shape and np.allclose(
             self.latitude + self.longitude, other.latitude + other.longitude, 0, TOLERANCE
         )
+
+    def nearest(self, latitude: float, longitude: float) -> tuple[int, int]:
+        """The row and column of the cell that holds a point, given in degrees north and east."""
+        north, south = self.latitude_edges()[[0, -1]]
+        east = np.abs((np.array(self.longitude) - longitude + 180) % 360 - 180)
+        half_cell = max(np.diff(self.longitude), default=1) / 2 + TOLERANCE
+        if not (south <= latitude <= north and east.min() <= half_cell):
+            raise WeatherZooError(f"The point {latitude:g},{longitude:g} lies outside {self}.")
+        return int(np.abs(np.array(self.latitude) - latitude).argmin()), int(east.argmin())
 
     def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
         """As xarray takes them."""

@@ -217,9 +217,36 @@ class Forecaster(nn.Module):
         """
         return as_dataset(fields, self.task, self.grid)
 
+    def attention(
+        self,
+        state: Tensor,
+        time: Times,
+        forcing: Tensor | None = None,
+        *,
+        layer: str,
+        at: tuple[float, float],
+        channel: str | None = None,
+    ) -> xr.DataArray:
+        """Where one point looks in one layer: (batch, head, channel, latitude, longitude).
+
+        `layer` is a name such as `stage1.1.attention`, `at` a latitude and longitude, and
+        `channel` a name such as `z500`, by default the layer's first. A token covers several
+        cells and channels, and each of them shows the whole token's share of the attention.
+        """
+        raise self._needs_pytorch("show its attention")
+
+    def with_legacy_mask(self, legacy_mask: bool = True) -> "Forecaster":
+        """A copy that has PhysicsNeMo's longitude mask, which cuts the globe open, or lacks it."""
+        raise self._needs_pytorch("change its mask")
+
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write the model as a checkpoint."""
-        raise WeatherZooError(f"The model ({self.description}) cannot be saved as a checkpoint.")
+        """Write the model, with its weights as they are now, as a checkpoint."""
+        raise self._needs_pytorch("be saved as a checkpoint")
+
+    def _needs_pytorch(self, wish: str) -> WeatherZooError:
+        return WeatherZooError(
+            f"The model ({self.description}) cannot {wish}. That needs a PyTorch checkpoint."
+        )
 
 
 def _check_shape(name: str, tensor: Tensor, *expected: int) -> None:

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor
 
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variables import LAND, lookup
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.attention import attention_map
 from weatherzoo.forecaster.base import Forecaster, Statistics
 from weatherzoo.forecaster.card import Card
 from weatherzoo.forecaster.channels import ChannelRules
@@ -138,7 +141,7 @@ class TorchForecaster(Forecaster):
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
-        return getattr(self.network, "noise_shape", ())
+        return self.network.noise_shape
 
     @property
     def mask(self) -> dict[Channel, np.ndarray]:
@@ -185,9 +188,8 @@ class TorchForecaster(Forecaster):
         `gaps` is true at the state's masked points, where augmentation has moved them.
         """
         state = self.rules.fill_unread(state, gaps)
-        given = (context,) if noise is None else (context, noise)
         with arithmetic(str(self.precision).removeprefix("torch."), state.device):
-            mean, log_variance = self.network(self.rules.to_slots(state), *given)
+            mean, log_variance = self.network(self.rules.to_slots(state), context, noise)
         mean = self.rules.from_slots(mean)
         log_variance = None if log_variance is None else self.rules.from_slots(log_variance)
         if self.card.model.residual:
@@ -231,8 +233,21 @@ class TorchForecaster(Forecaster):
         deviation = (log_variance.float() / 2).exp() * _maps(self.std)
         return self._physical(mean), self.rules.fill_masked(deviation, math.nan)
 
+    def attention(
+        self,
+        state: Tensor,
+        time: Times,
+        forcing: Tensor | None = None,
+        *,
+        layer: str,
+        at: tuple[float, float],
+        channel: str | None = None,
+    ) -> xr.DataArray:
+        run = partial(self, state, time, forcing)
+        with self.evaluating():
+            return attention_map(self.network, run, self.task, self.grid, layer, at, channel)
+
     def with_legacy_mask(self, legacy_mask: bool = True) -> "TorchForecaster":
-        """A copy that has PhysicsNeMo's longitude mask, which cuts the globe open, or lacks it."""
         conventions = replace(self.card.conventions, legacy_mask=legacy_mask)
         with torch.random.fork_rng(devices=[]):
             copy = TorchForecaster(self.card.model_copy(update={"conventions": conventions}))
