@@ -1,4 +1,4 @@
-"""The commands of docs/tutorial.md, as they stand there, on a synthetic atmosphere."""
+"""The commands of docs/tutorial.md, as they stand there but for a shorter training."""
 
 import re
 import shlex
@@ -8,34 +8,30 @@ import numpy as np
 import xarray as xr
 from matplotlib.image import imread
 
-from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.forecaster.checkpoint import read_card
 
 PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
-ADDED = {
-    "fetch": ["--source", "store.zarr"],
-    "train": ["--set", "training.steps=3"],
-}
 
 
 def test_the_tutorial(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    synthetic_atmosphere(9, 16, 250, (500, 850)).to_zarr("store.zarr", zarr_format=2)
     printed = {}
     script = "".join(re.findall(r"^```sh\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE))
-    for line in script.replace("\\\n", " ").splitlines():
+    for line in script.replace("\\\n", " ").replace("steps=300", "steps=3").splitlines():
         program, command, *arguments = shlex.split(line, comments=True)
         assert program == "weatherzoo"
-        result = cli(command, *arguments, *ADDED.get(command, ()))
+        result = cli(command, *arguments)
         assert result.status == 0, f"{line}\n{result.err}"
         printed[command] = result.out
 
-    assert all(word in printed["score"].lower() for word in ("z500", "persistence", "bias", "acc"))
-    for picture in ("curves.png", "scores.png", "z500.png"):
+    assert all(word in printed["score"].lower() for word in ("msl", "persistence", "bias"))
+    for picture in ("curves.png", "scores.png", "atlantic.png", "london.png"):
         assert imread(picture).std() > 0
-    # The page promises seven forecasts, of days that the model has not seen.
-    origin = read_card("run/model.safetensors").origin
-    seen = max(np.datetime64(origin[period].split("/")[1]) for period in ("train", "valid"))
-    with xr.open_dataset("forecast.nc", decode_timedelta=True) as forecast:
-        assert forecast.sizes["time"] == 7
-        assert (forecast.time > seen).all()
+    # The page promises forecasts of days that the models have not seen.
+    packaged = Path(__file__).parents[2] / "weatherzoo/assets/sample.safetensors"
+    for model, file, count in ((packaged, "forecast.nc", 5), ("run", "mine.nc", 1)):
+        origin = read_card(model).origin
+        seen = max(np.datetime64(origin[period].split("/")[1]) for period in ("train", "valid"))
+        with xr.open_dataset(file, decode_timedelta=True) as forecast:
+            assert forecast.sizes["time"] == count
+            assert (forecast.time > seen).all()
