@@ -8,8 +8,10 @@ from .evaluation.cyclones import track as track
 from .evaluation.scores.metrics import score as score
 from .evaluation.scores.metrics import spectra as spectra
 from .forecaster.base import Forecaster as Forecaster
+from .forecasting import iterate as iterate
 from .forecasting import rollout as rollout
 from .interop.earth2studio import to_earth2studio as to_earth2studio
+from .interop.exporting import export as export
 from .loading.opening import load as load
 from .models.registry import register_model as register_model
 from .plotting.maps import plot_map as plot_map

@@ -188,7 +188,7 @@ class TorchForecaster(Forecaster):
         `gaps` is true at the state's masked points, where augmentation has moved them.
         """
         state = self.rules.fill_unread(state, gaps)
-        with arithmetic(str(self.precision).removeprefix("torch."), state.device):
+        with arithmetic(self.precision, state.device):
             mean, log_variance = self.network(self.rules.to_slots(state), context, noise)
         mean = self.rules.from_slots(mean)
         log_variance = None if log_variance is None else self.rules.from_slots(log_variance)
