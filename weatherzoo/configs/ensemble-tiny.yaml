@@ -1,5 +1,5 @@
 # Turns a trained pangu-tiny or fengwu-tiny into an ensemble. Name it with --from MODEL --adapt.
-format_version: 2
+format_version: 1
 model:
   noise: 32
 loss:
