@@ -21,17 +21,18 @@ MODELS = {
 
 
 def atmosphere():
-    data = synthetic_atmosphere(*GRID, steps=16, levels=(500, 850))
-    return data[["mean_sea_level_pressure", "temperature", "land_sea_mask"]]
+    return synthetic_atmosphere(*GRID, steps=16, levels=(500, 850), extra=["sst", "tp06"])
 
 
 def train(name, out, settings=None, **options):
     config = {
         "model": MODELS[name] | {"name": name, "window": [2, 2, 4]},
-        "task": {"frames": 2},
+        "task": {"frames": 2, "surface": ["msl"], "upper": ["t"], "static": ["lsm"]},
         "optimizer": {"learning_rate": 1e-3, "clip": 1},
         "training": {"steps": 2, "batch_size": 2, "roll": True, "mirror": True},
     }
+    if "start_from" in options:
+        del config["model"], config["task"]
     weatherzoo.train(config, atmosphere(), out=out, settings=settings or {}, **options)
 
 

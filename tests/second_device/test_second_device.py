@@ -22,12 +22,24 @@ RICH = {
 }
 REPLAY = {"replay.size": 4, "replay.ratio": 1, "training.steps": 4}
 
+# A regional model with a masked field, single levels, forcings and a bounded diagnostic.
+KINDS = {
+    "task.surface": ["msl", "sst"],
+    "task.upper": ["z500", "t850"],
+    "task.forcing": ["tisr", "v10"],
+    "task.diagnostic": ["tp"],
+    "task.bounds": {"tp": [0, None]},
+    "data.area": [70, 0, -70, 180],
+    "training.multi_step": {0.5: 2},
+}
+
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("second_device")
     for name in jobs.MODELS:
         jobs.train(name, folder / name, RICH, device="cpu")
+    jobs.train("pangu", folder / "kinds", KINDS, device="cpu")
     return folder
 
 
@@ -106,6 +118,24 @@ def test_training_in_bfloat16_stays_near_float32(on_device, trained, tmp_path, n
     assert metrics(tmp_path) == pytest.approx(metrics(trained / name), rel=0.05)
 
 
+def test_training_with_every_kind_of_variable_gives_the_cpus_losses(on_device, trained, tmp_path):
+    on_device(jobs.train, "pangu", tmp_path, KINDS)
+    assert metrics(tmp_path) == pytest.approx(metrics(trained / "kinds"), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "adapt"),
+    [({"training.lora.rank": 2, "training.freeze": ["down.*"]}, False)],
+    ids=["lora"],
+)
+def test_fine_tuning_resumes_to_the_cpus_losses(on_device, trained, tmp_path, settings, adapt):
+    settings = settings | {"training.checkpoint_every": 1}
+    options = {"start_from": trained / "pangu", "adapt": adapt}
+    jobs.train("pangu", tmp_path / "cpu", settings, device="cpu", **options)
+    on_device(jobs.train_in_two_sittings, "pangu", tmp_path / "second", settings, **options)
+    assert metrics(tmp_path / "second") == pytest.approx(metrics(tmp_path / "cpu"), rel=1e-4)
+
+
 @pytest.mark.parametrize(("settings", "kept"), [({}, 0), (REPLAY, 2)], ids=["plain", "replay"])
 def test_a_training_step_sends_its_frames_and_waits_once(on_device, tmp_path, settings, kept):
     def transfers(steps):
@@ -142,3 +172,14 @@ def test_a_rollout_step_fetches_only_what_is_written(on_device, trained, members
     assert 0 <= size(extra, "to host") - maps * STATE_BYTES // 3 <= steps * SMALL, extra
     # One wait a step checks that the state is finite, and one more fetches the written lead.
     assert len(waits(extra)) <= steps + 1, waits(extra)
+
+
+def test_a_regional_rollout_sends_only_its_forcings_and_boundary(on_device, trained):
+    folders, options = [trained / "kinds"], {"boundary": True, "every": "12h", "variables": "sst"}
+    _, shorter = on_device(jobs.rollout, folders, lead="12h", **options)
+    forecast, longer = on_device(jobs.rollout, folders, lead="24h", **options)
+    xr.testing.assert_allclose(forecast, jobs.rollout(folders, "cpu", lead="24h", **options))
+    one_map = 4 * forecast.sizes["latitude"] * forecast.sizes["longitude"]
+    # Each step takes two forcings at three times, and a state of five channels for its rim.
+    extra, steps, maps = added(shorter, longer), 2, 2 * 3 + 5
+    assert size(extra, "to device") <= steps * (maps * one_map + SMALL), extra
