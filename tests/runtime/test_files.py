@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 from weatherzoo import WeatherZooError
@@ -32,3 +35,17 @@ def test_nothing_is_replaced_by_accident(tmp_path):
     ]:
         with pytest.raises(WeatherZooError, match=message):
             check_output(*arguments)
+
+
+def test_a_detour_through_a_new_folder_does_not_hide_a_file(tmp_path):
+    (tmp_path / "out.nc").touch()
+    with pytest.raises(WeatherZooError, match="--overwrite"):
+        check_output(tmp_path / "new/../out.nc", overwrite=False)
+
+
+def test_a_signal_between_two_stores_leaves_the_old_one(tmp_path, monkeypatch):
+    (tmp_path / "out.zarr/old").mkdir(parents=True)
+    monkeypatch.setattr(Path, "replace", lambda *_: sys.exit(143))
+    with pytest.raises(SystemExit), atomic_output(tmp_path / "out.zarr") as draft:
+        (draft / "new").mkdir(parents=True)
+    assert sorted(p.name for p in tmp_path.rglob("*")) == ["old", "out.zarr"]

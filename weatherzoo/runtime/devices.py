@@ -5,7 +5,6 @@ import logging
 import torch
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.precision import PRECISIONS as PRECISIONS
 from weatherzoo.runtime.precision import check_precision
 
 log = logging.getLogger(__name__)

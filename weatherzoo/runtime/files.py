@@ -26,11 +26,12 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> 
     Datasets. Anything else in it, such as None, is passed over.
     """
     _protect_inputs(path, inputs)
-    if not path.exists():
+    target = Path(os.path.realpath(path))
+    if not target.exists():
         folder = nearest_existing(path)
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise WeatherZooError(f"Cannot write {path}: {folder} is not a writable folder.")
-    elif path.is_dir() and not is_store(path):
+    elif target.is_dir() and not is_store(target):
         raise WeatherZooError(f"{path} is a folder. Give the name of a file to write.")
     elif not overwrite:
         raise WeatherZooError(f"{path} exists. Choose another name, or pass --overwrite.")
@@ -83,7 +84,16 @@ def atomic_output(path: Path) -> Iterator[Path]:
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
             draft.chmod(ordinary)
+        _move_into_place(draft, path)
+
+
+def _move_into_place(draft: Path, path: Path) -> None:
+    """An old store goes into the draft's folder, and is deleted with that."""
+    old = draft.with_name(f"old-{path.name}")
+    try:
         if path.is_dir() or (draft.is_dir() and path.exists()):
-            # A rename cannot replace a folder, so move the old output among the things to delete.
-            path.rename(draft.with_name(f"old-{path.name}"))
+            path.rename(old)  # only a file can replace another in one rename
         draft.replace(path)
+    finally:
+        if old.exists() and not path.exists():  # stopped between the two
+            old.rename(path)
