@@ -11,6 +11,7 @@ from weatherzoo.data.fetch import archive as fetch
 from weatherzoo.data.fetch import network, stores
 from weatherzoo.data.regrid import regrid
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
 from weatherzoo.forecaster.card import Card, PanguConfig
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
@@ -139,6 +140,20 @@ def test_every_kind_of_variable_from_an_hourly_store(cli, tmp_path, out):
     np.testing.assert_array_equal(written.temperature[:, 1], expected.temperature[:, 1])
     np.testing.assert_array_equal(written.geopotential[:, 0], expected.geopotential[:, 0])
     assert written.temperature[:, 0].isnull().all() and len(written) == 5
+
+
+def test_for_a_config_that_adapts_a_model_to_an_area(cli, store, out, tmp_path):
+    sizes = PanguConfig(dim=8, heads=(1, 1, 1, 1), depths=(2, 1, 1, 1), window=(2, 2, 4))
+    task = Task(6, (MSL,), static=("surface_mask_1",))
+    TorchForecaster(Card(model=sizes, task=task, grid=Grid.of(TRUE))).save(tmp_path / "parent")
+    (config := tmp_path / "config.yaml").write_text(
+        f"start_from: {tmp_path / 'parent'}\nadapt: true\n"
+        "task: {upper: [t850]}\ndata: {area: [45, 40, -45, 140]}"
+    )
+    result = cli("fetch", "--time", PERIOD, "--source", store, "--out", out, "--for", config)
+    assert result.status == 0, result.err
+    box = {"latitude": slice(45, -45), "longitude": slice(40, 140), "level": [850]}
+    assert_same(open_era5(out), EXPECTED[[MSL, "temperature"]].sel(box))
 
 
 def test_one_time_and_its_origin(cli, store, server, out):

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from weatherzoo.cli.options import Overwrite
 from weatherzoo.errors import WeatherZooError
 
 if TYPE_CHECKING:
-    from weatherzoo.domain.grid import Grid
+    from weatherzoo.data.fetch.request import Request
     from weatherzoo.domain.task import Task
 
 
@@ -52,17 +51,13 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Download a slice of ERA5, or today's initial state from ECMWF or NOAA."""
-    from weatherzoo.data.fetch.request import fetch
-    from weatherzoo.runtime.files import check_output
+    from weatherzoo.data.fetch.request import Request, fetch
 
-    out = out.expanduser()
-    choose_task, grid, inputs = _wanted_by(user)
-    check_output(out, overwrite, inputs)
+    request = Request() if user is None else _request_of(user)
     fetch(
-        choose_task,
+        request,
         time,
-        out,
-        grid=grid,
+        out.expanduser(),
         resolution=resolution,
         source=source,
         skip_gaps=skip_gaps,
@@ -71,28 +66,29 @@ def command(
     print(out)
 
 
-def _wanted_by(user: str | None) -> "tuple[Callable[[Task], Task], Grid | None, list[str | Path]]":
-    """How `--for` chooses among the fields on offer, its grid, and the files that it stands for."""
-    if user is None:
-        return lambda offered: offered, None, []
-
+def _request_of(user: str) -> "Request":
+    from weatherzoo.data.fetch.request import Request
     from weatherzoo.loading.opening import MODEL_NAMES, model_file, task_and_grid
     from weatherzoo.training.config.reading import PRESETS, load_config
     from weatherzoo.training.config.tasks import resolve_task
 
-    model = user
-    if user in PRESETS or Path(user).suffix.lower() in (".yaml", ".yml"):
-        config = load_config(user)
-        if not config.start_from:
-            return partial(resolve_task, config.task), None, [user]
-        model = config.start_from  # fine-tuning keeps its checkpoint's task and grid
+    is_config = user in PRESETS or Path(user).suffix.lower() in (".yaml", ".yml")
+    config = load_config(user) if is_config else None
+    if config and not config.start_from:
+        return Request(partial(resolve_task, config.task), area=config.data.area, inputs=[user])
+
+    model = str(config.start_from) if config else user
     if not (model in MODEL_NAMES or Path(model).expanduser().exists()):
         names = ", ".join([*MODEL_NAMES, *PRESETS])
         raise WeatherZooError(f"'{model}' is not a model, a config or a preset: {names}.")
-    task, grid = task_and_grid(model)
+    (task, grid), inputs = task_and_grid(model), [user, model_file(model)]
 
     def choose(offered: "Task") -> "Task":
+        wanted = resolve_task(config.task, offered, task) if config and config.adapt else task
         # A model carries its static fields, so it can do without those that are not on offer.
-        return replace(task, static=tuple(name for name in task.static if name in offered.static))
+        static = (
+            name for name in wanted.static if name in offered.static or name not in task.static
+        )
+        return replace(wanted, static=tuple(static))
 
-    return choose, grid, [user, model_file(model)]
+    return Request(choose, grid, config.data.area if config else None, inputs)

@@ -19,6 +19,7 @@ from weatherzoo.data.readers.containers import open_zarr
 from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.data.regrid import is_finer
 from weatherzoo.data.summary import describe_times, names_by_kind
+from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, format_time
@@ -46,6 +47,7 @@ def fetch_archive(
     out: Path,
     *,
     grid: Grid | None = None,
+    area: Area | None = None,
     source: str | None = None,
     skip_gaps: bool = False,
     overwrite: bool = False,
@@ -73,8 +75,9 @@ def fetch_archive(
     if grid and not is_finer(Grid.of(data), grid):
         log.warning("The store is coarser than %s, so its own grid is kept.", grid)
         grid = None
+    grid = cut(grid or Grid.of(data), area).grid
     channels, masked = stored_channels(task), find_masked(data, task, grid, regrid=True)
-    frames = ChannelReader(data, channels, grid or Grid.of(data), regrid=True, masked=masked)
+    frames = ChannelReader(data, channels, grid, regrid=True, masked=masked)
     if skip_gaps and (held := np.isin(times, frames.times)).any():
         _warn_of_gaps(times[~held])
         times = times[held]

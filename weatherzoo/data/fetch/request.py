@@ -1,7 +1,8 @@
 """From the options of `fetch` to a download from an archive or from a forecast centre."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,35 +11,48 @@ from weatherzoo.data.fetch.archive import USUAL, fetch_archive
 from weatherzoo.data.fetch.operational import fetch_states
 from weatherzoo.data.fetch.services import SERVICES
 from weatherzoo.data.fetch.stores import STORES, grid_at
+from weatherzoo.data.regrid import box_of
+from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
 from weatherzoo.domain.times import parse_period, parse_time
 from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.inputs import is_store
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Request:
+    """What a model or a config wants. By default, all the usual fields that are on offer."""
+
+    choose_task: Callable[[Task], Task] = lambda offered: offered
+    grid: Grid | None = None
+    area: Area | None = None
+    inputs: Sequence[str | Path] = ()  # the files that say so, which the output must not replace
+
+
 def fetch(
-    choose_task: Callable[[Task], Task],
+    request: Request,
     time: str,
     out: Path,
     *,
-    grid: Grid | None = None,
     resolution: float | None = None,
     source: str | None = None,
     skip_gaps: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """`choose_task` picks from the fields on offer, and `grid` is the model's, if there is one."""
-    period = _parse_when(time)
+    """Write what is requested for `time`: a time, `START/END` or `latest`."""
+    check_output(out, overwrite, request.inputs)
+    choose_task, grid, period = request.choose_task, request.grid, _parse_when(time)
     # Like a model's name, that of a service gives way to a store at that path.
     if source and source.lower() in SERVICES and not is_store(Path(source)):
         given = {"--resolution": resolution not in (None, 0.25), "--skip-gaps": skip_gaps}
         unfit = [option for option in given if given[option]]
         refuse(f"--source {source} gives whole runs at 0.25°, and does not take", unfit)
         fetch_states(SERVICES[source.lower()], choose_task(USUAL), period, out, overwrite)
-        if grid and not grid.matches(STORES[0.25].grid):
+        if grid and not box_of(STORES[0.25].grid, grid):
             log.info("The model is on another grid, so give `rollout` the option --regrid.")
         return
     if period is None:
@@ -47,7 +61,14 @@ def fetch(
         )
     grid = grid if resolution is None else grid_at(resolution)
     fetch_archive(
-        choose_task, period, out, grid=grid, source=source, skip_gaps=skip_gaps, overwrite=overwrite
+        choose_task,
+        period,
+        out,
+        grid=grid,
+        area=request.area,
+        source=source,
+        skip_gaps=skip_gaps,
+        overwrite=overwrite,
     )
 
 

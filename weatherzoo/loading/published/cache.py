@@ -14,7 +14,8 @@ from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 from weatherzoo.data.fetch.network import TIMEOUT, base_urls, describe, retrying
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.loading.npy_files import read_array
-from weatherzoo.loading.published.catalogue import PublishedModel, RemoteFile, cache_folder
+from weatherzoo.loading.published.catalogue import PublishedModel, RemoteFile
+from weatherzoo.runtime.cache import cache_folder
 from weatherzoo.runtime.progress import console
 
 log = logging.getLogger(__name__)

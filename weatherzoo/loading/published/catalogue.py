@@ -4,11 +4,10 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import pooch
-
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
 from weatherzoo.domain.variables import STANDARD_LEVELS, long_name
+from weatherzoo.runtime.cache import cache_folder
 
 # Small models that come with the package, trained on ERA5 at 2.5° with a step of 6 h.
 _ASSETS = Path(__file__).parents[2] / "assets"
@@ -76,10 +75,6 @@ class PublishedModel:
     def is_cached(self) -> bool:
         beside = () if self.is_imported else self.files
         return self.path.is_file() and all((cache_folder() / one.name).is_file() for one in beside)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("WEATHERZOO_CACHE") or pooch.os_cache("weatherzoo")).expanduser()
 
 
 def _pangu(hours: int, sha256: str, others: tuple[str, ...] = ()) -> PublishedModel:

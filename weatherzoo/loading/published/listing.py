@@ -6,7 +6,8 @@ from rich.filesize import decimal
 
 from weatherzoo.errors import refuse
 from weatherzoo.loading.published.cache import ensure_cached
-from weatherzoo.loading.published.catalogue import LICENCE, MODELS, PACKAGED, cache_folder
+from weatherzoo.loading.published.catalogue import LICENCE, MODELS, PACKAGED
+from weatherzoo.runtime.cache import cache_folder
 
 
 def describe_models() -> str:
