@@ -211,3 +211,13 @@ def test_maps_of_spread_and_of_chance():
     assert (chance.chart.title, chance.chart.units) == ("Chance of t2m > 9 °C", "%")
     with pytest.raises(WeatherZooError, match="needs an ensemble"):
         plot_map(FORECAST, spread=True)
+
+
+@pytest.mark.parametrize("area", [None, "90,0,20,360", "70,5,55,20", "20,0,-20,360"])
+def test_no_two_titles_collide_or_leave_the_figure(area):
+    data = xr.Dataset({"msl": 100_000 + 900 * patch(60, 0, 10, 10)}).expand_dims(time=[START])
+    figure = plot_map(data.expand_dims(prediction_timedelta=[timedelta(0)]), data, area=area)
+    texts = [figure.artists[0], *(axes.title for axes in figure.axes[:3]), *figure.axes]
+    boxes = [one.get_window_extent() for one in texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())

@@ -83,7 +83,8 @@ def find_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast |
         return open_lead([stored[name]], lead)[name]
 
     # One at a time, so that no variable is derived from the others, or blocks them.
-    first, stored, problems = xr.Dataset(), {}, []
+    first, problems = xr.Dataset(), []
+    stored: dict = {}  # each variable's name in the file
     for name in (name for name, one in raw.items() if one.ndim >= 2 and not _is_bounds(name)):
         try:
             opened = open_lead([name], 0)

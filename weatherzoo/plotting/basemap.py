@@ -41,7 +41,9 @@ def draw_basemap(axes: Axes, view: View) -> Polygon:
     axes.plot(*coast, color=INK, linewidth=0.55, zorder=3, clip_path=frame, gid="coast")
 
     meridians = _round_angles(view.west, view.east, 12 if view.pole and view.wraps else 6)
-    parallels = _round_angles(view.south, view.north, 4 if view.pole else 6)
+    parallels = _round_angles(
+        view.south, view.north, 4 if view.pole else min(6, 20 * view.tallness)
+    )
     parallels = parallels[np.abs(parallels) < 90]
     along, up = np.linspace(view.west, view.east, 181), np.linspace(view.south, view.north, 91)
     for line in (*((at, up) for at in meridians), *((along, at) for at in parallels)):
@@ -57,8 +59,8 @@ def draw_basemap(axes: Axes, view: View) -> Polygon:
     return frame
 
 
-def _round_angles(low: float, high: float, most: int) -> np.ndarray:
-    step = next(step for step in GRATICULE_STEPS if high - low <= most * step + 1e-6)
+def _round_angles(low: float, high: float, most: float) -> np.ndarray:
+    step = next((one for one in GRATICULE_STEPS if high - low <= most * one + 1e-6), 90)
     return step * np.arange(np.ceil(low / step), np.floor(high / step) + 1)
 
 
@@ -79,7 +81,12 @@ def _label_edges(axes: Axes, view: View, meridians: np.ndarray, parallels: np.nd
             _label(axes, format_latitude(at), end, np.array([-along[1], along[0]]))
         elif at != rim:
             x, y = view.project(view.centre + 180, at)
-            look = LABEL | {"ha": "center", "va": "center", "fontsize": 6.5, "path_effects": HALO}
+            look: dict = LABEL | {
+                "ha": "center",
+                "va": "center",
+                "fontsize": 6.5,
+                "path_effects": HALO,
+            }
             axes.text(x, y, format_latitude(at), zorder=4, **look)
 
 

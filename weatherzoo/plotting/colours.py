@@ -78,8 +78,8 @@ def colour_scale(
         shares = np.linspace(0, 1, len(middles))
     steps, norm = from_levels_and_colors(bands, palette(shares), extend)  # type: ignore[arg-type]
     # A value on an outer edge, such as no rain or a chance of 100%, would have no colour.
-    steps = steps.with_extremes(under=palette(shares[0]), over=palette(shares[-1]))
-    return Scale(steps, norm, bands, extend)
+    ends = {"under": palette(shares[0]), "over": palette(shares[-1])}
+    return Scale(steps.with_extremes(**ends), norm, bands, extend)
 
 
 def isolines(values: np.ndarray, interval: float, every: int) -> np.ndarray:

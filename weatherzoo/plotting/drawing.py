@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator
 
@@ -23,7 +24,8 @@ from weatherzoo.plotting.projections import Projection, View
 from weatherzoo.plotting.scenes import Scenes
 from weatherzoo.runtime.files import atomic_output
 
-WIDE = 0.72  # maps less tall than this, over their width, have the error on a row of its own
+# Of a map's height over its width. Wide maps have the error on a second row, and belts are stacked.
+WIDE, BELT = 0.72, 0.3
 FRAMES_PER_SECOND = 3
 LETTERS_PER_INCH = 12
 
@@ -63,23 +65,34 @@ class Drawing:
         axes = _new_axes(view, len(contents)) if axes is None else axes
         if len(axes) != len(contents):
             raise WeatherZooError(f"This needs {len(contents)} axes, but {len(axes)} were given.")
-        self.figure: Figure = axes[0].figure.figure  # type: ignore[assignment]
+        self.figure: Figure = axes[0].figure.figure
         self._panels = [
             Panel(one, view, grid, maps, own_scale, cells, has_isolines, tracks)
             for one, (maps, own_scale, has_isolines) in zip(axes, contents, strict=True)
         ]
         self._units = typeset(chart.units)
         beside = view.tallness > WIDE and len(contents) == 1
-        _add_colour_bar(axes[: len(fields)], scale, self._units, beside, is_plain)
+        _add_colour_bar(axes[: len(fields)], scale, self._units, beside, is_plain, 13)
         if scenes.error is not None:
-            _add_colour_bar(axes[-1:], error_scale, self._units, beside, is_plain)
-        self._caption = Annotation("", (0.5, 0), ha="center", va="bottom", color="#444444")
+            _add_colour_bar(axes[-1:], error_scale, self._units, beside, is_plain, 9)
+        self._caption = Annotation(
+            "",
+            (0.5, 0),
+            (0, 6),
+            textcoords="offset points",
+            ha="center",
+            va="bottom",
+            color="#444444",
+        )
         if self._is_ours:
             self.figure.add_artist(self._caption)
         self._write_titles(0)
         if self._is_ours:
-            # Which labels of isolines fit depends on the panels' final size.
-            self.figure.draw_without_rendering()
+            # Maps of a fixed shape take a few passes to settle. Then the layout is frozen, since
+            # the labels of isolines are placed for it, and an animation's panels must not jitter.
+            for _ in range(3):
+                self.figure.draw_without_rendering()
+            self.figure.set_layout_engine("none")
         self.show(0)
 
     def show(self, frame: int) -> None:
@@ -88,7 +101,6 @@ class Drawing:
             panel.show(frame, self._scenes.valid[frame] if len(self._scenes.valid) else None)
 
     def animate(self, path: Path, dpi: float) -> None:
-        self.figure.set_layout_engine("none")  # or the panels would jitter
         writer = PillowWriter(FRAMES_PER_SECOND)
         with atomic_output(path) as draft, writer.saving(self.figure, draft, dpi):
             for frame in range(len(self._scenes.captions)):
@@ -108,8 +120,10 @@ class Drawing:
         if self._is_ours:
             # The layout leaves room only for the heading, so it gets blank lines for the caption.
             blank = "\n" * len(caption.splitlines())
-            top = self.figure.suptitle(heading + blank, fontsize=12.5, fontweight="bold")
-            self._caption.set(text=caption, anncoords=top)
+            top = self.figure.suptitle(
+                heading + blank, fontsize=12.5, fontweight="bold", linespacing=1.6
+            )
+            self._caption.set_text(caption)
             self._caption.xycoords = top
         else:
             titles[0] = "\n".join(filter(None, [heading, caption, titles[0]]))
@@ -120,31 +134,34 @@ class Drawing:
 
 def _new_axes(view: View, count: int) -> list[Axes]:
     """A figure whose size, in inches, leaves little room round maps of the view's shape."""
-    tallness = float(np.clip(view.tallness, 0.15, 2))
+    tallness = float(np.clip(view.tallness, 0.05, 2))
     if count == 1:
         width = min(8.4, 5.6 / tallness)
-        size = (width + 1.8, width * tallness + 1) if tallness > WIDE else (9, 8.4 * tallness + 1.6)
+        size = (
+            (width + 1.8, width * tallness + 1.2) if tallness > WIDE else (9, 8.4 * tallness + 1.75)
+        )
         mosaic = "a"
+    elif tallness < BELT:
+        size, mosaic = (9, count * (8.4 * tallness + 0.9) + 1), ";".join("abc"[:count])
     elif count == 3 and tallness <= WIDE:
-        size, mosaic = (11.4, 2 * 5.2 * tallness + 2.8), "aabb;.cc."
+        size, mosaic = (11.4, 2 * 5.2 * tallness + 3), "aabb;.cc."
     else:
         width = min(10.6 / count, 5 / tallness)
         size, mosaic = (
-            (count * (width + 0.6), width * tallness + (1.6 if count == 3 else 2)),
+            (count * (width + 0.6), width * tallness + 1.9),
             "abc"[:count],
         )
-    figure = Figure(size, layout="constrained")
+    figure = Figure(size, layout=ConstrainedLayoutEngine(h_pad=0.06))
     return list(figure.subplot_mosaic(mosaic).values())
 
 
 def _add_colour_bar(
-    axes: Sequence[Axes], scale: Scale, units: str, beside: bool, continuous: bool
+    axes: Sequence[Axes], scale: Scale, units: str, beside: bool, continuous: bool, most_ticks: int
 ) -> None:
     ticks: MaxNLocator | np.ndarray = MaxNLocator(6, steps=[1, 2, 5, 10])
     if not continuous:
         # Counted from 0, so that they are round numbers, and 0 is among them.
-        most = 12 if beside or len(axes) > 1 or axes[0].figure.axes == list(axes) else 9
-        every = next(step for step in (1, 2, 4) if len(scale.bands) <= most * step)
+        every = next(step for step in (1, 2, 4) if len(scale.bands) <= most_ticks * step)
         steps = scale.bands / np.diff(scale.bands).max() / every
         ticks = scale.bands[np.isclose(steps, steps.round())]
     bar = axes[0].figure.colorbar(

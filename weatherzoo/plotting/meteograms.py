@@ -52,7 +52,7 @@ def point(
     and one for each channel, such as `msl` or `z500`, in ERA5's units.
     """
     is_one = isinstance(at, str) or all(isinstance(part, Real) for part in at)
-    places = list(dict.fromkeys(map(parse_position, [at] if is_one else at)))  # type: ignore[arg-type, list-item]
+    places = list(dict.fromkeys(map(parse_position, [at] if is_one else at)))  # type: ignore[arg-type]
     path = None if out is None else Path(out).expanduser()
     if path is not None:
         check_picture(path, overwrite, listed(data), (".csv", *STILL))

@@ -71,8 +71,10 @@ class Panel:
         levels = isolines(values, np.diff(bands).max(), every=2 if is_wide else 1)
         if not len(levels):
             return [fill]
-        look = {"colors": ISOLINE, "linewidths": 0.35 if is_wide else 0.5, "linestyles": "solid"}
-        lines = self.axes.contour(x, y, values, levels, **look)
+        width = 0.35 if is_wide else 0.5
+        lines = self.axes.contour(
+            x, y, values, levels, colors=ISOLINE, linewidths=width, linestyles="solid"
+        )
         lines.set(clip_path=self._frame, gid="isolines")
         if self.view.pole or not is_wide:
             self._label(lines)

@@ -25,7 +25,8 @@ Rows = Callable[[Comparison, Iterable[Step]], Iterator[pd.DataFrame]]
 
 
 def tabulate(comparisons: list[Comparison], rows: Rows, progress: bool) -> pd.DataFrame:
-    main, tables = comparisons[0].main, []
+    main = comparisons[0].main
+    tables: list[pd.DataFrame] = []
     with progress_bar(progress) as bar:
         job = bar.add_task("Scoring", total=sum(int(one.is_scored.sum()) for one in comparisons))
         for one in comparisons:
