@@ -19,8 +19,9 @@ from weatherzoo.domain.selection import Names
 from weatherzoo.domain.task import parse_channel
 from weatherzoo.domain.times import Time, format_time, parse_time
 from weatherzoo.domain.variables import LAND
-from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.evaluation.lazy_forecast import Forecast, fields_of
+from weatherzoo.runtime.inputs import is_own_product
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +33,19 @@ def listed(data: PathOrDataset | Sequence[PathOrDataset]) -> list[PathOrDataset]
 
 
 def open_raw(source: PathOrDataset) -> xr.Dataset | None:
-    """A dataset as it is stored, if the source is one netCDF file or Zarr store."""
+    """A dataset as it is stored, if the source is one netCDF file, Zarr store or GRIB of ours."""
     if isinstance(source, xr.Dataset):
         return source
     found = list(find_sources(source))
-    if len(found) > 1 or found[0].kind == "grib":
+    if len(found) > 1:
         return None
+    if found[0].kind == "grib":
+        if not is_own_product(path := Path(found[0].location)):
+            return None
+        require_extra("grib", "eccodes")
+        from weatherzoo.forecasting.grib.reading import open_grib_forecast
+
+        return open_grib_forecast(path)
     try:
         return (open_zarr if found[0].kind == "zarr" else open_netcdf)(found[0].location)
     except ValueError as error:  # ours, and xarray's when it cannot decode
@@ -51,8 +59,9 @@ def label_of(source: PathOrDataset) -> str:
 def open_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast:
     if (forecast := find_forecast(source, grid)) is None:
         raise WeatherZooError(
-            f"{label_of(source)} is not a forecast, which is one netCDF file or Zarr store with "
-            "the axes time and prediction_timedelta. The forecast comes first, then the truth."
+            f"{label_of(source)} is not a forecast, which is what rollout wrote, or one netCDF "
+            "file or Zarr store with the axes time and prediction_timedelta. "
+            "The forecast comes first, then the truth."
         )
     return forecast
 

@@ -5,13 +5,15 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from weatherzoo.data.frames import Frames, holds
+from weatherzoo.data.channels import provide
+from weatherzoo.data.frames import Frames
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.forecasts import PathOrDataset, label_of, open_raw
+from weatherzoo.evaluation.lazy_forecast import fields_of
 from weatherzoo.evaluation.reference import (
     check_units,
     frames_of,
@@ -42,7 +44,7 @@ class Climatology:
             time=(["dayofyear"] if self._daily else [], NEW_YEAR + (days - 1) * 24 * HOUR),
             step=(["hour"] if self._hourly else [], hours * HOUR),
         )
-        self._data = open_on_grid([raw], grid, regrid, "climatology", needed)
+        self._data = provide(open_on_grid([raw], grid, regrid, "climatology", needed), needed)
         self._frames: dict[Task, Frames] = {}
 
     def require(self, truth: Frames, valid: np.ndarray) -> None:
@@ -52,7 +54,8 @@ class Climatology:
         hint = f" For a sum, make it with --variables {Channel(name)}." * bool(
             accumulation_hours(name)
         )
-        if absent := [str(one) for one in channels if not holds(self._data, one)]:
+        held = fields_of(self._data).channels
+        if absent := [str(one) for one in channels if one not in held]:
             raise WeatherZooError(
                 f"The climatology lacks {', '.join(absent)}. "
                 f"Score the rest with --variables and --levels.{hint}"

@@ -9,7 +9,7 @@ from weatherzoo.domain.times import HOUR
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
-MEMORY = 96 * HOUR  # how long one kind of weather, and so one kind of error, tends to last
+MEMORY = 6 * 24 * HOUR  # how long one kind of weather, and so one kind of error, tends to last
 
 
 def block_length(times: np.ndarray, lead: np.timedelta64) -> int:

@@ -1,9 +1,9 @@
 """Forecasts and the truth, cut down to the fields, times, leads and cells that all of them have."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import reduce
 from itertools import groupby
 from math import prod
 from pathlib import Path
@@ -12,7 +12,6 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.channels import provide, why_left_out
-from weatherzoo.data.frames import holds
 from weatherzoo.data.summary import describe_times
 from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import Grid
@@ -53,9 +52,10 @@ def match(
     channels = main.without_omitted(channels)
 
     data = provide(_open_truth(truth, grid, regrid, fields_in(channels)), fields_in(channels))
-    channels = _shared(channels, partial(holds, data), main, "the truth", data)
+    channels = _shared(channels, fields_of(data).channels, main, "the truth", data)
     for label in others:
-        channels = _shared(channels, opened[label].has, main, label, opened[label].first)
+        held = list(filter(opened[label].has, channels))
+        channels = _shared(channels, held, main, label, opened[label].first)
     needed = fields_in(channels)
     climate = None if climatology is None else Climatology(climatology, grid, regrid, needed)
 
@@ -100,13 +100,13 @@ def _open_truth(
 
 def _shared(
     channels: list[Channel],
-    has: Callable[[Channel], bool],
+    held: list[Channel],
     main: Forecast,
     label: str,
     data: xr.Dataset,
 ) -> list[Channel]:
     """Those of the first forecast's channels that the truth, or another forecast, has too."""
-    shared = list(filter(has, channels))
+    shared = [one for one in channels if one in held]
     absent = dict.fromkeys(
         main.name_of(one) if one.level is None or one.variable in data else short_name(one.variable)
         for one in channels
