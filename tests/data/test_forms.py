@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 from tests.data.weather import HOUR, MSL, ORO, T2M, assert_same, packed, save, weather, write_grib
+from tests.servers import serve
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.summary import describe_data
 
@@ -150,9 +151,10 @@ def test_grib_gaps_are_nan(tmp_path):
     np.testing.assert_allclose(open_era5(path)[T2M], field[T2M], atol=1e-3)
 
 
-def test_zarr_by_url(tmp_path, server):
+def test_zarr_by_url(tmp_path):
     save(TRUE, tmp_path / "a.zarr", zarr_format=2, consolidated=True)
-    assert_same(open_era5(f"{server.url}/a.zarr"), TRUE)
+    with serve(tmp_path) as server:
+        assert_same(open_era5(f"{server.url}/a.zarr"), TRUE)
 
 
 def test_cds_zip_under_a_netcdf_name(tmp_path):

@@ -1,4 +1,4 @@
-"""Archives with fields that are undefined somewhere, as sea surface temperature is over land."""
+"""Archives with fields that have gaps which no fixed mask describes."""
 
 import shlex
 
@@ -10,7 +10,9 @@ from weatherzoo.forecaster.checkpoint import read_card
 WHOLE = synthetic_atmosphere(9, 16, 6, (500, 850))[
     ["2m_temperature", "temperature", "land_sea_mask"]
 ]
-AT_SEA = WHOLE.where(WHOLE.land_sea_mask == 0)
+GAPPY = WHOLE.where(WHOLE["2m_temperature"] > 280).assign(
+    land_sea_mask=WHOLE.land_sea_mask.where(WHOLE.land_sea_mask == 0)
+)
 
 
 @pytest.mark.parametrize(
@@ -19,7 +21,7 @@ AT_SEA = WHOLE.where(WHOLE.land_sea_mask == 0)
     ids="+".join,
 )
 def test_the_advice_leaves_out_the_field_and_nothing_else(cli, tmp_path, gappy):
-    WHOLE.assign({new: AT_SEA[old] for new, old in gappy.items()}).to_netcdf(tmp_path / "era5.nc")
+    WHOLE.assign({new: GAPPY[old] for new, old in gappy.items()}).to_netcdf(tmp_path / "era5.nc")
     train = ["train", "pangu-tiny", tmp_path / "era5.nc", "--out", tmp_path / "run"]
     train += ["--set=training.steps=1", "--set=training.multi_step={}"]
     refused = cli(*train)

@@ -42,6 +42,26 @@ def test_only_what_is_needed_can_block(tmp_path, caplog, obstacle):
         open_era5(tmp_path)
 
 
+def test_no_command_is_blocked(cli, tmp_path):
+    (era5 := tmp_path / "era5").mkdir()
+    save(TRUE[[MSL]], era5 / "msl.nc")
+    for name in ("grid", "model levels"):
+        save(*OBSTACLES[name], era5 / f"{name}.nc")
+    run, forecast = tmp_path / "run", tmp_path / "f.nc"
+    settings = ["--set=task.surface=[msl]", "--set=training.steps=0"]
+    for command in (
+        ["train", "pangu-tiny", era5, *settings, "--out", run],
+        ["inspect", era5, "--for", run, "--check"],
+        ["rollout", era5, "--model", run, "--init=2020-01-01T06", "--lead=6h", "--out", forecast],
+        ["score", forecast, era5],
+        ["climatology", era5, "--variables=msl", "--out", tmp_path / "c.nc"],
+        ["plot", "map", era5, "--variable=msl", "--out", tmp_path / "m.png"],
+        ["point", era5, "--at=0,0", "--variables=msl", "--out", tmp_path / "p.csv"],
+    ):
+        result = cli(*command)
+        assert result.status == 0 and "Left out: t2m." in result.err, (command[0], result.err)
+
+
 def test_members_of_another_variable():
     data = open_era5(TRUE[[MSL]], TRUE[[T2M]].expand_dims(number=[1, 2]))
     single, ensemble = (Frames(data, Task(6, (name,))) for name in (MSL, T2M))

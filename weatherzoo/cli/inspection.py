@@ -62,9 +62,16 @@ def describe(paths: Sequence[str], model: str | None = None, check: bool = False
 
 
 def _load(model: str) -> "Forecaster":
-    from weatherzoo.loading.opening import as_forecaster  # imports torch, which data does not need
+    """A published model that has not been downloaded yet gives only its task and grid."""
+    # Imported here, since they import torch, which describing data does not need.
+    from weatherzoo.forecaster.base import Forecaster
+    from weatherzoo.loading.opening import load, model_file, task_and_grid
 
-    return as_forecaster(model)
+    if model_file(model).exists():
+        return load(model)
+    outline = Forecaster()
+    outline.task, outline.grid = task_and_grid(model)
+    return outline
 
 
 def _is_model(path: Path) -> bool:

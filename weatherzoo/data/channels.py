@@ -35,6 +35,8 @@ Times = Sequence | np.ndarray
 class ChannelReader:
     """What `Frames` and `Forcings` share. `times` are those at which every channel has data."""
 
+    _advise = False  # whether task.surface and task.upper alone can name the channels
+
     def __init__(
         self,
         data: xr.Dataset,
@@ -137,7 +139,9 @@ class ChannelReader:
                 maps[:, self.channels.index(channel), points] = np.nan
         whose = "" if self.members is None else f" in member {member}"
         when = [f" at {format_time(time)}{whose}" for time in times]
-        check_values(maps, self.channels, when, mask=self.mask, limited=self._limited)
+        check_values(
+            maps, self.channels, when, mask=self.mask, limited=self._limited, advise=self._advise
+        )
         return maps
 
     def _read(self, times: np.ndarray, member: int | None) -> np.ndarray:

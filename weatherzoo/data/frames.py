@@ -46,7 +46,7 @@ class Frames(ChannelReader):
     ) -> None:
         channels = task.channels if diagnostics else task.prognostic
         super().__init__(data, channels, grid or Grid.of(data), regrid, task.masked, mask)
-        self.task = task
+        self.task, self._advise = task, not (task.diagnostic or task.omitted)
         static = provide(data, task.static)
         held = [name for name in task.static if name in names_by_kind(static)["static"]]
         self._static = regridding.regrid(static[held], self.grid) if held else xr.Dataset()
@@ -86,11 +86,6 @@ def variables_of(task: Task) -> list[str]:
 def holds(data: xr.Dataset, channel: Channel) -> bool:
     """Whether the data has a channel at some time, under any name, or can derive or sum it."""
     return not missing_channels(provide(data, [channel.variable]), [channel])
-
-
-def missing_fields(data: xr.Dataset, task: Task) -> list[str]:
-    """Each of the task's variables and levels that the data lacks, and then what it has."""
-    return missing_channels(provide(data, [*task.surface, *task.upper]), task.channels)
 
 
 def find_masked(

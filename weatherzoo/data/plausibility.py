@@ -35,12 +35,14 @@ def check_values(
     static: bool = False,
     mask: Mapping[Channel, np.ndarray] | None = None,
     limited: Collection[str] = (),
+    advise: bool = True,
 ) -> None:
     """Refuse gaps and impossible values in (time, channel, latitude, longitude).
 
     `when` holds each time as the message should say it. A channel is listed for its first fault.
     A channel in `mask` must be NaN just where that is true. Physical limits apply to the variables
-    whose units are fixed by their name, and to those in `limited`.
+    whose units are fixed by their name, and to those in `limited`. With `advise`, the message
+    ends with the settings that train on these channels without the faulty ones.
     """
     problems, undefined = [], set()
     for index, channel in enumerate(channels):
@@ -58,7 +60,7 @@ def check_values(
         elif units(channel.variable) or channel.variable in limited:
             for at in np.flatnonzero(~_possible(channel, low, high))[:1]:
                 problems.append(_impossible(channel, when[at], defined[at]))
-    advice = [_leave_out(undefined, channels, static)] if undefined else []
+    advice = [_leave_out(undefined, channels, static)] if advise and undefined else []
     refuse("The data has values that cannot be used", _shorten(problems) + advice)
 
 

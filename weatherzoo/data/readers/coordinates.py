@@ -9,7 +9,6 @@ import xarray as xr
 
 from weatherzoo.data.readers.dates import as_dates, as_durations, has_dates, has_durations
 from weatherzoo.data.readers.orientation import as_decimal
-from weatherzoo.data.readers.orientation import orientation_of as orientation_of
 from weatherzoo.data.readers.units import conversion
 from weatherzoo.errors import WeatherZooError
 
