@@ -17,10 +17,10 @@ from torch import Tensor, nn
 
 from weatherzoo import models
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster.checkpoint import tensor_problems
 from weatherzoo.layers.conventions import PHYSICSNEMO
 from weatherzoo.layers.tuning.hooks import is_hooked
-from weatherzoo.loading.physicsnemo.weights import read_mdlus, translate
+from weatherzoo.loading.physicsnemo.mdlus import check_fit, read_mdlus
+from weatherzoo.loading.physicsnemo.weights import translate
 
 __all__ = ["Fengwu", "Pangu"]
 
@@ -42,10 +42,10 @@ class _DropIn(nn.Module):
         unknown = sorted(arguments.keys() - inspect.signature(cls).parameters.keys())
         refuse(f"{file_name} has arguments that {name} does not take", unknown)
         arguments["legacy_mask"] = legacy_mask
-        model = cls(**arguments)
         tensors = translate(state)
-        problems = tensor_problems(model.network.state_dict(), tensors)
-        refuse(f"The tensors in {file_name} do not fit its arguments", problems)
+        # With `legacy_mask`, this trial build does not repeat the warning of a seam.
+        check_fit(file_name, lambda: cls(**arguments | {"legacy_mask": True}).network, tensors)
+        model = cls(**arguments)
         model.network.load_state_dict(tensors)
         return model
 

@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from weatherzoo.layers import earth_attention
 from weatherzoo.layers.block import Stage
+from weatherzoo.layers.conventions import NATIVE, PUBLISHED_PANGU
 from weatherzoo.layers.style import Style
 from weatherzoo.layers.tuning import attention, onednn, products, threads
 
@@ -188,3 +189,22 @@ def test_what_sees_only_the_callers_thread_keeps_the_work_there(threaded_stage, 
     with watchers.get(reason, nullcontext)():
         stage(x)
     assert seen == {(threading.current_thread(), 2)}
+
+
+@pytest.mark.parametrize("conventions", [NATIVE, PUBLISHED_PANGU], ids=["before", "after"])
+def test_a_dropped_branch_is_not_run_and_changes_no_value_or_gradient(conventions):
+    def run(hooked):
+        torch.manual_seed(0)
+        stage = Stage(8, 2, (4, 8), [0.5] * 6, Style((2, 4), conventions=conventions))
+        x = torch.randn(1, 4, 8, 8, requires_grad=True)
+        for module in stage.modules() if hooked else ():
+            module.register_forward_pre_hook(lambda *_: None)
+        with torch.profiler.profile() as profile:
+            out = stage(x)
+        out.square().sum().backward()
+        linears = sum(event.name == "aten::linear" for event in profile.events())
+        return linears, (out, x.grad, [p.grad for p in stage.parameters()])
+
+    (fewer, skipping), (every, computing) = run(hooked=False), run(hooked=True)
+    assert 0 < fewer < every == 6 * 4
+    torch.testing.assert_close(skipping, computing, rtol=0, atol=0)

@@ -1,6 +1,6 @@
 """The transformer block, and a stage of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.style import Style
-from weatherzoo.layers.tuning.pieces import Recomputable, block_by_windows, in_sequence
-from weatherzoo.layers.tuning.products import Linear, mlp
+from weatherzoo.layers.tuning.blocks import Layer, in_sequence, run_block
+from weatherzoo.layers.tuning.pieces import Recomputable
+from weatherzoo.layers.tuning.products import Linear
 
 NOISE_START = 0.02  # the first spread of scales and shifts; the CRPS has no gradient at zero
-
-Layer = Callable[[Tensor], Tensor]
 
 
 class Block(Recomputable):
@@ -46,21 +45,23 @@ class Block(Recomputable):
         if noise is not None:
             norms[0] = _modulated(self.attention_norm, self.attention_noise(noise))
             norms[1] = _modulated(self.mlp_norm, self.mlp_noise(noise))
-        branches = partial(self._branches, norms=norms, kept=self._draw_drop_path(x))
-        return block_by_windows(self, branches, x, overwrite)
+        kept = self._draw_drop_path(x)
+        return run_block(self, partial(self._equations, norms, kept), x, kept, overwrite)
 
-    def _branches(
-        self, x: Tensor, attention: Layer, norms: Sequence[Layer], kept: Sequence[Tensor | None]
+    def _equations(
+        self,
+        norms: Sequence[Layer],
+        kept: Sequence[Tensor | None],
+        x: Tensor,
+        attention: Layer,
+        mlp: Layer,
     ) -> Tensor:
+        """`attention` does what `self.attention` does, and `mlp(x)` is mlp_out(gelu(mlp_in(x)))."""
         if self.norm_first:
             x = x + _drop(attention(norms[0](x)), kept[0])
-            return x + _drop(self._mlp(norms[1](x)), kept[1])
+            return x + _drop(mlp(norms[1](x)), kept[1])
         x = x + _drop(norms[0](attention(x)), kept[0])
-        return x + _drop(norms[1](self._mlp(x)), kept[1])
-
-    def _mlp(self, x: Tensor) -> Tensor:
-        """`mlp_out(gelu(mlp_in(x)))`."""
-        return mlp(x, self.mlp_in, self.mlp_out, keep_hidden=self.recompute)
+        return x + _drop(norms[1](mlp(x)), kept[1])
 
     def _draw_drop_path(self, x: Tensor) -> Sequence[Tensor | None]:
         """For each branch, a factor for each sample: zero if dropped, and one on average."""

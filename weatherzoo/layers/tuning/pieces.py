@@ -14,14 +14,12 @@ from torch.utils.checkpoint import checkpoint
 
 from weatherzoo.layers.partition import Partition, Windows
 from weatherzoo.layers.tuning.gather import take
-from weatherzoo.layers.tuning.hooks import accepts_pieces, is_stock
+from weatherzoo.layers.tuning.hooks import accepts_pieces
 from weatherzoo.layers.tuning.threads import count_workers, share_out
 
 # The most values (batch × tokens × width) in a piece, unless a single row of windows has more.
 CPU_PIECE = 2**19
 GPU_PIECE = 2**24
-
-Attend = Callable[[Tensor], Tensor]
 
 
 class Recomputable(nn.Module):
@@ -32,46 +30,16 @@ class Recomputable(nn.Module):
 
 def attend_by_windows(attention: Any, x: Tensor) -> Tensor:
     """`attention.attend` on the grid `x`, a few rows of windows at a time."""
-    out = _by_windows(attention, attention.partition, attention.attend, x, overwrite=False)
+    out = by_windows(attention, attention.partition, attention.attend, x, overwrite=False)
     return attention.attend(x, attention.partition.windows()) if out is None else out
 
 
-def block_by_windows(
-    block: Any, branches: Callable[[Tensor, Attend], Tensor], x: Tensor, overwrite: bool
-) -> Tensor:
-    """`branches(x, block.attention)`, a few rows of windows at a time.
-
-    All of a block but the attention acts on each token alone, so a piece can pass through the
-    whole block at once.
-    """
-    attention, run = block.attention, _recomputing(block, branches)
-
-    def on_piece(tokens: Tensor, windows: Windows) -> Tensor:
-        return run(tokens, partial(attention.attend, windows=windows))
-
-    out = None
-    if is_stock(attention):
-        attention.check_shape(x)
-        out = _by_windows(block, attention.partition, on_piece, x, overwrite)
-    return run(x, attention) if out is None else out
-
-
-def in_sequence(blocks: Iterable[nn.Module], x: Tensor, **options: Tensor) -> Tensor:
-    """Call each block on the result of the one before, and reuse that tensor where it is safe."""
-    is_private = False  # no caller or hook can hold a reference to `x`
-    for block in blocks:
-        is_unseen = is_stock(block) and accepts_pieces(block)
-        x = block(x, overwrite=True, **options) if is_private and is_unseen else block(x, **options)
-        is_private = is_unseen
-    return x
-
-
 def recomputed(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """If the layer is set to `recompute`, keep only this method's arguments for training."""
+    """`recomputing`, as a decorator of a layer's method."""
 
     @wraps(method)
     def run(layer: Recomputable, *inputs: Tensor) -> Tensor:
-        return _recomputing(layer, method)(layer, *inputs)
+        return recomputing(layer, method)(layer, *inputs)
 
     return run
 
@@ -127,13 +95,14 @@ def _cut(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int = 1)
     return [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]
 
 
-def _recomputing(layer: Recomputable, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def recomputing(layer: Recomputable, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`function`, keeping only its arguments for the backward pass if the layer is set to."""
     if layer.recompute and torch.is_grad_enabled():
         return lambda *inputs: checkpoint(function, *inputs, use_reentrant=False)
     return function
 
 
-def _by_windows(
+def by_windows(
     layer: nn.Module,
     partition: Partition,
     function: Callable[[Tensor, Windows], Tensor],
