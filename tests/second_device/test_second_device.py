@@ -22,6 +22,13 @@ RICH = {
 }
 REPLAY = {"replay.size": 4, "replay.ratio": 1, "training.steps": 4}
 
+LORA = {"training.lora.rank": 2, "training.freeze": ["down.*"]}
+ENSEMBLE = {
+    "model.noise": 4,
+    "loss": {"name": "crps", "members": 2},
+    "optimizer.new_learning_rate": 0.1,
+    "training.multi_step": {0.5: 2},
+}
 # A regional model with a masked field, single levels, forcings and a bounded diagnostic.
 KINDS = {
     "task.surface": ["msl", "sst"],
@@ -124,9 +131,7 @@ def test_training_with_every_kind_of_variable_gives_the_cpus_losses(on_device, t
 
 
 @pytest.mark.parametrize(
-    ("settings", "adapt"),
-    [({"training.lora.rank": 2, "training.freeze": ["down.*"]}, False)],
-    ids=["lora"],
+    ("settings", "adapt"), [(LORA, False), (ENSEMBLE, True)], ids=["lora", "crps"]
 )
 def test_fine_tuning_resumes_to_the_cpus_losses(on_device, trained, tmp_path, settings, adapt):
     settings = settings | {"training.checkpoint_every": 1}
@@ -183,3 +188,17 @@ def test_a_regional_rollout_sends_only_its_forcings_and_boundary(on_device, trai
     # Each step takes two forcings at three times, and a state of five channels for its rim.
     extra, steps, maps = added(shorter, longer), 2, 2 * 3 + 5
     assert size(extra, "to device") <= steps * (maps * one_map + SMALL), extra
+
+
+def test_an_ensemble_model_draws_the_cpus_noise_and_sends_only_that(on_device, trained, tmp_path):
+    jobs.train("pangu", tmp_path, ENSEMBLE, start_from=trained / "pangu", adapt=True, device="cpu")
+    options = {"members": 2, "every": "12h", "variables": "msl"}
+    _, shorter = on_device(jobs.rollout, [tmp_path], lead="12h", **options)
+    forecast, longer = on_device(jobs.rollout, [tmp_path], lead="24h", **options)
+    expected = jobs.rollout([tmp_path], "cpu", lead="24h", **options)
+    # The difference between the members, since the noise is small beside the pressure itself.
+    spread, expected = (one.diff("number").mean_sea_level_pressure for one in (forecast, expected))
+    assert abs(spread - expected).max() < 0.05 * abs(expected).max()
+    extra, steps = added(shorter, longer), 2
+    assert size(extra, "to device") <= steps * SMALL, extra
+    assert len(waits(extra)) <= steps + 1, waits(extra)
