@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import shapefile
 
-from weatherzoo.plotting.basemap import COASTLINE, COASTLINE_STEP
+from weatherzoo.plotting.maps.basemap import COASTLINE, COASTLINE_STEP
 
 SCALES = "110m", "50m"
 CREDIT = "Made with Natural Earth (naturalearthdata.com), which is in the public domain."

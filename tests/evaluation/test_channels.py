@@ -21,8 +21,8 @@ from tests.plotting.test_maps import headings
 from weatherzoo import WeatherZooError, climatology, plot_map, score, spectra
 from weatherzoo.evaluation.scores.tables import field_names, scores_table
 from weatherzoo.plotting.curves import plot_scores
+from weatherzoo.plotting.maps.scenes import read_scenes
 from weatherzoo.plotting.meteograms import point
-from weatherzoo.plotting.scenes import read_scenes
 
 
 @pytest.fixture(autouse=True)

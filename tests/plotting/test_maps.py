@@ -13,11 +13,11 @@ from tests.evaluation.test_metrics import ENSEMBLE, FORECAST, TRUTH, WEIGHTS
 from tests.forecasting.fakes import MSL, START, T2M
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid
-from weatherzoo.plotting.basemap import COASTLINE, coastline
 from weatherzoo.plotting.charts import typeset
 from weatherzoo.plotting.maps import plot_map
-from weatherzoo.plotting.projections import View
-from weatherzoo.plotting.scenes import read_scenes
+from weatherzoo.plotting.maps.basemap import COASTLINE, coastline
+from weatherzoo.plotting.maps.projections import View
+from weatherzoo.plotting.maps.scenes import read_scenes
 
 GLOBE = Grid.globe(37, 72)
 
@@ -184,6 +184,7 @@ def test_the_command_sets_colours_limits_and_resolution(cli, tmp_path):
         (FORECAST, {"variable": "q"}, "only"),
         (FORECAST, {"colours": "virdis"}, "Try viridis"),
         (FORECAST, {"limits": "1040,960"}, "not limits"),
+        (FORECAST, {"centre": np.nan}, "must be a longitude"),
         (FORECAST, {"dpi": 10**5}, "from 30 to 1200"),
         (FORECAST, {"projection": "mercator"}, "Use robinson"),
         (FORECAST, {"projection": "north-polar", "area": "90,0,-45,360"}, "ends at the equator"),

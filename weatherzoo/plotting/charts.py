@@ -1,4 +1,4 @@
-"""How a field is shown: its title, its units, and its values in those units."""
+"""How pictures show fields, units, times and places."""
 
 import re
 
@@ -53,3 +53,16 @@ def format_moment(time: np.datetime64) -> str:
 def typeset(text: str) -> str:
     """With superscripts: m s-1 and m s**-1 become m s⁻¹."""
     return _EXPONENT.sub(lambda match: match[1].translate(_SUPERSCRIPTS), text)
+
+
+def format_longitude(angle: float) -> str:
+    return _degrees(180 - (180 - angle) % 360, "WE")
+
+
+def format_latitude(angle: float) -> str:
+    return _degrees(angle, "SN")
+
+
+def _degrees(angle: float, sides: str) -> str:
+    angle = round(angle, 4)
+    return f"{abs(angle):g}°" + (sides[int(angle > 0)] if angle % 180 else "")

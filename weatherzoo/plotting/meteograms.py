@@ -21,8 +21,14 @@ from weatherzoo.evaluation.forecasts import PathOrDataset, index_of, listed, ope
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.points import series_at
 from weatherzoo.evaluation.sphere import Position, parse_position
-from weatherzoo.plotting.basemap import format_latitude, format_longitude
-from weatherzoo.plotting.charts import chart_of, convert, format_moment, typeset
+from weatherzoo.plotting.charts import (
+    chart_of,
+    convert,
+    format_latitude,
+    format_longitude,
+    format_moment,
+    typeset,
+)
 from weatherzoo.plotting.pictures import STILL, check_picture, headline_fields, save, style
 
 log = logging.getLogger(__name__)

@@ -15,11 +15,11 @@ from weatherzoo.domain.times import Duration, Time
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.cyclones import read_tracks
 from weatherzoo.evaluation.forecasts import PathOrDataset, listed, open_raw
-from weatherzoo.plotting.colours import Limits
-from weatherzoo.plotting.drawing import Drawing
+from weatherzoo.plotting.maps.colours import Limits
+from weatherzoo.plotting.maps.drawing import Drawing
+from weatherzoo.plotting.maps.projections import POLAR_AREAS, Projection
+from weatherzoo.plotting.maps.scenes import plain_scene, read_scenes
 from weatherzoo.plotting.pictures import DPI, STILL, check_picture, save, style
-from weatherzoo.plotting.projections import POLAR_AREAS, Projection
-from weatherzoo.plotting.scenes import Scenes, plain_scene, read_scenes
 
 ANIMATION_DPI = 90
 MIN_DPI, MAX_DPI = 30, 1200
@@ -143,9 +143,3 @@ def _plain_field(data: PathOrDataset | xr.DataArray | Sequence[PathOrDataset]) -
         return None
     has_time = any(dataset[name].dtype.kind in "mM" or "time" in str(name) for name in times)
     return None if has_time else dataset
-
-
-@style
-def draw_maps(scenes: Scenes, path: Path) -> None:
-    unset = dict.fromkeys(["tracks", "projection", "centre", "colours", "limits", "title", "axes"])
-    save(Drawing(scenes, **unset).figure, path)

@@ -18,10 +18,10 @@ from matplotlib.ticker import MaxNLocator
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.sphere import area_mean
 from weatherzoo.plotting.charts import of_differences, typeset
-from weatherzoo.plotting.colours import Limits, Scale, colour_scale
-from weatherzoo.plotting.panels import Panel
-from weatherzoo.plotting.projections import Projection, View
-from weatherzoo.plotting.scenes import Scenes
+from weatherzoo.plotting.maps.colours import Limits, Scale, colour_scale
+from weatherzoo.plotting.maps.panels import Panel
+from weatherzoo.plotting.maps.projections import Projection, View
+from weatherzoo.plotting.maps.scenes import Scenes
 from weatherzoo.runtime.files import atomic_output
 
 # Of a map's height over its width. Wide maps have the error on a second row, and belts are stacked.
@@ -76,13 +76,7 @@ class Drawing:
         if scenes.error is not None:
             _add_colour_bar(axes[-1:], error_scale, self._units, beside, is_plain, 9)
         self._caption = Annotation(
-            "",
-            (0.5, 0),
-            (0, 6),
-            textcoords="offset points",
-            ha="center",
-            va="bottom",
-            color="#444444",
+            "", (0.5, 0), (0, 6), textcoords="offset points", ha="center", va="bottom", c="0.25"
         )
         if self._is_ours:
             self.figure.add_artist(self._caption)
@@ -116,7 +110,8 @@ class Drawing:
         if not self._is_ours:
             width *= self._panels[0].axes.get_position(original=True).width
         heading = _wrap(scenes.chart.title if self._title is None else self._title, 0.8 * width)
-        caption = _wrap(scenes.captions[frame] if self._title is None else "", width)
+        has_caption = self._title is None or len(scenes.captions) > 1  # frames must differ by time
+        caption = _wrap(scenes.captions[frame] if has_caption else "", width)
         if self._is_ours:
             # The layout leaves room only for the heading, so it gets blank lines for the caption.
             blank = "\n" * len(caption.splitlines())
@@ -147,10 +142,7 @@ def _new_axes(view: View, count: int) -> list[Axes]:
         size, mosaic = (11.4, 2 * 5.2 * tallness + 3), "aabb;.cc."
     else:
         width = min(10.6 / count, 5 / tallness)
-        size, mosaic = (
-            (count * (width + 0.6), width * tallness + 1.9),
-            "abc"[:count],
-        )
+        size, mosaic = (count * (width + 0.6), width * tallness + 1.9), "abc"[:count]
     figure = Figure(size, layout=ConstrainedLayoutEngine(h_pad=0.06))
     return list(figure.subplot_mosaic(mosaic).values())
 

@@ -1,8 +1,9 @@
 """What a map shows: one field of a forecast at some of its leads, and the truth at those times."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -18,7 +19,7 @@ from weatherzoo.domain.times import HOUR, Duration, Time, parse_hours, parse_tim
 from weatherzoo.domain.variable_table import Chart
 from weatherzoo.domain.variables import long_name
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.events import field_in, parse_event
+from weatherzoo.evaluation.events import Event, field_in, parse_event
 from weatherzoo.evaluation.forecasts import PathOrDataset, index_of, open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import check_units, frames_of, open_on_grid
@@ -71,45 +72,42 @@ def read_scenes(
     start = 0 if init is None else index_of(parse_time(init), forecast.times)
     leads = _leads(forecast, channel, lead, animate, box.grid)
     valid = forecast.times[start] + forecast.leads[leads]
-    event = None if threshold is None else parse_event(threshold, forecast)
-
-    def summarise(members: np.ndarray) -> np.ndarray:
-        if event is not None:
-            return np.where(np.isnan(members), np.nan, event.happens(members)).mean(0)
-        return members.std(0, ddof=1) if spread else members.mean(0)
-
-    members = (forecast.read(name, levels, [start], at, box=box)[0, :, 0] for at in leads)
-    predicted, means = map(
-        np.stack, zip(*((summarise(one), one.mean(0)) for one in members), strict=True)
-    )
-    _check_values(forecast, channel, predicted, start, leads, box)
+    is_mean = threshold is None and not spread
+    captions = [_caption(forecast, forecast.times[start], time, is_mean) for time in valid]
     observed = None
     if truth:
-        data = open_on_grid(truth, box.grid, regrid, "truth", [name])
-        frames = frames_of(data, name, levels)
+        frames = frames_of(open_on_grid(truth, box.grid, regrid, "truth", [name]), name, levels)
         check_units(name, forecast.units(name), frames.units[name], "truth")
         observed = frames.read(valid)[:, 0]
 
+    def over_members(statistic: Callable[..., np.ndarray]) -> np.ndarray:
+        members = (forecast.read(name, levels, [start], at, box=box)[0, :, 0] for at in leads)
+        return np.stack([statistic(one, axis=0) for one in members])
+
     titles, error = ("Forecast", "Truth"), None
-    if event is not None:
+    if threshold is not None:
+        event = parse_event(threshold, forecast)
         chart = Chart(f"Chance of {event.text}", "%", scale=100)
-        observed = (
-            None if observed is None else np.stack([summarise(one[None]) for one in observed])
-        )
+        predicted = over_members(partial(_chance, event))
+        observed = None if observed is None else _chance(event, observed[None], axis=0)
     elif spread:
-        chart = of_differences(chart, ": spread")
-        titles = "Spread", "Absolute error of the mean"
-        observed = None if observed is None else np.abs(means - observed)
-    elif observed is not None:
-        error = (predicted - observed) * chart.scale
+        chart, titles = of_differences(chart, ": spread"), ("Spread", "Absolute error of the mean")
+        predicted = over_members(partial(np.std, ddof=1))
+        observed = None if observed is None else np.abs(over_members(np.mean) - observed)
+    else:
+        predicted = over_members(np.mean)
+        error = None if observed is None else (predicted - observed) * chart.scale
+    _warn_of_holes(forecast, channel, predicted, start, leads, box)
     panels = {"": predicted} if observed is None else {titles[0]: predicted, titles[1]: observed}
     panels = {title: convert(maps, chart) for title, maps in panels.items()}
-    is_mean = event is None and not spread
-    captions = [_caption(forecast, forecast.times[start], time, is_mean) for time in valid]
-    return Scenes(box.grid, chart, panels, error, valid, captions, event is not None)
+    return Scenes(box.grid, chart, panels, error, valid, captions, threshold is not None)
 
 
-def _check_values(
+def _chance(event: Event, members: np.ndarray, axis: int) -> np.ndarray:
+    return np.where(np.isnan(members), members, event.happens(members)).mean(axis)
+
+
+def _warn_of_holes(
     forecast: Forecast,
     channel: Channel,
     maps: np.ndarray,
@@ -141,9 +139,8 @@ def plain_scene(
     if not maps:
         raise WeatherZooError("The data has no variable on latitude and longitude.")
     held = [] if pressure is None else np.ravel(pressure).tolist()
-    upper = [
-        name for name in maps if held and {*getattr(pressure, "dims", ())} <= {*maps[name].dims}
-    ]
+    level_axis = () if pressure is None else pressure.dims  # none either if the level is a scalar
+    upper = [name for name, one in maps.items() if held and {*level_axis} <= {*one.dims}]
     surface = [name for name in maps if name not in upper]
     task = Task(0, tuple(surface), tuple(upper), tuple(sorted(held)) if upper else ())
     orientation = orientation_of(latitude.values, longitude.values)
@@ -151,17 +148,16 @@ def plain_scene(
     channel = _nearest_500(_of_one_variable(box.channels))
 
     chosen = maps[channel.variable]
-    if pressure is not None and channel.level is not None:
-        chosen = chosen.isel(dict.fromkeys(pressure.dims, held.index(channel.level)))
+    if channel.level is not None:
+        chosen = chosen.isel(dict.fromkeys(level_axis, held.index(channel.level)))
     if extra := [str(dim) for dim, size in chosen.sizes.items() if size > 1 and dim not in axes]:
         raise WeatherZooError(
             f"A map has two axes, but {channel} also lies along {', '.join(extra)}. "
             f"Choose one map, as with .isel({extra[0]}=0)."
         )
     values = chosen.transpose(..., *axes).values.reshape(latitude.size, longitude.size)
-    values = values[orientation.rows][:, orientation.columns][box.rows][:, box.columns].astype(
-        float
-    )
+    values = values[orientation.rows][:, orientation.columns]
+    values = values[box.rows][:, box.columns].astype(float)
     chart = Chart(str(channel), str(chosen.attrs.get("units", "")))
     if (values < 0).any() and (values > 0).any():
         chart = chart._replace(palette="signed")

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.contour import ContourSet
 
 from weatherzoo.domain.grid import Grid
-from weatherzoo.plotting.basemap import DETAILED_SPAN, HALO, INK, draw_basemap
-from weatherzoo.plotting.colours import Scale, isolines
-from weatherzoo.plotting.projections import View, cell_edges
+from weatherzoo.plotting.maps.basemap import DETAILED_SPAN, HALO, INK, draw_basemap
+from weatherzoo.plotting.maps.colours import Scale, isolines
+from weatherzoo.plotting.maps.projections import View, cell_edges
 
 ISOLINE = "#3d4654"
 TRACK = "#d7191c"

@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 from matplotlib.patheffects import withStroke
 
-from weatherzoo.plotting.projections import View
+from weatherzoo.plotting.charts import format_latitude, format_longitude
+from weatherzoo.plotting.maps.projections import View
 
-COASTLINE = Path(__file__).parents[1] / "assets" / "coastline.npz"
+COASTLINE = Path(__file__).parents[2] / "assets" / "coastline.npz"
 COASTLINE_STEP = 0.01  # degrees, to which its points are rounded
 DETAILED_SPAN = 150  # degrees of longitude, up to which a map gets the finer coastline
 GRATICULE_STEPS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 20, 30, 60)  # degrees
@@ -102,16 +103,3 @@ def _label(axes: Axes, text: str, point: np.ndarray, outward: np.ndarray) -> Non
         annotation_clip=False,
         **LABEL,
     )
-
-
-def format_longitude(angle: float) -> str:
-    return _degrees(180 - (180 - angle) % 360, "WE")
-
-
-def format_latitude(angle: float) -> str:
-    return _degrees(angle, "SN")
-
-
-def _degrees(angle: float, sides: str) -> str:
-    angle = round(angle, 4)
-    return f"{abs(angle):g}°" + (sides[int(angle > 0)] if angle % 180 else "")

@@ -49,6 +49,8 @@ class View:
         if not cells:
             latitude = np.where(np.abs(latitude) == 90, latitude, np.take(grid.latitude, [0, -1]))
         north, south = latitude.tolist()
+        if centre is not None and not abs(centre) <= 360:
+            raise WeatherZooError(f"--centre must be a longitude, not {centre:g}.")
         if grid.wraps:
             west, east = (centre or 0) - 180, (centre or 0) + 180
         elif centre is not None:
