@@ -135,15 +135,23 @@ def test_differences_are_from_the_first_forecast_and_paired():
     assert ensemble.crps_difference == pytest.approx(ensemble.crps - single.mae)
 
 
-@pytest.mark.parametrize(("count", "correlation"), [(25, 0), (25, 0.5), (100, 0.5)])
-def test_intervals_cover_the_truth_when_neighbouring_days_are_alike(count, correlation):
-    """Of 1,000 daily series whose true difference is 0, about 95% should say that it may be."""
+@pytest.mark.parametrize(
+    ("count", "correlation", "least", "most"),
+    [(25, 0, 0.95, 0.995), (25, 0.5, 0.92, 0.98), (100, 0.5, 0.9, 0.98)],
+)
+def test_intervals_cover_the_truth_when_neighbouring_days_are_alike(
+    count, correlation, least, most
+):
+    """Of 1,000 daily series whose true difference is 0, about 95% should say that it may be.
+
+    Long blocks are more than independent days need, so there a short period errs on the wide side.
+    """
     series = np.random.default_rng(1).normal(size=(count + 20, 1000))
     for day in range(1, len(series)):
         series[day] += correlation * series[day - 1]
     times = START + 24 * HOUR * np.arange(count)
     _, low, high = bootstrap.difference(series[20:], 0 * series[20:], np.positive, times, 24 * HOUR)
-    assert 0.9 < ((low < 0) & (high > 0)).mean() < 0.98
+    assert least < ((low < 0) & (high > 0)).mean() < most
 
 
 def test_one_initial_time_gives_no_interval():
