@@ -197,8 +197,8 @@ def _digest(value: object) -> str:
 
 def _holds(path: Path, blank: xr.Dataset) -> bool:
     """Whether the file is a forecast with this metadata."""
-    with suppress(OSError, ValueError), formats.open_written(path) as written:
-        same_axes = all(np.array_equal(written.get(dim), blank[dim]) for dim in blank.dims)
+    with suppress(OSError, ValueError, KeyError), formats.open_written(path) as written:
+        same_axes = all(np.array_equal(written[dim], blank[dim]) for dim in blank.dims)
         return same_axes and written.attrs == blank.attrs and set(written) == set(blank)
     return False
 

@@ -11,7 +11,7 @@ from weatherzoo.data.frames import variables_of
 from weatherzoo.data.regrid import regrid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.times import parse_hours
-from weatherzoo.domain.variables import LAND, accumulation_hours, short_name
+from weatherzoo.domain.variables import LAND, accumulation_hours
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.accumulations import summed_channels, written_task
 from weatherzoo.forecasting.hierarchy import plan_steps
@@ -103,11 +103,12 @@ class Job:
                 log.warning(
                     "%s covers only the last %d h of the %d h between leads, so its values do not "
                     "add up to the total.",
-                    *(channel, accumulation_hours(channel.variable), hours),
+                    channel,
+                    accumulation_hours(channel.variable),
+                    hours,
                 )
-        if not (
-            names := [short_name(one.variable) for one in sums if one in self.selection.channels]
-        ):
+        names = [str(channel) for channel in sums if channel in self.selection.channels]
+        if not names:
             return
         self.plan = plan_steps(self.models.tasks, lead, hours, accumulate=True)
         adding = [call for call in self.plan.calls if call.adds]

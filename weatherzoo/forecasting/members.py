@@ -97,11 +97,10 @@ def _check(models: ModelSet, of_data: np.ndarray | None, options: Options) -> No
         raise WeatherZooError(
             f"The data has {len(of_data)} members of its own. Leave out --members."
         )
-    if not ((members is None or 1 <= members <= MAX_MEMBERS) and 0 <= seed < 2**63):
-        raise WeatherZooError(
-            f"--members must be from 1 to {MAX_MEMBERS} and --seed from 0 to 2⁶³ − 1, "
-            f"but they are {members} and {seed}."
-        )
+    if members is not None and not 1 <= members <= MAX_MEMBERS:
+        raise WeatherZooError(f"--members must be from 1 to {MAX_MEMBERS}, not {members}.")
+    if (members or models.has_noise) and not 0 <= seed < 2**63:
+        raise WeatherZooError(f"--seed must be from 0 to 2⁶³ − 1, not {seed}.")
     count = members if of_data is None else len(of_data)
     if count is not None and count < models.variants:
         raise WeatherZooError(

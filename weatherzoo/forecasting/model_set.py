@@ -1,9 +1,10 @@
 """The models of one rollout: a hierarchy of steps, with one or several checkpoints for each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecasting.accumulations import summed_channels, written_task
@@ -47,7 +48,7 @@ class ModelSet:
 def _differences(first: Forecaster, other: Forecaster, number: int) -> list[str]:
     problems, hours = [], first.task.step_hours
     tasks = [written_task(model.task, hours) for model in (first, other)]
-    aspects = {
+    aspects: dict[str, list[Iterable[Channel]]] = {
         "forecasts {}": [task.channels for task in tasks],
         "reads {}": [task.prognostic for task in tasks],
         "sums {} over its own step": [

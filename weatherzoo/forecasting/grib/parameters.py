@@ -10,19 +10,20 @@ class Parameter(NamedTuple):
     number: int
     scale: float  # from ERA5's units to the parameter's
     hours: int  # of an accumulation, and otherwise 0
+    height: float | None  # in metres above the ground
 
 
 def parameter_of(name: str) -> Parameter:
     """That of a variable in the table."""
     variable = identify(name)
     assert variable is not None
-    return Parameter(*_wmo(variable), accumulation_hours(name) or 0)
+    return Parameter(*_wmo(variable), accumulation_hours(name) or 0, variable.height)
 
 
-def variable_of(number: int, hours: int) -> str:
+def variable_of(number: int, hours: int, height: float | None) -> str:
     """The long name of a parameter, with the period of an accumulation."""
     forecast = (one for one in VARIABLES + OTHER_VARIABLES if one.kind != "static")
-    variable = {_wmo(one)[0]: one for one in forecast}[number]
+    variable = {(_wmo(one)[0], one.height): one for one in forecast}[number, height]
     return accumulated_name(variable.name, hours) if variable.is_accumulated else variable.name
 
 

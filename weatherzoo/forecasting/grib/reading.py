@@ -18,7 +18,7 @@ from weatherzoo.domain.times import HOUR, parse_time
 from weatherzoo.domain.variables import identify
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.grib.parameters import parameter_of, variable_of
-from weatherzoo.forecasting.grib.writing import MARK, MISSING, released
+from weatherzoo.forecasting.grib.writing import ABOVE_GROUND, ISOBARIC, MARK, MISSING, released
 from weatherzoo.forecasting.layout import LEAD, forecast_axes, variable_attributes
 
 Where = dict[str, Any]  # a map's label on each dimension but latitude and longitude
@@ -27,15 +27,17 @@ Where = dict[str, Any]  # a map's label on each dimension but latitude and longi
 def open_grib_forecast(path: Path) -> xr.Dataset:
     """Open it lazily. A map that has no message reads as NaN."""
     found: dict[str, list[tuple[Where, int]]] = defaultdict(list)
+    grids = set()
     with _opened(path) as file:
         while (handle := eccodes.codes_grib_new_from_file(file)) is not None:
             with released(handle):
                 if not found:
                     grid, attrs = _grid(handle), _attributes(handle)
+                grids.add(eccodes.codes_get(handle, "md5GridSection"))
                 name, where = _identify(handle)
                 found[name].append((where, eccodes.codes_get(handle, "offset", int)))
-    if not found:
-        raise WeatherZooError(f"{path} holds no GRIB message.")
+    if len(grids) != 1:
+        raise WeatherZooError(f"{path} has messages on {len(grids)} grids, but a forecast has one.")
 
     def labels(dim: str) -> np.ndarray:
         return np.unique([at[dim] for maps in found.values() for at, _ in maps if dim in at])
@@ -70,9 +72,11 @@ def _identify(handle: int) -> tuple[str, Where]:
     where: Where = {"time": time, LEAD: end * HOUR}
     if eccodes.codes_is_defined(handle, "perturbationNumber"):
         where["number"] = get("perturbationNumber")
-    if get("typeOfFirstFixedSurface", int) == 100:
-        where["level"] = get("scaledValueOfFirstFixedSurface") / 100
-    return variable_of(get("paramId"), end - start), where
+    surface, value = get("typeOfFirstFixedSurface", int), get("scaledValueOfFirstFixedSurface")
+    if surface == ISOBARIC:
+        where["level"] = value / 100
+    height = value if surface == ABOVE_GROUND else None
+    return variable_of(get("paramId"), end - start, height), where
 
 
 def _grid(handle: int) -> Grid:

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from itertools import product, zip_longest
+from itertools import chain, product, repeat
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,6 +32,17 @@ HEADER = {
     "generatingProcessIdentifier": 255,
     "shapeOfTheEarth": 6,  # a sphere of radius 6,371,229 m, as in ERA5
 }
+FORECAST = {"typeOfProcessedData": 1, "typeOfGeneratingProcess": 2}
+# "Control and perturbed forecasts", of no stated type: cfgrib would not open two kinds as one.
+ENSEMBLE = {"typeOfProcessedData": 5, "typeOfGeneratingProcess": 4, "typeOfEnsembleForecast": 255}
+# A sum along the leads of one forecast, over a period in hours.
+ACCUMULATION = {
+    "typeOfStatisticalProcessing": 1,
+    "typeOfTimeIncrement": 2,
+    "indicatorOfUnitForTimeRange": 1,
+}
+ISOBARIC, ABOVE_GROUND = 100, 103  # types of level, in Pa and in metres
+CLOCK = "year", "month", "day", "hour", "minute"
 # The product definition templates, by whether it is a member and whether it is an accumulation.
 TEMPLATES = {(False, False): 0, (True, False): 1, (False, True): 8, (True, True): 11}
 
@@ -75,49 +85,63 @@ def create_grib(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
             file.close()
 
 
-@dataclass
 class _Messages:
-    field: xr.DataArray
-    local: bytes
-    file: BinaryIO
-    path: Path
+    """One variable's messages. What they share is set once, which is most of the work."""
+
+    def __init__(self, field: xr.DataArray, local: bytes, file: BinaryIO, path: Path) -> None:
+        self.local, self.file, self.path = local, file, path
+        self.labels = {dim: field[dim].values for dim in field.dims[:-2]}
+        self.parameter = parameter = parameter_of(str(field.name))
+        members = field.sizes.get("number", 0)
+        keys: dict[str, Any] = HEADER | (_grid_keys(Grid.of(field)) or {})
+        keys["paramId"] = parameter.number
+        keys["productDefinitionTemplateNumber"] = TEMPLATES[members > 0, parameter.hours > 0]
+        keys |= ENSEMBLE | {"numberOfForecastsInEnsemble": members} if members else FORECAST
+        if parameter.hours:
+            keys |= ACCUMULATION | {"lengthOfTimeRange": parameter.hours}
+        if parameter.height or "level" in field.dims:
+            keys["typeOfFirstFixedSurface"] = ABOVE_GROUND if parameter.height else ISOBARIC
+            keys["scaleFactorOfFirstFixedSurface"] = 0
+            keys["scaledValueOfFirstFixedSurface"] = round(parameter.height or 0)
+        with released(eccodes.codes_grib_new_from_samples("GRIB2")) as handle:
+            _set(handle, keys)
+            eccodes.codes_set_values(handle, np.zeros(field.shape[-2] * field.shape[-1]))
+            self.template = eccodes.codes_get_message(handle)
 
     def __setitem__(self, place: tuple, values: np.ndarray) -> None:
-        parts = dict(zip_longest(self.field.dims[:-2], place, fillvalue=slice(None)))
-        labels = [np.atleast_1d(self.field[dim].values[part]) for dim, part in parts.items()]
-        maps = values.reshape(-1, *values.shape[-2:])
-        for where, one in zip(product(*labels), maps, strict=True):
+        parts = zip(self.labels.values(), chain(place, repeat(slice(None))), strict=False)
+        labels = product(*(np.atleast_1d(along[part]) for along, part in parts))
+        for where, one in zip(labels, values.reshape(-1, *values.shape[-2:]), strict=True):
             # A map without values, such as rain at lead 0, has no message.
             if not np.isnan(one).all():
-                message = self._encode(dict(zip(parts, where, strict=True)), one)
+                message = self._encode(dict(zip(self.labels, where, strict=True)), one)
                 with writing(self.path):
                     self.file.write(_with_local_section(message, self.local))
                     self.file.flush()
 
     def _encode(self, where: dict, values: np.ndarray) -> bytes:
-        parameter = parameter_of(str(self.field.name))
         time, lead = pd.Timestamp(where["time"]), int(where[LEAD] // HOUR)
-        keys: dict[str, Any] = HEADER | (_grid_keys(Grid.of(self.field)) or {})
-        keys |= {unit: getattr(time, unit) for unit in ("year", "month", "day", "hour", "minute")}
-        keys["paramId"] = parameter.number
-        keys["productDefinitionTemplateNumber"] = TEMPLATES["number" in where, parameter.hours > 0]
-        keys |= {"typeOfProcessedData": 1, "typeOfGeneratingProcess": 2}  # both mean "forecast"
+        keys: dict[str, Any] = {unit: getattr(time, unit) for unit in CLOCK}
+        keys["forecastTime"] = lead - self.parameter.hours
+        if self.parameter.hours:
+            end = time + pd.Timedelta(hours=lead)
+            keys |= {f"{unit}OfEndOfOverallTimeInterval": getattr(end, unit) for unit in CLOCK}
         if "number" in where:
-            keys |= _member_keys(int(where["number"]), self.field.sizes["number"])
+            keys["perturbationNumber"] = int(where["number"])
         if "level" in where:
-            keys |= _level_keys(where["level"])
-        keys["forecastTime"] = lead - parameter.hours
-        if parameter.hours:
-            keys |= _period_keys(time + pd.Timedelta(hours=lead), parameter.hours)
-        gaps = np.isnan(values)
-        keys |= {"missingValue": MISSING, "bitmapPresent": int(gaps.any()), "bitsPerValue": 24}
-
-        with released(eccodes.codes_grib_new_from_samples("GRIB2")) as handle:
-            for key, value in keys.items():  # in this order, since a template brings its own keys
-                eccodes.codes_set(handle, key, value)
-            scaled = np.where(gaps, MISSING, values.astype(np.float64) * parameter.scale)
+            keys["scaledValueOfFirstFixedSurface"] = round(100 * where["level"])
+        if (gaps := np.isnan(values)).any():
+            keys["bitmapPresent"] = 1
+        scaled = np.where(gaps, MISSING, values.astype(np.float64) * self.parameter.scale)
+        with released(eccodes.codes_new_from_message(self.template)) as handle:
+            _set(handle, keys | {"missingValue": MISSING, "bitsPerValue": 24})
             eccodes.codes_set_values(handle, scaled.ravel())
             return eccodes.codes_get_message(handle)
+
+
+def _set(handle: int, keys: dict[str, Any]) -> None:
+    for key, value in keys.items():  # in their order, since a template brings keys of its own
+        eccodes.codes_set(handle, key, value)
 
 
 @contextmanager
@@ -159,34 +183,6 @@ def _is_even(axis: tuple[float, ...]) -> bool:
 
 def _spacing(axis: tuple[float, ...]) -> float:
     return abs(axis[-1] - axis[0]) / (len(axis) - 1) if len(axis) > 1 else 1.0
-
-
-def _member_keys(number: int, size: int) -> dict[str, int]:
-    return {
-        "typeOfProcessedData": 4 if number else 3,  # a perturbed forecast, or the control
-        "typeOfGeneratingProcess": 4,  # an ensemble forecast
-        "typeOfEnsembleForecast": 3 if number else 1,  # likewise, as NCEP codes them
-        "perturbationNumber": number,
-        "numberOfForecastsInEnsemble": size,
-    }
-
-
-def _level_keys(hectopascals: float) -> dict[str, int]:
-    return {
-        "typeOfFirstFixedSurface": 100,  # an isobaric surface, in Pa
-        "scaleFactorOfFirstFixedSurface": 0,
-        "scaledValueOfFirstFixedSurface": round(100 * hectopascals),
-    }
-
-
-def _period_keys(end: pd.Timestamp, hours: int) -> dict[str, int]:
-    units = "year", "month", "day", "hour", "minute"
-    return {f"{unit}OfEndOfOverallTimeInterval": getattr(end, unit) for unit in units} | {
-        "typeOfStatisticalProcessing": 1,  # an accumulation
-        "typeOfTimeIncrement": 2,  # along the leads of one forecast
-        "indicatorOfUnitForTimeRange": 1,  # hours
-        "lengthOfTimeRange": hours,
-    }
 
 
 def _with_local_section(message: bytes, content: bytes) -> bytes:

@@ -1,0 +1,101 @@
+"""Ensembles from a model's own noise, from several checkpoints and from scaled Perlin noise."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.forecasting.fakes import START, T2M, Fake, make_data, make_task
+from tests.forecasting.test_job import STATISTICS
+from weatherzoo import WeatherZooError, rollout
+from weatherzoo.forecasting import starts
+
+DATA = make_data()
+TWO_TIMES = "2020-01-01/2020-01-01T06/6h"
+
+
+class Noisy(Fake):
+    """Adds its noise to every channel's map."""
+
+    noise_shape = (5, 8)
+
+    def step(self, state, time, forcing, noise):
+        self.calls.append(len(state))
+        return state[:, -1] + (0 if noise is None else noise[:, None])
+
+
+def test_the_noise_is_standard_normal_and_fresh_for_each_time_lead_and_member():
+    field = rollout(Noisy(), DATA, TWO_TIMES, lead="4d", members=5)[T2M].values
+    assert not np.ptp(field[:, 0], axis=1).any()  # no Perlin noise at the start
+    noise = np.diff(field, axis=1)
+    assert abs(noise.mean()) < 0.05 and abs(noise.std() - 1) < 0.05
+    assert noise[:, :, 0].std() > 0.9  # member 0 is like the others
+    maps = noise.reshape(-1, 40)
+    assert np.abs(np.corrcoef(maps) - np.eye(len(maps))).max() < 0.8
+
+
+def test_a_members_noise_follows_from_the_seed_its_number_the_time_and_the_lead(monkeypatch):
+    many = rollout(Noisy(), DATA, TWO_TIMES, lead="1d", members=5, seed=3)
+    monkeypatch.setattr(starts, "MAX_BATCH", 2)
+    few = rollout(Noisy(), DATA, "2020-01-01T06", lead="12h", every="12h", members=3, seed=3)
+    part = many.isel(time=[1], prediction_timedelta=[0, 2], number=slice(3))
+    xr.testing.assert_equal(few, part)
+    other = rollout(Noisy(), DATA, TWO_TIMES, lead="1d", members=5, seed=4)
+    assert (other[T2M][:, 1] != many[T2M][:, 1]).mean() > 0.99
+    assert many.perturbations == "The model's own noise with seed 3, in every member."
+
+
+def test_a_call_never_holds_more_members_than_a_batch():
+    model = Noisy()
+    rollout(model, DATA, lead="6h", members=100)
+    assert model.calls == [32, 32, 32, 4]
+
+
+def test_one_forecast_has_no_noise_but_the_datas_members_do():
+    single = rollout(Noisy(), DATA, lead="6h")[T2M]
+    assert not single.diff("prediction_timedelta").any()
+    ensemble = rollout(Noisy(), DATA.expand_dims(number=[3, 5]), lead="6h")[T2M]
+    assert ensemble[0, 1].diff("number").all()
+
+
+@pytest.mark.parametrize("kind", [Fake, Noisy])
+def test_the_perlin_noise_scales_with_its_amplitude(kind):
+    def noise(model, **options):
+        field = rollout(model, DATA, lead="6h", members=2, **options)[T2M][0, 0]
+        return field[1] - field[0]
+
+    usual = noise(Fake(statistics=STATISTICS))
+    assert abs(usual).max() > 1
+    scaled = noise(kind(statistics=STATISTICS), perturbation=0.5)
+    np.testing.assert_allclose(scaled, 2.5 * usual, atol=1e-3)
+    assert not noise(kind(statistics=STATISTICS), perturbation=0).any()
+
+
+@pytest.mark.parametrize("name", [None, "f.nc", "f.zarr"])
+def test_members_take_checkpoints_of_one_step_in_turn(tmp_path, name):
+    models = [Fake(gain=1), Fake(make_task(24), gain=100), Fake(gain=2)]
+    out = name and tmp_path / name
+    with rollout(models, DATA, TWO_TIMES, lead="30h", members=5, out=out) as forecast:
+        field = forecast[T2M].values[..., 1, 1]
+    np.testing.assert_allclose(field[:, -1] - field[:, 0], [[101, 102, 101, 102, 101]] * 2, 1e-5)
+    unperturbed = field[:, 0] == DATA[T2M].values[:2, 1, 1, None]
+    assert unperturbed[:, :2].all()
+    assert forecast.perturbations.endswith("members 0 to 1 have none.")
+
+
+def test_checkpoints_alone_make_an_ensemble():
+    forecast = rollout([Fake(gain=1), Fake(gain=2), Fake(gain=5)], DATA, START, lead="6h")
+    assert forecast[T2M].values[0, :, :, 0, 0].tolist() == [[280] * 3, [281, 282, 285]]
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "message"),
+    [
+        ([6, 6, 6], {"members": 2}, "3 checkpoints.*not 2"),
+        ([6, 6, 6, 24, 24], {}, "2 models of 24 h, but 3"),
+        ([6], {"perturbation": 0.1}, "needs --members"),
+        ([6], {"members": 2, "perturbation": float("nan")}, "from 0 to 10"),
+    ],
+)
+def test_refusals(steps, options, message):
+    with pytest.raises(WeatherZooError, match=message):
+        rollout([Fake(make_task(step)) for step in steps], DATA, lead="6h", **options)
