@@ -35,7 +35,7 @@ def fengwu(grid=GLOBE, land=LAND, **settings):
 def test_the_deviation_is_that_of_each_step_in_physical_units(monkeypatch, residual, scale):
     model, variances = fengwu(residual=residual), iter([4.0, 0.25])
 
-    def network(state, _):
+    def network(state, *_):
         return 0 * state[:, 0], torch.full_like(state[:, 0], np.log(next(variances)))
 
     monkeypatch.setattr(model.network, "forward", network)
