@@ -11,7 +11,7 @@ from weatherzoo.training.adapting.labels import input_labels
 from weatherzoo.training.adapting.report import Fate, Report
 from weatherzoo.training.adapting.weights import Weights
 
-PENALTIES = (4, 6, 8, 11, 16, 32)  # on the attention logits of known tokens towards new ones
+PENALTIES = (2, 4, 6, 8, 12, 16, 32)  # on the attention logits of known tokens towards new ones
 SHUT = 100
 LEAK = 0.02  # how far new tokens may move the first forecast, as a share of the forecast change
 

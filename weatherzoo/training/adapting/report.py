@@ -1,10 +1,10 @@
 """What adapting kept, interpolated and made anew, in words."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import accumulate
 
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variables import short_name
@@ -34,10 +34,12 @@ class Report:
         lines = _changes(self.parent, self.card)
         for fate in Fate:
             if names := [name for name, one in self.fates.items() if one is fate]:
-                listed = "" if fate is Fate.KEPT else f" ({_patterns(names)})"
+                others = self.fates.keys() - names
+                listed = "" if fate is Fate.KEPT else f" ({_patterns(names, others)})"
                 lines.append(f"Tensors {fate.value}: {len(names)} of {len(self.fates)}{listed}.")
         if self.dropped:
-            lines.append(f"Tensors dropped: {len(self.dropped)} ({_patterns(self.dropped)}).")
+            listed = _patterns(self.dropped, self.fates.keys() - self.dropped)
+            lines.append(f"Tensors dropped: {len(self.dropped)} ({listed}).")
         if self.moved:
             worst: dict[str, float] = {}
             for channel, share in self.moved.items():
@@ -71,10 +73,17 @@ def _changes(parent: Card, card: Card) -> list[str]:
     return lines
 
 
-def _patterns(names: Sequence[str]) -> str:
-    """The names with * for the numbers of stages and blocks, and for `weight` and `bias`."""
-    patterns = [re.sub(r"(stage\d|fuser)\.\d+", "*", name) for name in names]
-    return _listed(list(Counter(re.sub(r"\.(weight|bias)$", ".*", one) for one in patterns)))
+def _patterns(names: Sequence[str], others: Iterable[str]) -> str:
+    """A module's name stands for all in it, unless it holds `others`, and * for any block."""
+    mixed = {module for name in others for module in _modules(name)}
+    whole = (next(one for one in _modules(name) if one not in mixed) for name in names)
+    patterns = (re.sub(r".*(stage\d|fuser)\.\d+\.", "*.", name) for name in whole)
+    return _listed(list(dict.fromkeys(patterns)))
+
+
+def _modules(name: str) -> Iterator[str]:
+    """From the outermost to the name itself."""
+    return accumulate(name.split("."), "{}.{}".format)
 
 
 def _listed(names: Sequence[str]) -> str:
