@@ -156,12 +156,12 @@ def test_new_levels_and_tokens_leave_the_old_alone(kind, change):
     assert_same(forecast(parent), forecast(child))
 
 
-@pytest.mark.parametrize("kind", ["pangu", "published"])
-def test_a_token_level_on_top_leaves_the_old_alone(kind):
-    four = replace(TASK, levels=(500.0, 700.0, 850.0, 1000.0))
-    parent, child, _ = pair(kind, four, replace(four, levels=(200.0, 300.0, *four.levels)))
-    if kind == "published":  # its third level had attended to padding, which is now the new one
-        parent, child, _ = pair(kind, TASK, replace(TASK, levels=(200.0, 300.0, *TASK.levels)))
+@pytest.mark.parametrize(
+    ("kind", "levels"), [("pangu", (500.0, 700.0, 850.0, 1000.0)), ("published", TASK.levels)]
+)
+def test_a_token_level_on_top_leaves_the_old_alone(kind, levels):
+    task = replace(TASK, levels=levels)
+    parent, child, _ = pair(kind, task, replace(task, levels=(200.0, 300.0, *levels)))
     assert_same(forecast(parent), forecast(child))
 
 
