@@ -12,6 +12,8 @@ from pydantic_core import to_jsonable_python
 from weatherzoo.forecaster.model_config import config_class
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, MAX_DEPTH, MAX_VALUES
 from weatherzoo.training.config.schema import Config, LoraConfig, loss_class
+from weatherzoo.training.config.tasks import MAX_FIELDS
+from weatherzoo.training.config.values import MAX_LISTED
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 INTRODUCTION = f"""\
@@ -42,6 +44,7 @@ training: {{steps: 20000, batch_size: 8}}
 - An unknown key or a key given twice is an error. One message lists every invalid value.
 - A file may have {MAX_BYTES:,} bytes, {MAX_DEPTH} levels, and {MAX_VALUES:,} values with its
   aliases expanded. It is UTF-8, or UTF-16 with a byte-order mark.
+- A task may have {MAX_FIELDS:,} fields, with up to {MAX_LISTED:,} names or levels in one key.
 """
 MODELS = """\
 `name` is `pangu`, `fengwu` or a [registered model](python.md). A registered model has `residual`,

@@ -13,6 +13,7 @@ from tests.training.helpers import (
     rows,
 )
 from tests.training.launch import finish
+from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
 from weatherzoo.layers.tuning.hooks import accepts_pieces
@@ -184,3 +185,14 @@ def test_a_configs_task_is_known_without_data(config, parent):
     assert task_of(load_config({"start_from": parent}), offered) == (card.task, card.grid)
     adapted = {"start_from": parent, "adapt": True, "task": {"upper": ["t"]}}
     assert task_of(load_config(adapted), offered) == (offered, None)
+
+
+def test_on_resuming_what_is_left_out_is_still_the_parents(train, tmp_path):
+    train("training.steps=0", "task.levels=850", out="parent")
+    # The run's own levels are 500 and 850, but a bare `t` must still mean t850 alone.
+    more = synthetic_atmosphere(rows=8, columns=16, steps=8, levels=(500, 850))
+    more.to_netcdf(tmp_path / "more.nc")
+    start = [tmp_path / "more.nc", "--from", tmp_path / "parent", "--adapt", "--resume"]
+    train(*start, "task.upper=t,z500", "training.steps=1")
+    assert "Resuming" in train(*start, "task.upper=t,z500", "training.steps=1").err
+    assert read_card(tmp_path / "run").task.names == ["msl", "t850", "z500"]

@@ -83,6 +83,8 @@ def test_what_is_left_out_is_the_parents():
         ("{upper: [z500, z]}", "z500 is given twice"),
         ("{surface: [], upper: [], diagnostic: tp}", "no state to read"),
         ("{surface: [], upper: []}", "nothing to forecast"),
+        pytest.param(f"{{levels: {list(range(1, 1002))}}}", "limit is 1,000", id="levels"),
+        pytest.param(f"{{levels: {list(range(1, 901))}, forcing: [v]}}", "4,503 fields", id="all"),
         ("{upper: [q]}", "no level for q"),
         ("{bounds: {q: [0, null]}}", "task.bounds names q"),
         ("{bounds: {tp: [1, 0]}}", "lower bound first"),

@@ -3,9 +3,8 @@
 import logging
 import math
 from contextlib import closing, nullcontext
-from pathlib import Path
 from signal import SIGINT
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch
 from torch import nn
@@ -13,7 +12,6 @@ from torch import nn
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.models.network import WindowTransformer
 from weatherzoo.runtime.progress import progress_bar
-from weatherzoo.training.config.schema import Config
 from weatherzoo.training.loader import Loader
 from weatherzoo.training.objective import Loss, Objective
 from weatherzoo.training.run import Run
@@ -21,16 +19,6 @@ from weatherzoo.training.schedule import Draw, TrainingSchedule, seed_torch
 from weatherzoo.training.validation import validate
 
 log = logging.getLogger(__name__)
-
-
-def train(config: Config, out: Path, **options: Any) -> None:
-    from weatherzoo.training import job
-
-    job.train(
-        config.model_dump(exclude_unset=True) | {"model": config.model.model_dump()},
-        out=out,
-        **options,
-    )
 
 
 def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None:

@@ -25,7 +25,7 @@ from weatherzoo.forecaster.card import Card
 from weatherzoo.forecaster.checkpoint import field_problems
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import NATIVE
-from weatherzoo.loading.opening import as_forecaster
+from weatherzoo.loading.opening import task_and_grid
 from weatherzoo.training.config.reading import Source
 from weatherzoo.training.config.schema import GB, Config
 from weatherzoo.training.config.tasks import describe_task, fields_in, resolve_task, unmatched
@@ -98,7 +98,7 @@ def make_plan(
     saved: Card | None = None,
     processes: int = 1,
 ) -> Plan:
-    """`sources` replace the config's paths. `saved` is the card of a run that is resumed."""
+    """`sources` replace the config's paths. On resuming, `saved` stands for the parent's card."""
     base = (parent.card if parent else saved) if config.start_from else None
     if not (sources := sources or config.data.paths):
         raise WeatherZooError("There is no data. Name files after the config, or set data.paths.")
@@ -155,8 +155,7 @@ def task_of(config: Config, offered: Task | xr.Dataset) -> tuple[Task, Grid | No
 
     The grid is None if it is left to data that has not been seen. No weights or values are read.
     """
-    model = as_forecaster(config.start_from) if config.start_from else None
-    parent = (model.task, model.grid) if model else None
+    parent = task_and_grid(config.start_from) if config.start_from else None
     if isinstance(offered, Task):
         return _task_and_grid(config, offered, None, parent)
     return _task_and_grid(config, fields_in(offered), Grid.of(offered), parent)

@@ -47,7 +47,8 @@ def check_run(
         config, parent = config.model_copy(update={"start_from": saved.config.start_from}), None
     elif config.start_from and parent is None:
         parent = open_trainable(config.start_from)
-    plan = make_plan(config, sources, parent, saved.card if saved else None, processes)
+    saved_card = (saved.parent or saved.card) if saved else None
+    plan = make_plan(config, sources, parent, saved_card, processes)
     record = new_record(plan, precision, processes)
     return plan, continued_record(saved, record) if saved else record
 

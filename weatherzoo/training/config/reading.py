@@ -16,7 +16,8 @@ from pydantic import BaseModel, ValidationError
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.model_config import config_class
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, parse_yaml
-from weatherzoo.training.config.schema import Config, LoraConfig, anchor_model, loss_class
+from weatherzoo.training.config.schema import Config, LoraConfig, loss_class
+from weatherzoo.training.config.values import anchor_model
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parents[2].glob("configs/*.yaml"))}
 SEPARATED = r"\d+(,\d+|([.,'\s]\d{3})+)"

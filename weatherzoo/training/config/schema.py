@@ -1,6 +1,5 @@
 """Every key of a training config. docs/config.md is generated from this."""
 
-import re
 from collections.abc import Callable
 from functools import cache
 from os import PathLike, fspath
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -22,79 +20,32 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from weatherzoo.domain.times import parse_hours, parse_period
+from weatherzoo.domain.times import parse_hours
 from weatherzoo.domain.variables import long_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.model_config import AnyModelConfig, ModelConfig, config_class
 from weatherzoo.forecaster.signatures import config_keys
 from weatherzoo.models import Network
+from weatherzoo.training.config.values import (
+    Area,
+    Decay,
+    Duration,
+    Levels,
+    Name,
+    Names,
+    Paths,
+    Patterns,
+    Period,
+    Range,
+    Share,
+    UpperNames,
+    anchor_model,
+    distinct,
+)
 from weatherzoo.training.losses import LOSSES
 
 FORMAT_VERSION = 1
 GB = 10**9
-
-
-def anchor_model(model: str, folder: Path) -> str:
-    """A model's absolute path, or its name if it is not a path in `folder`."""
-    path = folder / Path(model).expanduser()
-    return str(path) if path.exists() or not re.fullmatch(r"[\w-]+", model) else model
-
-
-def _split(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
-def _distinct(values: tuple) -> tuple:
-    if repeated := [value for value in dict.fromkeys(values) if values.count(value) > 1]:
-        raise ValueError(f"{repeated[0]} is given twice")
-    return values
-
-
-def _period(text: str) -> str:
-    parse_period(text)
-    return text
-
-
-def _aloft(word: str) -> str:
-    """Among upper-air fields, `u10` can only be the wind at 10 hPa."""
-    return f"{word}hPa" if word.lower() in ("u10", "v10") else long_name(word)
-
-
-def _ordered(sides: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
-    low, high = sides
-    if low is not None and high is not None and low >= high:
-        raise ValueError(f"write the lower bound first, and not {list(sides)}")
-    return sides
-
-
-def _box(area: tuple[float, float, float, float]) -> tuple[float, float, float, float]:
-    if not -90 <= area[2] <= area[0] <= 90:
-        raise ValueError("write north, west, south and east in degrees, like [75, -60, 30, 40]")
-    return area
-
-
-Name = Annotated[str, Field(min_length=1), AfterValidator(long_name)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_split), AfterValidator(_distinct)]
-UpperNames = Annotated[
-    tuple[Annotated[str, Field(min_length=1), AfterValidator(_aloft)], ...],
-    BeforeValidator(_split),
-    AfterValidator(_distinct),
-]
-Patterns = Annotated[tuple[str, ...], BeforeValidator(_split)]
-Range = Annotated[tuple[float | None, float | None], AfterValidator(_ordered)]
-Area = Annotated[tuple[float, float, float, float], BeforeValidator(_split), AfterValidator(_box)]
-Levels = Annotated[
-    tuple[Annotated[float, Field(gt=0)], ...],
-    BeforeValidator(_split),
-    AfterValidator(lambda levels: _distinct(tuple(sorted(levels)))),
-]
-Paths = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
-Period = Annotated[str, AfterValidator(_period)]
-Duration = Annotated[str, AfterValidator(lambda text: f"{parse_hours(text)}h")]
-Share = Annotated[float, Field(ge=0, le=1)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Section(BaseModel):
@@ -249,7 +200,7 @@ class LossConfig(Section):
     @classmethod
     def _one_weight_each(cls, weights: Any) -> Any:
         if isinstance(weights, dict):
-            _distinct(tuple(map(long_name, weights)))
+            distinct(tuple(map(long_name, weights)))
         return weights
 
     @property

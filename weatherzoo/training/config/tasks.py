@@ -19,6 +19,8 @@ from weatherzoo.domain.variables import (
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.training.config.schema import TaskConfig
 
+MAX_FIELDS = 4096  # FengWu has 189
+
 Value = TypeVar("Value")
 
 
@@ -67,6 +69,8 @@ def resolve_task(wanted: TaskConfig, offered: Task, parent: Task | None = None) 
     surface = [Channel(reader.spelling(name)) for name in config.surface or ()]
     surface = surface if config.surface is not None else [*map(Channel, offered.surface)]
     state = [*surface, *on_levels(upper)]
+    if (count := len(state) + len(diagnostic) + len(forcing)) > MAX_FIELDS:
+        raise WeatherZooError(f"The task has {count:,} fields, and the limit is {MAX_FIELDS:,}.")
 
     # A field that is named for one role leaves the lists that it was only in by default.
     by_default = [one for one in state if ("upper" if one.level else "surface") not in given]

@@ -39,6 +39,7 @@ class Record(BaseModel):
     format_version: int = 1
     config: Config
     card: Card
+    parent: Card | None = None  # of an adapted run, whose config means nothing without it
     samples: str  # a digest of their times
     precision: str
     replay_counts: list[int]  # by process
@@ -59,6 +60,7 @@ def new_record(plan: Plan, precision: str, processes: int) -> Record:
         format_version=2 if is_new else 1,
         config=plan.config,
         card=plan.card,
+        parent=plan.parent.card if plan.parent and plan.config.adapt else None,
         samples=f"{len(plan.cache.members)}:{hashlib.sha256(times).hexdigest()}",
         precision=precision,
         replay_counts=[0] * processes,

@@ -1,0 +1,77 @@
+"""The kinds of value that a config holds, as users type them."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from weatherzoo.domain.times import parse_hours, parse_period
+from weatherzoo.domain.variables import long_name
+from weatherzoo.loading.opening import MODEL_NAMES
+
+MAX_LISTED = 1000  # names or levels in one key
+
+
+def anchor_model(model: str, folder: Path) -> str:
+    """A model's absolute path, or its name if it is not a path in `folder`."""
+    path = folder / Path(model).expanduser()
+    return str(path) if path.exists() or model not in MODEL_NAMES else model
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def distinct(values: tuple) -> tuple:
+    if len(values) > MAX_LISTED:
+        raise ValueError(f"{len(values):,} are given, and the limit is {MAX_LISTED:,}")
+    if repeated := [value for value in dict.fromkeys(values) if values.count(value) > 1]:
+        raise ValueError(f"{repeated[0]} is given twice")
+    return values
+
+
+def _period(text: str) -> str:
+    parse_period(text)
+    return text
+
+
+def _aloft(word: str) -> str:
+    """Among upper-air fields, `u10` can only be the wind at 10 hPa."""
+    return f"{word}hPa" if word.lower() in ("u10", "v10") else long_name(word)
+
+
+def _ordered(sides: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    low, high = sides
+    if low is not None and high is not None and low >= high:
+        raise ValueError(f"write the lower bound first, and not {list(sides)}")
+    return sides
+
+
+def _box(area: tuple[float, float, float, float]) -> tuple[float, float, float, float]:
+    if not -90 <= area[2] <= area[0] <= 90:
+        raise ValueError("write north, west, south and east in degrees, like [75, -60, 30, 40]")
+    return area
+
+
+Name = Annotated[str, Field(min_length=1), AfterValidator(long_name)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_split), AfterValidator(distinct)]
+UpperNames = Annotated[
+    tuple[Annotated[str, Field(min_length=1), AfterValidator(_aloft)], ...],
+    BeforeValidator(_split),
+    AfterValidator(distinct),
+]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Range = Annotated[tuple[float | None, float | None], AfterValidator(_ordered)]
+Area = Annotated[tuple[float, float, float, float], BeforeValidator(_split), AfterValidator(_box)]
+Levels = Annotated[
+    tuple[Annotated[float, Field(gt=0)], ...],
+    BeforeValidator(_split),
+    AfterValidator(lambda levels: distinct(tuple(sorted(levels)))),
+]
+Paths = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+Period = Annotated[str, AfterValidator(_period)]
+Duration = Annotated[str, AfterValidator(lambda text: f"{parse_hours(text)}h")]
+Share = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
