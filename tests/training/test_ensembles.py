@@ -124,3 +124,12 @@ def test_lora_trains_the_noises_weights_whole_and_at_their_own_rate(train, tmp_p
 def test_a_loss_and_a_model_that_do_not_go_together(train):
     assert "needs a model with noise" in train("loss.name=crps", status=2).err
     assert "does not train model.noise" in train("model.noise=3", "--dry-run").err
+
+
+def test_the_preset_makes_an_ensemble_of_its_parent(train, cli, era5, tmp_path):
+    train("training.steps=0", out="parent")
+    options = ["--from", tmp_path / "parent", "--adapt", "--set=training.steps=2"]
+    result = cli("train", "ensemble-tiny", era5, "--out", tmp_path / "run", *options)
+    assert result.status == 0, result.err
+    model = load_checkpoint(tmp_path / "run")
+    assert model.noise_shape and model.card.origin["loss"] == "crps"

@@ -87,7 +87,7 @@ def test_the_best_checkpoint_is_kept(train, tmp_path, monkeypatch):
     assert read_card(tmp_path / "run").origin["steps"] == "6 of 6"
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name in PRESETS if name != "ensemble-tiny"])
 def test_every_preset_takes_steps(cli, era5, tmp_path, name):
     depths, heads = (4, 4) if "pangu" in name else (3, 2)
     overrides = ["model.dim=12", f"model.depths={[1] * depths}", f"model.heads={[1] * heads}"]
