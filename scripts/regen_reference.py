@@ -34,7 +34,7 @@ TOLERANCE = 1e-4
 
 def check(folder: Path, device: str = "auto", legacy_mask: bool = False) -> list[str]:
     """Compare every output with its golden tensor, and return the failures."""
-    target, manifest = _choose(device), _read_manifest(folder)
+    target, manifest = check_device(device), _read_manifest(folder)
     if manifest is None:
         return [f"{folder / MANIFEST} is missing or damaged"]
     failures = []
@@ -51,7 +51,7 @@ def check(folder: Path, device: str = "auto", legacy_mask: bool = False) -> list
 
 def capture(folder: Path, device: str = "auto", legacy_mask: bool = False) -> None:
     """Replace the golden tensors, provided that all agree with the naive attention."""
-    target, old = _choose(device), _read_manifest(folder)
+    target, old = check_device(device), _read_manifest(folder)
     if old and old["device"] == "cuda" and target.type != "cuda" and device != "cpu":
         raise WeatherZooError(
             f"The files in {folder} come from a GPU, and there is none here. "
@@ -91,11 +91,6 @@ def capture(folder: Path, device: str = "auto", legacy_mask: bool = False) -> No
             "sha256": {name: _checksum(drafts[name]) for name in outputs},
         }
         drafts[MANIFEST].write_text(json.dumps(manifest, indent=2) + "\n")
-
-
-def _choose(device: str) -> torch.device:
-    # Not `auto` as elsewhere: Apple's GPUs have not been tried.
-    return check_device("cpu" if device == "auto" and not torch.cuda.is_available() else device)
 
 
 def _output(name: str, device: torch.device, legacy_mask: bool) -> Tensor:

@@ -123,10 +123,18 @@ def test_overwriting_between_blocks_shows_neither_in_the_result_nor_to_hooks(
 
 
 def test_compiles_without_a_graph_break(kind):
-    depths = (2, 1, 1, 1) if kind is Pangu else (1, 1, 2)
-    network, *inputs = make(kind, dtype=torch.float32, depths=depths)
-    compiled = torch.compile(network, fullgraph=True, backend="eager")
-    torch.testing.assert_close(compiled(*inputs)[0], network(*inputs)[0])
+    # Pangu in training, with all that it can switch on, and FengWu in inference.
+    trains = kind is Pangu
+    options = {"depths": (2, 1, 1, 1), "noise": 2} if trains else {"depths": (1, 1, 2)}
+    fields = replace(FIELDS, surface=0)
+    network, *inputs = make(kind, fields, torch.float32, log_variance=trains, **options)
+    network.train(trains).recompute_activations(trains)
+    outputs = []
+    for model in network, torch.compile(network, fullgraph=True, backend="eager"):
+        torch.manual_seed(0)
+        with torch.set_grad_enabled(trains):
+            outputs.append(model(*inputs))
+    torch.testing.assert_close(*outputs)
 
 
 @torch.no_grad()

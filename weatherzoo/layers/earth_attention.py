@@ -98,10 +98,9 @@ class EarthAttention(nn.Module):
 
     def position_bias(self, types: slice) -> Tensor:
         """B, as (type, head, query, key): absolute in pressure and latitude, but not longitude."""
-        table = self.bias_table[types]
-        # Unlike indexing, `gather` has a backward pass that is repeatable on many threads.
-        bias = table.gather(-1, self.bias_rows.expand(*table.shape[:2], -1))
-        return bias.unflatten(-1, (self.places, self.places))
+        table = rearrange(self.bias_table[types], "type head row -> (type head) row")
+        # Unlike indexing, `index_select` has a backward pass that is repeatable on many threads.
+        return table.index_select(1, self.bias_rows).view(-1, self.heads, self.places, self.places)
 
     def mask(self, bias: Tensor, region: Tensor | None) -> Tensor:
         """Exclude from `bias` the pairs whose places lie in different regions.
