@@ -156,6 +156,15 @@ def test_for_a_config_that_adapts_a_model_to_an_area(cli, store, out, tmp_path):
     assert_same(open_era5(out), EXPECTED[[MSL, "temperature"]].sel(box))
 
 
+def test_a_variable_beyond_the_usual_ones_gets_the_usual_levels(cli, tmp_path, out):
+    data = TRUE[[MSL]].assign(vertical_velocity=(TRUE.temperature / 300).drop_attrs())
+    (config := tmp_path / "config.yaml").write_text("task: {upper: [w]}")
+    store = save(data, tmp_path / "wb2.zarr")
+    result = cli("fetch", "--time", PERIOD, "--source", store, "--out", out, "--for", config)
+    assert result.status == 0, result.err
+    assert xr.open_dataset(out).vertical_velocity.level.values.tolist() == [500, 850]
+
+
 def test_one_time_and_its_origin(cli, store, server, out):
     source = f"{server.url}/wb2.zarr"
     assert cli("fetch", "--time", "2020-01-02T06", "--source", source, "--out", out).status == 0

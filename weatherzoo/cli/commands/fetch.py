@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,26 +68,29 @@ def command(
 def _request_of(user: str) -> "Request":
     from weatherzoo.data.fetch.request import Request
     from weatherzoo.loading.opening import MODEL_NAMES, model_file, task_and_grid
+    from weatherzoo.loading.physicsnemo.mdlus_import import MASKS
     from weatherzoo.training.config.reading import PRESETS, load_config
     from weatherzoo.training.config.tasks import resolve_task
 
-    is_config = user in PRESETS or Path(user).suffix.lower() in (".yaml", ".yml")
-    config = load_config(user) if is_config else None
-    if config and not config.start_from:
-        return Request(partial(resolve_task, config.task), area=config.data.area, inputs=[user])
-
-    model = str(config.start_from) if config else user
-    if not (model in MODEL_NAMES or Path(model).expanduser().exists()):
-        names = ", ".join([*MODEL_NAMES, *PRESETS])
-        raise WeatherZooError(f"'{model}' is not a model, a config or a preset: {names}.")
-    (task, grid), inputs = task_and_grid(model), [user, model_file(model)]
+    config, parent, grid, inputs = None, None, None, [Path(user)]
+    if user in PRESETS or Path(user).suffix.lower() in (".yaml", ".yml"):
+        config = load_config(user)
+    if model := config.start_from if config else user:
+        if not (model in MODEL_NAMES or Path(model).expanduser().exists()):
+            names = ", ".join([*MODEL_NAMES, *PRESETS])
+            raise WeatherZooError(f"'{model}' is not a model, a config or a preset: {names}.")
+        parent, grid = task_and_grid(model)
+        # An imported model's masks are no fields of ERA5, and it carries them itself.
+        parent = replace(parent, static=tuple(name for name in parent.static if name not in MASKS))
+        inputs.append(model_file(model))
 
     def choose(offered: "Task") -> "Task":
-        wanted = resolve_task(config.task, offered, task) if config and config.adapt else task
-        # A model carries its static fields, so it can do without those that are not on offer.
-        static = (
-            name for name in wanted.static if name in offered.static or name not in task.static
-        )
-        return replace(wanted, static=tuple(static))
+        if parent and not (config and config.adapt):
+            return parent
+        assert config is not None
+        wanted = config.task
+        if wanted.levels is None and not (parent and parent.levels):
+            wanted = wanted.model_copy(update={"levels": offered.levels})
+        return resolve_task(wanted, offered, parent)
 
     return Request(choose, grid, config.data.area if config else None, inputs)

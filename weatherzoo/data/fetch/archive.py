@@ -176,7 +176,7 @@ def _on_offer(data: xr.Dataset) -> Task:
     present = tuple(map(float, data.level.values)) if "level" in data.dims else ()
     levels = tuple(level for level in present if level in USUAL.levels) or present
     static = tuple(name for name in USUAL.static if name in held["static"])
-    return Task(USUAL.step_hours, surface, upper, levels if upper else (), static)
+    return Task(USUAL.step_hours, surface, upper, levels, static)
 
 
 def _check_ends(
