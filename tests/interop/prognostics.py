@@ -58,12 +58,9 @@ class _Convolution(weatherzoo.models.Network):
         inputs = fields.frames * fields.channels + fields.context
         self.layer = torch.nn.Conv2d(inputs, fields.channels, 3, padding=1)
 
-    def forward(self, state, context, noise=None):
+    def advance(self, state, context, noise=None):
         scale = 1 if noise is None else 1 + noise.mean(1)[:, None, None, None] / 4
-        return super().forward(state, context)[0] * scale, None
-
-    def advance(self, state, context):
-        return self.layer(torch.cat([state.flatten(1, 2), context], 1))[:, None]
+        return (self.layer(torch.cat([state.flatten(1, 2), context], 1)) * scale)[:, None]
 
 
 weatherzoo.register_model("export-test")(_Convolution)

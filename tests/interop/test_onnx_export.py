@@ -287,3 +287,14 @@ def test_an_export_of_format_1_still_runs():
     state = torch.tensor([100_000.0, 250.0])[:, None, None].expand(1, 1, 2, *SHAPE)
     change = model(state, torch.zeros(1)) - state[:, 0]
     np.testing.assert_allclose(change[0].permute(1, 2, 0), np.full((*SHAPE, 2), [450, 3.25]))
+
+
+def test_an_export_of_format_2_runs_without_the_package_of_its_network():
+    """The task of `with_every_kind`, in a network whose normalised output is -1 everywhere."""
+    model = weatherzoo.load(FROZEN.with_name("export_v2.onnx"))
+    assert model.description == "unregistered in ONNX, 6 h step" and model.noise_shape == (4,)
+    actual = model(torch.zeros(1, 2, 5, *SHAPE), 0, torch.zeros(1, 3, 2, *SHAPE))[0]
+    expected = torch.tensor([100_000.0, 280, 0, 51_000, 260])[:, None, None].repeat(1, *SHAPE)
+    expected[1, LAND] = torch.nan
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+    np.testing.assert_array_equal(list(model.mask.values()), [LAND, LAND])

@@ -32,14 +32,33 @@ class ContextMap(NamedTuple):
     steps_ahead: int = 0  # of a forcing: 0 at the newest frame, 1 at the target
 
 
-class Card(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class TaskOnGrid(BaseModel):
+    """The part of a card that says what is forecast, whatever the network."""
 
     format_version: int = 1
-    model: AnyModelConfig
-    conventions: Conventions = Conventions()
     task: Task
     grid: Grid
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        task = self.task
+        if min(task.step_hours, task.frames, *self.grid.shape) < 1:
+            raise ValueError("the step, the frames and the grid's sides must be at least 1")
+        maps = (task.frames + 1) * len(task.forcing) + len(task.static)
+        maps += task.frames * (len(task.surface) + len(task.upper) * len(task.levels))
+        if maps > 2**16 or maps * math.prod(self.grid.shape) > MAX_INPUT_VALUES:
+            raise ValueError(
+                f"one input would be {maps:,} maps on {self.grid}; "
+                f"the limits are {2**16:,} maps and {MAX_INPUT_VALUES:,} values"
+            )
+        return self
+
+
+class Card(TaskOnGrid):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    model: AnyModelConfig
+    conventions: Conventions = Conventions()
     origin: dict[str, str] = {}
 
     @property
@@ -67,20 +86,6 @@ class Card(BaseModel):
             context=len(self.context),
             wrap_longitude=self.grid.wraps,
         )
-
-    @model_validator(mode="after")
-    def _within_limits(self) -> Self:
-        task = self.task
-        if min(task.step_hours, task.frames, *self.grid.shape) < 1:
-            raise ValueError("the step, the frames and the grid's sides must be at least 1")
-        maps = (task.frames + 1) * len(task.forcing) + len(task.static)
-        maps += task.frames * (len(task.surface) + len(task.upper) * len(task.levels))
-        if maps > 2**16 or maps * math.prod(self.grid.shape) > MAX_INPUT_VALUES:
-            raise ValueError(
-                f"one input would be {maps:,} maps on {self.grid}; "
-                f"the limits are {2**16:,} maps and {MAX_INPUT_VALUES:,} values"
-            )
-        return self
 
     @model_serializer(mode="wrap")
     def _in_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from pydantic import ValidationError
@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster.card import FORMAT_VERSION, Card
+from weatherzoo.forecaster.card import FORMAT_VERSION, Card, TaskOnGrid
 from weatherzoo.forecaster.sizing import parameter_limit
 from weatherzoo.forecaster.tensor_file import CARD_KEY, CHECKSUM_KEY, checksum, write_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
@@ -23,6 +23,8 @@ from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 log = logging.getLogger(__name__)
 
 NAMES_SHOWN = 8
+
+SomeCard = TypeVar("SomeCard", bound=TaskOnGrid)
 
 
 def save_checkpoint(forecaster: TorchForecaster, path: Path) -> None:
@@ -36,7 +38,7 @@ def load_checkpoint(path: str | Path) -> TorchForecaster:
     with _opened(file) as stored:
         metadata = stored.metadata()
         tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-    card = parse_card(metadata[CARD_KEY], file)
+    card = parse_card(metadata[CARD_KEY], file, Card)
     # Files of the first release have no checksum.
     if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != checksum(tensors, metadata[CARD_KEY]):
         raise WeatherZooError(
@@ -68,7 +70,7 @@ def _build_within(card: Card, stored: int, file: Path) -> TorchForecaster:
 def read_card(path: str | Path) -> Card:
     file = locate(path)
     with _opened(file) as stored:
-        return parse_card(stored.metadata()[CARD_KEY], file)
+        return parse_card(stored.metadata()[CARD_KEY], file, Card)
 
 
 @contextmanager
@@ -85,7 +87,7 @@ def _opened(file: Path) -> Iterator[Any]:
         ) from error
 
 
-def parse_card(text: str, path: Path) -> Card:
+def parse_card(text: str, path: Path, schema: type[SomeCard]) -> SomeCard:
     try:
         fields = json.loads(text)
         is_newer = fields["format_version"] > FORMAT_VERSION
@@ -97,7 +99,7 @@ def parse_card(text: str, path: Path) -> Card:
             f"to {FORMAT_VERSION}. Upgrade weatherzoo."
         )
     try:
-        return Card.model_validate(fields)
+        return schema.model_validate(fields)
     except ValidationError as error:
         for problem in error.errors():
             if problem["type"] == "union_tag_invalid":  # the file is sound; its model is not here

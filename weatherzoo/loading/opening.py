@@ -62,8 +62,7 @@ def as_forecaster(
     """Load a path or a name, or pass on a forecaster.
 
     A device or precision that is given is applied to a forecaster in place, as `Module.to` would
-    do it. Without them a forecaster stays as it is, and a file opens on the CPU in
-    float32.
+    do it. Without them a forecaster stays as it is, and a file opens on the CPU in float32.
     """
     if isinstance(model, str | PathLike):
         return load(model, device or "cpu", precision or "float32")

@@ -16,7 +16,7 @@ from weatherzoo.forecaster.checkpoint import fingerprint, parse_card
 from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.loading.npy_files import read_array
 from weatherzoo.loading.onnx.file import OnnxFile
-from weatherzoo.loading.onnx.metadata import read_metadata
+from weatherzoo.loading.onnx.metadata import ExportCard, read_metadata
 from weatherzoo.loading.onnx.session import Session
 from weatherzoo.loading.published import ports as published
 from weatherzoo.loading.published.catalogue import FENGWU_TASK
@@ -126,11 +126,11 @@ def load_onnx(
     file = OnnxFile(path)
     session = Session(file, device, precision)
     if CARD_KEY in file.metadata:
-        card = parse_card(file.metadata[CARD_KEY], file.path)
+        card = parse_card(file.metadata[CARD_KEY], file.path, ExportCard)
         kind = _PanguPorts if published.has_pangu_ports(file) else OnnxForecaster
         ports = {"state", "forcing"} if card.task.forcing else {"state"}
         if kind is _PanguPorts or file.inputs.keys() - {"time", "noise"} == ports:
-            return kind(session, card.model.name, card.task, card.grid, *read_metadata(file, card))
+            return kind(session, card.network, card.task, card.grid, *read_metadata(file, card))
     elif published.has_pangu_ports(file):
         task = published.pangu_task(file.path, step_hours)
         grid, statistics = published.grid_of(file.inputs["input"]), stored_statistics(file, task)

@@ -5,14 +5,21 @@ import json
 from math import prod
 
 import numpy as np
+from pydantic import AliasPath, Field
 
 from weatherzoo.domain.task import Channel, channel_names
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Statistics
-from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.card import TaskOnGrid
 from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.loading.onnx.file import OnnxFile
+
+
+class ExportCard(TaskOnGrid):
+    """A graph runs without the package that registered its network, so only the name is read."""
+
+    network: str = Field(validation_alias=AliasPath("model", "name"))
 
 
 def write_metadata(forecaster: TorchForecaster, channels: list[Channel]) -> dict[str, str]:
@@ -33,7 +40,7 @@ def write_metadata(forecaster: TorchForecaster, channels: list[Channel]) -> dict
     return metadata
 
 
-def read_metadata(file: OnnxFile, card: Card) -> tuple[Statistics, dict[Channel, np.ndarray]]:
+def read_metadata(file: OnnxFile, card: ExportCard) -> tuple[Statistics, dict[Channel, np.ndarray]]:
     """The statistics, and where each masked field has no value."""
     task, shape = card.task, (len(card.task.masked), *card.grid.shape)
     try:
