@@ -148,3 +148,15 @@ def test_only_a_real_land_sea_mask_is_offered(forecaster, scale, origin, is_mask
     forecaster.static.mul_(scale)
     forecaster.card = forecaster.card.model_copy(update={"origin": origin})
     assert (forecaster.land_sea_mask is not None) == is_mask
+
+
+def test_a_checkpoint_of_format_2_still_opens():
+    """Every kind of channel, in a Pangu with noise whose normalised output is -1 everywhere."""
+    model = weatherzoo.load(FIXTURES / "checkpoint_v2.safetensors")
+    assert model.card.format_version == 2 and model.noise_shape == (4,)
+    assert model.task.names == ["msl", "sst", "tp06", "z500", "t850"]
+    actual = model(torch.zeros(1, 2, 5, 9, 22), 0, torch.zeros(1, 3, 2, 9, 22))[0]
+    # The mean less one standard deviation, except that rain stops at its bound.
+    expected = torch.tensor([100_000.0, 280, 0, 51_000, 260])[:, None, None].repeat(1, 9, 22)
+    expected[1].view(-1)[::7] = torch.nan
+    torch.testing.assert_close(actual, expected, equal_nan=True)

@@ -101,11 +101,17 @@ def test_nothing_is_replaced_unasked(train, tmp_path):
     assert (run / "forecast.nc").read_text() == "mine" and len(rows(run)) == 2
 
 
-def test_a_folder_of_format_1_resumes(cli, tmp_path):
-    """It was stopped after step 3 of 6; `whole.csv` has the metrics of an uninterrupted run."""
-    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/training_v1", tmp_path / "run")
+@pytest.mark.parametrize(("version", "saved"), [(1, 3), (2, 2)])
+def test_a_folder_of_each_format_resumes(cli, tmp_path, version, saved):
+    """Each was stopped partway through 6 steps; `whole.csv` has the metrics of an uninterrupted run.
+
+    The second adapts a parent that is gone, with a forcing, noise, the CRPS and LoRA.
+    """
+    fixtures = shutil.copytree(Path(__file__).parents[1] / "fixtures", tmp_path / "fixtures")
+    run = fixtures / f"training_v{version}"
+    assert read_record(run / "resume.safetensors").format_version == version
     result = cli("train", run / "config.yaml", "--out", run, "--resume", "--device", "cpu")
-    assert "Resuming after step 3" in result.err
+    assert f"Resuming after step {saved}" in result.err
     ours, theirs = (pd.read_csv(run / name) for name in ("metrics.csv", "whole.csv"))
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
 
