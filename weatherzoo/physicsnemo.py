@@ -44,7 +44,8 @@ class _DropIn(nn.Module):
         arguments["legacy_mask"] = legacy_mask
         tensors = translate(state)
         # With `legacy_mask`, this trial build does not repeat the warning of a seam.
-        check_fit(file_name, lambda: cls(**arguments | {"legacy_mask": True}).network, tensors)
+        trial: dict[str, Any] = arguments | {"legacy_mask": True}
+        check_fit(file_name, lambda: cls(**trial).network, tensors)
         model = cls(**arguments)
         model.network.load_state_dict(tensors)
         return model

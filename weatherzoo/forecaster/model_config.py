@@ -79,7 +79,8 @@ class ModelConfig(BaseModel):
 
 def config_class(name: str) -> type[ModelConfig]:
     """The schema of a registered model's section."""
-    return _schema(name, MODELS[name])
+    network: type = MODELS[name]
+    return _schema(name, network)
 
 
 @cache

@@ -8,6 +8,7 @@ from math import prod
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from weatherzoo.data.readers.coordinates import find
 from weatherzoo.data.readers.orientation import orientation_of
@@ -80,7 +81,7 @@ def read_scenes(
         check_units(name, forecast.units(name), frames.units[name], "truth")
         observed = frames.read(valid)[:, 0]
 
-    def over_members(statistic: Callable[..., np.ndarray]) -> np.ndarray:
+    def over_members(statistic: Callable[..., ArrayLike]) -> np.ndarray:
         members = (forecast.read(name, levels, [start], at, box=box)[0, :, 0] for at in leads)
         return np.stack([statistic(one, axis=0) for one in members])
 

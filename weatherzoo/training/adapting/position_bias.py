@@ -37,7 +37,8 @@ def tokens_of(model: TorchForecaster, name: str, layout: WindowLayout) -> Tokens
         where = model.network.token_map(name)
     except NotImplementedError:
         # Rows are then taken as evenly spread, and levels go by their numbers.
-        edges = np.linspace(*model.grid.latitude_edges()[[0, -1]], rows + 1)
+        north, *_, south = model.grid.latitude_edges()
+        edges = np.linspace(north, south, rows + 1)
         return Tokens(layout, (edges[1:] + edges[:-1]) / 2, channels)
     in_task = set(model.task.channels)
     for slot, level in zip(model.task.slots, where.level, strict=True):
@@ -97,7 +98,7 @@ def _level_pairs(old: Tokens, new: Tokens) -> Pairs:
 def _match_levels(old: list[set[Channel]], new: list[set[Channel]]) -> tuple[np.ndarray, ...]:
     """For each new token level, the old one that is most like it, and whether it is a stranger."""
     common = np.array([[len(ours & theirs) for theirs in old] for ours in new])
-    source, is_new = common.argmax(1), ~common.any(1)
+    source, is_new = common.argmax(1), common.sum(1) == 0
     for level in np.flatnonzero(is_new):
         is_free = level < len(old) and not common[:, level].any()
         if is_free and not (old[level] and new[level]):  # such as a ground level of context alone
