@@ -103,7 +103,7 @@ def test_nothing_is_replaced_unasked(train, tmp_path):
 
 @pytest.mark.parametrize(("version", "saved"), [(1, 3), (2, 2)])
 def test_a_folder_of_each_format_resumes(cli, tmp_path, version, saved):
-    """Each was stopped partway through 6 steps; `whole.csv` has the metrics of an uninterrupted run.
+    """Each was stopped before its end; `whole.csv` has the metrics of an uninterrupted run.
 
     The second adapts a parent that is gone, with a forcing, noise, the CRPS and LoRA.
     """
