@@ -81,7 +81,9 @@ def test_rollout_calls_the_model_and_score_reads_the_result(cli, folder, tmp_pat
     rows = list(csv.DictReader(io.StringIO(cli("score", out, data, "--csv").out)))
     table = cli("score", out, data, "--climatology", climate, "--plot", tmp_path / "s.png").out
     head, *_, last = (line.split() for line in table.splitlines())
-    assert head[3:] == ["rmse", "persistence", "bias", "mae", "acc", "crps", "spread"]
+    assert (
+        " ".join(head[3:]) == "rmse persistence climatology bias mae acc crps spread spread/skill"
+    )
     assert last[:5] == ["z500", "m2", "s-2", "6", "h"]
     assert float(last[5]) == pytest.approx(float(rows[-1]["rmse"]), rel=1e-3)
     assert (tmp_path / "s.png").exists()

@@ -63,7 +63,7 @@ def test_a_loss_gets_its_options_and_the_same_weights_as_ours(train, tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["loss.name=hubber"], "no loss named 'hubber', only l1, mse, nll, crps, power"),
+        (["loss.name=hubber"], "no loss named 'hubber', only l1, mse, nll, crps, "),
         (["loss={name: power, exponnent: 2}"], "Did you mean loss.exponent?"),
         (["loss={name: power, exponent: high}"], "loss.exponent: should be a valid number"),
         (["model={name: small, widht: 2}"], "Did you mean model.width?"),

@@ -80,7 +80,7 @@ def _pool(workers: int, threads: int, process: int) -> ThreadPoolExecutor:
         torch.set_num_threads(threads // workers)
         all_started.wait()
 
-    pool = ThreadPoolExecutor(workers, "weatherzoo")
+    pool = ThreadPoolExecutor(workers, "grid-piece")
     list(pool.map(take_share, range(workers)))
     torch.set_num_threads(threads)  # the workers also changed the default for new threads
     return pool
