@@ -9,7 +9,6 @@ from tests.training.helpers import (
     assert_same_run,
     before_step,
     interrupt,
-    plan_for,
     rows,
 )
 from tests.training.launch import finish
@@ -21,7 +20,6 @@ from weatherzoo.training import job
 from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.config.schema import TrainingConfig
 from weatherzoo.training.fine_tuning import adapted_grid
-from weatherzoo.training.plan import task_of
 from weatherzoo.training.trainable import choose_trainable, merged
 
 LORA = ["training.lora={rank: 2, alpha: 6}", "training.steps=4"]
@@ -177,14 +175,6 @@ def test_the_grid_of_an_adapted_model():
     assert adapted_grid(plain, coarse, fine) == fine
     assert adapted_grid(regridded, coarse, fine) == coarse
     assert adapted_grid(plain, box, fine) == Grid((60, 45, 30), (330, 345, 360, 375, 390))
-
-
-def test_a_configs_task_is_known_without_data(config, parent):
-    offered, card = plan_for(config).card.task, read_card(parent)
-    assert task_of(load_config(config), offered) == (offered, None)
-    assert task_of(load_config({"start_from": parent}), offered) == (card.task, card.grid)
-    adapted = {"start_from": parent, "adapt": True, "task": {"upper": ["t"]}}
-    assert task_of(load_config(adapted), offered) == (offered, None)
 
 
 def test_on_resuming_what_is_left_out_is_still_the_parents(train, tmp_path):

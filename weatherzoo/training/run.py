@@ -17,7 +17,8 @@ from weatherzoo.training.dataset.cache import FrameCache
 from weatherzoo.training.dataset.fingerprints import Fingerprints
 from weatherzoo.training.fine_tuning import open_trainable
 from weatherzoo.training.learner import Learner
-from weatherzoo.training.plan import Plan, make_plan
+from weatherzoo.training.plan import Plan
+from weatherzoo.training.planning import make_plan
 from weatherzoo.training.schedule import seed_torch
 from weatherzoo.training.starting import initial_model
 from weatherzoo.training.state.checked_file import DamagedError, read_tensors

@@ -31,7 +31,7 @@ from weatherzoo.training.dataset.statistics import Sums
 from weatherzoo.training.dataset.statistics_file import as_dataset
 from weatherzoo.training.fine_tuning import open_trainable
 from weatherzoo.training.loop import stop_for
-from weatherzoo.training.plan import make_plan
+from weatherzoo.training.planning import make_plan
 from weatherzoo.training.state.checked_file import read_tensors, read_text, write_checked
 
 log = logging.getLogger(__name__)
