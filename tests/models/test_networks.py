@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -201,20 +202,20 @@ def test_zero_noise_gives_the_parent_and_other_noise_trains_its_weights(kind, co
 
 
 @torch.no_grad()
-def test_noise_acts_as_a_change_of_the_layer_norms_own_scale_and_shift(monkeypatch):
+def test_noise_adds_a_pattern_and_changes_the_layer_norms_own_scale_and_shift(monkeypatch):
     monkeypatch.setattr(pieces, "CPU_PIECE", 1)
     torch.manual_seed(0)
-    block = Block(EarthAttention(4, 1, (4, 4), (2, 2)), 1, drop_path=0, noise=3)
-    x, noise = torch.randn(1, 4, 4, 4), 30 * torch.randn(1, 3)
+    block = Block(EarthAttention(4, 1, (2, 4, 4), (2, 2, 2)), 1, drop_path=0, noise=3)
+    x, noise = torch.randn(1, 2, 4, 4, 4), 30 * torch.randn(1, 3)
     noisy = block(x, noise=noise)
-    for norm, layer in (
-        (block.attention_norm, block.attention_noise),
-        (block.mlp_norm, block.mlp_noise),
-    ):
-        scale, shift = (layer.weight @ noise[0]).chunk(2)
+    changes = (block.noise.to_norms.weight @ noise[0] / 3**0.5).view(2, 2, 4)
+    for norm, (scale, shift) in zip((block.attention_norm, block.mlp_norm), changes, strict=True):
         norm.weight += scale
         norm.bias += shift
-    torch.testing.assert_close(noisy, block(x))
+    # Trained models depend on this very table.
+    picks = np.random.RandomState(0).randint(6, size=(4, 4, 8))
+    picked = noise[0, picks % 3] * torch.from_numpy(np.where(picks < 3, 1, -1))
+    torch.testing.assert_close(noisy, block(x + picked @ block.noise.to_tokens.weight.T))
 
 
 def test_a_network_says_when_no_window_shifts(kind):

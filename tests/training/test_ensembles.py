@@ -35,6 +35,17 @@ def test_the_crps_lies_between_the_fair_and_the_plain_one():
         assert value.item() == pytest.approx(alpha * fair + (1 - alpha) * plain)
 
 
+@pytest.mark.parametrize("inflation", [0.8, 1, 1.4])
+def test_the_best_spread_is_the_error_times_the_inflation(inflation):
+    truth, *members = torch.randn(3, 200_000, generator=torch.Generator().manual_seed(0))
+    spreads = torch.arange(0.5, 2, 0.05)
+    losses = [
+        almost_fair_crps(spread * torch.stack(members), truth, alpha=1, inflation=inflation).mean()
+        for spread in spreads
+    ]
+    assert spreads[torch.stack(losses).argmin()] == pytest.approx(inflation, abs=0.03)
+
+
 def test_each_member_goes_on_from_its_own_prediction_with_its_own_noise(config):
     torch.manual_seed(0)
     plan = plan_for(config, *CRPS)
@@ -111,13 +122,13 @@ def test_lora_trains_the_noises_weights_whole_and_at_their_own_rate(train, tmp_p
         if name.startswith("network.stage4.0.") and not after[name].equal(before[name])
     }
     assert moved.keys() == {
-        "attention_noise.weight",
-        "mlp_noise.weight",
+        "noise.to_norms.weight",
+        "noise.to_tokens.weight",
         "attention.qkv.weight",
         "attention.out.weight",
     }
     # Adam's first step is the learning rate itself, and LoRA's other factor is under 1.
-    assert moved["mlp_noise.weight"] == pytest.approx(2e-2, 0.01)
+    assert moved["noise.to_tokens.weight"] == pytest.approx(2e-2, 0.01)
     assert 1e-4 < moved["attention.qkv.weight"] < 1e-3
 
 

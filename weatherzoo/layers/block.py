@@ -7,18 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from weatherzoo.layers.earth_attention import EarthAttention
+from weatherzoo.layers.noise import BlockNoise, for_each_token, modulated
 from weatherzoo.layers.style import Style
 from weatherzoo.layers.tuning.blocks import Layer, in_sequence, run_block
 from weatherzoo.layers.tuning.pieces import Recomputable
 from weatherzoo.layers.tuning.products import Linear
 
-NOISE_START = 0.02  # the first spread of scales and shifts; the CRPS has no gradient at zero
-
 
 class Block(Recomputable):
     """Attention, then an MLP, each as a residual branch, on (batch, *resolution, dim).
 
-    With `noise`, a vector of that size for each sample scales and shifts both layer norms.
+    With `noise`, it takes a vector of that size for each sample; see `BlockNoise`.
     """
 
     def __init__(
@@ -33,18 +32,14 @@ class Block(Recomputable):
         self.drop_path = drop_path
         self.norm_first = attention.layout.conventions.norm == "before"
         if noise:
-            # With no bias, so that zero noise leaves the block as it was.
-            self.attention_noise = Linear(noise, 2 * dim, bias=False)
-            self.mlp_noise = Linear(noise, 2 * dim, bias=False)
-            for layer in self.attention_noise, self.mlp_noise:
-                nn.init.normal_(layer.weight, std=NOISE_START / noise**0.5)
+            self.noise = BlockNoise(noise, dim, attention.layout.resolution)
 
     def forward(self, x: Tensor, overwrite: bool = False, noise: Tensor | None = None) -> Tensor:
         """`noise` is (batch, size). With `overwrite`, the result may take the place of `x`."""
         norms: list[Layer] = [self.attention_norm, self.mlp_norm]
         if noise is not None:
-            norms[0] = _modulated(self.attention_norm, self.attention_noise(noise))
-            norms[1] = _modulated(self.mlp_norm, self.mlp_noise(noise))
+            x, changes = self.noise(x, noise)
+            norms = list(map(modulated, norms, changes.unbind(1)))
         kept = self._draw_drop_path(x)
         return run_block(self, partial(self._equations, norms, kept), x, kept, overwrite)
 
@@ -72,21 +67,7 @@ class Block(Recomputable):
 
 
 def _drop(branch: Tensor, kept: Tensor | None) -> Tensor:
-    return branch if kept is None else _for_each_token(kept[:, None], branch) * branch
-
-
-def _modulated(norm: Layer, scale_and_shift: Tensor) -> Layer:
-    def modulated_norm(x: Tensor) -> Tensor:
-        x = norm(x)
-        scale, shift = _for_each_token(scale_and_shift, x).chunk(2, -1)
-        return x + (x * scale + shift)  # in bfloat16, 1 + scale would round a small scale away
-
-    return modulated_norm
-
-
-def _for_each_token(values: Tensor, x: Tensor) -> Tensor:
-    """(batch, width) -> (batch, 1, ..., width), with as many axes as `x`."""
-    return values.unflatten(1, (*[1] * (x.ndim - 2), -1))
+    return branch if kept is None else for_each_token(kept[:, None], branch) * branch
 
 
 class Stage(nn.ModuleList):

@@ -14,7 +14,7 @@ class Style:
     mlp_ratio: int = 4
     wrap_longitude: bool = True
     conventions: Conventions = NATIVE
-    noise: int = 0  # the size of the vector that scales and shifts the layer norms
+    noise: int = 0  # the size of an ensemble's random vector
 
     def window_and_shift(self, resolution: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
         rank = len(resolution)

@@ -30,7 +30,7 @@ DropPath = Annotated[float, Limits(ge=0, lt=1), "The highest rate of skipping a 
 Noise = Annotated[
     int,
     Limits(ge=0, le=1024),
-    "Random numbers that scale and shift the layer norms, for ensembles.",
+    "Random numbers for each member and step of an ensemble.",
 ]
 LocalStart = Annotated[bool, "Start the position bias so that each head favours a neighbour."]
 LogVariance = Annotated[bool, "Also predict each output's log-variance."]

@@ -64,11 +64,18 @@ def almost_fair_crps(
     alpha: Annotated[
         float, Interval(ge=0, le=1), "1 is the fair CRPS, and 0 the plain one."
     ] = 0.95,
+    inflation: Annotated[
+        float, Interval(ge=0.5, le=2), "The spread to aim for, over the error in training."
+    ] = 1,
 ) -> Tensor:
     """The CRPS of AIFS-CRPS (Lang et al., 2024).
 
     The fair CRPS leaves one member free when the others are right. Below 1, `alpha` holds it.
+
+    A model errs less on its training period than afterwards, which `inflation` allows for. It
+    scales the reward for spread so that, for Gaussian errors, the best spread is that many errors.
     """
     error = (prediction - target).abs().mean(0)
     distances = sum((one - other).abs() for one, other in combinations(prediction, 2))
-    return error - (1 - (1 - alpha) / members) * distances / (members * (members - 1))
+    reward = (1 - (1 - alpha) / members) * inflation * (2 / (1 + inflation**2)) ** 0.5
+    return error - reward * distances / (members * (members - 1))
