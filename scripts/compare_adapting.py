@@ -65,6 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--steps", type=int, default=200, help="for each run but the parents")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--parent", help="a trained pangu-tiny, in place of a new global parent")
     options = parser.parse_args(arguments)
     era5 = weatherzoo.open_era5(*options.data)
     if not {VARIABLE, "vorticity"} <= set(era5):
@@ -80,8 +81,10 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"{f'RMSE at {LEAD} h':28} {'msl, Pa':>9} {'vo, 1e-5':>9}")
     for name in options.only:
         case = CASES[name]
-        parent = options.out / f"parent-{case.parent}"
-        train(parent.name, PARENTS[case.parent], coarse if case.parent == "coarse" else era5)
+        parent = options.parent
+        if not (parent and case.parent == "global"):
+            parent = options.out / f"parent-{case.parent}"
+            train(parent.name, PARENTS[case.parent], coarse if case.parent == "coarse" else era5)
         short = [*case.settings, "training.multi_step={}", f"training.steps={options.steps}"]
         runs = {"untrained": [*short, "training.steps=0"]}
         runs |= {recipe: short + RECIPES[recipe] for recipe in case.recipes}

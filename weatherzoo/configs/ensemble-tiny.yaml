@@ -6,22 +6,24 @@ loss:
   name: crps
   members: 2
   alpha: 1
+  inflation: 1.3  # trained on two months, the tiny models err this much more on new weather
+  step_power: 0.5
   area_weights: true
   scale_by_change: true
 optimizer:
   name: muon
-  learning_rate: 1.5e-3
-  new_learning_rate: 2e-2
+  learning_rate: 3e-4
+  new_learning_rate: 4e-3
   betas: [0.9, 0.95]
   weight_decay: 0.05
   warmup: 0.03
   hold: 0.3
   clip: 1
 training:
-  steps: 300
+  steps: 400
   batch_size: 1
-  checkpoint_every: 1000
+  checkpoint_every: 100
   roll: true
   mirror: true
-  multi_step: {0: 2, 0.5: 4}
+  multi_step: {0: 2, 0.4: 4, 0.85: 8}
   average: 0.98

@@ -26,11 +26,18 @@ def difference(
     `terms` and `base` are (initial time, level), and `finish` turns a mean of them into a score.
     Both are resampled at the same times, which takes out the weather that they share.
     """
-    found = finish(terms.mean(0)) - finish(base.mean(0))
+    return interval(lambda ours, theirs: finish(ours) - finish(theirs), [terms, base], times, lead)
+
+
+def interval(
+    statistic: Callable, terms: list[np.ndarray], times: np.ndarray, lead: np.timedelta64
+) -> np.ndarray:
+    """A function of the means of several (initial time, level), and the ends of its interval."""
+    found = statistic(*(one.mean(0) for one in terms))
     if len(times) < 2:
         return np.array([found, *np.full((2, len(found)), np.nan)])
     shares, widening = _resamples(len(times), block_length(times, lead))
-    deviations = widening[:, None] * (finish(shares @ terms) - finish(shares @ base) - found)
+    deviations = widening[:, None] * (statistic(*(shares @ one for one in terms)) - found)
     reach = np.quantile(np.abs(deviations), CONFIDENCE, axis=0)
     return np.array([found, found - reach, found + reach])
 
