@@ -18,7 +18,7 @@ from weatherzoo.training.dataset.statistics_file import read_statistics
 from weatherzoo.training.dataset.symmetry import obstacle_to_mirroring, obstacle_to_turning
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     config: Config  # with nothing left to the data or a checkpoint
     card: Card
@@ -27,7 +27,7 @@ class Plan:
     period: np.ndarray  # the times that training may use as targets
     train: dict[int, Samples]  # by the number of model steps in a sample
     valid: Samples
-    parent: TorchForecaster | None  # the model that a new run starts from
+    parent: TorchForecaster | None  # the model that a new run starts from, until it has started
 
     @cached_property
     def times(self) -> np.ndarray:

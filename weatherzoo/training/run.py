@@ -88,6 +88,7 @@ class Run:
             if record.step:
                 folder.publish(merged(self.learner.result), record)
         processes.wait()
+        plan.parent = None  # or its weights would stay in memory beside the new ones
         rank = processes.rank
         self.replay = ReplayBuffer(folder.replay(rank), plan, record.replay_counts[rank])
 
