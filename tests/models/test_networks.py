@@ -98,6 +98,7 @@ def test_pieces_and_recomputation_change_neither_values_nor_gradients(
     whole = run(False)
     monkeypatch.setattr(pieces, "CPU_PIECE", 1)
     monkeypatch.setattr(pieces, "GPU_PIECE", 1)
+    monkeypatch.setattr(pieces, "LARGE_GRID", 1)
     torch.testing.assert_close(run(True), whole)
 
 

@@ -15,11 +15,13 @@ from torch.utils.checkpoint import checkpoint
 from weatherzoo.layers.partition import Partition, Windows
 from weatherzoo.layers.tuning.gather import take
 from weatherzoo.layers.tuning.hooks import accepts_pieces
+from weatherzoo.layers.tuning.memory import return_freed_memory
 from weatherzoo.layers.tuning.threads import count_workers, share_out
 
 # The most values (batch × tokens × width) in a piece, unless a single row of windows has more.
 CPU_PIECE = 2**19
 GPU_PIECE = 2**24
+LARGE_GRID = 2**25  # values; from here on, a CPU's memory matters more than its page faults
 
 
 class Recomputable(nn.Module):
@@ -122,6 +124,10 @@ def by_windows(
         sizes = [len(partition.tokens(types)) for types in pieces]
         parts = take(tokens, partition.by_type).split(sizes, 1)
         joined = torch.cat(list(map(function, parts, map(partition.windows, pieces))), 1)
+        if x.device.type == "cpu" and x.numel() >= LARGE_GRID:
+            return_freed_memory()
+            if joined.requires_grad:
+                joined.register_hook(return_freed_memory)
         return take(joined, partition.rank).view(x.shape)
 
     # No piece reads another's tokens, so results can take the place of inputs. Under autocast,
