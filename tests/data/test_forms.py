@@ -209,7 +209,8 @@ def test_boxes(saved, canonical):
 
 @pytest.mark.parametrize("container", ["dimension", "files", "grib"])
 def test_members(tmp_path, container):
-    members = [(CHANGING * (1 + n / 100)).assign_coords(number=n) for n in (7, 2)]
+    with xr.set_options(keep_attrs=True):
+        members = [(CHANGING * (1 + n / 100)).assign_coords(number=n) for n in (7, 2)]
     expected = xr.concat(members[::-1], "number").transpose("time", ...)
     sources = members if container == "files" else [xr.concat(members, "number")]
     if container == "grib":

@@ -73,7 +73,8 @@ def rollout(
         job = _prepare(models, sources, options, Problems())
         output.check_room(job.blank.nbytes, None)
         job.check_values()
-        return output.collect(job.blank, output.slabs(job, job.batches, progress))
+        with output.slabs(job, job.batches, progress) as slabs:
+            return output.collect(job.blank, slabs)
 
     path, problems = Path(out).expanduser(), Problems()
     with problems:
@@ -90,7 +91,8 @@ def rollout(
         else:
             output.check_room(job.blank.nbytes, path)
             job.check_values()
-            output.write(job.blank, output.slabs(job, job.batches, progress), path)
+            with output.slabs(job, job.batches, progress) as slabs:
+                output.write(job.blank, slabs, path)
     return formats.open_written(path)
 
 

@@ -106,14 +106,18 @@ def _forecast(
         total, to_do = (sum(batch.size for batch in some) for some in (job.batches, left))
         log.info("Resuming: %d of %d forecasts are finished.", total - to_do, total)
     mine = [left[index] for index in processes.share(len(left))]
-    slabs = output.slabs(job, mine, progress and processes.first, draft.mark_finished)
+    running = output.slabs(job, mine, progress and processes.first, draft.mark_finished)
     arrays = storage.reopen_zarr(job.blank, draft.store)
     if finished or processes.count > 1:
-        output.fill(arrays, slabs)
+        with running as slabs:
+            output.fill(arrays, slabs)
         return
     # One process that started afresh has made all that comes before a blow-up, and nothing else.
     try:
-        with output.keeping_earlier_steps(slabs, draft.store, draft.out) as watched:
+        with (
+            running as slabs,
+            output.keeping_earlier_steps(slabs, draft.store, draft.out) as watched,
+        ):
             output.fill(arrays, watched)
     except NonFiniteError:
         draft.remove()

@@ -25,19 +25,26 @@ def check_room(size: int, path: Path | None) -> None:
     storage.check_room(size, path, remedy + ("." if path else ", or pass out=FILE."))
 
 
+@contextmanager
 def slabs(
     job: Job,
     batches: Sequence[ForecastBatch],
     progress: bool,
     on_finished: Callable[[ForecastBatch], None] = lambda batch: None,
-) -> Iterator[Slab]:
-    """Run the batches one after another. `on_finished` follows the use of a batch's last slab."""
-    with progress_bar(progress) as bar:
-        steps = sum(batch.size for batch in batches) * sum(call.advances for call in job.plan.calls)
-        advance = partial(bar.advance, bar.add_task("Forecast", total=steps))
+) -> Iterator[Iterator[Slab]]:
+    """Run the batches one after another. `on_finished` follows the use of a batch's last slab.
+
+    This is a context, so that the progress bar also ends when a slab cannot be written.
+    """
+
+    def run(advance: Callable[[int], None]) -> Iterator[Slab]:
         for batch in batches:
             yield from chain.from_iterable(job.steps(batch, advance))
             on_finished(batch)
+
+    steps = sum(batch.size for batch in batches) * sum(call.advances for call in job.plan.calls)
+    with progress_bar(progress) as bar:
+        yield run(partial(bar.advance, bar.add_task("Forecast", total=steps)))
 
 
 def fill(arrays: storage.Arrays, slabs: Iterable[Slab]) -> None:
