@@ -84,8 +84,9 @@ def with_every_kind(noise=0):
     mean, std = np.float32([[101_000, 290, 1e-4, 54_000, 275], [1000, 10, 1e-3, 3000, 15]])
     centre, spread = np.float32([[1e6, 0.2], [1e6, 0.3]])
     torch.manual_seed(0)
+    model, symmetries = {"name": "export-test", "noise": noise}, ("roll", "mirror") if noise else ()
     return TorchForecaster(
-        Card(model={"name": "export-test", "noise": noise}, task=task, grid=Grid.of(DATA)),
+        Card(model=model, task=task, grid=Grid.of(DATA), symmetries=symmetries),
         Statistics(mean, std, std),
         forcing_statistics=Statistics(centre, spread, spread),
         missing=np.stack([LAND, LAND]),

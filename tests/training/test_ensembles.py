@@ -132,6 +132,19 @@ def test_lora_trains_the_noises_weights_whole_and_at_their_own_rate(train, tmp_p
     assert 1e-4 < moved["attention.qkv.weight"] < 1e-3
 
 
+def test_members_use_the_symmetries_of_their_training_while_they_apply(train, tmp_path):
+    def symmetries(*settings, out="run"):
+        train(*settings, "training.steps=0", "--overwrite", out=out)
+        return load_checkpoint(tmp_path / out).card.symmetries
+
+    assert symmetries() == ()
+    assert symmetries(*CRPS, "training.mirror=false") == ("roll",)
+    assert symmetries(*CRPS, out="parent") == ("roll", "mirror")
+    start = ["--from", tmp_path / "parent", *CRPS, "training.roll=false", "training.mirror=false"]
+    assert symmetries(*start) == ("roll", "mirror")
+    assert symmetries(*start, "--adapt", "data.area=[70, 0, -70, 180]") == ()
+
+
 def test_a_loss_and_a_model_that_do_not_go_together(train):
     assert "needs a model with noise" in train("loss.name=crps", status=2).err
     assert "does not train model.noise" in train("model.noise=3", "--dry-run").err

@@ -86,3 +86,8 @@ def cf_attributes(name: str) -> dict[str, str]:
         if variable.units == "K":
             attributes["units_metadata"] = "temperature: on_scale"
     return {key: text for key, text in attributes.items() if text}
+
+
+def changes_sign(name: str) -> bool:
+    """Whether a variable is known to change its sign when north and south are swapped."""
+    return (variable := identify(name)) is not None and variable.changes_sign

@@ -1,7 +1,7 @@
 """The description of a forecaster: all that is needed to build it again, but for its tensors."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -59,6 +59,8 @@ class Card(TaskOnGrid):
 
     model: AnyModelConfig
     conventions: Conventions = Conventions()
+    # Those by which an ensemble's members view the globe, each in its own way.
+    symmetries: tuple[Literal["roll", "mirror"], ...] = ()
     origin: dict[str, str] = {}
 
     @property
@@ -92,7 +94,9 @@ class Card(TaskOnGrid):
         """A model that uses nothing new is written as version 1, which every release reads."""
         values = serialize(self)
         is_new = any(getattr(self.task, key) for key in TASK_KEYS_OF_VERSION_2)
-        is_new |= self.model.needs_version_2
+        is_new |= self.model.needs_version_2 or bool(self.symmetries)
+        if not self.symmetries:
+            values.pop("symmetries", None)
         for key in TASK_KEYS_OF_VERSION_2 if not is_new else ():
             values.get("task", {}).pop(key, None)
         for key in self.model.later_keys if not is_new else ():

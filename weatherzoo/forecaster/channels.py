@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.variables import changes_sign
 
 
 class ChannelRules(nn.Module):
@@ -16,6 +17,8 @@ class ChannelRules(nn.Module):
     missing: Tensor  # (masked channel, latitude, longitude): true where there is no value
     limits: Tensor  # (low and high, channel, 1, 1), in physical units
     is_diagnostic: Tensor  # (channel, 1, 1)
+    changes_sign: Tensor  # (channel, 1, 1): in a mirror, as the northward wind does
+    forcing_changes_sign: Tensor
     channel_rows: Tensor
     forcing_rows: Tensor
     slot_of_channel: Tensor
@@ -36,8 +39,14 @@ class ChannelRules(nn.Module):
                 if value is not None:
                     limits[side, channels.index(channel)] = value
         self.register_buffer("limits", torch.tensor(limits), persistent=False)
-        unread = torch.tensor([[[one in task.diagnostic]] for one in channels])
-        self.register_buffer("is_diagnostic", unread, persistent=False)
+        flags = {
+            "is_diagnostic": [one in task.diagnostic for one in channels],
+            "changes_sign": [changes_sign(one.variable) for one in channels],
+            "forcing_changes_sign": [changes_sign(one.variable) for one in task.forcing],
+        }
+        for name, marks in flags.items():
+            flag = torch.tensor(marks, dtype=torch.bool)[:, None, None]
+            self.register_buffer(name, flag, persistent=False)
 
         def rows(of: Sequence[Channel]) -> list[int]:
             """Each one's map in `_gaps`, where the first has no gap."""

@@ -19,6 +19,7 @@ from weatherzoo.forecaster.base import Forecaster, Statistics
 from weatherzoo.forecaster.card import Card
 from weatherzoo.forecaster.channels import ChannelRules
 from weatherzoo.forecaster.conversion import Times
+from weatherzoo.forecaster.symmetry import View, mirror_context, mirror_states
 from weatherzoo.forecaster.tensor_file import checksum, write_checkpoint
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.precision import arithmetic
@@ -188,6 +189,27 @@ class TorchForecaster(Forecaster):
         `gaps` is true at the state's masked points, where augmentation has moved them.
         """
         state = self.rules.fill_unread(state, gaps)
+        if noise is not None and self.card.symmetries:
+            mean, log_variance = self._advance_in_view(state, context, noise)
+        else:
+            mean, log_variance = self._advance(state, context, noise)
+        if self.task.bounds:
+            mean = mean.clamp(*self.normalise(self.rules.limits))
+        return Prediction(mean, log_variance)
+
+    def _advance_in_view(self, state: Tensor, context: Tensor, noise: Tensor) -> Prediction:
+        view = View.drawn(noise, self.card.symmetries, self.grid.shape[1])
+        # A diagnostic's input stands for nothing, so a mirror must not change its sign.
+        mirrored = mirror_states(state, self).masked_fill(self.rules.is_diagnostic, 0)
+        mean, log_variance = self._advance(
+            view.of(state, mirrored), view.of(context, mirror_context(context, self)), noise
+        )
+        back = view.inverse()
+        if log_variance is not None:
+            log_variance = back.of(log_variance, log_variance.flip(-2))
+        return Prediction(back.of(mean, mirror_states(mean, self)), log_variance)
+
+    def _advance(self, state: Tensor, context: Tensor, noise: Tensor | None) -> Prediction:
         with arithmetic(self.precision, state.device):
             mean, log_variance = self.network(self.rules.to_slots(state), context, noise)
         mean = self.rules.from_slots(mean)
@@ -196,8 +218,6 @@ class TorchForecaster(Forecaster):
             scale = _maps(self.change_std / self.std)
             mean = state[:, -1] + scale * mean
             log_variance = None if log_variance is None else log_variance + 2 * scale.log()
-        if self.task.bounds:
-            mean = mean.clamp(*self.normalise(self.rules.limits))
         return Prediction(mean, log_variance)
 
     def step(

@@ -26,6 +26,7 @@ from weatherzoo.training.config.schema import GB, Config
 from weatherzoo.training.config.tasks import describe_task, fields_in, resolve_task
 from weatherzoo.training.dataset.cache import FrameCache
 from weatherzoo.training.dataset.samples import Samples
+from weatherzoo.training.dataset.symmetry import with_symmetries
 from weatherzoo.training.fine_tuning import (
     adapted_grid,
     check_kept,
@@ -82,7 +83,7 @@ def make_plan(
         refuse("This model is too large", field_problems(error))
     plan = Plan(
         settled,
-        card,
+        with_symmetries(card, config, base),
         data,
         cache,
         period,

@@ -1,0 +1,67 @@
+"""The symmetries of a rotating globe: turning it about its axis, and swapping north for south."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+
+
+def mirror_states(states: Tensor, forecaster: "TorchForecaster") -> Tensor:
+    """Normalised (..., channel, latitude, longitude), with north and south swapped."""
+    zero = -forecaster.mean / forecaster.std
+    return _reverse(states.flip(-2), forecaster.rules.changes_sign, zero)
+
+
+def mirror_context(context: Tensor, forecaster: "TorchForecaster") -> Tensor:
+    """The latitude maps move with the rest, so the model still knows which hemisphere it sees."""
+    task, rules = forecaster.task, forecaster.rules
+    means = len(task.channels) if forecaster.card.model.mean_state else 0
+    forcings = len(task.forcing) * (task.frames + 1)
+    angles = len(forecaster.card.context) - len(task.static) - means - forcings
+    maps = list(context.flip(-2).split([len(task.static), means, angles, forcings], 1))
+    if means:
+        maps[1] = _reverse(maps[1], rules.changes_sign, -forecaster.mean / forecaster.std)
+    if forcings:
+        zero = -forecaster.forcing_mean / forecaster.forcing_std
+        by_time = maps[3].unflatten(1, (task.frames + 1, len(task.forcing)))
+        maps[3] = _reverse(by_time, rules.forcing_changes_sign, zero).flatten(1, 2)
+    return torch.cat(maps, 1)
+
+
+def _reverse(maps: Tensor, changes_sign: Tensor, zero: Tensor) -> Tensor:
+    """Northward becomes southward, and anticlockwise clockwise. `zero` is a normalised 0."""
+    return torch.where(changes_sign, 2 * zero[:, None, None] - maps, maps)
+
+
+class View(NamedTuple):
+    """How each member of an ensemble holds the globe for one step.
+
+    Part of a network's error depends on where its patches and windows happen to lie. Members
+    with different views do not share that part, so it turns into spread and leaves their mean.
+    """
+
+    shift: Tensor  # (batch,): the columns by which the globe is turned eastward
+    is_mirrored: Tensor  # (batch,)
+
+    @classmethod
+    def drawn(cls, noise: Tensor, symmetries: Sequence[str], columns: int) -> "View":
+        """The first entry of the noise picks one of all the views. Zero picks the plain one."""
+        # A normal variable that is wrapped at its standard deviation is all but uniform.
+        pick = (noise.flatten(1)[:, 0] * (2 * columns)).floor().long() % (2 * columns)
+        shift = pick // 2 if "roll" in symmetries else torch.zeros_like(pick)
+        return cls(shift, (pick % 2 if "mirror" in symmetries else torch.zeros_like(pick)) == 1)
+
+    def of(self, maps: Tensor, mirrored: Tensor) -> Tensor:
+        """(batch, ..., latitude, longitude) in this view, given the maps and their mirror image."""
+        each = (-1, *[1] * (maps.ndim - 1))
+        columns = torch.arange(maps.shape[-1], device=maps.device)
+        sources = (columns - self.shift.view(each)) % maps.shape[-1]
+        chosen = torch.where(self.is_mirrored.view(each), mirrored, maps)
+        return chosen.gather(-1, sources.expand_as(maps))
+
+    def inverse(self) -> "View":
+        return View(-self.shift, self.is_mirrored)
