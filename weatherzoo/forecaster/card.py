@@ -22,6 +22,7 @@ TASK_KEYS_OF_VERSION_2 = ("omitted", "diagnostic", "forcing", "masked", "bounds"
 MAX_INPUT_VALUES = 2**32  # FengWu's two frames at 0.25° are a tenth of this
 
 PanguConfig, FengWuConfig = config_class("pangu"), config_class("fengwu")
+Symmetry = Literal["roll", "mirror"]
 
 
 class ContextMap(NamedTuple):
@@ -60,7 +61,7 @@ class Card(TaskOnGrid):
     model: AnyModelConfig
     conventions: Conventions = Conventions()
     # Those by which an ensemble's members view the globe, each in its own way.
-    symmetries: tuple[Literal["roll", "mirror"], ...] = ()
+    symmetries: tuple[Symmetry, ...] = ()
     origin: dict[str, str] = {}
 
     @property

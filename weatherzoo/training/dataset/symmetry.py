@@ -4,14 +4,17 @@ import numpy as np
 
 from weatherzoo.domain.grid import TOLERANCE
 from weatherzoo.domain.variables import changes_sign, identify, lookup
-from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.card import Card, Symmetry
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.fine_tuning import has_own_maps
 
 
 def with_symmetries(card: Card, config: Config, parent: Card | None) -> Card:
     """An ensemble's members use the symmetries that it is trained with, and those of its parent."""
-    obstacles = {"roll": obstacle_to_turning(card), "mirror": obstacle_to_mirroring(card)}
+    obstacles: dict[Symmetry, str | None] = {
+        "roll": obstacle_to_turning(card),
+        "mirror": obstacle_to_mirroring(card),
+    }
     wanted = set(parent.symmetries if parent else ())
     if config.loss.ensemble_size:
         wanted |= {name for name in obstacles if getattr(config.training, name)}
