@@ -35,20 +35,23 @@ def test_the_crps_lies_between_the_fair_and_the_plain_one():
         assert value.item() == pytest.approx(alpha * fair + (1 - alpha) * plain)
 
 
-@pytest.mark.parametrize("inflation", [0.8, 1, 1.4])
-def test_the_best_spread_is_the_error_times_the_inflation(inflation):
+@pytest.mark.parametrize(
+    ("inflation", "lead", "best"), [(0.8, 24, 0.8), (1, 6, 1), (1.4, 6, 1.1), (1.4, 72, 1.4)]
+)
+def test_the_best_spread_is_the_error_times_the_inflation_at_that_lead(inflation, lead, best):
     truth, *members = torch.randn(3, 200_000, generator=torch.Generator().manual_seed(0))
     spreads = torch.arange(0.5, 2, 0.05)
+    options = {"alpha": 1, "inflation": inflation, "lead_hours": lead}
     losses = [
-        almost_fair_crps(spread * torch.stack(members), truth, alpha=1, inflation=inflation).mean()
+        almost_fair_crps(spread * torch.stack(members), truth, **options).mean()
         for spread in spreads
     ]
-    assert spreads[torch.stack(losses).argmin()] == pytest.approx(inflation, abs=0.03)
+    assert spreads[torch.stack(losses).argmin()] == pytest.approx(best, abs=0.03)
 
 
 def test_each_member_goes_on_from_its_own_prediction_with_its_own_noise(config):
     torch.manual_seed(0)
-    plan = plan_for(config, *CRPS)
+    plan = plan_for(config, *CRPS, "loss.inflation=1.4")
     model = TorchForecaster(plan.card).eval()
     for parameter in model.parameters():
         parameter.data.add_(0.1 * torch.randn_like(parameter))
@@ -60,10 +63,13 @@ def test_each_member_goes_on_from_its_own_prediction_with_its_own_noise(config):
         frames = torch.stack([state[:, 1], first], 1)
         second = model.predict(frames, context[:, 1], noise[:, 1, member]).mean
         paths.append(torch.stack([first, second], 1))
-    scores = almost_fair_crps(torch.stack(paths), targets, members=3).mean((2, 3, 4))
+    at_6_h, at_12_h = (
+        almost_fair_crps(torch.stack(paths), targets, members=3, inflation=then).mean((2, 3, 4))
+        for then in (1.1, 1.2)
+    )
     objective = Objective(model, Loss(plan.config.loss, model))
     losses, end = objective(Batch(state, targets, context, noise=noise))
-    torch.testing.assert_close((losses, end), ((2 * scores[:, 0] + scores[:, 1]) / 3, paths[0]))
+    torch.testing.assert_close((losses, end), ((2 * at_6_h[:, 0] + at_12_h[:, 1]) / 3, paths[0]))
     assert (paths[0] - paths[1]).abs().mean() > 1e-3
 
 

@@ -12,6 +12,8 @@ from torch import Tensor
 from weatherzoo.runtime.registry import Registry
 
 LOSSES: Registry[Callable[..., Tensor]] = Registry("loss", "weatherzoo.losses")
+SUPPLIED = ("log_variance", "lead_hours")  # arguments that training fills in, and no config does
+FULL_INFLATION_HOURS = 24
 
 SomeLoss = TypeVar("SomeLoss", bound=Callable[..., Tensor])
 
@@ -23,9 +25,10 @@ def register_loss(name: str) -> Callable[[SomeLoss], SomeLoss]:
     and returns a value for each cell in the same shape. Training applies the weights and masks.
     With `loss.scale_by_change`, the unit is the standard deviation of the one-step change.
 
-    A function with an argument `log_variance` is also given the model's, in the same units.
-    Its other arguments become keys of the config's `loss` section. One named `members` makes it
-    an ensemble's loss: the prediction then has a first axis with that many draws of the noise.
+    A function with an argument `log_variance` is also given the model's, in the same units, and
+    one with `lead_hours` the prediction's lead in its chain of steps. Its other arguments become
+    keys of the config's `loss` section. One named `members` makes it an ensemble's loss: the
+    prediction then has a first axis with that many draws of the noise.
     """
 
     def register(function: SomeLoss) -> SomeLoss:
@@ -35,8 +38,12 @@ def register_loss(name: str) -> Callable[[SomeLoss], SomeLoss]:
     return register
 
 
+def supplied_arguments(name: str) -> list[str]:
+    return [key for key in inspect.signature(LOSSES[name]).parameters if key in SUPPLIED]
+
+
 def takes_log_variance(name: str) -> bool:
-    return "log_variance" in inspect.signature(LOSSES[name]).parameters
+    return "log_variance" in supplied_arguments(name)
 
 
 @register_loss("l1")
@@ -60,12 +67,13 @@ def almost_fair_crps(
     prediction: Tensor,
     target: Tensor,
     *,
+    lead_hours: int = FULL_INFLATION_HOURS,
     members: Annotated[int, Interval(ge=2, le=64), "Forecasts for each sample."] = 2,
     alpha: Annotated[
         float, Interval(ge=0, le=1), "1 is the fair CRPS, and 0 the plain one."
     ] = 0.95,
     inflation: Annotated[
-        float, Interval(ge=0.5, le=2), "The spread to aim for, over the error in training."
+        float, Interval(ge=0.5, le=2), "The spread to aim for from 24 h on, over the error."
     ] = 1,
 ) -> Tensor:
     """The CRPS of AIFS-CRPS (Lang et al., 2024).
@@ -74,7 +82,9 @@ def almost_fair_crps(
 
     A model errs less on its training period than afterwards, which `inflation` allows for. It
     scales the reward for spread so that, for Gaussian errors, the best spread is that many errors.
+    The gap opens over the first day of a forecast, and so does the inflation.
     """
+    inflation = 1 + (inflation - 1) * min(1, lead_hours / FULL_INFLATION_HOURS)
     error = (prediction - target).abs().mean(0)
     distances = sum((one - other).abs() for one, other in combinations(prediction, 2))
     reward = (1 - (1 - alpha) / members) * inflation * (2 / (1 + inflation**2)) ** 0.5

@@ -11,12 +11,13 @@ from weatherzoo.forecaster.torch_forecaster import Prediction, TorchForecaster
 from weatherzoo.training.config.schema import LossConfig
 from weatherzoo.training.config.tasks import values_by_channel
 from weatherzoo.training.dataset.samples import Batch
-from weatherzoo.training.losses import LOSSES, takes_log_variance
+from weatherzoo.training.losses import LOSSES, supplied_arguments
 
 
 class Loss:
     def __init__(self, config: LossConfig, forecaster: TorchForecaster) -> None:
-        self.name, self.takes_log_variance = config.name, takes_log_variance(config.name)
+        self.name, self.supplied = config.name, supplied_arguments(config.name)
+        self.step_hours = forecaster.task.step_hours
         self.function = partial(LOSSES[config.name], **config.options)
         # A step's error grows with its lead, and its square faster, so later steps would drown
         # the first.
@@ -40,18 +41,18 @@ class Loss:
         self.unit = unit if config.scale_by_change else None
 
     def __call__(
-        self, prediction: Prediction, target: Tensor, gaps: Tensor | None = None
+        self, prediction: Prediction, target: Tensor, gaps: Tensor | None = None, step: int = 0
     ) -> Tensor:
         """One value for each sample. The points in `gaps` do not count.
 
-        An ensemble's prediction has its members on a first axis.
+        An ensemble's prediction has its members on a first axis. `step` counts along a chain.
         """
         mean, log_variance = prediction
         if self.unit is not None:
             mean, target = mean / self.unit, target / self.unit
             log_variance = None if log_variance is None else log_variance - 2 * self.unit.log()
-        extra = {"log_variance": log_variance} if self.takes_log_variance else {}
-        cells = self.function(mean, target, **extra)
+        known = {"log_variance": log_variance, "lead_hours": (step + 1) * self.step_hours}
+        cells = self.function(mean, target, **{key: known[key] for key in self.supplied})
         if (shape := getattr(cells, "shape", ())) != target.shape:
             raise WeatherZooError(
                 f"The loss '{self.name}' must return a value for each cell, in the shape "
@@ -86,7 +87,7 @@ class Objective(nn.Module):
         state, losses = batch.state, []
         for step, target in enumerate(batch.targets.unbind(1)):
             prediction = self.predict(batch, step, state)
-            losses.append(self.loss(prediction, target, batch.gaps))
+            losses.append(self.loss(prediction, target, batch.gaps, step))
             # Each member goes on from its own prediction.
             ahead = prediction.mean.unsqueeze(-4)
             state = torch.cat(

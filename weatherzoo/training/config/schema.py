@@ -42,7 +42,7 @@ from weatherzoo.training.config.values import (
     anchor_model,
     distinct,
 )
-from weatherzoo.training.losses import LOSSES
+from weatherzoo.training.losses import LOSSES, SUPPLIED
 
 FORMAT_VERSION = 1
 GB = 10**9
@@ -222,7 +222,7 @@ def loss_class(name: str) -> type[LossConfig]:
 @cache
 def _with_options(function: Callable[..., Any]) -> type[LossConfig]:
     keys = config_keys(function, after=2)
-    keys = {key: keys[key] for key in keys if key not in (*LossConfig.model_fields, "log_variance")}
+    keys = {key: keys[key] for key in keys if key not in (*LossConfig.model_fields, *SUPPLIED)}
     return create_model("LossConfig", __base__=LossConfig, **keys) if keys else LossConfig
 
 
