@@ -6,7 +6,7 @@ loss:
   name: crps
   members: 2
   alpha: 1
-  inflation: 1.3  # trained on two months, the tiny models err this much more on new weather
+  inflation: 1.5  # trained on two months, the tiny models err about this much more on new weather
   step_power: 0.5
   area_weights: true
   scale_by_change: true
