@@ -6,13 +6,13 @@ loss:
   name: crps
   members: 2
   alpha: 1
-  inflation: 1.5  # trained on two months, the tiny models err about this much more on new weather
+  inflation: 1.35  # trained on two months, the tiny models err about this much more on new weather
   step_power: 0.5
   area_weights: true
   scale_by_change: true
 optimizer:
   name: muon
-  learning_rate: 3e-4
+  learning_rate: 1e-3
   new_learning_rate: 4e-3
   betas: [0.9, 0.95]
   weight_decay: 0.05
