@@ -18,18 +18,16 @@ def mirror_states(states: Tensor, forecaster: "TorchForecaster") -> Tensor:
 
 def mirror_context(context: Tensor, forecaster: "TorchForecaster") -> Tensor:
     """The latitude maps move with the rest, so the model still knows which hemisphere it sees."""
-    task, rules = forecaster.task, forecaster.rules
-    means = len(task.channels) if forecaster.card.model.mean_state else 0
-    forcings = len(task.forcing) * (task.frames + 1)
-    angles = len(forecaster.card.context) - len(task.static) - means - forcings
-    maps = list(context.flip(-2).split([len(task.static), means, angles, forcings], 1))
-    if means:
-        maps[1] = _reverse(maps[1], rules.changes_sign, -forecaster.mean / forecaster.std)
-    if forcings:
+    count = [one.kind for one in forecaster.card.context].count
+    sizes = [count("static"), count("mean"), count("sin") + count("cos"), count("forcing")]
+    static, means, angles, forcings = context.split(sizes, 1)
+    if count("mean"):
+        means = mirror_states(means, forecaster)
+    if count("forcing"):
         zero = -forecaster.forcing_mean / forecaster.forcing_std
-        by_time = maps[3].unflatten(1, (task.frames + 1, len(task.forcing)))
-        maps[3] = _reverse(by_time, rules.forcing_changes_sign, zero).flatten(1, 2)
-    return torch.cat(maps, 1)
+        by_time = forcings.flip(-2).unflatten(1, (-1, len(forecaster.task.forcing)))
+        forcings = _reverse(by_time, forecaster.rules.forcing_changes_sign, zero).flatten(1, 2)
+    return torch.cat([static.flip(-2), means, angles.flip(-2), forcings], 1)
 
 
 def _reverse(maps: Tensor, changes_sign: Tensor, zero: Tensor) -> Tensor:
