@@ -59,11 +59,15 @@ def assert_same_run(one, other):
 
 
 def assert_close_runs(one, other):
-    """To rounding. Adam turns a gradient that is only rounding into a step, so allow for a few."""
+    """To rounding. Adam turns a gradient that is only rounding into a step, so allow for a few.
+
+    The loss must be smooth. At a kink, as in L1 or the CRPS, the last bit picks a gradient's sign.
+    """
     ours, theirs = (load_file(folder / "model.safetensors") for folder in (one, other))
     for name in ours:
         loose = 1e-3 if name.endswith("qkv.bias") else 2e-5
-        torch.testing.assert_close(ours[name], theirs[name], rtol=1e-6, atol=loose, msg=name)
+        # As mappings, so that a failure gives both the name and the size of the difference.
+        torch.testing.assert_close({name: ours[name]}, {name: theirs[name]}, rtol=1e-6, atol=loose)
     for ours, theirs in zip(rows(one), rows(other), strict=True):
         for name in ours:
             a, b = float(ours[name] or 0), float(theirs[name] or 0)

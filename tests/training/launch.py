@@ -18,15 +18,17 @@ CONTEXT.set_forkserver_preload(
 )
 
 
-def _work(arguments, environment, threads):
+def _work(arguments, environment, threads, setup):
     os.environ.update(environment)
     torch.set_num_threads(threads)
+    if setup:
+        setup()
     main(arguments)
 
 
 @contextmanager
-def launched(config, out, overrides, processes=1, threads=1, command="train"):
-    """Yields the processes, and kills those that still run at the end."""
+def launched(config, out, overrides, processes=1, threads=1, command="train", setup=None):
+    """Yields the processes, and kills those that still run at the end. Each first calls `setup`."""
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     store = torch.distributed.TCPStore(
@@ -47,7 +49,9 @@ def launched(config, out, overrides, processes=1, threads=1, command="train"):
     arguments += ["--device", "cpu"] if command == "train" else []
     arguments += [f"--set={override}" for override in overrides]
     workers = [
-        CONTEXT.Process(target=_work, args=(arguments, environment | {"RANK": str(rank)}, threads))
+        CONTEXT.Process(
+            target=_work, args=(arguments, environment | {"RANK": str(rank)}, threads, setup)
+        )
         for rank in range(processes)
     ]
     # Threads that spin while they wait would crawl on a machine with fewer cores.

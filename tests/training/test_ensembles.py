@@ -19,7 +19,7 @@ from weatherzoo.forecaster.checkpoint import load_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.training import loop
 from weatherzoo.training.dataset.samples import Batch
-from weatherzoo.training.losses import almost_fair_crps
+from weatherzoo.training.losses import almost_fair_crps, register_loss
 from weatherzoo.training.objective import Loss, Objective
 
 CRPS = ["model.noise=3", "model.drop_path=0", "loss={name: crps, members: 3}", "training.steps=4"]
@@ -95,11 +95,28 @@ def test_a_run_resumes_bit_for_bit(train, tmp_path, monkeypatch, how):
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
-def test_two_processes_draw_the_noise_of_one(train, config, tmp_path):
-    train(*CRPS, CHAINED)
-    finish(config, tmp_path / "two", [*CRPS, CHAINED, "training.micro_batch=1"], processes=2)
-    assert_close_runs(tmp_path / "two", tmp_path / "run")
-    assert np.isfinite(float(rows(tmp_path / "run")[-1]["valid_loss"]))
+def register_smooth_loss():
+    @register_loss("smooth")
+    def members_squared_error(prediction, target, members: int = 3):
+        return (prediction - target).square().mean(0)
+
+
+def test_two_processes_draw_the_noise_of_one(config, tmp_path):
+    # These runs round differently, and the CRPS's gradient jumps where two members tie.
+    settings = [*CRPS, CHAINED, "loss.name=smooth"]
+    finish(config, tmp_path / "one", settings, setup=register_smooth_loss)
+    settings.append("training.micro_batch=1")
+    finish(config, tmp_path / "two", settings, processes=2, setup=register_smooth_loss)
+    assert_close_runs(tmp_path / "two", tmp_path / "one")
+
+
+def test_two_processes_train_on_the_crps_as_one_does(config, tmp_path):
+    # Two samples, taken one at a time, give the same sum in either order.
+    settings = [*CRPS, CHAINED, "training.batch_size=2", "training.micro_batch=1"]
+    finish(config, tmp_path / "one", settings)
+    finish(config, tmp_path / "two", settings, processes=2)
+    assert_same_run(tmp_path / "two", tmp_path / "one")
+    assert np.isfinite(float(rows(tmp_path / "one")[-1]["valid_loss"]))
 
 
 def test_a_model_section_without_a_name_changes_the_parents(train, tmp_path):
