@@ -17,9 +17,9 @@ import xarray as xr
 import weatherzoo
 from scripts.experiments import VARIABLE, make_parser, run
 from weatherzoo.data.regrid import regrid
+from weatherzoo.domain.area import interior
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.base import Forecaster
-from weatherzoo.forecasting.rim import interior
 
 LEAD = 24
 # pangu-tiny's sizes and recipe, fixed here so that the table does not change with the preset.

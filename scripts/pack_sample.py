@@ -14,11 +14,12 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from weatherzoo.forecaster.tensor_file import CARD_KEY, write_tensors
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
 from weatherzoo.forecaster.checkpoint import load_checkpoint
-from weatherzoo.forecaster.tensor_file import write_checkpoint
 
 ASSETS = Path(weatherzoo.__file__).parent / "assets"
 PERIOD = slice("2026-01-31T18", "2026-02-08T12")
@@ -57,7 +58,7 @@ def pack_model(name: str, run: str) -> None:
         key: tensor.half() if key.startswith("network.") else tensor
         for key, tensor in model.state_dict().items()
     }
-    write_checkpoint(card, tensors, ASSETS / f"{name}.safetensors")
+    write_tensors(ASSETS / f"{name}.safetensors", CARD_KEY, card.model_dump_json(), tensors)
 
 
 if __name__ == "__main__":

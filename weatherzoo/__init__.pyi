@@ -3,13 +3,13 @@ from . import models as models
 from . import physicsnemo as physicsnemo
 from .data.era5 import open_era5 as open_era5
 from .errors import WeatherZooError as WeatherZooError
-from .evaluation.climatology.averaging import climatology as climatology
+from .evaluation.climatologies import climatology as climatology
 from .evaluation.cyclones import track as track
 from .evaluation.scores.metrics import score as score
 from .evaluation.scores.metrics import spectra as spectra
 from .forecaster.base import Forecaster as Forecaster
-from .forecasting import iterate as iterate
-from .forecasting import rollout as rollout
+from .forecasting.rollouts import iterate as iterate
+from .forecasting.rollouts import rollout as rollout
 from .interop.earth2studio import to_earth2studio as to_earth2studio
 from .interop.exporting import export as export
 from .loading.opening import load as load

@@ -1,17 +1,87 @@
-"""The one exception for users' mistakes, and the usual ways to raise it."""
+"""The one exception for users' mistakes, and how messages to users are worded."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
+from types import TracebackType
+
+_SWITCHES = (
+    "adapt boundary by_init deviation dry_run include_training overwrite regrid resume spread"
+)
+_VALUED = (
+    "area climatology compare device every init layout lead level levels members model persist "
+    "perturbation precision sample seed start threshold time variable variables"
+)
+_KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
+_KEYWORDS |= {name: f"{name}=" for name in _VALUED.split()}
+_KEYWORDS |= {"from": "start_from=", "set": "the setting"}
+# Text in quotes is the user's own, and text in backticks is a whole command.
+_OPTION = re.compile(r"`[^`]*`|(?<!\w)'[^']*'(?!\w)|(?<![^\s(])--([a-z][a-z-]*)(?![\w/]|\.\w)")
+_is_command = False
 
 
 class WeatherZooError(ValueError):
     """Something that the user can put right. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
+
+
+def for_caller(message: str) -> str:
+    """A message names an option as `--regrid`. A Python caller is shown `regrid=True`."""
+
+    def keyword(match: re.Match) -> str:
+        return _KEYWORDS.get((match[1] or "").replace("-", "_"), match[0])
+
+    return message if _is_command else _OPTION.sub(keyword, message)
+
+
+@contextmanager
+def command_line() -> Iterator[None]:
+    """Within this block, messages spell options as the command line does."""
+    global _is_command
+    before, _is_command = _is_command, True
+    try:
+        yield
+    finally:
+        _is_command = before
+
+
+def abridged(words: Iterable[object], most: int = 12, separator: str = ", ") -> str:
+    """The first words of a list, and how many more there are."""
+    every = list(map(str, words))
+    rest = len(every) - most
+    return separator.join(every[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def refuse(heading: str, problems: Sequence[str]) -> None:
     """Raise one error that lists all the problems, if there are any."""
     if problems:
         raise WeatherZooError("\n  - ".join([f"{heading}:", *problems]))
+
+
+class Problems:
+    """Collects the `WeatherZooError` of each `with problems:` block, for `refuse` to raise."""
+
+    def __init__(self) -> None:
+        self._errors: list[WeatherZooError] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        if isinstance(error, WeatherZooError):
+            self._errors.append(error)
+        return isinstance(error, WeatherZooError)
+
+    def refuse(self, heading: str) -> None:
+        """Raise a lone error as it is, and several as one list under the heading."""
+        if len(self._errors) == 1:
+            raise self._errors[0]
+        refuse(heading, [str(error).replace("\n", "\n    ") for error in self._errors])
 
 
 def require_extra(extra: str, *modules: str) -> None:

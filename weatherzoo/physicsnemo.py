@@ -19,8 +19,8 @@ from weatherzoo import models
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.layers.conventions import PHYSICSNEMO
 from weatherzoo.layers.tuning.hooks import is_hooked
-from weatherzoo.loading.physicsnemo.mdlus import check_fit, read_mdlus
-from weatherzoo.loading.physicsnemo.weights import translate
+from weatherzoo.loading.mdlus import check_fit, read_mdlus
+from weatherzoo.loading.mdlus_weights import translate
 
 __all__ = ["Fengwu", "Pangu"]
 

@@ -6,7 +6,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -52,9 +51,11 @@ def build_native(case: Case, step_hours: int = 6) -> Any:
     from weatherzoo.training.config.reading import load_config
 
     config = load_config("pangu-6h" if case.model == "Pangu" else "fengwu")
-    task = Task(step_hours, **config.task.model_dump(exclude={"step"}))
+    fields = config.task.model_dump(include={"surface", "upper", "levels", "static", "frames"})
     if case.levels == len(STANDARD_LEVELS):
-        task = replace(task, levels=STANDARD_LEVELS)
+        fields["levels"] = STANDARD_LEVELS
+    # An earlier checkout, which is timed by this same script, builds its tasks directly.
+    task = getattr(Task, "of", Task)(step_hours, **fields)
     forecaster = TorchForecaster(Card(model=config.model, task=task, grid=Grid.globe(*case.grid)))
     return forecaster.train(case.trains)
 

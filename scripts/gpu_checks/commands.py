@@ -77,8 +77,8 @@ def _compare_rollouts(
 
 def _run_onnx(folder: Path) -> Outcome:
     """The plain onnxruntime package has only the CPU, and the row then says so."""
-    from weatherzoo.loading.opening import settle_device
+    from weatherzoo.loading.opening import resolve_device
 
     _weatherzoo(folder, "export pangu --out pangu.onnx")
-    device = settle_device("auto", [folder / "pangu.onnx"])
+    device = resolve_device("auto", [folder / "pangu.onnx"])
     return _compare_rollouts(folder, "pangu", "pangu.onnx", "float32", device)

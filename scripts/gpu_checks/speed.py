@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from scripts.gpu_checks.networks import build_network, build_physicsnemo
 from scripts.gpu_checks.rows import DEVICE, ON_GPU, Check, Outcome, attention_kernels
-from weatherzoo.runtime.precision import arithmetic, matrix_products
+from weatherzoo.runtime.devices import arithmetic, matrix_products
 
 # `naive` is ours on PyTorch's plain attention kernel, which stores every logit. Compiling comes
 # last, because it alone may use up the time.

@@ -13,7 +13,7 @@ from scripts.gpu_checks.networks import build_network
 from scripts.gpu_checks.rows import DEVICE, Check, Outcome, attention_kernels, verdict, within
 from tests import naive
 from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.runtime.precision import arithmetic
+from weatherzoo.runtime.devices import arithmetic
 
 # The papers' windows of 144 tokens and heads of 32, which decide the kernel that CUDA takes.
 WINDOW, SHIFT, DIM, HEADS = (2, 6, 12), (1, 3, 6), 64, 2

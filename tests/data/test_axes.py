@@ -7,7 +7,7 @@ import xarray as xr
 from tests.data.weather import HOUR, MSL, ORO, T2M, assert_same, save, weather, write_grib
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.readers.units import conversion
+from weatherzoo.domain.units import conversion
 
 TRUE = weather()
 TIMES = TRUE.time.values
@@ -216,7 +216,7 @@ def test_units_by_their_meaning(era5, scale, spellings):
 
 def test_temperature_scales_and_other_quantities():
     for spelling, boiling in {"degree_Celsius": 100, "°C": 100, "deg C": 100, "degF": 212}.items():
-        assert conversion(spelling, "K").to_era5(np.array(boiling)) == pytest.approx(373.15)
+        assert conversion(spelling, "K").convert(np.array(boiling)) == pytest.approx(373.15)
     wrong = {"m s-2": "m s-1", "W m-2": "J m-2", "mm/hr": "m", "degC": "Pa", "degrees": "K"}
     assert not any(conversion(*pair) for pair in wrong.items())
 

@@ -6,12 +6,12 @@ import xarray as xr
 
 from tests.data.weather import HOUR, MSL, ORO, TASK, assert_same, save, weather
 from tests.servers import serve
+from tests.tasks import task_of
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.fetch import archive as fetch
 from weatherzoo.data.fetch import network, stores
 from weatherzoo.data.regrid import regrid
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
 from weatherzoo.forecaster.card import Card, PanguConfig
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
@@ -144,7 +144,7 @@ def test_every_kind_of_variable_from_an_hourly_store(cli, tmp_path, out):
 
 def test_for_a_config_that_adapts_a_model_to_an_area(cli, store, out, tmp_path):
     sizes = PanguConfig(dim=8, heads=(1, 1, 1, 1), depths=(2, 1, 1, 1), window=(2, 2, 4))
-    task = Task(6, (MSL,), static=("surface_mask_1",))
+    task = task_of(6, (MSL,), static=("surface_mask_1",))
     TorchForecaster(Card(model=sizes, task=task, grid=Grid.of(TRUE))).save(tmp_path / "parent")
     (config := tmp_path / "config.yaml").write_text(
         f"start_from: {tmp_path / 'parent'}\nadapt: true\n"

@@ -8,16 +8,18 @@ import pytest
 import xarray as xr
 
 from tests.data.weather import HOUR, MSL, T2M, save, weather, write_grib
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.forcings import Forcings
-from weatherzoo.data.frames import Frames, find_masked, holds
+from weatherzoo.data.frames import Frames
 from weatherzoo.data.plausibility import check_range
 from weatherzoo.data.solar import solar_radiation
+from weatherzoo.data.supply import holds
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.domain.area import cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel
 
 TRUE = weather()
 TIMES = TRUE.time.values
@@ -28,16 +30,16 @@ HOURS = HOURLY.time.values
 RAIN = HOURLY[MSL].copy(data=np.random.default_rng(0).uniform(0, 1e-3, (13, 5, 8))).rename("tp")
 RAIN = RAIN.where(RAIN > 5e-4, 0).assign_attrs(units="m")
 SIX_HOURS = RAIN.values[1:].reshape(2, 6, 5, 8).sum(1)  # up to 06 and 12 UTC
-RAINY = Task(6, (MSL, TP06.variable), diagnostic=(TP06,))
+RAINY = task_of(6, (MSL, TP06.variable), diagnostic=(TP06,))
 
 LAND = TRUE.longitude < 100
 SEA = TRUE[[MSL]].assign(sst=TRUE[T2M].where(~LAND))
-OCEAN = Task(6, (MSL, "sst"), masked=(SST,))
+OCEAN = task_of(6, (MSL, "sst"), masked=(SST,))
 
 
 def test_single_channels():
     z, t = "geopotential", "temperature"
-    task = Task(6, (), (z, t), (500.0, 850.0), omitted=(Channel(z, 850.0), Channel(t, 500.0)))
+    task = task_of(6, (), (z, t), (500.0, 850.0), omitted=(Channel(z, 850.0), Channel(t, 500.0)))
     fields = TRUE[z].sel(level=500), TRUE[t].sel(level=850)
     np.testing.assert_array_equal(Frames(open_era5(*fields), task).read(TIMES), np.stack(fields, 1))
 
@@ -116,13 +118,13 @@ def test_rain_that_cannot_be_summed(tmp_path, cause):
 
 def test_era5s_own_forecasts_are_hourly():
     data = open_era5(as_forecast(RAIN, "2019-12-31T18"))
-    frames = Frames(data, Task(6, (TP06.variable,)))
+    frames = Frames(data, task_of(6, (TP06.variable,)))
     np.testing.assert_allclose(frames.read(HOURS[[0, 6]])[:, 0], SIX_HOURS, rtol=1e-6)
 
 
 def test_no_sum_spans_a_gap_for_any_member():
     members = [RAIN.assign_coords(number=0), RAIN.drop_isel(time=8).assign_coords(number=1)]
-    frames = Frames(open_era5(*members), Task(6, (TP06.variable,)))
+    frames = Frames(open_era5(*members), task_of(6, (TP06.variable,)))
     np.testing.assert_array_equal(frames.times, HOURS[5:8])
     np.testing.assert_allclose(frames.read(HOURS[[6]], 1)[0, 0], SIX_HOURS[0], rtol=1e-6)
 
@@ -130,7 +132,7 @@ def test_no_sum_spans_a_gap_for_any_member():
 def test_a_channel_named_tp_is_read_as_stored():
     """As the first release trained on it."""
     data = open_era5((1000 * RAIN[::6]).assign_attrs(units="mm"))
-    np.testing.assert_allclose(Frames(data, Task(6, ("tp",))).read(data.time)[:, 0], data.tp)
+    np.testing.assert_allclose(Frames(data, task_of(6, ("tp",))).read(data.time)[:, 0], data.tp)
     assert data.tp.max() > 0.5 and not holds(data, TP06)
 
 
@@ -169,7 +171,7 @@ def test_a_models_own_mask_decides():
 
 def test_a_forcing_that_runs_out_or_is_held():
     celsius = (SEA.sst[:3] - 273.15).assign_attrs(units="degC")
-    task = Task(6, (MSL,), forcing=(SST,), masked=(SST,))
+    task = task_of(6, (MSL,), forcing=(SST,), masked=(SST,))
     data = open_era5(TRUE[[MSL]].expand_dims(number=[0, 1]), celsius)
     forcings = Forcings(data, task)
     assert len(Frames(data, task).times) == 4 and forcings.covers(TIMES).tolist() == [1, 1, 1, 0]
@@ -182,7 +184,7 @@ def test_a_forcing_that_runs_out_or_is_held():
 
 
 def test_sunlight_is_computed_where_the_data_lacks_it():
-    task, grid = Task(6, (MSL,), forcing=(TISR,)), Grid.of(TRUE)
+    task, grid = task_of(6, (MSL,), forcing=(TISR,)), Grid.of(TRUE)
     computed = solar_radiation(TIMES, grid)
     for data in (None, open_era5(TRUE)):
         np.testing.assert_array_equal(Forcings(data, task, grid).read(TIMES)[:, 0], computed)

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from tests.tasks import task_of
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.solar import solar_radiation
 from weatherzoo.domain.area import cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
 
 GRID = Grid.globe(19, 24)
 
@@ -60,7 +60,7 @@ def test_vorticity_of_an_earth_that_turns_about_a_tilted_axis(area, caplog):
     expected = 2 * (20 * np.sin(lat) - 10 * np.cos(lat) * np.cos(lon)) / 6.371e6
 
     assert "vorticity" not in open_era5(winds)
-    frames = Frames(open_era5(winds), Task(6, upper=("vorticity",), levels=(850,)))
+    frames = Frames(open_era5(winds), task_of(6, upper=("vorticity",), levels=(850,)))
     np.testing.assert_allclose(
         derived := frames.read(frames.times)[0, 0], expected, atol=4e-7 if area else 5e-8
     )

@@ -12,7 +12,7 @@ from tests.data.weather import HOUR, MSL, ORO, T2M, packed, save, weather, write
 from weatherzoo import WeatherZooError
 from weatherzoo.data import mosaic
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.readers import zips
+from weatherzoo.data.readers import sources
 
 TRUE = weather()
 
@@ -187,7 +187,7 @@ def test_a_zip_cannot_write_outside_its_folder(tmp_path, scratch, name):
     ("limit", "value"), [("ZIP_ALLOWANCE", 10**5), ("MAX_ZIP_BYTES", 10**5), ("MAX_ZIP_ENTRIES", 1)]
 )
 def test_zip_limits_apply_before_unpacking(tmp_path, scratch, monkeypatch, limit, value):
-    monkeypatch.setattr(zips, limit, value)
+    monkeypatch.setattr(sources, limit, value)
     path = zipped(tmp_path / "a.zip", {"a.nc": bytes(10**6), "b.nc": bytes(10**6)})
     assert "would expand to 2 MB in 2 files" in refusal(path)
     assert not list(scratch.iterdir())

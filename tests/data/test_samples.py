@@ -6,14 +6,15 @@ import xarray as xr
 
 import weatherzoo
 from tests.data.weather import MSL, ORO, T2M
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
 from weatherzoo.domain.variables import STANDARD_LEVELS, long_name
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, PanguConfig
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 # file, variable, time, level, latitude, longitude, value
 VALUES = [
@@ -50,7 +51,7 @@ def test_value(samples, row):
 
 def test_height_in_decametres_is_refused(samples):
     data = open_era5(samples / "height_in_decametres.grib2")
-    frames = Frames(data, Task(6, upper=("geopotential",), levels=(850,)))
+    frames = Frames(data, task_of(6, upper=("geopotential",), levels=(850,)))
     with pytest.raises(WeatherZooError, match=r"z850.*physical limits.*decametres"):
         frames.read(frames.times)
 
@@ -68,7 +69,7 @@ def test_the_cyclone_week_is_refused_until_its_times_are_decoded(samples):
 def test_a_model_with_the_papers_69_fields_starts_from_gfs(samples):
     # The statistics are those of real ERA5, so the check of ranges has its say.
     surface, upper = (tuple(map(long_name, x.split())) for x in ("msl u10 v10 t2m", "z q t u v"))
-    task = Task(6, surface, upper, STANDARD_LEVELS, (ORO, "land_sea_mask"))
+    task = task_of(6, surface, upper, STANDARD_LEVELS, (ORO, "land_sea_mask"))
     ground = open_era5(samples / "western_usa_surface.grib")
     aloft = open_era5(samples / "gaussian_37_levels.nc")
     fields = [ground[name] if p is None else aloft[name].sel(level=p) for name, p in task.channels]
@@ -84,7 +85,7 @@ def test_a_model_with_the_papers_69_fields_starts_from_gfs(samples):
         assert forecast.geopotential.shape == (1, 2, 13, *grid.shape)
         assert np.isfinite(forecast.specific_humidity).all()
     with pytest.raises(WeatherZooError, match=r"levels of specific_humidity \(q\): 20 hPa"):
-        Frames(data, Task(6, surface, upper, (10, 20)))
+        Frames(data, task_of(6, surface, upper, (10, 20)))
 
     # u and v share their messages here. Geostrophy tells whether each was taken from its own.
     aloft = data.sel(level=300, latitude=slice(70, 30))

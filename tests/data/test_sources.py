@@ -14,7 +14,7 @@ import pytest
 from tests.data.weather import MSL, assert_same, save, weather
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.readers import index
+from weatherzoo.data.readers import header
 from weatherzoo.runtime.files import check_output
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -122,8 +122,8 @@ def test_the_name_sample_gives_way_to_a_path(tmp_path, monkeypatch):
 
 def test_an_archives_headers_are_read_again_only_when_they_change(tmp_path, monkeypatch):
     described, describe = [], index.describe_netcdf
-    monkeypatch.setattr(index, "describe_netcdf", lambda at: described.append(at) or describe(at))
-    monkeypatch.setattr(index, "MIN_FILES", 2)
+    monkeypatch.setattr(header, "describe_netcdf", lambda at: described.append(at) or describe(at))
+    monkeypatch.setattr(header, "MIN_FILES", 2)
     monkeypatch.setenv("WEATHERZOO_CACHE", str(cache := tmp_path / "cache"))
     (folder := tmp_path / "era5").mkdir()
     paths = [save(TRUE.isel(time=[at]), folder / f"{at}.nc") for at in range(4)]

@@ -7,11 +7,11 @@ import pytest
 import xarray as xr
 
 from tests.data.weather import MSL, ORO, T2M, save, weather, write_grib
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
+from weatherzoo.data.annotations import origin_of
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
-from weatherzoo.data.summary import origin_of
-from weatherzoo.domain.task import Task
 
 TRUE = weather()
 COARSE = weather(latitude=[90.0, 0, -90], longitude=np.arange(4) * 90.0)
@@ -35,7 +35,7 @@ def test_only_what_is_needed_can_block(tmp_path, caplog, obstacle):
         save(data, tmp_path / f"a{count}.nc")
     opened = open_era5(tmp_path, needed=["msl"])
     np.testing.assert_array_equal(
-        Frames(opened, Task(6, (MSL,))).read(opened.time)[:, 0], TRUE[MSL]
+        Frames(opened, task_of(6, (MSL,))).read(opened.time)[:, 0], TRUE[MSL]
     )
     assert list(opened) == [MSL] and "a0.nc" in caplog.text and "Left out: " in caplog.text
     with pytest.raises(WeatherZooError, match=r"a0\.nc"):
@@ -64,7 +64,7 @@ def test_no_command_is_blocked(cli, tmp_path):
 
 def test_members_of_another_variable():
     data = open_era5(TRUE[[MSL]], TRUE[[T2M]].expand_dims(number=[1, 2]))
-    single, ensemble = (Frames(data, Task(6, (name,))) for name in (MSL, T2M))
+    single, ensemble = (Frames(data, task_of(6, (name,))) for name in (MSL, T2M))
     assert single.members is None and ensemble.members.tolist() == [1, 2]
     np.testing.assert_array_equal(single.read(data.time)[:, 0], TRUE[MSL])
 
@@ -72,7 +72,7 @@ def test_members_of_another_variable():
 def test_a_missing_variable_comes_with_the_reason():
     data = open_era5(TRUE[[MSL]], *OBSTACLES["unit"], needed=["msl", "t2m"])
     with pytest.raises(WeatherZooError, match=r"(?s)Missing surface.*t2m.*furlongs"):
-        Frames(data, Task(6, (MSL, T2M)))
+        Frames(data, task_of(6, (MSL, T2M)))
 
 
 def test_the_needed_variables_decide_the_grid(tmp_path, caplog):
@@ -109,5 +109,5 @@ def test_the_origin_has_names_and_producers_and_no_folders(tmp_path):
 def test_a_model_that_was_trained_under_cdos_names_still_finds_them():
     data = open_era5(xr.Dataset({"var167": TRUE[T2M]}))
     np.testing.assert_array_equal(
-        Frames(data, Task(6, ("var167",))).read(data.time)[:, 0], TRUE[T2M]
+        Frames(data, task_of(6, ("var167",))).read(data.time)[:, 0], TRUE[T2M]
     )

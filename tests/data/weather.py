@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from weatherzoo.domain.task import Task
+from tests.tasks import task_of
 
 T2M, MSL, ORO = "2m_temperature", "mean_sea_level_pressure", "geopotential_at_surface"
-TASK = Task(6, (MSL, T2M), ("geopotential", "temperature"), (500.0, 850.0), (ORO,))
+TASK = task_of(6, (MSL, T2M), ("geopotential", "temperature"), (500.0, 850.0), (ORO,))
 SHORT = {MSL: "msl", T2M: "t2m", ORO: "z", "land_sea_mask": "lsm", "geopotential": "z"}
 SHORT |= {"temperature": "t", "specific_humidity": "q"}
 GLOBE = {"latitude": np.linspace(90, -90, 5), "longitude": np.arange(8) * 45.0}

@@ -1,18 +1,19 @@
 import pytest
 
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
-from weatherzoo.domain.task import Channel, Task, channel_names, parse_channel
+from weatherzoo.domain.task import Channel, channel_names, parse_channel
 
 U, U10, Z, T = "u_component_of_wind", "10m_u_component_of_wind", "geopotential", "temperature"
-TASK = Task(6, (U10, "u100", "total_precipitation_6hr"), (Z, T, U), (10, 100, 700, 850))
+TASK = task_of(6, (U10, "u100", "total_precipitation_6hr"), (Z, T, U), (10, 100, 700, 850))
 
 
 def test_only_names_that_collide_change():
     assert TASK.names[:3] == ["u10", "u100", "tp06"]
     assert TASK.names[-4:] == ["u10hPa", "u100hPa", "u700", "u850"]
-    assert Task(6, (), (U,), (10, 100)).names == ["u10", "u100"]
+    assert task_of(6, (), (U,), (10, 100)).names == ["u10", "u100"]
 
 
 @pytest.mark.parametrize(
@@ -51,4 +52,4 @@ def test_an_absent_channel_is_named_beside_the_levels_that_exist():
 
 def test_a_kind_must_name_a_channel_of_the_task():
     with pytest.raises(ValueError, match="tp: diagnostic, but not forecast"):
-        Task(6, (U10,), diagnostic=(Channel("tp"),))
+        task_of(6, (U10,), diagnostic=(Channel("tp"),))

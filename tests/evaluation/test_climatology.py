@@ -7,8 +7,8 @@ import xarray as xr
 from tests.evaluation.test_metrics import FORECAST, LEAD, PERFECT, TRUTH, WEIGHTS, noisy, row
 from tests.forecasting.fakes import HOUR, START, T2M, make_data
 from weatherzoo import WeatherZooError, score
-from weatherzoo.evaluation.climatology import averaging
-from weatherzoo.evaluation.climatology.averaging import climatology
+from weatherzoo.evaluation import climatologies
+from weatherzoo.evaluation.climatologies import climatology
 
 MEAN = TRUTH.mean("time")
 BY_DAY = noisy(MEAN.expand_dims(hour=[0, 6, 12, 18], dayofyear=[1, 2, 366]), 3)
@@ -63,7 +63,7 @@ def test_a_short_period_gives_its_mean_for_each_hour(tmp_path):
 
 @pytest.mark.parametrize("name", ["c.nc", "c.zarr"])
 def test_years_give_a_running_mean_that_wraps_round_new_year(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(averaging, "SUM_VALUES", 1)
+    monkeypatch.setattr(climatologies, "SUM_VALUES", 1)
     data = MEAN[["temperature", T2M]].isel(latitude=[0, 1], longitude=[0, 1])
     data = noisy(data.expand_dims(time=START + 24 * HOUR * np.arange(500)), 4)
     climatology(data, tmp_path / name).close()

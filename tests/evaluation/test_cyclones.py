@@ -8,9 +8,9 @@ import xarray as xr
 
 from tests.forecasting.fakes import HOUR, MSL, START, Fake
 from weatherzoo import WeatherZooError, open_era5, rollout
+from weatherzoo.data.summary import holdings
 from weatherzoo.domain.grid import Grid
 from weatherzoo.evaluation.cyclones import track
-from weatherzoo.evaluation.lazy_forecast import fields_of
 from weatherzoo.evaluation.sphere import distances
 
 BAND = Grid(tuple(np.arange(50.0, -51, -1)), tuple(np.arange(360.0)))
@@ -112,7 +112,7 @@ def test_each_member_of_a_forecast_gets_a_track(cli, tmp_path, caplog):
 
 def test_the_land_that_a_rollout_writes_ends_a_weak_storms_track(tmp_path):
     data = storm([(15, 100)], gust=0.2)[["msl", "u10", "v10"]]
-    model = Fake(fields_of(open_era5(data)), grid=BAND, rule=lambda x, _: x[:, 0].roll(2, -1))
+    model = Fake(holdings(open_era5(data)), grid=BAND, rule=lambda x, _: x[:, 0].roll(2, -1))
     model.task = replace(model.task, step_hours=6)
     coast = xr.ones_like(data.msl[0]).drop_vars("time") * (data.longitude > 103)
     for name, given, count in (("sea.nc", data, 4), ("land.nc", data.assign(lsm=coast), 2)):

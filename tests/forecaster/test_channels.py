@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import weatherzoo
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Bound, Channel, Task
+from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
@@ -36,7 +37,7 @@ def make(task, gain=1, **arrays):
 
 def test_single_channels_take_their_own_slots():
     z, t = "geopotential", "temperature"
-    task = Task(6, (), (z, t), (500, 850), omitted=(Channel(z, 850), Channel(t, 500)))
+    task = task_of(6, (), (z, t), (500, 850), omitted=(Channel(z, 850), Channel(t, 500)))
     model = make(task)
     state = torch.tensor([1.0, 1.7])[:, None, None].expand(1, 1, 2, 3, 4)
     torch.testing.assert_close(model(state, 0), state[:, 0])
@@ -47,7 +48,7 @@ def test_single_channels_take_their_own_slots():
 
 @pytest.mark.parametrize(("gain", "expected"), [(-5, 0), (2, 1), (9, 1.5)])
 def test_a_diagnostic_is_never_read_and_keeps_its_bounds(gain, expected):
-    task = Task(6, (RAIN.variable,), diagnostic=(RAIN,), bounds=(Bound(RAIN, 0, 1.5),))
+    task = task_of(6, (RAIN.variable,), diagnostic=(RAIN,), bounds=((RAIN, 0, 1.5),))
     for given in (np.nan, 7.0):
         rain = make(task, gain)(torch.full((1, 1, 1, 3, 4), given), 0)
         torch.testing.assert_close(rain, torch.full_like(rain, expected))
@@ -55,7 +56,7 @@ def test_a_diagnostic_is_never_read_and_keeps_its_bounds(gain, expected):
 
 
 def test_masked_points_are_filled_on_the_way_in_and_nan_on_the_way_out(tmp_path):
-    task = Task(6, ("msl", SEA.variable), forcing=(ICE,), masked=(SEA, ICE))
+    task = task_of(6, ("msl", SEA.variable), forcing=(ICE,), masked=(SEA, ICE))
     make(task, missing=np.stack([LAND, ~LAND])).save(tmp_path / "m")
     model = weatherzoo.load(tmp_path / "m")
     state, forcing = torch.ones(1, 1, 2, 3, 4), torch.full((1, 2, 1, 3, 4), 3.0)
@@ -69,7 +70,7 @@ def test_masked_points_are_filled_on_the_way_in_and_nan_on_the_way_out(tmp_path)
 
 
 def test_unroll_moves_along_the_forcings():
-    model = make(Task(6, ("msl",), frames=2, forcing=(ICE,)))
+    model = make(task_of(6, ("msl",), frames=2, forcing=(ICE,)))
     state = torch.ones(1, 2, 1, 3, 4)
     forcing = torch.arange(4.0)[:, None, None, None].expand(1, 4, 1, 3, 4)
     seen = [model.network.given[1][0, :, 0, 0].tolist() for _ in model.unroll(state, 0, 2, forcing)]
@@ -81,7 +82,7 @@ def test_unroll_moves_along_the_forcings():
 
 
 def test_sunlight_needs_no_data():
-    model = make(Task(12, ("msl",), forcing=(SUN,)))
+    model = make(task_of(12, ("msl",), forcing=(SUN,)))
     model(torch.ones(1, 1, 1, 3, 4), "2026-03-21T00")
     midnight, noon = model.network.given[1][0, :, 1, 0]  # on the equator at Greenwich
     assert midnight == 0

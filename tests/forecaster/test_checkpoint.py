@@ -9,8 +9,9 @@ from safetensors.torch import save_file
 
 import weatherzoo
 from tests.forecaster.test_forecaster import PRESSURE, TIME, make
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -18,7 +19,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 @pytest.fixture
 def forecaster():
-    task = Task(24, PRESSURE.surface, static=("land_sea_mask",), frames=2)
+    task = task_of(24, PRESSURE.surface, static=("land_sea_mask",), frames=2)
     return make(task, static=np.random.default_rng(0).random((1, 5, 8)), clock=("day", "year"))
 
 
@@ -136,7 +137,7 @@ def test_a_plain_model_is_written_as_the_first_release_wrote_it():
 
 
 def test_a_new_kind_of_channel_raises_the_version():
-    task = Task(6, PRESSURE.surface, forcing=(Channel("tisr"),))
+    task = task_of(6, PRESSURE.surface, forcing=(Channel("tisr"),))
     assert make(task).card.model_dump()["format_version"] == 2
 
 

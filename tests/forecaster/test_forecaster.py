@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import torch
 
+from tests.tasks import task_of
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, PanguConfig
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 SMALL = {"dim": 8, "heads": (1, 1, 1, 1), "depths": (1, 1, 1, 1), "window": (2, 2, 4)}
-PRESSURE = Task(6, surface=("mean_sea_level_pressure",))
+PRESSURE = task_of(6, surface=("mean_sea_level_pressure",))
 STATISTICS = Statistics(np.array([101000.0]), np.array([1000.0]), np.array([200.0]))
 TIME = torch.tensor([np.datetime64("2026-02-01T06", "s").astype(int)])
 
@@ -26,7 +27,7 @@ def always_give(forecaster, value):
 
 def test_the_surface_neighbours_the_lowest_level():
     levels = (50, 250, 500, 850, 1000)
-    task = Task(6, ("2m_temperature",), ("temperature",), levels)
+    task = task_of(6, ("2m_temperature",), ("temperature",), levels)
     forecaster = make(task, None, patch=(1, 1, 1))
     state = torch.randn(1, 1, 6, 5, 8, requires_grad=True)
     # One unshifted block a stage: only the pair in the surface's own window can reach it.
@@ -50,7 +51,7 @@ def test_bfloat16_does_not_round_the_state():
 
 
 def test_context_holds_static_fields_latitude_and_local_time():
-    task = Task(6, PRESSURE.surface, static=("land_sea_mask", "soil_type"))
+    task = task_of(6, PRESSURE.surface, static=("land_sea_mask", "soil_type"))
     static = np.stack([np.tile([0.0, 1.0], (5, 4)), np.full((5, 8), 3.0)])
     context = make(task, static=static, clock=("day",)).context(TIME)[0]
     land, soil, sin_latitude, _, sin_hour, cos_hour = context

@@ -5,11 +5,12 @@ import pytest
 import torch
 
 import weatherzoo
+from tests.tasks import task_of
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card
-from weatherzoo.forecaster.symmetry import View
+from weatherzoo.forecaster.symmetry import GlobeView
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 NORTHWARD = "10m_v_component_of_wind"
@@ -33,7 +34,7 @@ class Marker(weatherzoo.models.Network):
 
 
 def make(symmetries, task=None, climate=None):
-    task = task or Task(6, ("msl", NORTHWARD))
+    task = task or task_of(6, ("msl", NORTHWARD))
     model = {"name": "marker", "residual": True, "mean_state": climate is not None}
     card = Card(model=model, task=task, grid=GRID, symmetries=symmetries)
     ones = np.ones(2)
@@ -75,13 +76,13 @@ def test_the_network_sees_the_view_and_the_forecast_comes_back(
 
 
 def test_a_diagnostic_is_not_read_in_a_mirror_either():
-    model = make(("mirror",), Task(6, ("msl", NORTHWARD), diagnostic=(Channel(NORTHWARD),)))
+    model = make(("mirror",), task_of(6, ("msl", NORTHWARD), diagnostic=(Channel(NORTHWARD),)))
     model(torch.ones(1, 1, 2, 3, 4), 0, noise=torch.tensor([[1.5 / 8, 0]]))
     assert not model.network.given[0][0, 0, 1].any()
 
 
 def test_all_views_are_equally_likely():
     noise = torch.randn(80_000, 1, generator=torch.Generator().manual_seed(0))
-    view = View.drawn(noise, ("roll", "mirror"), columns=4)
+    view = GlobeView.drawn(noise, ("roll", "mirror"), columns=4)
     counts = torch.bincount(view.shift + 4 * view.is_mirrored)
     assert counts.tolist() == pytest.approx([10_000] * 8, abs=400)  # four standard deviations

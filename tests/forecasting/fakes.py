@@ -4,8 +4,8 @@ import numpy as np
 import torch
 import xarray as xr
 
+from tests.tasks import task_of
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
 from weatherzoo.forecaster.base import Forecaster
 
 START = np.datetime64("2020-01-01T00", "ns")
@@ -16,7 +16,7 @@ MSL, T2M = "mean_sea_level_pressure", "2m_temperature"
 
 
 def make_task(step=6, frames=1, surface=(MSL, T2M), upper=("geopotential", "temperature")):
-    return Task(step, surface, upper, (500.0, 850.0) if upper else (), frames=frames)
+    return task_of(step, surface, upper, (500.0, 850.0) if upper else (), frames=frames)
 
 
 def make_data(grid=GLOBE, steps=9):

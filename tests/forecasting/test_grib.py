@@ -11,10 +11,10 @@ from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_da
 from tests.forecasting.test_kinds import DATA, LAND, SST, Rainy, every_kind
 from tests.forecasting.test_layout import fengwu
 from tests.forecasting.test_output import failing_at
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
-from weatherzoo.domain.variable_table import OTHER_VARIABLES, VARIABLES
+from weatherzoo.domain.variable_table import VARIABLES
 from weatherzoo.forecasting import formats
 
 cfgrib = pytest.importorskip("cfgrib")
@@ -70,12 +70,12 @@ def test_parameters_and_levels_are_those_of_wmos_tables(tmp_path):
 
 
 def test_every_variable_of_the_table_keeps_its_name_and_values(tmp_path):
-    known = [one for one in VARIABLES + OTHER_VARIABLES if one.kind != "static"]
+    known = [one for one in VARIABLES if one.kind != "static"]
     names = {
         kind: tuple(one.name + "_6hr" * one.is_accumulated for one in known if one.kind == kind)
         for kind in ("surface", "upper")
     }
-    task = Task(6, names["surface"], names["upper"], (1000.0,))
+    task = task_of(6, names["surface"], names["upper"], (1000.0,))
     data = xr.Dataset(coords=make_data(steps=1).coords).assign_coords(level=[1000.0])
     for one in known:
         like = data.level * 0 if one.kind == "upper" else 0

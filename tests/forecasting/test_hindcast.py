@@ -10,7 +10,7 @@ import xarray as xr
 from tests.forecasting.fakes import HOUR, START, T2M, Fake, make_data
 from tests.forecasting.test_layout import fengwu
 from weatherzoo import WeatherZooError, rollout
-from weatherzoo.forecasting import starts
+from weatherzoo.forecasting import batches
 
 DATA = make_data()
 OPTIONS = {"init": "2020-01-01/2020-01-01T12/6h", "lead": "12h", "members": 3}
@@ -39,7 +39,7 @@ main(sys.argv[2:])
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(starts, "MAX_BATCH", 2)
+    monkeypatch.setattr(batches, "MAX_BATCH", 2)
 
 
 def saved(stop_after=None, digest="1"):

@@ -9,8 +9,9 @@ import xarray as xr
 from tests.forecasting.fakes import START, T2M, Fake, make_data, make_task
 from tests.forecasting.test_layout import fengwu
 from weatherzoo import WeatherZooError, rollout
-from weatherzoo.forecasting import iterate, starts
-from weatherzoo.forecasting.options import Keywords, Options
+from weatherzoo.forecasting import batches
+from weatherzoo.forecasting.options import Options
+from weatherzoo.forecasting.rollouts import iterate
 
 DATA = make_data()
 LEAD = "prediction_timedelta"
@@ -18,7 +19,7 @@ LEAD = "prediction_timedelta"
 
 @pytest.mark.parametrize("members", [None, 3])
 def test_each_dataset_is_that_lead_of_the_rollout(monkeypatch, members):
-    monkeypatch.setattr(starts, "MAX_BATCH", 2)
+    monkeypatch.setattr(batches, "MAX_BATCH", 2)
     models, init = [Fake(), Fake(make_task(24), gain=100)], "2020-01-01/2020-01-01T12/6h"
     options = {"lead": "36h", "every": "12h", "members": members, "variables": "t2m,z850"}
     whole = rollout(models, DATA, init, **options)

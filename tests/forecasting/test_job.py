@@ -9,7 +9,7 @@ from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_da
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.base import Statistics
-from weatherzoo.forecasting import starts
+from weatherzoo.forecasting import batches
 
 DATA = make_data()
 MEAN = np.array([100_000, 280, 55_000, 14_000, 240, 260], np.float32)
@@ -24,7 +24,7 @@ def gains(forecast, name=T2M):
 
 
 def test_a_perfect_model_gives_the_data_at_each_valid_time(monkeypatch):
-    monkeypatch.setattr(starts, "MAX_BATCH", 2)
+    monkeypatch.setattr(batches, "MAX_BATCH", 2)
     model = Fake()
     forecast = rollout(model, DATA, ["2020-01-01T12", "2020-01-01/2020-01-01T06/6h"], lead="1d")
     assert forecast.geopotential.dims == (
@@ -96,7 +96,7 @@ def test_an_absent_earlier_frame_is_named():
 
 
 def test_every_initial_frame_is_checked_before_the_first_call(monkeypatch):
-    monkeypatch.setattr(starts, "MAX_BATCH", 1)
+    monkeypatch.setattr(batches, "MAX_BATCH", 1)
     data, model = DATA.copy(deep=True), Fake()
     data[T2M][4, 1, 1] = np.nan
     with pytest.raises(WeatherZooError, match="2020-01-02T00"):
@@ -173,7 +173,7 @@ def test_the_rim_comes_from_the_data_and_flows_in(caplog):
 
 @pytest.mark.parametrize("batch", [2, 32])
 def test_each_member_of_the_data_starts_a_forecast(monkeypatch, batch):
-    monkeypatch.setattr(starts, "MAX_BATCH", batch)
+    monkeypatch.setattr(batches, "MAX_BATCH", batch)
     data = DATA + xr.DataArray(np.float32([0, 10, 20]), {"number": [1, 4, 7]})
     forecast = rollout(Fake(), data, "2020-01-01/2020-01-01T06/6h", lead="6h")
     assert forecast.temperature.dims[:4] == ("time", "prediction_timedelta", "number", "level")
@@ -187,7 +187,7 @@ def test_each_member_of_the_data_starts_a_forecast(monkeypatch, batch):
 def test_a_member_depends_on_its_seed_and_time_alone(monkeypatch):
     model = Fake(statistics=STATISTICS)
     many = rollout(model, DATA, "2020-01-01/2020-01-01T06/6h", lead="6h", members=5, seed=3)
-    monkeypatch.setattr(starts, "MAX_BATCH", 2)
+    monkeypatch.setattr(batches, "MAX_BATCH", 2)
     few = rollout(model, DATA, "2020-01-01T06", lead="6h", members=3, seed=3)
     xr.testing.assert_equal(few, many.isel(time=[1], number=slice(3)))
     control = rollout(model, DATA, "2020-01-01T06", lead="6h")

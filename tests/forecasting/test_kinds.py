@@ -10,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.forecasting.fakes import GLOBE, HOUR, REGION, START, T2M, Fake, make_data
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.data.solar import solar_radiation
-from weatherzoo.domain.task import Bound, Channel, Task
+from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, FengWuConfig
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.forecasting import iterate
+from weatherzoo.forecasting.rollouts import iterate
 
 LEAD = "prediction_timedelta"
 SST, SOLAR = "sea_surface_temperature", "toa_incident_solar_radiation"
@@ -29,7 +30,7 @@ class Rainy(Fake):
 
     def __init__(self, step=6, frames=1, grid=GLOBE):
         rain = Channel(f"total_precipitation_{step}hr")
-        task = Task(step, (rain.variable, T2M), frames=frames, diagnostic=(rain,))
+        task = task_of(step, (rain.variable, T2M), frames=frames, diagnostic=(rain,))
         super().__init__(task, grid=grid)
 
     def step(self, state, time, forcing, noise):
@@ -46,7 +47,7 @@ class Forced(Fake):
     def __init__(self, step=6, frames=1, forcing=(SST,)):
         masked = (Channel(SST),) if SST in forcing else ()
         forcing = tuple(map(Channel, forcing))
-        super().__init__(Task(step, (T2M,), frames=frames, forcing=forcing, masked=masked))
+        super().__init__(task_of(step, (T2M,), frames=frames, forcing=forcing, masked=masked))
 
     @property
     def mask(self):
@@ -89,7 +90,7 @@ def test_rain_over_a_shorter_last_interval_is_refused():
 
 
 def test_models_must_agree_on_their_rain():
-    dry, last_six_hours = Fake(Task(24, (T2M,))), Fake(replace(Rainy().task, step_hours=24))
+    dry, last_six_hours = Fake(task_of(24, (T2M,))), Fake(replace(Rainy().task, step_hours=24))
     with pytest.raises(WeatherZooError, match="forecasts tp06"):
         rollout([Rainy(), dry], DATA, lead="24h")
     with pytest.raises(WeatherZooError, match="sums tp06 over its own step"):
@@ -99,7 +100,7 @@ def test_models_must_agree_on_their_rain():
 def test_rain_that_is_part_of_the_state_keeps_its_period_with_a_warning(caplog):
     name = "total_precipitation_6hr"
     data = DATA.assign({name: 0 * DATA[T2M].drop_attrs()})
-    forecast = rollout(Fake(Task(6, (name,)), gain=0.25), data, lead="24h", every="12h")
+    forecast = rollout(Fake(task_of(6, (name,)), gain=0.25), data, lead="24h", every="12h")
     assert forecast[name][0, :, 0, 0].values.tolist() == [0, 0.5, 1]
     assert "only the last 6 h of the 12 h" in caplog.text
 
@@ -148,13 +149,13 @@ def test_a_persisted_forcing_keeps_the_value_of_each_initial_time():
 
 def every_kind():
     rain, sst = Channel("total_precipitation_6hr"), Channel(SST)
-    task = Task(
+    task = task_of(
         *(6, (T2M, SST, rain.variable), ("geopotential", "temperature"), (500.0, 850.0)),
         omitted=(Channel("geopotential", 850.0), Channel("temperature", 500.0)),
         diagnostic=(rain,),
         forcing=(Channel(SOLAR),),
         masked=(sst,),
-        bounds=(Bound(rain, 0, None),),
+        bounds=((rain, 0, None),),
     )
     torch.manual_seed(0)
     sizes = {"dim": 4, "patch": (2, 2), "depths": (1, 1, 1), "heads": (1, 1), "window": (2, 2, 2)}
@@ -198,7 +199,7 @@ def test_nan_beyond_a_masked_fields_gaps_is_a_blow_up():
         def mask(self):
             return {Channel(SST): LAND}
 
-    task = Task(6, (T2M, SST), masked=(Channel(SST),))
+    task = task_of(6, (T2M, SST), masked=(Channel(SST),))
     assert rollout(Masked(task), DATA, lead="6h")[SST][0, 1].isnull().sum() == LAND.sum()
     with pytest.raises(WeatherZooError, match=f"non-finite at a lead of 6 h, in {SST}"):
         rollout(Masked(task, rule=lambda state, _: state[:, 0].roll(1, -1)), DATA, lead="6h")

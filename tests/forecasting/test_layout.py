@@ -11,11 +11,12 @@ import xarray as xr
 
 from tests.forecasting.fakes import GLOBE, MSL, REGION, START, T2M, Fake, make_data, make_task
 from tests.forecasting.test_output import failing_at
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError, load, rollout
-from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, FengWuConfig
 from weatherzoo.forecaster.checkpoint import save_checkpoint
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 DATA = make_data()
 LAND = np.float32(np.arange(40).reshape(5, 8) % 3 == 0)
@@ -25,7 +26,7 @@ STD, CHANGE = np.array([500.0, 9, 700, 400, 7, 8]), np.array([200.0, 3, 100, 50,
 
 def fengwu(grid=GLOBE, land=LAND, **settings):
     sizes = {"dim": 4, "patch": (2, 2), "depths": (1, 1, 1), "heads": (1, 1), "window": (2, 2, 2)}
-    task = Task(**vars(make_task()) | {"static": ("soil_type", "land_sea_mask")})
+    task = task_of(**vars(make_task()) | {"static": ("soil_type", "land_sea_mask")})
     config = FengWuConfig(**sizes | {"log_variance": True, "residual": True} | settings)
     card = Card(model=config, task=task, grid=grid)
     return TorchForecaster(card, Statistics(MEAN, STD, CHANGE), np.stack([land + 2, land])).eval()

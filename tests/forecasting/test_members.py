@@ -7,7 +7,7 @@ import xarray as xr
 from tests.forecasting.fakes import START, T2M, Fake, make_data, make_task
 from tests.forecasting.test_job import STATISTICS
 from weatherzoo import WeatherZooError, rollout
-from weatherzoo.forecasting import starts
+from weatherzoo.forecasting import batches
 
 DATA = make_data()
 TWO_TIMES = "2020-01-01/2020-01-01T06/6h"
@@ -35,7 +35,7 @@ def test_the_noise_is_standard_normal_and_fresh_for_each_time_lead_and_member():
 
 def test_a_members_noise_follows_from_the_seed_its_number_the_time_and_the_lead(monkeypatch):
     many = rollout(Noisy(), DATA, TWO_TIMES, lead="1d", members=5, seed=3)
-    monkeypatch.setattr(starts, "MAX_BATCH", 2)
+    monkeypatch.setattr(batches, "MAX_BATCH", 2)
     few = rollout(Noisy(), DATA, "2020-01-01T06", lead="12h", every="12h", members=3, seed=3)
     part = many.isel(time=[1], prediction_timedelta=[0, 2], number=slice(3))
     xr.testing.assert_equal(few, part)

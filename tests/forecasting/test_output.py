@@ -9,7 +9,7 @@ import xarray as xr
 import weatherzoo
 from tests.forecasting.fakes import HOUR, START, T2M, Fake, make_data
 from weatherzoo import WeatherZooError, rollout
-from weatherzoo.forecasting import starts
+from weatherzoo.forecasting import batches
 
 DATA = make_data()
 FORMATS = pytest.mark.parametrize("suffix", [".nc", ".zarr"])
@@ -68,7 +68,7 @@ def test_a_rollout_that_blows_up_keeps_its_earlier_steps(tmp_path, suffix):
 
 @FORMATS
 def test_earlier_initial_times_are_kept_whole(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(starts, "MAX_BATCH", 1)
+    monkeypatch.setattr(batches, "MAX_BATCH", 1)
     with pytest.raises(WeatherZooError, match="from 2020-01-02T00:00"):
         when = "2020-01-01/2020-01-03/24h"
         rollout(failing_at(30), DATA, when, lead="12h", out=tmp_path / f"a{suffix}")

@@ -7,11 +7,13 @@ import torch
 import xarray as xr
 
 import weatherzoo
+from tests.tasks import task_of
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Bound, Channel, Task
+from weatherzoo.domain.task import Channel
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, FengWuConfig, PanguConfig
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 HOUR = np.timedelta64(1, "h")
 TIMES = np.array(["2020-01-01T12", "2020-01-01T18"], "datetime64[ns]")
@@ -38,7 +40,7 @@ def stacked(data):
 
 def make_model(name="pangu", frames=2, step=6, data=DATA):
     """Random weights, large enough for a wrong frame or time to show."""
-    task = Task(step, tuple(SURFACE.values()), ("geopotential",), (500.0, 850.0), frames=frames)
+    task = task_of(step, tuple(SURFACE.values()), ("geopotential",), (500.0, 850.0), frames=frames)
     mean, std = (how(stacked(data).values, (0, 2, 3)) for how in (np.mean, np.std))
     torch.manual_seed(0)
     card = Card(model=CONFIGS[name], task=task, grid=Grid.of(data))
@@ -69,7 +71,7 @@ weatherzoo.register_model("export-test")(_Convolution)
 def with_every_kind(noise=0):
     """Forcings, a bounded diagnostic, masked fields and single channels, in a user's network."""
     sst, rain, ice = map(Channel, ("sst", "total_precipitation_6hr", "siconc"))
-    task = Task(
+    task = task_of(
         6,
         (SURFACE["msl"], sst.variable, rain.variable),
         ("geopotential", "temperature"),
@@ -79,7 +81,7 @@ def with_every_kind(noise=0):
         diagnostic=(rain,),
         forcing=(Channel("tisr"), ice),
         masked=(sst, ice),
-        bounds=(Bound(rain, 0, None),),
+        bounds=((rain, 0, None),),
     )
     mean, std = np.float32([[101_000, 290, 1e-4, 54_000, 275], [1000, 10, 1e-3, 3000, 15]])
     centre, spread = np.float32([[1e6, 0.2], [1e6, 0.3]])

@@ -17,7 +17,8 @@ from tests.interop.prognostics import (
     stacked_kinds,
     with_every_kind,
 )
-from weatherzoo.domain.task import Channel, Task
+from tests.tasks import task_of
+from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.interop.onnx_export import export_onnx
 
@@ -107,7 +108,7 @@ def test_earth2studios_own_contract(frames, noise):
         pytest.skip("the contract is that of Earth2Studio 1")
     # It feeds unit noise, which only variables without physical limits pass.
     card, diagnostic = with_every_kind(noise).card, (Channel("b"),) if noise else ()
-    task = Task(6, ("a", "b"), ("c",), (500.0,), frames=frames, diagnostic=diagnostic)
+    task = task_of(6, ("a", "b"), ("c",), (500.0,), frames=frames, diagnostic=diagnostic)
     torch.manual_seed(0)
     model = TorchForecaster(card.model_copy(update={"task": task})).eval()
     conformance.check_prognostic_contract(weatherzoo.to_earth2studio(model))

@@ -17,12 +17,13 @@ import weatherzoo
 from tests.interop.prognostics import LAND, with_every_kind
 from tests.loading import graphs
 from tests.loading.graphs import LONG, PANGU_ORDER
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, FengWuConfig, PanguConfig
 from weatherzoo.forecaster.checkpoint import save_checkpoint
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.interop import onnx_export
 from weatherzoo.interop.exporting import export
 from weatherzoo.layers.earth_attention import EarthAttention
@@ -37,7 +38,7 @@ FROZEN = Path(__file__).parents[1] / "fixtures/export_v1.onnx"
 
 def make(config, surface=("msl",), upper="t", levels=(500, 850), frames=2):
     names = (tuple(LONG[name] for name in group) for group in (surface, upper))
-    task = Task(6, *names, tuple(map(float, levels)), ("land_sea_mask",), frames)
+    task = task_of(6, *names, tuple(map(float, levels)), ("land_sea_mask",), frames)
     mean, std = graphs.moments(graphs.fields(surface, upper, levels)).squeeze((2, 3))
     torch.manual_seed(0)
     card = Card(model=config, task=task, grid=Grid.globe(*SHAPE))
@@ -283,7 +284,7 @@ def test_a_newer_card_says_to_upgrade(pangu, tmp_path):
 def test_an_export_of_format_1_still_runs():
     """The file holds a residual model whose last layers give a change of one `change_std`."""
     model = weatherzoo.load(FROZEN)
-    assert replace(model.task, static=()) == Task(6, (LONG["msl"],), (LONG["t"],), (500,))
+    assert replace(model.task, static=()) == task_of(6, (LONG["msl"],), (LONG["t"],), (500,))
     state = torch.tensor([100_000.0, 250.0])[:, None, None].expand(1, 1, 2, *SHAPE)
     change = model(state, torch.zeros(1)) - state[:, 0]
     np.testing.assert_allclose(change[0].permute(1, 2, 0), np.full((*SHAPE, 2), [450, 3.25]))

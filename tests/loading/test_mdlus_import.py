@@ -12,8 +12,8 @@ from tests.loading import graphs
 from tests.loading.graphs import FROM_THE_GROUND
 from tests.test_physicsnemo import members, run, write_mdlus
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
-from weatherzoo.loading.physicsnemo import mdlus
-from weatherzoo.loading.physicsnemo.mdlus_import import LEVELS
+from weatherzoo.loading import mdlus
+from weatherzoo.loading.mdlus_import import LEVELS
 from weatherzoo.physicsnemo import Fengwu, Pangu
 
 pytestmark = pytest.mark.filterwarnings("ignore:With .* columns")

@@ -11,7 +11,7 @@ import weatherzoo
 from tests.loading import graphs
 from tests.loading.graphs import COLUMNS, PANGU_ORDER, ROWS
 from weatherzoo import WeatherZooError
-from weatherzoo.loading.opening import settle_device
+from weatherzoo.loading.opening import resolve_device
 
 FENGWU_ORDER = graphs.fields(["u10", "v10", "t2m", "msl"], "zquvt", graphs.FROM_THE_GROUND[::-1])
 PATTERN = np.linspace(0.1, 1, 69 * ROWS * COLUMNS, dtype=np.float32).reshape(69, ROWS, COLUMNS)
@@ -154,6 +154,6 @@ def test_auto_takes_no_device_that_onnx_runtime_lacks(monkeypatch, tmp_path):
         Path(name).touch()
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
-    assert settle_device("auto", ["run", "model.onnx"]) == "cpu"
-    assert settle_device("auto", ["run"]) == "auto"
-    assert settle_device("cuda", ["model.onnx"]) == "cuda"
+    assert resolve_device("auto", ["run", "model.onnx"]) == "cpu"
+    assert resolve_device("auto", ["run"]) == "auto"
+    assert resolve_device("cuda", ["model.onnx"]) == "cuda"

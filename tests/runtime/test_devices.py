@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from weatherzoo import WeatherZooError
-from weatherzoo.runtime.devices import check_device, choose_device
-from weatherzoo.runtime.precision import arithmetic
+from weatherzoo.runtime.devices import arithmetic, check_device, choose_device
 from weatherzoo.runtime.processes import join_processes
 
 CPU = torch.device("cpu")

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from weatherzoo import WeatherZooError
-from weatherzoo.runtime.locks import exclusive
+from weatherzoo.runtime.output import exclusive
 from weatherzoo.runtime.processes import Processes
 
 

@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.training import loop
 from weatherzoo.training.config.reading import load_config
-from weatherzoo.training.planning import make_plan
+from weatherzoo.training.plan import make_plan
 
 CONFIG = """
 model: {name: pangu, dim: 8, heads: [1, 1, 1, 1], depths: [1, 1, 1, 1], patch: [2, 2, 2],

@@ -8,24 +8,26 @@ import pytest
 import torch
 from torch import nn
 
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError, register_model
 from weatherzoo.domain.area import cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import NATIVE, PHYSICSNEMO, PUBLISHED_PANGU
 from weatherzoo.models import Network
 from weatherzoo.models.roles import Reads, Writes
-from weatherzoo.training.adapting import adapt, needs_statistics, static_problems
-from weatherzoo.training.adapting.report import Fate
+from weatherzoo.training.adapting.carrying import adapt
+from weatherzoo.training.adapting.constants import needs_statistics, static_problems
+from weatherzoo.training.adapting.report import Carried
 
 MSL, T2M, SST = "mean_sea_level_pressure", "2m_temperature", "sea_surface_temperature"
 Z, T, Q, LAND = "geopotential", "temperature", "specific_humidity", "land_sea_mask"
 RAIN = "total_precipitation_6hr"
 GRID = Grid.globe(13, 24)
-TASK = Task(6, (MSL,), (Z, T), (500.0, 850.0), (LAND,), frames=2)
+TASK = task_of(6, (MSL,), (Z, T), (500.0, 850.0), (LAND,), frames=2)
 TINY = {"dim": 8, "window": (2, 2, 4), "mlp_ratio": 1, "drop_path": 0}
 NEW_STYLE = {"residual": True, "clock": ("day",), "mean_state": True}
 PANGU = TINY | {"name": "pangu", "patch": (2, 2, 2), "depths": (2, 1, 1, 2), "heads": (2,) * 4}
@@ -137,7 +139,7 @@ def test_known_channels_are_forecast_as_before(kind, change):
     assert_same(forecast(parent), forecast(child))
 
 
-SURFACE_ONLY = Task(6, (MSL,), frames=2)
+SURFACE_ONLY = task_of(6, (MSL,), frames=2)
 ONE_LEVEL = replace(TASK, levels=(850.0,))
 GROWTH = {
     "upper air": (SURFACE_ONLY, replace(SURFACE_ONLY, upper=(Z,), levels=(850.0,))),
@@ -311,7 +313,7 @@ def test_maps_are_the_datas_or_else_interpolated():
     torch.testing.assert_close(child.static, torch.stack([latitude, soil]))
     torch.testing.assert_close(child.network.static_upper[0, 1], 500 + latitude)
     assert torch.equal(child.static_std, parent.static_std)
-    assert report.fates[LAND] is report.fates["static_upper"] is Fate.INTERPOLATED
+    assert report.carried[LAND] is report.carried["static_upper"] is Carried.INTERPOLATED
 
 
 def test_built_in_maps_follow_their_pressure():

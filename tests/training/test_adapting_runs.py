@@ -10,7 +10,7 @@ import torch
 
 import weatherzoo
 from weatherzoo.data.synthetic import synthetic_atmosphere
-from weatherzoo.training import starting
+from weatherzoo.training import initial_model
 
 PAGE = (Path(__file__).parents[2] / "docs/fine-tuning.md").read_text(encoding="utf-8")
 SCRIPT = "".join(re.findall(r"^```sh\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE))
@@ -43,7 +43,9 @@ def adapted(tmp_path, monkeypatch):
 
     def run(parent, data, **settings):
         reports, adapt = [], starting.adapt
-        monkeypatch.setattr(starting, "adapt", lambda *a: reports.append(adapt(*a)) or reports[0])
+        monkeypatch.setattr(
+            initial_model, "adapt", lambda *a: reports.append(adapt(*a)) or reports[0]
+        )
         config = {"training": {"steps": 0}} | settings
         model = weatherzoo.train(config, data, out=tmp_path / "new", start_from=parent, adapt=True)
         return model, reports[0]

@@ -19,7 +19,7 @@ from weatherzoo.layers.tuning.hooks import accepts_pieces
 from weatherzoo.training import job
 from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.config.schema import TrainingConfig
-from weatherzoo.training.fine_tuning import adapted_grid
+from weatherzoo.training.parent import adapted_grid
 from weatherzoo.training.trainable import choose_trainable, merged
 
 LORA = ["training.lora={rank: 2, alpha: 6}", "training.steps=4"]

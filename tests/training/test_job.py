@@ -11,7 +11,7 @@ import yaml
 from tests.training.helpers import CONFIG, assert_same_run, atmosphere, before_step, rows
 from weatherzoo import WeatherZooError
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
-from weatherzoo.training import estimate, job
+from weatherzoo.training import job, size_estimate
 
 SHORT = {"training.steps": 2, "training.batch_size": 1}
 
@@ -106,7 +106,7 @@ def test_the_users_config_is_kept(cli, era5, tmp_path, option):
     [("training.batch_size=65536", "training.micro_batch to"), ("model.dim=2048", "smaller sizes")],
 )
 def test_a_run_that_cannot_fit_is_refused(train, tmp_path, monkeypatch, override, advice):
-    monkeypatch.setattr(estimate, "memory_of", lambda _: 10**9)
+    monkeypatch.setattr(size_estimate, "memory_of", lambda _: 10**9)
     assert "should fit" in train("--dry-run").out
     for text in (train(override, "--dry-run").out, train(override, status=2).err):
         assert "cannot fit" in text and "has 1.0 GB" in text and advice in text

@@ -9,8 +9,8 @@ from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.training.dataset.samples import Sample, make_batch, read_frames
+from weatherzoo.training.initial_model import initial_model
 from weatherzoo.training.objective import Loss, Objective
-from weatherzoo.training.starting import initial_model
 
 ALONE = Processes(torch.device("cpu"))
 KINDS = [

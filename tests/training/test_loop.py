@@ -14,8 +14,9 @@ from tests.training.helpers import (
     rows,
 )
 from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card, save_checkpoint
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.training import loop
 from weatherzoo.training.config.reading import PRESETS

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 
+from tests.tasks import task_of
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, PanguConfig
-from weatherzoo.forecaster.torch_forecaster import Prediction, Statistics, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import Prediction, TorchForecaster
 from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.config.schema import Config, LossConfig
 from weatherzoo.training.dataset.samples import Batch
@@ -13,7 +14,7 @@ from weatherzoo.training.learner import Learner
 from weatherzoo.training.objective import Loss, Objective
 
 PANGU = load_config("pangu-6h")
-TASK = Task(6, PANGU.task.surface, PANGU.task.upper, (500, 850), frames=2)
+TASK = task_of(6, PANGU.task.surface, PANGU.task.upper, (500, 850), frames=2)
 SHAPE = (2, 14, 5, 8)
 UNIT = np.linspace(0.1, 0.5, 14)
 

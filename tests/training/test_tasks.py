@@ -1,12 +1,13 @@
 import pytest
 
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel
 from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.config.tasks import describe_task, resolve_task, values_by_channel
 
 Z, T, U = "geopotential", "temperature", "u_component_of_wind"
-OFFERED = Task(
+OFFERED = task_of(
     1,
     surface=("mean_sea_level_pressure", "sst", "tp"),
     upper=(Z, T, U, "o3"),
@@ -50,7 +51,7 @@ def test_a_section_becomes_its_channels_and_back(section, channels, diagnostic, 
 
 def test_variables_with_no_level_in_common_keep_their_own():
     omitted = (Channel(Z, 850.0), Channel(T, 500.0))
-    pair = Task(6, upper=(Z, T), levels=(500.0, 850.0), omitted=omitted)
+    pair = task_of(6, upper=(Z, T), levels=(500.0, 850.0), omitted=omitted)
     assert resolve("{}", offered=pair) == pair
 
 

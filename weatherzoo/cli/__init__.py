@@ -1,27 +1,27 @@
-"""The `weatherzoo` command."""
+"""The `weatherzoo` command.
+
+Each command imports what it needs when it runs, so that `--help` waits for nothing.
+"""
 
 import atexit
 import gc
 import logging
-import pkgutil
 import sys
 from contextlib import suppress
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from weatherzoo import WeatherZooError, __version__
-from weatherzoo.cli import commands
+from weatherzoo.cli.data_commands import fetch, inspect
+from weatherzoo.cli.evaluation_commands import climatology, point, score, track
+from weatherzoo.cli.forecast_commands import demo, rollout
+from weatherzoo.cli.model_commands import export, import_, models
 from weatherzoo.cli.out_of_memory import explain_out_of_memory
+from weatherzoo.cli.plot_commands import group
+from weatherzoo.cli.training_commands import statistics, train
+from weatherzoo.errors import command_line
 from weatherzoo.runtime.signals import exit_on_signals
-
-# `--help` lists the commands in the order in which people first need them.
-_ORDER = [
-    *("demo", "models", "fetch", "inspect"),
-    *("rollout", "point", "track", "score", "climatology"),
-    *("train", "statistics", "export", "import_"),
-]
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -31,18 +31,24 @@ app = typer.Typer(
 )
 
 
-def _add_commands() -> None:
-    """Each module in `commands` holds a function `command`, or a `group` of subcommands."""
-    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in sorted(found, key=[*_ORDER, *found].index):
-        module = import_module(f"{commands.__name__}.{name}")
-        if hasattr(module, "group"):
-            app.add_typer(module.group, name=name)
-        else:
-            app.command(name.rstrip("_"))(module.command)
-
-
-_add_commands()
+# `--help` lists the commands in the order in which people first need them.
+for _command in (
+    demo,
+    models,
+    fetch,
+    inspect,
+    rollout,
+    point,
+    track,
+    score,
+    climatology,
+    train,
+    statistics,
+    export,
+    import_,
+):
+    app.command(_command.__name__.rstrip("_"))(_command)
+app.add_typer(group, name="plot")
 
 
 def _print_version(asked: bool) -> None:
@@ -80,9 +86,10 @@ def main(arguments: list[str] | None = None) -> None:
     log.handlers = [_Notices()]
     log.setLevel(logging.INFO)
     command = next(iter(sys.argv[1:] if arguments is None else arguments), "")
-    try:
-        with exit_on_signals(), explain_out_of_memory(command):
-            app(arguments, prog_name="weatherzoo")
-    except (WeatherZooError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+    with command_line():
+        try:
+            with exit_on_signals(), explain_out_of_memory(command):
+                app(arguments, prog_name="weatherzoo")
+        except (WeatherZooError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2)

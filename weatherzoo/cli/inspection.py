@@ -10,14 +10,14 @@ import xarray as xr
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.forcings import Forcings
 from weatherzoo.data.frames import Frames, variables_of
-from weatherzoo.data.plausibility import check_range
 from weatherzoo.data.summary import describe_data, describe_levels, describe_times
-from weatherzoo.domain.task import Channel, channel_names
+from weatherzoo.domain.task import AS_IMPORTED, Channel, channel_names
 from weatherzoo.domain.times import HOUR, format_time
-from weatherzoo.domain.variables import DEVIATION, LAND, short_name
-from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import Forecast, find_forecast
-from weatherzoo.runtime.problems import Problems
+from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variables import DEVIATION, era5_units, short_name
+from weatherzoo.errors import Problems, WeatherZooError
+from weatherzoo.evaluation.forecasts import find_forecast
+from weatherzoo.evaluation.lazy_forecast import Forecast
 
 if TYPE_CHECKING:
     from weatherzoo.forecaster.base import Forecaster
@@ -25,10 +25,12 @@ if TYPE_CHECKING:
 RECORDED = (
     "model",
     "checkpoint",
+    "trained_on",
     "source",
     "initial_state",
     "perturbations",
     "boundary",
+    "future_inputs",
     "incomplete",
     "synthetic",
 )
@@ -69,9 +71,9 @@ def _load(model: str) -> "Forecaster":
 
     if model_file(model).exists():
         return load(model)
-    outline = Forecaster()
-    outline.task, outline.grid = task_and_grid(model)
-    return outline
+    described = Forecaster()
+    described.task, described.grid = task_and_grid(model)
+    return described
 
 
 def _is_model(path: Path) -> bool:
@@ -109,12 +111,22 @@ def _describe_model(path: str) -> str:
         "surface": _names(task.surface),
         "upper air": _names(task.upper),
         "levels": task.upper and describe_levels(task.levels),
-        "without": _channels(task.omitted),
-        "static": _names(task.static),
+        "without": _channels([one for one in task.padded_channels if one not in task.channels]),
+        "static": _channels(task.static),
         "forcing": _channels(task.forcing),
         "diagnostic": _channels(task.diagnostic),
         "masked": _channels(task.masked),
-        "bounded": _channels([bound.channel for bound in task.bounds]),
+        "bounded": _channels(task.bounded),
+        "units": ", ".join(
+            {
+                f"{short_name(one.variable)} in {one.units}": 0
+                for one in task.table
+                if one.units not in (era5_units(one.variable), AS_IMPORTED)
+            }
+        ),
+        "trained on": ", ".join(period for run in model.history for period in run.periods),
+        "validated on": ", ".join(run.valid for run in model.history if run.valid),
+        "loss": ", then ".join(run.loss["name"] for run in model.history if run.loss),
     }
     return _lines(facts | {name: fact for name, fact in model.details.items() if name not in facts})
 
@@ -166,9 +178,8 @@ def _read_last_start(data: xr.Dataset, model: "Forecaster") -> str:
         )
     member = None if frames.members is None else frames.members[0]
     state = frames.read(times[-1] + offsets, member)
-    forcings.read(times[-1] + offsets, member)
-    if (statistics := model.statistics) is not None:
-        check_range(state, task, statistics.mean, statistics.std)
+    model.check_state(state)
+    model.check_forcing(forcings.read(times[-1] + offsets, member))
     lines = [
         f"Nothing is missing. The model can start from {describe_times(times)}.",
         f"The values at {format_time(times[-1])} were read, and are plausible.",

@@ -6,7 +6,6 @@ loss:
   name: crps
   members: 2
   alpha: 1
-  inflation: 1.35  # trained on two months, the tiny models err about this much more on new weather
   step_power: 0.5
   area_weights: true
   scale_by_change: true
@@ -23,7 +22,5 @@ training:
   steps: 400
   batch_size: 1
   checkpoint_every: 100
-  roll: true
-  mirror: true
   multi_step: {0: 2, 0.4: 4, 0.85: 8}
   average: 0.98

@@ -7,38 +7,31 @@ from math import prod
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.annotations import Holding, coverage_of, holding_of, with_holding
 from weatherzoo.data.lazy import lazy_maps
-from weatherzoo.data.mosaic import coverage_of
-from weatherzoo.data.readers.units import Unit, unit_of
 from weatherzoo.data.summary import describe_times
 from weatherzoo.domain.times import HOUR, format_time
-from weatherzoo.domain.variables import accumulated_name, accumulation_hours, identify, short_name
+from weatherzoo.domain.variables import accumulated_name, accumulation_hours, lookup, short_name
 from weatherzoo.errors import WeatherZooError
 
 
 def summed(data: xr.Dataset, name: str) -> xr.Variable | None:
-    """The lazy sum that `name` stands for, in ERA5's units, or None if the data has no such field.
+    """The lazy sum that `name` stands for, or None if the data has no such field.
 
     If it has one that cannot be summed to that period, the error says why.
     """
-    variable, period = identify(name), accumulation_hours(name)
+    variable, period = lookup(name), accumulation_hours(name)
     assert variable is not None and period is not None
-    held = [str(one) for one in data if identify(str(one)) is variable and "time" in data[one].dims]
+    held = [str(one) for one in data if lookup(str(one)) is variable and "time" in data[one].dims]
     reasons = []
     # Longer sums first, since fewer of them must be read.
     for stored in sorted(held, key=lambda one: -(accumulation_hours(one) or 0)):
         field = data[stored]
-        try:
-            unit = unit_of(stored, field.attrs.get("units", ""))
-        except WeatherZooError as error:
-            reasons.append(str(error))
-            continue
-        sums = _Sums(field.variable, stored, unit, field.time.values, _hours(field), period)
+        sums = _Sums(field.variable, stored, field.time.values, _hours(field), period)
         if (coverage := sums.coverage(coverage_of(field))).any():
             result = lazy_maps(field.dims, field.shape, sums.read, 4 * prod(field.shape[-2:]))
             result.attrs["units"] = variable.units
-            result.encoding = {} if coverage.all() else {"coverage": coverage}
-            return result
+            return with_holding(result, Holding(coverage))
         reasons.append(_why_not(field, name, period))
     if reasons:
         raise WeatherZooError(" ".join(reasons))
@@ -48,7 +41,7 @@ def summed(data: xr.Dataset, name: str) -> xr.Variable | None:
 def _hours(field: xr.DataArray) -> np.ndarray:
     """The hours that each time's map covers, or 0 where that is not known."""
     usual = accumulation_hours(str(field.name))
-    if usual != 1 or (stated := field.encoding.get("hours")) is None:
+    if usual != 1 or (stated := holding_of(field).hours) is None:
         return np.broadcast_to(usual or 0, field.time.shape)
     return stated.reindex(time=field.time.values, fill_value=usual).values
 
@@ -57,7 +50,6 @@ def _hours(field: xr.DataArray) -> np.ndarray:
 class _Sums:
     field: xr.Variable
     name: str
-    unit: Unit
     times: np.ndarray
     hours: np.ndarray
     period: int
@@ -104,7 +96,7 @@ class _Sums:
             if (signs > 0).all():
                 self._refuse_running_totals(maps, end)
             total[index] = np.tensordot(signs, maps, 1)
-        return self.unit.to_era5(total)
+        return total
 
     def _refuse_running_totals(self, maps: np.ndarray, end: int) -> None:
         """ERA5-Land's totals run through the day, and its netCDF files do not say so.
@@ -119,8 +111,9 @@ class _Sums:
         noise = np.fmax.reduce(maps, None) * 1e-4
         if stays_level and (rises > noise).any() and not (rises < -noise).any():
             raise WeatherZooError(
-                f"{self.name} never falls in the {self.period} h to {format_time(self.times[end])},"
-                " so it seems to be a running total, as in ERA5-Land, and not each hour's own. "
+                f"{short_name(self.name)} never falls in the {self.period} h to "
+                f"{format_time(self.times[end])}, so it seems to be a running total, as in "
+                "ERA5-Land, and not each hour's own. "
                 "Give the GRIB file, which states the periods, or take the differences."
             )
 
@@ -130,15 +123,16 @@ def _why_not(field: xr.DataArray, name: str, period: int) -> str:
     present = coverage.any([dim for dim in coverage.dims if dim != "time"]).values
     hours = np.unique(_hours(field)[present])
     name = accumulated_name(name, period)
+    stored = short_name(str(field.name))
     rename = f"If its values are sums over {period} h already, rename it {short_name(name)}."
     if not hours.any():
         return (
-            f"The data's {field.name} does not say over what period it is summed, and forecasts "
+            f"The data's {stored} does not say over what period it is summed, and forecasts "
             f"differ in that. Give the GRIB file, which does. {rename}"
         )
     lengths = " or ".join(map(str, hours[hours > 0][:4]))
     return (
-        f"It is the sum over {period} h, but the data's {field.name} is summed over {lengths} h, "
+        f"It is the sum over {period} h, but the data's {stored} is summed over {lengths} h, "
         f"at {describe_times(field.time.values[present])}, which do not add up to that. Give "
         f"hourly values, or {name} as WeatherBench 2 has it. {rename}"
     )

@@ -8,18 +8,14 @@ from math import prod
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.annotations import Holding, coverage_of, origin_of, with_holding, with_origin
 from weatherzoo.data.lazy import lazy_maps
-from weatherzoo.data.mosaic import coverage_of
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.variables import short_name, units
+from weatherzoo.domain.variables import era5_units, ingredients, short_name
 
 log = logging.getLogger(__name__)
 
 EARTH_RADIUS = 6_371_229  # m, as in ERA5
-INGREDIENTS = {
-    "specific_humidity": ("relative_humidity", "temperature"),
-    "vorticity": ("u_component_of_wind", "v_component_of_wind"),
-}
 
 _MASS_RATIO = 287.0597 / 461.5250  # water vapour to dry air
 _FREEZING, _ALL_ICE = 273.16, 250.16  # K
@@ -59,26 +55,26 @@ def vorticity(u: np.ndarray, v: np.ndarray, grid: Grid) -> np.ndarray:
 
 def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
     """A canonical dataset with that field added, lazily, if it lacks it and has what it takes."""
-    inputs = [data.get(one) for one in INGREDIENTS.get(name, [name])]
+    inputs = [data.get(one) for one in ingredients(name) or [name]]
     if name in data or any(one is None or "level" not in one.dims for one in inputs):
         return data
-    first, second = (data[one] for one in INGREDIENTS[name])
+    first, second = (data[one] for one in ingredients(name))
     grid = Grid.of(data)
     if name == "vorticity" and min(grid.shape) < 2:
         return data
     formula = partial(_vorticity, grid) if name == "vorticity" else specific_humidity
     read = partial(_read, formula, first.variable, second.variable, data.level.values)
     derived = lazy_maps(first.dims, first.shape, read, 8 * prod(grid.shape))
-    derived.attrs["units"] = units(name)
-    if not (coverage := coverage_of(first) & coverage_of(second)).all():
-        derived.encoding["coverage"] = coverage
+    derived.attrs["units"] = era5_units(name)
+    derived = with_holding(derived, Holding(coverage_of(first) & coverage_of(second)))
 
-    short = " and ".join(map(short_name, INGREDIENTS[name]))
+    short = " and ".join(map(short_name, ingredients(name)))
     log.warning("The data has no %s, so it is derived from %s.", name.replace("_", " "), short)
-    data = data.assign({name: derived})
-    note = f"{name} derived from {' and '.join(INGREDIENTS[name])}"
-    data.encoding = data.encoding | {"notes": [*data.encoding.get("notes", []), note]}
-    return data
+    note = f"{name} derived from {' and '.join(ingredients(name))}"
+    origin = origin_of(data)
+    return with_origin(
+        data.assign({name: derived}), origin, conversions=(*origin.conversions, note)
+    )
 
 
 def _vorticity(grid: Grid, u: np.ndarray, v: np.ndarray, hpa: np.ndarray) -> np.ndarray:

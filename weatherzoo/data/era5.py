@@ -9,16 +9,19 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from weatherzoo.arguments import as_list
+from weatherzoo.data.annotations import Origin, holding_of, with_origin
 from weatherzoo.data.derived import with_derived
 from weatherzoo.data.mosaic import Mosaic
-from weatherzoo.data.readers.gather import gather
+from weatherzoo.data.readers.gather import Contents, gather
 from weatherzoo.data.readers.stored import AXES, StoredField
-from weatherzoo.data.readers.units import conversion
 from weatherzoo.data.regrid import is_finer
 from weatherzoo.data.triage import Triage
-from weatherzoo.domain import variables
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.units import conversion
+from weatherzoo.domain.variables import era5_units, is_basic, short_name
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.inputs import PATHS
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +45,19 @@ def open_era5(
     With `grid`, every source is regridded to it. Without, the needed variables must share one
     grid, but for static fields on a finer one.
 
-    `needed` names the variables that matter; by default, all that weatherzoo knows by name. Any
-    other that cannot be read beside them is left out with a warning. Vorticity, if it is named
-    and absent, is derived from the winds.
+    `needed` names the variables that matter; by default, the published models' and their like.
+    Any other that cannot be read beside them is left out with a warning. Vorticity, if it is
+    named and absent, is derived from the winds. A forecast of ours is left out if other data has
+    any of its variables.
 
     A variable that lacks some of the others' times or levels is named in a warning and reads as
     NaN there. Training and rollouts treat it as missing there.
     """
-    contents = gather(sources)
+    return assemble(gather(as_list(*sources)), grid, needed)
+
+
+def assemble(contents: Contents, grid: Grid | None, needed: Iterable[str] | None) -> xr.Dataset:
+    """`open_era5`, of what `gather` has found."""
     triage = Triage(needed, contents)
     regrid_all = grid is not None
     stored = contents.fields
@@ -78,13 +86,14 @@ def open_era5(
     data = xr.Dataset(fields, labels, contents.attrs)
     for axis in _AXIS_UNITS.keys() & labels.keys():
         data[axis].attrs["units"] = _AXIS_UNITS[axis]
-    data.encoding = {
-        "sources": list(dict.fromkeys(field.source for name in fields for field in groups[name])),
-        "paths": list(dict.fromkeys(contents.paths)),
-        "origins": list(dict.fromkeys(contents.origins)),
-        "notes": list(dict.fromkeys(notes)),
-        "left_out": contents.left_out | left_out,
-    }
+    data.encoding[PATHS] = list(dict.fromkeys(contents.paths))
+    origin = Origin(
+        tuple(dict.fromkeys(field.source for name in fields for field in groups[name])),
+        tuple(dict.fromkeys(contents.origins)),
+        tuple(dict.fromkeys(notes)),
+        contents.left_out | left_out,
+    )
+    data = with_origin(data, origin)
     for name in ("specific_humidity", *triage.named):
         data = with_derived(data, name)
     _warn_of_gaps(data, stored)
@@ -123,13 +132,11 @@ def _variable(group: list[StoredField], labels: dict[str, np.ndarray], grid: Gri
         raise WeatherZooError(f"{still.source}: {name} has no time, but has elsewhere.")
     own = {"time", "number", *group[0].labels} if changing else set()
     mosaic = Mosaic(group, {axis: labels[axis] for axis in labels if axis in own}, grid)
-    if variables.lookup(name) and changing:
+    if is_basic(name) and changing:
         mosaic.probe_overlaps()
     variable = mosaic.variable()
-    if units := variables.units(name) if variables.lookup(name) else _shared_units(group):
+    if units := era5_units(name) or _shared_units(group):
         variable.attrs["units"] = units
-    if any(field.hours is not None for field in group):
-        variable.encoding["hours"] = mosaic.hours()
     return variable
 
 
@@ -142,13 +149,13 @@ def _static_copies(group: list[StoredField], grid: Grid, regrid_all: bool) -> li
         raise WeatherZooError(
             f"{finest.source} has {finest.name} on {finest.grid}, which is coarser than the "
             f"other data's {grid}. Give static fields on that grid or a finer one, or pass "
-            "--regrid to rollout or score."
+            "--regrid."
         )
     return [finest]
 
 
 def _shared_units(group: list[StoredField]) -> str:
-    """Those of a variable that keeps its own units, which must then be the same everywhere."""
+    """The units of a variable that is not in the table, which must be alike in all files."""
     declared = {one.units.replace("**", "").replace("^", ""): one for one in group if one.units}
     first, *others = [*declared.values()] or group[:1]
     for other in others:
@@ -162,8 +169,8 @@ def _shared_units(group: list[StoredField]) -> str:
 
 def _warn_of_gaps(data: xr.Dataset, fields: list[StoredField]) -> None:
     warned_before = {field.name for field in fields if field.coverage is not None}
-    names = [str(name) for name in data.data_vars if "coverage" in data.variables[name].encoding]
-    if new := [variables.short_name(name) for name in names if name not in warned_before]:
+    names = [str(name) for name in data if holding_of(data.variables[name]).coverage is not None]
+    if new := [short_name(name) for name in names if name not in warned_before]:
         log.warning(
             "Missing at some of the other variables' times, levels or members: %s.", ", ".join(new)
         )

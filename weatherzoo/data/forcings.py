@@ -1,30 +1,33 @@
 """The fields that a model is given at every step, and does not forecast."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from weatherzoo.data.channels import ChannelReader, Mask, Times, as_times, list_times
-from weatherzoo.data.frames import holds
+from weatherzoo.data.frames import ChannelReader, Mask, as_times
 from weatherzoo.data.solar import solar_radiation
 from weatherzoo.data.summary import describe_times
+from weatherzoo.data.supply import holds
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.times import format_time
 from weatherzoo.domain.variable_table import SOLAR
 from weatherzoo.domain.variables import (
     accumulated_name,
     accumulation_hours,
-    identify,
+    quantity,
+    short_name,
 )
-from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.runtime.problems import Problems
+from weatherzoo.errors import Problems, WeatherZooError, abridged, refuse
 
 Held = Mapping[str, np.datetime64]  # by variable, the time from which it keeps its value
 
 
 class Forcings:
-    """Reads a task's forcings, in ERA5's units, from the result of `open_era5`.
+    """Reads a task's forcings from the result of `open_era5`.
 
     Solar radiation is computed wherever the data lacks it. The arguments are those of `Frames`;
     with a `grid`, `data` may be None.
@@ -44,51 +47,55 @@ class Forcings:
         self._readers: dict[Channel, ChannelReader] = {}
         problems = Problems()
         for channel in self.channels:
-            if _is_solar(channel) and not holds(data, _as_sum(channel)):
+            stored = _as_sum(channel) if accumulation_hours(channel.variable) else channel
+            if is_solar(channel) and not holds(data, stored):
                 continue
             with problems:
                 if not data:
                     raise WeatherZooError(f"The forcing {channel} cannot be computed. Give data.")
-                reader = ChannelReader(data, [channel], self.grid, regrid, task.masked, mask, True)
-                self._readers[channel] = reader
+                points = mask and {stored: mask[channel]} if channel.masked else None
+                self._readers[channel] = ChannelReader(data, [stored], self.grid, regrid, points)
         problems.refuse("The forcings cannot be read")
 
     @property
     def mask(self) -> dict[Channel, np.ndarray]:
         """For each masked forcing, bool (latitude, longitude), true where it is NaN."""
-        return {key: points for one in self._readers.values() for key, points in one.mask.items()}
+        return {key: points for key, one in self._readers.items() for points in one.mask.values()}
 
     def describe(self) -> list[str]:
         """A sentence on where each forcing comes from, and so how far a forecast can go."""
         return [
             f"The forcing {channel} is computed wherever the data lacks it."
-            if _is_solar(channel)
+            if is_solar(channel)
             else f"The forcing {channel} has {describe_times(self._readers[channel].times)}. "
-            f"A forecast beyond them needs --persist {channel.variable}."
+            f"A forecast beyond them needs --persist {short_name(channel.variable)}."
             for channel in self.channels
         ]
 
-    def covers(self, times: Times) -> np.ndarray:
+    def covers(self, times: ArrayLike) -> np.ndarray:
         """For each time, whether every forcing is known."""
         covered = np.ones(len(as_times(times)), bool)
         for channel, reader in self._readers.items():
-            covered &= _is_solar(channel) | reader.covers(times)
+            covered &= is_solar(channel) | reader.covers(times)
         return covered
 
-    def require(self, times: Times, held: Held | None = None) -> None:
-        """Refuse times at which some forcing is not known."""
+    def require(self, times: ArrayLike, held: Held | None = None) -> None:
+        """Refuse times at which some forcing is not known. Only a rollout gives `held`."""
         problems = []
         for channel, reader in self._readers.items():
             wanted = _held_back(times, channel, held)
-            if not _is_solar(channel) and len(absent := np.unique(wanted[~reader.covers(wanted)])):
-                remedy = f" To hold it at its initial value, pass --persist {channel.variable}."
+            if not is_solar(channel) and len(absent := np.unique(wanted[~reader.covers(wanted)])):
+                name, listed = short_name(channel.variable), abridged(map(format_time, absent), 5)
+                remedy = f" To hold it at its initial value, pass --persist {name}."
                 problems.append(
-                    f"{channel} lacks {list_times(absent)}. It has {describe_times(reader.times)}."
-                    + (remedy if absent[0] > wanted.min() else "")
+                    f"{channel} lacks {listed}. It has {describe_times(reader.times)}."
+                    + (remedy if held is not None and absent[0] > wanted.min() else "")
                 )
         refuse("A forcing is not known at every time that is needed", problems)
 
-    def read(self, times: Times, member: int | None = None, held: Held | None = None) -> np.ndarray:
+    def read(
+        self, times: ArrayLike, member: int | None = None, held: Held | None = None
+    ) -> np.ndarray:
         """float32 (time, forcing, latitude, longitude)."""
         self.require(times, held)
         maps = np.empty((len(as_times(times)), len(self.channels), *self.grid.shape), np.float32)
@@ -103,14 +110,16 @@ class Forcings:
         return maps
 
 
-def _is_solar(channel: Channel) -> bool:
-    return identify(channel.variable) is identify(SOLAR)
+def is_solar(channel: Channel) -> bool:
+    """Whether a forcing follows from the time and the place alone."""
+    return quantity(channel.variable) == SOLAR
 
 
 def _as_sum(channel: Channel) -> Channel:
-    return Channel(accumulated_name(channel.variable, accumulation_hours(channel.variable) or 1))
+    hours = accumulation_hours(channel.variable) or 1
+    return replace(channel, variable=accumulated_name(channel.variable, hours))
 
 
-def _held_back(times: Times, channel: Channel, held: Held | None) -> np.ndarray:
+def _held_back(times: ArrayLike, channel: Channel, held: Held | None) -> np.ndarray:
     since = (held or {}).get(channel.variable)
     return as_times(times) if since is None else np.minimum(as_times(times), since)

@@ -1,25 +1,168 @@
-"""A task's view of a canonical dataset: its states and static fields, as checked arrays."""
+"""A task's channels from a canonical dataset, as checked arrays on a model's grid."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from weatherzoo.data import regrid as regridding
-from weatherzoo.data.channels import (
-    ChannelReader,
-    Mask,
-    Times,
-    missing_channels,
-    provide,
-    why_left_out,
-)
+from weatherzoo.data.annotations import coverage_of
 from weatherzoo.data.plausibility import check_values
-from weatherzoo.data.summary import both_names, describe_holdings, names_by_kind
+from weatherzoo.data.summary import (
+    both_names,
+    describe_holdings,
+    describe_levels,
+    describe_times,
+    names_by_kind,
+)
+from weatherzoo.data.supply import missing_channels, provide, unit_for, unit_problems, why_left_out
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
-from weatherzoo.domain.variables import lookup
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.domain.task import Channel, Task, by_variable
+from weatherzoo.domain.times import format_time
+from weatherzoo.domain.units import SAME
+from weatherzoo.domain.variables import is_basic
+from weatherzoo.errors import WeatherZooError, abridged, refuse
+
+Mask = Mapping[Channel, np.ndarray]  # bool (latitude, longitude), true where there is no value
+
+
+class ChannelReader:
+    """What `Frames` and `Forcings` share. `times` are those at which every channel has data."""
+
+    def __init__(
+        self,
+        data: xr.Dataset,
+        channels: Sequence[Channel],
+        grid: Grid,
+        regrid: bool = False,
+        mask: Mask | None = None,
+    ) -> None:
+        """The values come in each channel's units or, if it has none, in the data's."""
+        self.channels, self.grid = list(channels), grid
+        self._masked, self._given_mask = [one for one in channels if one.masked], mask
+        self._levels: dict[str, list] = by_variable(channels)
+        box = regridding.box_of(Grid.of(data), grid)
+        if regrid and not box:
+            data = regridding.regrid(data, grid)
+        data = provide(data, self._levels)
+        problems = missing_channels(data, channels) or unit_problems(data, channels)
+        if not (regrid or box):
+            problems.append(
+                f"The data is on {Grid.of(data)}, but {grid} is needed. "
+                "Give data on that grid, or pass --regrid."
+            )
+        refuse("The data does not fit", problems)
+        self._data = data = _own_members(regridding.regrid(data[list(self._levels)], grid))
+        self.members: np.ndarray | None = data.number.values if "number" in data.dims else None
+
+        self.units = {name: str(data[name].attrs.get("units", "")) for name in self._levels}
+        self._conversions = [unit_for(data, channel) or SAME for channel in channels]
+        self._positions: dict[str, Sequence | np.ndarray] = {
+            name: [] if None in levels else data.indexes["level"].get_indexer(levels)
+            for name, levels in self._levels.items()
+        }
+        self._axis = data.time.values.astype("datetime64[ns]")
+        self._complete = {name: self._complete_times(name) for name in self._levels}
+        self.times: np.ndarray = self._axis[np.all(list(self._complete.values()), axis=0)]
+        if not len(self.times):
+            refuse("The variables have no time in common", self._ranges(list(self._levels)))
+
+    def _complete_times(self, name: str) -> np.ndarray:
+        coverage = coverage_of(self._data[name])
+        coverage = coverage.isel(level=self._positions[name], missing_dims="ignore")
+        return coverage.all([dim for dim in coverage.dims if dim != "time"]).values
+
+    def _ranges(self, names: Sequence[str]) -> list[str]:
+        scope = "" if self.members is None else " for all members"
+        return [
+            f"{name} has {describe_times(self._axis[self._complete[name]])}{scope}"
+            + (
+                ""
+                if None in self._levels[name]
+                else f" on all of {describe_levels(self._levels[name])}"
+            )
+            for name in names
+        ]
+
+    def covers(self, times: ArrayLike) -> np.ndarray:
+        """For each time, whether every channel has data."""
+        times = as_times(times)
+        return self.times[np.searchsorted(self.times, times).clip(max=len(self.times) - 1)] == times
+
+    def require(self, times: ArrayLike) -> None:
+        """Refuse times at which some channel has no data."""
+        if not len(absent := np.unique(as_times(times)[~self.covers(times)])):
+            return
+        listed = abridged(map(format_time, absent), 5)
+        message = f"The data lacks {listed}. It has {describe_times(self.times)}"
+        partly = np.isin(self._axis, absent)
+        lacking = [name for name in self._levels if not self._complete[name][partly].all()]
+        refuse(f"{message}, since", self._ranges(lacking))
+        raise WeatherZooError(f"{message}.")
+
+    @cached_property
+    def mask(self) -> dict[Channel, np.ndarray]:
+        """Where each masked channel is NaN: as given, or else as at the data's first time."""
+        if not self._masked:
+            return {}
+        given = self.first_gaps() if self._given_mask is None else self._given_mask
+        return {
+            one: np.asarray(given.get(one, np.zeros(self.grid.shape)), bool) for one in self._masked
+        }
+
+    def first_gaps(self) -> dict[Channel, np.ndarray]:
+        """The NaN of each channel that has some at the first time. A blank map is no mask."""
+        maps = self._read(self.times[:1], None if self.members is None else self.members[0])[0]
+        gaps = zip(self.channels, np.isnan(maps), strict=True)
+        return {channel: points for channel, points in gaps if points.any() and not points.all()}
+
+    def read(self, times: ArrayLike, member: int | None = None) -> np.ndarray:
+        """float32 (time, channel, latitude, longitude). `member` is one of `members`."""
+        self.require(times := as_times(times))
+        maps = self._read(times, member)
+        if self._given_mask is not None:
+            for channel, points in self.mask.items():  # a model has no use for values there
+                maps[:, self.channels.index(channel), points] = np.nan
+        whose = "" if self.members is None else f" in member {member}"
+        when = [f" at {format_time(time)}{whose}" for time in times]
+        check_values(maps, self.channels, when, self.mask)
+        return maps
+
+    def _read(self, times: np.ndarray, member: int | None) -> np.ndarray:
+        selection: dict = {"time": np.searchsorted(self._axis, times)}
+        if self.members is not None:
+            if member not in self.members:
+                raise WeatherZooError(
+                    f"The data is an ensemble. Choose one of its members, {self.members.tolist()}."
+                )
+            selection["number"] = self.members.tolist().index(member)
+        maps = np.empty((len(times), len(self.channels), *self.grid.shape), np.float32)
+        for name, levels in self._positions.items():
+            field = self._data.variables[name]
+            values = field.isel(selection | {"level": levels}, missing_dims="ignore").values
+            places = [at for at, channel in enumerate(self.channels) if channel.variable == name]
+            maps[:, places] = values if values.ndim == 4 else values[:, None]
+        for at, unit in enumerate(self._conversions):
+            if not unit.is_identity:
+                maps[:, at] = unit.convert(maps[:, at])
+        return maps
+
+
+def _own_members(data: xr.Dataset) -> xr.Dataset:
+    """Without the members that only other variables have. If one is left, it serves for any."""
+    if "number" not in data.dims:
+        return data
+    coverages = [coverage_of(field) for field in data.values()]
+    held = np.any([one.any(set(one.dims) - {"number"}) for one in coverages], axis=0)
+    return data if held.all() else data.isel(number=np.flatnonzero(held).squeeze())
+
+
+def as_times(times: ArrayLike) -> np.ndarray:
+    return np.asarray(times, "datetime64[ns]").ravel()
 
 
 class Frames(ChannelReader):
@@ -45,14 +188,13 @@ class Frames(ChannelReader):
         mask: Mask | None = None,
     ) -> None:
         channels = task.channels if diagnostics else task.prognostic
-        super().__init__(data, channels, grid or Grid.of(data), regrid, task.masked, mask)
-        self.task, self._advise = task, not (task.diagnostic or task.omitted)
-        static = provide(data, task.static)
-        held = [name for name in task.static if name in names_by_kind(static)["static"]]
-        self._static = regridding.regrid(static[held], self.grid) if held else xr.Dataset()
-        self._explanation = " ".join([*why_left_out(static, task.static), describe_holdings(data)])
+        super().__init__(data, channels, grid or Grid.of(data), regrid, mask)
+        self.task, names = task, list(by_variable(task.static))
+        held = [name for name in names if name in names_by_kind(data)["static"]]
+        self._static = regridding.regrid(data[held], self.grid) if held else xr.Dataset()
+        self._explanation = " ".join([*why_left_out(data, names), describe_holdings(data)])
 
-    def read(self, times: Times, member: int | None = None) -> np.ndarray:
+    def read(self, times: ArrayLike, member: int | None = None) -> np.ndarray:
         """float32 (time, channel, latitude, longitude). `member` is one of `members`."""
         maps, channels = super().read(times, member), self.task.channels
         if len(channels) == len(self.channels):
@@ -63,42 +205,37 @@ class Frames(ChannelReader):
 
     def require_static(self) -> None:
         """Refuse data that lacks any of the task's static fields."""
-        if absent := [both_names(name) for name in self.task.static if name not in self._static]:
+        names = by_variable(self.task.static)
+        if absent := [both_names(name) for name in names if name not in self._static]:
             raise WeatherZooError(
                 f"Missing static fields: {', '.join(absent)}. {self._explanation}"
             )
+        refuse("The data does not fit", unit_problems(self._static, self.task.static))
 
     def static(self) -> np.ndarray:
         """float32 (field, latitude, longitude)."""
         self.require_static()
-        names = self.task.static
-        maps = np.array([self._static[name].values for name in names], np.float32)
-        maps = maps.reshape(len(names), *self.grid.shape)
-        check_values(maps[None], [Channel(name) for name in names], [""], static=True)
+        maps = np.empty((len(self.task.static), *self.grid.shape), np.float32)
+        for values, channel in zip(maps, self.task.static, strict=True):
+            unit = unit_for(self._static, channel) or SAME
+            values[:] = unit.convert(self._static[channel.variable].values)
+        check_values(maps[None], self.task.static, [""])
         return maps
 
 
 def variables_of(task: Task) -> list[str]:
     """What a forecast reads, as `open_era5` takes it for `needed`."""
-    return list(dict.fromkeys(name for name, _ in (*task.prognostic, *task.forcing)))
+    return list(by_variable([*task.prognostic, *task.forcing]))
 
 
-def holds(data: xr.Dataset, channel: Channel) -> bool:
-    """Whether the data has a channel at some time, under any name, or can derive or sum it."""
-    return not missing_channels(provide(data, [channel.variable]), [channel])
-
-
-def find_masked(
+def with_masks(
     data: xr.Dataset, task: Task, grid: Grid | None = None, regrid: bool = False
-) -> tuple[Channel, ...]:
-    """The channels and forcings that are NaN at some points of their first map, for `task.masked`.
-
-    The table's variables, such as temperature, have a value everywhere, so they are never masked.
-    """
+) -> Task:
+    """The task, with those channels masked that are NaN at some points of their first map."""
     masked: list[Channel] = []
-    wanted = (*task.channels, *task.forcing)
-    for name in dict.fromkeys(name for name, _ in wanted if not lookup(name)):
-        channels = [channel for channel in wanted if channel.variable == name]
-        with suppress(WeatherZooError):  # `Frames` and `Forcings` report all such faults together
-            masked += ChannelReader(data, channels, grid or Grid.of(data), regrid).first_gaps()
-    return tuple(masked)
+    for name, levels in by_variable([*task.channels, *task.forcing]).items():
+        if not is_basic(name):
+            channels = [Channel(name, level) for level in levels]
+            with suppress(WeatherZooError):  # `Frames` and `Forcings` report all faults together
+                masked += ChannelReader(data, channels, grid or Grid.of(data), regrid).first_gaps()
+    return task.with_table(replace(one, masked=one in masked) for one in task.table)

@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.annotations import Holding, with_holding
 from weatherzoo.data.lazy import lazy_maps
 from weatherzoo.data.readers.stored import AXES, StoredField
 from weatherzoo.data.regrid import regridder
@@ -42,16 +43,18 @@ class Mosaic:
                 regridder(source, grid, self.name)  # refuses now what it could not do later
 
     def variable(self) -> xr.Variable:
-        """The lazy variable. If it lacks some maps, `encoding["coverage"]` says which."""
+        """The lazy variable, annotated with the maps that it lacks and the hours that each sums."""
         shape = (*map(len, self.labels.values()), *self.grid.shape)
         cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.fields))
         variable = lazy_maps([*self.labels, "latitude", "longitude"], shape, self.read, cells)
-        if not self._is_whole() and not (covered := self._counts > 0).all():
-            coverage = xr.DataArray(covered.reshape(shape[:-2]), self.labels, list(self.labels))
-            variable.encoding["coverage"] = coverage
-        return variable
+        coverage = None
+        if not self._is_whole():
+            covered = (self._counts > 0).reshape(shape[:-2])
+            coverage = xr.DataArray(covered, self.labels, list(self.labels))
+        hours = self._hours() if any(field.hours is not None for field in self.fields) else None
+        return with_holding(variable, Holding(coverage, hours))
 
-    def hours(self) -> xr.DataArray:
+    def _hours(self) -> xr.DataArray:
         """For an accumulation, the hours that each time's map covers: 0 where sources differ."""
         hours = np.full(len(self.axes[0]), -1)
         for field in self.fields:
@@ -164,15 +167,3 @@ def _mask(field: StoredField) -> np.ndarray | None:
     coverage = coverage.reindex(shared, fill_value=True)
     mask = coverage.expand_dims([axis for axis in AXES if axis not in shared]).transpose(*AXES)
     return np.broadcast_to(mask.values, [len(field.labels.get(axis, _ONLY)) for axis in AXES])
-
-
-def coverage_of(field: xr.DataArray) -> xr.DataArray:
-    """Where a variable of a canonical dataset has a map, along its time, number and level."""
-    labels = {axis: field[axis].values for axis in AXES if axis in field.dims}
-    whole = xr.DataArray(np.broadcast_to(True, [*map(len, labels.values())]), labels, list(labels))
-    if (coverage := field.encoding.get("coverage")) is None:
-        return whole
-    # The dataset may have been cut down since, even to a single label.
-    known = {axis: np.atleast_1d(field[axis]) for axis in coverage.dims if axis in field.coords}
-    coverage = coverage.reindex(known, fill_value=True)
-    return whole & coverage.any([axis for axis in coverage.dims if axis not in labels])

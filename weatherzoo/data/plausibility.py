@@ -1,15 +1,15 @@
 """Refusing values that cannot be weather, or that are unlike what a model was trained on."""
 
-import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from weatherzoo.data.readers.units import conversion
-from weatherzoo.domain.task import Channel, Task
-from weatherzoo.domain.variables import identify, lookup, short_name, units
-from weatherzoo.errors import refuse
+from weatherzoo.domain.task import Channel, Role
+from weatherzoo.domain.units import SAME, Unit, conversion
+from weatherzoo.domain.variable_table import SOLAR
+from weatherzoo.domain.variables import era5_units, is_basic, lookup, quantity
+from weatherzoo.errors import WeatherZooError, refuse
 
 MAX_DEVIATIONS = 10  # of a map's root-mean-square distance from the training mean
 MAX_LISTED = 12
@@ -25,26 +25,28 @@ _MISTAKES = {
     "Pa s-1": {"hPa/s": "hPa/s"},
     "%": {"1": "fractions"},
     "m": {"mm": "mm"},
+    "1": {"%": "per cent"},
 }
+
+
+class GapError(WeatherZooError):
+    """NaN in variables that a user may well do without, such as sea surface temperature."""
+
+    variables: Collection[str] = ()
 
 
 def check_values(
     maps: np.ndarray,
     channels: Sequence[Channel],
     when: Sequence[str],
-    static: bool = False,
     mask: Mapping[Channel, np.ndarray] | None = None,
-    limited: Collection[str] = (),
-    advise: bool = True,
 ) -> None:
     """Refuse gaps and impossible values in (time, channel, latitude, longitude).
 
     `when` holds each time as the message should say it. A channel is listed for its first fault.
-    A channel in `mask` must be NaN just where that is true. Physical limits apply to the variables
-    whose units are fixed by their name, and to those in `limited`. With `advise`, the message
-    ends with the settings that train on these channels without the faulty ones.
+    A channel in `mask` must be NaN just where that is true.
     """
-    problems, undefined = [], set()
+    problems, with_gaps = [], set()
     for index, channel in enumerate(channels):
         values, gaps = maps[:, index], (mask or {}).get(channel)
         defined = values.reshape(len(maps), -1) if gaps is None else values[:, ~gaps]
@@ -55,13 +57,22 @@ def check_values(
         if faulty.any():
             at = int(faulty.argmax())
             problems.append(f"{_name(channel)}{when[at]} {_describe_gaps(values[at], gaps)}")
-            if not lookup(channel.variable):  # the table's variables have a value everywhere
-                undefined.add(channel.variable)
-        elif units(channel.variable) or channel.variable in limited:
-            for at in np.flatnonzero(~_possible(channel, low, high))[:1]:
-                problems.append(_impossible(channel, when[at], defined[at]))
-    advice = [_leave_out(undefined, channels, static)] if advise and undefined else []
-    refuse("The data has values that cannot be used", _shorten(problems) + advice)
+            with_gaps |= set() if is_basic(channel.variable) else {channel.variable}
+        else:
+            convert = to_era5(channel).convert
+            for at in np.flatnonzero(~_possible(channel, convert(low), convert(high)))[:1]:
+                problems.append(_impossible(channel, when[at], convert(defined[at])))
+    if problems:
+        error = GapError(
+            "\n  - ".join(["The data has values that cannot be used:", *_shorten(problems)])
+        )
+        error.variables = with_gaps
+        raise error
+
+
+def to_era5(channel: Channel) -> Unit:
+    """The way from a channel's units to those in which the table gives its limits."""
+    return conversion(channel.units, era5_units(channel.variable)) or SAME
 
 
 def _describe_gaps(values: np.ndarray, expected: np.ndarray | None) -> str:
@@ -75,46 +86,31 @@ def _describe_gaps(values: np.ndarray, expected: np.ndarray | None) -> str:
     )
 
 
-def check_range(state: np.ndarray, task: Task, mean: np.ndarray, std: np.ndarray) -> None:
-    """Refuse a state (…, channel, latitude, longitude) that is far outside a model's statistics.
+def check_range(
+    state: np.ndarray, channels: Sequence[Channel], mean: np.ndarray, std: np.ndarray
+) -> None:
+    """Refuse maps (…, channel, latitude, longitude) that are far outside a model's statistics.
 
-    Diagnostics, and the NaN of masked channels, are passed over.
+    Diagnostics, sunlight and the NaN of masked channels are passed over.
     """
     state = np.asarray(state)
     problems = []
-    for index, channel in enumerate(task.channels):
-        if channel in task.diagnostic:
+    for index, channel in enumerate(channels):
+        if channel.role == Role.DIAGNOSTIC or quantity(channel.variable) == SOLAR:
             continue
         centre, spread = float(mean[index]), float(std[index])
         near = partial(_near, channel, centre, spread)
         maps = list(state[..., index, :, :].reshape(-1, *state.shape[-2:]))
-        if channel in task.masked:
+        if channel.masked:
             maps = [one[~np.isnan(one)] for one in maps]
         if (values := next((one for one in maps if one.size and not near(one)), None)) is not None:
             problems.append(
                 f"{_name(channel)} runs from {values.min():.6g} to {values.max():.6g}, but the "
                 f"model was trained on about {centre - 3 * spread:.6g} to "
-                f"{centre + 3 * spread:.6g} {units(channel.variable)}".rstrip()
+                f"{centre + 3 * spread:.6g} {channel.units}".rstrip()
                 + f".{_likely_unit(channel, values, near)}"
             )
     refuse("The data is far outside what the model was trained on", _shorten(problems))
-
-
-def _leave_out(names: set[str], channels: Sequence[Channel], static: bool) -> str:
-    """The way to train on an archive without its fields that have gaps."""
-    lists: dict[str, list[str]] = {}
-    for variable, level in channels:
-        key = "static" if static else "surface" if level is None else "upper"
-        lists.setdefault(key, []).append(variable)
-    options = []
-    for key, held in lists.items():
-        if names.intersection(held):
-            kept = dict.fromkeys(short_name(name) for name in held if name not in names)
-            options += ["--set", f"task.{key}=[{','.join(kept)}]"]
-    return (
-        f"Fill the gaps in {', '.join(sorted(names))}, or "
-        f"leave {'them' if len(names) > 1 else 'it'} out of training: {shlex.join(options)}"
-    )
 
 
 def _near(channel: Channel, centre: float, spread: float, values: np.ndarray) -> bool:
@@ -136,12 +132,12 @@ def _least_peak(channel: Channel) -> float:
 
 
 def _possible(channel: Channel, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    least, most = known.limits if (known := identify(channel.variable)) else (-np.inf, np.inf)
+    least, most = known.limits if (known := lookup(channel.variable)) else (-np.inf, np.inf)
     return (low >= least) & (high <= most) & (high >= _least_peak(channel))
 
 
 def _impossible(channel: Channel, when: str, values: np.ndarray) -> str:
-    known = identify(channel.variable)
+    known = lookup(channel.variable)
     assert known is not None
     least, most = max(known.limits[0], _least_peak(channel)), known.limits[1]
     hint = _likely_unit(channel, values, lambda new: _possible(channel, new.min(), new.max()).all())
@@ -152,9 +148,9 @@ def _impossible(channel: Channel, when: str, values: np.ndarray) -> str:
 
 
 def _likely_unit(channel: Channel, values: np.ndarray, fits: Callable) -> str:
-    era5_units = known.units if (known := identify(channel.variable)) else ""
-    for spelling, label in _MISTAKES.get(era5_units, {}).items():
-        if (unit := conversion(spelling, era5_units)) and fits(unit.to_era5(values)):
+    units = era5_units(channel.variable) or channel.units
+    for spelling, label in _MISTAKES.get(units, {}).items():
+        if (unit := conversion(spelling, units)) and fits(unit.convert(values)):
             if channel.variable.startswith("geopotential") and unit.scale < 10:
                 label += " in place of geopotential (or decametres, labelled as metres)"
             return f" It seems to be in {label}: correct the values or their units attribute."

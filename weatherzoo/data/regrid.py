@@ -8,10 +8,11 @@ from math import prod
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.annotations import holding_of, with_holding
 from weatherzoo.data.lazy import as_slice, lazy_maps
-from weatherzoo.domain.area import Cut, cut
+from weatherzoo.domain.area import Cut, corners, cut
 from weatherzoo.domain.grid import TOLERANCE, Grid
-from weatherzoo.domain.variables import identify
+from weatherzoo.domain.variables import long_name, lookup
 from weatherzoo.errors import WeatherZooError
 
 MOST_LAND = 0.501  # of a cell that has a sea field; a little over half, so rounding cannot decide
@@ -38,18 +39,14 @@ def regrid(data: xr.Dataset, grid: Grid) -> xr.Dataset:
             cells = max(prod(source.shape), prod(grid.shape))
             new = lazy_maps(old.dims, old.shape[:-2] + grid.shape, read, cells)
             new.attrs = field.attrs
-            new.encoding = {
-                key: old.encoding[key] for key in {"coverage", "hours"} & set(old.encoding)
-            }
-            result[name] = new
+            result[name] = with_holding(new, holding_of(old))
     return result
 
 
 def box_of(source: Grid, grid: Grid) -> Cut | None:
     """Where `grid` lies within `source`, if its points are a box of that grid's own."""
-    corners = grid.latitude[0], grid.longitude[0], grid.latitude[-1], grid.longitude[-1]
     with suppress(WeatherZooError):
-        if (box := cut(source, None if source.matches(grid) else corners)).grid.matches(grid):
+        if (box := cut(source, None if source.matches(grid) else corners(grid))).grid.matches(grid):
             return box
     return None
 
@@ -85,14 +82,14 @@ def _read(old: xr.Variable, regrid_maps: Regridder, *positions: np.ndarray) -> n
 
 def regridder(source: Grid, target: Grid, name: str) -> Regridder:
     """The way to take the named variable from one grid to the other."""
-    known, kind = identify(name), "scalar"
+    known, kind = lookup(name), "scalar"
     if known is not None and known.is_accumulated:
         kind = "amount"
     elif known is not None and known.is_categorical:
         kind = "category"
-    elif (name := known.name if known else name).endswith("component_of_wind"):
+    elif long_name(name).endswith("component_of_wind"):
         kind = "wind"
-    elif name.startswith("sea_"):
+    elif known is not None and known.is_at_sea:
         kind = "sea"
     return _regridder(source, target, kind)
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.mosaic import coverage_of
+from weatherzoo.data.annotations import coverage_of, holding_of, origin_of
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Role, Task
 from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variables import long_name, short_name
 
@@ -53,10 +54,10 @@ def describe_holdings(data: xr.Dataset) -> str:
     return f"The data has {held}."
 
 
-def origin_of(data: xr.Dataset) -> str:
+def describe_origin(data: xr.Dataset) -> str:
     """The names of the files behind `open_era5`'s result and, where they say, who made them."""
     by_producer: dict[str, list[str]] = {}
-    for name, producer in data.encoding.get("origins", []):
+    for name, producer in origin_of(data).producers:
         by_producer.setdefault(producer, []).append(name)
     parts = []
     for producer, names in by_producer.items():
@@ -78,8 +79,8 @@ def describe_data(data: xr.Dataset) -> str:
         lines.append(f"levels   {describe_levels(data.level.values)}")
     if "number" in data.dims:
         lines.append(f"members  {', '.join(map(str, data.number.values))}")
-    if any(producer for _, producer in data.encoding.get("origins", [])):
-        lines.append(f"from     {origin_of(data)}")
+    if any(producer for _, producer in origin_of(data).producers):
+        lines.append(f"from     {describe_origin(data)}")
     if "synthetic" in data.attrs:
         lines.append("This data is synthetic.")
 
@@ -87,9 +88,9 @@ def describe_data(data: xr.Dataset) -> str:
         kind: [_describe_field(data[name]) for name in names]
         for kind, names in names_by_kind(data).items()
     }
-    groups["converted"] = data.encoding.get("notes", [])
+    groups["converted"] = list(origin_of(data).conversions)
     by_reason: dict[str, list[str]] = {}
-    for name, reason in data.encoding.get("left_out", {}).items():
+    for name, reason in origin_of(data).left_out.items():
         if long_name(name) not in data:
             by_reason.setdefault(reason, []).append(name)
     groups["left out"] = [f"{', '.join(names)} in {why}" for why, names in by_reason.items()]
@@ -101,7 +102,7 @@ def describe_data(data: xr.Dataset) -> str:
 def _describe_field(field: xr.DataArray) -> str:
     parts = [both_names(str(field.name))]
     parts += [field.attrs["units"]] if "units" in field.attrs else []
-    if "coverage" in field.encoding:
+    if holding_of(field).coverage is not None:
         coverage = coverage_of(field)
         if "level" in field.dims and len(levels := levels_held(field)) < field.sizes["level"]:
             parts.append(f"only at {describe_levels(levels)}")
@@ -110,3 +111,14 @@ def _describe_field(field: xr.DataArray) -> str:
         if not whole.all():
             parts.append(f"complete at {describe_times(field.time.values[whole])}")
     return ", ".join(parts)
+
+
+def holdings(data: xr.Dataset) -> Task:
+    """All the channels of a canonical dataset, with their units, as a task with no step."""
+    table = []
+    for name, field in data.data_vars.items():
+        levels = levels_held(field).tolist() if "level" in field.dims else [None]
+        role = Role.PROGNOSTIC if "time" in field.dims else Role.STATIC
+        units = str(field.attrs.get("units", ""))
+        table += [Channel(str(name), level and float(level), role, units) for level in levels]
+    return Task(0, tuple(table))

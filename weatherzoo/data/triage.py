@@ -6,16 +6,19 @@ from contextlib import contextmanager
 from functools import cache
 from math import prod
 
-from weatherzoo.data.derived import INGREDIENTS
 from weatherzoo.data.readers.gather import Contents, refuse_data
 from weatherzoo.data.readers.stored import Omission, StoredField
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.variables import identify, long_name, lookup, short_name
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.domain.variables import (
+    ingredients,
+    is_basic,
+    long_name,
+    quantity,
+    short_name,
+)
+from weatherzoo.errors import WeatherZooError, abridged
 
 log = logging.getLogger(__name__)
-
-MAX_NAMED = 12  # variables in one warning
 
 
 class Triage:
@@ -24,15 +27,13 @@ class Triage:
         self._by_default = needed is None
         self.named = [*map(long_name, [needed] if isinstance(needed, str) else needed or ())]
         held = {field.name for field in contents.fields}
-        inputs = [
-            one for name in self.named if name not in held for one in INGREDIENTS.get(name, ())
-        ]
-        self._wanted = {identify(name) or name for name in (*self.named, *inputs)}
+        inputs = [one for name in self.named if name not in held for one in ingredients(name)]
+        self._wanted = set(map(quantity, (*self.named, *inputs)))
         self._omissions = list(contents.omissions)
         self.is_needed = cache(self._is_needed)
 
     def _is_needed(self, name: str) -> bool:
-        return bool(lookup(name)) if self._by_default else (identify(name) or name) in self._wanted
+        return is_basic(name) if self._by_default else quantity(name) in self._wanted
 
     def on_one_grid(self, fields: list[StoredField]) -> tuple[Grid, list[StoredField]]:
         """The grid of the needed fields, and those that are on it or are static."""
@@ -46,8 +47,7 @@ class Triage:
         if stray := next((field for field in needed if id(field.grid) in others), None):
             raise WeatherZooError(
                 f"The files are on different grids: {first.source} is on {first.grid}, and "
-                f"{stray.source} on {stray.grid}. Give files on one grid, or pass --regrid to "
-                "rollout or score."
+                f"{stray.source} on {stray.grid}. Give files on one grid, or pass --regrid."
             )
         kept = []
         for field in fields:
@@ -76,7 +76,7 @@ class Triage:
         A variable that the caller named is not refused here: it may be readable in another file,
         and otherwise the caller's own message lists it, with its reason, among all that is missing.
         """
-        fatal = [one for one in self._omissions if one.faulty and lookup(one.name)]
+        fatal = [one for one in self._omissions if one.faulty and is_basic(one.name)]
         if not kept or (self._by_default and fatal):
             refuse_data(list(_messages(fatal if kept else self._omissions, "This concerns")))
         for message in _messages(self._omissions, "Left out:"):
@@ -88,7 +88,7 @@ class Triage:
 
 
 def _prominence(field: StoredField) -> tuple[bool, int]:
-    return bool(lookup(field.name)), prod(field.grid.shape)
+    return is_basic(field.name), prod(field.grid.shape)
 
 
 def _messages(omissions: list[Omission], lead_in: str) -> Iterator[str]:
@@ -105,6 +105,4 @@ def _messages(omissions: list[Omission], lead_in: str) -> Iterator[str]:
 
 
 def _some(words: Iterable[str]) -> str:
-    distinct = [word for word in dict.fromkeys(words) if word]
-    rest = len(distinct) - MAX_NAMED
-    return ", ".join(distinct[:MAX_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    return abridged(filter(None, dict.fromkeys(words)))

@@ -21,7 +21,7 @@ def cut(grid: Grid, area: Area | None) -> Cut:
     """The cells in `N,W,S,E`, edges included. The box runs east from W, across 0° if need be."""
     if area is None:
         return Cut(slice(None), slice(None), grid)
-    north, west, south, east = _parse(area)
+    north, west, south, east = parse_area(area)
     latitude, longitude = np.array(grid.latitude), np.array(grid.longitude)
     rows = np.flatnonzero((latitude <= north + TOLERANCE) & (latitude >= south - TOLERANCE))
     width = east - west if east >= west else (east - west) % 360
@@ -42,13 +42,39 @@ def cut(grid: Grid, area: Area | None) -> Cut:
     return Cut(band, span, Grid(tuple(latitude[band].tolist()), tuple(kept.tolist())))
 
 
-def _parse(area: Area) -> tuple[float, float, float, float]:
+def parse_area(area: Area) -> tuple[float, float, float, float]:
+    """North, west, south and east, in degrees."""
     try:
         north, west, south, east = map(float, area.split(",") if isinstance(area, str) else area)
         if -90 <= south <= north <= 90 and abs(west) <= 720 and abs(east) <= 720:
             return north, west, south, east
-    except ValueError:
+    except (ValueError, TypeError):
         pass
     raise WeatherZooError(
         f"'{area}' is not an area. Write north,west,south,east in degrees, like 72,-25,34,45."
     )
+
+
+def corners(grid: Grid) -> tuple[float, float, float, float]:
+    """The area that a grid's points span."""
+    return grid.latitude[0], grid.longitude[0], grid.latitude[-1], grid.longitude[-1]
+
+
+def rim(grid: Grid) -> np.ndarray:
+    """True within a tenth of the shorter side from each open edge. A globe has no such edge."""
+    width = max(1, round(min(grid.shape) / 10))
+    mask = np.zeros(grid.shape, bool)
+    north, south = grid.latitude_edges()[[0, -1]]
+    mask[:width] |= north < 90 - TOLERANCE
+    mask[-width:] |= south > -90 + TOLERANCE
+    if not grid.wraps:
+        mask[:, :width] = mask[:, -width:] = True
+    return mask
+
+
+def interior(grid: Grid) -> str:
+    """The area inside the rim, as N,W,S,E."""
+    inside = ~rim(grid)
+    latitude = np.array(grid.latitude)[inside.any(1)]
+    longitude = np.array(grid.longitude)[inside.any(0)]
+    return ",".join(f"{at:.7g}" for at in (latitude[0], longitude[0], latitude[-1], longitude[-1]))

@@ -1,15 +1,11 @@
 """The part of a forecast that is written, scored or drawn."""
 
-from collections.abc import Iterable
-
+from weatherzoo.arguments import Levels, Names, as_words
 from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task, parse_channel
-from weatherzoo.domain.variables import DEVIATION, identify, is_same_variable, long_name, short_name
+from weatherzoo.domain.variables import DEVIATION, long_name, quantity, short_name
 from weatherzoo.errors import refuse
-
-Names = str | Iterable[str]
-Levels = str | float | Iterable[float]
 
 
 class Selection:
@@ -31,7 +27,7 @@ class Selection:
         on_levels = _on_levels(task, levels, problems)
         chosen = set(on_levels)
         if variables is not None:
-            named = {word: _named(word, task, on_levels) for word in _words(variables)}
+            named = {word: _named(word, task, on_levels) for word in as_words(variables) or [""]}
             chosen = {channel for channels in named.values() for channel in channels or ()}
             if absent := [word for word, channels in named.items() if channels is None]:
                 problems.insert(0, f"It has no variable {_quoted(absent)}, only {_holdings(task)}.")
@@ -42,7 +38,7 @@ class Selection:
         self.channels = [channel for channel in task.channels if channel in chosen]
         self.variables = list(dict.fromkeys(channel.variable for channel in self.channels))
         self.upper = [name for name in self.variables if name in task.upper]
-        self.levels = sorted({level for _, level in self.channels if level is not None})
+        self.levels = sorted({one.level for one in self.channels if one.level is not None})
         self.rows, self.columns, self.grid = cut(grid, area)
 
 
@@ -50,7 +46,7 @@ def _on_levels(task: Task, levels: Levels | None, problems: list[str]) -> list[C
     """The surface channels, and the others that lie on `levels`."""
     if levels is None:
         return task.channels
-    asked = [_level_name(word) for word in _words(levels)]
+    asked = [_level_name(word) for word in as_words(levels) or [""]]
     names = [f"{level:g}" for level in task.levels]
     if absent := [name for name in asked if name not in names]:
         have = f"only {', '.join(names)} hPa" if names else "nor any other"
@@ -65,30 +61,24 @@ def _named(word: str, task: Task, on_levels: list[Channel]) -> list[Channel] | N
     suffix = word[len(field) :]
     variables = (
         [name for name in held if name == word]
-        or [name for name in held if is_same_variable(name, long_name(field) + suffix)]
-        # `tp` also means a model's rain over its step.
-        or [name for name in held if identify(word) and identify(name) == identify(word)]
+        or [name for name in held if name == long_name(field) + suffix]
+        # `tp` names no period, so it also means a model's rain over its step.
+        or [name for name in held if quantity(name) == long_name(word)]
     )
     if variables and (word in held or word not in task.names):
         return [channel for channel in on_levels if channel.variable in variables]
     if word in task.names:
         return [task.channels[task.names.index(word)]]
-    variable, level = parse_channel(field, task.upper)
-    channel = Channel(variable + suffix, level)
+    named = parse_channel(field, task.upper)
+    channel = Channel(named.variable + suffix, named.level)
     return [channel] if channel in task.channels else None
 
 
 def _holdings(task: Task) -> str:
-    if task.omitted:
+    if task.channels != task.padded_channels:
         return ", ".join(task.names)
     levels = f" at {', '.join(f'{level:g}' for level in task.levels)} hPa" if task.upper else ""
     return ", ".join(map(short_name, task.surface + task.upper)) + levels
-
-
-def _words(items: Names | Levels) -> list[str]:
-    if isinstance(items, str):
-        return items.replace(",", " ").split() or [""]
-    return [str(item) for item in (items if isinstance(items, Iterable) else [items])] or [""]
 
 
 def _level_name(word: str) -> str:

@@ -12,7 +12,8 @@ from weatherzoo.errors import WeatherZooError
 HOUR = np.timedelta64(1, "h")
 MAX_HOURS = 100 * 366 * 24
 MAX_TIMES = 100_000
-
+WEATHER_MEMORY = 6 * 24 * HOUR  # how long one kind of weather, and so one kind of error, lasts
+MATERIAL_SHARE = 0.02  # of a mean; a score against that mean is flattered by about as much
 Time = str | date | np.datetime64
 Duration = str | timedelta | np.timedelta64
 
@@ -107,3 +108,42 @@ def format_time(time: np.datetime64) -> str:
 def epoch_seconds(times: np.ndarray) -> np.ndarray:
     """Times as forecasters take them: int64 seconds since 1970."""
     return times.astype("datetime64[s]").astype(np.int64)
+
+
+def within(times: np.ndarray, periods: Iterable[str]) -> np.ndarray:
+    """For each time, whether it lies in any of the periods `START/END`."""
+    inside = np.zeros(np.shape(times), bool)
+    for start, end in map(parse_period, periods):
+        inside |= (times >= start) & (times <= end)
+    return inside
+
+
+def format_period(start: np.datetime64, end: np.datetime64) -> str:
+    """`START/END`, as `parse_period` reads it."""
+    return f"{format_time(start)}/{format_time(end)}"
+
+
+def period_without(period: str, gap: str | None) -> list[str]:
+    """What is left of a period when another is taken out: none, one or two periods."""
+    start, end = parse_period(period)
+    if gap is None:
+        return [format_period(start, end)]
+    (first, last), minute = parse_period(gap), np.timedelta64(1, "m")
+    parts = (start, min(end, first - minute)), (max(start, last + minute), end)
+    return [format_period(*part) for part in parts if part[0] <= part[1]]
+
+
+def periods_of(times: np.ndarray) -> list[str]:
+    """The stretches of some ascending times that have no gap of over a day."""
+    runs = np.split(times, np.flatnonzero(np.diff(times) > 24 * HOUR) + 1)
+    return [format_period(run[0], run[-1]) for run in runs if len(run)]
+
+
+def holds_much_of_one_weather(days: float) -> bool:
+    """Whether a mean over so many days leans towards any one spell of weather among them."""
+    return bool(days * MATERIAL_SHARE < WEATHER_MEMORY / (24 * HOUR))
+
+
+def days_in(periods: Iterable[str]) -> float:
+    """The length of some periods together. Each counts as at least a day."""
+    return sum(max(1.0, (end - start) / (24 * HOUR)) for start, end in map(parse_period, periods))

@@ -1,4 +1,4 @@
-"""All that is known of each variable. `variables.py` looks it up."""
+"""The one table of variables. `variables.py` looks them up by any of their names."""
 
 from typing import Literal, NamedTuple
 
@@ -32,6 +32,11 @@ class Variable(NamedTuple):
     changes_sign: bool = False  # when north and south are swapped
     is_accumulated: bool = False  # ERA5 sums it over the hour before its time
     is_categorical: bool = False
+    is_at_sea: bool = False  # it has no value on land
+    # One of the published models' fields, or akin to them. It has a value everywhere, so NaN in
+    # it is never a mask, and a fault in it stops `open_era5` even if the caller named no variable.
+    is_basic: bool = False
+    ingredients: tuple[str, ...] = ()  # from which `data.derived` computes it, if it is absent
     # The paramId of WMO's GRIB 2 parameter and the factor to its units, where ECMWF's is local.
     wmo_grib: tuple[int, float] | None = None
 
@@ -45,14 +50,14 @@ def _wind(title: str) -> Chart:
 
 
 # fmt: off
-# `open_era5` gives these under their long names and in these units.
-VARIABLES = (
+_BASIC = (
     Variable("geopotential", "z gh hgt geopotential_height", "upper", "m2 s-2", (-2e4, 6e5),
              "geopotential", 129,
              Chart("Geopotential height", "dam", 0.1 / GRAVITY, palette="heat", contours=6)),
     Variable("specific_humidity", "q spfh", "upper", "kg kg-1", (-0.02, 0.1),
              "specific_humidity", 133,
-             Chart("Specific humidity", "g kg-1", 1000, palette="moisture")),
+             Chart("Specific humidity", "g kg-1", 1000, palette="moisture"),
+             ingredients=("relative_humidity", "temperature")),
     Variable("temperature", "t", "upper", "K", (120, 400),
              "air_temperature", 130, _celsius("Temperature")),
     Variable("u_component_of_wind", "u", "upper", "m s-1", (-300, 300),
@@ -64,7 +69,8 @@ VARIABLES = (
              Chart("Vertical velocity", "Pa s-1", palette="signed")),
     Variable("vorticity", "vo", "upper", "s-1", (-0.1, 0.1),
              "atmosphere_upward_relative_vorticity", 138,
-             Chart("Relative vorticity", "10-5 s-1", 1e5, palette="signed"), changes_sign=True),
+             Chart("Relative vorticity", "10-5 s-1", 1e5, palette="signed"), changes_sign=True,
+             ingredients=("u_component_of_wind", "v_component_of_wind")),
     Variable("relative_humidity", "r", "upper", "%", (-50, 250),
              "relative_humidity", 157, Chart("Relative humidity", "%", palette="moisture")),
     Variable("mean_sea_level_pressure", "msl prmsl", "surface", "Pa", (8e4, 1.15e5),
@@ -86,8 +92,9 @@ VARIABLES = (
              "soil_type", 43, is_categorical=True),
 )
 
-# These keep the name and units that their file has, since stored models were trained on them so.
-OTHER_VARIABLES = (
+# `open_era5` gives each of these under its long name and in these units.
+VARIABLES = (
+    *(one._replace(is_basic=True) for one in _BASIC),
     Variable("total_precipitation", "tp", "surface", "m", (-0.01, 5),
              "lwe_thickness_of_precipitation_amount", 228,
              Chart("Precipitation", "mm", 1000, palette="moisture"),
@@ -95,9 +102,9 @@ OTHER_VARIABLES = (
     Variable(SOLAR, "tisr", "surface", "J m-2", (-1e4, 2e8),
              "", 212, Chart("Solar radiation", "MJ m-2", 1e-6), is_accumulated=True),
     Variable("sea_surface_temperature", "sst", "surface", "K", (260, 320),
-             "sea_surface_temperature", 34, _celsius("Sea surface temperature")),
+             "sea_surface_temperature", 34, _celsius("Sea surface temperature"), is_at_sea=True),
     Variable("sea_ice_cover", "siconc ci", "surface", "1", (-0.5, 1.5),
-             "sea_ice_area_fraction", 31),
+             "sea_ice_area_fraction", 31, is_at_sea=True),
     Variable("skin_temperature", "skt", "surface", "K", (150, 380),
              "surface_temperature", 235, _celsius("Skin temperature")),
     Variable("2m_dewpoint_temperature", "d2m 2d", "surface", "K", (150, 330),
@@ -131,3 +138,8 @@ OTHER_VARIABLES = (
 
 # Under these names, a geopotential with no units is a height in metres.
 HEIGHT_NAMES = frozenset({"gh", "hgt", "geopotential_height", "orog", "orography"})
+
+
+# What CDO calls ECMWF's GRIB 1 fields, with and without `-t ecmwf`. 129 is `z`, as listed first.
+CDO_NAMES = {f"var{one.grib_id}": one.aliases.split()[0] for one in VARIABLES[::-1]}
+CDO_NAMES |= {"u10m": "u10", "v10m": "v10", "sstk": "sst"}

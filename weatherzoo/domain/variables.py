@@ -1,93 +1,106 @@
-"""Variables by any of their names. One that is not known keeps its own name and units."""
+"""Variables by any of their names. One that is not in the table keeps its own name and units."""
 
 import re
 
-from weatherzoo.domain.variable_table import LAND as LAND
-from weatherzoo.domain.variable_table import OTHER_VARIABLES, VARIABLES, Variable
+from weatherzoo.domain.variable_table import VARIABLES, Variable
 
 # In hPa: those of the published models and of WeatherBench 2.
 STANDARD_LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
-
 DEVIATION = "_std"  # ends the name of a field's predicted standard deviation
 
-
-def _by_name(variables: tuple[Variable, ...]) -> dict[str, Variable]:
-    return {name: one for one in variables for name in (one.name, *one.aliases.split())}
-
-
-_CANONICAL, _KNOWN = _by_name(VARIABLES), _by_name(VARIABLES + OTHER_VARIABLES)
+_BY_NAME = {name: one for one in VARIABLES for name in (one.name, *one.aliases.split())}
+# Files give these one name at the ground and aloft. The key is a name and whether it has levels.
+_NAMESAKES = {
+    ("geopotential", False): "geopotential_at_surface",
+    ("total_cloud_cover", True): "fraction_of_cloud_cover",
+}
 
 
 def lookup(name: str) -> Variable | None:
-    """The row of `VARIABLES` for any of a variable's names, in any letter case."""
-    return _CANONICAL.get(name.lower())
+    """The table's row for any of a variable's names, in any letter case, or for a sum of it."""
+    return _BY_NAME.get(name.lower()) or _sum_in(name)[0]
 
 
-def identify(name: str) -> Variable | None:
-    """The row of either table. A sum over some hours, such as `tp06`, gives its variable's."""
-    return _KNOWN.get(name.lower()) or _sum_in(name)[0]
+def stated_hours(name: str) -> int | None:
+    """The period in a sum's name: 6 for `total_precipitation_6hr` or `tp06`, and None for `tp`."""
+    return _sum_in(name)[1]
 
 
 def accumulation_hours(name: str) -> int | None:
-    """The hours that a value covers: 6 for `total_precipitation_6hr` or `tp06`, and 1 for `tp`."""
-    variable = identify(name)
-    return (_sum_in(name)[1] or 1) if variable and variable.is_accumulated else None
+    """The hours that a value covers: 6 for `tp06`, 1 for `tp`, and None if it is no sum."""
+    variable = lookup(name)
+    return (stated_hours(name) or 1) if variable and variable.is_accumulated else None
 
 
 def accumulated_name(name: str, hours: int) -> str:
     """WeatherBench 2's name for an accumulated variable's sum over `hours`."""
-    variable = identify(name)
+    variable = lookup(name)
     assert variable is not None and variable.is_accumulated
     return f"{variable.name}_{hours}hr"
 
 
-def _sum_in(name: str) -> tuple[Variable | None, int]:
+def _sum_in(name: str) -> tuple[Variable | None, int | None]:
     if match := re.fullmatch(r"([a-z_]+?)(?:_(\d{1,4})hr|(\d{2,4}))", name.lower()):
-        variable, hours = _KNOWN.get(match[1]), int(match[2] or match[3])
+        variable, hours = _BY_NAME.get(match[1]), int(match[2] or match[3])
         if variable and variable.is_accumulated and hours:
             return variable, hours
-    return None, 0
-
-
-def is_same_variable(name: str, other: str) -> bool:
-    """Whether two names, such as `sst` and `sea_surface_temperature`, mean one quantity."""
-    variable = identify(name)
-    return name == other or (
-        variable is not None
-        and (variable, accumulation_hours(name)) == (identify(other), accumulation_hours(other))
-    )
+    return None, None
 
 
 def long_name(name: str) -> str:
+    """The one name by which weatherzoo knows a variable, such as `sea_surface_temperature`."""
+    if hours := stated_hours(name):
+        return accumulated_name(name, hours)
     return variable.name if (variable := lookup(name)) else name
 
 
+def canonical_name(name: str, has_levels: bool) -> str:
+    """The long name of a file's variable. `z` with no levels is the orography."""
+    return _NAMESAKES.get((long_name(name), has_levels), long_name(name))
+
+
 def short_name(name: str) -> str:
-    summed, hours = _sum_in(name)
-    if summed:
-        return f"{summed.aliases.split()[0]}{hours:02}"
-    return variable.aliases.split()[0] if (variable := lookup(name)) else name
+    """ERA5's short name, such as `sst` or `tp06`."""
+    if not (variable := lookup(name)):
+        return name
+    return variable.aliases.split()[0] + (f"{hours:02}" if (hours := stated_hours(name)) else "")
 
 
-def units(name: str) -> str:
-    """The units of a model's channel, or nothing where they are those of its training data."""
-    return variable.units if (variable := lookup(name) or _sum_in(name)[0]) else ""
+def quantity(name: str) -> str:
+    """The long name without a sum's period, so that `tp` and `tp06` give the same."""
+    return variable.name if (variable := lookup(name)) else name
+
+
+def era5_units(name: str) -> str:
+    """In CF's spelling. Empty for a variable that is not in the table."""
+    return variable.units if (variable := lookup(name)) else ""
+
+
+def is_basic(name: str) -> bool:
+    """See `Variable.is_basic`."""
+    return (variable := lookup(name)) is not None and variable.is_basic
 
 
 def is_static(name: str) -> bool:
+    """Whether a variable is known never to change, as the orography is."""
     return (variable := lookup(name)) is not None and variable.kind == "static"
-
-
-def cf_attributes(name: str) -> dict[str, str]:
-    """A field's `long_name` and, as far as they are known, its units and standard name."""
-    attributes = {"long_name": name.replace("_", " ")}
-    if (variable := identify(name)) and units(name):
-        attributes |= {"units": variable.units, "standard_name": variable.standard_name}
-        if variable.units == "K":
-            attributes["units_metadata"] = "temperature: on_scale"
-    return {key: text for key, text in attributes.items() if text}
 
 
 def changes_sign(name: str) -> bool:
     """Whether a variable is known to change its sign when north and south are swapped."""
-    return (variable := identify(name)) is not None and variable.changes_sign
+    return (variable := lookup(name)) is not None and variable.changes_sign
+
+
+def ingredients(name: str) -> tuple[str, ...]:
+    """The variables from which this one can be derived, if any."""
+    return variable.ingredients if (variable := lookup(name)) else ()
+
+
+def cf_attributes(name: str, units: str) -> dict[str, str]:
+    """A field's `long_name`, its units and, as far as they are known, its CF attributes."""
+    attributes = {"long_name": name.replace("_", " "), "units": units}
+    if variable := lookup(name):
+        attributes["standard_name"] = variable.standard_name
+        if variable.units == "K":
+            attributes["units_metadata"] = "temperature: on_scale"
+    return {key: text for key, text in attributes.items() if text}

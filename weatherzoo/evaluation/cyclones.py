@@ -1,7 +1,7 @@
 """Cyclone tracks, by the rules in the Pangu-Weather paper."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from weatherzoo.arguments import Sources, as_list
 from weatherzoo.data.derived import vorticity
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, Time, format_time, parse_time
-from weatherzoo.domain.variables import LAND
+from weatherzoo.domain.variable_table import LAND
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.csv_files import write_csv
-from weatherzoo.evaluation.forecasts import PathOrDataset, listed, open_series
+from weatherzoo.evaluation.forecasts import open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.sphere import (
     Position,
@@ -41,7 +42,7 @@ THICKNESS = Channel("geopotential", 200), Channel("geopotential", 850)
 
 
 def track(
-    data: PathOrDataset | Sequence[PathOrDataset],
+    data: Sources,
     start: Position,
     time: Time | None = None,
     *,
@@ -60,7 +61,7 @@ def track(
     position = parse_position(start)
     if out is not None:
         out = Path(out).expanduser()
-        check_output(out, overwrite, listed(data))
+        check_output(out, overwrite, as_list(data))
     tracks = _tracks(open_series(data, time, [MSL.variable]), position, time)
     if out is not None:
         write_csv(tracks, out)
@@ -147,8 +148,9 @@ class _Weather:
         self.start, self.lead, self.member = start, lead, member
 
     def read(self, channel: Channel) -> np.ndarray:
-        name, level = channel
-        return self.forecast.read(name, [level], [self.start], self.lead, self.member)[0, 0, 0]
+        return self.forecast.read(
+            channel.variable, [channel.level], [self.start], self.lead, self.member
+        )[0, 0, 0]
 
     @cached_property
     def msl(self) -> np.ndarray:

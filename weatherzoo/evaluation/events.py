@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weatherzoo.data.readers.units import conversion
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel
-from weatherzoo.domain.variables import identify
+from weatherzoo.domain.units import conversion
+from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.lazy_forecast import Forecast
 
@@ -53,12 +53,9 @@ def parse_event(text: str, forecast: Forecast) -> Event:
             raise WeatherZooError(f"The threshold '{text}' does not convert to {word}'s '{own}'.")
         threshold = threshold * way.scale + way.offset
     # 980 taken for Pa would never be passed, and every forecast of that would be perfect.
-    variable = identify(channel.variable)
-    if variable and (era5 := conversion(own, variable.units)):
-        low, high = variable.limits
-        if not low <= threshold * era5.scale + era5.offset <= high:
-            raise WeatherZooError(
-                f"{number} {given or own} is beyond any weather's {word}. "
-                "Write the units after the number, as in 'msl<980hPa'."
-            )
+    if (known := lookup(channel.variable)) and not known.limits[0] <= threshold <= known.limits[1]:
+        raise WeatherZooError(
+            f"{number} {given or own} is beyond any weather's {word}. "
+            "Write the units after the number, as in 'msl<980hPa'."
+        )
     return Event(channel, relation, threshold, f"{word} {relation} {number} {given or own}".strip())

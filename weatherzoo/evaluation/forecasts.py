@@ -8,32 +8,32 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.channels import provide, why_left_out
+from weatherzoo.arguments import Names, Source, Sources, as_list, as_words
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.readers.containers import open_netcdf, open_zarr
 from weatherzoo.data.readers.coordinates import NAMES
 from weatherzoo.data.readers.sources import find_sources
-from weatherzoo.data.summary import describe_times
+from weatherzoo.data.summary import describe_times, holdings
+from weatherzoo.data.supply import provide, why_left_out
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.selection import Names
 from weatherzoo.domain.task import parse_channel
 from weatherzoo.domain.times import Time, format_time, parse_time
-from weatherzoo.domain.variables import LAND
+from weatherzoo.domain.variable_table import LAND
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
-from weatherzoo.evaluation.lazy_forecast import Forecast, fields_of
+from weatherzoo.evaluation.lazy_forecast import Forecast
+from weatherzoo.migrations import lift_result
 from weatherzoo.runtime.inputs import is_own_product
 
 log = logging.getLogger(__name__)
 
-PathOrDataset = str | Path | xr.Dataset
 
-
-def listed(data: PathOrDataset | Sequence[PathOrDataset]) -> list[PathOrDataset]:
-    return [data] if isinstance(data, PathOrDataset) else list(data)
-
-
-def open_raw(source: PathOrDataset) -> xr.Dataset | None:
+def open_raw(source: Source) -> xr.Dataset | None:
     """A dataset as it is stored, if the source is one netCDF file, Zarr store or GRIB of ours."""
+    raw = _open_stored(source)
+    return None if raw is None else lift_result(raw, label_of(source))
+
+
+def _open_stored(source: Source) -> xr.Dataset | None:
     if isinstance(source, xr.Dataset):
         return source
     found = list(find_sources(source))
@@ -43,7 +43,7 @@ def open_raw(source: PathOrDataset) -> xr.Dataset | None:
         if not is_own_product(path := Path(found[0].location)):
             return None
         require_extra("grib", "eccodes")
-        from weatherzoo.forecasting.grib.reading import open_grib_forecast
+        from weatherzoo.forecasting.grib_reading import open_grib_forecast
 
         return open_grib_forecast(path)
     try:
@@ -52,11 +52,11 @@ def open_raw(source: PathOrDataset) -> xr.Dataset | None:
         raise WeatherZooError(f"{source}: {error}") from error
 
 
-def label_of(source: PathOrDataset) -> str:
+def label_of(source: Source) -> str:
     return "The dataset" if isinstance(source, xr.Dataset) else str(source)
 
 
-def open_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast:
+def open_forecast(source: Source, grid: Grid | None = None) -> Forecast:
     if (forecast := find_forecast(source, grid)) is None:
         raise WeatherZooError(
             f"{label_of(source)} is not a forecast, which is what rollout wrote, or one netCDF "
@@ -66,7 +66,7 @@ def open_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast:
     return forecast
 
 
-def find_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast | None:
+def find_forecast(source: Source, grid: Grid | None = None) -> Forecast | None:
     """The forecast in a source, unless it holds other data. With `grid`, it is regridded."""
     if (raw := open_raw(source)) is None:
         return None
@@ -104,7 +104,7 @@ def find_forecast(source: PathOrDataset, grid: Grid | None = None) -> Forecast |
             problems.append(f"{name} has other cells or levels than the variables before it.")
         else:
             stored |= dict.fromkeys(opened, name)
-    if not fields_of(first).channels:
+    if not holdings(first).channels:
         refuse(f"{label_of(source)} has no field that can be read", problems or ["It has no maps."])
     if problems:
         log.warning("%s: some is left out.\n  - %s", label_of(source), "\n  - ".join(problems))
@@ -116,12 +116,12 @@ def _is_bounds(name: object) -> bool:
 
 
 def open_series(
-    given: PathOrDataset | Sequence[PathOrDataset],
+    given: Sources,
     start: Time | None = None,
     variables: Names | None = None,
 ) -> Forecast:
     """A forecast, or else analyses as if they were one, from `start` or their first time."""
-    sources = listed(given)
+    sources = as_list(given)
     if len(sources) == 1 and (forecast := find_forecast(sources[0])):
         return forecast
     data = open_analyses(sources, variables)
@@ -137,12 +137,11 @@ def open_series(
     return Forecast(data.isel(time=[0]), leads, field, dict(data.attrs), analyses=True)
 
 
-def open_analyses(sources: Sequence[PathOrDataset], variables: Names | None) -> xr.Dataset:
+def open_analyses(sources: Sequence[Source], variables: Names | None) -> xr.Dataset:
     """The `variables` are derived or summed if need be. Others are kept if they can be read."""
     if variables is None:
         return open_era5(*sources)
-    words = variables.replace(",", " ").split() if isinstance(variables, str) else variables
-    needed = [parse_channel(word).variable for word in words]
+    needed = [parse_channel(word).variable for word in as_words(variables)]
     data = provide(open_era5(*sources, needed=needed), needed)
     refuse("The data does not fit", why_left_out(data, [one for one in needed if one not in data]))
     return data

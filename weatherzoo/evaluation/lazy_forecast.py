@@ -1,6 +1,6 @@
 """A forecast with canonical names, units and orientation, read a few maps at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import compress
@@ -9,17 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from weatherzoo.arguments import as_words
 from weatherzoo.data.lazy import as_slice
-from weatherzoo.data.summary import levels_held, names_by_kind
-from weatherzoo.domain.area import Cut
+from weatherzoo.data.summary import holdings
+from weatherzoo.domain.area import Cut, cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, format_time
-from weatherzoo.domain.variables import DEVIATION, lookup
+from weatherzoo.domain.variables import DEVIATION, is_basic
 from weatherzoo.errors import WeatherZooError
-
-Fields = dict[str, list[float | None]]  # each variable's levels; a surface field's only one is None
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,32 @@ class Forecast:
 
     @cached_property
     def task(self) -> Task:
-        return fields_of(self.first)
+        return holdings(self.first)
 
     @property
     def deviations(self) -> set[str]:
         """The variables that hold another's predicted standard deviation."""
         return {f"{name}{DEVIATION}" for name in self.first} & set(self.first)
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The periods whose weather its model has seen, as far as it says."""
+        return as_words(str(self.attrs.get("trained_on", "")))
+
+    @property
+    def future_inputs(self) -> str:
+        """What it read from after its initial time, in words."""
+        return str(self.attrs.get("future_inputs", ""))
+
+    def own_part(self, grid: Grid) -> Cut:
+        """The box of a grid that was forecast, and not copied from the data as a rim."""
+        try:
+            return cut(grid, self.attrs.get("boundary_interior"))
+        except WeatherZooError:
+            raise WeatherZooError(
+                f"All of {grid} lies in the forecast's rim, which was copied from the data. The "
+                f"forecast itself is {self.attrs['boundary_interior']} (N,W,S,E)."
+            ) from None
 
     def units(self, name: str) -> str:
         return self.first[name].attrs.get("units", "")
@@ -89,7 +108,7 @@ class Forecast:
 
         Variables such as temperature have a value everywhere, so they are never masked.
         """
-        if lookup(name):
+        if is_basic(name):
             return np.zeros((len(levels), *self.grid.shape), bool)
         maps = [
             self.read(name, [level], [0], int(self.is_diagnostic(Channel(name, level))), member=0)
@@ -163,21 +182,3 @@ def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
         omitted=throughout if len(throughout) < len(channels) else set(),
         diagnostic=set() if forecast.leads[0] else at_first - throughout,
     )
-
-
-def fields_in(channels: Iterable[Channel]) -> Fields:
-    fields: Fields = {}
-    for name, level in channels:
-        fields.setdefault(name, []).append(level)
-    return fields
-
-
-def fields_of(data: xr.Dataset) -> Task:
-    """The fields of a canonical dataset that change in time. The task has no step."""
-    kinds = names_by_kind(data)
-    surface, upper = tuple(kinds["surface"]), tuple(kinds["upper-air"])
-    levels = data.level.values.tolist() if upper else []
-    omitted = [
-        Channel(name, level) for name in upper for level in {*levels} - {*levels_held(data[name])}
-    ]
-    return Task(0, surface, upper, tuple(levels), omitted=tuple(sorted(omitted)))

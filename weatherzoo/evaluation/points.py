@@ -10,9 +10,9 @@ import pandas as pd
 from einops import rearrange
 
 from weatherzoo.domain.grid import TOLERANCE, Grid
-from weatherzoo.domain.task import Channel
+from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.evaluation.lazy_forecast import Forecast, fields_in
+from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.runtime.storage import check_room
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def series_at(
     columns |= {} if forecast.members is None else {"number": forecast.members[member]}
 
     values = {}
-    for name, levels in fields_in(channels).items():
+    for name, levels in by_variable(channels).items():
         series = _interpolate(forecast, name, levels, starts, corners)
         for level, one in zip(levels, series, strict=True):
             values[forecast.name_of(Channel(name, level))] = one.ravel()

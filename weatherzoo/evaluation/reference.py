@@ -2,30 +2,45 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.frames import Frames, find_masked
-from weatherzoo.data.readers.units import conversion
+from weatherzoo.arguments import Source, as_list
+from weatherzoo.data.era5 import assemble
+from weatherzoo.data.frames import Frames, with_masks
+from weatherzoo.data.readers.gather import OWN_TRUTH, gather
 from weatherzoo.data.regrid import box_of
 from weatherzoo.domain.area import Cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
-from weatherzoo.domain.variables import short_name
+from weatherzoo.domain.task import Channel, Task
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import PathOrDataset
+from weatherzoo.runtime.inputs import files_read, has_our_attributes
 
 log = logging.getLogger(__name__)
 
 
 def open_on_grid(
-    sources: Sequence[PathOrDataset], grid: Grid, regrid: bool, role: str, needed: Collection[str]
+    sources: Sequence[Source],
+    grid: Grid,
+    regrid: bool,
+    role: str,
+    needed: Collection[str],
+    forecasts: Sequence[Source] = (),
 ) -> xr.Dataset:
-    """The data on the forecast's grid, which may be a box within its own."""
-    data = open_era5(*sources, grid=grid if regrid else None, needed=needed)
+    """The data on the forecast's grid, which may be a box within its own.
+
+    The `forecasts` that it will be compared with are left out, should they lie among it.
+    """
+    # A dataset that a user has built from the truth still names the truth's files.
+    stored = [
+        one for one in forecasts if not isinstance(one, xr.Dataset) or has_our_attributes(one.attrs)
+    ]
+    others = [one for one in as_list(*sources) if not any(one is other for other in forecasts)]
+    if sources and not others:
+        raise WeatherZooError(OWN_TRUTH)
+    contents = gather(others, without=[path for path, _ in files_read(stored) if path.exists()])
+    data = assemble(contents, grid if regrid else None, needed)
     if "number" in data.dims:
         log.warning("The %s has several members. Only the first is used.", role)
         data = data.isel(number=0, drop=True)
@@ -44,23 +59,15 @@ def require_box(own: Grid, grid: Grid, role: str) -> Cut:
     return box
 
 
-def frames_of(data: xr.Dataset, name: str, levels: Sequence[float | None]) -> Frames:
-    """A reader of one variable, so that the others' gaps do not matter."""
-    aloft = tuple(level for level in levels if level is not None)
-    task = Task(0, upper=(name,), levels=aloft) if aloft else Task(0, (name,))
-    return Frames(data, replace(task, masked=find_masked(data, task)))
+def frames_of(
+    data: xr.Dataset, name: str, levels: Sequence[float | None], units: str = ""
+) -> Frames:
+    """A reader of one variable, so that the others' gaps do not matter. It converts to `units`."""
+    task = Task(0, tuple(Channel(name, level, units=units) for level in levels))
+    return Frames(data, with_masks(data, task))
 
 
 def mask_of(frames: Frames) -> np.ndarray:
     """(level, latitude, longitude): where the field is always NaN, as the sea's is on land."""
     nowhere = np.zeros(frames.grid.shape, bool)
     return np.array([frames.mask.get(channel, nowhere) for channel in frames.task.channels])
-
-
-def check_units(name: str, own: str, other: str, role: str) -> None:
-    """Some variables, such as `sst`, keep their file's units, which may differ between files."""
-    if any(way and not way.is_identity for way in (conversion(own, other), conversion(other, own))):
-        raise WeatherZooError(
-            f"The forecast has {short_name(name)} in {own}, but the {role} in {other}. "
-            "Convert one of them, or leave it out with --variables."
-        )

@@ -30,9 +30,9 @@ def attention_map(
     attention, tokens = layers[layer], network.token_map(layer)
     names = dict(zip(task.channels, channel_names(task.channels), strict=True))
     levels = {
-        names[slot]: int(level)
-        for slot, level in zip(task.slots, tokens.level, strict=True)
-        if slot in names and level >= 0
+        names[one]: int(level)
+        for one, level in zip(task.padded_channels, tokens.level, strict=True)
+        if one in names and level >= 0
     }
     channel = channel or next(iter(levels))
     if channel not in levels:

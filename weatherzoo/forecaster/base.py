@@ -10,6 +10,7 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
+from weatherzoo.arguments import Sources
 from weatherzoo.data.forcings import Forcings
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.plausibility import check_range
@@ -17,7 +18,8 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, Time, epoch_seconds, parse_times
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.conversion import Data, Times, as_dataset, as_seconds, open_for
+from weatherzoo.forecaster.card import Training
+from weatherzoo.forecaster.conversion import Times, as_dataset, as_seconds, open_for
 
 
 class Statistics(NamedTuple):
@@ -25,7 +27,7 @@ class Statistics(NamedTuple):
 
     mean: np.ndarray
     std: np.ndarray
-    change_std: np.ndarray  # of the change over one step
+    change_std: np.ndarray | None = None  # of the change over one step, if it is known
 
 
 class Forecaster(nn.Module):
@@ -36,13 +38,23 @@ class Forecaster(nn.Module):
 
     task: Task
     grid: Grid
-    precision = "float32"  # inside the network only; see `runtime.precision`
+    precision = "float32"  # inside the network only; see `runtime.devices`
     file: Path | None = None  # the one that it was loaded from
 
     @property
     def statistics(self) -> Statistics | None:
         """Those of the training data, if they are known."""
         return None
+
+    @property
+    def forcing_statistics(self) -> Statistics | None:
+        """The same for `task.forcing`."""
+        return None
+
+    @property
+    def history(self) -> tuple[Training, ...]:
+        """The runs that made the model, as far as they are known, the oldest first."""
+        return ()
 
     @property
     def description(self) -> str:
@@ -105,7 +117,8 @@ class Forecaster(nn.Module):
         `time` is the newest frame's: seconds since 1970 or datetimes, one for all or one each.
         `forcing` is (batch, frames + 1, forcing, latitude, longitude), at the frames' times and
         then the target's, for a model that has forcings other than solar radiation.
-        `noise` is (batch, *noise_shape), standard normal, for an ensemble model. The default is 0.
+        `noise` is (batch, *noise_shape), standard normal, for an ensemble model. The default is
+        one real draw, which follows from `time`: that of a rollout's first member.
         """
         return self.step(*self.checked(state, time, forcing, noise))
 
@@ -126,11 +139,46 @@ class Forecaster(nn.Module):
                 ) from error
         if forcing is not None:
             _check_shape("forcing", forcing, task.frames + 1, len(task.forcing), *self.grid.shape)
-        if noise is not None:
+        if noise is None:
+            noise = self._first_member(seconds, 1)
+        else:
             if not self.noise_shape:
                 raise WeatherZooError(f"The model ({self.description}) takes no noise.")
             _check_shape("noise", noise, *self.noise_shape)
         return state, seconds.to(state.device, non_blocking=seconds.is_cpu), forcing, noise
+
+    def draw_noise(
+        self, seed: int, members: Iterable[int], starts: Iterable[int], lead: int
+    ) -> Tensor:
+        """(batch, *noise_shape) for the step that ends `lead` hours after each start, in seconds.
+
+        The numbers come from NumPy, since torch's differ from one device to another.
+        """
+        keys = (
+            (seed, member, start % 2**64, lead)
+            for member, start in zip(members, starts, strict=True)
+        )
+        drawn = [np.random.default_rng(key).standard_normal(self.noise_shape, "f") for key in keys]
+        return torch.from_numpy(np.stack(drawn)).to(self.device, non_blocking=True)
+
+    def _first_member(self, seconds: Tensor, step: int) -> Tensor | None:
+        """Zero noise is no neutral choice. Noise also picks how the globe is turned, and a model
+        that always sees it one way adds up the errors of its patches, which otherwise cancel.
+        """
+        if not self.noise_shape:
+            return None
+        starts = seconds.reshape(-1).tolist()
+        return self.draw_noise(0, [0] * len(starts), starts, step * self.task.step_hours)
+
+    def check_state(self, state: np.ndarray) -> None:
+        """Refuse (…, channel, latitude, longitude) that is far outside the training data."""
+        if (known := self.statistics) is not None:
+            check_range(state, self.task.channels, known.mean, known.std)
+
+    def check_forcing(self, forcing: np.ndarray) -> None:
+        """The same for (…, forcing, latitude, longitude)."""
+        if (known := self.forcing_statistics) is not None:
+            check_range(forcing, self.task.forcing, known.mean, known.std)
 
     def check_deviation(self) -> None:
         """Refuse a model that has not learned the standard deviation of its error."""
@@ -147,7 +195,7 @@ class Forecaster(nn.Module):
         raise NotImplementedError
 
     def inputs(
-        self, data: Data, init: Time | Iterable[Time], *, regrid: bool = False
+        self, data: Sources, init: Time | Iterable[Time], *, regrid: bool = False
     ) -> tuple[Tensor, Tensor]:
         """The `state` and `time` that the model takes, read from `data` and checked.
 
@@ -159,23 +207,23 @@ class Forecaster(nn.Module):
         era5 = open_for(self.task, data, self.grid if regrid else None)
         frames = Frames(era5, self.task, self.grid, diagnostics=False, mask=self.mask)
         states = frames.read(self._times_around(times, steps=0))
-        if (statistics := self.statistics) is not None:
-            check_range(states, self.task, statistics.mean, statistics.std)
+        self.check_state(states)
         state = torch.from_numpy(states).unflatten(0, (len(times), -1))
         return state.to(self.device), torch.from_numpy(epoch_seconds(times))
 
     def forcing(
-        self, data: Data | None, time: Times, steps: int = 1, *, regrid: bool = False
+        self, data: Sources | None, time: Times, steps: int = 1, *, regrid: bool = False
     ) -> Tensor:
         """The forcings of `steps` steps from `time`, the newest frame's, on the model's device.
 
-        The shape is (batch, frames + steps, forcing, latitude, longitude), in ERA5's units.
+        The shape is (batch, frames + steps, forcing, latitude, longitude), in physical units.
         Solar radiation is computed where `data` lacks it, or is None.
         """
         times = as_seconds(time).cpu().numpy().astype("datetime64[s]")
         era5 = None if data is None else open_for(self.task, data, self.grid if regrid else None)
         forcings = Forcings(era5, self.task, self.grid, mask=self.mask)
         maps = forcings.read(self._times_around(times, steps))
+        self.check_forcing(maps)
         return torch.from_numpy(maps).unflatten(0, (len(times), -1)).to(self.device)
 
     def _times_around(self, times: np.ndarray, steps: int) -> np.ndarray:
@@ -205,7 +253,8 @@ class Forecaster(nn.Module):
         for step in range(steps):
             window = None if forcing is None else forcing[:, step : step + task.frames + 1]
             now = seconds + step * task.step_hours * 3600
-            ahead = self(state, now, window, None if noise is None else noise[:, step])
+            drawn = self._first_member(seconds, step + 1) if noise is None else noise[:, step]
+            ahead = self(state, now, window, drawn)
             state = torch.cat([state[:, 1:], ahead[:, None]], 1)
             yield ahead
 

@@ -6,19 +6,17 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import (
     BaseModel,
     ConfigDict,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.times import parse_period, period_without
 from weatherzoo.forecaster.model_config import AnyModelConfig, config_class
 from weatherzoo.layers.conventions import Conventions
+from weatherzoo.migrations import VERSIONS
 from weatherzoo.models import Fields
 
-FORMAT_VERSION = 2
-TASK_KEYS_OF_VERSION_2 = ("omitted", "diagnostic", "forcing", "masked", "bounds")
 MAX_INPUT_VALUES = 2**32  # FengWu's two frames at 0.25° are a tenth of this
 
 PanguConfig, FengWuConfig = config_class("pangu"), config_class("fengwu")
@@ -33,12 +31,37 @@ class ContextMap(NamedTuple):
     steps_ahead: int = 0  # of a forcing: 0 at the newest frame, 1 at the target
 
 
-class TaskOnGrid(BaseModel):
-    """The part of a card that says what is forecast, whatever the network."""
+class Training(BaseModel):
+    """One run in a model's descent. Periods are `START/END`, and None means not recorded."""
 
-    format_version: int = 1
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    train: str
+    valid: str | None = None  # never trained on, even where it lies within `train`
+    # The periods of a statistics file, if they are so short that it holds their weather.
+    statistics: tuple[str, ...] = ()
+    loss: dict[str, Any] | None = None  # the config's section
+    symmetries: tuple[Symmetry, ...] | None = None  # by which the samples were augmented
+
+    @property
+    def periods(self) -> list[str]:
+        """Those whose weather the run has seen."""
+        return [*period_without(self.train, self.valid), *self.statistics]
+
+    @model_validator(mode="after")
+    def _has_periods(self) -> Self:
+        list(map(parse_period, self.periods))
+        return self
+
+
+class TaskOnGrid(BaseModel):
+    """The part of a card that says what is forecast and learnt from, whatever the network."""
+
+    format_version: int = VERSIONS["card"]
     task: Task
     grid: Grid
+    history: tuple[Training, ...] = ()  # the oldest ancestor's run first
+    has_change_std: bool = True  # an import's is unknown until it is measured
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -60,9 +83,10 @@ class Card(TaskOnGrid):
 
     model: AnyModelConfig
     conventions: Conventions = Conventions()
-    # Those by which an ensemble's members view the globe, each in its own way.
+    # The rotations and reflections that each ensemble member applies to its input.
     symmetries: tuple[Symmetry, ...] = ()
-    origin: dict[str, str] = {}
+    has_trained_variance: bool = True  # only some losses train a log-variance head
+    origin: dict[str, str] = {}  # for people to read: the version, a licence, the steps taken
 
     @property
     def context(self) -> list[ContextMap]:
@@ -71,7 +95,7 @@ class Card(TaskOnGrid):
         angles = ("latitude", *clock) if clock else ()
         times = range(1 - task.frames, 2)
         return [
-            *(ContextMap("static", name) for name in task.static),
+            *(ContextMap("static", channel) for channel in task.static),
             *(ContextMap("mean", channel) for channel in task.channels if self.model.mean_state),
             *(ContextMap(wave, angle) for angle in angles for wave in ("sin", "cos")),
             *(ContextMap("forcing", one, time) for time in times for one in task.forcing),
@@ -89,19 +113,3 @@ class Card(TaskOnGrid):
             context=len(self.context),
             wrap_longitude=self.grid.wraps,
         )
-
-    @model_serializer(mode="wrap")
-    def _in_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A model that uses nothing new is written as version 1, which every release reads."""
-        values = serialize(self)
-        is_new = any(getattr(self.task, key) for key in TASK_KEYS_OF_VERSION_2)
-        is_new |= self.model.needs_version_2 or bool(self.symmetries)
-        if not self.symmetries:
-            values.pop("symmetries", None)
-        for key in TASK_KEYS_OF_VERSION_2 if not is_new else ():
-            values.get("task", {}).pop(key, None)
-        for key in self.model.later_keys if not is_new else ():
-            values.get("model", {}).pop(key, None)
-        if "format_version" in values:
-            values["format_version"] = 2 if is_new else 1
-        return values

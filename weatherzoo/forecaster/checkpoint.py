@@ -4,47 +4,45 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from pydantic import ValidationError
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.forecaster.card import FORMAT_VERSION, Card, TaskOnGrid
+from weatherzoo.errors import WeatherZooError, abridged, refuse
+from weatherzoo.forecaster.card import Card, TaskOnGrid
 from weatherzoo.forecaster.sizing import parameter_limit
-from weatherzoo.forecaster.tensor_file import CARD_KEY, CHECKSUM_KEY, checksum, write_checkpoint
+from weatherzoo.forecaster.tensor_file import (
+    CARD_KEY,
+    TensorFile,
+    write_tensors,
+)
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.migrations import Constants, lift_card
 
 log = logging.getLogger(__name__)
 
-NAMES_SHOWN = 8
 
+_REMEDY = (
+    "Copy it again. Weights from elsewhere go through `weatherzoo import`. To change a model on "
+    "purpose, load it, change it and call model.save."
+)
 SomeCard = TypeVar("SomeCard", bound=TaskOnGrid)
 
 
 def save_checkpoint(forecaster: TorchForecaster, path: Path) -> None:
     """Like `forecaster.save`, for a destination that has been checked already."""
-    write_checkpoint(forecaster.card, forecaster.state_dict(), Path(path))
+    write_tensors(Path(path), CARD_KEY, forecaster.card.model_dump_json(), forecaster.state_dict())
 
 
 def load_checkpoint(path: str | Path) -> TorchForecaster:
     """Load a checkpoint, or the final weights in a training folder, ready to forecast."""
     file = locate(path)
-    with _opened(file) as stored:
-        metadata = stored.metadata()
-        tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-    card = parse_card(metadata[CARD_KEY], file, Card)
-    # Files of the first release have no checksum.
-    if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != checksum(tensors, metadata[CARD_KEY]):
-        raise WeatherZooError(
-            f"{file} is damaged: its contents do not match its checksum. Copy it again. "
-            "To change a model on purpose, load it, change it and call model.save."
-        )
+    stored = TensorFile(file, CARD_KEY, _REMEDY)
+    card, tensors = parse_card(stored.text, stored.constant, file, Card), stored.tensors()
     taken, _, planned = card.origin.get("steps", "").partition(" of ")
     if planned and taken != planned and file != Path(path).expanduser():
         log.warning("The run in %s is unfinished: step %s of %s.", path, taken, planned)
@@ -68,36 +66,19 @@ def _build_within(card: Card, stored: int, file: Path) -> TorchForecaster:
 
 
 def read_card(path: str | Path) -> Card:
-    file = locate(path)
-    with _opened(file) as stored:
-        return parse_card(stored.metadata()[CARD_KEY], file, Card)
+    """A checkpoint's card, without its weights."""
+    stored = TensorFile(locate(path), CARD_KEY, _REMEDY)
+    return parse_card(stored.text, stored.constant, stored.path, Card)
 
 
-@contextmanager
-def _opened(file: Path) -> Iterator[Any]:
+def parse_card(text: str, constants: Constants, path: Path, schema: type[SomeCard]) -> SomeCard:
+    """The card of a checkpoint or an export, of any version."""
     try:
-        with safe_open(file, "pt") as stored:
-            if CARD_KEY not in (stored.metadata() or {}):
-                raise WeatherZooError(f"{file} holds tensors, but is not a weatherzoo checkpoint.")
-            yield stored
-    except SafetensorError as error:
-        raise WeatherZooError(
-            f"{file} is cut short, or is not a safetensors file ({error}). "
-            "Weights from elsewhere go through `weatherzoo import` first."
-        ) from error
-
-
-def parse_card(text: str, path: Path, schema: type[SomeCard]) -> SomeCard:
-    try:
-        fields = json.loads(text)
-        is_newer = fields["format_version"] > FORMAT_VERSION
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise WeatherZooError(f"The card in {path} is damaged: it has no version.") from error
-    if is_newer:
-        raise WeatherZooError(
-            f"{path} has format version {fields['format_version']}, and this weatherzoo reads up "
-            f"to {FORMAT_VERSION}. Upgrade weatherzoo."
-        )
+        fields = lift_card(json.loads(text), constants, path)
+    except WeatherZooError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise WeatherZooError(f"The card in {path} is damaged ({error!r:.60}).") from error
     try:
         return schema.model_validate(fields)
     except ValidationError as error:
@@ -131,8 +112,7 @@ def tensor_problems(expected: Mapping[str, Tensor], found: Mapping[str, Tensor])
 
 def list_names(kinds: Mapping[str, list[str]]) -> list[str]:
     return [
-        f"{kind} ({len(names)}): {'; '.join(names[:NAMES_SHOWN])}"
-        + ("; …" if len(names) > NAMES_SHOWN else "")
+        f"{kind} ({len(names)}): {abridged(names, 8, '; ')}"
         for kind, names in kinds.items()
         if names
     ]

@@ -1,13 +1,13 @@
 """Between a forecaster's bare tensors and users' times and labelled data."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
 
+from weatherzoo.arguments import Sources, as_list
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import variables_of
 from weatherzoo.domain.grid import Grid
@@ -17,7 +17,6 @@ from weatherzoo.errors import WeatherZooError
 
 MAX_SECONDS = 10**11  # the year 5138; in milliseconds, any time after 1973 is more
 
-Data = str | Path | xr.Dataset | Sequence[str | Path | xr.Dataset]
 Times = Tensor | int | Time | Iterable[int] | Iterable[Time]
 
 
@@ -41,10 +40,9 @@ def as_seconds(time: Times, batch: int | None = None) -> Tensor:
     return time.long().reshape(-1).expand(batch)
 
 
-def open_for(task: Task, data: Data, grid: Grid | None) -> xr.Dataset:
+def open_for(task: Task, data: Sources, grid: Grid | None) -> xr.Dataset:
     """The data, with regard only to what the task needs. A `grid` is one to regrid to."""
-    sources = [data] if isinstance(data, str | Path | xr.Dataset) else data
-    return open_era5(*sources, grid=grid, needed=variables_of(task))
+    return open_era5(*as_list(data), grid=grid, needed=variables_of(task))
 
 
 def as_dataset(fields: Tensor, task: Task, grid: Grid) -> xr.Dataset:

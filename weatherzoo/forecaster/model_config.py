@@ -1,8 +1,9 @@
 """The `model` section of a config or card, whose keys come from the network's own signature."""
 
 import inspect
+from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
 from pydantic import (
     BaseModel,
@@ -18,13 +19,9 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.signatures import config_keys
 from weatherzoo.layers.conventions import Conventions
 from weatherzoo.models import Fields, Network
 from weatherzoo.models.registry import MODELS
-
-# The models of format version 1, and their keys that it lacks.
-LATER_KEYS = dict.fromkeys(("pangu", "fengwu"), ("noise",))
 
 
 class ModelConfig(BaseModel):
@@ -47,15 +44,6 @@ class ModelConfig(BaseModel):
         """The network's keyword arguments."""
         arguments = _keywords(self.network_class)
         return {key: value for key, value in self if key in arguments}
-
-    @property
-    def later_keys(self) -> list[str]:
-        """The keys to leave out of a file of version 1."""
-        return [key for key in LATER_KEYS.get(self.name, ()) if key in self.options]
-
-    @property
-    def needs_version_2(self) -> bool:
-        return self.name not in LATER_KEYS or any(self.options[key] for key in self.later_keys)
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -123,3 +111,27 @@ def _by_name(values: Any) -> Any:
 
 
 AnyModelConfig = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(_by_name)]
+
+
+def config_keys(function: Callable[..., Any], after: int) -> dict[str, Any]:
+    """Fields for pydantic's `create_model`: the named arguments that follow the first `after`.
+
+    Text in an `Annotated` type is the key's description.
+    """
+    hints = get_type_hints(function, include_extras=True)
+    keys = {}
+    for argument in list(inspect.signature(function).parameters.values())[after:]:
+        if argument.kind in (argument.KEYWORD_ONLY, argument.POSITIONAL_OR_KEYWORD):
+            default = ... if argument.default is argument.empty else argument.default
+            kind = hints.get(argument.name) or _kind_of(default)
+            notes = [note for note in getattr(kind, "__metadata__", ()) if isinstance(note, str)]
+            field = Field(default, description=" ".join(notes) or None, validate_default=True)
+            keys[argument.name] = kind, field
+    return keys
+
+
+def _kind_of(default: Any) -> Any:
+    """A config's values arrive as text, so an argument with no annotation follows its default."""
+    if isinstance(default, tuple | list) and default:
+        return tuple[_kind_of(default[0]), ...]  # type: ignore[misc]
+    return Any if default is ... or default is None else type(default)

@@ -38,7 +38,7 @@ def parameter_limit(limit: int, refusal: str) -> Iterator[None]:
         yield
 
 
-def outline(card: Card) -> TorchForecaster:
+def meta_model(card: Card) -> TorchForecaster:
     """The model on the meta device: names and shapes, with no values and so no memory."""
     refusal = (
         f"The model would have over {MAX_PARAMETERS:,} parameters, which is the limit. "

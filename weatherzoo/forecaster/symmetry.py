@@ -35,7 +35,7 @@ def _reverse(maps: Tensor, changes_sign: Tensor, zero: Tensor) -> Tensor:
     return torch.where(changes_sign, 2 * zero[:, None, None] - maps, maps)
 
 
-class View(NamedTuple):
+class GlobeView(NamedTuple):
     """How each member of an ensemble holds the globe for one step.
 
     Part of a network's error depends on where its patches and windows happen to lie. Members
@@ -46,7 +46,7 @@ class View(NamedTuple):
     is_mirrored: Tensor  # (batch,)
 
     @classmethod
-    def drawn(cls, noise: Tensor, symmetries: Sequence[str], columns: int) -> "View":
+    def drawn(cls, noise: Tensor, symmetries: Sequence[str], columns: int) -> "GlobeView":
         """The first entry of the noise picks one of all the views. Zero picks the plain one."""
         # A normal variable that is wrapped at its standard deviation is all but uniform.
         pick = (noise.flatten(1)[:, 0] * (2 * columns)).floor().long() % (2 * columns)
@@ -61,5 +61,5 @@ class View(NamedTuple):
         chosen = torch.where(self.is_mirrored.view(each), mirrored, maps)
         return chosen.gather(-1, sources.expand_as(maps))
 
-    def inverse(self) -> "View":
-        return View(-self.shift, self.is_mirrored)
+    def inverse(self) -> "GlobeView":
+        return GlobeView(-self.shift, self.is_mirrored)

@@ -1,19 +1,27 @@
-"""Safetensors files with a JSON text in the header, and a checksum over both."""
+"""Safetensors files with a JSON text in the header, and a checksum over each of the two."""
 
 import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from weatherzoo.forecaster.card import Card
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.migrations import text_under_checksum
 from weatherzoo.runtime.files import atomic_output
 
-CARD_KEY, CHECKSUM_KEY = "weatherzoo", "crc32"
+CARD_KEY = "weatherzoo"
+# The text has a checksum of its own, since it is needed long before the tensors are read.
+TEXT_CHECKSUM_KEY, CHECKSUM_KEY = "text_crc32", "crc32"
+
+
+class DamagedError(WeatherZooError):
+    """A file that is cut short, or that does not match its checksums."""
 
 
 def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
@@ -27,16 +35,17 @@ def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
     return f"{total:08x}"
 
 
-def write_checkpoint(card: Card, state: Mapping[str, Tensor], path: Path) -> None:
+def write_tensors(path: Path, key: str, text: str, tensors: Mapping[str, Tensor]) -> None:
+    """`text` goes under `key`. The file appears only when it is whole."""
     # Copies, since safetensors refuses tied weights.
-    tensors = {
+    copies = {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in state.items()
+        for name, tensor in tensors.items()
     }
-    text = card.model_dump_json()
+    about = {key: text, TEXT_CHECKSUM_KEY: checksum({}, text), CHECKSUM_KEY: checksum(copies)}
     with atomic_output(path) as draft:
         try:
-            save_file(tensors, draft, {CARD_KEY: text, CHECKSUM_KEY: checksum(tensors, text)})
+            save_file(copies, draft, about)
         except SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from error
         _sort_header(draft)
@@ -50,3 +59,37 @@ def _sort_header(path: Path) -> None:
         text = json.dumps(header, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
         file.seek(8)
         file.write(text.encode().ljust(size))
+
+
+class TensorFile:
+    """What `write_tensors` wrote under `key`. A checksum that is absent is passed over."""
+
+    def __init__(self, path: Path, key: str, remedy: str) -> None:
+        """`remedy` ends the message if the file is damaged."""
+        self.path, self._key, self._remedy = path, key, remedy
+        try:
+            with safe_open(path, "pt") as file:
+                self._about, self._names = file.metadata() or {}, set(file.keys())
+        except SafetensorError as error:
+            raise self.damaged(f"it is cut short, or is not a safetensors file ({error})") from None
+        if key not in self._about:
+            raise self.damaged("it holds tensors, but is not of the kind that weatherzoo writes")
+        self.text = self._about[key]
+        self._verify(TEXT_CHECKSUM_KEY, checksum({}, self.text))
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = load_file(self.path)
+        self._verify(CHECKSUM_KEY, checksum(tensors, text_under_checksum(self._about, self._key)))
+        return tensors
+
+    def constant(self, name: str) -> np.ndarray | None:
+        """One small tensor, read without the others."""
+        with safe_open(self.path, "pt") as file:
+            return file.get_tensor(name).double().numpy() if name in self._names else None
+
+    def damaged(self, cause: str) -> DamagedError:
+        return DamagedError(f"{self.path} is damaged: {cause}. {self._remedy}")
+
+    def _verify(self, key: str, found: str) -> None:
+        if self._about.get(key, found) != found:
+            raise self.damaged("its contents do not match its checksum")

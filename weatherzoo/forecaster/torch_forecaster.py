@@ -11,18 +11,18 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from weatherzoo.domain.task import Channel
-from weatherzoo.domain.variables import LAND, lookup
+from weatherzoo.domain.task import AS_IMPORTED, Channel
+from weatherzoo.domain.variable_table import LAND
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.attention import attention_map
 from weatherzoo.forecaster.base import Forecaster, Statistics
-from weatherzoo.forecaster.card import Card
-from weatherzoo.forecaster.channels import ChannelRules
+from weatherzoo.forecaster.card import Card, Training
+from weatherzoo.forecaster.channel_rules import ChannelRules
 from weatherzoo.forecaster.conversion import Times
-from weatherzoo.forecaster.symmetry import View, mirror_context, mirror_states
-from weatherzoo.forecaster.tensor_file import checksum, write_checkpoint
+from weatherzoo.forecaster.symmetry import GlobeView, mirror_context, mirror_states
+from weatherzoo.forecaster.tensor_file import CARD_KEY, checksum, write_tensors
+from weatherzoo.runtime.devices import arithmetic
 from weatherzoo.runtime.files import check_output
-from weatherzoo.runtime.precision import arithmetic
 
 SECONDS = {"day": 86_400, "year": 31_556_952}
 
@@ -73,6 +73,7 @@ class TorchForecaster(Forecaster):
         for name in Statistics._fields:
             values = statistics and getattr(statistics, name)
             self._add_constant(name, values, len(task.channels))
+        self._deviations: list[Tensor] | None = None  # where `step` leaves them, if asked
         self._add_constant("static", static, len(task.static), *shape)
         centre = None if static is None else static.mean((1, 2), dtype=np.float64)
         spread = None if static is None else static.std((1, 2), dtype=np.float64)
@@ -97,7 +98,18 @@ class TorchForecaster(Forecaster):
 
     @property
     def statistics(self) -> Statistics:
-        return Statistics(*(getattr(self, name).cpu().numpy() for name in Statistics._fields))
+        change_std = self.change_std.cpu().numpy() if self.card.has_change_std else None
+        return Statistics(self.mean.cpu().numpy(), self.std.cpu().numpy(), change_std)
+
+    @property
+    def forcing_statistics(self) -> Statistics | None:
+        if not self.task.forcing:
+            return None
+        return Statistics(self.forcing_mean.cpu().numpy(), self.forcing_std.cpu().numpy())
+
+    @property
+    def history(self) -> tuple[Training, ...]:
+        return self.card.history
 
     @property
     def description(self) -> str:
@@ -133,12 +145,9 @@ class TorchForecaster(Forecaster):
 
     @property
     def land_sea_mask(self) -> np.ndarray | None:
-        # The first release gave this name to whatever map a PhysicsNeMo model took first.
-        is_guess = self.card.origin.get("imported", "").lower().endswith(".mdlus")
-        if is_guess or LAND not in self.task.static or not (known := lookup(LAND)):
-            return None
-        mask = self.static[self.task.static.index(LAND)].cpu().numpy()
-        return mask if known.limits[0] <= mask.min() and mask.max() <= known.limits[1] else None
+        maps = zip(self.task.static, self.static, strict=True)
+        land = (values for one, values in maps if one.variable == LAND and one.units != AS_IMPORTED)
+        return next((values.cpu().numpy() for values in land), None)
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
@@ -193,12 +202,12 @@ class TorchForecaster(Forecaster):
             mean, log_variance = self._advance_in_view(state, context, noise)
         else:
             mean, log_variance = self._advance(state, context, noise)
-        if self.task.bounds:
+        if self.rules.has_bounds:
             mean = mean.clamp(*self.normalise(self.rules.limits))
         return Prediction(mean, log_variance)
 
     def _advance_in_view(self, state: Tensor, context: Tensor, noise: Tensor) -> Prediction:
-        view = View.drawn(noise, self.card.symmetries, self.grid.shape[1])
+        view = GlobeView.drawn(noise, self.card.symmetries, self.grid.shape[1])
         # A diagnostic's input stands for nothing, so a mirror must not change its sign.
         mirrored = mirror_states(state, self).masked_fill(self.rules.is_diagnostic, 0)
         mean, log_variance = self._advance(
@@ -211,9 +220,9 @@ class TorchForecaster(Forecaster):
 
     def _advance(self, state: Tensor, context: Tensor, noise: Tensor | None) -> Prediction:
         with arithmetic(self.precision, state.device):
-            mean, log_variance = self.network(self.rules.to_slots(state), context, noise)
-        mean = self.rules.from_slots(mean)
-        log_variance = None if log_variance is None else self.rules.from_slots(log_variance)
+            mean, log_variance = self.network(self.rules.pad(state), context, noise)
+        mean = self.rules.unpad(mean)
+        log_variance = None if log_variance is None else self.rules.unpad(log_variance)
         if self.card.model.residual:
             scale = _maps(self.change_std / self.std)
             mean = state[:, -1] + scale * mean
@@ -223,12 +232,15 @@ class TorchForecaster(Forecaster):
     def step(
         self, state: Tensor, time: Tensor, forcing: Tensor | None, noise: Tensor | None
     ) -> Tensor:
-        mean = self.predict(self.normalise(state), self.context(time, forcing), noise).mean
+        mean, log_variance = self.predict(self.normalise(state), self.context(time, forcing), noise)
+        if self._deviations is not None and log_variance is not None:
+            deviation = (log_variance.float() / 2).exp() * _maps(self.std)
+            self._deviations.append(self.rules.fill_masked(deviation, math.nan))
         return self._physical(mean)
 
     def _physical(self, mean: Tensor) -> Tensor:
         state = self.denormalise(mean)
-        if self.task.bounds:
+        if self.rules.has_bounds:
             # Undoing the normalisation rounds, which could leave rain just below zero.
             state = state.clamp(*self.rules.limits)
         return self.rules.fill_masked(state, math.nan)
@@ -236,22 +248,21 @@ class TorchForecaster(Forecaster):
     def check_deviation(self) -> None:
         if self.network.moments == 1:
             super().check_deviation()
-        if self.card.origin.get("log_variance") == "untrained":
-            loss = self.card.origin.get("loss")
+        if not self.card.has_trained_variance:
             raise WeatherZooError(
-                f"The model ({self.description}) was trained with the loss {loss}, which leaves "
-                "its standard deviation untrained. --deviation needs loss.name=nll."
+                f"The model ({self.description}) was trained with a loss that leaves its standard "
+                "deviation untrained. --deviation needs loss.name=nll."
             )
 
     def with_deviation(
         self, state: Tensor, time: Times, forcing: Tensor | None = None, noise: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         self.check_deviation()
-        state, time, forcing, noise = self.checked(state, time, forcing, noise)
-        mean, log_variance = self.predict(self.normalise(state), self.context(time, forcing), noise)
-        assert log_variance is not None
-        deviation = (log_variance.float() / 2).exp() * _maps(self.std)
-        return self._physical(mean), self.rules.fill_masked(deviation, math.nan)
+        self._deviations = []
+        try:  # an ordinary call, so that the user's hooks run
+            return self(state, time, forcing, noise), self._deviations[-1]
+        finally:
+            self._deviations = None
 
     def attention(
         self,
@@ -263,7 +274,9 @@ class TorchForecaster(Forecaster):
         at: tuple[float, float],
         channel: str | None = None,
     ) -> xr.DataArray:
-        run = partial(self, state, time, forcing)
+        # Noise would turn the globe under the point, and zeros leave it as it is.
+        noise = state.new_zeros(len(state), *self.noise_shape) if self.noise_shape else None
+        run = partial(self, state, time, forcing, noise)
         with self.evaluating():
             return attention_map(self.network, run, self.task, self.grid, layer, at, channel)
 
@@ -278,7 +291,7 @@ class TorchForecaster(Forecaster):
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         path = Path(path).expanduser()
         check_output(path, overwrite)
-        write_checkpoint(self.card, self.state_dict(), path)
+        write_tensors(path, CARD_KEY, self.card.model_dump_json(), self.state_dict())
 
 
 def _maps(values: Tensor) -> Tensor:

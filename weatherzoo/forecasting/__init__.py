@@ -1,5 +1,1 @@
 """Forecasts: one or several models, stepped forward from one or many initial times."""
-
-from weatherzoo.forecasting.api import iterate, rollout
-
-__all__ = ["iterate", "rollout"]

@@ -1,28 +1,33 @@
 """What a rollout takes from the data: initial states, forcings and a regional grid's rim."""
 
+import logging
 import zlib
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
 
-from weatherzoo.data.forcings import Forcings, Held
-from weatherzoo.data.frames import Frames
-from weatherzoo.data.plausibility import check_range
-from weatherzoo.domain.selection import Names
-from weatherzoo.domain.times import HOUR
-from weatherzoo.domain.variables import is_same_variable, short_name
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.arguments import Names, Source, as_words
+from weatherzoo.data.era5 import assemble
+from weatherzoo.data.forcings import Forcings, Held, is_solar
+from weatherzoo.data.frames import Frames, variables_of
+from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output
+from weatherzoo.data.summary import describe_origin
+from weatherzoo.domain.area import rim
+from weatherzoo.domain.task import Role, by_variable
+from weatherzoo.domain.times import HOUR, format_time, parse_times
+from weatherzoo.domain.variables import long_name, short_name
+from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.hierarchy import StepPlan
 from weatherzoo.forecasting.model_set import ModelSet
-from weatherzoo.forecasting.options import Options
-from weatherzoo.forecasting.rim import rim
-from weatherzoo.forecasting.starts import ForecastBatch
-from weatherzoo.runtime.problems import Problems
+from weatherzoo.forecasting.options import Options, When
+
+log = logging.getLogger(__name__)
 
 
 class Inputs:
@@ -31,10 +36,11 @@ class Inputs:
     Members that share their data are copied on the device, so each value is sent there once.
     """
 
-    def __init__(self, data: xr.Dataset, models: ModelSet, options: Options) -> None:
+    def __init__(self, sources: Sequence[Source], models: ModelSet, options: Options) -> None:
         self.models, self.boundary = models, options.boundary
         first, problems = models.first, Problems()
-        self.statistics = first.statistics
+        self.data, self.outer = data, _ = _open(sources, models, options)
+        self._read_ahead: dict[tuple[str, int], np.ndarray] = {}  # by batch and lead
         with problems:
             self.frames = Frames(data, first.task, first.grid, diagnostics=False, mask=first.mask)
         with problems:
@@ -46,13 +52,46 @@ class Inputs:
         with problems:
             self.persisted = _persisted(options.persist, models)
         problems.refuse("The data does not fit")
+        self.rim_frames = self.frames
 
-    def state_leads(self, plan: StepPlan) -> list[int]:
-        """Those at which the data must hold the state."""
-        return plan.initial + [call.lead for call in plan.calls if call.advances and self.boundary]
+    def choose_times(self, init: When | None, plan: StepPlan) -> np.ndarray:
+        """The initial times, or else the last possible one. All that is needed must be there."""
+        if self.outer is not None:
+            first = self.models.first
+            times = initial_times(self.frames, init, plan.initial)
+            rim_frames = Frames(
+                self.outer, first.task, first.grid, diagnostics=False, mask=first.mask
+            )
+            if rim_frames.covers(times[:, None] + np.array(self._rim_leads(plan)) * HOUR).all():
+                self.rim_frames = rim_frames
+            else:
+                log.warning(
+                    "%s lacks some of the rim's times, and is left out.",
+                    describe_origin(self.outer),
+                )
+                self.outer = None
+        if self.outer is None:
+            times = initial_times(self.frames, init, plan.initial + self._rim_leads(plan))
+        for model, leads in self._forcing_leads(plan):
+            for time in times:
+                self.forcings[model].require(time + np.array(leads) * HOUR, self._held(time))
+        return times
+
+    @property
+    def from_future(self) -> list[str]:
+        """What is read from after the initial time, which no real forecast could know."""
+        forcings = (one for model in self.models.all for one in model.task.forcing)
+        names = by_variable(one for one in forcings if not is_solar(one))
+        read = [name for name in names if name not in self.persisted]
+        return read + ["the rim"] * (self.boundary and self.outer is None)
+
+    def _rim_leads(self, plan: StepPlan) -> list[int]:
+        return [call.lead for call in plan.calls if call.advances and self.boundary]
 
     def state(self, batch: ForecastBatch, lead: int) -> Tensor:
-        return _send(self._read_state(batch, lead), batch, self.models.first.device)
+        values = self._read_ahead.pop((batch.name, lead), None)
+        values = self._read_state(batch, lead) if values is None else values
+        return _send(values, batch, self.models.first.device)
 
     def forcing(self, model: Forecaster, batch: ForecastBatch, lead: int) -> Tensor:
         return _send(self._read_forcing(model, batch, lead), batch, model.device)
@@ -72,26 +111,22 @@ class Inputs:
     @cached_property
     def _rim(self) -> np.ndarray:
         task = self.models.first.task
-        is_read = np.array([channel not in task.diagnostic for channel in task.channels])
+        is_read = np.array([channel.role == Role.PROGNOSTIC for channel in task.channels])
         return is_read[:, None, None] & rim(self.models.first.grid)
 
-    def require_forcings(self, times: np.ndarray, plan: StepPlan) -> None:
-        """Refuse forecasts that would run out of a forcing."""
-        for model, leads in self._forcing_leads(plan):
-            for time in times:
-                self.forcings[model].require(time + np.array(leads) * HOUR, self._held(time))
-
-    def check(self, batch: ForecastBatch, plan: StepPlan, initial: bool = True) -> int:
+    def check(self, batch: ForecastBatch, plan: StepPlan, keep: bool) -> int:
         """Read now what would be read later, so that bad data stops the rollout before it runs.
 
-        Returns a checksum of the values. `initial=False` leaves out the input frames.
+        Returns a checksum of the values. With `keep`, the input frames are not read again.
         """
         if self.frames.members is None and batch.member_span.start:
             return 0  # the first members have read the same data
         checksum = 0
-        for lead in self.state_leads(plan):
-            if initial or lead > 0:
-                checksum = zlib.crc32(self._read_state(batch, lead).data, checksum)
+        for lead in plan.initial + self._rim_leads(plan):
+            values = self._read_state(batch, lead)
+            checksum = zlib.crc32(values.data, checksum)
+            if keep and lead <= 0:
+                self._read_ahead[batch.name, lead] = values
         for model, leads in self._forcing_leads(plan):
             for lead in leads:
                 checksum = zlib.crc32(self._read_forcing(model, batch, lead).data, checksum)
@@ -106,20 +141,22 @@ class Inputs:
     def _read_state(self, batch: ForecastBatch, lead: int) -> np.ndarray:
         """The checked state of each initial time, or of each forecast if the data has members."""
         times = batch.times + lead * HOUR
-        each = [self.frames.read(times, member) for member in self._members(batch)]
+        frames = self.rim_frames if lead > 0 else self.frames
+        each = [frames.read(times, member) for member in self._members(batch)]
         states = each[0] if len(each) == 1 else np.stack(each, 1).reshape(-1, *each[0].shape[1:])
-        if self.statistics is not None:
-            check_range(states, self.frames.task, self.statistics.mean, self.statistics.std)
+        self.models.first.check_state(states)
         return states
 
     def _read_forcing(self, model: Forecaster, batch: ForecastBatch, lead: int) -> np.ndarray:
-        return np.concatenate(
+        maps = np.concatenate(
             [
                 self.forcings[model].read([time + lead * HOUR], member, self._held(time))
                 for time in batch.times
                 for member in self._members(batch)
             ]
         )
+        model.check_forcing(maps)
+        return maps
 
     def _members(self, batch: ForecastBatch) -> Iterable[int | None]:
         return [None] if self.frames.members is None else batch.numbers
@@ -134,13 +171,52 @@ def _send(values: np.ndarray, batch: ForecastBatch, device: torch.device) -> Ten
 
 
 def _persisted(names: Names | None, models: ModelSet) -> list[str]:
-    """The models' own names for the forcings that are held at their initial values."""
-    forcings = sorted({name for model in models.all for name, _ in model.task.forcing})
-    words = " ".join([names] if isinstance(names, str) else names or []).replace(",", " ").split()
-    named = {word: [name for name in forcings if is_same_variable(name, word)] for word in words}
-    if unknown := [f"'{word}'" for word in words if not named[word]]:
+    """The forcings that are held at their initial values."""
+    forcings = sorted({one.variable for model in models.all for one in model.task.forcing})
+    if unknown := [f"'{word}'" for word in as_words(names) if long_name(word) not in forcings]:
         have = f"has only {', '.join(map(short_name, forcings))}" if forcings else "has none"
         raise WeatherZooError(
             f"--persist takes a forcing, not {', '.join(unknown)}. The model {have}."
         )
-    return sorted({name for found in named.values() for name in found})
+    return sorted(set(map(long_name, as_words(names))))
+
+
+def _open(
+    sources: Sequence[Source], models: ModelSet, options: Options
+) -> tuple[xr.Dataset, xr.Dataset | None]:
+    """The data and, for the rim, a forecast of ours on a larger grid if one lies beside it."""
+    grid = models.first.grid
+    needed = [name for model in models.all for name in variables_of(model.task)]
+    opened = partial(assemble, grid=grid if options.regrid else None, needed=needed)
+    data, own = gather_apart(sources)
+    outer = Contents()
+    for file, contents in list(own) if options.boundary and data.changing else ():
+        if contents.changing and not any(one.grid.matches(grid) for one in contents.fields):
+            outer.extend(contents)
+            own.remove((file, contents))
+    return opened(with_own_output(data, own)), opened(outer) if outer.fields else None
+
+
+def _possible_times(frames: Frames, leads: Sequence[int]) -> np.ndarray:
+    """The times from which the data holds each of `leads`."""
+    times = frames.times
+    for lead in leads:
+        times = times[np.isin(times + lead * HOUR, frames.times)]
+    return times
+
+
+def initial_times(frames: Frames, init: When | None, leads: Sequence[int]) -> np.ndarray:
+    """The times in `init`, or else the last possible one. The data must hold each of `leads`."""
+    offsets = np.array(leads) * HOUR
+    if init is None:
+        times = _possible_times(frames, leads)
+        # With no such time, the last one gets the message that says what the data lacks.
+        times = (times if len(times) else frames.times)[-1:]
+    else:
+        times = np.unique(parse_times(init))
+    # In parts, since the times and leads of a long hindcast make too large a table.
+    for needed in np.array_split(times, 1 + len(times) * len(offsets) // 2**22):
+        frames.require(np.unique(needed[:, None] + offsets))
+    if init is None:
+        log.info("Starting from %s, the last time that the data allows.", format_time(times[0]))
+    return times

@@ -9,10 +9,11 @@ from weatherzoo import __version__
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.times import HOUR
-from weatherzoo.domain.variables import DEVIATION, LAND, accumulation_hours, cf_attributes
+from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variables import DEVIATION, accumulation_hours, cf_attributes
+from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime.storage import blank_dataset
 
-FORMAT_VERSION = 1
 LEAD = "prediction_timedelta"
 
 COORDINATES = {
@@ -34,9 +35,9 @@ def blank_forecast(
     times: np.ndarray,
     leads: Sequence[int],
     numbers: np.ndarray | None,
-    units: Mapping[str, str | None],
+    units: Mapping[str, str],
 ) -> xr.Dataset:
-    """A forecast with all its metadata and no values. `units` are the data's."""
+    """A forecast with all its metadata and no values. `units` are by variable."""
     levels = selection.levels if selection.upper else []
     axes = forecast_axes(times, leads, numbers, levels, selection.grid)
     attrs = {
@@ -44,9 +45,9 @@ def blank_forecast(
         "title": "Weather forecast",
         "source": f"weatherzoo {__version__}",
         "history": "Made by weatherzoo rollout",
-        "format_version": FORMAT_VERSION,
+        "format_version": VERSIONS["forecast"],
     }
-    fields = {name: variable_attributes(name, units.get(name)) for name in selection.variables}
+    fields = {name: variable_attributes(name, units[name]) for name in selection.variables}
     return blank_dataset(axes, fields, attrs, selection.upper)
 
 
@@ -75,9 +76,9 @@ def forecast_axes(
     return axes
 
 
-def variable_attributes(name: str, units: str | None) -> dict[str, str]:
-    """`units` serves for a variable that keeps those of its data."""
-    attrs = ({"units": units} if units else {}) | cf_attributes(name)
+def variable_attributes(name: str, units: str) -> dict[str, str]:
+    """The CF attributes of a forecast's field."""
+    attrs = cf_attributes(name, units)
     if hours := accumulation_hours(name):
         attrs["comment"] = f"The sum over the {hours} h that end at the lead."
     return attrs

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from weatherzoo.domain.times import epoch_seconds
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.errors import WeatherZooError, for_caller
 from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.model_set import ModelSet
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.perlin import AMPLITUDE, PerlinNoise
-from weatherzoo.forecasting.starts import ForecastBatch
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,6 @@ class Members:
         _check(models, of_data, options)
         count = options.members or (models.variants if models.variants > 1 else None)
         self.numbers = of_data if of_data is not None or count is None else np.arange(count)
-        self.draws_noise = models.has_noise and self.numbers is not None
         # By default, Perlin noise tells apart only the members that nothing else does.
         is_needed = not models.has_noise and (options.members or 0) > models.variants
         default = AMPLITUDE if is_needed else 0
@@ -41,14 +40,14 @@ class Members:
         if self.amplitude and self.statistics is None:
             log.info("The model has no statistics, so each field's own deviation scales the noise.")
         if models.has_noise and self.numbers is None:
-            log.info("This ensemble model runs without its noise. --members makes an ensemble.")
+            log.info(for_caller("This is one member of an ensemble model. --members makes more."))
 
     def describe(self) -> str:
         """The forecast's record of how its members came about."""
         parts, controls = [], self.models.variants
         if controls > 1:
             parts.append(f"The members take the {controls} checkpoints in turn.")
-        if self.draws_noise:
+        if self.models.has_noise:
             parts.append(f"The model's own noise with seed {self.seed}, in every member.")
         if self.amplitude:
             size = "" if self.amplitude == AMPLITUDE else f" of amplitude {self.amplitude:g}"
@@ -68,11 +67,10 @@ class Members:
 
     def noise(self, model: Forecaster, batch: ForecastBatch, lead: int) -> Tensor | None:
         """What an ensemble model takes for the step that ends at `lead`."""
-        if not (self.draws_noise and model.noise_shape):
+        if not model.noise_shape:
             return None
-        streams = (np.random.default_rng([*seed, lead]) for seed in self._seeds(batch))
-        drawn = np.stack([one.standard_normal(model.noise_shape, np.float32) for one in streams])
-        return torch.from_numpy(drawn).to(model.device, non_blocking=True)
+        starts = epoch_seconds(batch.each_time).tolist()
+        return model.draw_noise(self.seed, batch.each_number.tolist(), starts, lead)
 
     def _seeds(self, batch: ForecastBatch) -> list[tuple[int, int, int]]:
         # Seeds cannot be negative, as times before 1970 are.
@@ -105,6 +103,13 @@ def _check(models: ModelSet, of_data: np.ndarray | None, options: Options) -> No
     if count is not None and count < models.variants:
         raise WeatherZooError(
             f"{models.variants} checkpoints of one step need at least as many members, not {count}."
+        )
+    is_mixed = models.has_noise and not all(model.noise_shape for model in models.all)
+    if is_mixed and (members or 0) > models.variants and not amplitude:
+        plain = "; ".join(model.description for model in models.all if not model.noise_shape)
+        raise WeatherZooError(
+            f"Only some of the models have noise, so members would not differ at the steps of the "
+            f"others ({plain}). Leave those out, or vary the initial state with --perturbation."
         )
     if amplitude is None:
         return

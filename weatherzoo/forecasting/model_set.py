@@ -1,13 +1,15 @@
 """The models of one rollout: a hierarchy of steps, with one or several checkpoints for each."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from weatherzoo.domain.task import Channel
+from weatherzoo.domain.task import Channel, Task, by_variable
+from weatherzoo.domain.units import conversion
+from weatherzoo.domain.variables import accumulated_name, accumulation_hours, short_name
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.base import Forecaster
-from weatherzoo.forecasting.accumulations import summed_channels, written_task
 
 
 class ModelSet:
@@ -25,6 +27,12 @@ class ModelSet:
         self.checkpoints = [model.checkpoint for model in models]
         self.has_noise = any(model.noise_shape for model in models)
         refuse("These models cannot roll out together", self._mismatches())
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The periods whose weather any of the models, or an ancestor of one, has seen."""
+        runs = (run for model in self.all for run in model.history)
+        return sorted({period for run in runs for period in run.periods})
 
     def of_member(self, position: int) -> list[Forecaster]:
         """The model for each of `tasks`."""
@@ -45,6 +53,10 @@ class ModelSet:
         return problems
 
 
+def _differ(units: str, others: str | None) -> bool:
+    return bool(units and others and not ((unit := conversion(units, others)) and unit.is_identity))
+
+
 def _differences(first: Forecaster, other: Forecaster, number: int) -> list[str]:
     problems, hours = [], first.task.step_hours
     tasks = [written_task(model.task, hours) for model in (first, other)]
@@ -60,6 +72,9 @@ def _differences(first: Forecaster, other: Forecaster, number: int) -> list[str]
         if odd := ", ".join(sorted(map(str, set(mine) ^ set(theirs)))):
             problems.append(f"Only one of models 1 and {number} {phrase.format(odd)}.")
             break
+    units = {channel: channel.units for channel in tasks[0].channels}
+    for name in by_variable(one for one in tasks[1].channels if _differ(one.units, units.get(one))):
+        problems.append(f"Models 1 and {number} have {short_name(name)} in different units.")
     if not other.grid.matches(first.grid):
         problems.append(f"Model 1 is on {first.grid}, but model {number} on {other.grid}.")
     masks = first.mask, other.mask
@@ -67,3 +82,20 @@ def _differences(first: Forecaster, other: Forecaster, number: int) -> list[str]
         if not np.array_equal(masks[0][channel], masks[1][channel]):
             problems.append(f"Models 1 and {number} lack {channel} at different points.")
     return problems
+
+
+def summed_channels(task: Task, hours: int) -> dict[Channel, Channel]:
+    """The diagnostics that cover one step, each with the channel of its sum over `hours`."""
+    sums = {
+        channel: Channel(accumulated_name(channel.variable, hours))
+        for channel in task.diagnostic
+        if accumulation_hours(channel.variable) == task.step_hours
+    }
+    # A model that forecasts the longer sum itself keeps both as they are.
+    return {old: new for old, new in sums.items() if new == old or new not in task.channels}
+
+
+def written_task(task: Task, hours: int) -> Task:
+    """The task's channels in their order, as a forecast with a lead every `hours` names them."""
+    sums = summed_channels(task, hours)
+    return task.with_table(replace(one, variable=sums.get(one, one).variable) for one in task.table)

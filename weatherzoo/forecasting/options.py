@@ -2,22 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TypedDict
 
 import torch
-import xarray as xr
 
+from weatherzoo.arguments import Levels, Names
 from weatherzoo.domain.area import Area
-from weatherzoo.domain.selection import Levels, Names
 from weatherzoo.domain.times import Duration, Time
 
-Source = str | Path | xr.Dataset
 When = Time | Iterable[Time]
 
 
 @dataclass(frozen=True)
 class Options:
+    """The keywords of `rollout`, which `docs/forecasting.md` explains."""
+
     init: When | None
     lead: Duration
     every: Duration | None = None
@@ -33,21 +31,3 @@ class Options:
     area: Area | None = None
     device: str | torch.device | None = None
     precision: str | None = None
-
-
-class Keywords(TypedDict, total=False):
-    """The optional fields of `Options`, in the form that lets editors check them as keywords."""
-
-    every: Duration | None
-    members: int | None
-    seed: int
-    perturbation: float | None
-    deviation: bool
-    regrid: bool
-    boundary: bool
-    persist: Names | None
-    variables: Names | None
-    levels: Levels | None
-    area: Area | None
-    device: str | torch.device | None
-    precision: str | None

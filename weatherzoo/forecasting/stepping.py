@@ -11,11 +11,11 @@ from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
-from weatherzoo.forecasting.accumulations import summed_channels, written_task
+from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.hierarchy import Call, StepPlan
 from weatherzoo.forecasting.inputs import Inputs
 from weatherzoo.forecasting.members import Members
-from weatherzoo.forecasting.starts import ForecastBatch
+from weatherzoo.forecasting.model_set import summed_channels, written_task
 
 
 class NonFiniteError(WeatherZooError):

@@ -6,7 +6,7 @@ from pathlib import Path
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.loading.physicsnemo.mdlus_import import Setting, import_mdlus
+from weatherzoo.loading.mdlus_import import Setting, import_mdlus
 from weatherzoo.loading.published.cache import ensure_original
 from weatherzoo.loading.published.catalogue import PANGU_NOTICE, published_model
 from weatherzoo.runtime.files import check_output

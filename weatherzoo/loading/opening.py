@@ -14,8 +14,7 @@ from weatherzoo.forecaster.card import Card
 from weatherzoo.forecaster.checkpoint import fingerprint, load_checkpoint, locate, read_card
 from weatherzoo.loading.published.cache import ensure_cached
 from weatherzoo.loading.published.catalogue import MODELS, PACKAGED, PublishedModel, published_model
-from weatherzoo.runtime.devices import check_device
-from weatherzoo.runtime.precision import check_precision
+from weatherzoo.runtime.devices import check_device, check_precision
 
 # What everything that takes a model accepts: the model itself, its path or its name.
 ModelLike = Forecaster | str | PathLike[str]
@@ -69,7 +68,7 @@ def as_forecaster(
     if not isinstance(model, Forecaster):
         raise WeatherZooError(f"Expected a model, a path or a name, not {type(model).__name__}.")
     if device is not None:
-        model.to(check_device(settle_device(str(device), [model])))
+        model.to(check_device(resolve_device(str(device), [model])))
     if precision is not None:
         model.precision = check_precision(precision)
     return model
@@ -106,7 +105,7 @@ def model_files(*models: ModelLike) -> list[Path]:
     return [file for file in files if file]
 
 
-def settle_device(device: str, paths: Iterable[ModelLike]) -> str:
+def resolve_device(device: str, paths: Iterable[ModelLike]) -> str:
     """With an ONNX file among the models, `auto` is limited to what ONNX Runtime has."""
     if device != "auto" or not any(map(_is_onnx, model_files(*paths))):
         return device

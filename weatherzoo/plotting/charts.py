@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from weatherzoo.data.readers.units import conversion
 from weatherzoo.domain.task import Channel
+from weatherzoo.domain.units import conversion
 from weatherzoo.domain.variable_table import Chart
-from weatherzoo.domain.variables import DEVIATION, accumulation_hours, identify, units
+from weatherzoo.domain.variables import DEVIATION, accumulation_hours, era5_units, lookup
 from weatherzoo.evaluation.lazy_forecast import Forecast
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -28,8 +28,8 @@ def chart_of(forecast: Forecast, channel: Channel) -> Chart:
 
 def _usual_chart(name: str, stored_units: str) -> Chart:
     """A variable that is unknown, or whose units are, is shown as it is."""
-    variable = identify(name)
-    way = variable and conversion(units(name) or stored_units, variable.units)
+    variable = lookup(name)
+    way = variable and conversion(stored_units or era5_units(name), variable.units)
     if not (variable and (chart := variable.chart) and way):
         return Chart(name, stored_units)
     period = f" in {hours} h" if (hours := accumulation_hours(name)) else ""

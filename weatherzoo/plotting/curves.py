@@ -181,6 +181,9 @@ def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
 
 def _panels(table: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
     """The rows of each field in each region. Of many fields, those that are usually reported."""
+    if table.trained_on.any():
+        kinds = table.trained_on.map({True: "trained on", False: "new cases"})
+        table = table.assign(region=table.region + ", " + kinds if "region" in table else kinds)
     fields = dict(list(table.groupby(np.array(field_names(table)), sort=False)))
     regions = table.region.nunique() if "region" in table else 1
     names = headline_fields(list(map(str, fields)), max(1, most // regions), HEADLINES)

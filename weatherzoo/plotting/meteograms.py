@@ -11,13 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from weatherzoo.domain.selection import Levels, Names, Selection
+from weatherzoo.arguments import Levels, Names, Sources, as_list
+from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import Time, parse_time
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.csv_files import write_csv
-from weatherzoo.evaluation.forecasts import PathOrDataset, index_of, listed, open_series
+from weatherzoo.evaluation.forecasts import index_of, open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.points import series_at
 from weatherzoo.evaluation.sphere import Position, parse_position
@@ -39,7 +40,7 @@ MAX_PLACES = 10  # in a picture: Matplotlib has so many colours
 
 
 def point(
-    data: PathOrDataset | Sequence[PathOrDataset],
+    data: Sources,
     at: Position | Sequence[Position],
     *,
     out: str | Path | None = None,
@@ -61,7 +62,7 @@ def point(
     places = list(dict.fromkeys(map(parse_position, [at] if is_one else at)))  # type: ignore[arg-type]
     path = None if out is None else Path(out).expanduser()
     if path is not None:
-        check_picture(path, overwrite, listed(data), (".csv", *STILL))
+        check_picture(path, overwrite, as_list(data), (".csv", *STILL))
     is_picture = path is not None and path.suffix.lower() in STILL
     if is_picture and len(places) > MAX_PLACES:
         raise WeatherZooError(f"A meteogram holds {MAX_PLACES} places. For more, write a .csv.")

@@ -1,11 +1,14 @@
 """Output that harms no input, and appears under its final name only when it is whole."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
+
+import platformdirs
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import files_read, is_own_product, is_store
@@ -84,11 +87,11 @@ def atomic_output(path: Path) -> Iterator[Path]:
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
             draft.chmod(ordinary)
-        _move_into_place(draft, path)
+        move_into_place(draft, path)
 
 
-def _move_into_place(draft: Path, path: Path) -> None:
-    """An old store goes into the draft's folder, and is deleted with that."""
+def move_into_place(draft: Path, path: Path) -> None:
+    """Rename a draft. An old store goes into the draft's folder, to be deleted with that."""
     old = draft.with_name(f"old-{path.name}")
     try:
         if path.is_dir() or (draft.is_dir() and path.exists()):
@@ -97,3 +100,17 @@ def _move_into_place(draft: Path, path: Path) -> None:
     finally:
         if old.exists() and not path.exists():  # stopped between the two
             old.rename(path)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a store, if there is one."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """`WEATHERZOO_CACHE`, or else the system's usual place."""
+    return Path(
+        os.environ.get("WEATHERZOO_CACHE") or platformdirs.user_cache_dir("weatherzoo")
+    ).expanduser()

@@ -4,8 +4,11 @@ import glob
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import urlsplit
+
+PATHS = "paths"  # the key in a Dataset's `encoding` under which `open_era5` lists its files
 
 
 def is_store(path: Path) -> bool:
@@ -15,7 +18,7 @@ def is_store(path: Path) -> bool:
 
 def is_draft(path: Path) -> bool:
     """Whether this is the output of a command that is still running, or that was killed."""
-    return path.match(".unfinished-*") or path.match(".*.fetching")
+    return path.match(".unfinished-*") or path.match(".*.resumable")
 
 
 def matches(pattern: str | Path) -> list[Path]:
@@ -60,7 +63,7 @@ def _names(given: object) -> list[str]:
         return [str(given)] if given else []
     parts = [given, *getattr(given, "variables", {}).values()]
     notes = [getattr(part, "encoding", {}) for part in parts]
-    return [name for note in notes for name in [note.get("source"), *note.get("paths", ())] if name]
+    return [name for note in notes for name in [note.get("source"), *note.get(PATHS, ())] if name]
 
 
 def is_own_product(path: Path) -> bool:
@@ -84,3 +87,11 @@ def has_our_attributes(attributes: Mapping[Any, Any]) -> bool:
     """Whether these global attributes are those of a file that weatherzoo computed."""
     source = str(attributes.get("source"))
     return source.startswith("weatherzoo ") and "format_version" in attributes
+
+
+def public_name(location: str) -> str:
+    """A path or URL as results record it. They are passed on, so it has no folder or password."""
+    if "://" not in location or location.startswith("file://"):
+        return PurePath(location).name
+    url = urlsplit(location)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"

@@ -1,11 +1,13 @@
 """The processes of a run: one, or those that `torchrun` started."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from importlib import import_module
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +15,9 @@ from numpy.typing import ArrayLike
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.devices import check_device, choose_device
-from weatherzoo.runtime.launcher import process_count, read_place
-from weatherzoo.runtime.precision import matrix_products
+from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.runtime.devices import check_device, choose_device, matrix_products
+from weatherzoo.runtime.output import digest
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,21 @@ class Processes:
     def gather(self, number: int) -> list[int]:
         """Each process's number."""
         return self.sum(number * (np.arange(self.count) == self.rank)).astype(int).tolist()
+
+    def agree(self, value: object) -> bool:
+        """Whether all processes hold the same value."""
+        return len(set(self.gather(int(digest(value)[:12], 16)))) == 1
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """All processes leave the block together. If one meets a user's mistake, all stop."""
+        try:
+            yield
+        except WeatherZooError:
+            self.sum(1)
+            raise
+        if self.sum(0):
+            raise WeatherZooError("Stopping, since another process has. Its message says why.")
 
     def wait(self) -> None:
         """Return once all processes have come this far."""
@@ -128,3 +144,37 @@ def _own_gpu(local_rank: int) -> torch.device:
         raise WeatherZooError(f"This node has {present} GPUs. Start one process for each.")
     torch.cuda.set_device(local_rank)
     return torch.device("cuda", local_rank)
+
+
+_REMEDY = "Start several processes with torchrun, or unset WORLD_SIZE to run one"
+
+
+class Place(NamedTuple):
+    rank: int  # among the processes of all nodes
+    local_rank: int  # among those of this node
+
+
+def process_count() -> int:
+    """How many processes share the work. A dry run needs no more than this."""
+    text = os.environ.get("WORLD_SIZE", "").strip() or "1"
+    if not (text.isdecimal() and int(text)):
+        raise WeatherZooError(f"WORLD_SIZE is '{text}', and not a number from 1 up. {_REMEDY}.")
+    return int(text)
+
+
+def read_place(count: int, on_gpu: bool) -> Place:
+    """This process's place among `count`, once all that they need to meet is known to be set."""
+    problems = [] if os.environ.get("MASTER_ADDR") else ["MASTER_ADDR is not set"]
+
+    def number(name: str, limit: int) -> int:
+        text = os.environ.get(name, "").strip()
+        if text.isdecimal() and int(text) < limit:
+            return int(text)
+        fault = f"'{text}', and not a number below {limit}" if text else "not set"
+        problems.append(f"{name} is {fault}")
+        return 0
+
+    number("MASTER_PORT", 2**16)
+    place = Place(number("RANK", count), number("LOCAL_RANK", count) if on_gpu else 0)
+    refuse(f"WORLD_SIZE is {count}, but the processes cannot meet. {_REMEDY}", problems)
+    return place

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,16 @@ import dask.array
 import netCDF4
 import numpy as np
 import xarray as xr
+from rich.filesize import decimal
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.files import nearest_existing
+from weatherzoo.runtime.files import nearest_existing, remove
 from weatherzoo.runtime.memory import memory_of
 
 # As classes, since for a name xarray first imports every plugin.
 ENGINES = {".nc": xr.backends.NetCDF4BackendEntrypoint, ".zarr": xr.backends.ZarrBackendEntrypoint}
 
+_WHOLE = ("level", "latitude", "longitude")  # the axes along which a Zarr chunk is not cut
 Arrays = Mapping[Any, Any]  # by variable name; each takes `array[index] = values`
 
 
@@ -59,8 +62,7 @@ def check_room(size: int, path: Path | None, remedy: str) -> None:
         place, room = f"the free space in {folder} is", shutil.disk_usage(folder).free
     if size > room:
         raise WeatherZooError(
-            f"The output would take {size / 1e9:,.1f} GB, but {place} {room / 1e9:,.1f} GB. "
-            + remedy
+            f"The output would take {decimal(size)}, but {place} {decimal(room)}. {remedy}"
         )
 
 
@@ -69,10 +71,7 @@ def create(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
     """Write a blank dataset's metadata, and yield its variables, all NaN, to fill."""
     check_names(blank, path)
     if is_zarr(path):
-        encoding = {
-            name: {"chunks": _chunks(field, "level", "latitude", "longitude")}
-            for name, field in blank.items()
-        }
+        encoding = {name: {"chunks": _chunks(field, *_WHOLE)} for name, field in blank.items()}
         with writing(path):
             # Format 2, as WeatherBench 2 has it: only there is consolidated metadata standard.
             blank.to_zarr(path, compute=False, zarr_format=2, consolidated=True, encoding=encoding)
@@ -99,6 +98,27 @@ def reopen_zarr(blank: xr.Dataset, path: Path) -> Arrays:
 
     group = zarr.open_group(path, mode="r+")
     return {name: _Array(group[str(name)], path) for name in blank}
+
+
+def lay_out_zarr(blank: xr.Dataset, path: Path) -> None:
+    """Write a store's metadata afresh, and keep whatever maps it has."""
+    fresh = path.with_name(f".fresh{path.name}")
+    remove(fresh)
+    with create(blank, fresh), writing(path):
+        shutil.copytree(fresh, path, dirs_exist_ok=True)
+    remove(fresh)
+
+
+def chunk_files(blank: xr.Dataset, path: Path, **spans: slice) -> Iterator[Path]:
+    """The files of a store that hold these positions. A chunk that is all NaN has none."""
+    for name, field in blank.variables.items():
+        if name in blank.data_vars:
+            counts = {dim: 1 if dim in _WHOLE else size for dim, size in field.sizes.items()}
+            places = (
+                range(count)[spans.get(str(dim), slice(None))] for dim, count in counts.items()
+            )
+            files = (path / str(name) / ".".join(map(str, place)) for place in product(*places))
+            yield from filter(Path.exists, files)
 
 
 def is_zarr(path: Path) -> bool:

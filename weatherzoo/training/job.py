@@ -8,31 +8,26 @@ from pathlib import Path
 
 import torch
 
+from weatherzoo.arguments import Source, as_list
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.tuning.memory import keep_freed_memory
 from weatherzoo.loading.opening import ModelLike
-from weatherzoo.runtime.devices import check_device
-from weatherzoo.runtime.launcher import process_count
-from weatherzoo.runtime.precision import check_precision
-from weatherzoo.runtime.processes import Processes, join_processes
+from weatherzoo.runtime.devices import check_device, check_precision
+from weatherzoo.runtime.processes import Processes, join_processes, process_count
 from weatherzoo.runtime.signals import deferred_signals
-from weatherzoo.training.config.reading import (
-    ConfigLike,
-    Settings,
-    Source,
-    list_sources,
-    load_config,
-)
-from weatherzoo.training.estimate import Estimate
-from weatherzoo.training.fine_tuning import open_trainable
+from weatherzoo.training.checks import advice_on_gaps, check_plan
+from weatherzoo.training.config.reading import ConfigLike, Settings, load_config
+from weatherzoo.training.config.schema import Config
+from weatherzoo.training.initial_model import preview_adapting
 from weatherzoo.training.loop import take_steps
-from weatherzoo.training.plan import Plan
-from weatherzoo.training.run import Run, check_run
+from weatherzoo.training.parent import open_trainable
+from weatherzoo.training.plan import Plan, make_plan
+from weatherzoo.training.run import Run
 from weatherzoo.training.schedule import TrainingSchedule, private_random_state
-from weatherzoo.training.starting import outline_model, rehearse
+from weatherzoo.training.size_estimate import Estimate
 from weatherzoo.training.state.folder import RunFolder
-from weatherzoo.training.state.resume import Record
+from weatherzoo.training.state.resume import Record, continued_record, new_record
 from weatherzoo.training.trainable import choose_trainable
 
 log = logging.getLogger(__name__)
@@ -71,39 +66,36 @@ def train(
     """
     check_precision(precision)
     folder = RunFolder(Path(out))
-    sources = list_sources(data)
-    given = load_config(config, settings, sources)
-    if adapt:
-        given = given.model_copy(update={"adapt": True})
-    if regrid:
-        given = given.changed("data", regrid=True)
+    sources = as_list(*data)
     parent = None
-    if isinstance(start_from, str | os.PathLike):
-        given = given.starting_from(start_from)
-    elif start_from is not None:
+    if not (start_from is None or isinstance(start_from, str | os.PathLike)):
         # The folder keeps a copy of a model that has no file, so that the run can be repeated.
-        parent, given = open_trainable(start_from), given.starting_from(folder.start)
-
+        parent, start_from = open_trainable(start_from), folder.start
+    options = {"start_from": start_from, "adapt": adapt, "data.regrid": regrid}
+    given = load_config(
+        config, settings, sources, {key: one for key, one in options.items() if one}
+    )
     check_folder = partial(
         folder.check, given, sources, resume, overwrite, copies_parent=bool(parent)
     )
     if dry_run:
         count = process_count()
         with private_random_state(torch.device("cpu")):
-            plan, record = check_run(given, sources, parent, check_folder(), precision, count)
-            plan.cache.read(plan.period[:1], plan.cache.members[0])
-            outline = _checked_outline(plan)
-            new_weights = record.new_weights if record.step else rehearse(plan)
-            choose_trainable(outline.network, plan.config.training, new_weights)
-        print(Estimate(plan, outline, check_device(device), precision, count))
-        return outline
+            plan, record, model = _check_run(
+                given, sources, parent, check_folder(), precision, count
+            )
+            with advice_on_gaps(plan.card.task):
+                plan.cache.read(plan.period[:1], plan.cache.members[0])
+                new_weights = record.new_weights if record.step else preview_adapting(plan)
+            choose_trainable(model.network, plan.config.training, new_weights)
+        print(Estimate(plan, model, check_device(device), precision, count))
+        return model
 
     with join_processes(device, precision) as processes, private_random_state(processes.device):
         saved = check_folder()
-        plan, record = check_run(given, sources, parent, saved, precision, processes.count)
-        outline = _checked_outline(plan)
-        choose_trainable(outline.network, plan.config.training)
-        Estimate(plan, outline, processes.device, precision, processes.count).require_room()
+        plan, record, model = _check_run(given, sources, parent, saved, precision, processes.count)
+        choose_trainable(model.network, plan.config.training)
+        Estimate(plan, model, processes.device, precision, processes.count).require_room()
         with folder.locked(processes):
             if check_folder() != saved:
                 raise WeatherZooError(f"Another run has just saved into {folder.path}. Try again.")
@@ -111,19 +103,34 @@ def train(
             return open_trainable(folder.model, processes.device, precision)
 
 
-def _checked_outline(plan: Plan) -> TorchForecaster:
-    outline = outline_model(plan)
-    if outline.network.never_shifts:
-        log.warning(
-            "No stage has a second block, so no window ever shifts, and no weather crosses a "
-            "window's edge. Raise one of model.depths to 2 or more."
-        )
-    return outline
+def _check_run(
+    config: Config,
+    sources: Sequence[Source],
+    parent: TorchForecaster | None,
+    saved: Record | None,
+    precision: str,
+    processes: int,
+) -> tuple[Plan, Record, TorchForecaster]:
+    """All the checks that take no long work. The model that is returned is on the meta device.
+
+    `parent` is `config.start_from`, if that is loaded already.
+    """
+    if saved and saved.config.start_from:
+        # The saved state has replaced that model, which need not exist any more.
+        config, parent = config.model_copy(update={"start_from": saved.config.start_from}), None
+    elif config.start_from and parent is None:
+        parent = open_trainable(config.start_from)
+    plan = make_plan(config, sources, parent, saved)
+    with advice_on_gaps(plan.card.task):
+        model = check_plan(plan, processes, is_new=saved is None)
+    record = new_record(plan, precision, processes)
+    return plan, continued_record(saved, record) if saved else record, model
 
 
 def _train(plan: Plan, record: Record, folder: RunFolder, processes: Processes) -> None:
     keep_freed_memory()
-    run = Run(plan, record, folder, processes)
+    with advice_on_gaps(plan.card.task):
+        run = Run(plan, record, folder, processes)
     with run.writing(), deferred_signals() as signals, torch.enable_grad():
         take_steps(run, TrainingSchedule(plan, processes), signals)
     best = f" Validation was best at step {record.best_step}." if record.best_step else ""

@@ -43,7 +43,7 @@ class Learner:
             is_matrix = name.endswith("weight") and parameter.ndim > 1
             factor = faster if name.removeprefix("network.") in new else 1
             groups[is_matrix, factor].append((name, parameter))
-        # Each with the factor on the schedule's learning rate.
+        # Maps each optimiser to its multiple of the scheduled learning rate.
         self.optimizers: dict[torch.optim.Optimizer, float] = {
             (for_matrices if is_matrix else adam)(group): factor
             for (is_matrix, factor), group in groups.items()
@@ -70,7 +70,7 @@ class Learner:
                 mean.lerp_(now, 1 - decay)
 
     @torch.no_grad()
-    def settle(self) -> TorchForecaster:
+    def averaged(self) -> TorchForecaster:
         """The model to validate or save. Buffers, such as a batch norm's, are not averaged."""
         for ours, theirs in zip(
             self.result.network.buffers(), self.forecaster.network.buffers(), strict=True
@@ -82,13 +82,12 @@ class Learner:
     def tensors(self) -> dict[str, Tensor]:
         groups = {"weights": self.forecaster.state_dict()}
         if self.result is not self.forecaster:
-            groups["average"] = self.settle().state_dict()
+            groups["average"] = self.averaged().state_dict()
         moments = {key: one for each in self.optimizers for key, one in each.state.items()}
         for name, parameter in self.parameters.items():
             groups[f"optimizer/{name}"] = moments.get(parameter, {})
         return {
-            # Copies, since safetensors refuses tied weights.
-            f"{group}/{name}": tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            f"{group}/{name}": tensor
             for group, tensors in groups.items()
             for name, tensor in tensors.items()
         }

@@ -74,14 +74,14 @@ class Loader:
     def passes(self, step: int) -> Iterator[tuple[list[Sample], Batch, bool]]:
         """Each micro-batch, and whether it is the step's last."""
         schedule, passes = self.schedule, self.schedule.passes(step)
-        slots = iter(schedule.processes.share(schedule.config.training.batch_size))
+        places = iter(schedule.processes.share(schedule.config.training.batch_size))
         for number, samples in enumerate(passes, 1):
             samples, frames, state = (
                 self._replayed.result() if self._replayed else (samples, next(self._frames), None)
             )
             batch = make_batch(self.forecaster, samples, frames, state)
             del frames  # a whole copy, which need not last through the pass
-            draws = (schedule.random(Draw.NOISE, step, next(slots)) for _ in samples)
+            draws = (schedule.random(Draw.NOISE, step, next(places)) for _ in samples)
             noise = schedule.noise(self.forecaster, samples[0].steps, draws)
             yield samples, batch._replace(noise=noise), number == len(passes)
 

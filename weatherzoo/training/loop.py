@@ -9,7 +9,7 @@ from typing import NoReturn
 import torch
 from torch import nn
 
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.errors import WeatherZooError, for_caller
 from weatherzoo.models.network import WindowTransformer
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.training.loader import Loader
@@ -52,7 +52,7 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
             finished = step + 1 == settings.steps
             due = finished or (step + 1) % settings.checkpoint_every == 0
             if due:
-                scores, line = validate(learner.settle(), loss, schedule)
+                scores, line = validate(learner.averaged(), loss, schedule)
                 _require_finite(run, scores.valid_loss, "validation loss")
                 log.info("Step %d: %s", step + 1, line)
                 row |= scores._asdict()
@@ -63,7 +63,9 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
             if due or signal:
                 run.save()
             if signal and not finished:
-                log.info("Stopped and saved after step %d. Pass --resume to go on.", step + 1)
+                log.info(
+                    for_caller("Stopped and saved after step %d. Pass --resume to go on."), step + 1
+                )
                 stop_for(signal)
 
 

@@ -73,8 +73,10 @@ def almost_fair_crps(
         float, Interval(ge=0, le=1), "1 is the fair CRPS, and 0 the plain one."
     ] = 0.95,
     inflation: Annotated[
-        float, Interval(ge=0.5, le=2), "The spread to aim for from 24 h on, over the error."
-    ] = 1,
+        float | None,
+        Interval(ge=0.5, le=2),
+        "The spread to aim for from 24 h on, over the error. Left out: measured on the parent.",
+    ] = None,
 ) -> Tensor:
     """The CRPS of AIFS-CRPS (Lang et al., 2024).
 
@@ -84,7 +86,7 @@ def almost_fair_crps(
     scales the reward for spread so that, for Gaussian errors, the best spread is that many errors.
     The gap opens over the first day of a forecast, and so does the inflation.
     """
-    inflation = 1 + (inflation - 1) * min(1, lead_hours / FULL_INFLATION_HOURS)
+    inflation = 1 + ((inflation or 1) - 1) * min(1, lead_hours / FULL_INFLATION_HOURS)
     error = (prediction - target).abs().mean(0)
     distances = sum((one - other).abs() for one, other in combinations(prediction, 2))
     reward = (1 - (1 - alpha) / members) * inflation * (2 / (1 + inflation**2)) ** 0.5

@@ -1,32 +1,76 @@
-"""All that is settled about a run before any long work."""
+"""A config, completed from its data and its parent model. `checks.py` judges the result."""
 
+import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from pydantic import ValidationError
 
-from weatherzoo.domain.times import HOUR
-from weatherzoo.forecaster.card import Card
+from weatherzoo import __version__
+from weatherzoo.arguments import Source
+from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.forcings import Forcings
+from weatherzoo.data.frames import Frames, with_masks
+from weatherzoo.data.summary import holdings
+from weatherzoo.domain.area import cut
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import AS_IMPORTED, Task, parse_channel
+from weatherzoo.domain.times import (
+    HOUR,
+    days_in,
+    format_period,
+    holds_much_of_one_weather,
+    period_without,
+    within,
+)
+from weatherzoo.errors import WeatherZooError, refuse, require_extra
+from weatherzoo.forecaster.card import Card, Symmetry, Training
+from weatherzoo.forecaster.checkpoint import field_problems
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.training.config.schema import Config
+from weatherzoo.layers.conventions import NATIVE
+from weatherzoo.training.adapting.constants import needs_statistics
+from weatherzoo.training.augmentation import OBSTACLES, member_symmetries, usable_symmetries
+from weatherzoo.training.config.schema import GB, Config, DataConfig
+from weatherzoo.training.config.tasks import describe_task, resolve_task
 from weatherzoo.training.dataset.cache import FrameCache
 from weatherzoo.training.dataset.samples import Samples
 from weatherzoo.training.dataset.statistics import Climate
 from weatherzoo.training.dataset.statistics_file import read_statistics
-from weatherzoo.training.dataset.symmetry import obstacle_to_mirroring, obstacle_to_turning
+from weatherzoo.training.losses import takes_log_variance
+from weatherzoo.training.parent import (
+    adapted_grid,
+    check_kept,
+    inherited_periods,
+    kept_model,
+    with_inherited_recipe,
+    with_named_model,
+)
+
+if TYPE_CHECKING:
+    from weatherzoo.training.state.resume import Record
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
 class Plan:
+    """All that is decided about a run before any long work."""
+
     config: Config  # with nothing left to the data or a checkpoint
     card: Card
     data: xr.Dataset  # all that was opened, neither cut nor regridded
     cache: FrameCache
     period: np.ndarray  # the times that training may use as targets
+    held_out: np.ndarray  # those of validation
     train: dict[int, Samples]  # by the number of model steps in a sample
     valid: Samples
+    symmetries: tuple[Symmetry, ...]  # by which samples are augmented
+    climate: Climate | None  # what `data.statistics` holds, if the run needs it
     parent: TorchForecaster | None  # the model that a new run starts from, until it has started
 
     @cached_property
@@ -35,20 +79,6 @@ class Plan:
         task = self.card.task
         offsets = np.arange(1 - task.frames, 2) * task.step_hours * HOUR
         return np.unique(np.append(self.train[1].times, self.valid.times)[:, None] + offsets)
-
-    @cached_property
-    def turns(self) -> bool:
-        return self.config.training.roll and not obstacle_to_turning(self.card)
-
-    @cached_property
-    def mirrors(self) -> bool:
-        return self.config.training.mirror and not obstacle_to_mirroring(self.card)
-
-    @cached_property
-    def climate(self) -> Climate | None:
-        """What `data.statistics` holds, if the run needs statistics of its own."""
-        path, keeps_parents = self.config.data.statistics, self.parent and not self.config.adapt
-        return read_statistics(path, self.card) if path and not keeps_parents else None
 
     @property
     def checks_first(self) -> bool:
@@ -61,3 +91,215 @@ class Plan:
         task = self.card.task
         state = 4 * task.frames * len(task.channels) * math.prod(self.card.grid.shape)
         return 2 * self.config.replay.size * state
+
+
+def make_plan(
+    config: Config,
+    sources: Sequence[Source] = (),
+    parent: TorchForecaster | None = None,
+    saved: "Record | None" = None,
+) -> Plan:
+    """`sources` replace the config's paths. On resuming, `saved` stands in for the parent."""
+    base = parent.card if parent else (saved.parent or saved.card) if saved else None
+    base = base if config.start_from else None
+    if not (sources := sources or config.data.paths):
+        raise WeatherZooError("There is no data. Name files after the config, or set data.paths.")
+    if config.adapt and not base:
+        raise WeatherZooError("--adapt needs a model to adapt. Name one with --from.")
+    config = _with_recipe(with_named_model(config, base), base, saved.config if saved else None)
+    if config.training.tensorboard:
+        require_extra("tensorboard", "tensorboard")
+
+    data = open_era5(*sources, needed=_named_variables(config, base) or None)
+    task, grid = _task_and_grid(config, data, base, saved.card if saved else None)
+    cache = _open_cache(config, data, task, grid, base, None if config.adapt else parent)
+    config = config.model_copy(update={"task": describe_task(task)})
+    config = config.model_copy(
+        update={"data": _with_periods(config.data, cache, parent.card if parent else None)}
+    )
+    held_out = _within(cache.times, config.data.valid)
+    period = np.setdiff1d(_within(cache.times, config.data.train), held_out)
+    multi_step = _fitting(config.training.multi_step, cache, period)
+    config = config.changed("training", multi_step=multi_step)
+    config = config.model_copy(update={"model": kept_model(config, base) if base else config.model})
+
+    card = _card(config, task, grid, base, data)
+    wanted = [name for name in OBSTACLES if getattr(config.training, name)]
+    symmetries = usable_symmetries(
+        card, (saved.card.history[-1].symmetries or ()) if saved else wanted
+    )
+    keeps_statistics = base and not config.adapt and base.has_change_std == card.has_change_std
+    path = None if saved or keeps_statistics else config.data.statistics
+    climate = read_statistics(path, card) if path else None
+    if config.training.steps:
+        run = _run(config, symmetries, climate)
+        card = card.model_copy(update={"history": (*card.history, run)})
+    train = {steps: Samples(cache, period, steps) for steps in sorted({1, *multi_step.values()})}
+    valid = Samples(cache, held_out)
+    return Plan(
+        config, card, data, cache, period, held_out, train, valid, symmetries, climate, parent
+    )
+
+
+def _with_recipe(config: Config, base: Card | None, saved: Config | None) -> Config:
+    """What a fine-tuning config leaves out is the parent's or, on resuming, as the run began."""
+    if saved and config.loss.options.get("inflation", 1) is None:
+        config = config.changed("loss", inflation=saved.loss.options.get("inflation"))
+    if base and saved:
+        symmetries = [name for name in OBSTACLES if getattr(saved.training, name)]
+        config = with_inherited_recipe(config, saved.loss.model_dump(), symmetries)
+        train, valid = config.data.train or saved.data.train, config.data.valid or saved.data.valid
+        return config.changed("data", train=train, valid=valid)
+    if base:
+        run = base.history[-1] if base.history else None
+        return with_inherited_recipe(
+            config, run.loss if run else None, (run and run.symmetries) or ()
+        )
+    return config
+
+
+def _named_variables(config: Config, base: Card | None) -> list[str]:
+    """Other variables in the files may be left out if they cannot be read beside these."""
+    task = config.task.given()
+    if base:
+        task = describe_task(base.task).given() | (task if config.adapt else {})
+    lists = (task.get(key, ()) for key in ("surface", "upper", "diagnostic", "forcing"))
+    return [parse_channel(word).variable for words in lists for word in words]
+
+
+def _task_and_grid(
+    config: Config, data: xr.Dataset, base: Card | None, saved: Card | None
+) -> tuple[Task, Grid]:
+    offered, grid = holdings(data[sorted(map(str, data))]), Grid.of(data)
+    if base:
+        check_kept(config, base, offered)
+    if base and not config.adapt:
+        return base.task, base.grid
+    task = resolve_task(config.task, offered, base.task if base else None)
+    grid = (
+        adapted_grid(config, (saved or base).grid, grid)
+        if base
+        else cut(grid, config.data.area).grid
+    )
+    if saved and _choices(saved.task) == _choices(task):
+        return saved.task, grid  # with its order, units and masks
+    return with_masks(data, task, grid, config.data.regrid), grid
+
+
+def _choices(task: Task) -> tuple:
+    """All that a config's `task` section decides."""
+    return task.step_hours, task.frames, {(one, one.role, one.bounds) for one in task.table}
+
+
+def _open_cache(
+    config: Config,
+    data: xr.Dataset,
+    task: Task,
+    grid: Grid,
+    base: Card | None,
+    masked_like: TorchForecaster | None,
+) -> FrameCache:
+    """Open the training frames. The data need not have the static fields that the parent brings."""
+    regrid, mask = config.data.regrid, masked_like.mask if masked_like else None
+    held = holdings(data).static
+    brought = [
+        one
+        for one in (base.task.static if base else ())
+        if one not in held or one.units == AS_IMPORTED
+    ]
+    frames = Frames(
+        data,
+        task.with_table(one for one in task.table if one not in brought),
+        grid,
+        regrid,
+        mask=mask,
+    )
+    frames.require_static()
+    forcings = Forcings(data, task, grid, regrid, mask=mask)
+    if not forcings.covers(frames.times).any():
+        forcings.require(frames.times)
+    return FrameCache(frames, forcings, task, config.data.cache_gb * GB)
+
+
+def _with_periods(data: DataConfig, cache: FrameCache, parent: Card | None) -> DataConfig:
+    def holds_sample(period: str | None, gap: str | None) -> bool:
+        times = cache.times if period is None else _within(cache.times, period)
+        return len(Samples(cache, np.setdiff1d(times, _within(times, gap)))) > 0
+
+    data = inherited_periods(data, parent, holds_sample) if parent else data
+    train = data.train or _span(cache.times)
+    times = _within(cache.times, train)
+    valid = data.valid or _last_tenth(times, Samples(cache, times), cache.task)
+    return data.model_copy(update={"train": train, "valid": valid})
+
+
+def _card(config: Config, task: Task, grid: Grid, base: Card | None, data: xr.Dataset) -> Card:
+    """The card, with the ancestors' history but not yet this run's."""
+    # The licence and the source of imported weights pass on to what is made from them.
+    origin = (base.origin if base else {}) | {"weatherzoo": __version__}
+    if "synthetic" in data.attrs:
+        origin["synthetic"] = str(data.attrs["synthetic"])
+    has_variance = bool(
+        base and base.has_trained_variance and base.model.options.get("log_variance")
+    )
+    steps = config.training.steps
+    try:
+        card = Card(
+            model=config.model,
+            conventions=base.conventions if base else NATIVE,
+            task=task,
+            grid=grid,
+            history=base.history if base else (),
+            has_change_std=not base
+            or base.has_change_std
+            or bool(steps and config.loss.scale_by_change),
+            has_trained_variance=takes_log_variance(config.loss.name) if steps else has_variance,
+            origin=origin,
+        )
+    except ValidationError as error:
+        refuse("This model is too large", field_problems(error))
+    changes: dict[str, Any] = {"symmetries": member_symmetries(card, config, base)}
+    if base and config.adapt and needs_statistics(base, card):
+        changes["has_change_std"] = True  # the pass over the data measures it in any case
+    return card.model_copy(update=changes)
+
+
+def _run(config: Config, symmetries: tuple[Symmetry, ...], climate: Climate | None) -> Training:
+    """This run, as its descendants will know it."""
+    assert config.data.train is not None
+    periods = climate.periods if climate else ()
+    own = period_without(config.data.train, config.data.valid)
+    is_telling = holds_much_of_one_weather(days_in(periods))
+    return Training(
+        train=config.data.train,
+        valid=config.data.valid,
+        statistics=tuple(period for period in periods if is_telling and period not in own),
+        loss=config.loss.model_dump(mode="json"),
+        symmetries=symmetries,
+    )
+
+
+def _fitting(
+    multi_step: dict[float, int], cache: FrameCache, period: np.ndarray
+) -> dict[float, int]:
+    """The schedule, with no sample longer than the data allows."""
+    wanted = max(multi_step.values(), default=1)
+    longest = next((n for n in range(wanted, 0, -1) if len(Samples(cache, period, n))), wanted)
+    if longest < wanted:
+        log.warning("training.multi_step is cut to %d steps: no sample is longer.", longest)
+    return {share: min(steps, longest) for share, steps in multi_step.items()}
+
+
+def _span(times: np.ndarray) -> str:
+    return format_period(times[0], times[-1])
+
+
+def _within(times: np.ndarray, period: str | None) -> np.ndarray:
+    return times[within(times, [period] if period else [])]
+
+
+def _last_tenth(times: np.ndarray, samples: Samples, task: Task) -> str | None:
+    if not len(samples):
+        return None
+    start = min(times[-max(1, len(times) // 10)], samples.times[-1] + task.step_hours * HOUR)
+    return _span(times[times >= start])

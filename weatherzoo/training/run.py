@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -11,47 +11,26 @@ from safetensors import SafetensorError
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.processes import Processes
-from weatherzoo.training.config.reading import Source
 from weatherzoo.training.config.schema import Config
-from weatherzoo.training.dataset.cache import FrameCache
-from weatherzoo.training.dataset.fingerprints import Fingerprints
-from weatherzoo.training.fine_tuning import open_trainable
+from weatherzoo.training.dataset.cache import Fingerprints, FrameCache
+from weatherzoo.training.initial_model import initial_model
 from weatherzoo.training.learner import Learner
 from weatherzoo.training.plan import Plan
-from weatherzoo.training.planning import make_plan
 from weatherzoo.training.schedule import seed_torch
-from weatherzoo.training.starting import initial_model
-from weatherzoo.training.state.checked_file import DamagedError, read_tensors
-from weatherzoo.training.state.folder import RunFolder
-from weatherzoo.training.state.metrics import Metrics
+from weatherzoo.training.state.folder import Metrics, RunFolder
 from weatherzoo.training.state.replay import ReplayBuffer
-from weatherzoo.training.state.resume import Record, continued_record, new_record, save_state
+from weatherzoo.training.state.resume import (
+    Record,
+    open_state,
+    save_state,
+)
 from weatherzoo.training.trainable import choose_trainable, merged
+from weatherzoo.training.validation import measure_inflation
 
 log = logging.getLogger(__name__)
 
 FINGERPRINTS = "data/fingerprints"
 SPOT_CHECKS = 8
-
-
-def check_run(
-    config: Config,
-    sources: Sequence[Source],
-    parent: TorchForecaster | None,
-    saved: Record | None,
-    precision: str,
-    processes: int,
-) -> tuple[Plan, Record]:
-    """All the checks that take no long work. `parent` is `config.start_from`, if it is loaded."""
-    if saved and saved.config.start_from:
-        # The saved state has replaced that model, which need not exist any more.
-        config, parent = config.model_copy(update={"start_from": saved.config.start_from}), None
-    elif config.start_from and parent is None:
-        parent = open_trainable(config.start_from)
-    saved_card = (saved.parent or saved.card) if saved else None
-    plan = make_plan(config, sources, parent, saved_card, processes)
-    record = new_record(plan, precision, processes)
-    return plan, continued_record(saved, record) if saved else record
 
 
 class Run:
@@ -74,6 +53,8 @@ class Run:
         forecaster.precision = record.precision
         choose_trainable(forecaster.network, config.training, record.new_weights)
         self.learner = Learner(forecaster.to(processes.device), config, record.new_weights)
+        if config.loss.options.get("inflation", 1) is None:
+            config = self._fill_in_inflation(plan)
         if record.step:
             self._restore(cache)
             log.info("Resuming after step %d.", record.step)
@@ -92,11 +73,25 @@ class Run:
         rank = processes.rank
         self.replay = ReplayBuffer(folder.replay(rank), plan, record.replay_counts[rank])
 
+    def _fill_in_inflation(self, plan: Plan) -> Config:
+        """The one value of a config that is measured, and so is not known when it is planned."""
+        is_trained = plan.parent is not None and plan.config.training.steps
+        inflation = (
+            measure_inflation(self.learner.forecaster, plan, self.processes) if is_trained else 1.0
+        )
+        plan.config = self.record.config = plan.config.changed("loss", inflation=inflation)
+        if plan.config.training.steps:
+            *earlier, run = self.record.card.history
+            run = run.model_copy(update={"loss": plan.config.loss.model_dump(mode="json")})
+            self.record.card = self.record.card.model_copy(update={"history": (*earlier, run)})
+        return plan.config
+
     def _restore(self, cache: FrameCache) -> None:
-        tensors, notes = read_tensors(self.folder.state), self.fingerprints
-        saved = tensors.pop(FINGERPRINTS, None)  # the first release kept none
+        file, notes = open_state(self.folder.state), self.fingerprints
+        tensors = file.tensors()
+        saved = tensors.pop(FINGERPRINTS, None)
         if not self.learner.fits(tensors):
-            raise DamagedError(self.folder.state)
+            raise file.damaged("its tensors do not fit its model")
         self.learner.restore(tensors)
         if saved is not None:
             notes.values[:] = saved.numpy()

@@ -76,14 +76,18 @@ class TrainingSchedule:
         """This process's samples, in micro-batches."""
         training, grid = self.config.training, self.plan.card.grid
         samples, size = self.plan.train[self.model_steps(step)], training.batch_size
-        turns = grid.shape[1] if self.plan.turns else 1
+        turns = grid.shape[1] if "roll" in self.plan.symmetries else 1
         shifts = self.random(Draw.ROLL, step).integers(turns, size=size)
-        mirrored = self.random(Draw.MIRROR, step).integers(1 + self.plan.mirrors, size=size)
+        mirrored = self.random(Draw.MIRROR, step).integers(
+            1 + ("mirror" in self.plan.symmetries), size=size
+        )
         mine = []
-        for slot in self.processes.share(size):
-            epoch, place = divmod(self._real_steps(step) * size + slot, len(samples))
+        for position in self.processes.share(size):
+            epoch, place = divmod(self._real_steps(step) * size + position, len(samples))
             sample = samples[self._order(epoch, len(samples))[place]]
-            mine.append(sample._replace(shift=int(shifts[slot]), mirrored=bool(mirrored[slot])))
+            mine.append(
+                sample._replace(shift=int(shifts[position]), mirrored=bool(mirrored[position]))
+            )
         return self.split(mine)
 
     def noise(

@@ -1,45 +1,38 @@
 """`weatherzoo statistics`: the pass over the training period, apart from training."""
 
-import json
 import logging
-import shutil
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
-import torch
 import xarray as xr
 
-from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.files import atomic_output, check_output
-from weatherzoo.runtime.locks import exclusive
-from weatherzoo.runtime.processes import Processes, join_processes
+from weatherzoo.arguments import Source, as_list
+from weatherzoo.domain.times import epoch_seconds
+from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.runtime.files import check_output
+from weatherzoo.runtime.output import RECIPE, Output, locked_output, recipe_of
+from weatherzoo.runtime.processes import join_processes
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.runtime.signals import deferred_signals
 from weatherzoo.runtime.storage import writing
-from weatherzoo.training.config.reading import (
-    ConfigLike,
-    Settings,
-    Source,
-    list_sources,
-    load_config,
-)
+from weatherzoo.training.checks import check_samples
+from weatherzoo.training.config.reading import ConfigLike, Settings, load_config
 from weatherzoo.training.dataset.statistics import Sums
 from weatherzoo.training.dataset.statistics_file import as_dataset
-from weatherzoo.training.fine_tuning import open_trainable
 from weatherzoo.training.loop import stop_for
-from weatherzoo.training.planning import make_plan
-from weatherzoo.training.state.checked_file import read_tensors, read_text, write_checked
+from weatherzoo.training.parent import open_trainable
+from weatherzoo.training.plan import make_plan
 
 log = logging.getLogger(__name__)
 
 SAVE_EVERY_SECONDS = 300
 # Processes work apart until the end, and one may read much more slowly than another.
 PATIENCE = timedelta(days=2)
-JOB_KEY = "weatherzoo_statistics"
+PROBES = 4
 
 
 def statistics(
@@ -57,38 +50,39 @@ def statistics(
     read, spread over the training period. `resume` finishes a pass that was interrupted.
     The result has `mean`, `std` and `change_std` by channel, in physical units.
     """
-    path, sources = Path(out).expanduser(), list_sources(data)
+    path, sources = Path(out).expanduser(), as_list(*data)
     given = load_config(config, settings, sources).changed("data", statistics=None, cache_gb=0)
-    parts = path.with_name(f".{path.name}.parts")
     if path.suffix.lower() != ".nc":
         raise WeatherZooError(f"Statistics are written as netCDF, so end {path} in .nc.")
     if sample is not None and sample < 2:
         raise WeatherZooError(f"--sample is a number of times, from 2 up, but is {sample}.")
     check_output(path, overwrite, [config, *(sources or given.data.paths)])
-    if parts.exists() and not (resume or overwrite):
-        raise WeatherZooError(
-            f"A pass for {path} is unfinished. "
-            "Pass --resume to go on, or --overwrite to begin again."
-        )
-
     with join_processes("cpu", "float32", PATIENCE) as processes:
         parent = open_trainable(given.start_from) if given.start_from else None
         plan = make_plan(given, sources, parent)
+        check_samples(plan)
         sums = Sums(plan.cache, plan.period, plan.card.model.mean_state)
         times = sums.in_reading_order(_spread(plan.period, sample, given.training.seed))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with exclusive(parts.with_suffix(".lock"), processes, f"Another pass is writing {path}."):
-            if processes.first and not resume:
-                shutil.rmtree(parts, ignore_errors=True)
+        recipe, left = _recipe(sums, times), np.ones(len(times), bool)
+        with locked_output(path, overwrite, processes) as output:
+            output.begin(recipe, resume)
+            for part in _parts(output):
+                left[part["done"]], sums.centre = False, part["centre"]
+            processes.wait()  # until all have seen the same parts
+            if not left.all():
+                log.info("Resuming with %d of %d times left.", left.sum(), len(left))
+            mine = np.flatnonzero(left)[processes.share(left.sum())]
+            _add_share(sums, times, mine, output, show=processes.first)
             processes.wait()
-            _SharedPass(sums, times, parts).finish(processes)
             if processes.first:
-                result = as_dataset(sums.climate(), plan.card, int(sums.totals["frames"][0]))
-                with atomic_output(path) as draft, writing(path):
-                    result.to_netcdf(draft, engine="netcdf4")
-                shutil.rmtree(parts)
-            processes.wait()
-    log.info("Train with --set data.statistics=%s", path)
+                for name, total in sums.totals.items():
+                    total[:] = sum(part[name] for part in _parts(output))
+                frames = int(sums.totals["frames"][0])
+                result = as_dataset(sums.climate(), plan.card, plan.config.data, frames)
+                with writing(path):
+                    result.assign_attrs({RECIPE: recipe}).to_netcdf(output.draft, engine="netcdf4")
+                output.publish(output.draft)
+    log.info(for_caller("Train with --set data.statistics=%s"), path)
     return xr.load_dataset(path)
 
 
@@ -100,76 +94,58 @@ def _spread(times: np.ndarray, count: int | None, seed: int) -> np.ndarray:
     return times[np.random.default_rng(seed).integers(edges[:-1], edges[1:])]
 
 
-class _SharedPass:
-    """Each process of each attempt keeps one file: its sums, and which times are in them.
+def _recipe(sums: Sums, times: np.ndarray) -> str:
+    """The data's values are known by a few frames, since reading them all is the job itself."""
+    cache = sums.cache
+    probes = np.unique(times[np.linspace(0, len(times) - 1, PROBES).astype(int)])
+    frames = cache.stream(probes, cache.members[0])
+    return recipe_of(
+        {
+            "the fields": [(str(one), one.units) for one in cache.fields],
+            "the step": cache.task.step_hours,
+            "the grid": str(cache.frames.grid),
+            "the members": len(cache.members),
+            "the period": epoch_seconds(sums.period).tolist(),
+            "the sample": epoch_seconds(times).tolist(),
+            "the mean state": "maps" in sums.totals,
+            "the data's values": [
+                [f"{mean:.5g}" for mean in (np.nanmean(field, dtype=float) for field in one)]
+                for one in frames
+            ],
+        }
+    )
 
-    So a pass can resume with any number of processes.
+
+def _add_share(sums: Sums, times: np.ndarray, mine: np.ndarray, output: Output, show: bool) -> None:
+    """Sum the times at the positions `mine`, and save them as one part every few minutes.
+
+    Each process of each attempt has a part of its own, so any number of processes can resume.
     """
+    name, done, saved_at = uuid.uuid4().hex, 0, time.monotonic()
 
-    def __init__(self, sums: Sums, times: np.ndarray, folder: Path) -> None:
-        self.sums, self.times, self.folder = sums, times, folder
-        cache = sums.cache
-        self.job = json.dumps(
-            {
-                "fields": cache.fields,
-                "step": cache.task.step_hours,
-                "grid": str(cache.frames.grid),
-                "members": len(cache.members),
-                "period": [str(sums.period[0]), str(sums.period[-1]), len(sums.period)],
-                "times": [len(times), int(times.astype("datetime64[h]").astype(np.int64).sum())],
-                "first frame": [f"{mean:.5g}" for mean in sums.centre],
-                "sums": list(sums.totals),
-            }
-        )
+    def save() -> None:
+        stale, file = list(output.folder.glob(f"{name}-*")), output.folder / f"{name}-{done}.npz"
+        arrays: dict = sums.totals | {"done": mine[:done], "centre": sums.centre}
+        with writing(output.path):
+            np.savez(file, **arrays)
+            output.finish_part(name, [file], file.name)
+        for old in stale:
+            old.unlink()
 
-    def finish(self, processes: Processes) -> None:
-        """Read what is left. Afterwards the first process has the sums of all the times."""
-        left = np.ones(len(self.times), bool)
-        for file in self._files():
-            part = read_tensors(file)
-            left[part["done"].numpy()] = False
-            self.sums.centre = part["centre"].numpy().copy()
-        processes.wait()  # until all have seen the same files
-        if not left.all():
-            log.info("Resuming with %d of %d times left.", left.sum(), len(left))
-        self._read(np.flatnonzero(left)[processes.share(left.sum())], show=processes.first)
-        processes.wait()
-        if processes.first:
-            for total in self.sums.totals.values():
-                total[:] = 0
-            for file in self._files():
-                part = read_tensors(file)
-                for name, total in self.sums.totals.items():
-                    total += part[name].numpy()
+    with deferred_signals() as signals, progress_bar(show) as bar:
+        reading = bar.add_task("Statistics", total=len(mine))
+        for index in sums.add(times[mine]):
+            done = index + 1
+            bar.advance(reading)
+            if signals or done == len(mine) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
+                save()
+                saved_at = time.monotonic()
+            if signals:
+                log.info(for_caller("Stopped and saved. Pass --resume to go on."))
+                stop_for(signals[0])
 
-    def _read(self, mine: np.ndarray, show: bool) -> None:
-        file, done, saved_at = self.folder / f"{uuid.uuid4().hex}.safetensors", 0, time.monotonic()
 
-        def save() -> None:
-            arrays = self.sums.totals | {"done": mine[:done], "centre": self.sums.centre}
-            tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-            write_checked(file, JOB_KEY, self.job, tensors)
-
-        with deferred_signals() as signals, progress_bar(show) as bar:
-            reading = bar.add_task("Statistics", total=len(mine))
-            for index in self.sums.add(self.times[mine]):
-                done = index + 1
-                bar.advance(reading)
-                if signals:
-                    save()
-                    log.info("Stopped and saved. Pass --resume to go on.")
-                    stop_for(signals[0])
-                if done == len(mine) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
-                    save()
-                    saved_at = time.monotonic()
-
-    def _files(self) -> list[Path]:
-        files = sorted(self.folder.glob("*.safetensors"))
-        for file in files:
-            before, now = json.loads(read_text(file, JOB_KEY)), json.loads(self.job)
-            if changed := [key for key in now if before.get(key) != now[key]]:
-                raise WeatherZooError(
-                    f"The unfinished pass differs in its {', '.join(changed)}. "
-                    "Undo that, or pass --overwrite in place of --resume."
-                )
-        return files
+def _parts(output: Output) -> Iterator[Mapping[str, np.ndarray]]:
+    for file in output.notes().values():
+        with np.load(output.folder / file) as part:
+            yield part

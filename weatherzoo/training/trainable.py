@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
@@ -79,7 +80,14 @@ def _add_adapters(network: nn.Module, config: LoraConfig) -> None:
         if isinstance(layer, nn.Linear) and type(layer) in (nn.Linear, Linear)
     }
     scale = (config.alpha or config.rank) / config.rank
-    for name in _matching(layers, config.targets, "training.lora.targets", "linear layer"):
+    targets = _matching(layers, config.targets, "training.lora.targets", "linear layer")
+    uses = Counter(id(one) for _, one in network.named_parameters(remove_duplicate=False))
+    refuse(
+        "A correction cannot be merged into a weight that several layers share. Leave these out "
+        "of training.lora.targets",
+        [name for name in targets if uses[id(layers[name].weight)] > 1],
+    )
+    for name in targets:
         network.set_submodule(name, LowRankLinear(layers[name], config.rank, scale))
 
 

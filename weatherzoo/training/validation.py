@@ -1,5 +1,7 @@
-"""One step ahead on the validation period, beside persistence."""
+"""How a model does on the validation period: beside persistence, and beside its training period."""
 
+import logging
+import math
 from contextlib import closing
 from typing import NamedTuple
 
@@ -7,12 +9,18 @@ import numpy as np
 import torch
 
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.training.dataset.samples import make_batch
+from weatherzoo.runtime.processes import Processes
+from weatherzoo.training.dataset.samples import Samples, make_batch, read_frames
 from weatherzoo.training.loader import read_ahead
+from weatherzoo.training.losses import FULL_INFLATION_HOURS
 from weatherzoo.training.objective import Loss, predict_step, share_with_values
+from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 
+log = logging.getLogger(__name__)
+
 CHANNELS_SHOWN = 4
+INFLATION_CELLS = 2**23  # in all the samples of one period, of which there are 8 to 64
 
 
 class Validation(NamedTuple):
@@ -76,3 +84,43 @@ def validate(
         f"validation loss {scores.valid_loss:.4g}; RMSE (persistence): "
         f"normalised {scores.valid_rmse:.3g} ({scores.persistence_rmse:.3g}), {shown}"
     )
+
+
+@torch.no_grad()
+def measure_inflation(forecaster: TorchForecaster, plan: Plan, processes: Processes) -> float:
+    """A trained model's 24 h RMSE in the validation period, over that in the training period.
+
+    The CRPS teaches a spread that fits the smaller error, so it must aim wider by this factor.
+    """
+    task, cache, count = plan.card.task, plan.cache, math.prod(plan.card.grid.shape)
+    count = min(max(INFLATION_CELLS // count, 8), 64)
+    longest = range(math.ceil(FULL_INFLATION_HOURS / task.step_hours), 0, -1)
+    steps = next(
+        n for n in longest if all(len(Samples(cache, at, n)) for at in (plan.held_out, plan.period))
+    )
+    areas = forecaster.mean.new_tensor(forecaster.grid.area_weights())
+
+    def mean_square(period: np.ndarray) -> float:
+        samples, total = Samples(cache, period, steps), 0.0
+        chosen = np.unique(np.linspace(0, len(samples) - 1, count).astype(int))
+        for index in chosen[processes.share(len(chosen))]:
+            sample = [samples[index]]
+            batch = make_batch(forecaster, sample, read_frames(cache, sample).to(forecaster.device))
+            state = batch.state
+            for step in range(steps):
+                ahead = predict_step(forecaster, batch, step, state).mean
+                state = torch.cat([state[:, 1:], ahead[:, None]], 1)
+            error = forecaster.rules.fill_masked(ahead - batch.targets[:, -1], 0)
+            total += ((error * per_change).square().mean(-1) * areas).mean().item()
+        return processes.sum(total).item() / len(chosen)
+
+    is_scaled = plan.config.loss.scale_by_change  # each channel counts as it does in the loss
+    per_change = (forecaster.std / forecaster.change_std)[:, None, None] if is_scaled else 1
+    with forecaster.evaluating():
+        ratio = math.sqrt(mean_square(plan.held_out) / max(mean_square(plan.period), 1e-30))
+    log.info(
+        "The parent errs %.2f times as much on new weather, %d h ahead.",
+        ratio,
+        steps * task.step_hours,
+    )
+    return round(min(max(ratio, 1), 2), 2)

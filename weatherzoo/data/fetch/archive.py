@@ -1,43 +1,54 @@
 """Cutting a slice out of a Zarr store of ERA5, in a way that survives an interruption."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import numpy as np
 import xarray as xr
 from rich.filesize import decimal
 
-from weatherzoo.data.channels import ChannelReader
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.fetch.download import Draft, plan_parts, stored_channels
+from weatherzoo.data.fetch.download import plan_parts, publish, stored_channels, write_part
 from weatherzoo.data.fetch.network import retrying
 from weatherzoo.data.fetch.stores import DEFAULT_RESOLUTION, choose_store, grid_at
-from weatherzoo.data.frames import Frames, find_masked
+from weatherzoo.data.frames import ChannelReader, Frames, with_masks
 from weatherzoo.data.readers.containers import open_zarr
 from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.data.regrid import is_finer
 from weatherzoo.data.summary import describe_times, names_by_kind
 from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import AS_IMPORTED, Channel, Task, by_variable
 from weatherzoo.domain.times import HOUR, format_time
-from weatherzoo.domain.variables import STANDARD_LEVELS, long_name, units
+from weatherzoo.domain.variables import STANDARD_LEVELS
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import check_output
+from weatherzoo.runtime.inputs import public_name
+from weatherzoo.runtime.output import RECIPE, Output, locked_output, recipe_of
 from weatherzoo.runtime.progress import progress_bar
-from weatherzoo.runtime.storage import blank_dataset, check_format, check_room
+from weatherzoo.runtime.storage import (
+    blank_dataset,
+    check_format,
+    check_room,
+    chunk_files,
+    is_zarr,
+    lay_out_zarr,
+    reopen_zarr,
+)
 
 log = logging.getLogger(__name__)
 
 # The fields of the two papers, which are fetched unless a model or a config names others.
-USUAL = Task(
+USUAL = Task.of(
     step_hours=6,
-    surface=tuple(map(long_name, ("msl", "u10", "v10", "t2m"))),
-    upper=tuple(map(long_name, "zqtuv")),
-    levels=tuple(map(float, STANDARD_LEVELS)),
-    static=tuple(map(long_name, ("lsm", "slt", "z_surface"))),
+    surface=("msl", "u10", "v10", "t2m"),
+    upper="zqtuv",
+    levels=STANDARD_LEVELS,
+    static=("lsm", "slt", "z_surface"),
 )
 
 
@@ -76,8 +87,11 @@ def fetch_archive(
         log.warning("The store is coarser than %s, so its own grid is kept.", grid)
         grid = None
     grid = cut(grid or Grid.of(data), area).grid
-    channels, masked = stored_channels(task), find_masked(data, task, grid, regrid=True)
-    frames = ChannelReader(data, channels, grid, regrid=True, masked=masked)
+    # The file is for any model, so it has ERA5's units and the masks of the store.
+    table = (replace(one, units="") for one in task.table if one.units != AS_IMPORTED)
+    task = with_masks(data, task.with_table(table), grid, regrid=True)
+    channels = stored_channels(task)
+    frames = ChannelReader(data, channels, grid, regrid=True)
     if skip_gaps and (held := np.isin(times, frames.times)).any():
         _warn_of_gaps(times[~held])
         times = times[held]
@@ -88,50 +102,66 @@ def fetch_archive(
     statics = Frames(first, task, grid, regrid=True, diagnostics=False)
     statics.require_static()
 
-    blank = _blank(data, frames, task.static, times).assign_attrs(fetched_from=_label(source))
+    blank = _blank(data, frames, task.static, times).assign_attrs(fetched_from=public_name(source))
     parts, download = plan_parts(raw, task, times, frames.grid)
     log.info("From %s: %s, on %s.", source, describe_times(times), frames.grid)
     log.info(
         "The download is %s before compression, and the output %s.",
         *map(decimal, (download, blank.nbytes)),
     )
-    draft = Draft(out, [source, str(task), str(frames.grid), describe_times(times), len(parts)])
-    check_output(draft.store, True, [source])
-    copies = 1 if out.suffix.lower() == ".zarr" and not skip_gaps else 2
-    needed = blank.nbytes * (copies - draft.done / len(parts))
-    check_room(int(needed), out, "Ask for a shorter period or a coarser grid.")
-    if draft.done:
-        log.info("Continuing an earlier download, after %d of %d parts.", draft.done, len(parts))
-    else:
-        if not skip_gaps:
-            patiently(_check_ends, data, channels[0], masked, times)
-        draft.begin(blank, dict(zip(task.static, patiently(statics.static), strict=True)))
+    deciding = {
+        "--source": source,
+        "the fields": [*map(str, [*channels, *task.static])],
+        "the grid": str(grid),
+    }
+    recipe = recipe_of(deciding | {"--time": [describe_times(times), len(parts)]})
+    blank.attrs[RECIPE] = recipe
 
+    with locked_output(out, overwrite) as output:
+        check_output(output.store, True, [source])
+        gaps = output.begin(recipe, resume=True)  # by part: the positions of its unusable times
+        copies = 1 if is_zarr(out) and not skip_gaps else 2
+        needed = blank.nbytes * (copies - len(gaps) / len(parts))
+        check_room(int(needed), out, "Ask for a shorter period or a coarser grid.")
+        if gaps:
+            log.info("Continuing an earlier download, after %d of %d parts.", len(gaps), len(parts))
+        elif not skip_gaps:
+            patiently(_check_ends, data, channels[0], times)
+        lay_out_zarr(blank, output.store)
+        arrays, changing = reopen_zarr(blank, output.store), blank[list(by_variable(channels))]
+        for channel, values in zip(task.static, patiently(statics.static), strict=True):
+            arrays[channel.variable][...] = values
+        with _keeping_parts(output, len(parts)), progress_bar() as bar:
+            job = bar.add_task("Fetching", total=len(parts), completed=len(gaps))
+            for part in parts:
+                if (name := f"times-{part.start}-{part.stop}") not in gaps:
+                    state, unusable = patiently(_read, frames, times[part], skip_gaps)
+                    write_part(arrays, blank, channels, part, state)
+                    gaps[name] = [part.start + at for at in unusable]
+                    output.finish_part(
+                        name, chunk_files(changing, output.store, time=part), gaps[name]
+                    )
+                    bar.advance(job)
+        unusable = sorted(chain(*gaps.values()))
+        _warn_of_gaps(times[unusable])
+        publish(output, blank, unusable)
+
+
+@contextmanager
+def _keeping_parts(output: Output, total: int) -> Iterator[None]:
+    """If a download fails, say what is kept and how to go on."""
     try:
-        with progress_bar() as bar:
-            job = bar.add_task("Fetching", total=len(parts), completed=draft.done)
-            for part in parts[draft.done :]:
-                draft.add(channels, part, *patiently(_read, frames, times[part], skip_gaps))
-                bar.advance(job)
+        yield
     except WeatherZooError as error:
-        kept = f"{draft.done} of {len(parts)} parts are kept in {draft.folder}"
+        kept = f"{len(output.parts())} of {total} parts are kept in {output.folder}"
         skip = "" if isinstance(error, UnreadableError) else ", with --skip-gaps to leave that out"
         raise WeatherZooError(
             f"{error}\n{kept}. Run the same command again to continue{skip}."
         ) from error
-    _warn_of_gaps(times[draft.gaps])
-    draft.finish(blank)
 
 
 def _may_pass(error: BaseException) -> bool:
     return isinstance(error, UnreadableError) and not isinstance(error.__cause__, FileNotFoundError)
-
-
-def _label(source: str) -> str:
-    """The store as the output records it: with no password, token or local folder."""
-    url = urlsplit(source)
-    host = url.netloc.rpartition("@")[2]
-    return f"{url.scheme}://{host}{url.path}" if host else Path(source).name
 
 
 def _read(
@@ -175,16 +205,14 @@ def _on_offer(data: xr.Dataset) -> Task:
         surface, upper = tuple(held["surface"]), tuple(held["upper-air"])
     present = tuple(map(float, data.level.values)) if "level" in data.dims else ()
     levels = tuple(level for level in present if level in USUAL.levels) or present
-    static = tuple(name for name in USUAL.static if name in held["static"])
-    return Task(USUAL.step_hours, surface, upper, levels, static)
+    static = [name for name in by_variable(USUAL.static) if name in held["static"]]
+    return Task.of(USUAL.step_hours, surface, upper, levels, static)
 
 
-def _check_ends(
-    data: xr.Dataset, channel: Channel, masked: Collection[Channel], times: np.ndarray
-) -> None:
+def _check_ends(data: xr.Dataset, channel: Channel, times: np.ndarray) -> None:
     """A store's time axis may run past its data, so look at both ends before the long part."""
     try:
-        ChannelReader(data, [channel], Grid.of(data), masked=masked).read(times[[0, -1]])
+        ChannelReader(data, [channel], Grid.of(data)).read(times[[0, -1]])
     except UnreadableError:
         raise
     except WeatherZooError as error:
@@ -194,16 +222,16 @@ def _check_ends(
 
 
 def _levels(channels: Iterable[Channel]) -> tuple[float, ...]:
-    return tuple(sorted({level for _, level in channels if level is not None}))
+    return tuple(sorted({one.level for one in channels if one.level is not None}))
 
 
 def _blank(
-    data: xr.Dataset, frames: ChannelReader, static: Collection[str], times: np.ndarray
+    data: xr.Dataset, frames: ChannelReader, static: Collection[Channel], times: np.ndarray
 ) -> xr.Dataset:
     labels: dict = {"time": times, "level": _levels(frames.channels)}
     labels |= {"latitude": frames.grid.latitude, "longitude": frames.grid.longitude}
     axes = {dim: (dim, np.array(at), data[dim].attrs) for dim, at in labels.items() if len(at)}
-    declared = frames.units | {name: units(name) for name in static}
+    declared = frames.units | {one.variable: one.units for one in static}
     fields = {name: {"units": unit} if unit else {} for name, unit in declared.items()}
-    upper = {name for name, level in frames.channels if level is not None}
-    return blank_dataset(axes, fields, data.attrs, upper, static)
+    upper = {one.variable for one in frames.channels if one.level is not None}
+    return blank_dataset(axes, fields, data.attrs, upper, by_variable(static))

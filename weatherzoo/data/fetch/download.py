@@ -1,27 +1,22 @@
-"""A download in parts that follow the store's chunks, and what has arrived of it so far."""
+"""A download in parts that follow the store's chunks, and how they become one file."""
 
-import json
-import shutil
 from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
 
+from weatherzoo.data.forcings import is_solar
 from weatherzoo.data.readers.coordinates import find, levels_of, valid_times
-from weatherzoo.data.readers.stored import canonical_name
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel, Task, by_variable
 from weatherzoo.domain.times import HOUR
-from weatherzoo.domain.variable_table import SOLAR
-from weatherzoo.domain.variables import accumulation_hours, identify, is_same_variable
+from weatherzoo.domain.variables import accumulation_hours, canonical_name, quantity
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.files import atomic_output
-from weatherzoo.runtime.storage import create
+from weatherzoo.runtime.output import Output
+from weatherzoo.runtime.storage import Arrays, create, is_zarr
 
 PART_BYTES = 2**28
 MIN_PART_TIMES = 8  # so that small chunks are requested side by side
@@ -29,7 +24,7 @@ MIN_PART_TIMES = 8  # so that small chunks are requested side by side
 
 def stored_channels(task: Task) -> list[Channel]:
     """What a file must hold for a task: its state, and the forcings that cannot be computed."""
-    given = [one for one in task.forcing if identify(one.variable) is not identify(SOLAR)]
+    given = [one for one in task.forcing if not is_solar(one)]
     return [*task.channels, *given]
 
 
@@ -48,18 +43,19 @@ def plan_parts(
         return np.flatnonzero(np.isin(stored.values, times)) if stored is not None else np.empty(0)
 
     download, span = 0, MIN_PART_TIMES
-    for name in {*(channel.variable for channel in channels), *task.static}:
-        source = next((one for one in fields if is_same_variable(one, name)), None)
-        needed = times[:1] if name in task.static else times
+    for name, levels in by_variable([*channels, *task.static]).items():
+        source = name if name in fields else None
+        needed = times[:1] if Channel(name) in task.static else times
         if source is None and (hours := accumulation_hours(name)):  # summed from shorter periods
-            source = next((one for one in fields if identify(one) is identify(name)), None)
+            source = next((one for one in fields if quantity(one) == quantity(name)), None)
             needed = times[:, None] - HOUR * np.arange(hours)
         if source is None:  # derived from other fields, and left out of the estimate
             continue
         field, wanted = fields[source], {along: positions_of(needed)}
         if level is not None and level.ndim == 1:
-            levels = [at for variable, at in channels if variable == name and at]
-            wanted[level.dims[0]] = np.flatnonzero(np.isin(levels_of(level), levels))
+            wanted[level.dims[0]] = np.flatnonzero(
+                np.isin(levels_of(level), [*filter(None, levels)])
+            )
         chunks = dict(zip(field.dims, field.encoding["chunks"], strict=True))
         sizes = dict(field.sizes)
         for dim in wanted.keys() & sizes.keys():
@@ -79,61 +75,33 @@ def plan_parts(
     return parts, download
 
 
-class Draft:
-    """A hidden Zarr store beside the output, with a count of its parts and a list of its gaps."""
+def write_part(
+    arrays: Arrays, blank: xr.Dataset, channels: Sequence[Channel], part: slice, state: np.ndarray
+) -> None:
+    """`state` is (time, channel, latitude, longitude)."""
+    for name, levels in by_variable(channels).items():
+        maps = state[:, [channels.index(Channel(name, level)) for level in levels]]
+        if None in levels:
+            arrays[name][part] = maps[:, 0]
+        else:  # a level that the variable is not wanted on stays NaN
+            arrays[name][part, blank.indexes["level"].get_indexer(levels)] = maps
 
-    def __init__(self, out: Path, request: list) -> None:
-        self.out, self.request = out, request
-        self.folder = out.with_name(f".{out.name}.fetching")
-        self.store, self.record = self.folder / "data.zarr", self.folder / "progress.json"
-        saved = json.loads(self.record.read_bytes()) if self.record.exists() else {}
-        saved = saved if saved.get("request") == request and self.store.exists() else {}
-        self.done: int = saved.get("done", 0)
-        self.gaps: list[int] = saved.get("gaps", [])  # positions in time
 
-    def begin(self, blank: xr.Dataset, static: dict[str, np.ndarray]) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-        with create(blank, self.store) as arrays:
-            for name, values in static.items():
-                arrays[name][...] = values
-
-    def add(
-        self, channels: Sequence[Channel], part: slice, state: np.ndarray, gaps: list[int]
-    ) -> None:
-        """`state` is (time, channel, latitude, longitude); `gaps` count from the part's start."""
-        group: Any = zarr.open_group(self.store, mode="r+")
-        for name in dict.fromkeys(channel.variable for channel in channels):
-            own = {level: at for at, (variable, level) in enumerate(channels) if variable == name}
-            array = group[name]
-            if None in own:
-                array[part] = state[:, own[None]]
-            else:  # a level that the variable is not wanted on stays NaN
-                levels = np.searchsorted(group["level"][:], np.array(list(own)))
-                array.oindex[part, levels] = state[:, list(own.values())]
-        self.done += 1
-        self.gaps += [part.start + gap for gap in gaps]
-        with atomic_output(self.record) as record:
-            progress = {"request": self.request, "done": self.done, "gaps": self.gaps}
-            record.write_text(json.dumps(progress))
-
-    def finish(self, blank: xr.Dataset) -> None:
-        kept = np.delete(np.arange(blank.sizes["time"]), self.gaps)
-        if not len(kept):
-            shutil.rmtree(self.folder)
-            raise WeatherZooError("The store has no usable data at any time of this period.")
-        with atomic_output(self.out) as output:
-            if self.out.suffix.lower() == ".zarr" and not self.gaps:
-                self.store.rename(output)
-            else:
-                self._copy(blank.isel(time=kept), kept, output)
-        shutil.rmtree(self.folder)
-
-    def _copy(self, blank: xr.Dataset, kept: np.ndarray, output: Path) -> None:
-        with create(blank, output) as arrays:
-            for name, field in blank.items():
-                stored = zarr.open_array(self.store / str(name), mode="r")
-                rows = kept if "time" in field.dims else np.arange(len(field))
-                count = max(1, PART_BYTES // 4 // field[0].nbytes)
-                for start in range(0, len(rows), count):
-                    piece = slice(start, min(start + count, len(rows)))
-                    arrays[name][piece] = stored.oindex[rows[piece]]
+def publish(output: Output, blank: xr.Dataset, gaps: list[int]) -> None:
+    """Turn the parts into the result, without the times at the positions `gaps`."""
+    kept = np.delete(np.arange(blank.sizes["time"]), gaps)
+    if not len(kept):
+        output.discard()
+        raise WeatherZooError("The store has no usable data at any time of this period.")
+    if is_zarr(output.path) and not gaps:
+        output.publish(output.store)
+        return
+    with create(blank.isel(time=kept), output.draft) as arrays:
+        for name, field in blank.items():
+            stored = zarr.open_array(output.store / str(name), mode="r")
+            rows = kept if "time" in field.dims else np.arange(len(field))
+            count = max(1, PART_BYTES // 4 // field[0].nbytes)
+            for start in range(0, len(rows), count):
+                piece = slice(start, min(start + count, len(rows)))
+                arrays[name][piece] = stored.oindex[rows[piece]]
+    output.publish(output.draft)

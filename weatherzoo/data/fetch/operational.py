@@ -15,11 +15,13 @@ from rich.filesize import decimal
 
 from weatherzoo.data.fetch.download import stored_channels
 from weatherzoo.data.fetch.network import TIMEOUT, base_urls, describe, retrying
-from weatherzoo.data.fetch.services import Service, Span, channel_of
+from weatherzoo.data.fetch.services import Service, Span
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, format_time
+from weatherzoo.domain.variables import ingredients
 from weatherzoo.errors import WeatherZooError, refuse
-from weatherzoo.runtime.files import atomic_output, check_output
+from weatherzoo.runtime.files import check_output
+from weatherzoo.runtime.output import locked_output
 from weatherzoo.runtime.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -28,9 +30,6 @@ RUN_HOURS = 6  # between two runs
 LATEST_RUNS = 16  # how far back `latest` looks
 CONNECTIONS = 4
 SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
-
-# What `open_era5` derives a variable from, on the same level, if the service lacks it.
-_DERIVED_FROM = {"specific_humidity": ("r", "t"), "vorticity": ("u", "v")}
 
 
 class _IncompleteRunError(WeatherZooError):
@@ -57,7 +56,9 @@ def fetch_states(
             f"The model takes states {task.step_hours} h apart, but {service.title} has one "
             f"every {RUN_HOURS} h."
         )
-    with atomic_output(out) as draft, requests.Session() as session:
+    with locked_output(out, overwrite) as output, requests.Session() as session:
+        output.begin()
+        draft = output.draft
         if period is None:
             newest = _write_latest(session, service, task, draft)
         else:
@@ -65,6 +66,7 @@ def fetch_states(
             _write(session, service, task, starts, draft)
             newest = starts[-1]
         size = draft.stat().st_size
+        output.publish(draft)
     log.info(
         "Fetched %s from %s, up to the run of %s UTC. %s",
         *(decimal(size), service.title, f"{newest:%Y-%m-%dT%H:%M}", service.credit),
@@ -154,9 +156,8 @@ def _locate(
 def _select(spans: dict[Channel, Span], channels: Sequence[Channel], index: str) -> list[Span]:
     chosen, absent = set(), []
     for channel in channels:
-        own = channel_of(*channel)
-        others = _DERIVED_FROM.get(own.variable, ()) if own not in spans else ()
-        parts = [channel_of(name, own.level) for name in others] or [own]
+        others = ingredients(channel.variable) if channel not in spans else ()
+        parts = [Channel(name, channel.level) for name in others] or [channel]
         if all(part in spans for part in parts):
             chosen |= {spans[part] for part in parts}
         else:

@@ -4,9 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
 import numpy as np
-
 from weatherzoo.data.fetch.archive import USUAL, fetch_archive
 from weatherzoo.data.fetch.operational import fetch_states
 from weatherzoo.data.fetch.services import SERVICES
@@ -23,6 +21,11 @@ from weatherzoo.runtime.inputs import is_store
 log = logging.getLogger(__name__)
 
 
+
+
+
+
+
 @dataclass(frozen=True)
 class Request:
     """What a model or a config wants. By default, all the usual fields that are on offer."""
@@ -33,7 +36,7 @@ class Request:
     inputs: Sequence[str | Path] = ()  # the files that say so, which the output must not replace
 
 
-def fetch(
+def fetch_request(
     request: Request,
     time: str,
     out: Path,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from weatherzoo.domain.task import Channel
-from weatherzoo.domain.variables import accumulation_hours, identify
+from weatherzoo.domain.variables import accumulation_hours, long_name
 
 # A message's first byte and the one after its last; None stands for the end of the file.
 Span = tuple[int, int | None]
@@ -37,10 +37,8 @@ class Service:
     parse_index: Callable[[str], dict[Channel, Span]]
 
 
-def channel_of(name: str, level: float | None = None) -> Channel:
-    """The same channel for every name of a variable, such as `2d`, `d2m` or its long name."""
-    known = None if accumulation_hours(name) else identify(name)
-    return Channel(known.name if known else name, level)
+def _channel(name: str, level: float | None = None) -> Channel:
+    return Channel(long_name(name), level)
 
 
 def _ifs_paths(run: datetime) -> tuple[str, str]:
@@ -55,9 +53,9 @@ def _ifs_index(text: str) -> dict[Channel, Span]:
     for entry in map(json.loads, filter(str.strip, text.splitlines())):
         name, span = entry["param"], (entry["_offset"], entry["_offset"] + entry["_length"])
         if entry["levtype"] == "pl":
-            spans[channel_of(name, float(entry["levelist"]))] = span
+            spans[_channel(name, float(entry["levelist"]))] = span
         elif entry["levtype"] == "sfc" and not accumulation_hours(name):  # sums start at zero
-            spans[channel_of(name)] = span
+            spans[_channel(name)] = span
     return spans
 
 
@@ -75,9 +73,9 @@ def _gfs_index(text: str) -> dict[Channel, Span]:
     for _, start, _, parameter, level, *_ in lines:
         span = int(start), ends[bisect_right(starts, int(start))]
         if level.endswith(" mb") and "-" not in level and parameter in _GFS_UPPER:
-            spans[channel_of(_GFS_UPPER[parameter], float(level[:-3]))] = span
+            spans[_channel(_GFS_UPPER[parameter], float(level[:-3]))] = span
         elif name := _GFS_SURFACE.get((parameter, level)):
-            spans[channel_of(name)] = span
+            spans[_channel(name)] = span
     return spans
 
 

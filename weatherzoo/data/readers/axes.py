@@ -10,9 +10,9 @@ import xarray as xr
 from weatherzoo.data.readers.coordinates import Coordinates, levels_of, named_role, valid_times
 from weatherzoo.data.readers.orientation import orientation_of
 from weatherzoo.data.readers.stored import UnsupportedError
-from weatherzoo.data.readers.units import conversion
+from weatherzoo.domain.units import conversion
 from weatherzoo.domain.variable_table import VARIABLES
-from weatherzoo.domain.variables import identify, lookup
+from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import WeatherZooError
 
 TIME_ROLES = ("valid_time", "time", "step")
@@ -103,7 +103,7 @@ class Axes:
 
     def place(self, name: str, variable: xr.Variable, alone: bool) -> Placement:
         """The variable's level. `alone` says that the dataset has no variable that we know."""
-        known = identify(name)
+        known = lookup(name)
         levels = {axis: one for axis, one in self.roles.get("level", {}).items() if one.ndim < 2}
         moving = [
             axis for axis, one in levels.items() if {*one.dims} & {*self.plane, *self.time_dims}
@@ -169,7 +169,7 @@ class Axes:
                 raise kind(
                     f"its levels ({meaning}) are not pressures. Use data on pressure levels."
                 )
-        if (known := lookup(name)) is None:
+        if (known := lookup(name)) is None or not known.is_basic:
             warning = others and f"'{name}' is read as a surface field, beside {_describe(others)}."
             return Placement(name, None, warning or "")
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from weatherzoo.data.readers.dates import as_dates, as_durations, has_dates, has_durations
 from weatherzoo.data.readers.orientation import as_decimal
-from weatherzoo.data.readers.units import conversion
+from weatherzoo.domain.units import conversion
 from weatherzoo.errors import WeatherZooError
 
 # By role, in lower case. Tools add a number to a name that is taken, as in `plev_2` and `time1`.

@@ -2,24 +2,31 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
-from urllib.parse import urlsplit
+from pathlib import Path
 
 import xarray as xr
 
+from weatherzoo.data.annotations import origin_of
 from weatherzoo.data.readers.containers import open_zarr
-from weatherzoo.data.readers.header import Header, dataset_header
-from weatherzoo.data.readers.index import HeaderIndex
+from weatherzoo.data.readers.header import Header, HeaderIndex, dataset_header
 from weatherzoo.data.readers.labelled import labelled_fields
 from weatherzoo.data.readers.sources import DataFile, find_sources, looks_like_data
 from weatherzoo.data.readers.stored import Omission, StoredField
-from weatherzoo.errors import WeatherZooError, refuse, require_extra
-from weatherzoo.runtime.inputs import has_our_attributes, is_own_product
+from weatherzoo.domain.variables import quantity
+from weatherzoo.errors import WeatherZooError, abridged, refuse, require_extra
+from weatherzoo.runtime.inputs import (
+    PATHS,
+    files_read,
+    has_our_attributes,
+    is_own_product,
+    public_name,
+)
 
 log = logging.getLogger(__name__)
 
+OWN_TRUTH = "A forecast cannot be its own truth. Give analyses after it."
 # The global attributes that may name who made the data, the most telling first.
 _PRODUCER = ("fetched_from", "GRIB_centreDescription", "institution", "source")
 
@@ -28,12 +35,22 @@ _PRODUCER = ("fetched_from", "GRIB_centreDescription", "institution", "source")
 class Contents:
     fields: list[StoredField] = field(default_factory=list)
     omissions: list[Omission] = field(default_factory=list)
-    own_outputs: list[str] = field(default_factory=list)  # named directly, and so read
     attrs: dict = field(default_factory=dict)  # the global attributes that are kept
     notes: list[str] = field(default_factory=list)  # of datasets that were opened before
     left_out: dict[str, str] = field(default_factory=dict)  # likewise
     paths: list[str] = field(default_factory=list)  # absolute, of what must not be overwritten
     origins: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and its producer
+
+    def extend(self, other: "Contents") -> None:
+        self.add([*other.fields, *other.omissions])
+        self.attrs |= other.attrs
+        self.paths += other.paths
+        self.origins += other.origins
+
+    @property
+    def changing(self) -> set[str]:
+        """The variables that have times."""
+        return {quantity(one.name) for one in self.fields if "time" in one.labels}
 
     def add(self, found: Iterable[StoredField | Omission]) -> None:
         for one in found:
@@ -43,40 +60,78 @@ class Contents:
                 self.fields.append(one)
 
 
-def gather(given: tuple) -> Contents:
-    """What the sources hold. One error lists all those that cannot be opened."""
-    given = tuple(one for each in given for one in (each if isinstance(each, list) else [each]))
+def gather(given: Sequence, without: Collection[Path] = ()) -> Contents:
+    """What the sources hold, but for the files `without`. One error lists all that fail."""
+    return with_own_output(*gather_apart(given, without))
+
+
+def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Contents:
+    """Add to the data those of weatherzoo's results that are meant as data.
+
+    A shell turns era5/*.nc into a list that may hold a forecast of ours, which must not pass for
+    the weather. So our own output is read only if it is named, and adds to no other file's fields.
+    """
+    rivals = data.changing
+    for file, contents in own:
+        if file.named and not (rivals & contents.changing or (rivals and not contents.changing)):
+            data.extend(contents)
+        else:
+            log.warning("%s is weatherzoo's own output, and is left out.", file.label)
+    if not (data.fields or data.omissions):
+        labels = abridged(file.label for file, _ in own)
+        raise WeatherZooError(
+            f"The data holds only weatherzoo's own output ({labels}). "
+            "To read a forecast as data, name its file."
+        )
+    return data
+
+
+def gather_apart(
+    given: Sequence, without: Collection[Path] = ()
+) -> tuple[Contents, list[tuple[DataFile, Contents]]]:
+    """What the sources hold that weatherzoo has not computed, and each file that it has."""
     if not given:
         raise WeatherZooError("No data was given. Name at least one file, store or folder.")
-    contents = Contents()
-    problems: list[str] = []
-    sources = list(_distinct(given, problems))
+    data, own, problems = Contents(), [], list[str]()
+    sources = [one for one in _distinct(given, problems) if not _is_among(one[1], without)]
     files = [source for _, source in sources if isinstance(source, DataFile)]
     index = HeaderIndex([one.location for one in files if one.kind == "netcdf" and not one.archive])
     for label, source in sources:
         try:
             if isinstance(source, xr.Dataset):
-                _add_dataset(source, label, contents)
+                _add_dataset(source, label, data)
+                continue
+            header = _header(source, index)
+            if (
+                has_our_attributes(header.attrs)
+                if header
+                else is_own_product(Path(source.location))
+            ):
+                own.append((source, Contents()))
+                if source.named:
+                    _add_file(source, header, own[-1][1])
             else:
-                _add_file(source, index, contents)
+                _add_file(source, header, data)
         except ValueError as error:  # ours, and xarray's when it cannot decode
             if isinstance(source, DataFile) and not looks_like_data(source):
                 log.warning("%s is left out: %s", label, error)
             else:
                 problems.append(f"{label}: {error}")
     index.save()
-    if len(sources) > 1:  # as when a shell has expanded era5/*.nc
-        for label in contents.own_outputs:
-            log.warning(
-                "%s is weatherzoo's own output. It is read as data, since it is named.", label
-            )
-    if not (contents.fields or contents.omissions or problems):
-        raise WeatherZooError(
-            f"{', '.join(map(str, given))} holds only weatherzoo's own output. To read a forecast "
-            "as data, name its file."
-        )
     refuse_data(problems)
-    return contents
+    if not sources:
+        raise WeatherZooError(OWN_TRUTH)
+    return data, own
+
+
+def _is_among(source: DataFile | xr.Dataset, files: Collection[Path]) -> bool:
+    if not files:
+        return False
+    if isinstance(source, DataFile):
+        paths = [Path(source.archive or source.location)]
+    else:
+        paths = [path for path, _ in files_read([source])]
+    return len(paths) == 1 and paths[0].exists() and any(map(paths[0].samefile, files))
 
 
 def refuse_data(problems: list[str]) -> None:
@@ -85,13 +140,13 @@ def refuse_data(problems: list[str]) -> None:
     refuse("The data cannot be read", problems)
 
 
-def _distinct(given: tuple, problems: list[str]) -> Iterator[tuple[str, DataFile | xr.Dataset]]:
+def _distinct(given: Sequence, problems: list[str]) -> Iterator[tuple[str, DataFile | xr.Dataset]]:
     seen: set[tuple[str, bool]] = set()
     for count, one in enumerate(given, 1):
         if isinstance(one, xr.DataArray) and one.name:
             one = one.to_dataset()
         if isinstance(one, xr.Dataset):
-            names = one.encoding.get("sources", [one.encoding.get("source")])
+            names = origin_of(one).sources or (one.encoding.get("source", ""),)
             yield (names[0] if len(names) == 1 and names[0] else f"dataset {count}"), one
         elif not isinstance(one, str | Path):
             problems.append(f"Expected a path or an xarray.Dataset, not {type(one).__name__}.")
@@ -109,26 +164,23 @@ def _distinct(given: tuple, problems: list[str]) -> Iterator[tuple[str, DataFile
 
 
 def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
-    contents.notes += data.encoding.get("notes", [])
-    contents.left_out |= data.encoding.get("left_out", {})
-    contents.paths += data.encoding.get("paths", [data.encoding.get("source", "")])
-    name = _without_folders(data.encoding.get("source", "a dataset in memory"))
-    contents.origins += data.encoding.get("origins") or [(name, _producer(data.attrs))]
+    origin, source = origin_of(data), data.encoding.get("source", "")
+    contents.notes += origin.conversions
+    contents.left_out |= origin.left_out
+    contents.paths += data.encoding.get(PATHS, [source])
+    name = public_name(source or "a dataset in memory")
+    contents.origins += origin.producers or [(name, _producer(data.attrs))]
     _add_labelled(dataset_header(data), label, contents)
 
 
-def _add_file(file: DataFile, index: HeaderIndex, contents: Contents) -> None:
-    header = None
+def _header(file: DataFile, index: HeaderIndex) -> Header | None:
+    """None for GRIB."""
     if file.kind == "zarr":
-        header = dataset_header(open_zarr(file.location))
-    elif file.kind == "netcdf":
-        header = index.header(file.location)
-    if has_our_attributes(header.attrs) if header else is_own_product(Path(file.location)):
-        if not file.named:
-            log.warning("%s is weatherzoo's own output, and is left out.", file.label)
-            return
-        contents.own_outputs.append(file.label)
+        return dataset_header(open_zarr(file.location))
+    return index.header(file.location) if file.kind == "netcdf" else None
 
+
+def _add_file(file: DataFile, header: Header | None, contents: Contents) -> None:
     if header:
         _add_labelled(header, file.label, contents)
         producer = _producer(header.attrs)
@@ -139,7 +191,7 @@ def _add_file(file: DataFile, index: HeaderIndex, contents: Contents) -> None:
         found, producer = grib_fields(Path(file.location), file.label)
         contents.add(found)
     contents.paths.append(file.archive or file.location)
-    contents.origins.append((_without_folders(file.archive or file.label), producer))
+    contents.origins.append((public_name(file.archive or file.label), producer))
 
 
 def _add_labelled(header: Header, label: str, contents: Contents) -> None:
@@ -149,12 +201,4 @@ def _add_labelled(header: Header, label: str, contents: Contents) -> None:
 
 def _producer(attrs: dict) -> str:
     text = next((str(attrs[key]) for key in _PRODUCER if attrs.get(key)), "")
-    return re.sub(r"\w+://\S+|(?<!\S)/\S+", lambda path: _without_folders(path[0]), text)
-
-
-def _without_folders(location: str) -> str:
-    """Forecasts are passed on, so they record neither a user's folders nor a URL's password."""
-    if "://" not in location or location.startswith("file://"):
-        return PurePath(location).name
-    url = urlsplit(location)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    return re.sub(r"\w+://\S+|(?<!\S)/\S+", lambda path: public_name(path[0]), text)

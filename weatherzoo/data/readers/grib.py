@@ -17,8 +17,8 @@ from cfgrib.messages import MISSING_VAUE_INDICATOR, FileStream
 from eccodes import GribInternalError, codes_grib_multi_support_off
 
 from weatherzoo.data.readers.orientation import Orientation, orientation_of
-from weatherzoo.data.readers.stored import Omission, StoredField, UnsupportedError, canonical_name
-from weatherzoo.domain.variables import accumulation_hours, is_static, lookup
+from weatherzoo.data.readers.stored import Omission, StoredField, UnsupportedError
+from weatherzoo.domain.variables import accumulation_hours, canonical_name, is_static, lookup
 from weatherzoo.errors import WeatherZooError
 
 _HPA_PER_LEVEL = {"isobaricInhPa": 1, "isobaricInPa": 0.01}
@@ -142,7 +142,12 @@ def _series(name: str, kind: str, message: Any) -> _Series:
         )
     if name == "unknown":
         raise UnsupportedError("ecCodes has no name for some of its GRIB messages.")
-    if kind == "heightAboveGround" and (known := lookup(name)) and known.kind == "upper":
+    if (
+        kind == "heightAboveGround"
+        and (known := lookup(name))
+        and known.is_basic
+        and known.kind == "upper"
+    ):
         name = f"{name}{message['level']}" + ("m" if name == "t" else "")  # t2m, u10, v10
     return _Series(name, level, message.get("number"), message["md5GridSection"], message["units"])
 

@@ -1,10 +1,14 @@
 """What a dataset or netCDF file says about its variables, before any map is read."""
 
+import hashlib
 import json
+import os
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import netCDF4
@@ -13,12 +17,15 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from weatherzoo import __version__
 from weatherzoo.data.readers.containers import (
     check_length,
     few_open_files,
     naming_damage,
     open_netcdf,
 )
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.files import atomic_output, cache_folder
 
 _PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
 
@@ -121,3 +128,49 @@ class _DeferredArray(BackendArray):
     def _read(self, key: tuple) -> np.ndarray:
         with few_open_files():
             return self.file.data.variables[self.name][key].values
+
+
+MIN_FILES = 100  # fewer open in about a second, and are not worth a file in the cache
+
+
+class HeaderIndex:
+    """The headers of a large archive's netCDF files, kept so that it opens quickly the next time.
+
+    The netCDF library needs several milliseconds to open a file, and a forecast reads two files of
+    perhaps ten thousand. A file is described again if its size or either of its dates has changed.
+    """
+
+    def __init__(self, locations: Sequence[str]) -> None:
+        self._path: Path | None = None
+        self._files: dict[str, tuple[list[int], Description]] = {}
+        self._changed = False
+        if len(locations) < MIN_FILES:
+            return
+        # An index that cannot be read or written costs time, and nothing else.
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            archive = os.fsencode(f"{__version__} {os.path.commonpath(locations)}")
+            self._path = cache_folder() / "headers" / f"{hashlib.sha256(archive).hexdigest()}.json"
+            saved = json.loads(self._path.read_bytes())
+            self._files = {
+                location: (stamp, Description(attrs, [saved["variables"][at] for at in places]))
+                for location, (stamp, attrs, places) in saved["files"].items()
+            }
+
+    def header(self, location: str) -> Header:
+        status = Path(location).stat()
+        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        if location not in self._files or self._files[location][0] != stamp:
+            self._files[location], self._changed = (stamp, describe_netcdf(location)), True
+        return netcdf_header(location, self._files[location][1])
+
+    def save(self) -> None:
+        """Most variables are described alike in every file, so each description is stored once."""
+        if not (self._path and self._changed):
+            return
+        places: dict[str, int] = {}
+        files = {
+            location: (stamp, attrs, [places.setdefault(one, len(places)) for one in variables])
+            for location, (stamp, (attrs, variables)) in self._files.items()
+        }
+        with suppress(OSError, WeatherZooError), atomic_output(self._path) as draft:
+            draft.write_text(json.dumps({"variables": list(places), "files": files}), "utf-8")

@@ -7,20 +7,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.annotations import holding_of
 from weatherzoo.data.lazy import as_slice
 from weatherzoo.data.readers.axes import TIME_ROLES, Axes
 from weatherzoo.data.readers.coordinates import by_role, named_role
 from weatherzoo.data.readers.dates import as_dates, as_durations, has_durations
 from weatherzoo.data.readers.header import Header
-from weatherzoo.data.readers.stored import (
-    CDO_NAMES,
-    Omission,
-    StoredField,
-    UnsupportedError,
-    canonical_name,
-)
+from weatherzoo.data.readers.stored import Omission, StoredField, UnsupportedError
 from weatherzoo.domain.times import HOUR, format_time, parse_period
-from weatherzoo.domain.variables import accumulation_hours, identify, is_static, lookup
+from weatherzoo.domain.variable_table import CDO_NAMES
+from weatherzoo.domain.variables import (
+    accumulation_hours,
+    canonical_name,
+    is_basic,
+    is_static,
+    lookup,
+)
 from weatherzoo.errors import WeatherZooError
 
 
@@ -58,7 +60,7 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
         str(name): one
         for name, one in variables.items()
         if name not in coordinates and name not in bounds and one.dtype.kind in "biuf"
-        if (one.ndim > 1 and not re.search("bounds|bnds", str(name))) or lookup(str(name))
+        if (one.ndim > 1 and not re.search("bounds|bnds", str(name))) or is_basic(str(name))
     }
     if not maps:
         held = ", ".join(map(str, variables)) or "nothing"
@@ -68,7 +70,7 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
     sizes = {dim: size for one in maps.values() for dim, size in one.sizes.items()}
     bare = {dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in sizes if dim not in variables}
     roles = by_role(coordinates | bare)
-    alone = not any(identify(_usual_name(*item)) for item in maps.items())
+    alone = not any(lookup(_usual_name(*item)) for item in maps.items())
 
     axes: dict[tuple, Axes] = {}
     decoded: dict = {}
@@ -118,7 +120,7 @@ def _fields(
     usual, level, warning = axes.place(_usual_name(stored_name, variable), variable, alone)
     name = canonical_name(usual, level is not None)
     time = None if is_static(name) else axes.time
-    if time is None and not is_static(name) and (lookup(name) or level is not None):
+    if time is None and not is_static(name) and (is_basic(name) or level is not None):
         raise WeatherZooError(f"'{stored_name}' has no time. Give it a `time` coordinate.")
 
     along = {"time": time, "number": None if time is None else axes.number, "level": level}
@@ -144,7 +146,7 @@ def _fields(
     field = StoredField(name, source, labels, axes.orientation, load)
     field.declare(stored_name, str(variable.attrs.get("units", "")))
     field.packing = abs(float(variable.encoding.get("scale_factor", 0)))
-    field.coverage = variable.encoding.get("coverage")
+    field.coverage = holding_of(variable).coverage
     field.notes += ["expver 1 taken, and its gaps filled from 5"] if len(axes.versions) > 1 else []
     field.warnings += [warning] if warning else []
     if axes.unknown:
@@ -173,7 +175,7 @@ def _accumulation_hours(
     """The hours that each map sums, where a file shows that they may not be ERA5's one."""
     if accumulation_hours(name) != 1:
         return None
-    if (known := variable.encoding.get("hours")) is not None:  # from an earlier `open_era5`
+    if (known := holding_of(variable).hours) is not None:  # from an earlier `open_era5`
         return known.reindex(time=time.values.ravel(), fill_value=1).values.reshape(time.shape)
 
     for clock in (*axes.roles.get("valid_time", {}).values(), *axes.roles.get("time", {}).values()):

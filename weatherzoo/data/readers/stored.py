@@ -8,9 +8,8 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.readers.orientation import Orientation
-from weatherzoo.data.readers.units import SAME, Unit, unit_of
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.variable_table import OTHER_VARIABLES, VARIABLES
+from weatherzoo.domain.units import SAME, Unit, unit_of
 from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import WeatherZooError
 
@@ -18,12 +17,6 @@ AXES = ("time", "number", "level")
 
 # Takes positions along AXES, and returns (time, number, level, row, column) as the source has it.
 Load = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-
-# What CDO calls ECMWF's GRIB 1 fields, with and without `-t ecmwf`. 129 is `z`, as listed first.
-CDO_NAMES = {
-    f"var{one.grib_id}": one.aliases.split()[0] for one in (VARIABLES + OTHER_VARIABLES)[::-1]
-}
-CDO_NAMES |= {"u10m": "u10", "v10m": "v10", "sstk": "sst"}
 
 MOIST_LEVEL = 300  # hPa; from here down, some of the air always has a relative humidity over 3%
 
@@ -78,7 +71,7 @@ class StoredField:
                 f"reach: {error or type(error).__name__}"
             ) from error
         maps = maps[..., self.orientation.rows, :][..., self.orientation.columns]
-        return self.unit.to_era5(maps).astype(np.float32, copy=False)
+        return self.unit.convert(maps).astype(np.float32, copy=False)
 
     def _settle_humidity(self, time: np.ndarray, member: np.ndarray) -> None:
         """WeatherBench 2 gives fractions and no units. The lowest level tells them from percent."""
@@ -106,11 +99,3 @@ class UnsupportedError(WeatherZooError):
 
 class UnreadableError(WeatherZooError):
     """A read that failed, and might succeed if tried again."""
-
-
-def canonical_name(name: str, has_levels: bool) -> str:
-    """The table's name for a variable that it has. Any other keeps the name that it has."""
-    if not (variable := lookup(name)):
-        return name
-    is_orography = variable.name == "geopotential" and not has_levels
-    return "geopotential_at_surface" if is_orography else variable.name

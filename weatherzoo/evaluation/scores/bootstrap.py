@@ -5,16 +5,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from weatherzoo.domain.times import HOUR
+from weatherzoo.domain.times import WEATHER_MEMORY
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
-MEMORY = 6 * 24 * HOUR  # how long one kind of weather, and so one kind of error, tends to last
 
 
 def block_length(times: np.ndarray, lead: np.timedelta64) -> int:
     """How many initial times are resampled together, since neighbours' errors are alike."""
-    length = np.ceil(max(max(lead, MEMORY) / np.median(np.diff(times)), len(times) ** (1 / 3)))
+    length = np.ceil(
+        max(max(lead, WEATHER_MEMORY) / np.median(np.diff(times)), len(times) ** (1 / 3))
+    )
     return int(min(length, len(times) // 2))
 
 

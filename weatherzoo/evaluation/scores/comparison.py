@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import within
+from weatherzoo.domain.units import conversion
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.climatology.reading import Climatology
+from weatherzoo.evaluation.climatologies import Climatology
 from weatherzoo.evaluation.lazy_forecast import Forecast
-from weatherzoo.evaluation.reference import check_units, frames_of, mask_of
+from weatherzoo.evaluation.reference import frames_of, mask_of
 
 BLOCK_VALUES = 2**21  # small grids are read several initial times at once, up to this
 
@@ -26,11 +29,12 @@ class Maps(NamedTuple):
     climate: np.ndarray | None
 
 
-class Step(NamedTuple):
+class Cases(NamedTuple):
     """One forecast at one lead, from some of its initial times. `lead` and `starts` are indices."""
 
     label: str
     lead: int
+    is_trained_on: bool
     starts: np.ndarray
     maps: Maps
 
@@ -47,10 +51,16 @@ class Comparison:
     def __post_init__(self) -> None:
         self.main = main = next(iter(self.forecasts.values()))
         self.channels = [Channel(self.name, level) for level in self.levels]
-        self.truth = frames_of(self.data, self.name, self.levels)
-        self.mask, units = mask_of(self.truth), self.truth.units[self.name]
-        for forecast in self.forecasts.values():
-            check_units(self.name, forecast.units(self.name), units, "truth")
+        units = main.units(self.name) or self.data[self.name].attrs.get("units", "")
+        self.truth = frames_of(self.data, self.name, self.levels, units)
+        self.mask = mask_of(self.truth)
+        for label, forecast in self.forecasts.items():
+            unit = conversion(own := forecast.units(self.name), units)
+            if own and not (unit and unit.is_identity):
+                raise WeatherZooError(
+                    f"{label} has {self.name} in {own}, and the first forecast in {units}. "
+                    "Convert one of them, or leave it out with --variables."
+                )
         self.is_diagnostic = any(
             one.is_diagnostic(self.channels[0]) for one in self.forecasts.values()
         )
@@ -62,18 +72,24 @@ class Comparison:
         is_forecast = main.leads.astype(bool) | (not self.is_diagnostic)
         has_truth = np.isin(self.valid, self.truth.times)
         self.is_scored, self.lacks_truth = is_forecast & has_truth, is_forecast & ~has_truth
-        if self.climate:
-            self.climate.require(self.truth, self.valid[self.is_scored])
+        periods = [period for one in self.forecasts.values() for period in one.trained_on]
+        self.is_trained_on = within(self.valid, periods)
+        if len(main.leads) > 1 and not main.leads[0]:  # no run learns to forecast lead 0
+            self.is_trained_on[:, 0] = self.is_trained_on[:, 1]
 
-    def read(self, advance: Callable[[int], None]) -> Iterator[Step]:
+    def read(self, advance: Callable[[int], None]) -> Iterator[Cases]:
         """`advance` is told of the steps done."""
         members = sum(forecast.size for forecast in self.forecasts.values())
         size = max(1, BLOCK_VALUES // (members * len(self.levels) * prod(self.main.grid.shape)))
         verifiable = np.flatnonzero(self.is_scored.any(1))
         for block in np.split(verifiable, range(size, len(verifiable), size)):
             initial = self._initial(block)
-            for lead in np.flatnonzero(self.is_scored[block].any(0)).tolist():
-                starts = block[self.is_scored[block, lead]]
+            for lead, is_seen in product(range(len(self.main.leads)), (False, True)):
+                starts = block[
+                    self.is_scored[block, lead] & (self.is_trained_on[block, lead] == is_seen)
+                ]
+                if not len(starts):
+                    continue
                 advance(len(starts))
                 predicted, starts = self._written(starts, lead)
                 if not len(starts):
@@ -84,7 +100,9 @@ class Comparison:
                 truth = self._unmasked(self.truth.read(valid))
                 held = initial[np.searchsorted(block, starts)]
                 for label, members_maps in predicted.items():
-                    yield Step(label, lead, starts, Maps(members_maps, truth, held, climate))
+                    yield Cases(
+                        label, lead, is_seen, starts, Maps(members_maps, truth, held, climate)
+                    )
 
     def _unmasked(self, maps: np.ndarray) -> np.ndarray:
         """Masked cells have no weight in a score, but even so a NaN there would spoil it."""

@@ -11,18 +11,19 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.channels import provide, why_left_out
-from weatherzoo.data.summary import describe_times
-from weatherzoo.domain.area import Area, cut
+from weatherzoo.arguments import Levels, Names, Source
+from weatherzoo.data.summary import describe_times, holdings
+from weatherzoo.data.supply import provide, why_left_out
+from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.selection import Levels, Names, Selection
-from weatherzoo.domain.task import Channel
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.variables import short_name
-from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.climatology.reading import Climatology
-from weatherzoo.evaluation.forecasts import PathOrDataset, find_forecast, open_forecast
-from weatherzoo.evaluation.lazy_forecast import Forecast, fields_in, fields_of
+from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.evaluation.climatologies import Climatology
+from weatherzoo.evaluation.forecasts import find_forecast, open_forecast
+from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import open_on_grid, require_box
 from weatherzoo.evaluation.scores.comparison import Comparison
 
@@ -32,13 +33,14 @@ GROUP_VALUES = 2**24  # levels are read together up to this: 13 at 0.25°, fewer
 
 
 def match(
-    sources: Sequence[PathOrDataset],
-    truth: Sequence[PathOrDataset],
-    climatology: PathOrDataset | None,
+    sources: Sequence[Source],
+    truth: Sequence[Source],
+    climatology: Source | None,
     regrid: bool,
     variables: Names | None,
     levels: Levels | None,
     area: Area | None,
+    include_training: bool,
 ) -> list[Comparison]:
     """The comparisons to make, on the first forecast's grid. What is left out is reported."""
     first, *others = _labels(sources)
@@ -47,16 +49,27 @@ def match(
     grid, opened = selection.grid, {first: main}
     for label, source in zip(others, sources[1:], strict=True):
         opened[label] = open_forecast(source, grid if regrid else None)
+    for label, forecast in opened.items():
+        if not (inside := forecast.own_part(grid).grid).matches(grid):
+            log.info("The rim of %s was copied from the data, and is left out.", label)
+            grid = inside
+        if forecast.future_inputs:
+            log.warning(
+                "%s read %s from after its initial time, as no real forecast could.",
+                *(label, forecast.future_inputs),
+            )
     if not (channels := [one for one in selection.channels if one.variable not in main.deviations]):
         raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
     channels = main.without_omitted(channels)
 
-    data = provide(_open_truth(truth, grid, regrid, fields_in(channels)), fields_in(channels))
-    channels = _shared(channels, fields_of(data).channels, main, "the truth", data)
+    data = provide(
+        _open_truth(truth, grid, regrid, by_variable(channels), sources), by_variable(channels)
+    )
+    channels = _shared(channels, holdings(data).channels, main, "the truth", data)
     for label in others:
         held = list(filter(opened[label].has, channels))
         channels = _shared(channels, held, main, label, opened[label].first)
-    needed = fields_in(channels)
+    needed = by_variable(channels)
     climate = None if climatology is None else Climatology(climatology, grid, regrid, needed)
 
     forecasts = _same_cases(opened, grid)
@@ -65,16 +78,37 @@ def match(
     comparisons = [
         Comparison(forecasts, name, shared[start : start + group_size], data, climate)
         for _, alike in groupby(channels, main.is_diagnostic)
-        for name, shared in fields_in(alike).items()
+        for name, shared in by_variable(alike).items()
         for start in range(0, len(shared), group_size)
     ]
     _check_times(comparisons, data)
-    for label, forecast in forecasts.items():
-        _warn_of_rim(label, forecast, grid)
+    if not include_training:
+        _leave_out_training(comparisons)
+    if climate:
+        for one in comparisons:
+            climate.require(one.truth, one.valid[one.is_scored])
+            climate.refuse_if_it_holds(one.valid[one.is_scored & one.main.leads.astype(bool)])
     return comparisons
 
 
-def _labels(sources: Sequence[PathOrDataset]) -> list[str]:
+def _leave_out_training(comparisons: list[Comparison]) -> None:
+    """A model errs less on the weather that it has learnt, so the two kinds never share a mean."""
+    first = comparisons[0]
+    scored = np.any([one.is_scored for one in comparisons], 0) & first.main.leads.astype(bool)
+    seen = scored & first.is_trained_on
+    if seen.any() and (scored & ~seen).any():
+        notice = (
+            f"{seen.sum():,} of the {scored.sum():,} cases lie in a period that the model was "
+            "trained on, and are left out. --include-training gives them rows of their own."
+        )
+        log.warning(for_caller(notice))
+        for one in comparisons:
+            one.is_scored &= ~one.is_trained_on
+    elif seen.any():
+        log.warning("The model was trained on all these cases, so it will do worse on new weather.")
+
+
+def _labels(sources: Sequence[Source]) -> list[str]:
     """The files' names, or their paths where the names are alike."""
     paths = [
         f"forecast {count}" if isinstance(source, xr.Dataset) else str(source)
@@ -87,10 +121,14 @@ def _labels(sources: Sequence[PathOrDataset]) -> list[str]:
 
 
 def _open_truth(
-    truth: Sequence[PathOrDataset], grid: Grid, regrid: bool, needed: Collection[str]
+    truth: Sequence[Source],
+    grid: Grid,
+    regrid: bool,
+    needed: Collection[str],
+    forecasts: Sequence[Source],
 ) -> xr.Dataset:
     try:
-        return open_on_grid(truth, grid, regrid, "truth", needed)
+        return open_on_grid(truth, grid, regrid, "truth", needed, forecasts)
     except WeatherZooError as error:
         with suppress(WeatherZooError):
             if len(truth) > 1 and find_forecast(truth[0]):
@@ -112,10 +150,10 @@ def _shared(
         for one in channels
         if one not in shared
     )
-    reasons = why_left_out(data, fields_in(one for one in channels if one not in shared))
+    reasons = why_left_out(data, by_variable(one for one in channels if one not in shared))
     why = "".join(f"\n  - {reason}" for reason in reasons)
     if not shared:
-        have = ", ".join(fields_of(data).names) or "static fields"
+        have = ", ".join(holdings(data).names) or "static fields"
         raise WeatherZooError(
             f"Nothing can be scored: {label} has none of the forecast's fields "
             f"({', '.join(absent)}), only {have}.{why}"
@@ -163,19 +201,4 @@ def _check_times(comparisons: list[Comparison], truth: xr.Dataset) -> None:
         log.warning(
             "%d of the forecast's %d steps are left out, since the truth lacks %s.",
             *(unknown.sum(), unknown.size, describe_times(np.unique(valid[unknown]))),
-        )
-
-
-def _warn_of_rim(label: str, forecast: Forecast, grid: Grid) -> None:
-    if not (interior := forecast.attrs.get("boundary_interior")):
-        return
-    try:
-        inside = cut(grid, interior).grid.matches(grid)
-    except WeatherZooError:
-        inside = False
-    if not inside:
-        log.warning(
-            "The rim of %s was copied from the data, which flatters its scores. "
-            "To leave the rim out, pass --area=%s",
-            *(label, interior),
         )

@@ -8,12 +8,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
 from weatherzoo.domain.area import Area
-from weatherzoo.domain.selection import Levels, Names
 from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.events import Event, parse_event
-from weatherzoo.evaluation.forecasts import PathOrDataset, listed
 from weatherzoo.evaluation.scores.comparison import Comparison
 from weatherzoo.evaluation.scores.matching import match
 from weatherzoo.evaluation.scores.regions import Region, Regions, find_regions
@@ -23,13 +22,14 @@ log = logging.getLogger(__name__)
 
 
 def score(
-    forecast: PathOrDataset,
-    *truth: PathOrDataset,
-    compare: PathOrDataset | Sequence[PathOrDataset] = (),
+    forecast: Source,
+    *truth: Source,
+    compare: Sources = (),
     region: Regions = (),
-    climatology: PathOrDataset | None = None,
+    climatology: Source | None = None,
     threshold: str | Sequence[str] = (),
     by_init: bool = False,
+    include_training: bool = False,
     regrid: bool = False,
     variables: Names | None = None,
     levels: Levels | None = None,
@@ -49,14 +49,18 @@ def score(
         climatology: Adds `acc` and `climatology_rmse`.
         threshold: Events such as `msl<980hPa`, one for a field, which add Brier scores.
         by_init: Give a row for each initial time, in place of their mean.
+        include_training: Keep the cases that a model was trained on, in rows of their own. By
+            default they are left out if there are others.
         regrid: Bring all else to the forecast's grid.
         variables: Only these, such as `z,msl` or `z500,t850`.
         levels: Only these, in hPa.
         area: Only this box: north, west, south, east.
         progress: Show a progress bar.
     """
-    forecasts = [forecast, *listed(compare)]
-    comparisons = match(forecasts, truth, climatology, regrid, variables, levels, area)
+    forecasts = [forecast, *as_list(compare)]
+    comparisons = match(
+        forecasts, truth, climatology, regrid, variables, levels, area, include_training
+    )
     events = _events([threshold] if isinstance(threshold, str) else threshold, comparisons)
     _warn_of_persistence(comparisons)
     regions = find_regions(region, comparisons[0].main.grid) or {"": Region()}
@@ -65,10 +69,11 @@ def score(
 
 
 def spectra(
-    forecast: PathOrDataset,
-    *truth: PathOrDataset,
-    compare: PathOrDataset | Sequence[PathOrDataset] = (),
+    forecast: Source,
+    *truth: Source,
+    compare: Sources = (),
     region: Regions = (),
+    include_training: bool = False,
     regrid: bool = False,
     variables: Names | None = None,
     levels: Levels | None = None,
@@ -80,7 +85,16 @@ def spectra(
     The options are those of `score`, and the region is by default `midlatitudes`. `energy` and
     `truth_energy` are in metres times the field's unit squared.
     """
-    comparisons = match([forecast, *listed(compare)], truth, None, regrid, variables, levels, area)
+    comparisons = match(
+        [forecast, *as_list(compare)],
+        truth,
+        None,
+        regrid,
+        variables,
+        levels,
+        area,
+        include_training,
+    )
     needs = "A zonal spectrum needs whole circles of latitude"
     if not (grid := comparisons[0].main.grid).wraps:
         raise WeatherZooError(f"{needs}, but the grid is {grid}.")

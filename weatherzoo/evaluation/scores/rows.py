@@ -14,14 +14,14 @@ from weatherzoo.domain.times import HOUR
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.events import Event
 from weatherzoo.evaluation.scores import bootstrap
-from weatherzoo.evaluation.scores.comparison import Comparison, Step
+from weatherzoo.evaluation.scores.comparison import Cases, Comparison
 from weatherzoo.evaluation.scores.formulas import Errors, Terms, energy, finish
 from weatherzoo.evaluation.scores.regions import Region
 from weatherzoo.runtime.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-Rows = Callable[[Comparison, Iterable[Step]], Iterator[pd.DataFrame]]
+Rows = Callable[[Comparison, Iterable[Cases]], Iterator[pd.DataFrame]]
 
 
 def tabulate(comparisons: list[Comparison], rows: Rows, progress: bool) -> pd.DataFrame:
@@ -40,6 +40,9 @@ def tabulate(comparisons: list[Comparison], rows: Rows, progress: bool) -> pd.Da
     names = {one.name: main.units(one.name) for one in comparisons}
     order = np.lexsort([table.level.fillna(0), pd.Index(names).get_indexer(table.variable)])
     needless = ["region"] * (table.region[0] == "") + ["forecast"] * (table.forecast.nunique() == 1)
+    needless += ["future_inputs"] * (not table.future_inputs.any())
+    last = ["cases", "trained_on", "future_inputs"]
+    table = table[[*table.columns.drop(last), *last]]
     table = table.iloc[order].drop(columns=needless).reset_index(drop=True)
     table.attrs = {
         "units": names,
@@ -51,7 +54,7 @@ def tabulate(comparisons: list[Comparison], rows: Rows, progress: bool) -> pd.Da
 
 def score_rows(
     comparison: Comparison,
-    steps: Iterable[Step],
+    steps: Iterable[Cases],
     regions: dict[str, Region],
     events: dict[Channel, Event],
     by_init: bool,
@@ -60,16 +63,17 @@ def score_rows(
     errors = {
         name: Errors(main.grid, at, comparison.mask, own_events) for name, at in regions.items()
     }
-    blocks: dict[tuple[str, int, str], list[Terms]] = defaultdict(list)
-    for label, lead, starts, maps in steps:
+    blocks: dict[tuple[str, bool, int, str], list[Terms]] = defaultdict(list)
+    for label, lead, is_seen, starts, maps in steps:
         for region, formulas in errors.items():
-            blocks[region, lead, label].append({"init": main.times[starts]} | formulas.terms(maps))
+            terms = {"init": main.times[starts]} | formulas.terms(maps)
+            blocks[region, is_seen, lead, label].append(terms)
 
     has_ensemble = any(one.size > 1 for one in comparison.forecasts.values())
-    for region, lead in product(regions, sorted({lead for _, lead, _ in blocks})):
+    for region, (is_seen, lead) in product(regions, sorted({key[1:3] for key in blocks})):
         base = None
         for label in comparison.forecasts:
-            parts = blocks[region, lead, label]
+            parts = blocks[region, is_seen, lead, label]
             terms = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
             times = terms.pop("init")
             if by_init:
@@ -83,7 +87,9 @@ def score_rows(
             if any(own_events):
                 texts = np.array([event and event.text for event in own_events], object)
                 columns["threshold"] = np.broadcast_to(texts[:, None], columns["rmse"].shape)
-            yield _rows(comparison, region, lead, label, columns)
+            yield _rows(comparison, region, lead, label, columns).assign(
+                cases=1 if by_init else len(times), trained_on=is_seen
+            )
             base = base or terms
 
 
@@ -103,21 +109,23 @@ def _differences(
 
 
 def spectrum_rows(
-    comparison: Comparison, steps: Iterable[Step], regions: dict[str, Region]
+    comparison: Comparison, steps: Iterable[Cases], regions: dict[str, Region]
 ) -> Iterator[pd.DataFrame]:
     grid = comparison.main.grid
-    totals: dict[tuple[str, int, str], np.ndarray | float] = defaultdict(float)
-    counts: dict[tuple[int, str], int] = defaultdict(int)
-    for label, lead, starts, maps in steps:
-        counts[lead, label] += len(starts)
+    totals: dict[tuple[str, bool, int, str], np.ndarray | float] = defaultdict(float)
+    counts: dict[tuple[bool, int, str], int] = defaultdict(int)
+    for label, lead, is_seen, starts, maps in steps:
+        counts[is_seen, lead, label] += len(starts)
         for name, region in regions.items():
             # The members' own spectra, since their mean is smooth on purpose.
             both = energy(maps.members, grid, region).mean(1), energy(maps.truth, grid, region)
-            totals[name, lead, label] += np.sum(both, 1)
-    for name, (lead, label) in product(regions, sorted(counts, key=lambda case: case[0])):
-        own, true = np.divide(totals[name, lead, label], counts[lead, label])
+            totals[name, is_seen, lead, label] += np.sum(both, 1)
+    for name, (is_seen, lead, label) in product(regions, sorted(counts, key=lambda case: case[:2])):
+        own, true = np.divide(totals[name, is_seen, lead, label], counts[is_seen, lead, label])
         columns = {"wavenumber": np.indices(own.shape)[1], "energy": own, "truth_energy": true}
-        yield _rows(comparison, name, lead, label, columns)
+        yield _rows(comparison, name, lead, label, columns).assign(
+            cases=counts[is_seen, lead, label], trained_on=is_seen
+        )
 
 
 def _rows(
@@ -132,6 +140,7 @@ def _rows(
         "lead_hours": hours[lead],
         "region": region,
         "forecast": label,
+        "future_inputs": comparison.forecasts[label].future_inputs,
     }
     cells = {
         name: one.ravel() if one.ndim == 2 else one.reshape(-1, one.shape[-1]).tolist()

@@ -37,7 +37,7 @@ def scores_table(scores: pd.DataFrame) -> str:
     shown = scores if shown.empty else shown
     errors = _cases(shown).join(_figures(shown, HEADINGS))
     errors.insert(1, "units", shown.variable.map(scores.attrs["units"]))
-    tables = {"": errors}
+    tables = {"": errors if "init" in shown else errors.assign(cases=shown.cases)}
     if "threshold" in shown:
         rows = shown.dropna(subset="threshold")
         cases = _cases(rows).assign(field=rows.threshold).rename(columns={"field": "event"})
@@ -50,10 +50,14 @@ def scores_table(scores: pd.DataFrame) -> str:
         }
         heading = f"Differences from {first}, with 95% confidence intervals:\n"
         tables[heading] = _cases(rows).assign(**intervals)
-    return "\n\n".join(
+    texts = [
         heading + table.to_string(index=False, col_space=dict.fromkeys(table.columns[1:], 9))
         for heading, table in tables.items()
-    )
+    ]
+    if "future_inputs" in scores:
+        read = ", ".join(filter(None, scores.future_inputs.unique()))
+        texts.append(f"Read from the future: {read}.")
+    return "\n\n".join(texts)
 
 
 def spectra_table(spectra: pd.DataFrame) -> str:
@@ -78,7 +82,9 @@ def _cases(rows: pd.DataFrame) -> pd.DataFrame:
     cases = rows.assign(field=field_names(rows), lead=rows.lead_hours.map("{:g} h".format))
     if "init" in rows:
         cases["init"] = rows.init.dt.strftime("%Y-%m-%dT%H:%M")
-    return cases.filter(["field", "region", "lead", "forecast", "init"])
+    if rows.trained_on.any():
+        cases["trained on"] = rows.trained_on.map({True: "yes", False: "no"})
+    return cases.filter(["field", "region", "lead", "forecast", "init", "trained on"])
 
 
 def _figures(rows: pd.DataFrame, headings: dict[str, str]) -> pd.DataFrame:

@@ -1,19 +1,16 @@
 """Any forecaster as a prognostic model of NVIDIA's Earth2Studio, whose protocol changed at 1.0."""
 
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
-import xarray as xr
-
+from weatherzoo.arguments import Sources, as_list
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.conversion import Data
 from weatherzoo.interop.earth2studio.tensors import TensorPrognostic
 from weatherzoo.loading.opening import ModelLike, as_forecaster
 
 
-def to_earth2studio(model: ModelLike, forcing: Data | None = None) -> Any:
+def to_earth2studio(model: ModelLike, forcing: Sources | None = None) -> Any:
     """A forecaster, path or name as a prognostic model of the Earth2Studio that is installed.
 
     Its states end in the axes (lead_time, variable, lat, lon), in ERA5's units. `forcing` is data,
@@ -24,8 +21,7 @@ def to_earth2studio(model: ModelLike, forcing: Data | None = None) -> Any:
     except PackageNotFoundError:
         raise WeatherZooError("This needs Earth2Studio. Run: pip install earth2studio") from None
     forecaster = as_forecaster(model)
-    sources = [forcing] if isinstance(forcing, str | Path | xr.Dataset) else forcing
-    data = None if sources is None else open_era5(*sources)
+    data = None if forcing is None else open_era5(*as_list(forcing))
     if installed.startswith("0."):
         return TensorPrognostic(forecaster, data)
     from weatherzoo.interop.earth2studio.arrays import ArrayPrognostic

@@ -8,7 +8,7 @@ import xarray as xr
 from torch import Tensor
 
 from weatherzoo.data.forcings import Forcings
-from weatherzoo.data.plausibility import check_range, check_values
+from weatherzoo.data.plausibility import check_values
 from weatherzoo.domain.grid import TOLERANCE
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
@@ -88,13 +88,12 @@ class Stepper:
 
     def check_start(self, x: Tensor, valid: np.ndarray) -> None:
         """Refuse the initial states that a rollout would. `valid` is as in `advance`."""
-        task, statistics = self.model.task, self.model.statistics
+        task = self.model.task
         maps = x.detach().flatten(0, -4).float().cpu()
         times = valid[..., None] + self.axes()["lead_time"]
         when = [f" at {format_time(time)}" for time in times.ravel()]
         check_values(maps.numpy(), task.prognostic, when, mask=self.model.mask)
-        if statistics is not None:
-            check_range(self.with_diagnostics(maps).numpy(), task, statistics.mean, statistics.std)
+        self.model.check_state(self.with_diagnostics(maps).numpy())
 
     @torch.no_grad()
     def advance(self, x: Tensor, valid: np.ndarray, seed: int) -> Tensor:
@@ -107,6 +106,7 @@ class Stepper:
         if model.task.forcing:
             window = times[:, None] + self.interval * np.arange(1 - model.task.frames, 2)
             maps = torch.from_numpy(self._forcings.read(window.ravel()))
+            model.check_forcing(maps.numpy())
             forcing = maps.unflatten(0, window.shape).to(model.device)
         if model.noise_shape:
             draws = np.random.default_rng(seed).standard_normal((len(times), *model.noise_shape))

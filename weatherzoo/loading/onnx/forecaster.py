@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.base import Forecaster, Statistics
-from weatherzoo.forecaster.checkpoint import fingerprint, parse_card
+from weatherzoo.forecaster.card import Training
+from weatherzoo.forecaster.checkpoint import fingerprint
 from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.loading.npy_files import read_array
 from weatherzoo.loading.onnx.file import OnnxFile
-from weatherzoo.loading.onnx.metadata import ExportCard, read_metadata
+from weatherzoo.loading.onnx.metadata import Metadata, read_metadata
 from weatherzoo.loading.onnx.session import Session
 from weatherzoo.loading.published import ports as published
-from weatherzoo.loading.published.catalogue import FENGWU_TASK
+from weatherzoo.loading.published.catalogue import FENGWU_TASK, HISTORY
 from weatherzoo.loading.published.pangu_weights import stored_statistics
 
 # FengWu's statistics by their authors' names, and by those of the copy on Hugging Face.
@@ -32,18 +32,10 @@ class OnnxForecaster(Forecaster):
     Its tensors go in and out on the CPU, wherever the graph runs. It has no gradients.
     """
 
-    def __init__(
-        self,
-        session: Session,
-        name: str,
-        task: Task,
-        grid: Grid,
-        statistics: Statistics | None,
-        mask: dict[Channel, np.ndarray] | None = None,
-    ) -> None:
+    def __init__(self, session: Session, metadata: Metadata) -> None:
         super().__init__()
-        self.session, self.file, self.task, self.grid = session, session.path, task, grid
-        self._name, self._statistics, self._mask = name, statistics, mask or {}
+        self.session, self.file, self._metadata = session, session.path, metadata
+        self.task, self.grid = metadata.task, metadata.grid
 
     @property
     def precision(self) -> str:
@@ -60,11 +52,19 @@ class OnnxForecaster(Forecaster):
 
     @property
     def statistics(self) -> Statistics | None:
-        return self._statistics
+        return self._metadata.statistics
+
+    @property
+    def forcing_statistics(self) -> Statistics | None:
+        return self._metadata.forcing_statistics
+
+    @property
+    def history(self) -> tuple[Training, ...]:
+        return self._metadata.history
 
     @property
     def description(self) -> str:
-        return f"{self._name} in ONNX, {self.task.step_hours} h step"
+        return f"{self._metadata.name} in ONNX, {self.task.step_hours} h step"
 
     @cached_property
     def checkpoint(self) -> str:
@@ -72,7 +72,7 @@ class OnnxForecaster(Forecaster):
 
     @property
     def mask(self) -> dict[Channel, np.ndarray]:
-        return self._mask
+        return dict(self._metadata.mask)
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
@@ -81,8 +81,6 @@ class OnnxForecaster(Forecaster):
     def step(
         self, state: Tensor, time: Tensor, forcing: Tensor | None, noise: Tensor | None
     ) -> Tensor:
-        if noise is None and self.noise_shape:
-            noise = torch.zeros(len(state), *self.noise_shape)
         given = {"state": state, "forcing": forcing, "noise": noise}
         inputs = {
             name: one.detach().float().cpu() for name, one in given.items() if one is not None
@@ -126,18 +124,22 @@ def load_onnx(
     file = OnnxFile(path)
     session = Session(file, device, precision)
     if CARD_KEY in file.metadata:
-        card = parse_card(file.metadata[CARD_KEY], file.path, ExportCard)
+        metadata = read_metadata(file)
         kind = _PanguPorts if published.has_pangu_ports(file) else OnnxForecaster
-        ports = {"state", "forcing"} if card.task.forcing else {"state"}
+        ports = {"state", "forcing"} if metadata.task.forcing else {"state"}
         if kind is _PanguPorts or file.inputs.keys() - {"time", "noise"} == ports:
-            return kind(session, card.network, card.task, card.grid, *read_metadata(file, card))
+            return kind(session, metadata)
     elif published.has_pangu_ports(file):
         task = published.pangu_task(file.path, step_hours)
         grid, statistics = published.grid_of(file.inputs["input"]), stored_statistics(file, task)
-        return _PanguPorts(session, "published Pangu-Weather", task, grid, statistics)
+        return _PanguPorts(
+            session, Metadata("published Pangu-Weather", task, grid, statistics, HISTORY)
+        )
     elif published.has_fengwu_ports(file):
         grid, statistics = published.grid_of(file.inputs["input"]), _fengwu_statistics(file.path)
-        return _FengWuPorts(session, "published FengWu", FENGWU_TASK, grid, statistics)
+        return _FengWuPorts(
+            session, Metadata("published FengWu", FENGWU_TASK, grid, statistics, HISTORY)
+        )
     raise WeatherZooError(
         f"{file.path} is not a weatherzoo export, and has the ports of neither the published "
         f"Pangu-Weather nor FengWu ({file.ports})."
@@ -151,4 +153,4 @@ def _fengwu_statistics(path: Path) -> Statistics:
     mean = read_array(path.with_name(names[0]), shape, problems)
     std = read_array(path.with_name(names[1]), shape, problems, positive=True)
     refuse(f"{path} needs FengWu's published data_mean.npy and data_std.npy beside it", problems)
-    return Statistics(mean, std, std)
+    return Statistics(mean, std)

@@ -2,15 +2,20 @@
 
 import base64
 import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import AliasPath, Field
 
-from weatherzoo.domain.task import Channel, channel_names
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Task, channel_names
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Statistics
-from weatherzoo.forecaster.card import TaskOnGrid
+from weatherzoo.forecaster.card import TaskOnGrid, Training
+from weatherzoo.forecaster.checkpoint import parse_card
 from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.loading.onnx.file import OnnxFile
@@ -25,7 +30,10 @@ class ExportCard(TaskOnGrid):
 def write_metadata(forecaster: TorchForecaster, channels: list[Channel]) -> dict[str, str]:
     """`channels` are in the order of the ports."""
     task = forecaster.task
-    statistics = {name: values.tolist() for name, values in forecaster.statistics._asdict().items()}
+    known = forecaster.statistics._asdict().items()
+    statistics = {name: values.tolist() for name, values in known if values is not None}
+    for name in ("forcing_mean", "forcing_std") if task.forcing else ():
+        statistics[name] = getattr(forecaster, name).tolist()
     names = channel_names([*channels, *task.forcing])
     metadata = {
         "channels": json.dumps(names[: len(channels)]),
@@ -40,17 +48,47 @@ def write_metadata(forecaster: TorchForecaster, channels: list[Channel]) -> dict
     return metadata
 
 
-def read_metadata(file: OnnxFile, card: ExportCard) -> tuple[Statistics, dict[Channel, np.ndarray]]:
-    """The statistics, and where each masked field has no value."""
-    task, shape = card.task, (len(card.task.masked), *card.grid.shape)
-    try:
+class Metadata(NamedTuple):
+    """What is known of the model in an ONNX file."""
+
+    name: str
+    task: Task
+    grid: Grid
+    statistics: Statistics | None
+    history: tuple[Training, ...]
+    forcing_statistics: Statistics | None = None
+    mask: Mapping[Channel, np.ndarray] = {}  # where each masked field has no value
+
+
+def read_metadata(file: OnnxFile) -> Metadata:
+    """What `write_metadata` wrote."""
+    with _naming_damage(file):
         stored = json.loads(file.metadata["statistics"])
-        values = np.array([stored[name] for name in Statistics._fields], np.float32)
-        statistics = Statistics(*values.reshape(-1, len(task.channels)))
+        constants = {name: np.array(values, np.float32) for name, values in dict(stored).items()}
+    card = parse_card(file.metadata[CARD_KEY], constants.get, file.path, ExportCard)
+    task, shape = card.task, (len(card.task.masked), *card.grid.shape)
+    with _naming_damage(file):
+        names = Statistics._fields[: 2 + card.has_change_std]
+        statistics = Statistics(*(constants[name].reshape(len(task.channels)) for name in names))
+        forcing = [constants[name] for name in ("forcing_mean", "forcing_std") if name in constants]
         bits = np.frombuffer(base64.b64decode(file.metadata.get("mask", "")), np.uint8)
         missing = np.unpackbits(bits)[: prod(shape)].reshape(shape).astype(bool)
+        return Metadata(
+            card.network,
+            task,
+            card.grid,
+            statistics,
+            card.history,
+            Statistics(*np.reshape(forcing, (2, len(task.forcing)))) if forcing else None,
+            dict(zip(task.masked, missing, strict=True)),
+        )
+
+
+@contextmanager
+def _naming_damage(file: OnnxFile) -> Iterator[None]:
+    try:
+        yield
     except (KeyError, TypeError, ValueError) as error:
         raise WeatherZooError(
             f"The metadata of {file.path} is damaged. Export the model again."
         ) from error
-    return statistics, dict(zip(task.masked, missing, strict=True))

@@ -1,24 +1,31 @@
-"""Bringing a published model into the cache, where a file has its name only once it is whole."""
+"""The cache of published models: what it holds, and bringing a model into it, whole."""
 
+import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import pooch
 import requests
 from filelock import FileLock, Timeout
+from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
 from weatherzoo.data.fetch.network import TIMEOUT, base_urls, describe, retrying
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.loading.npy_files import read_array
-from weatherzoo.loading.published.catalogue import PublishedModel, RemoteFile
-from weatherzoo.runtime.cache import cache_folder
+from weatherzoo.loading.published.catalogue import (
+    LICENCE,
+    MODELS,
+    PACKAGED,
+    PublishedModel,
+    RemoteFile,
+)
+from weatherzoo.runtime.files import cache_folder
 from weatherzoo.runtime.progress import console
 
 log = logging.getLogger(__name__)
+
 
 CHUNK_BYTES = 2**20
 
@@ -109,28 +116,28 @@ def _download(model: PublishedModel, file: RemoteFile, path: Path) -> None:
 
 def _append(url: str, part: Path, file: RemoteFile) -> None:
     """Download what `part` still lacks, since these large files often arrive only in part."""
+    have = part.stat().st_size
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     columns = *Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn()
-    with part.open("ab") as stream, Progress(*columns, console=console) as progress:
-
-        def start_over_if_sent_whole(response: requests.Response, **_: Any) -> None:
-            if response.status_code == requests.codes.ok:
-                stream.truncate(0)
-
-        pooch.HTTPDownloader(
-            progressbar=_Bar(progress, file.name),
-            chunk_size=CHUNK_BYTES,
-            timeout=TIMEOUT,
-            headers={"Accept-Encoding": "identity"}
-            | ({"Range": f"bytes={stream.tell()}-"} if stream.tell() else {}),
-            hooks={"response": start_over_if_sent_whole},
-        )(url, stream, None)
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+        response.raise_for_status()
+        is_rest = response.status_code == requests.codes.partial_content
+        size = int(response.headers.get("Content-Length", 0)) or None
+        with (
+            part.open("ab" if is_rest else "wb") as stream,
+            Progress(*columns, console=console) as bar,
+        ):
+            job = bar.add_task(file.name, total=size)
+            for chunk in response.iter_content(CHUNK_BYTES):
+                bar.advance(job, stream.write(chunk))
 
 
 def _problem(model: PublishedModel, file: RemoteFile, path: Path) -> str | None:
     if file.size is not None and path.stat().st_size != file.size:
         return f"it has {path.stat().st_size:,} bytes, and should have {file.size:,}"
     if file.sha256 is not None:
-        found = pooch.file_hash(str(path))
+        with path.open("rb") as stream:
+            found = hashlib.file_digest(stream, "sha256").hexdigest()
         return None if found == file.sha256 else f"its SHA-256 is {found}, not {file.sha256}"
     # With no checksum to go by, it must at least be a whole file of its kind.
     if file.name.endswith(".npy"):
@@ -146,19 +153,30 @@ def _problem(model: PublishedModel, file: RemoteFile, path: Path) -> str | None:
     return None
 
 
-class _Bar:
-    """A task of rich's progress bar, with the methods that pooch calls."""
+def describe_models() -> str:
+    """A table of the names, with each model's size, licence and whether it is at hand."""
+    rows = [("name", "step", "grid", "size", "licence", "where")]
+    for name, path in PACKAGED.items():
+        size = decimal(path.stat().st_size)
+        rows.append((name, "6 h", "2.5°", size, "Apache-2.0", "in the package"))
+    for model in MODELS.values():
+        size = decimal(model.files[0].size) if model.files[0].size else "not known"
+        where = "in the cache" if model.is_cached else "downloaded on first use"
+        rows.append((model.name, f"{model.task.step_hours} h", "0.25°", size, LICENCE, where))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    notes = [
+        "The samples are small models for trying things out.",
+        f"{LICENCE} excludes commercial use.",
+        "fengwu-v1 is for ERA5. Its authors' fengwu_v2.onnx is for operational analyses.",
+        f"The cache is {cache_folder()}, and WEATHERZOO_CACHE moves it.",
+    ]
+    return "\n".join([*table, "", *notes])
 
-    total = 0
 
-    def __init__(self, progress: Progress, name: str) -> None:
-        self.progress, self.task = progress, progress.add_task(name, total=None)
-
-    def update(self, count: int) -> None:
-        self.progress.update(self.task, total=self.total or None, advance=count)
-
-    def reset(self) -> None:
-        self.progress.update(self.task, completed=0)
-
-    def close(self) -> None:
-        pass
+def download_models(names: Sequence[str]) -> None:
+    unknown = [name for name in names if name not in (*MODELS, *PACKAGED)]
+    refuse(f"--download takes {', '.join(MODELS)}, but not", unknown)
+    for name in names:
+        if name in MODELS:
+            ensure_cached(MODELS[name])

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
-from weatherzoo.domain.variables import STANDARD_LEVELS, long_name
-from weatherzoo.runtime.cache import cache_folder
+from weatherzoo.domain.variables import STANDARD_LEVELS
+from weatherzoo.forecaster.card import Training
+from weatherzoo.runtime.files import cache_folder
 
 # Small models that come with the package, trained on ERA5 at 2.5° with a step of 6 h.
 _ASSETS = Path(__file__).parents[2] / "assets"
@@ -15,19 +16,9 @@ PACKAGED = {path.stem: path for path in sorted(_ASSETS.glob("*.safetensors"), re
 
 GRID = Grid.globe(721, 1440)
 LEVELS = tuple(map(float, STANDARD_LEVELS))
-PANGU_TASK = Task(
-    step_hours=24,
-    surface=tuple(map(long_name, ("msl", "u10", "v10", "t2m"))),
-    upper=tuple(map(long_name, "zqtuv")),
-    levels=LEVELS,
-)
-FENGWU_TASK = Task(
-    step_hours=6,
-    surface=tuple(map(long_name, ("u10", "v10", "t2m", "msl"))),
-    upper=tuple(map(long_name, "zquvt")),
-    levels=LEVELS,
-    frames=2,
-)
+PANGU_TASK = Task.of(24, ("msl", "u10", "v10", "t2m"), "zqtuv", LEVELS)
+FENGWU_TASK = Task.of(6, ("u10", "v10", "t2m", "msl"), "zquvt", LEVELS, frames=2)
+HISTORY = (Training(train="1979/2017"),)
 
 LICENCE = "CC BY-NC-SA 4.0"
 TERMS = (

@@ -13,14 +13,14 @@ from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, PanguConfig
 from weatherzoo.forecaster.checkpoint import list_names
-from weatherzoo.forecaster.sizing import outline
+from weatherzoo.forecaster.sizing import meta_model
 from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.layers.windows import WindowLayout
 from weatherzoo.loading.onnx.file import OnnxFile
 from weatherzoo.loading.published import ports as published
-from weatherzoo.loading.published.catalogue import LICENCE
+from weatherzoo.loading.published.catalogue import HISTORY, LICENCE
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +56,15 @@ def import_pangu(file: OnnxFile, step_hours: int | None = None) -> TorchForecast
         conventions=PUBLISHED_PANGU,
         task=published.pangu_task(file.path, step_hours),
         grid=published.grid_of(file.inputs["input"]),
+        history=HISTORY,
+        has_change_std=False,
         origin={
             "weatherzoo": __version__,
             "imported": file.path.name,
             "licence": LICENCE,
         },
     )
-    refuse(f"{file.path} does not hold Pangu-Weather's tensors", _problems(file, outline(card)))
+    refuse(f"{file.path} does not hold Pangu-Weather's tensors", _problems(file, meta_model(card)))
     statistics = _agreed_statistics(file, card.task)
 
     names = dict(_names())
@@ -90,7 +92,7 @@ def stored_statistics(file: OnnxFile, task: Task) -> Statistics | None:
         upper, surface = (file.tensor(f"/b1/Constant_{number}") for number in numbers)
         # These alone are stored (level, variable), and from the top down.
         found[kind] = published.from_pangu_ports(upper.squeeze().T.flip(1), surface, task).numpy()
-    return Statistics(**found, change_std=found["std"])
+    return Statistics(**found)
 
 
 def _agreed_statistics(file: OnnxFile, task: Task) -> Statistics:

@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
+from weatherzoo.arguments import Source, as_list
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import Duration, Time
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.cyclones import read_tracks
-from weatherzoo.evaluation.forecasts import PathOrDataset, listed, open_raw
+from weatherzoo.evaluation.forecasts import open_raw
 from weatherzoo.plotting.maps.colours import Limits
 from weatherzoo.plotting.maps.drawing import Drawing
 from weatherzoo.plotting.maps.projections import POLAR_AREAS, Projection
@@ -28,8 +29,8 @@ MAX_ANIMATION_PIXELS = 10**9  # in all the frames, which are held in memory unti
 
 @style
 def plot_map(
-    data: PathOrDataset | xr.DataArray | Sequence[PathOrDataset],
-    *truth: PathOrDataset,
+    data: Source | xr.DataArray | Sequence[Source],
+    *truth: Source,
     out: str | Path | None = None,
     variable: str | None = None,
     level: float | None = None,
@@ -76,7 +77,7 @@ def plot_map(
         axes: Ordinary Matplotlib axes to draw on, one for each panel.
         overwrite: Replace `out` if it exists.
     """
-    sources = [_as_dataset(data)] if isinstance(data, xr.DataArray) else listed(data)
+    sources = [_as_dataset(data)] if isinstance(data, xr.DataArray) else as_list(data)
     path = None if out is None else Path(out).expanduser()
     animate = path is not None and path.suffix.lower() == ".gif"
     if path is not None:
@@ -133,11 +134,11 @@ def _as_dataset(field: xr.DataArray) -> xr.Dataset:
     )
 
 
-def _plain_field(data: PathOrDataset | xr.DataArray | Sequence[PathOrDataset]) -> xr.Dataset | None:
+def _plain_field(data: Source | xr.DataArray | Sequence[Source]) -> xr.Dataset | None:
     if isinstance(data, xr.DataArray):
         # A difference of two fields keeps their one time as a scalar, yet it is not weather.
         dataset, times = _as_dataset(data), list(data.dims)
-    elif len(sources := listed(data)) == 1 and (raw := open_raw(sources[0])) is not None:
+    elif len(sources := as_list(data)) == 1 and (raw := open_raw(sources[0])) is not None:
         dataset, times = raw, [*raw.coords, *raw.dims]
     else:
         return None

@@ -16,7 +16,6 @@ from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.sphere import area_mean
 from weatherzoo.plotting.charts import of_differences, typeset
 from weatherzoo.plotting.maps.colours import Limits, Scale, colour_scale
 from weatherzoo.plotting.maps.panels import Panel
@@ -104,7 +103,7 @@ class Drawing:
     def _write_titles(self, frame: int) -> None:
         scenes, titles = self._scenes, list(self._scenes.panels)
         if scenes.error is not None:
-            rmse = np.sqrt(area_mean(np.square(scenes.error[frame], dtype=float), scenes.grid))
+            rmse = scenes.rmse[frame]
             titles.append(f"Forecast − truth (RMSE {rmse:.3g} {self._units}".rstrip() + ")")
         width = self.figure.get_figwidth()
         if not self._is_ours:

@@ -10,9 +10,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.data.readers.coordinates import find
 from weatherzoo.data.readers.orientation import orientation_of
-from weatherzoo.domain.area import Area
+from weatherzoo.data.supply import provide
+from weatherzoo.domain.area import Area, Cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task
@@ -21,9 +23,10 @@ from weatherzoo.domain.variable_table import Chart
 from weatherzoo.domain.variables import long_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.events import Event, field_in, parse_event
-from weatherzoo.evaluation.forecasts import PathOrDataset, index_of, open_series
+from weatherzoo.evaluation.forecasts import index_of, open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
-from weatherzoo.evaluation.reference import check_units, frames_of, open_on_grid
+from weatherzoo.evaluation.reference import frames_of, open_on_grid
+from weatherzoo.evaluation.sphere import area_mean
 from weatherzoo.plotting.charts import chart_of, convert, format_moment, of_differences
 
 log = logging.getLogger(__name__)
@@ -44,11 +47,12 @@ class Scenes:
     valid: Sequence[np.datetime64] | np.ndarray = ()  # a plain field has no time
     captions: list[str] = field(default_factory=lambda: [""])
     is_chance: bool = False
+    rmse: Sequence[float] = ()  # of each frame's error, without a rim that was copied
 
 
 def read_scenes(
-    source: PathOrDataset | Sequence[PathOrDataset],
-    truth: Sequence[PathOrDataset] = (),
+    source: Sources,
+    truth: Sequence[Source] = (),
     *,
     variable: str | None = None,
     level: float | None = None,
@@ -77,9 +81,9 @@ def read_scenes(
     captions = [_caption(forecast, forecast.times[start], time, is_mean) for time in valid]
     observed = None
     if truth:
-        frames = frames_of(open_on_grid(truth, box.grid, regrid, "truth", [name]), name, levels)
-        check_units(name, forecast.units(name), frames.units[name], "truth")
-        observed = frames.read(valid)[:, 0]
+        scored = [] if forecast.analyses else as_list(source)
+        data = provide(open_on_grid(truth, box.grid, regrid, "truth", [name], scored), [name])
+        observed = frames_of(data, name, levels, forecast.units(name)).read(valid)[:, 0]
 
     def over_members(statistic: Callable[..., ArrayLike]) -> np.ndarray:
         members = (forecast.read(name, levels, [start], at, box=box)[0, :, 0] for at in leads)
@@ -101,7 +105,12 @@ def read_scenes(
     _warn_of_holes(forecast, channel, predicted, start, leads, box)
     panels = {"": predicted} if observed is None else {titles[0]: predicted, titles[1]: observed}
     panels = {title: convert(maps, chart) for title, maps in panels.items()}
-    return Scenes(box.grid, chart, panels, error, valid, captions, threshold is not None)
+    rmse = [] if error is None else [_rmse(one, forecast.own_part(box.grid)) for one in error]
+    return Scenes(box.grid, chart, panels, error, valid, captions, threshold is not None, rmse)
+
+
+def _rmse(error: np.ndarray, part: Cut) -> float:
+    return np.sqrt(area_mean(np.square(error[part.rows][:, part.columns], dtype=float), part.grid))
 
 
 def _chance(event: Event, members: np.ndarray, axis: int) -> np.ndarray:
@@ -143,7 +152,7 @@ def plain_scene(
     level_axis = () if pressure is None else pressure.dims  # none either if the level is a scalar
     upper = [name for name, one in maps.items() if held and {*level_axis} <= {*one.dims}]
     surface = [name for name in maps if name not in upper]
-    task = Task(0, tuple(surface), tuple(upper), tuple(sorted(held)) if upper else ())
+    task = Task.of(0, surface, upper, held)
     orientation = orientation_of(latitude.values, longitude.values)
     box = _select(task, orientation.grid, variable, level, area)
     channel = _nearest_500(_of_one_variable(box.channels))

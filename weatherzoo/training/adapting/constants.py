@@ -18,17 +18,18 @@ def needs_statistics(parent: Card, card: Card) -> bool:
     return not (
         all(_changes_alike(parent, card, channel) for channel in task.channels)
         and set(task.forcing) <= {*parent.task.forcing, *parent.task.channels}
+        and (parent.has_change_std or not card.has_change_std)
         and (has_maps or not card.model.mean_state)
     )
 
 
-def static_problems(parent: Card, card: Card, held: Collection[str]) -> list[str]:
+def static_problems(parent: Card, card: Card, held: Collection[Channel]) -> list[str]:
     """The static fields that neither the data, which has those `held`, nor the parent can give."""
     brought = parent.task.static if covers(parent.grid, card.grid) else ()
     return [
-        f"The data has no {name}, and the model has none that covers {card.grid}"
-        for name in card.task.static
-        if name not in held and name not in brought
+        f"The data has no {one.variable}, and the model has none that covers {card.grid}"
+        for one in card.task.static
+        if one not in held and one not in brought
     ]
 
 
@@ -56,7 +57,7 @@ def _carry_statistics(parent: TorchForecaster, child: TorchForecaster) -> None:
             ours.copy_(theirs)
     place = {channel: index for index, channel in enumerate(parent.task.channels)}
     for index, channel in enumerate(child.task.channels):
-        if _changes_alike(parent.card, child.card, channel):
+        if parent.card.has_change_std and _changes_alike(parent.card, child.card, channel):
             child.change_std[index] = parent.change_std[place[channel]]
 
 
@@ -79,20 +80,19 @@ def _carry_mean_state(parent: TorchForecaster, child: TorchForecaster) -> None:
 
 def _carry_static(parent: TorchForecaster, child: TorchForecaster) -> list[str]:
     """A map that the data lacks is NaN in the child."""
-    names, interpolated = child.task.static, []
-    held = {name for name, one in zip(names, child.static, strict=True) if one.isfinite().all()}
+    fields, interpolated = child.task.static, []
+    held = {
+        one for one, values in zip(fields, child.static, strict=True) if values.isfinite().all()
+    }
     is_same_points = is_cut_out(parent.grid, child.grid)
-    for at, name in enumerate(parent.task.static):
-        if (parent.static_mean[at], parent.static_std[at]) == (0, 1):
-            held.discard(name)  # imported as it was fed, so in units that the data's may not have
     refuse("The model cannot be adapted", static_problems(parent.card, child.card, held))
-    for ours, name in enumerate(names):
-        if name in parent.task.static:
-            theirs = parent.task.static.index(name)
+    for ours, one in enumerate(fields):
+        if one in parent.task.static:
+            theirs = parent.task.static.index(one)
             child.static_mean[ours] = parent.static_mean[theirs]
             child.static_std[ours] = parent.static_std[theirs]
-            if is_same_points or name not in held:
+            if is_same_points or one not in held:
                 known = parent.static[theirs].cpu()
-                child.static[ours] = move_maps(known, parent.grid, child.grid, name)
-                interpolated += [] if is_same_points else [name]
+                child.static[ours] = move_maps(known, parent.grid, child.grid, one.variable)
+                interpolated += [] if is_same_points else [one.variable]
     return interpolated

@@ -41,9 +41,9 @@ def tokens_of(model: TorchForecaster, name: str, layout: WindowLayout) -> Tokens
         edges = np.linspace(north, south, rows + 1)
         return Tokens(layout, (edges[1:] + edges[:-1]) / 2, channels)
     in_task = set(model.task.channels)
-    for slot, level in zip(model.task.slots, where.level, strict=True):
-        if levels and level >= 0 and slot in in_task:
-            channels[level].add(slot)
+    for channel, level in zip(model.task.padded_channels, where.level, strict=True):
+        if levels and level >= 0 and channel in in_task:
+            channels[level].add(channel)
     latitude = np.bincount(where.row, model.grid.latitude) / np.bincount(where.row)
     return Tokens(layout, latitude, channels)
 

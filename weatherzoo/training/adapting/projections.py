@@ -1,4 +1,4 @@
-"""The first and last layers, whose weights come in one block for each map."""
+"""The first and last layers, whose weights come in one labelled block for each map."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -7,8 +7,53 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.variables import accumulated_name, accumulation_hours
+from weatherzoo.forecaster.card import Card
 from weatherzoo.models.roles import NO_MAP, Reads, Writes
-from weatherzoo.training.adapting.labels import Label
+
+
+class Label(NamedTuple):
+    kind: str
+    variable: str
+    level: float | None = None
+    hours: int = 0  # after the newest frame
+    is_used: bool = True  # the weights of an unused map have never been trained
+
+
+def input_labels(card: Card) -> list[Label]:
+    """The state's frames, then the context. A field has one label, as a channel or a forcing."""
+    task, read = card.task, set(card.task.prognostic)
+    labels = [
+        _label("field", channel, task, steps, channel in read)
+        for steps in range(1 - task.frames, 1)
+        for channel in task.padded_channels
+    ]
+    for kind, of, steps in card.context:
+        channel = of if isinstance(of, Channel) else Channel(of)
+        labels.append(_label("field" if kind == "forcing" else kind, channel, task, steps))
+    return labels
+
+
+def output_labels(card: Card, moments: int) -> list[Label]:
+    """A residual model forecasts changes, but values for its diagnostics. They are not alike."""
+    task, written = card.task, set(card.task.channels)
+    changes = set(task.prognostic if card.model.residual else ())
+    return [
+        _label(
+            f"{moment} of the {'change' if channel in changes else 'value'}", channel, task, 0, used
+        )
+        for moment in ("mean", "log-variance")[:moments]
+        for channel, used in ((channel, channel in written) for channel in task.padded_channels)
+    ]
+
+
+def _label(kind: str, channel: Channel, task: Task, steps: int, is_used: bool = True) -> Label:
+    variable = channel.variable
+    if accumulation_hours(variable) == task.step_hours:
+        # In normalised units, the rain of a day is much like that of six hours.
+        variable = f"{accumulated_name(variable, 1)} over a step"
+    return Label(kind, variable, channel.level, steps * task.step_hours, is_used)
 
 
 class Blocks(NamedTuple):

@@ -8,12 +8,13 @@ from itertools import accumulate
 
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variables import short_name
+from weatherzoo.errors import abridged
 from weatherzoo.forecaster.card import Card
 
-NAMES_SHOWN = 12
 
+class Carried(Enum):
+    """How a tensor was carried over from the parent."""
 
-class Fate(Enum):
     KEPT = "kept"
     INTERPOLATED = "interpolated"
     EXTENDED = "partly new"
@@ -24,7 +25,7 @@ class Fate(Enum):
 class Report:
     parent: Card
     card: Card
-    fates: dict[str, Fate]  # of the network's tensors, and of interpolated static fields
+    carried: dict[str, Carried]  # of the network's tensors, and of interpolated static fields
     dropped: list[str]
     new: list[str]  # the network's parameters that hold any value which the parent lacks
     moved: dict[Channel, float] = field(default_factory=dict)  # as a share of the forecast change
@@ -32,13 +33,13 @@ class Report:
 
     def __str__(self) -> str:
         lines = _changes(self.parent, self.card)
-        for fate in Fate:
-            if names := [name for name, one in self.fates.items() if one is fate]:
-                others = self.fates.keys() - names
-                listed = "" if fate is Fate.KEPT else f" ({_patterns(names, others)})"
-                lines.append(f"Tensors {fate.value}: {len(names)} of {len(self.fates)}{listed}.")
+        for how in Carried:
+            if names := [name for name, one in self.carried.items() if one is how]:
+                others = self.carried.keys() - names
+                listed = "" if how is Carried.KEPT else f" ({_patterns(names, others)})"
+                lines.append(f"Tensors {how.value}: {len(names)} of {len(self.carried)}{listed}.")
         if self.dropped:
-            listed = _patterns(self.dropped, self.fates.keys() - self.dropped)
+            listed = _patterns(self.dropped, self.carried.keys() - self.dropped)
             lines.append(f"Tensors dropped: {len(self.dropped)} ({listed}).")
         if self.moved:
             worst: dict[str, float] = {}
@@ -62,7 +63,7 @@ def _changes(parent: Card, card: Card) -> list[str]:
             "new": [str(one) for one in after if one not in before],
             "dropped": [str(one) for one in before if one not in after],
         }
-        if parts := [f"{fate}: {_listed(names)}" for fate, names in groups.items() if names]:
+        if parts := [f"{how}: {abridged(names)}" for how, names in groups.items() if names]:
             lines.append(f"{what} {'; '.join(parts)}.")
     if old.step_hours != new.step_hours:
         lines.append(f"Step: {new.step_hours} h, from {old.step_hours} h.")
@@ -78,14 +79,9 @@ def _patterns(names: Sequence[str], others: Iterable[str]) -> str:
     mixed = {module for name in others for module in _modules(name)}
     whole = (next(one for one in _modules(name) if one not in mixed) for name in names)
     patterns = (re.sub(r".*(stage\d|fuser)\.\d+\.", "*.", name) for name in whole)
-    return _listed(list(dict.fromkeys(patterns)))
+    return abridged(list(dict.fromkeys(patterns)))
 
 
 def _modules(name: str) -> Iterator[str]:
     """From the outermost to the name itself."""
     return accumulate(name.split("."), "{}.{}".format)
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more

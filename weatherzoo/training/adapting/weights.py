@@ -8,11 +8,17 @@ from torch import Tensor
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.models.roles import OnGrid, Reads, Serves, Writes
-from weatherzoo.training.adapting.labels import input_labels, output_labels
 from weatherzoo.training.adapting.maps import covers, is_cut_out, move_maps
 from weatherzoo.training.adapting.position_bias import move_bias, tokens_of
-from weatherzoo.training.adapting.projections import Blocks, blocks_of, mix, mixing
-from weatherzoo.training.adapting.report import Fate
+from weatherzoo.training.adapting.projections import (
+    Blocks,
+    blocks_of,
+    input_labels,
+    mix,
+    mixing,
+    output_labels,
+)
+from weatherzoo.training.adapting.report import Carried
 
 
 class Weights:
@@ -26,14 +32,14 @@ class Weights:
         self.modules, self.new_modules = self._match_modules()
         # Bias tables, each with the entries at which a known token looks at a new one.
         self.towards_new: list[tuple[Tensor, Tensor]] = []
-        self.fates: dict[str, Fate] = {}
+        self.carried: dict[str, Carried] = {}
 
         old = parent.network.state_dict()
         for name, tensor in child.network.state_dict().items():
             source = old.get(self._source(name))
-            fate = self._carry(name, tensor, None if source is None else source.cpu())
-            self.fates[name] = Fate.NEW if name.startswith(self.new_modules) else fate
-        used = set(map(self._source, self.fates))
+            how = self._carry(name, tensor, None if source is None else source.cpu())
+            self.carried[name] = Carried.NEW if name.startswith(self.new_modules) else how
+        used = set(map(self._source, self.carried))
         self.dropped = [name for name in old if name not in used]
 
     def _match_modules(self) -> tuple[dict[str, str], tuple[str, ...]]:
@@ -52,13 +58,13 @@ class Weights:
                 return theirs + name.removeprefix(ours)
         return name
 
-    def _carry(self, name: str, tensor: Tensor, old: Tensor | None) -> Fate:
+    def _carry(self, name: str, tensor: Tensor, old: Tensor | None) -> Carried:
         layer, _, part = name.rpartition(".")
         role = self.roles.get(name) or self.roles.get(layer)
         if old is None:
             if isinstance(role, Writes):
                 tensor.zero_()
-            return Fate.NEW
+            return Carried.NEW
         if isinstance(role, Writes) or (isinstance(role, Reads) and part == "weight"):
             return self._carry_projection(layer, role, tensor, old)
         if isinstance(role, OnGrid):
@@ -66,13 +72,13 @@ class Weights:
         if part == "bias_table" and layer in self.layers:
             return self._carry_bias(layer, tensor, old)
         if old.shape != tensor.shape:
-            return Fate.NEW
+            return Carried.NEW
         tensor.copy_(old)
-        return Fate.KEPT
+        return Carried.KEPT
 
     def _carry_projection(
         self, layer: str, role: Reads | Writes, tensor: Tensor, old: Tensor
-    ) -> Fate:
+    ) -> Carried:
         blocks = _blocks(self.child, layer)
         shares = mixing(_blocks(self.parent, self._source(layer)), blocks)
         # With zeros, a new input disturbs nothing, and a new output is persistence or the mean.
@@ -81,10 +87,10 @@ class Weights:
         fresh = tensor if is_random else torch.zeros_like(tensor)
         tensor.copy_(mix(old, shares, role.axis if tensor.ndim > 1 else 0, fresh))
         if (blocks.is_used.ravel() & ~shares.any(1)).any():
-            return Fate.EXTENDED
-        return Fate.KEPT if np.count_nonzero(shares, 1).max() <= 1 else Fate.INTERPOLATED
+            return Carried.EXTENDED
+        return Carried.KEPT if np.count_nonzero(shares, 1).max() <= 1 else Carried.INTERPOLATED
 
-    def _carry_maps(self, name: str, role: OnGrid, tensor: Tensor, old: Tensor) -> Fate:
+    def _carry_maps(self, name: str, role: OnGrid, tensor: Tensor, old: Tensor) -> Carried:
         before, after = self.parent.grid, self.child.grid
         is_copy = is_cut_out(before, after)
         if role.levels is not None:
@@ -103,9 +109,9 @@ class Weights:
             padding = (0, tensor.shape[-1] - after.shape[1], 0, tensor.shape[-2] - after.shape[0])
             old = F.pad(old.reshape(-1, *after.shape), padding, "replicate")
         tensor.copy_(old.reshape(tensor.shape))
-        return Fate.KEPT if is_copy else Fate.INTERPOLATED
+        return Carried.KEPT if is_copy else Carried.INTERPOLATED
 
-    def _carry_bias(self, layer: str, table: Tensor, old: Tensor) -> Fate:
+    def _carry_bias(self, layer: str, table: Tensor, old: Tensor) -> Carried:
         source = self._source(layer)
         moved, towards_new = move_bias(
             old,
@@ -115,15 +121,17 @@ class Weights:
         table.copy_(moved)
         if towards_new.any():
             self.towards_new.append((self.layers[layer].bias_table, towards_new))
-            return Fate.EXTENDED
-        return Fate.KEPT if torch.equal(moved, old) else Fate.INTERPOLATED
+            return Carried.EXTENDED
+        return Carried.KEPT if torch.equal(moved, old) else Carried.INTERPOLATED
 
 
 def _served(model: TorchForecaster) -> dict[str, set[str]]:
     """By each module's prefix, its upper-air variables. All surface fields count as one."""
-    names = ["" if slot.level is None else slot.variable for slot in model.task.slots]
+    names = [
+        "" if channel.level is None else channel.variable for channel in model.task.padded_channels
+    ]
     return {
-        f"{name}.": {names[channel] for channel in role.channels}
+        f"{name}.": {names[at] for at in role.channels}
         for name, role in model.network.roles().items()
         if isinstance(role, Serves)
     }

@@ -2,17 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from weatherzoo.arguments import Source
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.model_config import config_class
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, parse_yaml
@@ -26,11 +26,18 @@ NUMBERS = "Write numbers like 2000 and 0.001."
 ConfigLike = str | Path | Mapping[str, Any]
 # Values by dotted key, or `KEY=VALUE` as the command line has them.
 Settings = Mapping[str, Any] | Sequence[str]
-Source = str | Path | xr.Dataset
 
 
-def load_config(source: ConfigLike, settings: Settings = (), data: Sequence[Source] = ()) -> Config:
-    """Read and validate a config. `data` replaces `data.paths`; datasets leave them empty."""
+def load_config(
+    source: ConfigLike,
+    settings: Settings = (),
+    data: Sequence[Source] = (),
+    options: Mapping[str, Any] | None = None,
+) -> Config:
+    """Read and validate a config. `data` replaces `data.paths`; datasets leave them empty.
+
+    `options` are further values by dotted key, such as `start_from`, which win over `settings`.
+    """
     if isinstance(source, Mapping):
         values, folder, title = _plain(source), Path.cwd(), "The config"
     else:
@@ -55,6 +62,8 @@ def load_config(source: ConfigLike, settings: Settings = (), data: Sequence[Sour
             _assign(values, key, _plain(value))
         except WeatherZooError as error:
             problems.append(str(error))
+    for key, value in (options or {}).items():
+        _assign(values, key, _plain(value))
     if data:
         are_paths = all(isinstance(one, str | os.PathLike) for one in data)
         _assign(values, "data.paths", _plain(list(data)) if are_paths else [])
@@ -67,15 +76,6 @@ def load_config(source: ConfigLike, settings: Settings = (), data: Sequence[Sour
         problems += [_explain(problem, values) for problem in error.errors()]
     refuse(f"{title} cannot be used", problems)
     return config
-
-
-def list_sources(data: Iterable[Source | Sequence[Source]]) -> list[Source]:
-    """Data may be given as several arguments, or as a list."""
-    lists = (
-        each if isinstance(each, Sequence) and not isinstance(each, str) else [each]
-        for each in data
-    )
-    return [one for each in lists for one in each]
 
 
 def dump_config(config: Config) -> str:
@@ -134,8 +134,8 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         values = values[section]
         if not isinstance(values, dict):
             raise WeatherZooError(f"{key}: '{section}' has no keys. Give its whole value.")
-    if value is None and name in values:
-        del values[name]
+    if value is None:
+        values.pop(name, None)
     else:
         values[name] = value
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from os import PathLike, fspath
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -12,9 +10,8 @@ from pydantic import (
     ConfigDict,
     Field,
     SerializeAsAny,
-    SerializerFunctionWrapHandler,
+    ValidationInfo,
     create_model,
-    field_serializer,
     field_validator,
     model_serializer,
 )
@@ -23,50 +20,36 @@ from pydantic_core import PydanticCustomError
 from weatherzoo.domain.times import parse_hours
 from weatherzoo.domain.variables import long_name
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.forecaster.model_config import AnyModelConfig, ModelConfig, config_class
-from weatherzoo.forecaster.signatures import config_keys
+from weatherzoo.forecaster.model_config import (
+    AnyModelConfig,
+    ModelConfig,
+    config_class,
+    config_keys,
+)
+from weatherzoo.migrations import VERSIONS
 from weatherzoo.models import Network
 from weatherzoo.training.config.values import (
-    Area,
+    Box,
     Decay,
-    Duration,
-    Levels,
+    LevelList,
     Name,
-    Names,
+    NameList,
     Paths,
     Patterns,
     Period,
     Range,
     Share,
-    UpperNames,
-    anchor_model,
+    UpperNameList,
+    WholeHours,
     distinct,
 )
 from weatherzoo.training.losses import LOSSES, SUPPLIED
 
-FORMAT_VERSION = 1
 GB = 10**9
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-    # Keys that the first release lacks. They are written only when in use, so it reads the rest.
-    later_keys: ClassVar[tuple[str, ...]] = ()
-
-    def uses_later_keys(self) -> bool:
-        sections = [value for _, value in self if isinstance(value, Section)]
-        return any(map(self._uses, self.later_keys)) or any(
-            section.uses_later_keys() for section in sections
-        )
-
-    def _uses(self, key: str) -> bool:
-        value = getattr(self, key)
-        return value is not False and value not in (None, (), {})
-
-    @model_serializer(mode="wrap")
-    def _without_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        values = serialize(self)
-        return {key: values[key] for key in values if key not in self.later_keys or self._uses(key)}
 
 
 class ModelChanges(ModelConfig):
@@ -94,26 +77,26 @@ class TaskConfig(Section):
     """What the model forecasts. A list that is left out means what the data has or, with
     `start_from`, what that model has."""
 
-    later_keys = ("forcing", "diagnostic", "bounds")
-
-    step: Duration = Field(default="6h", description="How far one call of the model looks ahead.")
+    step: WholeHours = Field(default="6h", description="How far one call of the model looks ahead.")
     frames: int = Field(default=1, ge=1, le=8, description="Input states, one step apart.")
-    surface: Names | None = Field(
+    surface: NameList | None = Field(
         default=None, description="Surface variables, by short or long name."
     )
-    upper: UpperNames | None = Field(
+    upper: UpperNameList | None = Field(
         default=None,
         description="Variables on pressure levels. `z500` is one channel, and `z` takes `levels`.",
     )
-    levels: Levels | None = Field(default=None, description="Pressure levels in hPa, in any order.")
-    static: Names | None = Field(
+    levels: LevelList | None = Field(
+        default=None, description="Pressure levels in hPa, in any order."
+    )
+    static: NameList | None = Field(
         default=None, description="Fields that go in and are not forecast."
     )
-    forcing: Names | None = Field(
+    forcing: NameList | None = Field(
         default=None,
         description="Fields that are given at every step and not forecast, such as `[tisr, sst]`.",
     )
-    diagnostic: Names | None = Field(
+    diagnostic: NameList | None = Field(
         default=None,
         description="Fields that are forecast and never read. `tp` is summed over the step.",
     )
@@ -135,21 +118,28 @@ class TaskConfig(Section):
 class DataConfig(Section):
     """Where the samples come from. A sample belongs to the period of its target times."""
 
-    later_keys = ("area", "statistics")
-
     paths: Paths = Field(
         default=(), description="Files, folders or URLs. `DATA` arguments replace them."
     )
     train: Period | None = Field(
         default=None,
-        description="`START/END`, both included, such as `1979/2017`. Left out: all the data.",
+        description=(
+            "`START/END`, both included, such as `1979/2017`. Left out: the parent's,"
+            " if the data overlaps it, or else all the data."
+        ),
     )
     valid: Period | None = Field(
         default=None,
-        description="Never trained on. Left out: the last tenth of the training period.",
+        description=(
+            "Never trained on. Left out: the parent's, if the data overlaps it, or "
+            "else the last tenth of the training period."
+        ),
     )
-    area: Area | None = Field(
-        default=None, description="Cut out `[north, west, south, east]`, in degrees."
+    area: Box | None = Field(
+        default=None,
+        description=(
+            "Cut out `[north, west, south, east]`, in degrees. Left out: the parent's region."
+        ),
     )
     statistics: str | None = Field(
         default=None,
@@ -166,9 +156,8 @@ class DataConfig(Section):
 
 
 class LossConfig(Section):
-    """The loss, on normalised fields."""
-
-    later_keys = ("step_power",)
+    """The loss, on normalised fields. With `start_from` and no `name`, the parent's loss gives
+    the keys that are left out."""
 
     name: str = Field(
         default="mse",
@@ -226,9 +215,17 @@ def _with_options(function: Callable[..., Any]) -> type[LossConfig]:
     return create_model("LossConfig", __base__=LossConfig, **keys) if keys else LossConfig
 
 
-def _loss_by_name(values: Any) -> Any:
+class LossChanges(LossConfig):
+    """A `loss` section with no name: changes to the loss of the model that the run starts from."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def _loss_by_name(values: Any, info: ValidationInfo) -> Any:
     if not isinstance(values, dict):
         return values
+    if "name" not in values and info.data.get("start_from"):
+        return LossChanges.model_validate(values)
     try:
         section = loss_class(str(values.get("name", LossConfig().name)))
     except WeatherZooError as error:
@@ -240,8 +237,6 @@ def _loss_by_name(values: Any) -> Any:
 
 class OptimizerConfig(Section):
     """The optimiser. Its rate rises linearly, may hold, and falls to zero along a cosine."""
-
-    later_keys = ("new_learning_rate",)
 
     name: Literal["adam", "adamw", "muon"] = Field(
         default="adamw",
@@ -289,8 +284,6 @@ class LoraConfig(Section):
 class TrainingConfig(Section):
     """The run."""
 
-    later_keys = ("freeze", "lora")
-
     steps: int = Field(
         default=2000, ge=0, le=10**8, description="Optimiser steps. 0 only writes the first model."
     )
@@ -310,10 +303,17 @@ class TrainingConfig(Section):
     )
     roll: bool = Field(
         default=False,
-        description="Turn each sample by a random number of columns, on a global grid.",
+        description=(
+            "Turn each sample by a random number of columns, on a global grid. Left "
+            "out: as the parent was trained."
+        ),
     )
     mirror: bool = Field(
-        default=False, description="Swap north and south in half the samples, on a global grid."
+        default=False,
+        description=(
+            "Swap north and south in half the samples, on a global grid. Left out: as"
+            " the parent was trained."
+        ),
     )
     multi_step: dict[Share, Annotated[int, Field(ge=1, le=64)]] = Field(
         default={},
@@ -351,10 +351,8 @@ class ReplayConfig(Section):
 
 
 class Config(Section):
-    later_keys = ("adapt",)
-
     format_version: int = Field(
-        default=FORMAT_VERSION, ge=1, description="The version of these keys."
+        default=VERSIONS["config"], ge=1, description="The version of these keys."
     )
     start_from: str | None = Field(
         default=None, description="The path or name of a model to fine-tune; `--from` sets it."
@@ -376,19 +374,9 @@ class Config(Section):
     @field_validator("format_version")
     @classmethod
     def _known_version(cls, version: int) -> int:
-        if version > FORMAT_VERSION:
+        if version > VERSIONS["config"]:
             raise ValueError(f"version {version} needs a newer weatherzoo")
         return version
-
-    @field_serializer("model", mode="wrap")
-    def _model_without_unused(
-        self, model: ModelConfig, serialize: SerializerFunctionWrapHandler
-    ) -> dict[str, Any]:
-        values = serialize(model)
-        return {key: values[key] for key in values if key not in model.later_keys or values[key]}
-
-    def starting_from(self, model: str | PathLike[str]) -> Self:
-        return self.model_copy(update={"start_from": anchor_model(fspath(model), Path.cwd())})
 
     def changed(self, section: str, **values: Any) -> Self:
         """A copy with other values, not validated, for some keys of a section."""

@@ -4,17 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import xarray as xr
-
-from weatherzoo.data.summary import levels_held, names_by_kind
-from weatherzoo.domain.task import Bound, Channel, Task, parse_channel
+from weatherzoo.domain.task import Channel, Role, Task, parse_channel
 from weatherzoo.domain.variables import (
     accumulated_name,
     accumulation_hours,
-    identify,
-    is_same_variable,
     lookup,
+    quantity,
     short_name,
+    stated_hours,
 )
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.training.config.schema import TaskConfig
@@ -22,19 +19,6 @@ from weatherzoo.training.config.schema import TaskConfig
 MAX_FIELDS = 4096  # FengWu has 189
 
 Value = TypeVar("Value")
-
-
-def fields_in(data: xr.Dataset) -> Task:
-    """All that a canonical dataset offers, as a task whose step means nothing."""
-    found = {kind: tuple(sorted(names)) for kind, names in names_by_kind(data).items()}
-    upper = [
-        Channel(name, float(level))
-        for name in found["upper-air"]
-        for level in levels_held(data[name])
-    ]
-    return _with_channels(
-        Task(1, static=found["static"]), [*map(Channel, found["surface"]), *upper]
-    )
 
 
 def resolve_task(wanted: TaskConfig, offered: Task, parent: Task | None = None) -> Task:
@@ -59,15 +43,17 @@ def resolve_task(wanted: TaskConfig, offered: Task, parent: Task | None = None) 
         bare = [one.variable for one in channels if one.level is None and one.variable in layered]
         levels = _levels_of(bare, config.levels, offered)
         return [
-            Channel(variable, level)
-            for variable, own in channels
-            for level in (levels[variable] if own is None and variable in layered else [own])
+            Channel(one.variable, level)
+            for one in channels
+            for level in (
+                levels[one.variable] if one.variable in bare and one.level is None else [one.level]
+            )
         ]
 
     forcing = on_levels(named["forcing"])
     diagnostic = on_levels([_over_the_step(one, config.step_hours) for one in named["diagnostic"]])
-    surface = [Channel(reader.spelling(name)) for name in config.surface or ()]
-    surface = surface if config.surface is not None else [*map(Channel, offered.surface)]
+    surface = [*map(Channel, offered.surface if config.surface is None else config.surface)]
+    static = offered.static if config.static is None else [*map(Channel, config.static)]
     state = [*surface, *on_levels(upper)]
     if (count := len(state) + len(diagnostic) + len(forcing)) > MAX_FIELDS:
         raise WeatherZooError(f"The task has {count:,} fields, and the limit is {MAX_FIELDS:,}.")
@@ -87,23 +73,31 @@ def resolve_task(wanted: TaskConfig, offered: Task, parent: Task | None = None) 
     if not channels:
         raise WeatherZooError("There is nothing to forecast: no surface or upper-air variable.")
     problems = [f"{one} is both forecast and a forcing" for one in forcing if one in channels]
-    repeated = {one for each in (channels, forcing) for one in each if each.count(one) > 1}
+    repeated = {
+        one for each in (channels + static, forcing + static) for one in each if each.count(one) > 1
+    }
     problems += [f"{one} is given twice" for one in sorted(map(str, repeated))]
     if len(channels) == len(diagnostic):
         problems.append("every field is a diagnostic, so the model would have no state to read")
     refuse("The task cannot be used", problems)
 
-    static = offered.static if config.static is None else config.static
-    task = _with_channels(Task(config.step_hours, static=static, frames=config.frames), channels)
-    diagnostic = [one for one in task.channels if one in diagnostic]
-    task = replace(task, diagnostic=tuple(diagnostic), forcing=tuple(forcing))
+    roles = dict.fromkeys(channels, Role.PROGNOSTIC) | dict.fromkeys(diagnostic, Role.DIAGNOSTIC)
+    roles |= dict.fromkeys(forcing, Role.FORCING) | dict.fromkeys(static, Role.STATIC)
+    # The parent's weights work in its units, whatever the data's are.
+    units = {one.variable: one.units for one in offered.table}
+    units |= {one.variable: one.units for one in (parent.table if parent else ()) if one.units}
+    table = (
+        Channel(one.variable, one.level, role, units.get(one.variable, ""))
+        for one, role in roles.items()
+    )
+    task = Task(config.step_hours, tuple(table), config.frames)
     if strays := unmatched(given.get("bounds", {}), task):
         raise WeatherZooError(
             f"task.bounds names {', '.join(strays)}, but the model forecasts "
             f"{', '.join(task.names)}."
         )
     bounds = values_by_channel(config.bounds or {}, task)
-    return replace(task, bounds=tuple(Bound(one, *sides) for one, sides in bounds.items()))
+    return task.with_table(replace(one, bounds=bounds.get(one, (None, None))) for one in task.table)
 
 
 def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
@@ -113,15 +107,12 @@ def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
     """
 
     def word(channel: Channel) -> str:
-        variable, level = channel
+        variable, level = channel.variable, channel.level
         if level is not None:
-            is_plain = lookup(variable) and not identify(str(channel))
+            is_plain = lookup(variable) and not lookup(str(channel))
             return str(channel) if is_plain else f"{variable}_{level:g}hPa"
-        follows_step = (
-            channel in task.diagnostic and accumulation_hours(variable) == task.step_hours
-        )
-        known = identify(variable)
-        return known.name if known and for_any_step and follows_step else variable
+        is_step_sum = channel.role == Role.DIAGNOSTIC and stated_hours(variable) == task.step_hours
+        return quantity(variable) if for_any_step and is_step_sum else variable
 
     upper: list[str] = []
     for name in task.upper:
@@ -132,10 +123,11 @@ def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
         "upper": upper,
         "diagnostic": [*map(word, task.diagnostic)],
         "forcing": [*map(word, task.forcing)],
-        "bounds": {word(channel): sides for channel, *sides in task.bounds},
+        "bounds": {word(channel): channel.bounds for channel in task.bounded},
+        "static": [one.variable for one in task.static],
     }
     step, frames = f"{task.step_hours}h", task.frames
-    return TaskConfig(step=step, frames=frames, levels=task.levels, static=task.static, **values)
+    return TaskConfig(step=step, frames=frames, levels=task.levels, **values)
 
 
 def values_by_channel(values: Mapping[str, Value], task: Task) -> dict[Channel, Value]:
@@ -152,8 +144,8 @@ def values_by_channel(values: Mapping[str, Value], task: Task) -> dict[Channel, 
     return {
         channel: value
         for channel in task.channels
-        for (name, level), value in named
-        if _is_among(channel, [Channel(name, level or channel.level)])
+        for one, value in named
+        if _is_among(channel, [Channel(one.variable, one.level or channel.level)])
     }
 
 
@@ -163,25 +155,20 @@ def unmatched(words: Iterable[str], task: Task) -> list[str]:
 
 
 class _Reader:
-    """Reads a config's names as the parent or the data spells them."""
+    """Tells a config's surface variables from its upper-air ones, as the data and the parent do."""
 
     def __init__(self, offered: Task, parent: Task | None) -> None:
         tasks = [parent, offered] if parent else [offered]
-        channels = [one for task in tasks for one in (*task.slots, *task.forcing)]
+        channels = [one for task in tasks for one in (*task.channels, *task.forcing)]
         self.surface = [one.variable for one in channels if one.level is None]
         self.upper = {one.variable for one in channels if one.level is not None}
 
-    def spelling(self, name: str) -> str:
-        if name in self.surface:
-            return name
-        return next((one for one in self.surface if is_same_variable(one, name)), name)
-
     def channel(self, word: str) -> Channel:
-        known = identify(word)
+        known = lookup(word)
         if known and known.kind == "upper":
             self.upper.add(known.name)
         if word in self.surface or (known and known.kind == "surface"):
-            return Channel(self.spelling(word))
+            return Channel(word)
         return parse_channel(word, self.upper)
 
 
@@ -190,7 +177,7 @@ def _levels_of(
 ) -> Mapping[str, Sequence[float]]:
     """The levels that are wanted, or that all the variables share, or else each one's own."""
     own = {
-        name: [level for one, level in offered.channels if one == name and level]
+        name: [one.level for one in offered.channels if one.variable == name and one.level]
         for name in variables
     }
     held = [set(levels) for levels in own.values() if levels]
@@ -209,29 +196,14 @@ def _over_the_step(channel: Channel, step_hours: int) -> Channel:
     """As an output, `tp` means all the rain of a step, and not the last hour's that ERA5 holds."""
     if not accumulation_hours(channel.variable):
         return channel
-    return Channel(accumulated_name(channel.variable, _period(channel.variable) or step_hours))
-
-
-def _period(name: str) -> int | None:
-    """The hours of a sum whose name gives them, as `tp06` does and `tp` does not."""
-    return accumulation_hours(name) if any(map(str.isdigit, name)) else None
+    return Channel(accumulated_name(channel.variable, stated_hours(channel.variable) or step_hours))
 
 
 def _is_among(channel: Channel, others: Iterable[Channel]) -> bool:
-    """Another name for a variable counts, and `tp` stands for its sum over any period."""
-    known, period = identify(channel.variable) or channel.variable, _period(channel.variable)
+    """`tp` stands for its sum over any period."""
+    known, period = quantity(channel.variable), stated_hours(channel.variable)
     return any(
-        (channel.level, known) == (level, identify(name) or name)
-        and (not period or _period(name) in (None, period))
-        for name, level in others
+        (channel.level, known) == (other.level, quantity(other.variable))
+        and (not period or stated_hours(other.variable) in (None, period))
+        for other in others
     )
-
-
-def _with_channels(task: Task, channels: Sequence[Channel]) -> Task:
-    task = replace(
-        task,
-        surface=tuple(name for name, level in channels if level is None),
-        upper=tuple(dict.fromkeys(name for name, level in channels if level is not None)),
-        levels=tuple(sorted({level for _, level in channels if level is not None})),
-    )
-    return replace(task, omitted=tuple(one for one in task.slots if one not in channels))

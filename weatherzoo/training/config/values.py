@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from weatherzoo.domain.area import parse_area
 from weatherzoo.domain.times import parse_hours, parse_period
 from weatherzoo.domain.variables import long_name
 from weatherzoo.loading.opening import MODEL_NAMES
@@ -47,23 +48,22 @@ def _ordered(sides: tuple[float | None, float | None]) -> tuple[float | None, fl
     return sides
 
 
-def _box(area: tuple[float, float, float, float]) -> tuple[float, float, float, float]:
-    if not -90 <= area[2] <= area[0] <= 90:
-        raise ValueError("write north, west, south and east in degrees, like [75, -60, 30, 40]")
+def _box(area: tuple[float, ...]) -> tuple[float, ...]:
+    parse_area(area)
     return area
 
 
 Name = Annotated[str, Field(min_length=1), AfterValidator(long_name)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_split), AfterValidator(distinct)]
-UpperNames = Annotated[
+NameList = Annotated[tuple[Name, ...], BeforeValidator(_split), AfterValidator(distinct)]
+UpperNameList = Annotated[
     tuple[Annotated[str, Field(min_length=1), AfterValidator(_aloft)], ...],
     BeforeValidator(_split),
     AfterValidator(distinct),
 ]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Range = Annotated[tuple[float | None, float | None], AfterValidator(_ordered)]
-Area = Annotated[tuple[float, float, float, float], BeforeValidator(_split), AfterValidator(_box)]
-Levels = Annotated[
+Box = Annotated[tuple[float, float, float, float], BeforeValidator(_split), AfterValidator(_box)]
+LevelList = Annotated[
     tuple[Annotated[float, Field(gt=0)], ...],
     BeforeValidator(_split),
     AfterValidator(lambda levels: distinct(tuple(sorted(levels)))),
@@ -72,6 +72,6 @@ Paths = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
 Period = Annotated[str, AfterValidator(_period)]
-Duration = Annotated[str, AfterValidator(lambda text: f"{parse_hours(text)}h")]
+WholeHours = Annotated[str, AfterValidator(lambda text: f"{parse_hours(text)}h")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]

@@ -20,6 +20,7 @@ class Climate(NamedTuple):
 
     statistics: Statistics
     maps: np.ndarray | None  # the mean at each point, (field, latitude, longitude)
+    periods: tuple[str, ...] = ()  # that a file of statistics was measured on
 
 
 class Sums:

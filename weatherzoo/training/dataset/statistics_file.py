@@ -1,7 +1,6 @@
 """The netCDF file that `weatherzoo statistics` writes and `data.statistics` names."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +9,21 @@ import xarray as xr
 from weatherzoo import __version__
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, channel_names
-from weatherzoo.domain.variables import is_same_variable
+from weatherzoo.domain.times import period_without
+from weatherzoo.domain.units import SAME, conversion
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card
+from weatherzoo.migrations import VERSIONS, lift_statistics
+from weatherzoo.training.config.schema import DataConfig
 from weatherzoo.training.dataset.statistics import Climate
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 REMEDY = "Run `weatherzoo statistics` with this config, or remove data.statistics"
 
 
-def as_dataset(climate: Climate, card: Card, frames: int) -> xr.Dataset:
+def as_dataset(climate: Climate, card: Card, periods: DataConfig, frames: int) -> xr.Dataset:
     """`card` is that of the run which the statistics are for, and `frames` how many were read."""
     fields = [*card.task.channels, *card.task.forcing]
     data = xr.Dataset(
@@ -30,6 +31,7 @@ def as_dataset(climate: Climate, card: Card, frames: int) -> xr.Dataset:
         {
             "channel": channel_names(fields),
             "name": ("channel", [field.variable for field in fields]),
+            "units": ("channel", [field.units for field in fields]),
             "level": ("channel", [field.level or np.nan for field in fields], {"units": "hPa"}),
             "latitude": ("latitude", list(card.grid.latitude), {"units": "degrees_north"}),
             "longitude": ("longitude", list(card.grid.longitude), {"units": "degrees_east"}),
@@ -37,11 +39,13 @@ def as_dataset(climate: Climate, card: Card, frames: int) -> xr.Dataset:
         {
             "source": f"weatherzoo {__version__}",
             "title": "Statistics for training",
-            "format_version": FORMAT_VERSION,
+            "format_version": VERSIONS["statistics"],
             "step_hours": card.task.step_hours,
             "frames_read": frames,
+            "train": periods.train,
+            "valid": periods.valid or "",
         }
-        | {key: card.origin[key] for key in ("train", "valid", "synthetic") if key in card.origin},
+        | {key: card.origin[key] for key in ("synthetic",) if key in card.origin},
     )
     if climate.maps is not None:
         data["mean_state"] = ("channel", "latitude", "longitude"), climate.maps.astype(np.float32)
@@ -54,9 +58,7 @@ def read_statistics(path: str, card: Card) -> Climate:
         raise WeatherZooError(f"data.statistics: there is no file {path}. {REMEDY}.")
     try:
         with xr.open_dataset(path, engine="netcdf4") as data:
-            if data.attrs["format_version"] > FORMAT_VERSION:
-                raise WeatherZooError(f"{path} is from a newer weatherzoo. Upgrade to read it.")
-            return _select(data, card, path)
+            return _select(lift_statistics(data, path), card, path)
     except WeatherZooError:
         raise
     except (OSError, RuntimeError, KeyError, AttributeError, TypeError, ValueError):
@@ -67,32 +69,35 @@ def _select(data: xr.Dataset, card: Card, path: str) -> Climate:
     task, grid, problems = card.task, Grid.of(data), []
     levels = [None if np.isnan(level) else float(level) for level in data["level"].values]
     held = [*map(Channel, map(str, data["name"].values), levels)]
-    rows = {field: _find(field, held) for field in (*task.channels, *task.forcing)}
-    if absent := [str(field) for field, row in rows.items() if row is None]:
+    fields = [*task.channels, *task.forcing]
+    if absent := [str(field) for field in fields if field not in held]:
         problems.append(f"it lacks {', '.join(absent)}")
+    stored = dict(zip(held, map(str, data["units"].values), strict=True))
+    units = [
+        conversion(stored[one], one.units) if stored.get(one) and one.units else SAME
+        for one in fields
+    ]
+    problems += [
+        f"it has {one} in '{stored[one]}', not '{one.units}'"
+        for one, unit in zip(fields, units, strict=True)
+        if unit is None
+    ]
     if (hours := data.attrs["step_hours"]) != task.step_hours:
         problems.append(f"its changes are over {hours} h, but task.step is {task.step_hours} h")
     if card.model.mean_state and not ("mean_state" in data and grid.matches(card.grid)):
         problems.append(f"it has no maps on {card.grid}, which model.mean_state needs")
     refuse(f"The statistics in {path} do not fit. {REMEDY}", problems)
 
-    data = data.isel(channel=list(rows.values()))
-    mean, std, change_std = (data[name].values for name in Statistics._fields)
+    data = data.isel(channel=list(map(held.index, fields)))
+    scale, offset = np.array([(unit or SAME)[1:] for unit in units], float).T
+    mean, std, change_std = (data[name].values * scale for name in Statistics._fields)
+    mean += offset
     if not (np.isfinite([mean, std, change_std]).all() and min(std.min(), change_std.min()) > 0):
         raise ValueError("not finite, or no spread")
     if not grid.matches(card.grid):
         log.warning("The statistics are of another grid: %s.", grid)
-    if any(data.attrs.get(key) != card.origin.get(key) for key in ("train", "valid")):
-        periods = data.attrs.get("train"), data.attrs.get("valid")
-        log.warning("The statistics are of other periods: %s without %s.", *periods)
-    maps = data["mean_state"].values if card.model.mean_state else None
-    return Climate(Statistics(mean, std, change_std), maps)
-
-
-def _find(field: Channel, held: Sequence[Channel]) -> int | None:
-    rows = (
-        row
-        for row, (name, level) in enumerate(held)
-        if level == field.level and is_same_variable(name, field.variable)
-    )
-    return next(rows, None)
+    maps = None
+    if card.model.mean_state:
+        maps = data["mean_state"].values * scale[:, None, None] + offset[:, None, None]
+    periods = period_without(data.attrs["train"], data.attrs["valid"] or None)
+    return Climate(Statistics(mean, std, change_std), maps, tuple(periods))

@@ -1,20 +1,24 @@
 """The training folder: which files are a run's own, and the order in which they are written."""
 
+import csv
+import os
 import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from weatherzoo.arguments import Source
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.loading.opening import model_file
 from weatherzoo.runtime.files import atomic_output, check_output
-from weatherzoo.runtime.locks import exclusive
+from weatherzoo.runtime.output import exclusive
 from weatherzoo.runtime.processes import Processes
-from weatherzoo.training.config.reading import Source, dump_config, is_dumped
+from weatherzoo.training.config.reading import dump_config, is_dumped
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.state.resume import Record, read_record
+from weatherzoo.training.validation import Validation
 
 
 class RunFolder:
@@ -116,3 +120,49 @@ class RunFolder:
                 drafts.append(draft)
         for draft in drafts:
             shutil.rmtree(draft)
+
+
+COLUMNS = ("step", "loss", "learning_rate", "gradient_norm", *Validation._fields)
+
+
+class Metrics:
+    """metrics.csv, with each step once, and the same numbers for TensorBoard."""
+
+    def __init__(self, folder: RunFolder, steps_taken: int, tensorboard: bool) -> None:
+        """Rows after `steps_taken` were never saved, and are dropped."""
+        with folder.metrics.open("ab+") as file:
+            file.seek(0)
+            end = 0
+            for line in file:
+                step = line.partition(b",")[0]
+                if not line.endswith(b"\n") or (step.isdigit() and int(step) > steps_taken):
+                    break
+                end += len(line)
+            file.truncate(end)
+        self.file = folder.metrics.open("a", newline="", buffering=1)
+        self.table = csv.DictWriter(self.file, COLUMNS, lineterminator="\n")
+        if not end:
+            self.table.writeheader()
+        self.board = None
+        if tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self.board = SummaryWriter(
+                str(folder.tensorboard), purge_step=steps_taken + 1, filename_suffix=".weatherzoo"
+            )
+
+    def add(self, step: int, values: dict[str, float]) -> None:
+        self.table.writerow({"step": step} | {name: f"{values[name]:.7g}" for name in values})
+        if self.board:
+            for name, value in values.items():
+                self.board.add_scalar(name, value, step)
+
+    def flush(self) -> None:
+        os.fsync(self.file.fileno())
+        if self.board:
+            self.board.flush()
+
+    def close(self) -> None:
+        self.file.close()
+        if self.board:
+            self.board.close()

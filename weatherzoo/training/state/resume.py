@@ -9,16 +9,16 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from weatherzoo.domain.times import epoch_seconds
-from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.errors import refuse
 from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.tensor_file import TensorFile, write_tensors
+from weatherzoo.migrations import VERSIONS, lift_run
 from weatherzoo.training.config.schema import Config
+from weatherzoo.training.config.tasks import describe_task
 from weatherzoo.training.plan import Plan
-from weatherzoo.training.state.checked_file import DamagedError, read_text, write_checked
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
-LOSSES_OF_VERSION_1 = ("l1", "mse", "nll")
 RECORD_KEY = "weatherzoo_resume"
 # These say where files are and how the work is done, not what is learnt.
 MAY_CHANGE = (
@@ -36,7 +36,9 @@ MAY_CHANGE = (
 
 
 class Record(BaseModel):
-    format_version: int = 1
+    """What a run is, and how far it has come."""
+
+    format_version: int = VERSIONS["run"]
     config: Config
     card: Card
     parent: Card | None = None  # of an adapted run, whose config means nothing without it
@@ -51,13 +53,7 @@ class Record(BaseModel):
 
 def new_record(plan: Plan, precision: str, processes: int) -> Record:
     times = epoch_seconds(plan.times).astype("<i8").tobytes()
-    is_new = (
-        plan.config.uses_later_keys()
-        or plan.config.loss.name not in LOSSES_OF_VERSION_1
-        or plan.card.model_dump()["format_version"] > 1
-    )
     return Record(
-        format_version=2 if is_new else 1,
         config=plan.config,
         card=plan.card,
         parent=plan.parent.card if plan.parent and plan.config.adapt else None,
@@ -69,7 +65,8 @@ def new_record(plan: Plan, precision: str, processes: int) -> Record:
 
 def continued_record(saved: Record, new: Record) -> Record:
     """Take over the progress of a saved run, or name all that makes `new` another run."""
-    before, now = saved.config.flat(), new.config.flat()
+    before = saved.config.model_copy(update={"task": describe_task(saved.card.task)}).flat()
+    now = new.config.flat()
     differences = [
         f"{key} was {before.get(key)}, and is now {now.get(key)}"
         for key in before | now
@@ -86,23 +83,28 @@ def continued_record(saved: Record, new: Record) -> Record:
         log.warning("The run was in %s, and goes on in %s.", saved.precision, new.precision)
     counts = saved.replay_counts if saved.config.replay.size else new.replay_counts
     changes = {"config": new.config, "precision": new.precision, "replay_counts": counts}
-    changes["format_version"] = max(saved.format_version, new.format_version)
     return saved.model_copy(update=changes)
 
 
 def save_state(path: Path, record: Record, tensors: dict[str, Tensor]) -> None:
-    write_checked(path, RECORD_KEY, record.model_dump_json(), tensors)
+    write_tensors(path, RECORD_KEY, record.model_dump_json(), tensors)
+
+
+def open_state(path: Path) -> TensorFile:
+    remedy = (
+        "The run cannot resume. Pass --overwrite to begin again or, to go on from its weights, "
+        "train into a new folder with --from."
+    )
+    return TensorFile(path, RECORD_KEY, remedy)
 
 
 def read_record(path: Path) -> Record:
+    file = open_state(path)
     try:
-        values = json.loads(read_text(path, RECORD_KEY))
-        if values["format_version"] > FORMAT_VERSION:
-            raise WeatherZooError(f"{path} was saved by a newer weatherzoo. Upgrade to resume it.")
-        return Record.model_validate(values)
+        return Record.model_validate(lift_run(json.loads(file.text), file.constant, path))
     except ValidationError as error:
         unknown = {one["msg"] for one in error.errors() if one["type"] == "union_tag_invalid"}
         refuse(f"The run in {path.parent} cannot resume", sorted(unknown))
-        raise DamagedError(path) from None
+        raise file.damaged("its record is not valid") from None
     except (json.JSONDecodeError, KeyError, TypeError):
-        raise DamagedError(path) from None
+        raise file.damaged("its record is not valid") from None

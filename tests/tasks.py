@@ -1,0 +1,25 @@
+"""Tasks for tests, from lists of names."""
+
+from dataclasses import replace
+
+from weatherzoo.domain.task import Channel, Role, Task
+from weatherzoo.domain.variables import long_name
+
+
+def task_of(*sizes, omitted=(), diagnostic=(), forcing=(), masked=(), bounds=(), **named):
+    """`Task.of`, with exceptions. `bounds` holds (channel, low, high)."""
+    omitted, diagnostic, forcing, masked = (
+        [_long(one) for one in channels] for channels in (omitted, diagnostic, forcing, masked)
+    )
+    sides = {_long(channel): (low, high) for channel, low, high in bounds}
+    plain = Task.of(*sizes, **named)
+    table = [one for one in plain.table if one not in omitted]
+    table = [replace(one, role=Role.DIAGNOSTIC) if one in diagnostic else one for one in table]
+    table += [replace(one, role=Role.FORCING) for one in forcing]
+    return plain.with_table(
+        replace(one, masked=one in masked, bounds=sides.get(one, (None, None))) for one in table
+    )
+
+
+def _long(channel):
+    return Channel(long_name(channel.variable), channel.level)

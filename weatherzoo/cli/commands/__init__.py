@@ -1,1 +1,0 @@
-"""One module a command. Each imports its heavy dependencies only when it runs."""

@@ -1,0 +1,81 @@
+"""The commands that forecast."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import weatherzoo
+from weatherzoo.cli.options import Data, Device, Overwrite, Precision
+
+log = logging.getLogger(__name__)
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder to fill.")] = Path("demo"),
+    overwrite: Overwrite = False,
+) -> None:
+    """Forecast real weather, then train, run, score and draw both models on synthetic data."""
+    from weatherzoo.cli.demonstration import run_demo
+
+    for summary in run_demo(out.expanduser(), overwrite):
+        print(summary, flush=True)
+
+
+def rollout(
+    data: Data,
+    model: Annotated[
+        list[str],
+        typer.Option(
+            help="A model's name, checkpoint, training folder or ONNX file. Several roll out "
+            "hierarchically or, with one step, as members."
+        ),
+    ],
+    lead: Annotated[str, typer.Option(help="How far ahead, such as 120h or 5d.")],
+    out: Annotated[Path, typer.Option(help="The .nc, .zarr or .grib2 file to write.")],
+    init: Annotated[
+        list[str] | None,
+        typer.Option(help="An initial time, or START/END/EVERY. Default: the last possible."),
+    ] = None,
+    every: Annotated[
+        str | None, typer.Option(help="The interval between leads. Default: the shortest step.")
+    ] = None,
+    members: Annotated[int | None, typer.Option(help="Make an ensemble of this size.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides the ensemble's perturbations.")] = 0,
+    perturbation: Annotated[
+        float | None,
+        typer.Option(
+            help="The Perlin noise's amplitude, in standard deviations. Default: 0.2, or 0 where "
+            "the model's own noise or the checkpoints tell the members apart."
+        ),
+    ] = None,
+    deviation: Annotated[
+        bool,
+        typer.Option("--deviation", help="Also write each step's predicted standard deviation."),
+    ] = False,
+    regrid: Annotated[
+        bool, typer.Option("--regrid", help="Bring the data to the model's grid.")
+    ] = False,
+    variables: Annotated[
+        str | None, typer.Option(help="Write only these, like z,msl or z500.")
+    ] = None,
+    levels: Annotated[str | None, typer.Option(help="Write only these, like 500,850.")] = None,
+    area: Annotated[str | None, typer.Option(help="Write only this box: N,W,S,E.")] = None,
+    boundary: Annotated[
+        bool, typer.Option("--boundary", help="Take a regional grid's rim from the data.")
+    ] = False,
+    persist: Annotated[
+        list[str] | None, typer.Option(help="Hold a forcing, like sst, at its initial value.")
+    ] = None,
+    device: Device = "auto",
+    precision: Precision = "float32",
+    overwrite: Overwrite = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish an interrupted rollout, or start one.")
+    ] = False,
+) -> None:
+    """Make a forecast. Under torchrun, the processes share its initial times and members."""
+    options = dict(locals())
+    weatherzoo.rollout(**options, distributed=True, progress=True).close()
+    log.info("Wrote %s.", out)

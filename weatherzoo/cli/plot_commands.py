@@ -1,0 +1,123 @@
+"""The commands under `weatherzoo plot`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from weatherzoo.cli.options import Overwrite
+from weatherzoo.errors import WeatherZooError
+
+log = logging.getLogger(__name__)
+
+
+group = typer.Typer(help="Draw maps, masks and training curves.", no_args_is_help=True)
+
+Picture = Annotated[Path, typer.Option(help="The .png, .pdf or .svg to write.")]
+
+
+@group.command("map")
+def map_(
+    paths: Annotated[list[str], typer.Argument(help="A forecast or analyses, then any truth.")],
+    out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg; or a .gif of all the leads.")],
+    variable: Annotated[str | None, typer.Option(help="Like t2m or z500. Default: msl.")] = None,
+    level: Annotated[float | None, typer.Option(help="In hPa. Default: nearest 500.")] = None,
+    init: Annotated[str | None, typer.Option(help="The initial time. Default: the first.")] = None,
+    lead: Annotated[str | None, typer.Option(help="Such as 24h. Default: the last.")] = None,
+    area: Annotated[str | None, typer.Option(help="Draw only this box: N,W,S,E.")] = None,
+    track: Annotated[Path | None, typer.Option(help="Tracks to draw on top, as CSV.")] = None,
+    regrid: Annotated[
+        bool, typer.Option("--regrid", help="Bring the truth to the forecast's grid.")
+    ] = False,
+    spread: Annotated[
+        bool, typer.Option("--spread", help="Show an ensemble's spread, not its mean.")
+    ] = False,
+    threshold: Annotated[
+        str | None, typer.Option(help="Show the chance of this event, like 'msl<980hPa'.")
+    ] = None,
+    projection: Annotated[
+        Literal["robinson", "north-polar", "south-polar", "flat"] | None,
+        typer.Option(help="Default: the one that suits the area."),
+    ] = None,
+    centre: Annotated[
+        float | None, typer.Option(help="The longitude in the middle of a global or polar map.")
+    ] = None,
+    colours: Annotated[str | None, typer.Option(help="A Matplotlib colour map.")] = None,
+    limits: Annotated[
+        str | None, typer.Option(help="Of the colours, in the map's units: LOW,HIGH.")
+    ] = None,
+    dpi: Annotated[float | None, typer.Option(help="Default: 150, or 90 for a .gif.")] = None,
+    title: Annotated[str | None, typer.Option(help="Replaces the heading.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """A field, or forecast, truth and error side by side."""
+    from weatherzoo.plotting.maps import plot_map
+
+    plot_map(
+        *paths,
+        out=out,
+        variable=variable,
+        level=level,
+        init=init,
+        lead=lead,
+        area=area,
+        track=track,
+        regrid=regrid,
+        spread=spread,
+        threshold=threshold,
+        projection=projection,
+        centre=centre,
+        colours=colours,
+        limits=limits,
+        dpi=dpi,
+        title=title,
+        overwrite=overwrite,
+    )
+    log.info("Wrote %s.", out)
+
+
+@group.command()
+def mask(
+    out: Picture,
+    grid: Annotated[str, typer.Option(help="Tokens: [levels,]rows,columns.")] = "8,8",
+    window: Annotated[str, typer.Option(help="One size, or one for each axis.")] = "4",
+    shift: Annotated[str | None, typer.Option(help="Likewise. Default: half the window.")] = None,
+    blocks: Annotated[int, typer.Option(min=1, max=64, help="How long to follow a token.")] = 2,
+    overwrite: Overwrite = False,
+) -> None:
+    """The corrected attention mask beside Swin's and PhysicsNeMo's."""
+    from weatherzoo.plotting.masks import plot_masks
+    from weatherzoo.plotting.pictures import check_picture
+
+    out = out.expanduser()
+    check_picture(out, overwrite, [])
+    resolution = _sizes(grid, 2)
+    extents = _sizes(window, len(resolution))
+    offsets = _sizes(shift, len(resolution)) if shift else tuple(size // 2 for size in extents)
+    plot_masks(resolution, extents, offsets, blocks, out)
+    log.info("Wrote %s.", out)
+
+
+@group.command()
+def training(
+    run: Annotated[Path, typer.Argument(help="A training folder.")],
+    out: Picture,
+    overwrite: Overwrite = False,
+) -> None:
+    """A training run's loss and validation error."""
+    from weatherzoo.plotting.pictures import check_picture
+    from weatherzoo.plotting.training import plot_training
+
+    out = out.expanduser()
+    check_picture(out, overwrite, [run])
+    plot_training(run.expanduser(), out)
+    log.info("Wrote %s.", out)
+
+
+def _sizes(text: str, axes: int) -> tuple[int, ...]:
+    """One number stands for all the axes."""
+    parts = text.replace("x", ",").replace("×", ",").split(",")
+    if len(parts) > 3 or not all(part.strip().isdecimal() for part in parts):
+        raise WeatherZooError(f"'{text}' is not a size. Write it like 4, 6,12 or 2,6,12.")
+    return tuple(map(int, parts * axes if len(parts) == 1 else parts))

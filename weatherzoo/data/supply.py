@@ -1,0 +1,96 @@
+"""What a canonical dataset can supply of the channels that are wanted, and why not the rest."""
+
+from collections.abc import Collection, Sequence
+
+import xarray as xr
+
+from weatherzoo.data.accumulations import summed
+from weatherzoo.data.annotations import origin_of, with_origin
+from weatherzoo.data.derived import with_derived
+from weatherzoo.data.summary import (
+    both_names,
+    describe_holdings,
+    describe_levels,
+    levels_held,
+    names_by_kind,
+)
+from weatherzoo.domain.task import Channel, by_variable
+from weatherzoo.domain.units import SAME, Unit, conversion
+from weatherzoo.domain.variables import quantity, stated_hours
+from weatherzoo.errors import WeatherZooError
+
+
+def provide(data: xr.Dataset, names: Collection[str]) -> xr.Dataset:
+    """The dataset with each of the named variables that it can derive or sum.
+
+    A sum that cannot be made is taken out, and the dataset's origin says why.
+    """
+    sums, reasons = {}, {}
+    for name in names:
+        data = with_derived(data, name)
+        try:
+            if stated_hours(name) and (field := summed(data, name)) is not None:
+                sums[name] = field
+        except WeatherZooError as error:
+            reasons[name] = str(error)
+    origin, result = origin_of(data), data.drop_vars(reasons, errors="ignore").assign(sums)
+    return with_origin(result, origin, left_out=origin.left_out | reasons)
+
+
+def unit_for(data: xr.Dataset, channel: Channel) -> Unit | None:
+    """The way from the data's units to the channel's, or None. Unstated units are trusted."""
+    declared = str(data[channel.variable].attrs.get("units", ""))
+    return conversion(declared, channel.units) if declared and channel.units else SAME
+
+
+def unit_problems(data: xr.Dataset, channels: Sequence[Channel]) -> list[str]:
+    """Each variable whose units in the data measure something else than its channels' do."""
+    return [
+        f"{both_names(name)} is in '{data[name].units}', which cannot be converted to '{wanted}'."
+        for name, wanted in {
+            one.variable: one.units for one in channels if unit_for(data, one) is None
+        }.items()
+    ]
+
+
+def missing_channels(data: xr.Dataset, channels: Sequence[Channel]) -> list[str]:
+    """Each of the variables and levels that the data lacks, and then what it has."""
+    wanted: dict[str, list] = by_variable(channels)
+    problems, kinds = [], names_by_kind(data)
+    absent: dict[tuple, list[str]] = {}
+    short_of_levels: dict[tuple, list[str]] = {}
+    for name, levels in wanted.items():
+        if name not in kinds["surface" if None in levels else "upper-air"]:
+            absent.setdefault(tuple(levels), []).append(name)
+        elif None not in levels:
+            held = tuple(levels_held(data[name]))
+            if lacking := tuple(level for level in levels if level not in held):
+                short_of_levels.setdefault((lacking, held), []).append(name)
+
+    for at, names in absent.items():
+        kind, where = (
+            ("surface", "") if None in at else ("upper-air", f", at {describe_levels(at)}")
+        )
+        problems.append(f"Missing {kind} variables: {', '.join(map(both_names, names))}{where}.")
+    for (lacking, held), names in short_of_levels.items():
+        problems.append(
+            f"Missing levels of {', '.join(map(both_names, names))}: {describe_levels(lacking)}. "
+            f"The data has {describe_levels(held)}."
+        )
+    missing = [name for names in (*absent.values(), *short_of_levels.values()) for name in names]
+    return [*problems, *why_left_out(data, missing), describe_holdings(data)] if problems else []
+
+
+def why_left_out(data: xr.Dataset, names: Collection[str]) -> list[str]:
+    """What was said when any of these variables was left out of the dataset."""
+    wanted = set(map(quantity, names))
+    return [
+        f"{name}: {reason}"
+        for name, reason in origin_of(data).left_out.items()
+        if quantity(name) in wanted
+    ]
+
+
+def holds(data: xr.Dataset, channel: Channel) -> bool:
+    """Whether the data has a channel at some time, or can derive or sum it."""
+    return not missing_channels(provide(data, [channel.variable]), [channel])

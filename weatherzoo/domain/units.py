@@ -1,0 +1,123 @@
+"""Units by their meaning, however they are spelled, and the way from one to another."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from weatherzoo.domain.variable_table import GRAVITY, HEIGHT_NAMES
+from weatherzoo.domain.variables import lookup
+from weatherzoo.errors import WeatherZooError
+
+
+class Unit(NamedTuple):
+    """The way from the units `label` to others: value × `scale` + `offset`."""
+
+    label: str
+    scale: float = 1
+    offset: float = 0
+
+    @property
+    def is_identity(self) -> bool:
+        return self.scale == 1 and self.offset == 0
+
+    def convert(self, values: np.ndarray) -> np.ndarray:
+        return values if self.is_identity else values.astype(np.float64) * self.scale + self.offset
+
+
+SAME = Unit("")
+
+# Each word's size in SI units, and its powers of the metre, kilogram, second and kelvin.
+_SIZES = {
+    "m meter metre gpm": (1, (1, 0, 0, 0)),
+    "mm millimeter millimetre": (1e-3, (1, 0, 0, 0)),
+    "cm centimeter centimetre": (1e-2, (1, 0, 0, 0)),
+    "dam gpdam gpdm decameter decametre": (10, (1, 0, 0, 0)),
+    "km kilometer kilometre": (1e3, (1, 0, 0, 0)),
+    "kg kilogram": (1, (0, 1, 0, 0)),
+    "g gram": (1e-3, (0, 1, 0, 0)),
+    "s sec second": (1, (0, 0, 1, 0)),
+    "h hr hour": (3600, (0, 0, 1, 0)),
+    "k kelvin": (1, (0, 0, 0, 1)),
+    "pa pascal": (1, (-1, 1, -2, 0)),
+    "hpa hectopascal mb mbar millibar": (100, (-1, 1, -2, 0)),
+    "kpa kilopascal": (1e3, (-1, 1, -2, 0)),
+    "j joule": (1, (2, 1, -2, 0)),
+    "w watt": (1, (2, 1, -3, 0)),
+    "kt kts knot": (1852 / 3600, (1, 0, -1, 0)),
+    "pvu": (1e-6, (2, -1, -1, 1)),
+    "% percent": (0.01, (0, 0, 0, 0)),
+    "1 0-1 fraction proportion dimensionless": (1, (0, 0, 0, 0)),
+}
+_WORDS = {word: meaning for words, meaning in _SIZES.items() for word in words.split()}
+_WORDS |= {f"{word}s": meaning for word, meaning in _WORDS.items() if len(word) > 3}
+# A word and its exponent, perhaps after a division. Long words come first, so `mb` is not `m b`.
+_FACTOR = re.compile(
+    rf"(/|per(?!cent))? *({'|'.join(sorted(_WORDS, key=len)[::-1])}) *(-?[1-4])? *"
+)
+# The scale and offset to kelvin.
+_TEMPERATURES = {
+    "k|kelvins?": (1, 0),
+    "c|celsius": (1, 273.15),
+    "f|fahrenheit": (5 / 9, 459.67 * 5 / 9),
+}
+_FILLER = re.compile(r"(?<=\w) ?\(\w+\)|deg(?:rees?)?|°|geopotential|of water.*|\*\*|[\^+()]")
+
+# Quantities that stand for one another: by ERA5's unit, the other's unit and its worth.
+_EQUIVALENTS = {"m2 s-2": ("m", GRAVITY), "m": ("kg m-2", 1e-3), "kg m-2": ("m", 1e3)}
+
+
+@cache
+def conversion(declared: str, wanted: str) -> Unit | None:
+    """The way from the declared units to the wanted ones, or None if they measure other things."""
+    source, target = _tidy(declared), _tidy(wanted)
+    if re.sub(r"[*^ ]", "", declared) == re.sub(r"[*^ ]", "", wanted):
+        return Unit(declared)
+    old, new = _to_kelvin(source), _to_kelvin(target)
+    if old or new:
+        return old and new and Unit(declared, old[0] / new[0], (old[1] - new[1]) / new[0])
+    if (given := _meaning(source)) is None:
+        return None
+    for units, worth in ((target, 1), _EQUIVALENTS.get(wanted, (target, 1))):
+        if (meant := _meaning(units)) and meant[1] == given[1]:
+            return Unit(declared, float(f"{worth * given[0] / meant[0]:.12g}"))
+    return None
+
+
+def _to_kelvin(text: str) -> tuple[float, float] | None:
+    return next((way for names, way in _TEMPERATURES.items() if re.fullmatch(names, text)), None)
+
+
+def _tidy(units: str) -> str:
+    text = units.lower().translate(str.maketrans("²¹⁻−_·.", "21--   "))
+    return re.sub(r" *- *", "-", _FILLER.sub("", text).replace("*", " ")).strip()
+
+
+def _meaning(text: str) -> tuple[float, tuple[int, ...]] | None:
+    """The size and the powers of a product such as `m2 s-2`, `kg/kg` or `meters per second`."""
+    if not text or _FACTOR.sub("", text):
+        return None
+    size, powers = 1.0, np.zeros(4, int)
+    for division, word, power in _FACTOR.findall(text):
+        exponent = int(power or 1) * (-1 if division else 1)
+        size *= _WORDS[word][0] ** exponent
+        powers += exponent * np.array(_WORDS[word][1])
+    return size, tuple(powers.tolist())
+
+
+def unit_of(name: str, declared: str) -> Unit:
+    """The unit of a file's variable, from its name there and its `units` attribute."""
+    variable = lookup(name)
+    if variable is None:
+        return SAME
+    if declared.strip().lower() in ("", "unknown"):
+        return Unit("m", GRAVITY) if name.lower() in HEIGHT_NAMES else SAME
+    if unit := conversion(declared, variable.units):
+        return unit
+    if variable.units == "1":  # a fraction or a code, whose spellings are countless
+        return SAME
+    raise WeatherZooError(
+        f"'{name}' is in '{declared}', which cannot be converted to the {variable.units} of "
+        f"{variable.name}. Correct its units attribute, or rename it if it is another quantity."
+    )

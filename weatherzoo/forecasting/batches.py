@@ -1,0 +1,66 @@
+"""How a rollout's initial times and members are grouped into batches."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from weatherzoo.domain.grid import Grid
+
+BATCH_CELLS = 2**17  # small grids share a call, up to about two 1° globes
+MAX_BATCH = 32
+
+
+class ForecastBatch(NamedTuple):
+    """Forecasts that go through a model together: each of some members from each of some times.
+
+    Along a tensor's batch axis, the members of one initial time are adjacent.
+    """
+
+    times: np.ndarray
+    numbers: np.ndarray  # of the members; a single forecast has the number 0
+    time_span: slice  # where they lie in the output
+    member_span: slice
+
+    @property
+    def name(self) -> str:
+        spans = self.time_span, self.member_span
+        return "times-{}-{}-members-{}-{}".format(*(at for s in spans for at in (s.start, s.stop)))
+
+    @property
+    def size(self) -> int:
+        return len(self.times) * len(self.numbers)
+
+    @property
+    def each_time(self) -> np.ndarray:
+        """The initial time of each forecast."""
+        return self.times.repeat(len(self.numbers))
+
+    @property
+    def each_number(self) -> np.ndarray:
+        """The member's number of each forecast."""
+        return np.tile(self.numbers, len(self.times))
+
+
+def batches_of(
+    times: np.ndarray, numbers: np.ndarray | None, grid: Grid, variants: int
+) -> Iterator[ForecastBatch]:
+    """All forecasts, in batches that depend on neither the device nor the number of processes.
+
+    A matrix product may round differently for another batch size, so other batches would give
+    slightly different forecasts. Members take `variants` checkpoints in turn, and the members of a
+    batch have the same one.
+    """
+    numbers = np.arange(1) if numbers is None else numbers
+    room = min(MAX_BATCH, max(1, BATCH_CELLS // (grid.shape[0] * grid.shape[1])))
+    members = min(room, math.ceil(len(numbers) / variants))
+    for time_span in _spans(range(len(times)), room // members):
+        for variant in range(variants):
+            for member_span in _spans(range(variant, len(numbers), variants), members):
+                yield ForecastBatch(times[time_span], numbers[member_span], time_span, member_span)
+
+
+def _spans(positions: range, length: int) -> list[slice]:
+    parts = (positions[start : start + length] for start in range(0, len(positions), length))
+    return [slice(part[0], part[-1] + 1, part.step) for part in parts]

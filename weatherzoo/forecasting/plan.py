@@ -1,0 +1,169 @@
+"""All that is settled about a rollout before its first step. A new check of one goes here."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo import __version__
+from weatherzoo.arguments import Source
+from weatherzoo.data.regrid import regrid
+from weatherzoo.data.summary import describe_origin
+from weatherzoo.domain.area import interior, rim
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import channel_names
+from weatherzoo.domain.times import parse_hours
+from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variables import accumulation_hours
+from weatherzoo.errors import Problems, WeatherZooError, for_caller
+from weatherzoo.forecasting.batches import batches_of
+from weatherzoo.forecasting.hierarchy import plan_steps
+from weatherzoo.forecasting.inputs import Inputs
+from weatherzoo.forecasting.layout import add_deviations, add_land, blank_forecast
+from weatherzoo.forecasting.members import Members
+from weatherzoo.forecasting.model_set import ModelSet, summed_channels, written_task
+from weatherzoo.forecasting.options import Options
+from weatherzoo.runtime.output import RECIPE, recipe_of
+from weatherzoo.runtime.processes import Processes
+
+log = logging.getLogger(__name__)
+
+
+class RolloutPlan:
+    """`blank` is the forecast without its values, and `batches` divide the work of filling it."""
+
+    def __init__(
+        self, models: ModelSet, sources: Sequence[Source], options: Options, problems: Problems
+    ) -> None:
+        """Refuse, with the `problems` found so far, all that can be seen without reading values."""
+        self.models, self.options = models, options
+        self.task, grid = models.first.task, models.first.grid
+        with problems:
+            every = None if options.every is None else parse_hours(options.every)
+            self.steps = plan_steps(models.tasks, parse_hours(options.lead), every)
+            self.task = written_task(self.task, self.steps.interval)
+        with problems:
+            self.selection = Selection(
+                self.task, grid, options.variables, options.levels, options.area
+            )
+        with problems:
+            _check_rim(grid, options.boundary)
+        for model in models.all if options.deviation else ():
+            with problems:
+                model.check_deviation()
+        with problems:
+            self.inputs = Inputs(sources, models, options)
+        problems.refuse("The rollout cannot start")
+
+        self._plan_accumulations()
+        self.times = self.inputs.choose_times(options.init, self.steps)
+        self.members = Members(models, self.inputs.frames.members, options)
+        self.batches = list(batches_of(self.times, self.members.numbers, grid, models.variants))
+        self.blank = self._blank()
+        if rim(grid).any() and not options.boundary:
+            notice = (
+                "A regional model cannot know what flows in, so errors spread from its edges. "
+                "--boundary takes the rim of the grid from the data."
+            )
+            log.warning(for_caller(notice))
+
+    def check_data(self, processes: Processes) -> str:
+        """Refuse bad values in all that will be read. Returns the recipe, which `blank` gains."""
+        deciding = self._deciding()
+        if not processes.agree(deciding):
+            raise WeatherZooError("The processes of this rollout were given different options.")
+        checksums, mine = np.zeros(len(self.batches)), processes.share(len(self.batches))
+        with processes.together():
+            for index in mine:
+                checksums[index] = self.inputs.check(
+                    self.batches[index], self.steps, index == mine[0]
+                )
+        deciding["the data's values"] = processes.sum(checksums).tolist()
+        self.blank.attrs[RECIPE] = recipe_of(deciding)
+        return self.blank.attrs[RECIPE]
+
+    def _deciding(self) -> dict[str, object]:
+        grid = self.selection.grid
+        return {
+            "the version of weatherzoo": __version__,
+            "the model": [stamp.rpartition(" ")[2] for stamp in self.models.checkpoints],
+            "the precision": [model.precision for model in self.models.all],
+            "the initial times": self.times.tolist(),
+            "the leads": self.steps.leads,
+            "the members": [self.blank.sizes.get("number"), self.members.describe()],
+            "the forcings that persist": self.inputs.persisted,
+            "the variables or levels": channel_names(self.selection.channels),
+            "the area": [grid.latitude, grid.longitude],
+            "the deviation": self.options.deviation,
+            "the boundary": self.options.boundary,
+        }
+
+    def _plan_accumulations(self) -> None:
+        """Plan the model calls so that rain can be summed over each output interval."""
+        hours, lead = self.steps.interval, self.steps.leads[-1]
+        sums = summed_channels(self.models.first.task, hours).values()
+        for channel in self.selection.channels:
+            if channel not in sums and (accumulation_hours(channel.variable) or hours) < hours:
+                log.warning(
+                    "%s covers only the last %d h of the %d h between leads, so its values do not "
+                    "add up to the total.",
+                    *(channel, accumulation_hours(channel.variable), hours),
+                )
+        names = [str(channel) for channel in sums if channel in self.selection.channels]
+        if not names:
+            return
+        self.steps = plan_steps(self.models.tasks, lead, hours, accumulate=True)
+        adding = [call for call in self.steps.calls if call.adds]
+        is_one_step = len(adding) == lead // hours and all(call.advances for call in adding)
+        if self.options.deviation and not is_one_step:
+            raise WeatherZooError(
+                f"{', '.join(names)} is not the result of the one step whose deviation is known. "
+                "Leave it out with --variables, or use one model without --every."
+            )
+
+    def _blank(self) -> xr.Dataset:
+        chosen, data, of_data = self.selection, self.inputs.data, self.inputs.frames.units
+        units = {
+            one.variable: one.units or of_data.get(one.variable, "") for one in chosen.channels
+        }
+        blank = blank_forecast(chosen, self.times, self.steps.leads, self.members.numbers, units)
+        blank.attrs |= self._provenance()
+        if self.options.deviation:
+            add_deviations(blank)
+        masks = (model.land_sea_mask for model in self.models.all)
+        land = next((mask for mask in masks if mask is not None), None)
+        if land is None and LAND in data:
+            land = regrid(data[[LAND]], self.models.first.grid)[LAND].values
+        if land is not None:
+            add_land(blank, land[chosen.rows][:, chosen.columns])
+        return blank
+
+    def _provenance(self) -> dict[str, str]:
+        """How the forecast was made, for people and for `score`."""
+        models, inputs = self.models, self.inputs
+        attrs = {
+            "model": "; ".join(model.description for model in models.all),
+            "trained_on": ", ".join(models.trained_on),
+            "initial_state": describe_origin(inputs.data),
+            "synthetic": inputs.data.attrs.get("synthetic", ""),
+            "perturbations": self.members.describe(),
+            "persisted": ", ".join(inputs.persisted),
+            "future_inputs": ", ".join(inputs.from_future),
+        }
+        if any(models.checkpoints):
+            attrs["checkpoint"] = "; ".join(file or "none" for file in models.checkpoints)
+        if inputs.boundary:
+            source = "the data" if inputs.outer is None else describe_origin(inputs.outer)
+            attrs["boundary"] = f"The rim of the grid was taken from {source} at every step."
+            attrs["boundary_interior"] = interior(models.first.grid)
+        return {name: text for name, text in attrs.items() if text}
+
+
+def _check_rim(grid: Grid, boundary: bool) -> None:
+    """Refuse a grid on which taking the rim from the data makes no sense."""
+    if boundary and not rim(grid).any():
+        raise WeatherZooError("The model is global, so it has no rim. Leave out --boundary.")
+    if boundary and rim(grid).all():
+        raise WeatherZooError(f"The grid {grid} is all rim. Leave out --boundary.")

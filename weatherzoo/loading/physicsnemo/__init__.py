@@ -1,1 +1,0 @@
-"""PhysicsNeMo's checkpoints."""

@@ -1,0 +1,203 @@
+"""The one door for stored files: each is lifted to today's format as it is opened.
+
+No other module knows that a format was ever different, and only the newest is written.
+`tests/fixtures` has a frozen file of each.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.domain.task import AS_IMPORTED
+from weatherzoo.domain.variable_table import CDO_NAMES
+from weatherzoo.domain.variables import (
+    DEVIATION,
+    accumulation_hours,
+    canonical_name,
+    era5_units,
+    is_basic,
+    long_name,
+    lookup,
+)
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.inputs import has_our_attributes
+
+# The newest version of each format. A checkpoint and an ONNX export have their card's.
+VERSIONS = {"card": 3, "run": 3, "config": 1, "forecast": 2, "climatology": 2, "statistics": 2}
+
+Values = dict[str, Any]
+Constants = Callable[[str], np.ndarray | None]  # a stored tensor by its name, if there is one
+
+
+def version_of(values: Mapping[Any, Any], kind: str, path: object) -> int:
+    """The stored version, unless it is from a later release. Raises `KeyError` if there is none."""
+    if (version := values["format_version"]) > VERSIONS[kind]:
+        raise WeatherZooError(
+            f"{path} has format version {version}, and this weatherzoo reads up to "
+            f"{VERSIONS[kind]}. Upgrade weatherzoo."
+        )
+    return version
+
+
+def text_under_checksum(metadata: Mapping[str, str], key: str) -> str:
+    """Version 2 of the checkpoint has one checksum, which begins with the card's text."""
+    return "" if "text_crc32" in metadata else metadata[key]
+
+
+def lift_card(card: Values, constants: Constants, path: object) -> Values:
+    """The card of a checkpoint or an ONNX export. Its tensors stay as they are."""
+    if version_of(card, "card", path) == VERSIONS["card"]:
+        return card
+    origin, task = dict(card.get("origin", {})), card["task"]
+    is_imported = "imported" in origin
+    table = _table(task, constants, origin.get("imported", "").lower().endswith(".mdlus"))
+    lifted = {
+        "format_version": VERSIONS["card"],
+        "task": {"step_hours": task["step_hours"], "frames": task.get("frames", 1), "table": table},
+        "history": _history(origin, card.get("symmetries")),
+        "has_trained_variance": origin.get("log_variance") != "untrained",
+        # An import stored its `std` in place of the `change_std` that it did not know.
+        "has_change_std": not (is_imported and _stands_in(table, constants)),
+    }
+    moved = ("train", "valid", "loss", "loss_settings", "log_variance", "fine_tuned")
+    return card | lifted | {"origin": {key: origin[key] for key in origin if key not in moved}}
+
+
+def _table(task: Values, constants: Constants, has_own_masks: bool) -> list[Values]:
+    """Versions 1 and 2 have variables times levels, lists of exceptions to that, and no units."""
+    omitted, diagnostic, forcing, masked = (
+        [tuple(pair) for pair in task.get(key, ())]
+        for key in ("omitted", "diagnostic", "forcing", "masked")
+    )
+    bounds = {tuple(channel): sides for channel, *sides in task.get("bounds", ())}
+    state = [(name, None) for name in task.get("surface", ())]
+    if len(task.get("upper", ())) * len(task.get("levels", ())) > 2**16:
+        raise ValueError("too many channels")
+    state += [(name, level) for name in task.get("upper", ()) for level in task.get("levels", ())]
+    state = [one for one in state if one not in omitted]
+    static = [(name, None) for name in task.get("static", ())]
+
+    def rows(channels: list[tuple], role: str, mean: Any, std: Any) -> list[Values]:
+        names = [_name(name, level is not None) for name, level in channels]
+        return [
+            {
+                "variable": name,
+                "level": channel[1],
+                "role": "diagnostic" if channel in diagnostic else role,
+                "units": units,
+                "bounds": bounds.get(channel, (None, None)),
+                "masked": channel in masked,
+            }
+            for channel, name, units in zip(channels, names, _units(names, mean, std), strict=True)
+        ]
+
+    centres, spreads = constants("static_mean"), constants("static_std")
+    maps = rows(static, "static", centres, spreads)
+    if has_own_masks and centres is not None and spreads is not None:
+        # PhysicsNeMo's masks went in unscaled, and version 1 named them as if they were ERA5's.
+        for row, *scale in zip(maps, centres, spreads, strict=False):
+            row["units"] = AS_IMPORTED if scale == [0, 1] else row["units"]
+    forecast = rows(state, "prognostic", constants("mean"), constants("std"))
+    return [*forecast, *rows(forcing, "forcing", None, None), *maps]  # forcings were converted
+
+
+def _name(stored: str, has_levels: bool) -> str:
+    return canonical_name(CDO_NAMES.get(stored.lower(), stored), has_levels)
+
+
+def _units(names: list[str], mean: np.ndarray | None, std: np.ndarray | None) -> list[str]:
+    """All but the basic variables kept the units of their training data, which the values show."""
+    if mean is None or std is None or len(mean) != len(names):
+        return list(map(era5_units, names))
+    sizes = np.hypot(mean, np.where(std == 1, 0, std))  # a constant field was given a spread of 1
+    rows = {name: np.array(names) == name for name in set(names) if lookup(name)}
+    found = {
+        name: _likely_units(name, mean[at].max(), sizes[at].max()) for name, at in rows.items()
+    }
+    return [found.get(name, "") for name in names]
+
+
+def _likely_units(name: str, mean: float, size: float) -> str:
+    """`size` is the root mean square. Each limit lies between what the two units give."""
+    usual = era5_units(name)
+    others = {
+        "1": [("%", size > 1.5)],
+        "K": [("degC", mean < 40), ("degF", mean < 150)],
+        "m": [("mm", size > 0.005 * (accumulation_hours(name) or 1))],
+        "kg kg-1": [("g kg-1", size > 1e-3)],
+        "K m2 kg-1 s-1": [("PVU", size > 0.01)],
+    }
+    candidates = [] if is_basic(name) else others.get(usual, [])
+    return next((units for units, fits in candidates if fits), usual)
+
+
+def _stands_in(table: list[Values], constants: Constants) -> bool:
+    std, change_std = constants("std"), constants("change_std")
+    if std is None or change_std is None:
+        return True
+    pairs = zip(table, std == change_std, strict=False)
+    return any(is_same and row["role"] == "prognostic" for row, is_same in pairs)
+
+
+def _history(origin: Mapping[str, str], symmetries: list[str] | None) -> list[Values]:
+    """An old card knows only its last run. The published weights are those with a licence."""
+    history: list[Values] = [{"train": "1979/2017"}] if "licence" in origin else []
+    is_untrained = origin.get("steps") == "0 of 0" and (history or "fine_tuned" not in origin)
+    if origin.get("train") and not is_untrained:
+        loss = json.loads(origin["loss_settings"]) if "loss_settings" in origin else None
+        periods = {"train": origin["train"], "valid": origin.get("valid") or None}
+        history.append(periods | {"loss": loss, "symmetries": symmetries})
+    return history
+
+
+def lift_run(record: Values, constants: Constants, path: object) -> Values:
+    """The record in a training folder's `resume.safetensors`."""
+    if version_of(record, "run", path) == VERSIONS["run"]:
+        return record
+    config, old = record["config"], record["card"]
+    card = lift_card(old, lambda name: constants(f"weights/{name}"), path)
+    parent = record.get("parent") and lift_card(record["parent"], lambda _: None, path)
+    symmetries = [name for name in ("roll", "mirror") if config["training"].get(name)]
+    if "mirror" in symmetries and not _was_mirrored(old["task"]):
+        symmetries.remove("mirror")
+    own = [run | {"loss": config["loss"], "symmetries": symmetries} for run in card["history"][-1:]]
+    card["history"] = (parent["history"] if parent else card["history"][:-1]) + own
+    return record | {"format_version": VERSIONS["run"], "card": card, "parent": parent}
+
+
+def _was_mirrored(task: Values) -> bool:
+    """A run was not mirrored if it forecast a variable such as d2m, and must go on as it began."""
+    special = [name for key in ("diagnostic", "masked") for name, _ in task.get(key, ())]
+    forecast = [*task.get("surface", ()), *task.get("upper", ())]
+    return all(is_basic(name) or name in special for name in forecast)
+
+
+def lift_statistics(data: xr.Dataset, path: object) -> xr.Dataset:
+    """What `weatherzoo statistics` wrote."""
+    if version_of(data.attrs, "statistics", path) == VERSIONS["statistics"]:
+        return data
+    stored = zip(data["name"].values, data["level"].values, strict=True)
+    names = [_name(str(name), not np.isnan(level)) for name, level in stored]
+    units = _units(names, data["mean"].values, data["std"].values)
+    return data.assign_coords(name=("channel", names), units=("channel", units))
+
+
+def lift_result(data: xr.Dataset, path: object) -> xr.Dataset:
+    """A forecast or a climatology, whoever wrote it. The reader sees to names and units."""
+    if not has_our_attributes(data.attrs):
+        return data
+    kind = "climatology" if "period" in data.attrs or "periods" in data.attrs else "forecast"
+    if version_of(data.attrs, kind, path) == VERSIONS[kind]:
+        return data
+    if "boundary" in data.attrs:
+        data = data.assign_attrs(future_inputs="the rim")
+    # A period with gaps did not say where they are.
+    if span := re.search(r"from (\S+) to (\S+), every", str(data.attrs.get("period"))):
+        data = data.assign_attrs(periods=f"{span[1]}/{span[2]}")
+    fields = {str(name).removesuffix(DEVIATION) for name in data if str(name).endswith(DEVIATION)}
+    renamed = {name + DEVIATION: long_name(name) + DEVIATION for name in fields if lookup(name)}
+    return data.rename_vars({old: new for old, new in renamed.items() if old != new})

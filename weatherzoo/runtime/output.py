@@ -1,0 +1,241 @@
+"""The one way in which a long job writes its result: locked, resumable, and whole or not at all.
+
+The work collects in a hidden folder beside the result. A *recipe* names all that decides the
+values, and a *part* is a piece of finished work, whose files are listed with their checksums.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from filelock import FileLock, Timeout
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.files import check_output, move_into_place, remove
+
+log = logging.getLogger(__name__)
+
+RECIPE = "recipe"  # the attribute of a finished file
+FLUSHING_THREADS = 8  # a file system commits the flushes that wait together in one go
+
+
+class Team(Protocol):
+    """What an output needs of `Processes`. That class imports torch, which `fetch` does without."""
+
+    @property
+    def first(self) -> bool: ...
+    def share(self, total: int) -> range: ...
+    def gather(self, number: int) -> list[int]: ...
+    def wait(self) -> None: ...
+
+
+class _Alone:
+    first = True
+
+    def share(self, total: int) -> range:
+        return range(total)
+
+    def gather(self, number: int) -> list[int]:
+        return [number]
+
+    def wait(self) -> None:
+        pass
+
+
+ALONE = _Alone()
+
+
+def digest(value: object) -> str:
+    """Sixteen hexadecimal digits that stand for a value."""
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:16]
+
+
+def recipe_of(deciding: Mapping[str, object]) -> str:
+    """JSON with a digest of each thing that decides a result, under the user's name for it."""
+    return json.dumps({name: digest(value) for name, value in deciding.items()})
+
+
+def _differences(saved: object, recipe: str) -> str:
+    """How a stored recipe differs from this one, as the end of a sentence. Empty if it does not."""
+    try:
+        before, now = dict(json.loads(str(saved))), json.loads(recipe)
+    except (ValueError, TypeError):
+        return "does not record how it was made"
+    changed = [name for name in now if before.get(name) != now[name]]
+    return f"differs in {', '.join(changed)}" if changed else ""
+
+
+class Output:
+    """A result on its way to `path`. All the processes of `team` make the same calls."""
+
+    def __init__(self, path: Path, overwrite: bool, team: Team) -> None:
+        self.path, self.overwrite, self.team = path, overwrite, team
+        self.folder = path.with_name(f".{path.name}.resumable")
+        self.draft = self.folder / path.name  # a place for the whole result
+        self.store = self.folder / ".parts.zarr"  # a place for its parts
+        self._marks, self._recipe = self.folder / "finished", self.folder / "record.json"
+
+    def is_finished(self, attributes: Mapping[Any, Any], recipe: str) -> bool:
+        """Whether the existing result, which has these attributes, was made by this recipe."""
+        if (cause := _differences(attributes.get(RECIPE), recipe)) and not self.overwrite:
+            raise WeatherZooError(
+                f"{self.path} exists, and {cause}. Choose another name, or pass --overwrite."
+            )
+        if is_finished := not (cause or self.overwrite):
+            log.info("%s is finished already, so there is nothing to resume.", self.path)
+        return is_finished
+
+    def refuse_to_discard(self) -> None:
+        """Finished parts are given up only with `overwrite`."""
+        if self.parts() and not self.overwrite:
+            raise WeatherZooError(
+                f"Unfinished work for {self.path} is in {self.folder}. Pass --resume to finish "
+                "it, or --overwrite to start afresh."
+            )
+
+    def begin(self, recipe: str = "{}", resume: bool = False) -> dict[str, Any]:
+        """Start afresh or, with `resume`, go on. Returns the note of each part that is intact."""
+        check_output(self.path, self.overwrite)
+        if not resume:
+            self.refuse_to_discard()
+        names = self.parts() if resume else []
+        saved = self._recipe.read_bytes().decode("latin-1") if self._recipe.exists() else None
+        if names and (cause := _differences(saved, recipe)):
+            if not self.overwrite:
+                raise WeatherZooError(
+                    f"The unfinished work in {self.folder} {cause}. Go on with it as it was "
+                    "started, or pass --overwrite to start afresh."
+                )
+            names = []
+        self.team.wait()  # until all have seen the folder as it was
+        for index in self.team.share(len(names)):
+            self._drop_if_damaged(names[index])
+        if self.team.first:
+            remove(self.draft)
+            if not names:
+                self.discard()
+                self._marks.mkdir(parents=True)
+                self._recipe.write_text(recipe)
+                _flush(self._recipe)
+        self.team.wait()
+        notes = self.notes()
+        self.team.wait()  # so that no process sees a part that another finishes meanwhile
+        return notes
+
+    def parts(self) -> list[str]:
+        """The names of those that are marked as finished."""
+        return sorted(mark.name for mark in self._marks.glob("[!.]*"))
+
+    def notes(self) -> dict[str, Any]:
+        """What `finish_part` was told of each part."""
+        return {name: self._mark(name)["note"] for name in self.parts()}
+
+    def finish_part(self, name: str, files: Iterable[Path], note: object = None) -> None:
+        """Put a part's files on the disk, and then mark it. `note` is kept as JSON."""
+        files = list(files)
+        with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
+            checksums = list(pool.map(_checksum, files))
+            list(pool.map(_flush, [*files, *{file.parent for file in files}]))
+        places = (file.relative_to(self.folder).as_posix() for file in files)
+        unfinished = self._marks / f".{name}"
+        unfinished.write_text(
+            json.dumps({"files": dict(zip(places, checksums, strict=True)), "note": note})
+        )
+        _flush(unfinished)
+        unfinished.replace(self._marks / name)
+
+    def publish(self, whole: Path) -> None:
+        """Give a file or store in the folder its final name. Only the first process calls this."""
+        for scrap in whole.rglob("*.partial") if whole.is_dir() else ():
+            scrap.unlink()  # of a chunk that a kill interrupted
+        if whole.is_file():
+            _flush(whole)
+        check_output(self.path, self.overwrite)  # another program may have put a file there
+        move_into_place(whole, self.path)
+        self.discard()
+
+    def discard(self) -> None:
+        """The marks go first, so that a kill here cannot leave them to vouch for deleted files."""
+        for folder in (self._marks, self.folder):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _mark(self, name: str) -> dict[str, Any]:
+        return json.loads((self._marks / name).read_bytes())
+
+    def _drop_if_damaged(self, name: str) -> None:
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            files = self._mark(name)["files"]
+            if all(_checksum(self.folder / file) == crc for file, crc in files.items()):
+                return
+        log.warning("The part %s in %s is damaged or lost, and is redone.", name, self.folder)
+        (self._marks / name).unlink()
+
+
+@contextmanager
+def locked_output(path: Path, overwrite: bool, team: Team = ALONE) -> Iterator[Output]:
+    """Keep other writers away from `path`. If the job fails, only its finished parts are kept."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    busy = f"Another run is writing {path}. Wait for it, or choose another name."
+    with exclusive(path.with_name(f".{path.name}.lock"), team, busy):
+        output = Output(path, overwrite, team)
+        try:
+            yield output
+        except BaseException as error:
+            if team.first and output.parts() and not isinstance(error, WeatherZooError):
+                log.warning("The finished parts are kept in %s.", output.folder)
+            raise
+        finally:
+            if team.first and not output.parts():
+                output.discard()
+    team.wait()
+
+
+@contextmanager
+def exclusive(lock: Path, team: Team, refusal: str) -> Iterator[None]:
+    """The first process holds the file `lock`. If another run has it, all raise `refusal`.
+
+    The operating system frees the lock of a process that dies, so a dead run blocks nothing.
+    """
+    with ExitStack() as held:
+        is_busy = False
+        if team.first:
+            try:
+                held.enter_context(FileLock(lock, timeout=0))
+                held.callback(_remove_lock, lock)
+            except Timeout:
+                is_busy = True
+        if any(team.gather(is_busy)):
+            raise WeatherZooError(refusal)
+        yield
+
+
+def _remove_lock(lock: Path) -> None:
+    with suppress(OSError):  # Windows cannot delete an open file, and there filelock does it
+        lock.unlink()
+
+
+def _checksum(file: Path) -> int:
+    total = 0
+    with file.open("rb") as stream:
+        while block := stream.read(2**22):
+            total = zlib.crc32(block, total)
+    return total
+
+
+def _flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    if path.is_dir() and os.name == "nt":  # Windows cannot open a folder
+        return
+    handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
