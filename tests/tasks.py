@@ -23,3 +23,21 @@ def task_of(*sizes, omitted=(), diagnostic=(), forcing=(), masked=(), bounds=(),
 
 def _long(channel):
     return Channel(long_name(channel.variable), channel.level)
+
+
+def changed(task, **lists):
+    """A task with other values for some of the arguments of `task_of`."""
+    held = {
+        "step_hours": task.step_hours,
+        "frames": task.frames,
+        "surface": task.surface,
+        "upper": task.upper,
+        "levels": task.levels,
+        "static": [one.variable for one in task.static],
+        "omitted": [one for one in task.padded_channels if one not in task.channels],
+        "diagnostic": task.diagnostic,
+        "forcing": task.forcing,
+        "masked": task.masked,
+        "bounds": [(one, *one.bounds) for one in task.bounded],
+    }
+    return task_of(**held | lists)

@@ -14,8 +14,11 @@ _VALUED = (
     "perturbation precision sample seed start threshold time variable variables"
 )
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
-_KEYWORDS |= {name: f"{name}=" for name in _VALUED.split()}
-_KEYWORDS |= {"from": "start_from=", "set": "the setting"}
+_KEYWORDS |= {name: f"`{name}`" for name in _VALUED.split()}
+_KEYWORDS |= {"from": "`start_from`", "set": "the setting"}
+_WITH_VALUE = re.compile(
+    r"(?<![^\s(])--(device|precision|layout|persist) (cpu|cuda|mps|tf32|bfloat16|pangu|\w+(?=\.))"
+)
 # Text in quotes is the user's own, and text in backticks is a whole command.
 _OPTION = re.compile(r"`[^`]*`|(?<!\w)'[^']*'(?!\w)|(?<![^\s(])--([a-z][a-z-]*)(?![\w/]|\.\w)")
 _is_command = False
@@ -34,7 +37,7 @@ def for_caller(message: str) -> str:
     def keyword(match: re.Match) -> str:
         return _KEYWORDS.get((match[1] or "").replace("-", "_"), match[0])
 
-    return message if _is_command else _OPTION.sub(keyword, message)
+    return message if _is_command else _OPTION.sub(keyword, _WITH_VALUE.sub(r'\1="\2"', message))
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import xarray as xr
 
 from tests.data.weather import HOUR, MSL, ORO, T2M, TASK, save, weather, write_grib
+from tests.tasks import changed
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
@@ -147,7 +147,7 @@ MISTAKES = [
     ("geopotential", lambda x: x / 9.80665, "height in place of geopotential"),
     ("specific_humidity", lambda x: x * 1000, "g/kg"),
 ]
-WITH_HUMIDITY = replace(TASK, upper=(*TASK.upper, "specific_humidity"))
+WITH_HUMIDITY = changed(TASK, upper=(*TASK.upper, "specific_humidity"))
 
 
 @pytest.mark.parametrize(("name", "mistake", "unit"), MISTAKES)

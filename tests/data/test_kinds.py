@@ -1,18 +1,17 @@
 """Single channels, diagnostics, sums, masked fields, forcings and cut-outs."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import xarray as xr
 
 from tests.data.weather import HOUR, MSL, T2M, save, weather, write_grib
-from tests.tasks import task_of
+from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.forcings import Forcings
-from weatherzoo.data.frames import Frames
+from weatherzoo.data.frames import Frames, with_masks
 from weatherzoo.data.plausibility import check_range
 from weatherzoo.data.solar import solar_radiation
 from weatherzoo.data.supply import holds
@@ -138,7 +137,7 @@ def test_a_channel_named_tp_is_read_as_stored():
 
 def test_masked_fields_are_found_and_pass():
     data = open_era5(SEA.assign({MSL: SEA[MSL].where(~LAND)}))
-    assert find_masked(data, replace(OCEAN, masked=())) == (SST,)
+    assert with_masks(data, changed(OCEAN, masked=())).masked == [SST]
     frames = Frames(open_era5(SEA), OCEAN)
     np.testing.assert_array_equal(state := frames.read(TIMES), np.stack([SEA[MSL], SEA.sst], 1))
     np.testing.assert_array_equal(frames.mask[SST], np.broadcast_to(LAND, (5, 8)))
@@ -195,7 +194,7 @@ def test_sunlight_is_computed_where_the_data_lacks_it():
 
 def test_a_box_is_cut_out_without_interpolation():
     box = cut(Grid.of(TRUE), [50, -50, -10, 50]).grid
-    task = replace(OCEAN, static=("land_sea_mask",))
+    task = changed(OCEAN, static=("land_sea_mask",))
     frames = Frames(open_era5(SEA, TRUE.land_sea_mask), task, box)
     where = {"latitude": [45, 0], "longitude": [315, 0, 45]}
     np.testing.assert_array_equal(frames.read(TIMES)[:, 1], SEA.sst.sel(where))

@@ -121,7 +121,7 @@ def test_the_name_sample_gives_way_to_a_path(tmp_path, monkeypatch):
 
 
 def test_an_archives_headers_are_read_again_only_when_they_change(tmp_path, monkeypatch):
-    described, describe = [], index.describe_netcdf
+    described, describe = [], header.describe_netcdf
     monkeypatch.setattr(header, "describe_netcdf", lambda at: described.append(at) or describe(at))
     monkeypatch.setattr(header, "MIN_FILES", 2)
     monkeypatch.setenv("WEATHERZOO_CACHE", str(cache := tmp_path / "cache"))

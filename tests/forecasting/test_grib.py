@@ -1,7 +1,6 @@
 """GRIB output, read back by cfgrib, which shares no code with our reader."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_da
 from tests.forecasting.test_kinds import DATA, LAND, SST, Rainy, every_kind
 from tests.forecasting.test_layout import fengwu
 from tests.forecasting.test_output import failing_at
-from tests.tasks import task_of
+from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.variable_table import VARIABLES
@@ -137,7 +136,7 @@ def test_what_grib_cannot_hold_is_refused_before_the_first_call(tmp_path):
     uneven = Grid((60.0, 50.0, 45.0), (0.0, 1.0))
     data = make_data(uneven).rename({MSL: "ozone"})
     data[SST] = (data[T2M] - 273).assign_attrs(units="degC")
-    model = Fake(replace(make_task(), surface=("ozone", SST, T2M)), grid=uneven)
+    model = Fake(changed(make_task(), surface=("ozone", SST, T2M)), grid=uneven)
     with pytest.raises(WeatherZooError, match=f"(?s)for ozone, {SST}, or.*evenly.*254 members"):
         rollout(model, data, lead="6h", members=255, out=tmp_path / "f.grib2")
     with pytest.raises(WeatherZooError, match="--deviation"):

@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ import weatherzoo
 from tests.interop.prognostics import LAND, with_every_kind
 from tests.loading import graphs
 from tests.loading.graphs import LONG, PANGU_ORDER
-from tests.tasks import task_of
+from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.base import Statistics
@@ -284,7 +283,7 @@ def test_a_newer_card_says_to_upgrade(pangu, tmp_path):
 def test_an_export_of_format_1_still_runs():
     """The file holds a residual model whose last layers give a change of one `change_std`."""
     model = weatherzoo.load(FROZEN)
-    assert replace(model.task, static=()) == task_of(6, (LONG["msl"],), (LONG["t"],), (500,))
+    assert changed(model.task, static=()) == task_of(6, (LONG["msl"],), (LONG["t"],), (500,))
     state = torch.tensor([100_000.0, 250.0])[:, None, None].expand(1, 1, 2, *SHAPE)
     change = model(state, torch.zeros(1)) - state[:, 0]
     np.testing.assert_allclose(change[0].permute(1, 2, 0), np.full((*SHAPE, 2), [450, 3.25]))

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.tasks import task_of
+from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError, register_model
 from weatherzoo.domain.area import cut
 from weatherzoo.domain.grid import Grid
@@ -135,19 +135,19 @@ EXACT = {
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("change", EXACT)
 def test_known_channels_are_forecast_as_before(kind, change):
-    parent, child, _ = pair(kind, after=replace(TASK, **EXACT[change]))
+    parent, child, _ = pair(kind, after=changed(TASK, **EXACT[change]))
     assert_same(forecast(parent), forecast(child))
 
 
 SURFACE_ONLY = task_of(6, (MSL,), frames=2)
-ONE_LEVEL = replace(TASK, levels=(850.0,))
+ONE_LEVEL = changed(TASK, levels=(850.0,))
 GROWTH = {
-    "upper air": (SURFACE_ONLY, replace(SURFACE_ONLY, upper=(Z,), levels=(850.0,))),
-    "surface": (replace(TASK, surface=()), TASK),
+    "upper air": (SURFACE_ONLY, changed(SURFACE_ONLY, upper=(Z,), levels=(850.0,))),
+    "surface": (changed(TASK, surface=()), TASK),
     "level above": (ONE_LEVEL, TASK),
-    "level below": (ONE_LEVEL, replace(TASK, levels=(850.0, 1000.0))),
-    "token level": (SURFACE_ONLY, replace(TASK, static=(), levels=(300.0, 500.0, 700.0, 850.0))),
-    "omitted channel": (replace(TASK, omitted=(Channel(Z, 850.0),)), TASK),
+    "level below": (ONE_LEVEL, changed(TASK, levels=(850.0, 1000.0))),
+    "token level": (SURFACE_ONLY, changed(TASK, static=(), levels=(300.0, 500.0, 700.0, 850.0))),
+    "omitted channel": (changed(TASK, omitted=(Channel(Z, 850.0),)), TASK),
 }
 
 
@@ -162,8 +162,8 @@ def test_new_levels_and_tokens_leave_the_old_alone(kind, change):
     ("kind", "levels"), [("pangu", (500.0, 700.0, 850.0, 1000.0)), ("published", TASK.levels)]
 )
 def test_a_token_level_on_top_leaves_the_old_alone(kind, levels):
-    task = replace(TASK, levels=levels)
-    parent, child, _ = pair(kind, task, replace(task, levels=(200.0, 300.0, *levels)))
+    task = changed(TASK, levels=levels)
+    parent, child, _ = pair(kind, task, changed(task, levels=(200.0, 300.0, *levels)))
     assert_same(forecast(parent), forecast(child))
 
 
@@ -183,7 +183,7 @@ def test_with_noise_at_zero_the_model_is_its_parent(kind):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_new_outputs_start_at_persistence_or_the_mean(kind):
-    task = replace(TASK, surface=(MSL, T2M, RAIN), upper=(Z, T, Q), diagnostic=(Channel(RAIN),))
+    task = changed(TASK, surface=(MSL, T2M, RAIN), upper=(Z, T, Q), diagnostic=(Channel(RAIN),))
     _, child, _ = pair(kind, after=task)
     ahead, own = forecast(child), build(kind, task, seed=1)
     for channel in Channel(T2M), Channel(Q, 500.0), Channel(RAIN):
@@ -195,7 +195,7 @@ def test_new_outputs_start_at_persistence_or_the_mean(kind):
 
 @pytest.mark.parametrize("kind", ["pangu", "fengwu", "published"])
 def test_a_dropped_variable_counts_as_its_mean(kind):
-    both = replace(TASK, surface=(T2M, MSL))
+    both = changed(TASK, surface=(T2M, MSL))
     parent, child = build(kind, both, mean_state=False), build(kind, seed=1, mean_state=False)
     adapt(parent, child)
 
@@ -209,15 +209,15 @@ def test_a_dropped_variable_counts_as_its_mean(kind):
 
 
 def test_a_channel_that_becomes_a_forcing_is_still_read():
-    parent = build("pangu", replace(TASK, surface=(SST, MSL)), mean_state=False)
-    child = build("pangu", replace(TASK, forcing=(Channel(SST),)), seed=1, mean_state=False)
+    parent = build("pangu", changed(TASK, surface=(SST, MSL)), mean_state=False)
+    child = build("pangu", changed(TASK, forcing=(Channel(SST),)), seed=1, mean_state=False)
     adapt(parent, child)
     assert_same(forecast(parent), forecast(child))
 
 
 def test_a_diagnostic_that_becomes_prognostic_starts_afresh():
-    both = replace(TASK, surface=(MSL, T2M))
-    parent, child, _ = pair("pangu", replace(both, diagnostic=(Channel(T2M),)), both)
+    both = changed(TASK, surface=(MSL, T2M))
+    parent, child, _ = pair("pangu", changed(both, diagnostic=(Channel(T2M),)), both)
     assert_same(
         forecast(parent) | {Channel(T2M): noise_field(Channel(T2M), 0, GRID)}, forecast(child)
     )
@@ -225,12 +225,12 @@ def test_a_diagnostic_that_becomes_prognostic_starts_afresh():
 
 @pytest.mark.parametrize("kind", ["pangu", "fengwu"])
 def test_with_one_frame_fewer_the_past_counts_as_steady(kind):
-    parent, child, _ = pair(kind, after=replace(TASK, frames=1))
+    parent, child, _ = pair(kind, after=changed(TASK, frames=1))
     assert_same(forecast(parent, lambda one, _, grid: noise_field(one, 0, grid)), forecast(child))
 
 
 def test_a_longer_step_scales_the_parents_change():
-    parent, child, _ = pair("pangu", after=replace(TASK, step_hours=24))
+    parent, child, _ = pair("pangu", after=changed(TASK, step_hours=24))
 
     def steady_trend(channel, hours, grid):
         return noise_field(channel, 0, grid) + hours / 24 * noise_field(channel, 1, grid)
@@ -303,7 +303,7 @@ def test_the_bias_follows_latitude_and_the_distance_in_tokens(grid, block):
 
 
 def test_maps_are_the_datas_or_else_interpolated():
-    fine, task = Grid.globe(25, 48), replace(TASK, static=(LAND, "soil_type"))
+    fine, task = Grid.globe(25, 48), changed(TASK, static=(LAND, "soil_type"))
     parent, child = build("published", task), build("published", task, fine, seed=1)
     parent.static[0] = torch.tensor(GRID.latitude)[:, None]
     parent.network.static_upper[:] = torch.tensor([850.0, 500.0])[:, None, None] + parent.static[0]
@@ -317,7 +317,7 @@ def test_maps_are_the_datas_or_else_interpolated():
 
 
 def test_built_in_maps_follow_their_pressure():
-    parent, child, _ = pair("published", after=replace(TASK, levels=(500.0, 800.0, 850.0)))
+    parent, child, _ = pair("published", after=changed(TASK, levels=(500.0, 800.0, 850.0)))
     assert torch.equal(child.network.static_upper, parent.network.static_upper[:, [0, 0, 1]])
 
 
@@ -351,12 +351,12 @@ def test_maps_are_not_invented_outside_the_parents_area():
 )
 def test_statistics_are_needed_only_for_what_is_new(changes, grid, expected):
     parent = build("pangu")
-    card = parent.card.model_copy(update={"task": replace(TASK, **changes), "grid": grid})
+    card = parent.card.model_copy(update={"task": changed(TASK, **changes), "grid": grid})
     assert needs_statistics(parent.card, card) is expected
 
 
 def test_the_report_says_what_is_new():
-    _, _, report = pair("pangu", after=replace(TASK, surface=(MSL, T2M), upper=(Z,)))
+    _, _, report = pair("pangu", after=changed(TASK, surface=(MSL, T2M), upper=(Z,)))
     assert report.new == ["embed_surface.weight", "recover_surface.weight", "recover_surface.bias"]
     assert "Channels kept: msl, z500, z850; new: t2m; dropped: t500, t850." in str(report)
     assert "Tensors partly new: 3 of" in str(report)
@@ -364,7 +364,7 @@ def test_the_report_says_what_is_new():
 
 def test_a_network_without_roles_keeps_what_fits_and_says_so():
     parent = build("registered", says_roles=False)
-    child = build("registered", replace(TASK, surface=(MSL, T2M)), seed=1, says_roles=False)
+    child = build("registered", changed(TASK, surface=(MSL, T2M)), seed=1, says_roles=False)
     report = adapt(parent, child)
     assert report.new == ["first.weight", "last.weight", "last.bias"]
     assert torch.equal(child.network.middle.weight, parent.network.middle.weight)

@@ -42,7 +42,7 @@ def adapted(tmp_path, monkeypatch):
     """The untrained model and its report."""
 
     def run(parent, data, **settings):
-        reports, adapt = [], starting.adapt
+        reports, adapt = [], initial_model.adapt
         monkeypatch.setattr(
             initial_model, "adapt", lambda *a: reports.append(adapt(*a)) or reports[0]
         )

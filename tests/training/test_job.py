@@ -85,7 +85,7 @@ def test_a_run_that_ends_while_another_starts_is_not_replaced(short, tmp_path, m
         monkeypatch.undo()
         short(settings={"training.steps": 1})
 
-    monkeypatch.setattr(estimate.Estimate, "require_room", quicker_run)
+    monkeypatch.setattr(size_estimate.Estimate, "require_room", quicker_run)
     with pytest.raises(WeatherZooError, match="Another run"):
         short(resume=True)
     assert read_card(tmp_path / "run").origin["steps"] == "1 of 1"

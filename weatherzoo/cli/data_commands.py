@@ -82,13 +82,13 @@ def _request_of(user: str) -> "Request":
         parent, grid = task_and_grid(model)
         inputs.append(model_file(model))
 
-    def choose(offered: "Task") -> "Task":
+    def choose(offered: "Task", levels: tuple[float, ...]) -> "Task":
         if parent and not (config and config.adapt):
             return parent
         assert config is not None
         wanted = config.task
         if wanted.levels is None and not (parent and parent.levels):
-            wanted = wanted.model_copy(update={"levels": offered.levels})
+            wanted = wanted.model_copy(update={"levels": levels})
         return resolve_task(wanted, offered, parent)
 
     return Request(choose, grid, config.data.area if config else None, inputs)

@@ -73,7 +73,9 @@ class TensorFile:
         except SafetensorError as error:
             raise self.damaged(f"it is cut short, or is not a safetensors file ({error})") from None
         if key not in self._about:
-            raise self.damaged("it holds tensors, but is not of the kind that weatherzoo writes")
+            raise DamagedError(
+                f"{path} holds tensors, but is not a weatherzoo checkpoint. {remedy}"
+            )
         self.text = self._about[key]
         self._verify(TEXT_CHECKSUM_KEY, checksum({}, self.text))
 

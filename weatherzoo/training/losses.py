@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from itertools import combinations
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import torch
 from annotated_types import Interval
@@ -15,6 +15,7 @@ LOSSES: Registry[Callable[..., Tensor]] = Registry("loss", "weatherzoo.losses")
 SUPPLIED = ("log_variance", "lead_hours")  # arguments that training fills in, and no config does
 FULL_INFLATION_HOURS = 24
 
+Inflation = Annotated[float, Interval(ge=0.5, le=2)]
 SomeLoss = TypeVar("SomeLoss", bound=Callable[..., Tensor])
 
 
@@ -73,9 +74,9 @@ def almost_fair_crps(
         float, Interval(ge=0, le=1), "1 is the fair CRPS, and 0 the plain one."
     ] = 0.95,
     inflation: Annotated[
-        float | None,
-        Interval(ge=0.5, le=2),
-        "The spread to aim for from 24 h on, over the error. Left out: measured on the parent.",
+        Inflation | dict[str, Inflation] | None,
+        "The spread to aim for from 24 h on, over the error: one factor, or one by variable or "
+        "channel. Left out: measured on the parent.",
     ] = None,
 ) -> Tensor:
     """The CRPS of AIFS-CRPS (Lang et al., 2024).
@@ -86,8 +87,9 @@ def almost_fair_crps(
     scales the reward for spread so that, for Gaussian errors, the best spread is that many errors.
     The gap opens over the first day of a forecast, and so does the inflation.
     """
-    inflation = 1 + ((inflation or 1) - 1) * min(1, lead_hours / FULL_INFLATION_HOURS)
+    full: Any = 1 if inflation is None else inflation  # training turns a mapping into a tensor
+    factor = 1 + (full - 1) * min(1, lead_hours / FULL_INFLATION_HOURS)
     error = (prediction - target).abs().mean(0)
     distances = sum((one - other).abs() for one, other in combinations(prediction, 2))
-    reward = (1 - (1 - alpha) / members) * inflation * (2 / (1 + inflation**2)) ** 0.5
+    reward = (1 - (1 - alpha) / members) * factor * (2 / (1 + factor**2)) ** 0.5
     return error - reward * distances / (members * (members - 1))

@@ -1,11 +1,13 @@
 """A registered loss with its weights, over one model step or several."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from weatherzoo.domain.task import Task
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import Prediction, TorchForecaster
 from weatherzoo.training.config.schema import LossConfig
@@ -18,14 +20,17 @@ class Loss:
     def __init__(self, config: LossConfig, forecaster: TorchForecaster) -> None:
         self.name, self.supplied = config.name, supplied_arguments(config.name)
         self.step_hours = forecaster.task.step_hours
-        self.function = partial(LOSSES[config.name], **config.options)
+        options = config.options
+        if isinstance(options.get("inflation"), dict):
+            factors = _by_channel(options["inflation"], forecaster.task)
+            options["inflation"] = factors[:, None, None].to(forecaster.device)
+        self.function = partial(LOSSES[config.name], **options)
         # A step's error grows with its lead, and its square faster, so later steps would drown
         # the first.
         default_power = 1 if config.ensemble_size else 2
         self.step_power = default_power if config.step_power is None else config.step_power
         task, channels = forecaster.task, forecaster.task.channels
-        chosen = values_by_channel(config.weights, task)
-        weights = torch.tensor([float(chosen.get(channel, 1)) for channel in channels])
+        weights = _by_channel(config.weights, task)
         if config.surface_weight is None:
             weights /= len(channels)
         else:
@@ -62,6 +67,12 @@ class Loss:
         if gaps is not None:
             cells = cells.masked_fill(gaps, 0)
         return (cells.mean(-1) * self.weights).sum((1, 2))
+
+
+def _by_channel(factors: Mapping[str, float], task: Task) -> Tensor:
+    """(channel,), with 1 for the channels that are not named."""
+    chosen = values_by_channel(factors, task)
+    return torch.tensor([float(chosen.get(channel, 1)) for channel in task.channels])
 
 
 def share_with_values(forecaster: TorchForecaster, rows: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 from safetensors import SafetensorError
 
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.training.config.schema import Config
@@ -75,10 +75,13 @@ class Run:
 
     def _fill_in_inflation(self, plan: Plan) -> Config:
         """The one value of a config that is measured, and so is not known when it is planned."""
-        is_trained = plan.parent is not None and plan.config.training.steps
-        inflation = (
-            measure_inflation(self.learner.forecaster, plan, self.processes) if is_trained else 1.0
-        )
+        inflation: float | dict[str, float] = 1.0
+        if plan.parent is not None and plan.config.training.steps:
+            factors = measure_inflation(self.learner.forecaster, plan, self.processes).tolist()
+            by_name = dict(zip(plan.card.task.names, factors, strict=True))
+            inflation = by_name if len(set(factors)) > 1 else factors[0]
+            listed = abridged(f"{name} {factor:g}" for name, factor in by_name.items())
+            log.info("loss.inflation is how much more the parent errs on new weather: %s.", listed)
         plan.config = self.record.config = plan.config.changed("loss", inflation=inflation)
         if plan.config.training.steps:
             *earlier, run = self.record.card.history

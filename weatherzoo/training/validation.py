@@ -1,6 +1,5 @@
 """How a model does on the validation period: beside persistence, and beside its training period."""
 
-import logging
 import math
 from contextlib import closing
 from typing import NamedTuple
@@ -17,9 +16,8 @@ from weatherzoo.training.objective import Loss, predict_step, share_with_values
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 
-log = logging.getLogger(__name__)
-
 CHANNELS_SHOWN = 4
+TINY = 1e-12  # keeps the ratio of a constant channel finite
 INFLATION_CELLS = 2**23  # in all the samples of one period, of which there are 8 to 64
 
 
@@ -87,21 +85,20 @@ def validate(
 
 
 @torch.no_grad()
-def measure_inflation(forecaster: TorchForecaster, plan: Plan, processes: Processes) -> float:
-    """A trained model's 24 h RMSE in the validation period, over that in the training period.
+def measure_inflation(forecaster: TorchForecaster, plan: Plan, processes: Processes) -> np.ndarray:
+    """By channel, a model's 24 h RMSE in the validation period over that in the training period.
 
     The CRPS teaches a spread that fits the smaller error, so it must aim wider by this factor.
+    Each RMSE is taken over persistence's, since a few days of validation may be calm or stormy.
     """
-    task, cache, count = plan.card.task, plan.cache, math.prod(plan.card.grid.shape)
-    count = min(max(INFLATION_CELLS // count, 8), 64)
+    task, cache, periods = plan.card.task, plan.cache, (plan.held_out, plan.period)
+    count = min(max(INFLATION_CELLS // math.prod(plan.card.grid.shape), 8), 64)
     longest = range(math.ceil(FULL_INFLATION_HOURS / task.step_hours), 0, -1)
-    steps = next(
-        n for n in longest if all(len(Samples(cache, at, n)) for at in (plan.held_out, plan.period))
-    )
+    steps = next(n for n in longest if all(len(Samples(cache, period, n)) for period in periods))
     areas = forecaster.mean.new_tensor(forecaster.grid.area_weights())
 
-    def mean_square(period: np.ndarray) -> float:
-        samples, total = Samples(cache, period, steps), 0.0
+    def relative_error(period: np.ndarray) -> np.ndarray:
+        samples, squares = Samples(cache, period, steps), np.zeros((2, len(task.channels)))
         chosen = np.unique(np.linspace(0, len(samples) - 1, count).astype(int))
         for index in chosen[processes.share(len(chosen))]:
             sample = [samples[index]]
@@ -110,17 +107,13 @@ def measure_inflation(forecaster: TorchForecaster, plan: Plan, processes: Proces
             for step in range(steps):
                 ahead = predict_step(forecaster, batch, step, state).mean
                 state = torch.cat([state[:, 1:], ahead[:, None]], 1)
-            error = forecaster.rules.fill_masked(ahead - batch.targets[:, -1], 0)
-            total += ((error * per_change).square().mean(-1) * areas).mean().item()
-        return processes.sum(total).item() / len(chosen)
+            errors = torch.cat([state[:, -1], batch.state[:, -1]]) - batch.targets[:, -1]
+            squares += (
+                (forecaster.rules.fill_masked(errors, 0).square().mean(-1) @ areas).cpu().numpy()
+            )
+        ours, persistence = processes.sum(squares) + TINY
+        return np.sqrt(ours / persistence)
 
-    is_scaled = plan.config.loss.scale_by_change  # each channel counts as it does in the loss
-    per_change = (forecaster.std / forecaster.change_std)[:, None, None] if is_scaled else 1
     with forecaster.evaluating():
-        ratio = math.sqrt(mean_square(plan.held_out) / max(mean_square(plan.period), 1e-30))
-    log.info(
-        "The parent errs %.2f times as much on new weather, %d h ahead.",
-        ratio,
-        steps * task.step_hours,
-    )
-    return round(min(max(ratio, 1), 2), 2)
+        new, seen = map(relative_error, periods)
+    return (new / seen).clip(1, 2).round(2)

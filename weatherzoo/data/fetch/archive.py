@@ -42,6 +42,8 @@ from weatherzoo.runtime.storage import (
 
 log = logging.getLogger(__name__)
 
+ChooseTask = Callable[[Task, tuple[float, ...]], Task]
+
 # The fields of the two papers, which are fetched unless a model or a config names others.
 USUAL = Task.of(
     step_hours=6,
@@ -53,7 +55,7 @@ USUAL = Task.of(
 
 
 def fetch_archive(
-    choose_task: Callable[[Task], Task],
+    choose_task: ChooseTask,
     period: tuple[np.datetime64, np.datetime64],
     out: Path,
     *,
@@ -65,12 +67,13 @@ def fetch_archive(
 ) -> None:
     """Write the times of the period that are whole steps after its start, in canonical form.
 
-    `choose_task` is offered the usual fields that the store has, and returns what to fetch.
+    `choose_task` is offered the usual fields and levels that the store has, and returns
+    what to fetch.
     Without `source`, a public store is chosen. A store that is finer than `grid` is regridded.
     """
     check_format(out)
     check_output(out, overwrite, [source])
-    task, (start, end) = choose_task(USUAL), period
+    task, (start, end) = choose_task(USUAL, USUAL.levels), period
     step = task.step_hours * HOUR
     times = start + step * np.arange(1 - task.frames, (end - start) // step + 1)
     if source is None:
@@ -80,7 +83,7 @@ def fetch_archive(
 
     raw = patiently(_open, source)
     data = open_era5(raw)
-    task = choose_task(_on_offer(data))
+    task = choose_task(*_on_offer(data))
     if not task.channels:
         raise WeatherZooError("There is nothing to fetch: no surface or upper-air variable.")
     if grid and not is_finer(Grid.of(data), grid):
@@ -196,7 +199,7 @@ def _open(source: str) -> xr.Dataset:
     return raw
 
 
-def _on_offer(data: xr.Dataset) -> Task:
+def _on_offer(data: xr.Dataset) -> tuple[Task, tuple[float, ...]]:
     """The usual fields that the store has or, if it has none of them, all of its own."""
     held = names_by_kind(data)
     surface = tuple(name for name in USUAL.surface if name in held["surface"])
@@ -206,7 +209,7 @@ def _on_offer(data: xr.Dataset) -> Task:
     present = tuple(map(float, data.level.values)) if "level" in data.dims else ()
     levels = tuple(level for level in present if level in USUAL.levels) or present
     static = [name for name in by_variable(USUAL.static) if name in held["static"]]
-    return Task.of(USUAL.step_hours, surface, upper, levels, static)
+    return Task.of(USUAL.step_hours, surface, upper, levels, static), levels
 
 
 def _check_ends(data: xr.Dataset, channel: Channel, times: np.ndarray) -> None:

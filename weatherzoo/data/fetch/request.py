@@ -1,18 +1,19 @@
 """From the options of `fetch` to a download from an archive or from a forecast centre."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
 import numpy as np
-from weatherzoo.data.fetch.archive import USUAL, fetch_archive
+
+from weatherzoo.data.fetch.archive import USUAL, ChooseTask, fetch_archive
 from weatherzoo.data.fetch.operational import fetch_states
 from weatherzoo.data.fetch.services import SERVICES
 from weatherzoo.data.fetch.stores import STORES, grid_at
 from weatherzoo.data.regrid import box_of
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
 from weatherzoo.domain.times import parse_period, parse_time
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.runtime.files import check_output
@@ -21,16 +22,11 @@ from weatherzoo.runtime.inputs import is_store
 log = logging.getLogger(__name__)
 
 
-
-
-
-
-
 @dataclass(frozen=True)
 class Request:
     """What a model or a config wants. By default, all the usual fields that are on offer."""
 
-    choose_task: Callable[[Task], Task] = lambda offered: offered
+    choose_task: ChooseTask = lambda offered, levels: offered
     grid: Grid | None = None
     area: Area | None = None
     inputs: Sequence[str | Path] = ()  # the files that say so, which the output must not replace
@@ -54,7 +50,9 @@ def fetch_request(
         given = {"--resolution": resolution not in (None, 0.25), "--skip-gaps": skip_gaps}
         unfit = [option for option in given if given[option]]
         refuse(f"--source {source} gives whole runs at 0.25°, and does not take", unfit)
-        fetch_states(SERVICES[source.lower()], choose_task(USUAL), period, out, overwrite)
+        fetch_states(
+            SERVICES[source.lower()], choose_task(USUAL, USUAL.levels), period, out, overwrite
+        )
         if grid and not box_of(STORES[0.25].grid, grid):
             log.info("The model is on another grid, so give `rollout` the option --regrid.")
         return
