@@ -3,13 +3,13 @@ import json
 import os
 import tarfile
 import warnings
-import zipfile
 
 import numpy as np
 import pytest
 import torch
 
 from tests import physicsnemo_reference as reference
+from tests.loading.mdlus_files import members, run, write_mdlus
 from weatherzoo import WeatherZooError
 from weatherzoo.physicsnemo import Fengwu, Pangu
 
@@ -17,25 +17,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:With .* columns")
 
 CASES = ["pangu_24x64", "pangu_25x192", "pangu_32x32", "fengwu_25x192", "fengwu_32x32"]
 SMALL = {"embed_dim": 4, "num_heads": (1, 1, 1, 1)}
-
-
-def run(model, x):
-    with torch.no_grad():
-        return torch.cat([part.flatten(1, -3) for part in model.eval()(x)], 1)
-
-
-def members(path):
-    with zipfile.ZipFile(path) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def write_mdlus(path, state, name="Pangu", **arguments):
-    weights = io.BytesIO()
-    torch.save(state, weights)
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model.pt", weights.getvalue())
-        archive.writestr("args.json", json.dumps({"__name__": name, "__args__": arguments}))
-    return path
 
 
 @pytest.mark.parametrize("mask", ["corrected", "legacy"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.evaluation.test_metrics import (
+from tests.evaluation.cases import (
     FORECAST,
     LEAD,
     TRUTH,
@@ -17,7 +17,7 @@ from tests.evaluation.test_metrics import (
     row,
 )
 from tests.forecasting.fakes import HOUR, MSL, START, T2M
-from tests.plotting.test_maps import headings
+from tests.plotting.figures import headings
 from weatherzoo import WeatherZooError, climatology, plot_map, score, spectra
 from weatherzoo.evaluation.scores.tables import field_names, scores_table
 from weatherzoo.plotting.curves import plot_scores

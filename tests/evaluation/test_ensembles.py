@@ -10,7 +10,7 @@ import pytest
 import scores
 import xarray as xr
 
-from tests.evaluation.test_metrics import ENSEMBLE, FORECAST, LEAD, PERFECT, TRUTH, WEIGHTS, row
+from tests.evaluation.cases import ENSEMBLE, FORECAST, LEAD, PERFECT, TRUTH, WEIGHTS, row
 from tests.forecasting.fakes import HOUR, MSL, START, T2M, make_data
 from weatherzoo import WeatherZooError, climatology, score
 from weatherzoo.domain.grid import Grid

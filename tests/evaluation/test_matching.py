@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.evaluation.test_metrics import (
+from tests.evaluation.cases import (
     ENSEMBLE,
     FORECAST,
     LEAD,

@@ -6,7 +6,7 @@ import io
 import pandas as pd
 import pytest
 
-from tests.evaluation.test_metrics import FORECAST, TRUTH
+from tests.evaluation.cases import FORECAST, TRUTH
 from tests.forecasting.fakes import T2M
 
 

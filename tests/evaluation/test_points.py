@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.evaluation.test_metrics import ENSEMBLE, FORECAST, LEAD, TRUTH
+from tests.evaluation.cases import ENSEMBLE, FORECAST, LEAD, TRUTH
 from tests.forecasting.fakes import MSL, REGION, T2M, make_data
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid

@@ -5,8 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.evaluation.test_climatology import BY_DAY
-from tests.evaluation.test_metrics import ENSEMBLE, FORECAST, TRUTH, assert_same, perfect, row
+from tests.evaluation.cases import BY_DAY, ENSEMBLE, FORECAST, TRUTH, assert_same, perfect, row
 from tests.forecasting.fakes import REGION, make_data
 from weatherzoo import WeatherZooError, score
 from weatherzoo.domain.grid import Grid

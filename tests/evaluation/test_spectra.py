@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.evaluation.test_metrics import LEAD, noisy, perfect, row
+from tests.evaluation.cases import LEAD, noisy, perfect, row
 from tests.forecasting.fakes import REGION, T2M, make_data
 from weatherzoo import WeatherZooError, spectra
 from weatherzoo.domain.grid import Grid

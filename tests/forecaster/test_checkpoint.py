@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import weatherzoo
-from tests.forecaster.test_forecaster import PRESSURE, TIME, make
+from tests.forecaster.tiny import PRESSURE, TIME, make
 from tests.tasks import task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.task import Channel

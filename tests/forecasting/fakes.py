@@ -6,7 +6,7 @@ import xarray as xr
 
 from tests.tasks import task_of
 from weatherzoo.domain.grid import Grid
-from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecaster.base import Forecaster, Statistics
 
 START = np.datetime64("2020-01-01T00", "ns")
 HOUR = np.timedelta64(1, "h")
@@ -54,3 +54,17 @@ class Fake(Forecaster):
         assert torch.is_inference_mode_enabled() and not self.training
         self.calls.append(time.tolist())
         return self.rule(state, time) if self.rule else state[:, -1] + self.gain
+
+
+def failing_at(hours):
+    def rule(state, time):
+        result = state[:, 0] + 1
+        result[time == 1577836800 + 3600 * hours, 1, 2, 2] = np.inf
+        return result
+
+    return Fake(rule=rule)
+
+
+MEAN = np.array([100_000, 280, 55_000, 14_000, 240, 260], np.float32)
+STD = np.array([1000, 20, 3000, 1000, 10, 15], np.float32)
+STATISTICS = Statistics(MEAN, STD, STD)

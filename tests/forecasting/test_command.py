@@ -8,8 +8,8 @@ import torch
 import xarray as xr
 
 from tests.forecasting.fakes import GLOBE, MSL, T2M, make_data
-from tests.forecasting.test_layout import LAND, fengwu
-from tests.runtime.test_storage import disk_of
+from tests.forecasting.networks import LAND, fengwu
+from tests.runtime.disks import disk_of
 from weatherzoo import load, rollout
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster

@@ -6,10 +6,19 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_data, make_task
-from tests.forecasting.test_kinds import DATA, LAND, SST, Rainy, every_kind
-from tests.forecasting.test_layout import fengwu
-from tests.forecasting.test_output import failing_at
+from tests.forecasting.fakes import (
+    HOUR,
+    MSL,
+    REGION,
+    START,
+    T2M,
+    Fake,
+    failing_at,
+    make_data,
+    make_task,
+)
+from tests.forecasting.kinds import DATA, LAND, SST, Rainy, every_kind
+from tests.forecasting.networks import fengwu
 from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.domain.grid import Grid

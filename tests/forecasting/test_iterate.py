@@ -1,5 +1,6 @@
 """`iterate`, and the Python forms of a model."""
 
+import inspect
 from dataclasses import fields
 
 import pytest
@@ -7,8 +8,9 @@ import torch
 import xarray as xr
 
 from tests.forecasting.fakes import START, T2M, Fake, make_data, make_task
-from tests.forecasting.test_layout import fengwu
+from tests.forecasting.networks import fengwu
 from weatherzoo import WeatherZooError, rollout
+from weatherzoo.cli import forecast_commands
 from weatherzoo.forecasting import batches
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.rollouts import iterate
@@ -58,9 +60,10 @@ def test_mistakes_are_refused_at_the_call():
         iterate(Fake(), DATA, lead="6h", membres=2)
 
 
-def test_the_keywords_that_editors_see_are_the_options():
-    options = {field.name: field.type for field in fields(Options)[2:]}
-    assert options == Keywords.__annotations__
+def test_the_docstring_and_the_command_have_every_option():
+    command = inspect.signature(forecast_commands.rollout).parameters
+    for option in fields(Options)[2:]:
+        assert f"`{option.name}`" in rollout.__doc__ and option.name in command
 
 
 def test_a_path_serves_as_a_model_and_takes_a_precision(tmp_path):

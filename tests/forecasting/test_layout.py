@@ -9,27 +9,20 @@ import pytest
 import torch
 import xarray as xr
 
-from tests.forecasting.fakes import GLOBE, MSL, REGION, START, T2M, Fake, make_data, make_task
-from tests.forecasting.test_output import failing_at
-from tests.tasks import task_of
+from tests.forecasting.fakes import (
+    MSL,
+    REGION,
+    START,
+    T2M,
+    Fake,
+    failing_at,
+    make_data,
+)
+from tests.forecasting.networks import CHANGE, LAND, STD, fengwu
 from weatherzoo import WeatherZooError, load, rollout
-from weatherzoo.forecaster.base import Statistics
-from weatherzoo.forecaster.card import Card, FengWuConfig
 from weatherzoo.forecaster.checkpoint import save_checkpoint
-from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 DATA = make_data()
-LAND = np.float32(np.arange(40).reshape(5, 8) % 3 == 0)
-MEAN = np.array([100_000.0, 280, 55_000, 14_000, 240, 260])
-STD, CHANGE = np.array([500.0, 9, 700, 400, 7, 8]), np.array([200.0, 3, 100, 50, 1, 2])
-
-
-def fengwu(grid=GLOBE, land=LAND, **settings):
-    sizes = {"dim": 4, "patch": (2, 2), "depths": (1, 1, 1), "heads": (1, 1), "window": (2, 2, 2)}
-    task = task_of(**vars(make_task()) | {"static": ("soil_type", "land_sea_mask")})
-    config = FengWuConfig(**sizes | {"log_variance": True, "residual": True} | settings)
-    card = Card(model=config, task=task, grid=grid)
-    return TorchForecaster(card, Statistics(MEAN, STD, CHANGE), np.stack([land + 2, land])).eval()
 
 
 @pytest.mark.parametrize(("residual", "scale"), [(False, STD), (True, CHANGE)])

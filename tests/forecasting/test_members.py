@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.forecasting.fakes import START, T2M, Fake, make_data, make_task
-from tests.forecasting.test_job import STATISTICS
+from tests.forecasting.fakes import START, STATISTICS, T2M, Fake, make_data, make_task
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.forecasting import batches
 

@@ -109,3 +109,26 @@ def pangu_ports(shape=(ROWS, COLUMNS)):
 
 
 PANGU_ORDER = fields(["msl", "u10", "v10", "t2m"], "zqtuv", FROM_THE_GROUND)
+
+FENGWU_ORDER = fields(["u10", "v10", "t2m", "msl"], "zquvt", FROM_THE_GROUND[::-1])
+PATTERN = np.linspace(0.1, 1, 69 * ROWS * COLUMNS, dtype=np.float32).reshape(69, ROWS, COLUMNS)
+
+
+def fengwu_file(folder, batch=1):
+    """The mean is newer × PATTERN - older / 4 + PATTERN, and the log-variance a constant."""
+    port = (batch, 138, ROWS, COLUMNS)
+    frames = np.zeros((138, 138), np.float32)
+    frames[:69] = np.hstack([-np.eye(69) / 4, np.zeros((69, 69))])
+    newer = np.eye(138, k=69, dtype=np.float32)
+    tensors = {"older": frames[..., None, None], "newer": newer[..., None, None]}
+    tensors["pattern"] = np.concatenate([PATTERN, np.full_like(PATTERN, -7)])
+    nodes = [
+        ("Conv", ["input", "older"], "a"),
+        ("Conv", ["input", "newer"], "b"),
+        ("Mul", ["b", "pattern"], "c"),
+        ("Sum", ["a", "c", "pattern"], "output"),
+    ]
+    for name, values in zip(("mean", "std"), moments(FENGWU_ORDER), strict=True):
+        np.save(folder / f"data_{name}.npy", values.ravel().astype(np.float64))
+    path = folder / "fengwu_v1.onnx"
+    return write_graph(path, {"input": port}, {"output": port}, nodes, tensors)

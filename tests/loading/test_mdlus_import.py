@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.loading import graphs
 from tests.loading.graphs import FROM_THE_GROUND
-from tests.test_physicsnemo import members, run, write_mdlus
+from tests.loading.mdlus_files import members, run, write_mdlus
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card
 from weatherzoo.loading import mdlus
 from weatherzoo.loading.mdlus_import import LEVELS

@@ -13,8 +13,7 @@ import xarray as xr
 
 import weatherzoo
 from tests.loading import graphs, published_pangu
-from tests.loading.graphs import PANGU_ORDER
-from tests.loading.test_onnx_forecaster import fengwu_file
+from tests.loading.graphs import PANGU_ORDER, fengwu_file
 from tests.servers import publish_run, serve, synthetic_map
 from weatherzoo import WeatherZooError
 from weatherzoo.data.fetch import network

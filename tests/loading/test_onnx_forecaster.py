@@ -9,12 +9,10 @@ import torch
 
 import weatherzoo
 from tests.loading import graphs
-from tests.loading.graphs import COLUMNS, PANGU_ORDER, ROWS
+from tests.loading.graphs import COLUMNS, FENGWU_ORDER, PANGU_ORDER, PATTERN, ROWS, fengwu_file
 from weatherzoo import WeatherZooError
 from weatherzoo.loading.opening import resolve_device
 
-FENGWU_ORDER = graphs.fields(["u10", "v10", "t2m", "msl"], "zquvt", graphs.FROM_THE_GROUND[::-1])
-PATTERN = np.linspace(0.1, 1, 69 * ROWS * COLUMNS, dtype=np.float32).reshape(69, ROWS, COLUMNS)
 PANGU_CHANGE = graphs.moments(PANGU_ORDER)[1] * PATTERN
 
 
@@ -22,26 +20,6 @@ def pangu_file(path):
     nodes = [("Add", ["input", "a"], "output"), ("Add", ["input_surface", "b"], "output_surface")]
     tensors = {"a": PANGU_CHANGE[4:].reshape(5, 13, ROWS, COLUMNS), "b": PANGU_CHANGE[:4]}
     return graphs.write_graph(path, *graphs.pangu_ports(), nodes, tensors)
-
-
-def fengwu_file(folder, batch=1):
-    """The mean is newer × PATTERN - older / 4 + PATTERN, and the log-variance a constant."""
-    port = (batch, 138, ROWS, COLUMNS)
-    frames = np.zeros((138, 138), np.float32)
-    frames[:69] = np.hstack([-np.eye(69) / 4, np.zeros((69, 69))])
-    newer = np.eye(138, k=69, dtype=np.float32)
-    tensors = {"older": frames[..., None, None], "newer": newer[..., None, None]}
-    tensors["pattern"] = np.concatenate([PATTERN, np.full_like(PATTERN, -7)])
-    nodes = [
-        ("Conv", ["input", "older"], "a"),
-        ("Conv", ["input", "newer"], "b"),
-        ("Mul", ["b", "pattern"], "c"),
-        ("Sum", ["a", "c", "pattern"], "output"),
-    ]
-    for name, values in zip(("mean", "std"), graphs.moments(FENGWU_ORDER), strict=True):
-        np.save(folder / f"data_{name}.npy", values.ravel().astype(np.float64))
-    path = folder / "fengwu_v1.onnx"
-    return graphs.write_graph(path, {"input": port}, {"output": port}, nodes, tensors)
 
 
 def test_published_pangu_gets_its_order_of_fields_and_levels(cli, tmp_path):

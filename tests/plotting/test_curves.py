@@ -1,6 +1,6 @@
 import pytest
 
-from tests.evaluation.test_metrics import FORECAST, TRUTH
+from tests.evaluation.cases import FORECAST, TRUTH
 from tests.forecasting.fakes import T2M
 from weatherzoo import WeatherZooError, score
 from weatherzoo.plotting.curves import plot_scores

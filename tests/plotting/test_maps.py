@@ -9,8 +9,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tests.evaluation.test_metrics import ENSEMBLE, FORECAST, TRUTH, WEIGHTS
+from tests.evaluation.cases import ENSEMBLE, FORECAST, TRUTH, WEIGHTS
 from tests.forecasting.fakes import MSL, START, T2M
+from tests.plotting.figures import headings
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid
 from weatherzoo.plotting.charts import typeset
@@ -24,10 +25,6 @@ GLOBE = Grid.globe(37, 72)
 
 def drawn(axes, kind):
     return [artist for artist in axes.get_children() if artist.get_gid() == kind]
-
-
-def headings(figure):
-    return figure.get_suptitle().strip(), figure.artists[0].get_text()
 
 
 def patch(north, west, south, east):

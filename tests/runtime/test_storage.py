@@ -1,24 +1,11 @@
-import resource
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 
+from tests.runtime.disks import disk_of
 from weatherzoo import WeatherZooError
 from weatherzoo.runtime import storage
 
 AXES = {"hour": [0, 12], "level": [500.0], "latitude": np.arange(200.0), "longitude": range(300)}
-
-
-@contextmanager
-def disk_of(size):
-    """Writes past `size` bytes of a file fail, as they do on a full disk."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def test_each_kind_of_field_has_its_own_axes():

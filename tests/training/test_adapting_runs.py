@@ -88,7 +88,7 @@ def test_a_forecast_that_cannot_be_compared_is_not_called_unmoved(data, adapted,
 
 def test_known_statistics_are_not_measured_again(data, adapted, tmp_path, monkeypatch):
     parent = make_parent(data, tmp_path / "parent")
-    monkeypatch.delattr(starting, "measure_statistics")
+    monkeypatch.delattr(initial_model, "measure_statistics")
     child, report = adapted(parent, data, model={"noise": 4})
     assert np.array_equal(child.statistics, parent.statistics)
     assert list(report.moved.values()) == [0]

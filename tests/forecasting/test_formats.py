@@ -7,21 +7,12 @@ import pytest
 import xarray as xr
 
 import weatherzoo
-from tests.forecasting.fakes import HOUR, START, T2M, Fake, make_data
+from tests.forecasting.fakes import HOUR, START, T2M, Fake, failing_at, make_data
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.forecasting import batches
 
 DATA = make_data()
 FORMATS = pytest.mark.parametrize("suffix", [".nc", ".zarr"])
-
-
-def failing_at(hours):
-    def rule(state, time):
-        result = state[:, 0] + 1
-        result[time == 1577836800 + 3600 * hours, 1, 2, 2] = np.inf
-        return result
-
-    return Fake(rule=rule)
 
 
 @FORMATS

@@ -4,14 +4,11 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.evaluation.test_metrics import FORECAST, LEAD, PERFECT, TRUTH, WEIGHTS, noisy, row
+from tests.evaluation.cases import BY_DAY, FORECAST, LEAD, MEAN, PERFECT, TRUTH, WEIGHTS, noisy, row
 from tests.forecasting.fakes import HOUR, START, T2M, make_data
 from weatherzoo import WeatherZooError, score
 from weatherzoo.evaluation import climatologies
 from weatherzoo.evaluation.climatologies import climatology
-
-MEAN = TRUTH.mean("time")
-BY_DAY = noisy(MEAN.expand_dims(hour=[0, 6, 12, 18], dayofyear=[1, 2, 366]), 3)
 
 
 def acc(climate):

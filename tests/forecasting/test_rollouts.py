@@ -5,16 +5,22 @@ import pytest
 import torch
 import xarray as xr
 
-from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_data, make_task
+from tests.forecasting.fakes import (
+    HOUR,
+    MSL,
+    REGION,
+    START,
+    STATISTICS,
+    T2M,
+    Fake,
+    make_data,
+    make_task,
+)
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.domain.grid import Grid
-from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecasting import batches
 
 DATA = make_data()
-MEAN = np.array([100_000, 280, 55_000, 14_000, 240, 260], np.float32)
-STD = np.array([1000, 20, 3000, 1000, 10, 15], np.float32)
-STATISTICS = Statistics(MEAN, STD, STD)
 
 
 def gains(forecast, name=T2M):

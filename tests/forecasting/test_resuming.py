@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 from tests.forecasting.fakes import HOUR, START, T2M, Fake, make_data
-from tests.forecasting.test_layout import fengwu
+from tests.forecasting.networks import fengwu
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.forecasting import batches
 
