@@ -14,12 +14,11 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from weatherzoo.forecaster.tensor_file import CARD_KEY, write_tensors
-
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
 from weatherzoo.forecaster.checkpoint import load_checkpoint
+from weatherzoo.forecaster.tensor_file import CARD_KEY, write_tensors
 
 ASSETS = Path(weatherzoo.__file__).parent / "assets"
 PERIOD = slice("2026-01-31T18", "2026-02-08T12")

@@ -41,7 +41,7 @@ def test_a_loss_of_ones_own(example, capsys):
     example("own_loss.py", 3)
     before, after = (line.partition(":")[2] for line in capsys.readouterr().out.splitlines())
     assert before != after
-    assert weatherzoo.load("huber").card.origin["loss"] == "huber"
+    assert weatherzoo.load("huber").history[-1].loss["name"] == "huber"
 
 
 def test_the_sensitivity_picture(example):

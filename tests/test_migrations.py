@@ -141,3 +141,10 @@ def test_units_are_told_from_the_statistics(name, mean, std, units):
     card = {"format_version": 2, "task": {"step_hours": 6, "surface": [name]}}
     constants = {"mean": np.array([mean]), "std": np.array([std])}
     assert migrations.lift_card(card, constants.get, "")["task"]["table"][0]["units"] == units
+
+
+def test_a_model_that_was_trained_under_cdos_names_gets_the_long_ones():
+    task = {"step_hours": 6, "surface": ["var167", "SSTK"], "upper": ["var129"], "levels": [500]}
+    card = migrations.lift_card({"format_version": 1, "task": task}, {}.get, "")
+    names = [row["variable"] for row in card["task"]["table"]]
+    assert names == ["2m_temperature", "sea_surface_temperature", "geopotential"]

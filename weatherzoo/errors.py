@@ -10,8 +10,8 @@ _SWITCHES = (
     "adapt boundary by_init deviation dry_run include_training overwrite regrid resume spread"
 )
 _VALUED = (
-    "area climatology compare device every init layout lead level levels members model persist "
-    "perturbation precision sample seed start threshold time variable variables"
+    "area centre climatology compare device dpi every init layout lead level levels members model "
+    "persist perturbation precision projection sample seed start threshold time variable variables"
 )
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
 _KEYWORDS |= {name: f"`{name}`" for name in _VALUED.split()}

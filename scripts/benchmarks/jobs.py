@@ -54,8 +54,7 @@ def build_native(case: Case, step_hours: int = 6) -> Any:
     fields = config.task.model_dump(include={"surface", "upper", "levels", "static", "frames"})
     if case.levels == len(STANDARD_LEVELS):
         fields["levels"] = STANDARD_LEVELS
-    # An earlier checkout, which is timed by this same script, builds its tasks directly.
-    task = getattr(Task, "of", Task)(step_hours, **fields)
+    task = Task.of(step_hours, **fields)
     forecaster = TorchForecaster(Card(model=config.model, task=task, grid=Grid.globe(*case.grid)))
     return forecaster.train(case.trains)
 

@@ -11,6 +11,7 @@ import xarray as xr
 
 import weatherzoo
 from weatherzoo.cli import demonstration as demo
+from weatherzoo.domain.task import Channel
 
 
 @pytest.fixture(scope="module")
@@ -68,24 +69,25 @@ def test_rollout_calls_the_model_and_score_reads_the_result(cli, folder, tmp_pat
     model = weatherzoo.load(folder / "pangu")
     with xr.open_dataset(data) as truth, xr.open_dataset(out) as forecast, torch.no_grad():
         maps = [
-            truth[name][0].sel({"level": level} if level else {})
-            for name, level in model.task.channels
+            truth[one.variable][0].sel({"level": one.level} if one.level else {})
+            for one in model.task.channels
         ]
         step = model(torch.tensor(np.stack(maps))[None, None], torch.tensor([1577836800]))
-        z500 = step[0, model.task.channels.index(("geopotential", 500))]
+        z500 = step[0, model.task.channels.index(Channel("geopotential", 500))]
         np.testing.assert_allclose(forecast.geopotential[0, 1, 0, 0], z500[1:4, [11, 0, 1]], 1e-6)
         assert "synthetic" in forecast.attrs
 
     climate = tmp_path / "c.nc"
-    cli("climatology", data, "--time", "2020-01/2020-01", "--variables", "z,msl", "--out", climate)
+    later = "2020-01-03/2020-01"
+    cli("climatology", data, "--time", later, "--variables", "z,msl", "--out", climate)
     rows = list(csv.DictReader(io.StringIO(cli("score", out, data, "--csv").out)))
     table = cli("score", out, data, "--climatology", climate, "--plot", tmp_path / "s.png").out
     head, *_, last = (line.split() for line in table.splitlines())
-    assert (
-        " ".join(head[3:]) == "rmse persistence climatology bias mae acc crps spread spread/skill"
+    assert " ".join(head[3:]) == (
+        "trained on rmse persistence climatology bias mae acc crps spread spread/skill cases"
     )
-    assert last[:5] == ["z500", "m2", "s-2", "6", "h"]
-    assert float(last[5]) == pytest.approx(float(rows[-1]["rmse"]), rel=1e-3)
+    assert last[:6] == ["z500", "m2", "s-2", "6", "h", "yes"]
+    assert float(last[6]) == pytest.approx(float(rows[-1]["rmse"]), rel=1e-3)
     assert (tmp_path / "s.png").exists()
 
 

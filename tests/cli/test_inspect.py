@@ -39,4 +39,4 @@ def test_a_model_with_a_forcing_a_diagnostic_and_a_mask(cli, tmp_path):
     fits = cli("inspect", dry, "--for", run, "--check")
     assert fits.status == 0 and "tisr is computed" in fits.out and "--persist sst" in fits.out
     refused = cli("inspect", short, "--for", run, "--check").err
-    assert "variables: mean_sea_level_pressure (msl)" in refused and "variables: sst" in refused
+    assert "variables: mean_sea_level_pressure (msl)" in refused and "(sst)" in refused

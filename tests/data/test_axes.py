@@ -140,9 +140,12 @@ def test_levels_numbered_one_by_one_are_model_levels():
 
 
 def test_a_scalar_level_is_that_of_the_upper_air_fields(read, caplog):
-    others = {"tp": TRUE[MSL], "swh": TRUE[MSL], "pv": TRUE[MSL], "orog": TRUE[ORO]}
+    others = dict.fromkeys(["tp", "swh", "pv"], TRUE[MSL].drop_attrs()) | {"orog": TRUE[ORO]}
     data = read(at(Z500.to_dataset().assign(others), "level", 500))
-    assert {name for name in data if "level" in data[name].dims} == {"geopotential", "pv"}
+    assert {name for name in data if "level" in data[name].dims} == {
+        "geopotential",
+        "potential_vorticity",
+    }
     assert "level of 'swh'" in caplog.text and "'tp'" not in caplog.text
     assert "level" in open_era5(at(TRUE[MSL].rename("tracer"), "level", 500)).tracer.dims
 

@@ -6,15 +6,16 @@ import xarray as xr
 
 from tests.data.weather import HOUR, MSL, ORO, TASK, assert_same, save, weather
 from tests.servers import serve
-from tests.tasks import task_of
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.fetch import archive as fetch
 from weatherzoo.data.fetch import network, stores
 from weatherzoo.data.regrid import regrid
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Task
 from weatherzoo.forecaster.card import Card, PanguConfig
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.loading.mdlus_import import MASKS
 
 TRUE = weather(24, levels=(10, 500, 850))
 PERIOD = "2020-01-02/2020-01-06"
@@ -136,7 +137,7 @@ def test_every_kind_of_variable_from_an_hourly_store(cli, tmp_path, out):
     np.testing.assert_allclose(
         written.total_precipitation_6hr[:, 0, 0], [0.021, 0.057, 0.093], 1e-6
     )
-    np.testing.assert_array_equal(written.sst, expected.sea_surface_temperature)
+    np.testing.assert_array_equal(written.sea_surface_temperature, expected.sea_surface_temperature)
     np.testing.assert_array_equal(written.temperature[:, 1], expected.temperature[:, 1])
     np.testing.assert_array_equal(written.geopotential[:, 0], expected.geopotential[:, 0])
     assert written.temperature[:, 0].isnull().all() and len(written) == 5
@@ -144,7 +145,7 @@ def test_every_kind_of_variable_from_an_hourly_store(cli, tmp_path, out):
 
 def test_for_a_config_that_adapts_a_model_to_an_area(cli, store, out, tmp_path):
     sizes = PanguConfig(dim=8, heads=(1, 1, 1, 1), depths=(2, 1, 1, 1), window=(2, 2, 4))
-    task = task_of(6, (MSL,), static=("surface_mask_1",))
+    task = Task(6, (Channel(MSL), MASKS[0]))
     TorchForecaster(Card(model=sizes, task=task, grid=Grid.of(TRUE))).save(tmp_path / "parent")
     (config := tmp_path / "config.yaml").write_text(
         f"start_from: {tmp_path / 'parent'}\nadapt: true\n"
@@ -240,7 +241,10 @@ def test_an_interrupted_download_continues(cli, store, server, out, same_request
     assert result.status == 2 and "same command again" in result.err and not out.exists()
 
     server.fails, server.requests = lambda path: False, []
-    assert cli(*command, PERIOD).status == 0
+    if not same_request:
+        refused = cli(*command, PERIOD)
+        assert refused.status == 2 and "differs in --time" in refused.err
+    assert cli(*command, PERIOD, *["--overwrite"] * (not same_request)).status == 0
     chunks = {path[-7] for path in server.requests if path.endswith(".0.0.0")}
     assert chunks == ({"2"} if same_request else {"0", "1", "2"})
     assert_same(open_era5(out), EXPECTED)

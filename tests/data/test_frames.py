@@ -75,14 +75,14 @@ def test_one_message_has_all_that_is_missing():
         "geopotential, specific_humidity (upper-air)",
         "5 × 8 global",
         "7 × 12 global",
-        "--regrid",
+        "regrid=True",
     ):
         assert part in message
 
 
 def test_a_shifted_grid_of_the_same_size_is_another_grid():
     data = open_era5(weather(longitude=10 + 45.0 * np.arange(8)))
-    assert "--regrid" in refusal(Frames, data, TASK, Grid.of(TRUE))
+    assert "regrid=True" in refusal(Frames, data, TASK, Grid.of(TRUE))
 
 
 def test_static_fields_are_needed_only_when_asked_for():
@@ -161,10 +161,10 @@ def test_impossible_values_get_the_likely_unit(name, mistake, unit):
 def test_values_unlike_the_training_data_get_the_likely_unit(name, mistake, unit):
     state = Frames(open_era5(TRUE), WITH_HUMIDITY).read(TIMES)
     mean, std = state.mean((0, 2, 3)), state.std((0, 2, 3))
-    check_range(state + 4 * std[:, None, None], WITH_HUMIDITY, mean, std)
+    check_range(state + 4 * std[:, None, None], WITH_HUMIDITY.channels, mean, std)
     index = [channel.variable for channel in WITH_HUMIDITY.channels].index(name)
     state[1, index] = mistake(state[1, index])
-    message = refusal(check_range, state, WITH_HUMIDITY, mean, std)
+    message = refusal(check_range, state, WITH_HUMIDITY.channels, mean, std)
     assert name in message and unit in message and message.count("\n") == 1
     assert f"trained on about {float(mean[index]) - 3 * float(std[index]):.6g}" in message
 
@@ -174,7 +174,7 @@ def test_humidity_that_is_a_hundred_times_too_low():
     state = Frames(open_era5(TRUE), WITH_HUMIDITY).read(TIMES)
     mean, std = state.mean((0, 2, 3)), state.std((0, 2, 3))
     state[:, -1] /= 100
-    assert "q850" in refusal(check_range, state, WITH_HUMIDITY, mean, std)
+    assert "q850" in refusal(check_range, state, WITH_HUMIDITY.channels, mean, std)
 
 
 def test_a_time_may_be_read_twice():

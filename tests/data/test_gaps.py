@@ -29,4 +29,6 @@ def test_the_advice_leaves_out_the_field_and_nothing_else(cli, tmp_path, gappy):
     advice = shlex.split(refused.err.partition("out of training:")[2])
     assert cli(*train, *advice).status == 0
     task = read_card(tmp_path / "run/model.safetensors").task
-    assert (*task.surface, *task.upper, *task.static) == tuple(WHOLE)
+    assert (*task.surface, *task.upper, task.static[0].variable) == tuple(WHOLE) and len(
+        task.static
+    ) == 1

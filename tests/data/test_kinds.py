@@ -22,7 +22,11 @@ from weatherzoo.domain.task import Channel
 
 TRUE = weather()
 TIMES = TRUE.time.values
-SST, TISR, TP06 = Channel("sst"), Channel("tisr"), Channel("total_precipitation_6hr")
+SST, TISR, TP06 = (
+    Channel("sea_surface_temperature"),
+    Channel("tisr"),
+    Channel("total_precipitation_6hr"),
+)
 
 HOURLY = weather(13, hours=1)[[MSL]]
 HOURS = HOURLY.time.values
@@ -47,7 +51,7 @@ def test_an_initial_state_needs_no_diagnostics():
     state = Frames(open_era5(TRUE), RAINY, diagnostics=False).read(TIMES)
     np.testing.assert_array_equal(state[:, 0], TRUE[MSL])
     assert np.isnan(state[:, 1]).all()
-    check_range(state, RAINY, np.array([1e5, 0]), np.array([1e3, 1e-3]))
+    check_range(state, RAINY.channels, np.array([1e5, 0]), np.array([1e3, 1e-3]))
     with pytest.raises(WeatherZooError, match="Missing surface variables: total_precipitation_6hr"):
         Frames(open_era5(TRUE), RAINY)
 
@@ -128,11 +132,12 @@ def test_no_sum_spans_a_gap_for_any_member():
     np.testing.assert_allclose(frames.read(HOURS[[6]], 1)[0, 0], SIX_HOURS[0], rtol=1e-6)
 
 
-def test_a_channel_named_tp_is_read_as_stored():
-    """As the first release trained on it."""
+def test_a_channel_named_tp_is_one_hours_rain_in_metres():
     data = open_era5((1000 * RAIN[::6]).assign_attrs(units="mm"))
-    np.testing.assert_allclose(Frames(data, task_of(6, ("tp",))).read(data.time)[:, 0], data.tp)
-    assert data.tp.max() > 0.5 and not holds(data, TP06)
+    np.testing.assert_allclose(
+        Frames(data, task_of(6, ("tp",))).read(data.time)[:, 0], RAIN[::6], 1e-6
+    )
+    assert not holds(data, TP06)
 
 
 def test_masked_fields_are_found_and_pass():
@@ -142,9 +147,9 @@ def test_masked_fields_are_found_and_pass():
     np.testing.assert_array_equal(state := frames.read(TIMES), np.stack([SEA[MSL], SEA.sst], 1))
     np.testing.assert_array_equal(frames.mask[SST], np.broadcast_to(LAND, (5, 8)))
     statistics = np.array([1e5, 280]), np.array([1e3, 5])
-    check_range(state, OCEAN, *statistics)
-    with pytest.raises(WeatherZooError, match=r"sst runs from.*°C"):
-        check_range(state - np.array([0, 273.15])[:, None, None], OCEAN, *statistics)
+    check_range(state, OCEAN.channels, *statistics)
+    with pytest.raises(WeatherZooError, match=r"sst .* runs from.*°C"):
+        check_range(state - np.array([0, 273.15])[:, None, None], OCEAN.channels, *statistics)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +159,7 @@ def test_masked_fields_are_found_and_pass():
 def test_a_mask_must_stay_the_same(column, value, cause):
     data = SEA.copy(deep=True)
     data.sst[2, 0, column] = value
-    with pytest.raises(WeatherZooError, match=f"sst at 2020-01-01T12:00.*{cause}"):
+    with pytest.raises(WeatherZooError, match=f"sst .* at 2020-01-01T12:00.*{cause}"):
         Frames(open_era5(data), OCEAN).read(TIMES)
 
 
@@ -174,11 +179,13 @@ def test_a_forcing_that_runs_out_or_is_held():
     data = open_era5(TRUE[[MSL]].expand_dims(number=[0, 1]), celsius)
     forcings = Forcings(data, task)
     assert len(Frames(data, task).times) == 4 and forcings.covers(TIMES).tolist() == [1, 1, 1, 0]
-    with pytest.raises(WeatherZooError, match=r"sst lacks 2020-01-01T18:00.*--persist sst"):
+    with pytest.raises(WeatherZooError, match=r'sst lacks 2020-01-01T18:00.*persist="sst"'):
+        forcings.require(TIMES, held={})
+    with pytest.raises(WeatherZooError, match=r"every 6 h\.$"):  # only a rollout can persist
         forcings.require(TIMES)
-    held = forcings.read(TIMES, 1, held={"sst": TIMES[1]})
+    held = forcings.read(TIMES, 1, held={SST.variable: TIMES[1]})
     np.testing.assert_allclose(held[:, 0], SEA.sst[[0, 1, 1, 1]], rtol=1e-6)
-    with pytest.raises(WeatherZooError, match="Missing surface variables: sst"):
+    with pytest.raises(WeatherZooError, match="Missing surface variables: sea_surface_temperature"):
         Forcings(open_era5(TRUE), task)
 
 

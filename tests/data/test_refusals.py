@@ -123,7 +123,7 @@ def test_grib_on_a_reduced_grid(tmp_path):
 def test_files_on_different_grids(tmp_path):
     other = weather(latitude=np.linspace(90, -90, 7))
     message = refusal(save(TRUE[[MSL]], tmp_path / "a.nc"), save(other[[T2M]], tmp_path / "b.nc"))
-    assert all(part in message for part in ("a.nc", "5 × 8", "b.nc", "7 × 8", "--regrid"))
+    assert all(part in message for part in ("a.nc", "5 × 8", "b.nc", "7 × 8", "regrid=True"))
     assert "coarser" in refusal(other[[T2M]], TRUE[[ORO]])
 
 

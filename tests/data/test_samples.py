@@ -72,7 +72,10 @@ def test_a_model_with_the_papers_69_fields_starts_from_gfs(samples):
     task = task_of(6, surface, upper, STANDARD_LEVELS, (ORO, "land_sea_mask"))
     ground = open_era5(samples / "western_usa_surface.grib")
     aloft = open_era5(samples / "gaussian_37_levels.nc")
-    fields = [ground[name] if p is None else aloft[name].sel(level=p) for name, p in task.channels]
+    fields = [
+        aloft[one.variable].sel(level=one.level) if one.level else ground[one.variable]
+        for one in task.channels
+    ]
     mean, std = np.array([(field.values.mean(), field.values.std()) for field in fields]).T
     sizes = PanguConfig(dim=8, heads=(1, 1, 1, 1), depths=(1, 1, 1, 1), window=(2, 2, 4))
 

@@ -38,17 +38,21 @@ def test_our_own_outputs_are_left_out_with_a_notice(folder, pattern, caplog):
     assert "forecast.nc is weatherzoo's own" in caplog.text and "climate.nc is" in caplog.text
 
 
-def test_a_forecast_that_is_named_is_read(folder, caplog):
+def test_a_forecast_that_is_named_is_read_unless_other_data_has_its_variables(folder):
     named = open_era5(forecast := folder / "forecast.nc")
     assert named.sizes["time"] > 1
+    assert_same(open_era5(*sorted(folder.glob("*.nc"))), TRUE)  # as a shell expands era5/*.nc
+    assert set(open_era5(forecast, weather()[["specific_humidity"]])) == {
+        *named,
+        "specific_humidity",
+    }
     (folder / "msl.nc").unlink()
     assert open_era5(folder, forecast).sizes == named.sizes
-    assert "It is read as data" in caplog.text
     with pytest.raises(WeatherZooError, match="only weatherzoo's own output"):
         open_era5(folder)
 
 
-@pytest.mark.parametrize("name", [".unfinished-a1/f.nc", ".b.nc.fetching/data.nc", "b.nc.part"])
+@pytest.mark.parametrize("name", [".unfinished-a1/f.nc", ".b.nc.resumable/data.nc", "b.nc.part"])
 def test_drafts_are_left_out_with_a_notice(folder, name, caplog):
     (folder / name).parent.mkdir(exist_ok=True)
     save(weather(start="2021-01-01"), folder / name)

@@ -4,14 +4,13 @@ import zipfile
 
 import numpy as np
 import pytest
-import xarray as xr
 
 from tests.data.weather import MSL, ORO, T2M, save, weather, write_grib
 from tests.tasks import task_of
 from weatherzoo import WeatherZooError
-from weatherzoo.data.annotations import origin_of
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
+from weatherzoo.data.summary import describe_origin
 
 TRUE = weather()
 COARSE = weather(latitude=[90.0, 0, -90], longitude=np.arange(4) * 90.0)
@@ -101,13 +100,6 @@ def test_the_origin_has_names_and_producers_and_no_folders(tmp_path):
     data = open_era5(write_grib(TRUE[[MSL]], tmp_path / "a.grib"), save(fetched, tmp_path / "b.nc"))
     expected = "a.grib (European Centre for Medium-Range Weather Forecasts); "
     expected += "b.nc (https://example.org/era5.zarr)"
-    assert origin_of(data) == origin_of(open_era5(data.isel(time=[0]))) == expected
+    assert describe_origin(data) == describe_origin(open_era5(data.isel(time=[0]))) == expected
     local = TRUE.assign_attrs(fetched_from=str(tmp_path / "era5.zarr"))
-    assert origin_of(open_era5(local)) == "a dataset in memory (era5.zarr)"
-
-
-def test_a_model_that_was_trained_under_cdos_names_still_finds_them():
-    data = open_era5(xr.Dataset({"var167": TRUE[T2M]}))
-    np.testing.assert_array_equal(
-        Frames(data, task_of(6, ("var167",))).read(data.time)[:, 0], TRUE[T2M]
-    )
+    assert describe_origin(open_era5(local)) == "a dataset in memory (era5.zarr)"

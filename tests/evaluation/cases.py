@@ -30,7 +30,14 @@ def row(table, name=T2M, lead=6, level=None):
 def assert_same(one, other):
     assert list(one.variable) == list(other.variable)
     numbers = one.columns[1:].drop("rank_histogram", errors="ignore")
-    np.testing.assert_allclose(one[numbers], other[numbers], rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(
+        one[numbers].astype(float), other[numbers].astype(float), rtol=1e-4, atol=1e-5
+    )
+
+
+def a_year_earlier(data):
+    """The same values as other weather, for a climatology that does not hold what is scored."""
+    return data.assign_coords(time=data.time - 365 * 24 * HOUR)
 
 
 TRUTH = noisy(make_data(), 0)

@@ -11,6 +11,7 @@ from tests.evaluation.cases import (
     LEAD,
     TRUTH,
     WEIGHTS,
+    a_year_earlier,
     assert_same,
     noisy,
     perfect,
@@ -50,13 +51,13 @@ def test_single_channels_can_be_chosen():
     every = score(FORECAST, TRUTH)
     chosen = every[np.isin(field_names(every), ["z850", "t500"])]
     assert_same(score(FORECAST, TRUTH, variables="z850,t500"), chosen)
-    climate = climatology(TRUTH, variables="z850,t500")
+    climate = climatology(a_year_earlier(TRUTH), variables="z850,t500")
     assert climate.geopotential.isnull().all(["hour", "latitude", "longitude"]).values.tolist() == [
         *(True, False)
     ]
     found = score(FORECAST, TRUTH, variables="z850,t500", climatology=climate).acc
     assert list(found) == list(
-        score(FORECAST, TRUTH, climatology=climatology(TRUTH)).acc[chosen.index]
+        score(FORECAST, TRUTH, climatology=climatology(a_year_earlier(TRUTH))).acc[chosen.index]
     )
 
 
@@ -74,6 +75,7 @@ def test_levels_that_a_model_omits_are_not_holes(caplog):
         score(forecast, TRUTH, variables="z500")
 
 
+SST = "sea_surface_temperature"
 LAND = (TRUTH.latitude >= 0) & (TRUTH.longitude <= 90)
 SEA = xr.Dataset({"sst": TRUTH[T2M].where(~LAND).assign_attrs(units="K")})
 SEA_ENSEMBLE = noisy(perfect(SEA).expand_dims(number=3, axis=2), 5).assign_coords(number=[0, 1, 2])
@@ -81,16 +83,16 @@ SEA_ENSEMBLE.sst.attrs["units"] = "K"
 
 
 def test_masked_cells_are_left_out_of_every_score(caplog):
-    climate = climatology(SEA)
-    assert (climate.sst.isnull() == LAND).all()
-    found = row(score(SEA_ENSEMBLE, SEA, climatology=climate, threshold="sst>9C"), "sst")
+    climate = climatology(a_year_earlier(SEA))
+    assert (climate[SST].isnull() == LAND).all()
+    found = row(score(SEA_ENSEMBLE, SEA, climatology=climate, threshold="sst>9C"), SST)
     assert not caplog.text
 
     def mean(maps):
         return float(maps.where(~LAND).weighted(WEIGHTS).mean())
 
     members, truth = (one.sst.isel({LEAD: 1}).astype(float) for one in (SEA_ENSEMBLE, perfect(SEA)))
-    usual = climate.sst.sel(hour=(truth.time + truth[LEAD]).dt.hour)
+    usual = climate[SST].sel(hour=(truth.time + truth[LEAD]).dt.hour)
     expected = {
         "rmse": mean((members.mean("number") - truth) ** 2) ** 0.5,
         "persistence_rmse": mean((SEA.sst[:3] - truth) ** 2) ** 0.5,
@@ -101,7 +103,7 @@ def test_masked_cells_are_left_out_of_every_score(caplog):
     assert found[list(expected)].to_dict() == pytest.approx(expected, 1e-5)
     ranks = (members < truth).sum("number")
     assert found.rank_histogram == pytest.approx([mean(ranks == at) for at in range(4)], 1e-5)
-    assert np.isnan(row(score(SEA_ENSEMBLE, SEA, region=["90,0,0,90"]), "sst").rmse)
+    assert np.isnan(row(score(SEA_ENSEMBLE, SEA, region=["90,0,0,90"]), SST).rmse)
 
 
 def test_any_other_nan_in_a_masked_field_is_an_error(caplog):
@@ -137,11 +139,13 @@ def test_a_place_on_a_coast_takes_the_sea_beside_it(caplog):
     assert "sst is masked at 1 of the places" in caplog.text
 
 
-def test_units_that_differ_from_the_truths_are_refused():
+def test_the_truth_and_the_forecast_may_each_have_other_units():
     celsius = xr.Dataset({"sst": (SEA.sst - 273.15).assign_attrs(units="degC")})
-    for action in (score, plot_map):
-        with pytest.raises(WeatherZooError, match="sst in K, but the truth in degC"):
-            action(SEA_ENSEMBLE, celsius)
+    in_celsius = SEA_ENSEMBLE.assign(sst=(SEA_ENSEMBLE.sst - 273.15).assign_attrs(units="degC"))
+    expected = score(SEA_ENSEMBLE, SEA).rmse, read_scenes(SEA_ENSEMBLE, [SEA]).error
+    for forecast, truth in ((SEA_ENSEMBLE, celsius), (in_celsius, SEA)):
+        np.testing.assert_allclose(score(forecast, truth).rmse, expected[0], 1e-4)
+        np.testing.assert_allclose(read_scenes(forecast, [truth]).error, expected[1], atol=1e-3)
     np.testing.assert_allclose(read_scenes(celsius).panels[""][0], celsius.sst[0], atol=1e-4)
 
 
@@ -154,7 +158,9 @@ RAIN_FORECAST = RAIN_FORECAST.assign_attrs(units="m").to_dataset(name=TP06)
 
 
 def test_rain_is_scored_from_the_first_step_on_against_the_sum_of_its_hours(caplog):
-    table = score(RAIN_FORECAST, RAIN, climatology=climatology(RAIN, variables="tp06"))
+    table = score(
+        RAIN_FORECAST, RAIN, climatology=climatology(a_year_earlier(RAIN), variables="tp06")
+    )
     assert list(table.lead_hours) == [6, 12]
     # The six hours up to 6, 12 and 18 h bring 5.7, 9.3 and 12.9 mm: each 3.6 more than the last.
     assert list(table.bias) == pytest.approx([0.01 - 0.0093, 0.01 - 0.0129], 1e-4)

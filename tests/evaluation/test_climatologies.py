@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.evaluation.cases import BY_DAY, FORECAST, LEAD, MEAN, PERFECT, TRUTH, WEIGHTS, noisy, row
+from tests.evaluation.cases import (
+    BY_DAY,
+    FORECAST,
+    LEAD,
+    MEAN,
+    PERFECT,
+    TRUTH,
+    WEIGHTS,
+    a_year_earlier,
+    noisy,
+    row,
+)
 from tests.forecasting.fakes import HOUR, START, T2M, make_data
 from weatherzoo import WeatherZooError, score
 from weatherzoo.evaluation import climatologies
@@ -73,6 +84,7 @@ def test_years_give_a_running_mean_that_wraps_round_new_year(tmp_path, monkeypat
 def test_a_file_of_version_1_still_serves():
     path = Path(__file__).parents[1] / "fixtures" / "climatology_v1.nc"
     hourly = make_data().groupby("time.hour").mean()
-    found = row(score(FORECAST, TRUTH, climatology=path, variables="t2m"), lead=12).acc
+    others = map(a_year_earlier, (FORECAST, TRUTH))
+    found = row(score(*others, climatology=path, variables="t2m"), lead=12).acc
     valid = FORECAST.time + FORECAST[LEAD]
     assert found == pytest.approx(acc(hourly.sel(hour=valid.dt.hour)), abs=1e-5)

@@ -10,7 +10,16 @@ import pytest
 import scores
 import xarray as xr
 
-from tests.evaluation.cases import ENSEMBLE, FORECAST, LEAD, PERFECT, TRUTH, WEIGHTS, row
+from tests.evaluation.cases import (
+    ENSEMBLE,
+    FORECAST,
+    LEAD,
+    PERFECT,
+    TRUTH,
+    WEIGHTS,
+    a_year_earlier,
+    row,
+)
 from tests.forecasting.fakes import HOUR, MSL, START, T2M, make_data
 from weatherzoo import WeatherZooError, climatology, score
 from weatherzoo.domain.grid import Grid
@@ -163,7 +172,7 @@ def test_the_command_prints_and_draws_them_all(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, data in {"f.nc": FORECAST, "e.nc": ENSEMBLE, "t.nc": TRUTH}.items():
         data[[T2M]].to_netcdf(name)
-    climatology("t.nc", "c.nc").close()
+    climatology(a_year_earlier(TRUTH[[T2M]]), "c.nc").close()
     options = {"compare": "e.nc", "climatology": "c.nc", "threshold": "t2m>282"}
     table = score("f.nc", "t.nc", **options)
     last, own = table.iloc[-1], table[table.forecast == "e.nc"]

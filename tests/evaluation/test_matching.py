@@ -50,7 +50,7 @@ def test_others_are_cut_or_regridded_to_the_first():
     table = score(box, TRUTH, compare=FORECAST)
     assert_same(own(table, 2), own(table, 1))
     fine, level = 0 * perfect(make_data(Grid.globe(9, 16)))[[T2M]] + 283, 0 * TRUTH[[T2M]] + 280
-    with pytest.raises(WeatherZooError, match=r"forecast 2 on 9 × 16.*--regrid"):
+    with pytest.raises(WeatherZooError, match=r"forecast 2 on 9 × 16.*regrid=True"):
         score(FORECAST[[T2M]], level, compare=fine)
     found = row(score(FORECAST[[T2M]], level, compare=fine, regrid=True))
     assert found.rmse.iloc[1] == pytest.approx(3, 1e-4)

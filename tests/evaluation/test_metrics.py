@@ -25,9 +25,10 @@ def test_the_root_comes_after_the_mean_over_times():
     forecast = perfect(truth, 2) + xr.DataArray(np.float32([1, -3]), dims="time")
     found = row(score(forecast, truth))
     assert list(found.index) == [
-        *("variable", "level", "lead_hours", "rmse", "bias", "mae", "persistence_rmse")
+        *("variable", "level", "lead_hours", "rmse", "bias", "mae", "persistence_rmse"),
+        *("cases", "trained_on"),
     ]
-    assert list(found[3:]) == pytest.approx([5**0.5, -1, 2, 1])
+    assert list(found[3:]) == pytest.approx([5**0.5, -1, 2, 1, 2, False])
 
 
 def test_rows_count_by_their_area():
@@ -96,7 +97,7 @@ def test_another_grid_needs_regrid():
     fine = make_data(Grid.globe(9, 16))
     fine = fine.map(lambda field: xr.zeros_like(field) + field[..., :1, :1].values)
     forecast = perfect(fine.isel(latitude=slice(0, None, 2), longitude=slice(0, None, 2))) + 2
-    with pytest.raises(WeatherZooError, match=r"5 × 8.*9 × 16.*--regrid"):
+    with pytest.raises(WeatherZooError, match=r"5 × 8.*9 × 16.*regrid=True"):
         score(forecast, fine)
     assert row(score(forecast, fine, regrid=True)).rmse == pytest.approx(2)
 
@@ -126,17 +127,25 @@ def test_steps_never_written_are_left_out_but_a_hole_is_refused(caplog):
     forecast[T2M][2, 1] = np.nan
     assert row(score(forecast, TRUTH)).equals(row(score(FORECAST.isel(time=[0, 1]), TRUTH)))
     assert "1 of the forecast's steps hold only NaN" in caplog.text
+    table = score(forecast, TRUTH)
+    assert [row(table).cases, row(table, lead=12).cases, row(table, MSL).cases] == [2, 3, 3]
     forecast.temperature[1, 2, 1, 0, :2] = np.inf
     with pytest.raises(WeatherZooError, match=r"2 NaN.*t850.*lead of 12 h from 2020-01-01T06:00"):
         score(forecast, TRUTH)
 
 
-def test_a_copied_rim_is_pointed_out(caplog):
+def test_a_copied_rim_is_left_out():
     forecast = FORECAST.assign_attrs(boundary_interior="45,45,-45,270")
-    score(forecast, TRUTH, area="45,45,-45,270")
-    assert not caplog.text
-    score(forecast, TRUTH)
-    assert "--area=45,45,-45,270" in caplog.text
+    inside = score(FORECAST, TRUTH, area="45,45,-45,270")
+    assert not np.allclose(inside.rmse, score(FORECAST, TRUTH).rmse, 1e-3)
+    assert_same(score(forecast, TRUTH), inside)
+    both = score(FORECAST + 0, TRUTH, compare=forecast)
+    np.testing.assert_allclose(both.rmse, inside.rmse.repeat(2), 1e-6)
+    north = score(FORECAST, TRUTH, area="45,45,0,270")
+    assert_same(score(forecast, TRUTH, area="90,0,0,360"), north)
+    np.testing.assert_allclose(score(forecast, TRUTH, region="90,0,0,360").rmse, north.rmse, 1e-6)
+    with pytest.raises(WeatherZooError, match="lies in the forecast's rim"):
+        score(forecast, TRUTH, area="90,0,90,360")
 
 
 @pytest.mark.parametrize(
@@ -145,7 +154,7 @@ def test_a_copied_rim_is_pointed_out(caplog):
         (TRUTH, FORECAST, "not a forecast"),
         (FORECAST.isel(time=[0]), TRUTH.sel(time=[START]), "none of the times"),
         (FORECAST[[MSL]], TRUTH[[T2M]], r"none of the forecast's fields \(msl\), only t2m"),
-        (FORECAST, TRUTH.isel(latitude=[1, 2]), "--area"),
+        (FORECAST, TRUTH.isel(latitude=[1, 2]), "`area`"),
         (FORECAST.assign_coords({LEAD: [0, 6, 12]}), TRUTH, "durations"),
         (FORECAST, TRUTH.assign({MSL: TRUTH[MSL] / 100}), "hPa"),
     ],

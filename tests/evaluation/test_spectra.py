@@ -64,7 +64,8 @@ def test_the_table_json_and_picture_show_a_blurred_forecast(cli, tmp_path):
     assert head[3:] == ["1", "2-3", "4-7", "8"]
     assert last == ["t2m", "midlatitudes", "12", "h", "1.00", "1.00", "0.25", "1.00"]
     assert list(json.loads(cli("score", *files, "--spectra", "--json").out)[0]) == [
-        *("variable", "level", "lead_hours", "region", "wavenumber", "energy", "truth_energy")
+        *("variable", "level", "lead_hours", "region", "wavenumber", "energy", "truth_energy"),
+        *("cases", "trained_on"),
     ]
     energy, ratio = plot_spectra(spectra(*files), tmp_path / "a.png").axes
     assert [line.get_label() for line in energy.lines] == ["6 h", "12 h", "truth at 12 h"]

@@ -11,7 +11,6 @@ import weatherzoo
 from tests.forecaster.tiny import PRESSURE, TIME, make
 from tests.tasks import task_of
 from weatherzoo import WeatherZooError
-from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -42,7 +41,7 @@ def write(path, forecaster, tensors=None, **changes):
 
 def test_a_newer_format_asks_for_an_upgrade(forecaster, tmp_path):
     with pytest.raises(WeatherZooError, match="Upgrade weatherzoo"):
-        weatherzoo.load(write(tmp_path / "m", forecaster, format_version=3, novelty=True))
+        weatherzoo.load(write(tmp_path / "m", forecaster, format_version=4, novelty=True))
 
 
 def test_all_wrong_tensors_are_named_at_once(forecaster, tmp_path):
@@ -128,33 +127,27 @@ def test_a_small_file_cannot_claim_a_huge_model(forecaster, tmp_path, section, c
         weatherzoo.load(write(tmp_path / "m", forecaster, {"mean": torch.ones(1)}, **card))
 
 
-def test_a_plain_model_is_written_as_the_first_release_wrote_it():
-    path = FIXTURES / "training_v1" / "model.safetensors"
-    with safe_open(path, "pt") as file:
-        released = json.loads(file.metadata()["weatherzoo"])
-    released["model"] |= {"mean_state": False}  # the fixture leaves this default out
-    assert json.loads(weatherzoo.load(path).card.model_dump_json()) == released
+def test_a_model_of_the_first_release_is_written_in_the_newest_format(tmp_path):
+    model = weatherzoo.load(FIXTURES / "training_v1")
+    model.save(tmp_path / "m")
+    with safe_open(tmp_path / "m", "pt") as file:
+        assert json.loads(file.metadata()["weatherzoo"])["format_version"] == 3
+    torch.testing.assert_close(weatherzoo.load(tmp_path / "m").state_dict(), model.state_dict())
 
 
-def test_a_new_kind_of_channel_raises_the_version():
-    task = task_of(6, PRESSURE.surface, forcing=(Channel("tisr"),))
-    assert make(task).card.model_dump()["format_version"] == 2
-
-
-@pytest.mark.parametrize(
-    ("scale", "origin", "is_mask"),
-    [(1, {}, True), (7, {}, False), (1, {"imported": "pangu.mdlus"}, False)],
-)
-def test_only_a_real_land_sea_mask_is_offered(forecaster, scale, origin, is_mask):
-    forecaster.static.mul_(scale)
-    forecaster.card = forecaster.card.model_copy(update={"origin": origin})
-    assert (forecaster.land_sea_mask is not None) == is_mask
+@pytest.mark.parametrize(("origin", "is_mask"), [({}, True), ({"imported": "pangu.mdlus"}, False)])
+def test_only_a_real_land_sea_mask_is_offered(forecaster, tmp_path, origin, is_mask):
+    """The first release gave this name to whatever map a PhysicsNeMo model took first."""
+    forecaster.static_mean.fill_(0), forecaster.static_std.fill_(1)
+    task = {"step_hours": 24, "frames": 2, "surface": PRESSURE.surface, "static": ["land_sea_mask"]}
+    path = write(tmp_path / "m", forecaster, format_version=1, task=task, origin=origin)
+    assert (weatherzoo.load(path).land_sea_mask is not None) == is_mask
 
 
 def test_a_checkpoint_of_format_2_still_opens():
     """Every kind of channel, in a Pangu with noise whose normalised output is -1 everywhere."""
     model = weatherzoo.load(FIXTURES / "checkpoint_v2.safetensors")
-    assert model.card.format_version == 2 and model.noise_shape == (4,)
+    assert model.card.format_version == 3 and model.noise_shape == (4,)
     assert model.task.names == ["msl", "sst", "tp06", "z500", "t850"]
     actual = model(torch.zeros(1, 2, 5, 9, 22), 0, torch.zeros(1, 3, 2, 9, 22))[0]
     # The mean less one standard deviation, except that rain stops at its bound.

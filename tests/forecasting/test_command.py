@@ -1,6 +1,7 @@
 """What the command does with the mistakes that users make."""
 
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tests.forecasting.networks import LAND, fengwu
 from tests.runtime.disks import disk_of
 from weatherzoo import load, rollout
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import AS_IMPORTED
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
 DATA = make_data()
@@ -87,14 +89,17 @@ def test_single_channels_are_written_and_the_other_levels_are_nan(run):
 def test_a_map_that_is_no_land_sea_mask_does_not_replace_the_datas():
     data = DATA.assign(lsm=(("latitude", "longitude"), LAND))
     model = fengwu(land=np.linspace(-7.8, 6.5, 40).reshape(GLOBE.shape))
+    model.task = model.task.with_table(
+        replace(one, units=AS_IMPORTED) if one in model.task.static else one
+        for one in model.task.table
+    )
     np.testing.assert_array_equal(rollout(model, data, lead="6h").land_sea_mask, LAND)
     assert "land_sea_mask" not in rollout(model, DATA, lead="6h").coords
 
 
 def test_an_untrained_deviation_is_refused(run):
     model = fengwu()
-    origin = {"log_variance": "untrained", "loss": "l1"}
-    model.card = model.card.model_copy(update={"origin": origin})
+    model.card = model.card.model_copy(update={"has_trained_variance": False})
     model.save("l1.safetensors")
     result = run("f.nc", "--deviation", model="l1.safetensors")
     assert result.status == 2 and "untrained" in result.err

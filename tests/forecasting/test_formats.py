@@ -35,7 +35,7 @@ def test_the_file_is_the_forecast_in_memory(tmp_path, suffix, members):
 def test_a_file_is_replaced_only_on_request_and_only_by_a_whole_one(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     rollout(Fake(), DATA, lead="6h", out=path).close()
-    with pytest.raises(WeatherZooError, match="--overwrite"):
+    with pytest.raises(WeatherZooError, match="overwrite=True"):
         rollout(Fake(), DATA, lead="12h", out=path)
     with pytest.raises(ZeroDivisionError):
         rollout(Fake(rule=lambda *_: 1 / 0), DATA, lead="12h", out=path, overwrite=True)
@@ -71,7 +71,7 @@ def test_earlier_initial_times_are_kept_whole(tmp_path, monkeypatch, suffix):
 def test_too_little_disk_is_refused_before_the_first_call(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     model = Fake()
-    with pytest.raises(WeatherZooError, match=r"free space.*--variables"):
+    with pytest.raises(WeatherZooError, match=r"free space.*`variables`"):
         rollout(model, DATA, lead="6h", out=tmp_path / "a.nc")
     assert not model.calls
 
@@ -80,7 +80,8 @@ def test_the_layout_only_adds_attributes_to_version_1():
     with xr.open_dataset(Path(__file__).parents[1] / "fixtures" / "forecast_v1.nc") as frozen:
         fresh = rollout(Fake(), DATA, START, lead="6h")
         xr.testing.assert_equal(frozen, fresh)
-        assert frozen.attrs.items() <= fresh.assign_attrs(source=frozen.source).attrs.items()
+        same_release = fresh.assign_attrs(source=frozen.source, format_version=1)
+        assert frozen.attrs.items() <= same_release.attrs.items()
         for name, variable in frozen.variables.items():
             assert variable.attrs.items() <= fresh[name].attrs.items()
             assert variable.dtype == fresh[name].dtype

@@ -146,8 +146,8 @@ def test_what_grib_cannot_hold_is_refused_before_the_first_call(tmp_path):
     data = make_data(uneven).rename({MSL: "ozone"})
     data[SST] = (data[T2M] - 273).assign_attrs(units="degC")
     model = Fake(changed(make_task(), surface=("ozone", SST, T2M)), grid=uneven)
-    with pytest.raises(WeatherZooError, match=f"(?s)for ozone, {SST}, or.*evenly.*254 members"):
+    with pytest.raises(WeatherZooError, match=r"(?s)for ozone\. .*evenly.*254 members"):
         rollout(model, data, lead="6h", members=255, out=tmp_path / "f.grib2")
-    with pytest.raises(WeatherZooError, match="--deviation"):
+    with pytest.raises(WeatherZooError, match="deviation=True"):
         rollout(fengwu(), DATA, lead="6h", deviation=True, out=tmp_path / "f.grib2")
     assert not model.calls and not list(tmp_path.iterdir())

@@ -47,8 +47,8 @@ def test_the_lead_itself_is_always_written():
 @pytest.mark.parametrize(
     ("lead", "every", "message"),
     [
-        (7, None, "lead of 7 h.*6 h, 12 h.*--lead"),
-        (24, 4, "lead of 4 h.*6 h.*--every"),
+        (7, None, "lead of 7 h.*6 h, 12 h.*`lead`"),
+        (24, 4, "lead of 4 h.*6 h.*`every`"),
         (24 * 4000, None, "limit is 3660"),
     ],
 )

@@ -87,7 +87,7 @@ def test_each_model_gets_its_own_forcings_at_its_frames_and_its_target():
 
 def test_a_forcing_that_runs_out_is_refused_before_the_first_step():
     model = Forced()
-    with pytest.raises(WeatherZooError, match=r"lacks 2020-01-03T06.*--persist"):
+    with pytest.raises(WeatherZooError, match=r'lacks 2020-01-03T06.*persist="sst"'):
         rollout(model, DATA, "2020-01-01/2020-01-02/24h", lead="30h")
     holed = DATA.copy(deep=True)
     holed[SST][3, 0, 1] = np.nan
@@ -142,5 +142,5 @@ def test_nan_beyond_a_masked_fields_gaps_is_a_blow_up():
 
     task = task_of(6, (T2M, SST), masked=(Channel(SST),))
     assert rollout(Masked(task), DATA, lead="6h")[SST][0, 1].isnull().sum() == LAND.sum()
-    with pytest.raises(WeatherZooError, match=f"non-finite at a lead of 6 h, in {SST}"):
+    with pytest.raises(WeatherZooError, match="non-finite at a lead of 6 h, in sst"):
         rollout(Masked(task, rule=lambda state, _: state[:, 0].roll(1, -1)), DATA, lead="6h")

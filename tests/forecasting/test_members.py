@@ -19,7 +19,7 @@ class Noisy(Fake):
 
     def step(self, state, time, forcing, noise):
         self.calls.append(len(state))
-        return state[:, -1] + (0 if noise is None else noise[:, None])
+        return state[:, -1] + noise[:, None]
 
 
 def test_the_noise_is_standard_normal_and_fresh_for_each_time_lead_and_member():
@@ -49,9 +49,30 @@ def test_a_call_never_holds_more_members_than_a_batch():
     assert model.calls == [32, 32, 32, 4]
 
 
-def test_one_forecast_has_no_noise_but_the_datas_members_do():
-    single = rollout(Noisy(), DATA, lead="6h")[T2M]
-    assert not single.diff("prediction_timedelta").any()
+def test_one_forecast_is_the_first_member_however_it_is_asked_for():
+    model = Noisy()
+    single = rollout(model, DATA, TWO_TIMES, lead="12h")[T2M]
+    first = rollout(model, DATA, TWO_TIMES, lead="12h", members=3)[T2M].isel(number=0, drop=True)
+    xr.testing.assert_equal(single, first)
+    assert single.diff("prediction_timedelta").all()
+    state, time = model.inputs(DATA, TWO_TIMES)
+    np.testing.assert_array_equal(model(state, time)[:, 1], first[:, 1])
+    *_, last = model.unroll(state, time, 2)
+    np.testing.assert_array_equal(last[:, 1], first[:, 2])
+
+
+@pytest.mark.parametrize(("short", "long"), [(Noisy, Fake), (Fake, Noisy)])
+def test_members_of_a_noisy_and_a_plain_model_differ_or_are_refused(short, long):
+    models = [short(make_task(6)), long(make_task(12))]
+    with pytest.raises(
+        WeatherZooError, match=r"Only some of the models have noise.*`perturbation`"
+    ):
+        rollout(models, DATA, lead="24h", members=3)
+    field = rollout(models, DATA, lead="24h", members=3, perturbation=0.1)[T2M][0]
+    assert all(len(np.unique(maps, axis=0)) == 3 for maps in field.values)
+
+
+def test_the_datas_members_get_noise_too():
     ensemble = rollout(Noisy(), DATA.expand_dims(number=[3, 5]), lead="6h")[T2M]
     assert ensemble[0, 1].diff("number").all()
 
@@ -91,7 +112,7 @@ def test_checkpoints_alone_make_an_ensemble():
     [
         ([6, 6, 6], {"members": 2}, "3 checkpoints.*not 2"),
         ([6, 6, 6, 24, 24], {}, "2 models of 24 h, but 3"),
-        ([6], {"perturbation": 0.1}, "needs --members"),
+        ([6], {"perturbation": 0.1}, "needs `members`"),
         ([6], {"members": 2, "perturbation": float("nan")}, "from 0 to 10"),
     ],
 )

@@ -20,9 +20,9 @@ COMMAND = """
 import os, signal, sys
 from weatherzoo.cli import main
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.forecasting import starts
+from weatherzoo.forecasting import batches
 
-starts.MAX_BATCH, step, fatal, calls = 2, TorchForecaster.step, int(sys.argv[1]), []
+batches.MAX_BATCH, step, fatal, calls = 2, TorchForecaster.step, int(sys.argv[1]), []
 
 def noted(*arguments):
     calls.append(os.environ.get("RANK", "-"))
@@ -66,7 +66,7 @@ def test_resuming_repeats_no_finished_batch(tmp_path, caplog, name):
     if name == "f.grib2":
         pytest.importorskip("eccodes")
     interrupt(out := tmp_path / name, resume=name != "f.zarr")
-    assert not out.exists() and "--resume" in caplog.text
+    assert not out.exists() and "resume=True" in caplog.text
     model = saved()
     with rollout(model, DATA, out=out, resume=True, **OPTIONS) as forecast:
         expected = rollout(saved(), DATA, **OPTIONS)
@@ -76,7 +76,7 @@ def test_resuming_repeats_no_finished_batch(tmp_path, caplog, name):
     assert list(tmp_path.iterdir()) == [out]
     rollout(model, DATA, out=out, resume=True, **OPTIONS).close()
     assert len(model.calls) == 6
-    with pytest.raises(WeatherZooError, match="--overwrite"):
+    with pytest.raises(WeatherZooError, match="overwrite=True"):
         rollout(model, DATA, out=out, resume=True, **OPTIONS | {"seed": 1})
 
 
@@ -86,17 +86,17 @@ def test_resuming_is_refused_when_anything_that_decides_the_values_differs(tmp_p
     other[T2M][0, 2, 2] += 0.01
     changes = {
         "the data's values": {"data": other},
-        "--model": {"model": saved(digest="2")},
-        "--precision": {"model": saved()},
-        "--init": {"init": START + 6 * HOUR * (1 + DATA.time.dt.hour.values[:3] // 6)},
-        "--lead": {"lead": "18h"},
-        "--members": {"members": 4},
-        "--seed": {"seed": 1},
-        "--seed or --perturbation": {"perturbation": 0.3},
-        "--variables": {"levels": 500},
-        "--area": {"area": "90,0,0,90"},
+        "the model": {"model": saved(digest="2")},
+        "the precision": {"model": saved()},
+        "the initial times": {"init": START + 6 * HOUR * (1 + DATA.time.dt.hour.values[:3] // 6)},
+        "the leads": {"lead": "18h"},
+        "the members": {"members": 4},
+        "the members, seed": {"seed": 1},
+        "the members, seed or perturbation": {"perturbation": 0.3},
+        "the variables or levels": {"levels": 500},
+        "the area": {"area": "90,0,0,90"},
     }
-    changes["--precision"]["model"].precision = "bfloat16"
+    changes["the precision"]["model"].precision = "bfloat16"
     for name, change in changes.items():
         with pytest.raises(WeatherZooError, match=f"differs in {name}"):
             rollout(out=out, resume=True, **{"model": saved(), "data": DATA} | OPTIONS | change)
@@ -108,7 +108,7 @@ def test_resuming_is_refused_when_anything_that_decides_the_values_differs(tmp_p
 
 def test_finished_work_is_thrown_away_only_on_request(tmp_path):
     interrupt(out := tmp_path / "f.zarr")
-    with pytest.raises(WeatherZooError, match=r"unfinished rollout.*--resume.*--overwrite"):
+    with pytest.raises(WeatherZooError, match=r"Unfinished work.*resume=True.*overwrite=True"):
         rollout(saved(), DATA, out=out, **OPTIONS)
     with rollout(saved(), DATA, out=out, overwrite=True, **OPTIONS | {"seed": 1}) as forecast:
         xr.testing.assert_identical(forecast, rollout(saved(), DATA, seed=1, **OPTIONS))
@@ -117,7 +117,7 @@ def test_finished_work_is_thrown_away_only_on_request(tmp_path):
 
 def test_a_second_rollout_into_the_same_store_is_refused(tmp_path):
     def rule(state, _):
-        with pytest.raises(WeatherZooError, match="Another rollout"):
+        with pytest.raises(WeatherZooError, match="Another run is writing"):
             rollout(saved(), DATA, lead="6h", out=tmp_path / "f.zarr", resume=True)
         return state[:, 0]
 

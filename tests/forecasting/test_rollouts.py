@@ -148,7 +148,7 @@ def test_a_part_equals_that_part_of_the_whole():
 
 def test_another_grid_needs_regrid():
     fine = make_data(Grid.globe(9, 16))
-    with pytest.raises(WeatherZooError, match="--regrid"):
+    with pytest.raises(WeatherZooError, match="regrid=True"):
         rollout(Fake(), fine, lead="6h")
     forecast = rollout(Fake(), fine, START, lead="6h", regrid=True)
     # The field is linear in row and column, so an equatorial cell's mean is its central value.
@@ -157,7 +157,7 @@ def test_another_grid_needs_regrid():
 
 def test_a_regional_rollout_warns(caplog):
     forecast = rollout(Fake(grid=REGION), make_data(REGION), lead="6h")
-    assert "--boundary" in caplog.text
+    assert "boundary=True" in caplog.text
     assert "boundary" not in forecast.attrs
 
 
@@ -172,7 +172,7 @@ def test_the_rim_comes_from_the_data_and_flows_in(caplog):
     np.testing.assert_array_equal(last[1:-1, 1], truth[-2, 1:-1, 0])
     np.testing.assert_array_equal(last[1:-1, 2:-1], truth[-3, 1:-1, :-3])
     assert forecast.attrs["boundary_interior"] == "59,356,52,365"
-    assert "--boundary" not in caplog.text
+    assert "boundary=True" not in caplog.text
     with pytest.raises(WeatherZooError, match="2020-01-03T06"):
         rollout(eastward, data, "2020-01-03", lead="6h", boundary=True)
 
@@ -218,5 +218,5 @@ def test_limits():
     with pytest.raises(WeatherZooError, match="1 to 1000"):
         rollout(Fake(), DATA, lead="6h", members=1001)
     grid = Grid.globe(181, 360)
-    with pytest.raises(WeatherZooError, match=r"22,89\d\.\d GB.*memory.*out=FILE"):
+    with pytest.raises(WeatherZooError, match=r"22\.9 TB.*memory.*out=FILE"):
         rollout(Fake(grid=grid), make_data(grid, 1), lead="3660d", members=1000)

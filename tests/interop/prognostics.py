@@ -104,7 +104,7 @@ def data_of_every_kind():
 def stacked_kinds(data):
     fields = {
         "msl": data[SURFACE["msl"]],
-        "sst": data.sst,
+        "sst": data.get("sst", data.get("sea_surface_temperature")),
         "tp06": data.get("total_precipitation_6hr"),
         "z500": data.geopotential.sel(level=500, drop=True),
         "t850": data.temperature.sel(level=850, drop=True),

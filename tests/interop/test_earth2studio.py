@@ -22,7 +22,7 @@ from tests.interop.prognostics import (
     stacked_kinds,
     with_every_kind,
 )
-from weatherzoo import WeatherZooError
+from weatherzoo import WeatherZooError, open_era5
 from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.interop.earth2studio.stepper import variable_name
@@ -82,7 +82,7 @@ def test_every_kind_of_variable_gives_the_rollout():
     model, data = with_every_kind(), data_of_every_kind()
     with pytest.raises(WeatherZooError, match="siconc cannot be computed"):
         TensorPrognostic(model)
-    prognostic = TensorPrognostic(model, data)
+    prognostic = TensorPrognostic(model, open_era5(data))
     steps = islice(prognostic.create_iterator(*start_of_every_kind(prognostic)), 3)
     states, coords = zip(*steps, strict=True)
     expected = stacked_kinds(weatherzoo.rollout(model, data, DATA.time.values[1], lead="12h"))
@@ -91,7 +91,7 @@ def test_every_kind_of_variable_gives_the_rollout():
 
 
 def test_an_ensemble_model_draws_noise_for_each_member_from_the_seed():
-    prognostic = TensorPrognostic(with_every_kind(noise=4), data_of_every_kind())
+    prognostic = TensorPrognostic(with_every_kind(noise=4), open_era5(data_of_every_kind()))
     x, coords = start_of_every_kind(prognostic)
     pressures = []
     for seed in 1, 1, None, 2:

@@ -6,8 +6,10 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 from safetensors.torch import load_file, save_file
 
+import weatherzoo
 from tests.loading import graphs
 from tests.loading.graphs import FROM_THE_GROUND
 from tests.loading.mdlus_files import members, run, write_mdlus
@@ -160,11 +162,31 @@ def test_an_older_import_that_labels_a_scaled_mask_as_land_rolls_out_right(cli, 
     expected = graphs.forecast(cli, tmp_path, path, data, 6)
 
     card = json.loads(read_card(path).model_dump_json())
+    task = read_card(path).task
+    card["format_version"] = 1
+    card["task"] = {key: getattr(task, key) for key in ("step_hours", "surface", "upper", "levels")}
     card["task"]["static"] = ["land_sea_mask", "soil_type", "geopotential_at_surface"]
     save_file(load_file(path), tmp_path / "older.safetensors", {"weatherzoo": json.dumps(card)})
     actual = graphs.forecast(cli, tmp_path, tmp_path / "older.safetensors", data, 6)
     np.testing.assert_array_equal(actual.land_sea_mask, land)
     assert actual.equals(expected)
+
+    # Nor does the data's mask replace the imported one, on the same points or on others.
+    data = xr.concat(
+        [data.assign_coords(time=data.time + n * np.timedelta64(6, "h")) for n in range(4)],
+        "time",
+        "minimal",
+    )
+    older = weatherzoo.load(tmp_path / "older.safetensors")
+    for columns in (1, 2):
+        child = weatherzoo.train(
+            {"training": {"steps": 0}},
+            data.isel(longitude=slice(None, None, columns)),
+            out=tmp_path / f"child{columns}",
+            start_from=older,
+            adapt=True,
+        )
+        np.testing.assert_allclose(child.static.mean((1, 2)), older.static.mean((1, 2)), 0.1)
 
 
 def deflated(members):

@@ -28,7 +28,7 @@ def machine(monkeypatch, caplog):
 
 def test_apples_gpu_is_offered_but_only_taken_when_asked_for(machine, caplog):
     machine(apple=True)
-    assert choose_device("auto") == CPU and "--device mps" in caplog.text
+    assert choose_device("auto") == CPU and 'device="mps"' in caplog.text
     assert check_device("mps").type == "mps"
 
 

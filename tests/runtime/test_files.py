@@ -28,7 +28,7 @@ def test_nothing_is_replaced_by_accident(tmp_path):
     path.touch()
     check_output(path, overwrite=True)
     for arguments, message in [
-        ((path, False), "--overwrite"),
+        ((path, False), "overwrite=True"),
         ((path, True, [str(path)]), "also an input"),
         ((tmp_path, True), "is a folder"),
         ((path / "inside.nc", True), "not a writable folder"),
@@ -39,7 +39,7 @@ def test_nothing_is_replaced_by_accident(tmp_path):
 
 def test_a_detour_through_a_new_folder_does_not_hide_a_file(tmp_path):
     (tmp_path / "out.nc").touch()
-    with pytest.raises(WeatherZooError, match="--overwrite"):
+    with pytest.raises(WeatherZooError, match="overwrite=True"):
         check_output(tmp_path / "new/../out.nc", overwrite=False)
 
 

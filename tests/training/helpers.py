@@ -5,6 +5,7 @@ from safetensors.torch import load_file
 
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.training import loop
+from weatherzoo.training.checks import check_plan
 from weatherzoo.training.config.reading import load_config
 from weatherzoo.training.plan import make_plan
 
@@ -26,7 +27,9 @@ def atmosphere(steps=30):
 
 
 def plan_for(config, *overrides, paths=()):
-    return make_plan(load_config(config, overrides, paths))
+    plan = make_plan(load_config(config, overrides, paths))
+    check_plan(plan, processes=1, is_new=True)
+    return plan
 
 
 def before_step(monkeypatch, number, action):

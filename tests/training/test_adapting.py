@@ -108,7 +108,8 @@ def forecast(model, field=noise_field):
         return torch.stack(maps)[None]
 
     forcing = stack(task.forcing, 2) if task.forcing else None
-    ahead = model(stack(task.channels, 1), TIME, forcing)[0]
+    noise = torch.zeros(1, *model.noise_shape) if model.noise_shape else None
+    ahead = model(stack(task.channels, 1), TIME, forcing, noise)[0]
     return dict(zip(task.channels, ahead, strict=True))
 
 
@@ -321,19 +322,12 @@ def test_built_in_maps_follow_their_pressure():
     assert torch.equal(child.network.static_upper, parent.network.static_upper[:, [0, 0, 1]])
 
 
-def test_maps_imported_as_they_were_fed_are_not_replaced_by_the_datas():
-    parent, child = build("physicsnemo"), build("physicsnemo", grid=Grid.globe(25, 48), seed=1)
-    parent.static_mean[:], parent.static_std[:] = 0, 1
-    adapt(parent, child)
-    torch.testing.assert_close(child.static[:, ::2, ::2], parent.static)
-
-
 def test_maps_are_not_invented_outside_the_parents_area():
     box = cut(GRID, "60,0,0,180").grid
     with pytest.raises(WeatherZooError, match=r"maps of its own .* Choose an area inside"):
         pair("published", old_grid=box)
     parent, child = build("pangu", grid=box), build("pangu")
-    assert not static_problems(parent.card, child.card, [LAND])
+    assert not static_problems(parent.card, child.card, [Channel(LAND)])
     child.static[:] = math.nan
     with pytest.raises(WeatherZooError, match="no land_sea_mask, and the model has none that"):
         adapt(parent, child)

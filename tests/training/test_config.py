@@ -117,7 +117,7 @@ def test_one_message_has_every_problem(load):
         "optimizer.learning_rate: should be a finite number",
         "training.batch_size: should be a valid integer",
         "task.upper: geopotential is given twice",
-        "--set x: write it like",
+        "the setting x: write it like",
     ):
         assert expected in str(error.value)
 

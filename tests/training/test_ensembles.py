@@ -125,7 +125,7 @@ def test_a_model_section_without_a_name_changes_the_parents(train, tmp_path):
     assert "without --adapt" in train(*start, status=2).err
     assert "model.name is missing" in train(*start[2:], status=2).err
     assert "Did you mean model.noise?" in train(*start, "model.nose=1", status=2).err
-    assert "model.drop_path=0" in train(*start, "--adapt", "training.steps=0").err
+    assert "model.drop_path=0" in train(*start, "--adapt", "training.steps=1").err
     model = load_checkpoint(tmp_path / "run").card.model
     assert (model.name, model.dim, model.noise, model.residual) == ("pangu", 8, 3, True)
 
@@ -170,7 +170,7 @@ def test_members_use_the_symmetries_of_their_training_while_they_apply(train, tm
 
 def test_a_loss_and_a_model_that_do_not_go_together(train):
     assert "needs a model with noise" in train("loss.name=crps", status=2).err
-    assert "does not train model.noise" in train("model.noise=3", "--dry-run").err
+    assert "cannot train the model's noise" in train("model.noise=3", status=2).err
 
 
 def test_the_preset_makes_an_ensemble_of_its_parent(train, cli, era5, tmp_path):
@@ -179,4 +179,4 @@ def test_the_preset_makes_an_ensemble_of_its_parent(train, cli, era5, tmp_path):
     result = cli("train", "ensemble-tiny", era5, "--out", tmp_path / "run", *options)
     assert result.status == 0, result.err
     model = load_checkpoint(tmp_path / "run")
-    assert model.noise_shape and model.card.origin["loss"] == "crps"
+    assert model.noise_shape and model.history[-1].loss["name"] == "crps"

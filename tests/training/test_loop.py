@@ -40,7 +40,10 @@ def test_a_run_learns_and_reports_its_true_error(train, tmp_path):
         assert float(last[column]) == pytest.approx((squares * areas).mean().sqrt().item(), 1e-4)
     assert float(last["valid_rmse"]) < 0.8 * float(last["persistence_rmse"])
     origin = model.card.origin
-    assert (origin["steps"], origin["valid"]) == ("60 of 60", "2020-01-07T18:00/2020-01-08T06:00")
+    assert (origin["steps"], model.history[0].valid) == (
+        "60 of 60",
+        "2020-01-07T18:00/2020-01-08T06:00",
+    )
     assert "synthetic" in origin and str(tmp_path.parent) not in str(origin)
 
 

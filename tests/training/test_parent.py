@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -126,13 +124,13 @@ def test_a_dry_run_counts_what_is_trained(train, parent):
 
 
 def test_another_loss_than_the_parents_is_announced(train, parent, tmp_path):
-    origin = read_card(parent).origin
-    assert origin["loss"] == "mse" and json.loads(origin["loss_settings"])["area_weights"]
-    notice = "loss.area_weights was true, and is now false"
-    assert notice in train("--from", parent, "--dry-run").err
-    assert "loss" not in train("--from", parent, "--dry-run", "loss.area_weights=true").err
+    (run,) = read_card(parent).history
+    assert run.loss["name"] == "mse" and run.loss["area_weights"]
+    notice = "The loss differs from the parent's in area_weights."
+    assert notice in train("--from", parent, "--dry-run", "loss.area_weights=false").err
+    assert "loss" not in train("--from", parent, "--dry-run").err
     train("--from", parent, "training.steps=0", "loss.name=l1")
-    assert read_card(tmp_path / "run").origin["loss"] == "mse"
+    assert read_card(tmp_path / "run").history == (run,)
 
 
 def test_no_steps_only_write_the_adapted_model(train, parent, tmp_path):

@@ -84,7 +84,7 @@ def test_an_installed_packages_loss_is_found(train, tmp_path, monkeypatch):
     (about / "entry_points.txt").write_text("[weatherzoo.losses]\nquartic = their_loss:quartic")
     monkeypatch.syspath_prepend(tmp_path)
     train("loss.name=quartic", "training.steps=1")
-    assert load_checkpoint(tmp_path / "run").card.origin["loss"] == "quartic"
+    assert load_checkpoint(tmp_path / "run").history[-1].loss["name"] == "quartic"
 
 
 @pytest.mark.parametrize("loss", ["l1", "mse", "nll"])

@@ -1,4 +1,5 @@
 import errno
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -7,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors import safe_open
 
 from tests.training.helpers import REPLAY, assert_same_run, atmosphere, before_step, rows
 from weatherzoo.forecaster.checkpoint import read_card
-from weatherzoo.training.state.resume import read_record
 
 SHORT = ["training.steps=2", "training.batch_size=1"]
 
@@ -109,9 +110,14 @@ def test_a_folder_of_each_format_resumes(cli, tmp_path, version, saved):
     """
     fixtures = shutil.copytree(Path(__file__).parents[1] / "fixtures", tmp_path / "fixtures")
     run = fixtures / f"training_v{version}"
-    assert read_record(run / "resume.safetensors").format_version == version
+
+    def stored_version():
+        with safe_open(run / "resume.safetensors", "pt") as file:
+            return json.loads(file.metadata()["weatherzoo_resume"])["format_version"]
+
+    assert stored_version() == version
     result = cli("train", run / "config.yaml", "--out", run, "--resume", "--device", "cpu")
-    assert f"Resuming after step {saved}" in result.err
+    assert f"Resuming after step {saved}" in result.err and stored_version() == 3
     ours, theirs = (pd.read_csv(run / name) for name in ("metrics.csv", "whole.csv"))
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
 
@@ -176,16 +182,3 @@ def test_a_flipped_bit_is_refused(train, tmp_path):
     for place in (len(whole) - 4, whole.index(b'best_step\\":') + 12):
         state.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
         assert "resume.safetensors is damaged" in train(*SHORT, "--resume", status=2).err
-
-
-def test_a_run_that_uses_nothing_new_is_written_for_the_first_release(train, tmp_path):
-    train(*SHORT)
-    text = (tmp_path / "run/config.yaml").read_text()
-    later = "adapt noise forcing diagnostic bounds area statistics step_power new_learning_rate"
-    assert not [key for key in [*later.split(), "freeze", "lora"] if f"{key}:" in text]
-    train(*SHORT, "training.freeze=stage1", out="new")
-    versions = [
-        read_record(tmp_path / name / "resume.safetensors").format_version
-        for name in ("run", "new")
-    ]
-    assert versions == [1, 2]

@@ -75,7 +75,7 @@ def test_statistics_are_those_of_the_training_period(config, tmp_path, monkeypat
     data = atmosphere().assign_coords(time=pd.date_range("2020", periods=30, freq=f"{hours}h"))
     data.temperature[27:] += 20
     plan = plan_for(config, paths=saved(data, tmp_path))
-    statistics, maps = measure_statistics(plan.cache, plan.period, ALONE, True)
+    statistics, maps, _ = measure_statistics(plan.cache, plan.period, ALONE, True)
     mean, std, change_std = statistics
     values, lag = as_channels(data)[:27].astype(np.float64), 6 // hours
     np.testing.assert_allclose(mean, values.mean((0, 2, 3)), 1e-12)
@@ -90,7 +90,7 @@ def test_constant_channels_get_a_scale(config, tmp_path, caplog):
     data.temperature[:, 0] = 250.1
     data.temperature[:, 1] = data.temperature[0, 1]
     plan = plan_for(config, paths=saved(data, tmp_path))
-    (_, std, change_std), _ = measure_statistics(plan.cache, plan.period, ALONE)
+    (_, std, change_std), *_ = measure_statistics(plan.cache, plan.period, ALONE)
     assert (std[1], change_std[1], change_std[2]) == (1, 1, std[2])
     assert "constant over the training period: t500." in caplog.text
 
@@ -131,7 +131,7 @@ def test_a_mirrored_sample_is_what_a_mirrored_planet_would_give(config, tmp_path
     data["v_component_of_wind"] = data.v_component_of_wind + 5  # so that its mean matters
     plan = plan_for(config, "model.mean_state=true", paths=saved(data, tmp_path))
     static = plan.cache.frames.static()
-    statistics, climate = measure_statistics(plan.cache, plan.period, ALONE, True)
+    statistics, climate, _ = measure_statistics(plan.cache, plan.period, ALONE, True)
     forecaster = TorchForecaster(plan.card, statistics, static, climate)
     samples = [plan.train[1][0], plan.train[1][0]._replace(mirrored=True)]
     batch = make_batch(forecaster, samples, read_frames(plan.cache, samples))
@@ -150,7 +150,8 @@ def test_a_mirrored_sample_is_what_a_mirrored_planet_would_give(config, tmp_path
         (lambda data: data, None),
         (lambda data: data.isel(latitude=slice(5)), "not symmetric"),
         (lambda data: data.isel(longitude=slice(8)), "regional"),
-        (lambda data: data.assign(v100=data.mean_sea_level_pressure), "whether v100 changes sign"),
+        (lambda data: data.assign(swh=data.mean_sea_level_pressure), "whether swh changes sign"),
+        (lambda data: data.assign(d2m=data.temperature[:, 1].drop_vars("level")), None),
     ],
 )
 def test_only_what_has_a_known_mirror_image_is_mirrored(config, tmp_path, caplog, change, notice):
@@ -158,7 +159,9 @@ def test_only_what_has_a_known_mirror_image_is_mirrored(config, tmp_path, caplog
     plan = plan_for(config, "training.batch_size=16", paths=saved(change(atmosphere()), tmp_path))
     (samples,) = TrainingSchedule(plan, ALONE).passes(0)
     assert {sample.mirrored for sample in samples} == ({False} if notice else {False, True})
-    assert any(notice in line for line in caplog.messages if "mirror" in line) == bool(notice)
+    assert any((notice or "") in line for line in caplog.messages if "mirror" in line) == bool(
+        notice
+    )
 
 
 def test_only_a_globe_is_turned(config, tmp_path):

@@ -75,10 +75,11 @@ def test_an_interrupted_pass_resumes_on_two_processes(cli, config, tmp_path, mon
     command = ["statistics", config, "--out", out]
     with monkeypatch.context() as patch:
         patch.setattr(Sums, "add", interrupted)
-        assert cli(*command, "--set", MAPS).status == 143 and not out.exists()
+        stopped = cli(*command, "--set", MAPS)
+        assert stopped.status == 143 and "--resume" in stopped.err and not out.exists()
         assert "--resume" in cli(*command, "--set", MAPS).err
         assert (
-            "differs in its step"
+            "differs in the step"
             in cli(*command, "--set", MAPS, "--set=task.step=12h", "--resume").err
         )
         assert "17 of 27 times left" in cli(*command, "--set", MAPS, "--resume").err
@@ -102,7 +103,7 @@ def test_a_sample_reads_its_times_and_the_ones_before(config, stats, tmp_path, f
         (lambda stats: stats.drop_vars("mean_state"), MAPS, "no maps"),
         (lambda stats: stats.assign(std=0 * stats["std"]), MAPS, "damaged"),
         (lambda stats: stats.assign(mean=stats["mean"] / 100), MAPS, "far outside"),
-        (lambda stats: stats.assign_attrs(format_version=2), MAPS, "newer weatherzoo"),
+        (lambda stats: stats.assign_attrs(format_version=3), MAPS, "Upgrade weatherzoo"),
         (lambda _: atmosphere(), MAPS, "holds no statistics"),
     ],
 )

@@ -58,7 +58,7 @@ def test_variables_with_no_level_in_common_keep_their_own():
 def test_bounds_and_weights_find_their_channels():
     bounds = "{tp: [0, null], t850: [200, 330], t: [100, null]}"
     task = resolve(f"{{surface: msl, upper: t, diagnostic: tp, bounds: {bounds}}}")
-    found = {str(channel): (low, high) for channel, low, high in task.bounds}
+    found = {str(channel): channel.bounds for channel in task.bounded}
     assert found == {"tp06": (0, None), "t500": (100, None), "t850": (200, 330)}
     assert resolve_task(describe_task(task), OFFERED) == task
     assert values_by_channel({"mean_sea_level_pressure": 2, Z: 3}, task) == {task.channels[0]: 2}
@@ -68,7 +68,7 @@ def test_what_is_left_out_is_the_parents():
     parent = resolve("{surface: [msl, sst], upper: t850, diagnostic: tp, bounds: {tp: [0, null]}}")
     task = resolve("{step: 24h, forcing: sst, upper: [z, t]}", parent)
     assert (words(task.channels), words(task.forcing)) == ("msl tp24 t850 z850", "sst")
-    assert [tuple(bound) for bound in task.bounds] == [(task.diagnostic[0], 0, None)]
+    assert [(one, one.bounds) for one in task.bounded] == [(task.diagnostic[0], (0, None))]
     assert resolve("{diagnostic: []}", parent).names == ["msl", "sst", "t850"]
     assert resolve("{upper: t}", resolve("{surface: msl, upper: []}")).names == [
         "msl",

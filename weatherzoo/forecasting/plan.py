@@ -92,7 +92,10 @@ class RolloutPlan:
             "the precision": [model.precision for model in self.models.all],
             "the initial times": self.times.tolist(),
             "the leads": self.steps.leads,
-            "the members": [self.blank.sizes.get("number"), self.members.describe()],
+            "the members, seed or perturbation": [
+                self.blank.sizes.get("number"),
+                self.members.describe(),
+            ],
             "the forcings that persist": self.inputs.persisted,
             "the variables or levels": channel_names(self.selection.channels),
             "the area": [grid.latitude, grid.longitude],

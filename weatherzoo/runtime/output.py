@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.errors import WeatherZooError, for_caller
 from weatherzoo.runtime.files import check_output, move_into_place, remove
 
 log = logging.getLogger(__name__)
@@ -180,7 +180,9 @@ class Output:
 
 
 @contextmanager
-def locked_output(path: Path, overwrite: bool, team: Team = ALONE) -> Iterator[Output]:
+def locked_output(
+    path: Path, overwrite: bool, team: Team = ALONE, to_go_on: str = "Pass --resume to go on."
+) -> Iterator[Output]:
     """Keep other writers away from `path`. If the job fails, only its finished parts are kept."""
     path.parent.mkdir(parents=True, exist_ok=True)
     busy = f"Another run is writing {path}. Wait for it, or choose another name."
@@ -190,7 +192,9 @@ def locked_output(path: Path, overwrite: bool, team: Team = ALONE) -> Iterator[O
             yield output
         except BaseException as error:
             if team.first and output.parts() and not isinstance(error, WeatherZooError):
-                log.warning("The finished parts are kept in %s.", output.folder)
+                log.warning(
+                    "The finished parts are kept in %s. %s", output.folder, for_caller(to_go_on)
+                )
             raise
         finally:
             if team.first and not output.parts():

@@ -141,7 +141,6 @@ def _add_share(sums: Sums, times: np.ndarray, mine: np.ndarray, output: Output, 
                 save()
                 saved_at = time.monotonic()
             if signals:
-                log.info(for_caller("Stopped and saved. Pass --resume to go on."))
                 stop_for(signals[0])
 
 

@@ -120,7 +120,7 @@ def fetch_archive(
     recipe = recipe_of(deciding | {"--time": [describe_times(times), len(parts)]})
     blank.attrs[RECIPE] = recipe
 
-    with locked_output(out, overwrite) as output:
+    with locked_output(out, overwrite, to_go_on="Run the same command again to go on.") as output:
         check_output(output.store, True, [source])
         gaps = output.begin(recipe, resume=True)  # by part: the positions of its unusable times
         copies = 1 if is_zarr(out) and not skip_gaps else 2

@@ -178,7 +178,9 @@ def _same_cases(forecasts: dict[str, Forecast], grid: Grid) -> dict[str, Forecas
             "Only what all the forecasts have is scored: %s.%s", _describe(times, leads), extents
         )
     return {
-        label: one.subset(times, leads, require_box(one.grid, grid, f"forecast {label}"))
+        label: one.subset(
+            times, leads, require_box(one.grid, grid, f"forecast {label.removeprefix('forecast ')}")
+        )
         for label, one in forecasts.items()
     }
 
