@@ -42,7 +42,7 @@ class Options:
     rounds: int = 3
 
     def contenders(self, name: str) -> list[str]:
-        """Those of a case that were asked for and can run, in the order in which they do."""
+        """A case's contenders that were asked for and can run, in their order."""
         names = []
         for one in CASES[name].contenders:
             if (self.only is None or one in self.only) and (

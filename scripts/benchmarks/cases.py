@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 OURS = ("drop-in", "native")
 BESIDE = ("physicsnemo", *OURS)
-# These run PhysicsNeMo's network: as it is, under `torch.compile`, and in ONNX Runtime.
+# PhysicsNeMo's network: as it is, under `torch.compile`, and in ONNX Runtime.
 PHYSICSNEMO = ("physicsnemo", "physicsnemo-compiled", "physicsnemo-onnx")
 # What else a user could pick. The last is ONNX Runtime on the export of `native`.
 PEERS = (*PHYSICSNEMO, "native-onnx")

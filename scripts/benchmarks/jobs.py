@@ -117,7 +117,7 @@ def measure(contender: str, name: str, folder: str) -> Result:
 
 
 def count_operations(name: str) -> Result:
-    """Those of the drop-in's matrix products; three times as many in training."""
+    """The operations of the drop-in's matrix products; three times as many in training."""
     model, x = build("drop-in", CASES[name])
     with FlopCounterMode(display=False) as counter:
         model.to("meta")(x.to("meta"))

@@ -173,3 +173,11 @@ def test_the_reference_page_is_current():
     spec = importlib.util.spec_from_file_location("config_reference", script)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     assert module.PAGE.read_text("utf-8") == module.reference(), f"Run {script.name}."
+
+
+def test_variables_may_have_the_names_that_cdo_gives_them():
+    task = {"surface": "var167,SSTK", "upper": "var130"}
+    config = load_config({"task": task, "loss": {"weights": {"var34": 2}}})
+    assert config.task.surface == ("2m_temperature", "sea_surface_temperature")
+    assert config.task.upper == ("temperature",)
+    assert config.loss.weights == {"sea_surface_temperature": 2}

@@ -11,7 +11,9 @@ from weatherzoo import WeatherZooError
 from weatherzoo.forecaster.checkpoint import load_checkpoint
 from weatherzoo.models import Network
 from weatherzoo.models.registry import MODELS, register_model
+from weatherzoo.training.config.schema import TrainingConfig
 from weatherzoo.training.losses import LOSSES, register_loss
+from weatherzoo.training.trainable import choose_trainable
 
 
 class Small(Network):
@@ -104,3 +106,10 @@ def test_a_deviation_that_is_added_and_never_trained_is_refused(train, tmp_path)
     train("--from", tmp_path / "parent", "--adapt", "model.log_variance=true", "training.steps=0")
     with pytest.raises(WeatherZooError, match="untrained"):
         load_checkpoint(tmp_path / "run").check_deviation()
+
+
+def test_lora_is_refused_on_a_weight_that_two_layers_share():
+    network = torch.nn.ModuleDict({name: torch.nn.Linear(4, 4) for name in ("one", "two", "own")})
+    network.two.weight = network.one.weight
+    with pytest.raises(WeatherZooError, match=r"(?s)several layers share.*- one$"):
+        choose_trainable(network, TrainingConfig(lora={"rank": 2, "targets": ["one", "own"]}))

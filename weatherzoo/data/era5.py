@@ -141,7 +141,7 @@ def _variable(group: list[StoredField], labels: dict[str, np.ndarray], grid: Gri
 
 
 def _static_copies(group: list[StoredField], grid: Grid, regrid_all: bool) -> list[StoredField]:
-    """Those on the grid itself, or else the finest."""
+    """The copies on the grid itself, or else the finest."""
     if matching := [field for field in group if field.grid.matches(grid)]:
         return matching[:STATIC_COPIES]
     finest = max(group, key=lambda field: prod(field.grid.shape))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from math import prod
 
+from weatherzoo.arguments import as_list
 from weatherzoo.data.readers.gather import Contents, refuse_data
 from weatherzoo.data.readers.stored import Omission, StoredField
 from weatherzoo.domain.grid import Grid
@@ -25,7 +26,7 @@ class Triage:
     def __init__(self, needed: Iterable[str] | None, contents: Contents) -> None:
         """`needed` as `open_era5` takes it."""
         self._by_default = needed is None
-        self.named = [*map(long_name, [needed] if isinstance(needed, str) else needed or ())]
+        self.named = [*map(long_name, as_list(needed or ()))]
         held = {field.name for field in contents.fields}
         inputs = [one for name in self.named if name not in held for one in ingredients(name)]
         self._wanted = set(map(quantity, (*self.named, *inputs)))
@@ -97,8 +98,7 @@ def _messages(omissions: list[Omission], lead_in: str) -> Iterator[str]:
     for omission in omissions:
         by_reason.setdefault(omission.reason, []).append(omission)
     for reason, group in by_reason.items():
-        others = len({one.source for one in group}) - 1
-        where = group[0].source + (f" and {others:,} more" if others else "")
+        where = abridged(dict.fromkeys(one.source for one in group), 1)
         names = _some(short_name(one.name) for one in group)
         kinds = _some(one.kind_of_level for one in group)
         yield f"{where}: {reason}" + (names and f" {lead_in} {names}{kinds and f', on {kinds}'}.")

@@ -106,7 +106,7 @@ class Task:
 
     @property
     def channels(self) -> list[Channel]:
-        """Those of the state, which are the same going in and coming out, so that steps chain."""
+        """The state's channels: the same going in and coming out, so that steps chain."""
         return [channel for channel in self.table if channel.is_forecast]
 
     @property
@@ -148,7 +148,7 @@ class Task:
 
     @property
     def levels(self) -> tuple[float, ...]:
-        """Those of any of the state's variables, in hPa, ascending."""
+        """The levels of any of the state's variables, in hPa, ascending."""
         return tuple(sorted({one.level for one in self.channels if one.level is not None}))
 
     @property

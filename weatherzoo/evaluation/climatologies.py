@@ -122,7 +122,7 @@ def climatology(
 def _common_times(
     data: xr.Dataset, fields: LevelsByVariable, period: str | None
 ) -> pd.DatetimeIndex:
-    """Those within the period at which every field has data."""
+    """The times within the period at which every field has data."""
     each = [frames_of(data, name, levels).times for name, levels in fields.items()]
     common, every = reduce(np.intersect1d, each), reduce(np.union1d, each)
     start, end = parse_period(period) if period else every[[0, -1]]

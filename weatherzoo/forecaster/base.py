@@ -43,12 +43,12 @@ class Forecaster(nn.Module):
 
     @property
     def statistics(self) -> Statistics | None:
-        """Those of the training data, if they are known."""
+        """The training data's statistics by channel, if they are known."""
         return None
 
     @property
     def forcing_statistics(self) -> Statistics | None:
-        """The same for `task.forcing`."""
+        """The statistics of `task.forcing`, if they are known."""
         return None
 
     @property
@@ -82,7 +82,7 @@ class Forecaster(nn.Module):
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
-        """That of one member's noise for one step. Empty for a deterministic model."""
+        """The shape of one member's noise for one step. Empty for a deterministic model."""
         return ()
 
     @property
@@ -176,7 +176,7 @@ class Forecaster(nn.Module):
             check_range(state, self.task.channels, known.mean, known.std)
 
     def check_forcing(self, forcing: np.ndarray) -> None:
-        """The same for (…, forcing, latitude, longitude)."""
+        """Refuse (…, forcing, latitude, longitude) that is far outside the training data."""
         if (known := self.forcing_statistics) is not None:
             check_range(forcing, self.task.forcing, known.mean, known.std)
 

@@ -45,7 +45,7 @@ class Training(BaseModel):
 
     @property
     def periods(self) -> list[str]:
-        """Those whose weather the run has seen."""
+        """The periods whose weather the run has seen."""
         return [*period_without(self.train, self.valid), *self.statistics]
 
     @model_validator(mode="after")

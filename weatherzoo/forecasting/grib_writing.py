@@ -201,7 +201,7 @@ def _with_local_section(message: bytes, content: bytes) -> bytes:
 
 
 def parameter_of(name: str) -> Parameter:
-    """That of a variable in the table."""
+    """The GRIB parameter of a variable in the table."""
     variable = lookup(name)
     assert variable is not None
     return Parameter(*_wmo(variable), accumulation_hours(name) or 0, variable.height)

@@ -1,4 +1,4 @@
-"""All that is settled about a rollout before its first step. A new check of one goes here."""
+"""All that is decided about a rollout before its first step. A new check of one goes here."""
 
 import logging
 from collections.abc import Sequence

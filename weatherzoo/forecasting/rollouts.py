@@ -262,7 +262,7 @@ def _check_room(size: int, path: Path | None) -> None:
 
 
 def _attributes(path: Path) -> dict:
-    """Those of a forecast, or none if the file is anything else."""
+    """A forecast's attributes, or none if the file is anything else."""
     with suppress(OSError, ValueError, KeyError), formats.open_written(path) as written:
         return written.attrs
     return {}

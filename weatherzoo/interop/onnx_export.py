@@ -167,7 +167,7 @@ def _check_pangu_layout(forecaster: TorchForecaster) -> None:
 
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
-    """Its warnings concern its own workings. The comparison with PyTorch judges the result."""
+    """The exporter warns of its own workings. The comparison with PyTorch judges the result."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
     levels = [logger.level for logger in loggers]
     try:

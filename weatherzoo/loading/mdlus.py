@@ -31,7 +31,7 @@ Extent = Annotated[int, Field(ge=1, le=64)]
 
 
 class Arguments(BaseModel):
-    """Those of its `Pangu` and `Fengwu`, with their defaults."""
+    """The arguments of PhysicsNeMo's `Pangu` and `Fengwu`, with their defaults."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -131,7 +131,7 @@ class Output:
         return notes
 
     def parts(self) -> list[str]:
-        """The names of those that are marked as finished."""
+        """The names of the parts that are marked as finished."""
         return sorted(mark.name for mark in self._marks.glob("[!.]*"))
 
     def notes(self) -> dict[str, Any]:
@@ -143,7 +143,7 @@ class Output:
         files = list(files)
         with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
             checksums = list(pool.map(_checksum, files))
-            list(pool.map(_flush, [*files, *{file.parent for file in files}]))
+        _flush_all([*files, *{file.parent for file in files}])
         places = (file.relative_to(self.folder).as_posix() for file in files)
         unfinished = self._marks / f".{name}"
         unfinished.write_text(
@@ -156,8 +156,7 @@ class Output:
         """Give a file or store in the folder its final name. Only the first process calls this."""
         for scrap in whole.rglob("*.partial") if whole.is_dir() else ():
             scrap.unlink()  # of a chunk that a kill interrupted
-        if whole.is_file():
-            _flush(whole)
+        _flush_all([whole, *whole.rglob("*")])
         check_output(self.path, self.overwrite)  # another program may have put a file there
         move_into_place(whole, self.path)
         self.discard()
@@ -232,6 +231,11 @@ def _checksum(file: Path) -> int:
         while block := stream.read(2**22):
             total = zlib.crc32(block, total)
     return total
+
+
+def _flush_all(paths: Iterable[Path]) -> None:
+    with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
+        list(pool.map(_flush, paths))
 
 
 def _flush(path: Path) -> None:

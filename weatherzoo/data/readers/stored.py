@@ -61,7 +61,7 @@ class StoredField:
         """Maps in canonical orientation and units."""
         try:
             if self.name == "relative_humidity" and not self.units:
-                self._settle_humidity(times[:1], members[:1])
+                self._find_humidity_units(times[:1], members[:1])
             maps = self.load(times, members, levels)
         except (WeatherZooError, MemoryError):
             raise
@@ -73,7 +73,7 @@ class StoredField:
         maps = maps[..., self.orientation.rows, :][..., self.orientation.columns]
         return self.unit.convert(maps).astype(np.float32, copy=False)
 
-    def _settle_humidity(self, time: np.ndarray, member: np.ndarray) -> None:
+    def _find_humidity_units(self, time: np.ndarray, member: np.ndarray) -> None:
         """WeatherBench 2 gives fractions and no units. The lowest level tells them from percent."""
         levels = self.labels.get("level", np.array([MOIST_LEVEL]))
         if levels.max() >= MOIST_LEVEL:

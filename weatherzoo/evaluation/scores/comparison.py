@@ -67,7 +67,7 @@ class Comparison:
         self.starts_from_state = not (main.leads[0] or self.is_diagnostic)
         self.has_initial = np.isin(main.times, self.truth.times)
 
-        # These are (initial time, lead). A diagnostic has nothing to score at lead 0.
+        # The masks are (initial time, lead). A diagnostic has nothing to score at lead 0.
         self.valid = main.times[:, None] + main.leads
         is_forecast = main.leads.astype(bool) | (not self.is_diagnostic)
         has_truth = np.isin(self.valid, self.truth.times)

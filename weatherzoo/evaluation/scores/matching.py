@@ -143,7 +143,7 @@ def _shared(
     label: str,
     data: xr.Dataset,
 ) -> list[Channel]:
-    """Those of the first forecast's channels that the truth, or another forecast, has too."""
+    """The first forecast's channels that the truth, or another forecast, has too."""
     shared = [one for one in channels if one in held]
     absent = dict.fromkeys(
         main.name_of(one) if one.level is None or one.variable in data else short_name(one.variable)

@@ -61,7 +61,7 @@ def score(
     comparisons = match(
         forecasts, truth, climatology, regrid, variables, levels, area, include_training
     )
-    events = _events([threshold] if isinstance(threshold, str) else threshold, comparisons)
+    events = _events(as_list(threshold), comparisons)
     _warn_of_persistence(comparisons)
     regions = find_regions(region, comparisons[0].main.grid) or {"": Region()}
     rows = partial(score_rows, regions=regions, events=events, by_init=by_init)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weatherzoo.arguments import as_words
 from weatherzoo.data.lazy import as_slice
 from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import TOLERANCE, Grid
@@ -39,7 +40,7 @@ def find_regions(regions: Regions, grid: Grid) -> dict[str, Region]:
     for item in [regions] if isinstance(regions, str) else regions:
         text = item.strip() if isinstance(item, str) else ",".join(map(str, np.ravel(item)))
         if text[:1].isalpha():
-            found |= {name: _belt(name, grid) for name in text.lower().replace(",", " ").split()}
+            found |= {name: _belt(name, grid) for name in as_words(text.lower())}
         else:
             found[text] = Region(*cut(grid, text)[:2])
     return found

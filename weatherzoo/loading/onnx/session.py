@@ -68,7 +68,7 @@ class Session:
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
-        # These keep large buffers for later use, which costs gigabytes at 0.25°.
+        # Both options keep large buffers for later use, which costs gigabytes at 0.25°.
         options.enable_mem_pattern = options.enable_mem_reuse = False
         options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 4  # errors are raised, and need not be printed too

@@ -90,7 +90,7 @@ def stored_statistics(file: OnnxFile, task: Task) -> Statistics | None:
     found = {}
     for kind, numbers in _INPUT_STATISTICS.items():
         upper, surface = (file.tensor(f"/b1/Constant_{number}") for number in numbers)
-        # These alone are stored (level, variable), and from the top down.
+        # The upper-air statistics alone are stored (level, variable), and from the top down.
         found[kind] = published.from_pangu_ports(upper.squeeze().T.flip(1), surface, task).numpy()
     return Statistics(**found)
 

@@ -16,7 +16,7 @@ from weatherzoo.domain.times import Duration, Time
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.cyclones import read_tracks
 from weatherzoo.evaluation.forecasts import open_raw
-from weatherzoo.plotting.maps.colours import Limits
+from weatherzoo.plotting.maps.colours import ColourRange
 from weatherzoo.plotting.maps.drawing import Drawing
 from weatherzoo.plotting.maps.projections import POLAR_AREAS, Projection
 from weatherzoo.plotting.maps.scenes import plain_scene, read_scenes
@@ -44,7 +44,7 @@ def plot_map(
     projection: Projection | None = None,
     centre: float | None = None,
     colours: str | Colormap | None = None,
-    limits: Limits | None = None,
+    limits: ColourRange | None = None,
     dpi: float | None = None,
     title: str | None = None,
     axes: Axes | Sequence[Axes] | None = None,

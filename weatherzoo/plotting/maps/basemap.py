@@ -33,7 +33,7 @@ def draw_basemap(axes: Axes, view: View) -> Polygon:
     outline = view.outline()
     frame = Polygon(outline, fill=False, edgecolor=INK, linewidth=0.8, clip_on=False, zorder=5)
     axes.add_patch(frame)
-    # It shows wherever the field has no value.
+    # The grey shows wherever the field has no value.
     axes.add_patch(Polygon(outline, facecolor="#d9d9d9", linewidth=0, zorder=0))
     (left, bottom), (right, top) = outline.min(0), outline.max(0)
     axes.set(xlim=(left, right), ylim=(bottom, top), aspect=view.stretch, frame_on=False)

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from weatherzoo.domain.variable_table import Chart
 from weatherzoo.errors import WeatherZooError
 
-Limits = str | Sequence[float]
+ColourRange = str | Sequence[float]
 
 STANDARD_PRESSURE = 1012  # hPa: the isobar nearest the standard atmosphere's
 MAX_BANDS = 24
@@ -50,7 +50,7 @@ def colour_scale(
     maps: Sequence[np.ndarray],
     chart: Chart,
     colours: str | Colormap | None = None,
-    limits: Limits | None = None,
+    limits: ColourRange | None = None,
     banded: bool = True,
 ) -> Scale:
     """One scale for all the `maps`, in the chart's units.
@@ -123,7 +123,7 @@ def _bands(low: float, high: float, interval: float | None) -> np.ndarray:
     return step * np.arange(np.floor(low / step), np.ceil(high / step) + 1)
 
 
-def _parse_limits(limits: Limits) -> tuple[float, float]:
+def _parse_limits(limits: ColourRange) -> tuple[float, float]:
     try:
         low, high = map(float, limits.split(",") if isinstance(limits, str) else limits)
         if -np.inf < low < high < np.inf:

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.plotting.charts import of_differences, typeset
-from weatherzoo.plotting.maps.colours import Limits, Scale, colour_scale
+from weatherzoo.plotting.maps.colours import ColourRange, Scale, colour_scale
 from weatherzoo.plotting.maps.panels import Panel
 from weatherzoo.plotting.maps.projections import Projection, View
 from weatherzoo.plotting.maps.scenes import Scenes
@@ -40,7 +40,7 @@ class Drawing:
         projection: Projection | None,
         centre: float | None,
         colours: str | Colormap | None,
-        limits: Limits | None,
+        limits: ColourRange | None,
         title: str | None,
         axes: Sequence[Axes] | None,
     ) -> None:

@@ -141,7 +141,7 @@ class View:
         if not grid.wraps:
             turns = round((np.mean(grid.longitude) - self.centre) / 360)
             return np.arange(count), np.array(grid.longitude) - 360 * turns
-        # They start at or before the seam and end at or after it, so that no strip stays blank.
+        # The columns reach past the seam on both sides, so that no strip stays blank.
         first = (self.west - grid.longitude[0]) * count / 360
         steps = np.arange(np.floor(first), np.ceil(first) + count + 1).astype(int)
         return steps % count, grid.longitude[0] + steps * 360 / count

@@ -70,7 +70,7 @@ def move_bias(table: Tensor, old: Tokens, new: Tokens) -> tuple[Tensor, Tensor]:
     places = (np.ravel_multi_index(tuple(at), old.layout.window) for at in (found.query, found.key))
     moved = table[kind, :, old.layout.bias_rows()[tuple(places)]].transpose(1, 2)
     if not new.layout.conventions.exact_mask:
-        # These conventions attend to padding, which the weights know only at the old edges.
+        # Inexact masks attend to padding, which the weights know only at the old edges.
         moved = moved.masked_fill(torch.from_numpy(found.sees_padding.any(0))[:, None], SOFT_MASK)
     return moved, torch.from_numpy(found.sees_new.any(0))[:, None]
 

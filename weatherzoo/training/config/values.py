@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from weatherzoo.domain.area import parse_area
 from weatherzoo.domain.times import parse_hours, parse_period
+from weatherzoo.domain.variable_table import CDO_NAMES
 from weatherzoo.domain.variables import long_name
 from weatherzoo.loading.opening import MODEL_NAMES
 
@@ -36,9 +37,14 @@ def _period(text: str) -> str:
     return text
 
 
+def _long(word: str) -> str:
+    """A config may name a variable as its files do, and CDO's call `t2m` `var167`."""
+    return long_name(CDO_NAMES.get(word.lower(), word))
+
+
 def _aloft(word: str) -> str:
     """Among upper-air fields, `u10` can only be the wind at 10 hPa."""
-    return f"{word}hPa" if word.lower() in ("u10", "v10") else long_name(word)
+    return f"{word}hPa" if word.lower() in ("u10", "v10") else _long(word)
 
 
 def _ordered(sides: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
@@ -53,7 +59,7 @@ def _box(area: tuple[float, ...]) -> tuple[float, ...]:
     return area
 
 
-Name = Annotated[str, Field(min_length=1), AfterValidator(long_name)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_long)]
 NameList = Annotated[tuple[Name, ...], BeforeValidator(_split), AfterValidator(distinct)]
 UpperNameList = Annotated[
     tuple[Annotated[str, Field(min_length=1), AfterValidator(_aloft)], ...],

@@ -20,7 +20,7 @@ from weatherzoo.training.plan import Plan
 log = logging.getLogger(__name__)
 
 RECORD_KEY = "weatherzoo_resume"
-# These say where files are and how the work is done, not what is learnt.
+# Keys that say where files are and how the work is done, not what is learnt.
 MAY_CHANGE = (
     "data.paths",
     "data.statistics",

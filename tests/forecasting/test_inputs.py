@@ -1,0 +1,119 @@
+"""What a rollout takes from its data: values in the model's units, and never its own output."""
+
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+
+import weatherzoo
+from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_data
+from tests.forecasting.networks import fengwu
+from weatherzoo import WeatherZooError, open_era5, rollout
+from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.domain.area import cut
+
+BASE = synthetic_atmosphere(5, 8, 8, (850,), extra=["sst"])
+WAVE = (BASE[MSL] - 101_200) / 900
+# For each role, a variable of the table and one that is not: its values and units, and the same in
+# other units.
+FIELDS = {
+    "tcc": (0.5 + WAVE / 10, "(0 - 1)", lambda x: 100 * x, "%"),
+    "swh": (3 + WAVE / 2, "m", lambda x: 100 * x, "cm"),
+    "sst": (BASE.sst, "K", lambda x: x - 273.15, "degC"),
+    "stl1": (10 + WAVE, "degC", lambda x: 1.8 * x + 32, "degF"),
+    "skt": (285 + WAVE, "K", lambda x: x - 273.15, "Celsius"),
+    "blh": (0.8 + WAVE / 10, "km", lambda x: 1000 * x, "m"),
+    "lsm": (BASE.land_sea_mask, "1", lambda x: 100 * x, "%"),
+    "sdor": (300 * BASE.soil_type, "m", lambda x: x / 1000, "km"),
+}
+USUAL = BASE[[MSL]].assign({name: x.assign_attrs(units=u) for name, (x, u, *_) in FIELDS.items()})
+OTHER = BASE[[MSL]].assign(
+    {name: f(x).assign_attrs(units=u) for name, (x, _, f, u) in FIELDS.items()}
+)
+CONFIG = {
+    "model": {"name": "pangu", "dim": 8, "heads": [1] * 4, "depths": [1] * 4, "window": [2, 2, 4]},
+    "task": {"forcing": "sst,stl1", "diagnostic": "skt,blh"},
+    "training": {"steps": 1, "batch_size": 1},
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return weatherzoo.train(CONFIG, USUAL, out=tmp_path_factory.mktemp("run"))
+
+
+def test_the_card_has_era5s_units_for_known_variables_and_the_datas_for_others(tmp_path):
+    task = weatherzoo.train(CONFIG, OTHER, out=tmp_path).task
+    assert {str(one): one.units for one in task.table} == {
+        **{"msl": "Pa", "tcc": "1", "sst": "K", "skt": "K", "lsm": "1"},
+        **{"swh": "cm", "stl1": "degF", "blh": "m", "sdor": "km"},
+    }
+
+
+def test_the_same_weather_in_other_units_gives_the_same_forecast_and_scores(model):
+    usual, other = (rollout(model, data, START, lead="12h") for data in (USUAL, OTHER))
+    xr.testing.assert_allclose(other, usual, rtol=1e-5)
+    assert (other.swh.units, other.blh.units, other.total_cloud_cover.units) == ("m", "km", "1")
+    scores = [weatherzoo.score(usual, data).rmse for data in (USUAL, OTHER)]
+    np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+def test_and_fine_tunes_to_the_same_model(model, tmp_path, adapt):
+    """On another grid, an adapted model takes its static fields from the data."""
+    config = {"training": {"steps": 0}, "task": {"step": "12h"} if adapt else {}}
+    columns = {"longitude": slice(None, None, 1 + adapt)}
+    usual, other = (
+        weatherzoo.train(config, data.isel(columns), out=out, start_from=model, adapt=adapt)
+        for data, out in ((USUAL, tmp_path / "a"), (OTHER, tmp_path / "b"))
+    )
+    assert other.task == usual.task
+    torch.testing.assert_close(other.state_dict(), usual.state_dict(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["tcc", "swh", "sst", "stl1"])
+def test_other_units_that_are_not_declared_are_refused(model, name):
+    with pytest.raises(WeatherZooError, match=f"{name} .*runs from"):
+        rollout(model, USUAL.assign({name: OTHER[name].drop_attrs()}), START, lead="6h")
+
+
+@pytest.mark.parametrize("name", ["swh", "sst", "stl1"])
+def test_units_of_something_else_are_refused(model, name):
+    with pytest.raises(WeatherZooError, match=f"(?s){name}.*'Pa'"):
+        rollout(model, USUAL.assign({name: USUAL[name].assign_attrs(units="Pa")}), START, lead="6h")
+
+
+def test_known_variables_have_one_name_whatever_the_datas():
+    for name in ("sst", "SST", "sstk", "var34", "sea_surface_temperature"):
+        assert list(open_era5(OTHER.sst.rename(name))) == ["sea_surface_temperature"]
+
+
+def test_hooks_run_with_the_deviation_and_their_result_is_used():
+    model = fengwu()
+    plain = rollout(model, make_data(), lead="6h", deviation=True)
+    model.register_forward_hook(lambda _, __, state: state + 1)
+    hooked = rollout(model, make_data(), lead="6h", deviation=True)
+    np.testing.assert_allclose(hooked[T2M][:, 1], plain[T2M][:, 1] + 1)
+    xr.testing.assert_equal(hooked[f"{T2M}_std"], plain[f"{T2M}_std"])
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr", ".grib2"])
+def test_an_earlier_forecast_beside_the_data_is_not_the_next_initial_state(tmp_path, suffix):
+    make_data(steps=2).to_netcdf(tmp_path / "era5.nc")
+    first = rollout(Fake(gain=3), tmp_path, lead="12h", out=tmp_path / f"f{suffix}").load()
+    second = rollout(Fake(gain=3), sorted(tmp_path.iterdir()), lead="12h")
+    xr.testing.assert_allclose(second, first)
+    assert rollout(Fake(), tmp_path / f"f{suffix}", lead="6h").time == START + 18 * HOUR
+
+
+def test_a_forecast_on_a_larger_grid_gives_the_rim_and_not_the_initial_state(tmp_path):
+    data, box = make_data(REGION, steps=2), cut(REGION, "59,356,52,365").grid
+    data.to_netcdf(tmp_path / "era5.nc")
+    outer = tmp_path / "outer.nc"
+    rollout(Fake(grid=REGION, gain=5), data, START, lead="18h", out=outer).close()
+    files = sorted(tmp_path.iterdir())
+    forecast = rollout(Fake(grid=box, gain=2), files, lead="12h", boundary=True)
+    gained = (forecast[T2M] - data[T2M][0].drop_vars("time"))[0]
+    assert gained[:, 0, 0].values.tolist() == [1, 10, 15]
+    assert gained[:, 3, 3].values.tolist() == [1, 3, 5]
+    assert "future_inputs" not in forecast.attrs and "outer.nc" in forecast.boundary

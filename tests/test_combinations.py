@@ -1,0 +1,276 @@
+"""Features tried together: tiny runs on synthetic weather, in which each pair of values meets.
+
+To add a feature, give it a factor or a value in `FACTORS`. A value holds settings for `train` and
+options for `rollout`. A promise that must always hold is one more test under `@cases()`.
+"""
+
+import random
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import combinations, count, product
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+import weatherzoo
+from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.forecasting import batches
+
+
+@dataclass
+class Value:
+    train: dict = field(default_factory=dict)
+    rollout: dict = field(default_factory=dict)
+
+
+PANGU = {"name": "pangu", "patch": [2, 2, 2], "depths": [1, 1, 1, 1], "heads": [1, 1, 1, 1]}
+FENGWU = {"name": "fengwu", "patch": [2, 2], "depths": [1, 1, 1], "heads": [1, 1]}
+SIZES = {"dim": 8, "window": [2, 2, 4], "mlp_ratio": 1, "drop_path": 0}
+
+# No two values have the same name.
+FACTORS = {
+    "model": {
+        "pangu": Value({"model": PANGU | SIZES | {"residual": True, "mean_state": True}}),
+        "fengwu": Value({"model": FENGWU | SIZES | {"clock": ["day"]}, "task.frames": 2}),
+    },
+    "kinds": {
+        "plain": Value(),
+        "forced": Value({"task.forcing": "tisr,sst,stl1"}),
+        "rain": Value({"task.diagnostic": "tp", "task.bounds": {"tp": [0, None]}}),
+        "ocean": Value({"task.surface": "msl,sst,tcc", "task.upper": "t,z500"}),
+    },
+    "region": {
+        "globe": Value(),
+        "box": Value({"data.area": [70, -90, -50, 120]}, {"boundary": True}),
+    },
+    "adapting": {"fresh": Value(), "adapted": Value()},
+    "weights": {"whole": Value(), "lora": Value({"training.lora.rank": 2})},
+    "noise": {"quiet": Value(), "noisy": Value({"model.noise": 3, "loss.name": "crps"})},
+    "hierarchy": {"6h": Value(), "6h+12h": Value()},
+    "members": {"single": Value(), "members": Value(rollout={"members": 3})},
+    "format": {"nc": Value(), "zarr": Value(), "grib2": Value()},
+    "resuming": {"unbroken": Value(), "resumed": Value()},
+    "export": {"torch": Value(), "onnx": Value()},
+}
+NEVER_TOGETHER: list[set[str]] = []  # pairs of values that weatherzoo refuses
+
+CONFIG = {
+    "task": {"surface": "msl", "upper": "t"},
+    "data": {"train": "2020-01-01/2020-01-03", "valid": "2020-01-04/2020-01-04"},
+    "loss": {"name": "mse", "scale_by_change": True},
+    "optimizer": {"learning_rate": 3e-3},
+    "training": {"steps": 2, "batch_size": 1, "checkpoint_every": 1, "roll": True, "mirror": True},
+}
+# The first start's first steps are in the training period.
+FORECASTS = {"init": ["2020-01-03T06", "2020-01-05T00", "2020-01-05T06"], "lead": "18h"}
+LEAD = "prediction_timedelta"
+
+DATA = synthetic_atmosphere(9, 16, 22, (500, 850), extra=["sst", "tp06"])
+DATA["stl1"] = DATA["2m_temperature"]
+DATA["tcc"] = (DATA["10m_v_component_of_wind"] / 40 + 0.5).clip(0, 1).assign_attrs(units="1")
+OTHER_UNITS = {
+    "mean_sea_level_pressure": (0.01, 0, "hPa"),
+    "temperature": (1, -273.15, "degC"),
+    "sst": (1, -273.15, "degC"),
+    "stl1": (1.8, -459.67, "degF"),
+    "tcc": (100, 0, "%"),
+    "tp06": (1000, 0, "mm"),
+}
+
+
+def pairs_in(values):
+    return set(map(frozenset, combinations(values, 2)))
+
+
+def pairwise(seed):
+    """Cases, each a value of every factor, until all pairs have met. The best of some tries wins."""
+    chance, banned = random.Random(seed), set(map(frozenset, NEVER_TOGETHER))
+    each = (product(one, other) for one, other in combinations(FACTORS.values(), 2))
+    left = {frozenset(pair) for pairs in each for pair in pairs} - banned
+
+    def attempt():
+        case = chance.choice(sorted(map(sorted, left)))
+        for values in chance.sample(list(FACTORS.values()), len(FACTORS)):
+            if not values.keys() & case:
+                allowed = [one for one in values if not pairs_in([*case, one]) & banned]
+                case.append(max(allowed, key=lambda one: len(pairs_in([*case, one]) & left)))
+        return case
+
+    while left:
+        best = max((attempt() for _ in range(30)), key=lambda case: len(pairs_in(case) & left))
+        left -= pairs_in(best)
+        yield {name: next(iter(values.keys() & best)) for name, values in FACTORS.items()}
+
+
+def cost(cases):
+    """In units of about a second. Tracing an export takes longer than all the rest of a case."""
+    exported = [case["model"] for case in cases if case["export"] == "onnx"]
+    return 3 * len(cases) + 6 * len(exported) + 8 * exported.count("fengwu")
+
+
+CASES = min((list(pairwise(seed)) for seed in range(12)), key=cost)
+CASES = {"-".join(case.values()): case for case in CASES}
+
+
+class Interruption:
+    """A hook that counts its calls, and presses Ctrl-C at one of them."""
+
+    def __init__(self, at=None):
+        self.at, self.calls = at, 0
+
+    def __call__(self, *_):
+        self.calls += 1
+        if self.calls == self.at:
+            raise KeyboardInterrupt
+
+
+@contextmanager
+def before_each_forecast_step(hook):
+    forward = weatherzoo.Forecaster.forward
+    with patch.object(weatherzoo.Forecaster, "forward", lambda *given: hook() or forward(*given)):
+        yield
+
+
+class Run:
+    """One case: its models, and the forecast of the PyTorch models in memory."""
+
+    def __init__(self, case, folder):
+        self.case, self.folder, self.names = case, folder, count()
+        chosen = [FACTORS[factor][value] for factor, value in case.items()]
+        self.settings = {key: one for value in chosen for key, one in value.train.items()}
+        self.options = FORECASTS | {
+            key: one for value in chosen for key, one in value.rollout.items()
+        }
+        self.parent = None
+        if case["adapting"] == "adapted":
+            self.parent = self.train(FACTORS["model"][case["model"]].train)
+        elif case["weights"] == "lora":
+            self.parent = self.train(self.settings | {"training.lora": None})
+        with register_optimizer_step_pre_hook(updates := Interruption()):
+            self.models = [self.train(self.settings)]
+        self.updates = updates.calls
+        for step in case["hierarchy"].split("+")[1:]:
+            settings = self.settings | {"task.step": step}
+            self.models.append(self.train(settings, start_from=self.models[0], adapt=True))
+        self.forecast = self.rollout(self.models, DATA)
+
+    def train(self, settings, out=None, **options):
+        out = out or self.folder / str(next(self.names))
+        config = CONFIG
+        if self.parent or options.get("start_from"):  # whose periods it must inherit
+            config = {key: one for key, one in CONFIG.items() if key != "data"}
+            options = {
+                "start_from": self.parent,
+                "adapt": self.case["adapting"] == "adapted",
+            } | options
+            if not options["adapt"]:
+                del config["task"]
+                settings = {
+                    key: one for key, one in settings.items() if not key.startswith("task.")
+                }
+        weatherzoo.train(config, DATA, out=out, settings=settings, device="cpu", **options)
+        return out
+
+    def rollout(self, models, data, **options):
+        return weatherzoo.rollout(models, data, **self.options | options, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Each case is trained when it is first asked for."""
+    with patch.object(batches, "MAX_BATCH", 2):  # so that a rollout has several parts
+        yield cache(lambda name: Run(CASES[name], tmp_path_factory.mktemp("case")))
+
+
+@pytest.fixture
+def run(runs, case):
+    return runs(case)
+
+
+def cases(*values):
+    """Run a test on the cases that have all these values."""
+    chosen = [name for name, case in CASES.items() if set(values) <= set(case.values())]
+    return pytest.mark.parametrize("case", chosen)
+
+
+def assert_close(actual, expected, share):
+    """Within a share of each field's standard deviation, and NaN at the same points."""
+    assert set(actual) == set(expected)
+    for name, maps in expected.items():
+        np.testing.assert_allclose(actual[name], maps, 0, share * float(maps.std()), err_msg=name)
+
+
+def test_every_pair_of_values_meets():
+    values = [value for one in FACTORS.values() for value in one]
+    assert len(set(values)) == len(values)
+    for one, other in combinations(FACTORS, 2):
+        met = {(case[one], case[other]) for case in CASES.values()}
+        wanted = product(FACTORS[one], FACTORS[other])
+        assert met == {pair for pair in wanted if set(pair) not in NEVER_TOGETHER}
+
+
+@cases()
+def test_the_same_weather_in_other_units_gives_the_same_forecast(run):
+    converted = {
+        name: (DATA[name].astype(float) * scale + offset).assign_attrs(units=units)
+        for name, (scale, offset, units) in OTHER_UNITS.items()
+    }
+    assert_close(run.rollout(run.models, DATA.assign(converted)), run.forecast, 1e-3)
+
+
+@cases()
+def test_members_differ_and_each_step_changes_the_weather(run):
+    pressure = run.forecast.mean_sea_level_pressure[..., 2:-2, 2:-2]
+    assert np.isfinite(pressure).all() and pressure.diff(LEAD).any(pressure.dims[-2:]).all()
+    assert pressure.sizes.get("number") == run.options.get("members")
+    if "number" in pressure.dims:
+        for maps in pressure[:, 1:].values.reshape(-1, *pressure.shape[2:]):
+            assert len(np.unique(maps, axis=0)) == len(maps)
+
+
+@cases()
+def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
+    """It is written in the case's format, by its exported models, and with its interruption."""
+    models, out = list(run.models), run.folder / f"forecast.{run.case['format']}"
+    if run.case["export"] == "onnx":
+        models[0] = run.folder / "model.onnx"
+        weatherzoo.export(run.models[0], models[0])
+    if resume := run.case["resuming"] == "resumed":
+        with before_each_forecast_step(whole := Interruption()):
+            unbroken = run.rollout(models, DATA)
+        with before_each_forecast_step(Interruption(whole.calls)), pytest.raises(KeyboardInterrupt):
+            run.rollout(models, DATA, out=out, resume=True)
+    with before_each_forecast_step(rest := Interruption()):
+        written = run.rollout(models, DATA, out=out, resume=resume).load()
+    assert_close(written, run.forecast, 1e-3)
+    if resume:
+        assert rest.calls < whole.calls and written.attrs == unbroken.attrs
+        assert_close(written, unbroken, 1e-4 * (out.suffix == ".grib2"))  # GRIB packs in 24 bits
+
+    tables = (weatherzoo.score(one, DATA).query("lead_hours > 0") for one in (out, run.forecast))
+    ours, theirs = (one.sort_values(["variable", "level", "lead_hours"]) for one in tables)
+    ours, theirs = (
+        one.drop(columns=["bias", "rank_histogram"], errors="ignore").reset_index(drop=True)
+        for one in (ours, theirs)
+    )
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-3, atol=0)
+    assert (ours.rmse > 0).all() and not ours.trained_on.any()
+    assert (ours.cases == np.where(ours.lead_hours < 18, 2, 3)).all()
+
+
+@cases("resumed")
+def test_a_resumed_training_equals_an_unbroken_one(run):
+    out = run.folder / "resumed"
+    last = Interruption(run.updates)
+    with register_optimizer_step_pre_hook(last), pytest.raises(KeyboardInterrupt):
+        run.train(run.settings, out)
+    with register_optimizer_step_pre_hook(rest := Interruption()):
+        run.train(run.settings, out, resume=True)
+    ours, theirs = (weatherzoo.load(folder) for folder in (out, run.models[0]))
+    assert rest.calls == run.updates / 2 and ours.card == theirs.card
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
