@@ -88,7 +88,7 @@ def pairs_in(values):
 
 
 def pairwise(seed):
-    """Cases, each a value of every factor, until all pairs have met. The best of some tries wins."""
+    """Cases, each a value of every factor, until all pairs have met. The best of 30 tries wins."""
     chance, banned = random.Random(seed), set(map(frozenset, NEVER_TOGETHER))
     each = (product(one, other) for one, other in combinations(FACTORS.values(), 2))
     left = {frozenset(pair) for pairs in each for pair in pairs} - banned

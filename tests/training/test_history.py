@@ -100,7 +100,7 @@ def test_members_turn_the_globe_only_as_the_parent_has_learnt(fit, trained_with)
 
 
 def test_the_inflation_is_the_parents_error_on_new_weather_over_that_on_old(fit):
-    """The parent adds a constant to msl at each step, which is right only in its training period."""
+    """The parent adds a constant to msl at each step, which suits its training period better."""
     drift = np.where(np.arange(30) < 16, 100, 40).cumsum()[:, None, None]
     data = DATA[[MSL]].copy(data={MSL: DATA[MSL].values / 100 + 1e5 + drift})
     parent = fit(PERIODS | {"data.valid": "2020-01-06/2020-01-08", "task.frames": 1}, data=data)
