@@ -72,6 +72,15 @@ def test_a_region_or_a_band_of_latitude_stays(fit, area, cut_data):
     assert fit({"training.steps": 0}, parent, data, adapt=True).grid == parent.grid
 
 
+def test_a_band_still_goes_round_the_globe_on_a_finer_grid(fit):
+    parent = fit(
+        {"data.area": [45, 0, -45, 360], "training.steps": 0},
+        data=DATA.isel(longitude=slice(None, None, 2)),
+    )
+    grid = fit({"training.steps": 0}, parent, adapt=True).grid
+    assert grid.wraps and (grid.latitude, grid.shape[1]) == (parent.grid.latitude, 16)
+
+
 def test_the_loss_and_the_augmentation_are_the_parents_but_for_what_is_given(fit):
     loss = {"name": "l1", "area_weights": True, "weights": {"msl": 3}}
     parent = fit({"loss": loss, "training.roll": True})
