@@ -30,8 +30,8 @@ def test_the_tutorial(cli, tmp_path, monkeypatch):
     # The page promises forecasts of days that the models have not seen.
     packaged = Path(__file__).parents[2] / "weatherzoo/assets/sample.safetensors"
     for model, file, count in ((packaged, "forecast.nc", 5), ("run", "mine.nc", 1)):
-        origin = read_card(model).origin
-        seen = max(np.datetime64(origin[period].split("/")[1]) for period in ("train", "valid"))
+        (run,) = read_card(model).history
+        seen = max(np.datetime64(period.split("/")[1], "D") for period in (run.train, run.valid))
         with xr.open_dataset(file, decode_timedelta=True) as forecast:
             assert forecast.sizes["time"] == count
-            assert (forecast.time > seen).all()
+            assert (forecast.time >= seen + np.timedelta64(1, "D")).all()

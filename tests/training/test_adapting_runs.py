@@ -99,8 +99,15 @@ def test_the_recipes(cli, data, tmp_path, monkeypatch):
     for folder, fields in {"era5": data, "finer": weather(17, 32)}.items():
         Path(folder).mkdir()
         fields.to_netcdf(f"{folder}/fields.nc")
-    make_parent(data, "parent", upper=["z", "t"], levels=[500, 850])
-    configs = re.findall(r"`(\w+\.yaml)`[^\n]*\n\n```yaml\n(.*?)^```", PAGE, re.DOTALL | re.M)
+    recipe = {
+        "model": SIZES | NETWORKS["pangu"] | {"name": "pangu"},
+        "task": {"surface": ["msl"], "upper": ["z", "t"], "levels": [500, 850], "frames": 2},
+        "data": {"train": "2020-01-01/2020-01-04T06", "valid": "2020-01-04T12/2020-01-04T18"},
+        "loss": {"name": "l1", "area_weights": True},
+        "training": {"steps": 1, "roll": True},
+    }
+    weatherzoo.train(recipe, data, out="parent")
+    configs = re.findall(r"`(\w+\.yaml)`[^`]*```yaml\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
     for name, text in configs:
         Path(name).write_text(text.replace("steps: 2000", "steps: 1"))
     script = SCRIPT.replace("pangu-weather-24h", "parent").replace("era5.zarr", "era5/")
@@ -110,3 +117,10 @@ def test_the_recipes(cli, data, tmp_path, monkeypatch):
         if "--out variables" in line:
             shown = re.search(r"^Adapted the model.*?(?=^```)", PAGE, re.DOTALL | re.MULTILINE)
             assert shown and " ".join(shown[0].split()) in " ".join(result.err.split()), result.err
+
+    # The page promises that what tune.yaml leaves out is the parent's.
+    for folder in ("tuned", "variables", "fine"):
+        _, run = weatherzoo.load(folder).history
+        assert {"train": run.train, "valid": run.valid} == recipe["data"]
+        assert (run.loss["name"], run.loss["area_weights"]) == ("l1", True)
+        assert run.symmetries == ("roll",)
