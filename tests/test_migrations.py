@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import xarray as xr
 
 import weatherzoo
 from weatherzoo import WeatherZooError, migrations, rollout, score
 from weatherzoo.domain.task import AS_IMPORTED
+from weatherzoo.interop.earth2studio.stepper import Stepper
 
 FROZEN = Path(__file__).parent / "fixtures/release_2"
 ERA5, INIT = FROZEN / "era5.nc", "2020-01-05"
@@ -148,3 +150,17 @@ def test_a_model_that_was_trained_under_cdos_names_gets_the_long_ones():
     card = migrations.lift_card({"format_version": 1, "task": task}, {}.get, "")
     names = [row["variable"] for row in card["task"]["table"]]
     assert names == ["2m_temperature", "sea_surface_temperature", "geopotential"]
+
+
+def test_earth2studio_gives_and_gets_era5s_units(released):
+    model, data = weatherzoo.load(FROZEN / "model.safetensors"), weatherzoo.open_era5(ERA5)
+    stepper, start = Stepper(model, data), np.array([INIT], "datetime64[ns]")
+    frames = data.sel(time=slice("2020-01-04T18", "2020-01-05T00"))
+    maps = [
+        frames[one.variable].sel({} if one.level is None else {"level": one.level}).values
+        for one in model.task.prognostic
+    ]
+    x = torch.from_numpy(np.stack(maps, 1))[None]
+    stepper.check_start(x, start)
+    cover = stepper.advance(x, start, 0)[0, 0, model.task.names.index("tcc")]
+    np.testing.assert_allclose(100 * cover, released.total_cloud_cover[0, 1], atol=1e-3)

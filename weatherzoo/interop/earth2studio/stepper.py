@@ -8,7 +8,7 @@ import xarray as xr
 from torch import Tensor
 
 from weatherzoo.data.forcings import Forcings
-from weatherzoo.data.plausibility import check_values
+from weatherzoo.data.plausibility import check_values, to_era5
 from weatherzoo.domain.grid import TOLERANCE
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
@@ -35,6 +35,9 @@ class Stepper:
         self.read = [task.channels.index(channel) for channel in task.prognostic]
         self._forcings = Forcings(forcing, task, model.grid, mask=model.mask)
         self._random: np.random.Generator | None = None
+        # Earth2Studio has ERA5's units, and a model may have been trained in others.
+        units = [to_era5(channel)[1:] for channel in task.channels]
+        self._to_era5 = torch.tensor(units, dtype=torch.float32).T[..., None, None]
 
     def axes(self) -> dict[str, np.ndarray]:
         """The last four axes of an input. Any before them are a batch."""
@@ -86,14 +89,18 @@ class Stepper:
         whole[..., self.read, :, :] = x
         return whole
 
+    def _as_state(self, x: Tensor) -> Tensor:
+        scale, offset = self._to_era5.to(x.device)
+        return (self.with_diagnostics(x) - offset).div_(scale)
+
     def check_start(self, x: Tensor, valid: np.ndarray) -> None:
         """Refuse the initial states that a rollout would. `valid` is as in `advance`."""
         task = self.model.task
-        maps = x.detach().flatten(0, -4).float().cpu()
+        maps = self._as_state(x.detach().flatten(0, -4).float().cpu())
         times = valid[..., None] + self.axes()["lead_time"]
         when = [f" at {format_time(time)}" for time in times.ravel()]
-        check_values(maps.numpy(), task.prognostic, when, mask=self.model.mask)
-        self.model.check_state(self.with_diagnostics(maps).numpy())
+        check_values(maps[:, self.read].numpy(), task.prognostic, when, mask=self.model.mask)
+        self.model.check_state(maps.numpy())
 
     @torch.no_grad()
     def advance(self, x: Tensor, valid: np.ndarray, seed: int) -> Tensor:
@@ -102,7 +109,7 @@ class Stepper:
         `valid` holds the valid time of each newest frame, and has the shape of the batch.
         """
         model, times, forcing, noise = self.model, valid.ravel(), None, None
-        frames = self.with_diagnostics(x.reshape(-1, *x.shape[-4:]).to(model.device, torch.float32))
+        frames = self._as_state(x.reshape(-1, *x.shape[-4:]).to(model.device, torch.float32))
         if model.task.forcing:
             window = times[:, None] + self.interval * np.arange(1 - model.task.frames, 2)
             maps = torch.from_numpy(self._forcings.read(window.ravel()))
@@ -114,6 +121,8 @@ class Stepper:
         with model.evaluating():
             state = model(frames, torch.from_numpy(epoch_seconds(times)), forcing, noise)
         self._check_finite(state, times)
+        scale, offset = self._to_era5.to(state.device)
+        state = torch.addcmul(offset, state, scale)
         return state.reshape(*x.shape[:-4], 1, *state.shape[-3:]).to(x.device)
 
     def _check_finite(self, state: Tensor, times: np.ndarray) -> None:
