@@ -13,15 +13,17 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.domain.task import AS_IMPORTED
-from weatherzoo.domain.variable_table import CDO_NAMES
+from weatherzoo.domain.variable_table import CDO_NAMES, SOLAR
 from weatherzoo.domain.variables import (
     DEVIATION,
+    accumulated_name,
     accumulation_hours,
     canonical_name,
     era5_units,
     is_basic,
     long_name,
     lookup,
+    quantity,
 )
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import has_our_attributes
@@ -83,6 +85,13 @@ def _table(task: Values, constants: Constants, has_own_masks: bool) -> list[Valu
 
     def rows(channels: list[tuple], role: str, mean: Any, std: Any) -> list[Values]:
         names = [_name(name, level is not None) for name, level in channels]
+        # A diagnostic such as `cp` was the data's one hour, where `tp` was the model's step.
+        names = [
+            accumulated_name(name, 1)
+            if one in diagnostic and accumulation_hours(name) == 1
+            else name
+            for name, one in zip(names, channels, strict=True)
+        ]
         return [
             {
                 "variable": name,
@@ -128,6 +137,7 @@ def _likely_units(name: str, mean: float, size: float) -> str:
         "1": [("%", size > 1.5)],
         "K": [("degC", mean < 40), ("degF", mean < 150)],
         "m": [("mm", size > 0.005 * (accumulation_hours(name) or 1))],
+        "J m-2": [("W m-2", 0 < size < 2000 and quantity(name) != SOLAR)],
         "kg kg-1": [("g kg-1", size > 1e-3)],
         "K m2 kg-1 s-1": [("PVU", size > 0.01)],
     }

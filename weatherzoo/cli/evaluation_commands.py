@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 
 
 def score(
-    forecast: Annotated[str, typer.Argument(help="A forecast in WeatherBench 2's layout.")],
+    forecast: Annotated[
+        str, typer.Argument(help="A forecast: a file, a folder or a quoted pattern.")
+    ],
     truth: Annotated[list[str], typer.Argument(help="ERA5 at the forecast's valid times.")],
     compare: Annotated[
         list[str] | None,

@@ -1,14 +1,25 @@
 """What a canonical dataset knows beyond its values. xarray carries it along in `encoding`."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from weatherzoo.data.readers.stored import AXES
+from weatherzoo.domain.times import LEAD
+from weatherzoo.domain.units import Unit
 
 _KEY = "weatherzoo"
+
+
+class Renamed(NamedTuple):
+    """What a field became that its file calls by another tool's name, such as `slp` or `z500`."""
+
+    variable: str
+    level: float | None  # if the name held one
+    units: str  # as declared
+    unit: Unit
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,7 @@ class Origin:
     producers: tuple[tuple[str, str], ...] = ()  # each file's name, and who made it
     conversions: tuple[str, ...] = ()
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by variable
+    renamed: dict[str, Renamed] = field(default_factory=dict)  # by the file's name for it
 
 
 @dataclass(frozen=True)
@@ -26,7 +38,7 @@ class Holding:
     """What the maps of one variable cover."""
 
     coverage: xr.DataArray | None = None  # false where a labelled map is absent
-    hours: xr.DataArray | None = None  # of an accumulation at each time, if stated; 0 if unclear
+    hours: int | None = None  # of a sum that is not in the table; 0 if unclear or varying
 
 
 def origin_of(data: xr.Dataset) -> Origin:
@@ -52,8 +64,8 @@ def with_holding(variable: xr.Variable, holding: Holding) -> xr.Variable:
 
 
 def coverage_of(field: xr.DataArray) -> xr.DataArray:
-    """Where a variable of a canonical dataset has a map, along its time, number and level."""
-    labels = {axis: field[axis].values for axis in AXES if axis in field.dims}
+    """Where a variable of a canonical dataset has a map, along all but its grid's axes."""
+    labels = {axis: field[axis].values for axis in field.dims if axis in (*AXES, LEAD)}
     whole = xr.DataArray(np.broadcast_to(True, [*map(len, labels.values())]), labels, list(labels))
     if (coverage := holding_of(field).coverage) is None:
         return whole

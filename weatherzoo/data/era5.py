@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 
@@ -10,16 +11,19 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.arguments import as_list
-from weatherzoo.data.annotations import Origin, holding_of, with_origin
-from weatherzoo.data.derived import with_derived
+from weatherzoo.data.accumulations import without_running_totals
+from weatherzoo.data.annotations import Origin, Renamed, holding_of, with_origin
+from weatherzoo.data.derived import with_derived, with_era5_humidity, with_stored_names
 from weatherzoo.data.mosaic import Mosaic
 from weatherzoo.data.readers.gather import Contents, gather
 from weatherzoo.data.readers.stored import AXES, StoredField
 from weatherzoo.data.regrid import is_finer
 from weatherzoo.data.triage import Triage
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.times import LEAD
 from weatherzoo.domain.units import conversion
-from weatherzoo.domain.variables import era5_units, is_basic, short_name
+from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variables import accumulation_hours, era5_units, is_basic, short_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import PATHS
 
@@ -33,6 +37,7 @@ def open_era5(
     *sources: str | Path | xr.Dataset,
     grid: Grid | None = None,
     needed: Iterable[str] | None = None,
+    regrid: bool = False,
 ) -> xr.Dataset:
     """Open netCDF, GRIB and Zarr files, zips, folders, Zarr URLs and datasets as one, lazily.
 
@@ -42,8 +47,9 @@ def open_era5(
     the last two. Values are read when asked for; `.chunk()` gives dask arrays. The name `sample`
     stands for the real week of ERA5 that comes with the package.
 
-    With `grid`, every source is regridded to it. Without, the needed variables must share one
-    grid, but for static fields on a finer one.
+    With `grid`, every source is regridded to it, and with `regrid` to that of the published
+    models' variables, or else the finest. Otherwise the needed variables must share one grid, but
+    for static fields on a finer one.
 
     `needed` names the variables that matter; by default, the published models' and their like.
     Any other that cannot be read beside them is left out with a warning. Vorticity, if it is
@@ -53,61 +59,90 @@ def open_era5(
     A variable that lacks some of the others' times or levels is named in a warning and reads as
     NaN there. Training and rollouts treat it as missing there.
     """
-    return assemble(gather(as_list(*sources)), grid, needed)
+    contents = gather(as_list(*sources))
+    return assemble(contents, grid or (common_grid(contents, needed) if regrid else None), needed)
 
 
-def assemble(contents: Contents, grid: Grid | None, needed: Iterable[str] | None) -> xr.Dataset:
-    """`open_era5`, of what `gather` has found."""
+def common_grid(contents: Contents, needed: Iterable[str] | None) -> Grid | None:
+    """The grid to bring sources to that lie on several, or None if they share one."""
+    return Triage(needed, contents).common_grid(contents.fields)
+
+
+def assemble(
+    contents: Contents, grid: Grid | None, needed: Iterable[str] | None, by_lead: bool = False
+) -> xr.Dataset:
+    """`open_era5`, of what `gather` has found. With `by_lead`, it is laid out as a forecast."""
     triage = Triage(needed, contents)
     regrid_all = grid is not None
     stored = contents.fields
     if grid is None and stored:
         grid, stored = triage.on_one_grid(stored)
+    labels = _labels(stored, by_lead)
     groups = _by_variable(stored)
-    labels = _labels([field for group in groups.values() for field in group])
+    lands = groups.get(LAND, [])
 
-    fields, notes = {}, contents.notes
-    for name, group in sorted(groups.items()):
+    fields, notes = {}, [*contents.notes]
+    for name, group in groups.items() if by_lead else sorted(groups.items()):
         assert grid is not None
         with triage.unless_unneeded(group[0]):
             if not any("time" in field.labels for field in group):
                 group = _static_copies(group, grid, regrid_all)
-            fields[name] = _variable(group, labels, grid)
+            fields[name] = _variable(group, labels, grid, lands)
             notes += [note for field in group for note in field.notes]
             others = {id(field.grid): field.grid for field in group}.values()
             notes += [f"{name} regridded from {one}" for one in others if not one.matches(grid)]
-    left_out = triage.report([field for name in fields for field in groups[name]])
+    kept = [field for name in fields for field in groups[name]]
+    left_out = triage.report(kept)
 
     assert grid is not None, "with no field at all, `report` refuses"
     labels = {
         axis: at for axis, at in labels.items() if any(axis in one.dims for one in fields.values())
     }
     labels |= {"latitude": np.array(grid.latitude), "longitude": np.array(grid.longitude)}
-    data = xr.Dataset(fields, labels, contents.attrs)
+    data = xr.Dataset(
+        fields, labels, {key: contents.attrs[key] for key in {"synthetic"} & {*contents.attrs}}
+    )
     for axis in _AXIS_UNITS.keys() & labels.keys():
         data[axis].attrs["units"] = _AXIS_UNITS[axis]
     data.encoding[PATHS] = list(dict.fromkeys(contents.paths))
     origin = Origin(
-        tuple(dict.fromkeys(field.source for name in fields for field in groups[name])),
+        tuple(dict.fromkeys(field.source for field in kept)),
         tuple(dict.fromkeys(contents.origins)),
         tuple(dict.fromkeys(notes)),
         contents.left_out | left_out,
+        contents.renamed | {field.alias: _renamed(field) for field in kept if field.alias},
     )
-    data = with_origin(data, origin)
+    data = with_origin(without_running_totals(data, kept), origin)
+    data = with_stored_names(with_era5_humidity(data, kept), triage.named)
+    if by_lead:
+        return data
     for name in ("specific_humidity", *triage.named):
         data = with_derived(data, name)
     _warn_of_gaps(data, stored)
     return data
 
 
-def _labels(fields: list[StoredField]) -> dict[str, np.ndarray]:
-    labels = {}
-    for axis in AXES:
-        arrays = {id(at): at for field in fields if (at := field.labels.get(axis)) is not None}
-        if arrays:
-            labels[axis] = np.unique(np.concatenate(list(arrays.values())))
+def _renamed(field: StoredField) -> Renamed:
+    levels = field.labels.get("level", np.empty(0))
+    is_in_name = len(levels) == 1 and field.alias.endswith(f"{levels[0]:g}")
+    return Renamed(field.name, float(levels[0]) if is_in_name else None, field.units, field.unit)
+
+
+def _labels(fields: list[StoredField], by_lead: bool) -> dict[str, np.ndarray]:
+    along = {axis: [one.labels[axis] for one in fields if axis in one.labels] for axis in AXES}
+    if by_lead:
+        dated = (one for one in fields if one.starts is not None)
+        runs = {(id(one.starts), id(one.labels["time"])): one for one in dated}.values()
+        leads: dict = {"time": [one.starts for one in runs], LEAD: [one.leads for one in runs]}
+        along = leads | {axis: along[axis] for axis in AXES[1:]}
+    labels = {
+        axis: np.unique(np.concatenate(list({id(at): at for at in arrays}.values())))
+        for axis, arrays in along.items()
+        if arrays
+    }
     if len(labels.get("number", ())) == 1:
-        del labels["number"]
+        if not by_lead:
+            del labels["number"]
     elif "number" in labels and any(
         "time" in field.labels and "number" not in field.labels for field in fields
     ):
@@ -120,18 +155,22 @@ def _by_variable(fields: list[StoredField]) -> dict[str, list[StoredField]]:
     aloft = {field.name for field in fields if "level" in field.labels}
     groups = defaultdict(list)
     for field in fields:
+        if field.hours is not None and not field.hours.any() and accumulation_hours(field.name):
+            continue  # a sum over no time
         if field.name in aloft and "level" not in field.labels:
-            field.name += "_at_surface"
+            field = replace(field, name=f"{field.name}_at_surface")
         groups[field.name].append(field)
     return groups
 
 
-def _variable(group: list[StoredField], labels: dict[str, np.ndarray], grid: Grid) -> xr.Variable:
+def _variable(
+    group: list[StoredField], labels: dict[str, np.ndarray], grid: Grid, lands: list[StoredField]
+) -> xr.Variable:
     name, changing = group[0].name, [field for field in group if "time" in field.labels]
     if changing and (still := next((one for one in group if "time" not in one.labels), None)):
         raise WeatherZooError(f"{still.source}: {name} has no time, but has elsewhere.")
-    own = {"time", "number", *group[0].labels} if changing else set()
-    mosaic = Mosaic(group, {axis: labels[axis] for axis in labels if axis in own}, grid)
+    own = {"time", LEAD, "number", *group[0].labels} if changing else set()
+    mosaic = Mosaic(group, {axis: labels[axis] for axis in labels if axis in own}, grid, lands)
     if is_basic(name) and changing:
         mosaic.probe_overlaps()
     variable = mosaic.variable()

@@ -53,14 +53,25 @@ class Forcings:
             with problems:
                 if not data:
                     raise WeatherZooError(f"The forcing {channel} cannot be computed. Give data.")
-                points = mask and {stored: mask[channel]} if channel.masked else None
-                self._readers[channel] = ChannelReader(data, [stored], self.grid, regrid, points)
+                self._readers[channel] = ChannelReader(data, [stored], self.grid, regrid)
         problems.refuse("The forcings cannot be read")
+        if mask is not None:
+            self.fix_mask(mask)
 
     @property
     def mask(self) -> dict[Channel, np.ndarray]:
         """For each masked forcing, bool (latitude, longitude), true where it is NaN."""
         return {key: points for key, one in self._readers.items() for points in one.mask.values()}
+
+    def find_mask(self, times: ArrayLike) -> dict[Channel, np.ndarray]:
+        """As `Frames.find_mask`."""
+        each = self._readers.items()
+        return {key: points for key, one in each for points in one.find_mask(times).values()}
+
+    def fix_mask(self, mask: Mask) -> None:
+        """As `Frames.fix_mask`."""
+        for channel, reader in self._readers.items():
+            reader.fix_mask({reader.channels[0]: mask[channel]} if channel in mask else {})
 
     def describe(self) -> list[str]:
         """A sentence on where each forcing comes from, and so how far a forecast can go."""

@@ -1,9 +1,10 @@
 """A task's channels from a canonical dataset, as checked arrays on a model's grid."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from math import prod
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from weatherzoo.data import regrid as regridding
 from weatherzoo.data.annotations import coverage_of
+from weatherzoo.data.masks import are_few, common_mask, fill_from_neighbours, placeholder_points
 from weatherzoo.data.plausibility import check_values
 from weatherzoo.data.summary import (
     both_names,
@@ -24,8 +26,14 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task, by_variable
 from weatherzoo.domain.times import format_time
 from weatherzoo.domain.units import SAME
+from weatherzoo.domain.variable_table import SST
 from weatherzoo.domain.variables import is_basic
 from weatherzoo.errors import WeatherZooError, abridged, refuse
+
+log = logging.getLogger(__name__)
+
+# A mask is surveyed at so many times, or at fewer if they have more cells than this together.
+SURVEY_TIMES, SURVEY_CELLS = 512, 2**26
 
 Mask = Mapping[Channel, np.ndarray]  # bool (latitude, longitude), true where there is no value
 
@@ -43,7 +51,11 @@ class ChannelReader:
     ) -> None:
         """The values come in each channel's units or, if it has none, in the data's."""
         self.channels, self.grid = list(channels), grid
-        self._masked, self._given_mask = [one for one in channels if one.masked], mask
+        self._masked = [one for one in channels if one.masked]
+        self._mask: dict[Channel, np.ndarray] | None = None
+        self._is_fixed = self._has_filled = False
+        if mask is not None:
+            self.fix_mask(mask)
         self._levels: dict[str, list] = by_variable(channels)
         box = regridding.box_of(Grid.of(data), grid)
         if regrid and not box:
@@ -60,20 +72,21 @@ class ChannelReader:
         self.members: np.ndarray | None = data.number.values if "number" in data.dims else None
 
         self.units = {name: str(data[name].attrs.get("units", "")) for name in self._levels}
-        self._conversions = [unit_for(data, channel) or SAME for channel in channels]
-        self._positions: dict[str, Sequence | np.ndarray] = {
-            name: [] if None in levels else data.indexes["level"].get_indexer(levels)
-            for name, levels in self._levels.items()
-        }
+        self._conversions = {channel: unit_for(data, channel) or SAME for channel in channels}
         self._axis = data.time.values.astype("datetime64[ns]")
         self._complete = {name: self._complete_times(name) for name in self._levels}
         self.times: np.ndarray = self._axis[np.all(list(self._complete.values()), axis=0)]
         if not len(self.times):
             refuse("The variables have no time in common", self._ranges(list(self._levels)))
 
+    def _positions(self, levels: Sequence) -> Sequence | np.ndarray:
+        return (
+            [] if None in levels else np.searchsorted(self._data.variables["level"].values, levels)
+        )
+
     def _complete_times(self, name: str) -> np.ndarray:
         coverage = coverage_of(self._data[name])
-        coverage = coverage.isel(level=self._positions[name], missing_dims="ignore")
+        coverage = coverage.isel(level=self._positions(self._levels[name]), missing_dims="ignore")
         return coverage.all([dim for dim in coverage.dims if dim != "time"]).values
 
     def _ranges(self, names: Sequence[str]) -> list[str]:
@@ -104,35 +117,72 @@ class ChannelReader:
         refuse(f"{message}, since", self._ranges(lacking))
         raise WeatherZooError(f"{message}.")
 
-    @cached_property
+    @property
     def mask(self) -> dict[Channel, np.ndarray]:
-        """Where each masked channel is NaN: as given, or else as at the data's first time."""
-        if not self._masked:
-            return {}
-        given = self.first_gaps() if self._given_mask is None else self._given_mask
-        return {
-            one: np.asarray(given.get(one, np.zeros(self.grid.shape)), bool) for one in self._masked
-        }
+        """Where each masked channel is NaN: as fixed, or else as at the data's first time."""
+        if self._mask is None:
+            self._mask = self.find_mask(self.times[:1])
+        return self._mask
 
-    def first_gaps(self) -> dict[Channel, np.ndarray]:
-        """The NaN of each channel that has some at the first time. A blank map is no mask."""
-        maps = self._read(self.times[:1], None if self.members is None else self.members[0])[0]
-        gaps = zip(self.channels, np.isnan(maps), strict=True)
-        return {channel: points for channel, points in gaps if points.any() and not points.all()}
+    def fix_mask(self, mask: Mask) -> None:
+        """From now on, masked channels are NaN at just these points, as a model needs them.
+
+        A map's few other gaps take their neighbours' values.
+        """
+        nowhere = np.zeros(self.grid.shape, bool)
+        self._mask = {one: np.asarray(mask.get(one, nowhere), bool) for one in self._masked}
+        self._is_fixed = True
+
+    def find_mask(self, times: ArrayLike) -> dict[Channel, np.ndarray]:
+        """Where each masked channel is ever NaN, at some of these times that are evenly spread."""
+        times = np.unique(as_times(times)[self.covers(times)])
+        count = min(len(times), SURVEY_TIMES, max(2, SURVEY_CELLS // prod(self.grid.shape)))
+        spread = times[np.linspace(0, len(times) - 1, count).astype(int)]
+        member = None if self.members is None else self.members[0]
+
+        def gaps(channel: Channel) -> Iterator[np.ndarray]:
+            for block in np.array_split(spread, 1 + count * prod(self.grid.shape) // 2**23):
+                yield from np.isnan(self._read(block, member, [channel])[:, 0])
+
+        found = {one: common_mask(gaps(one)) for one in self._masked}
+        nowhere = np.zeros(self.grid.shape, bool)
+        return {one: nowhere if points is None else points for one, points in found.items()}
 
     def read(self, times: ArrayLike, member: int | None = None) -> np.ndarray:
         """float32 (time, channel, latitude, longitude). `member` is one of `members`."""
         self.require(times := as_times(times))
-        maps = self._read(times, member)
-        if self._given_mask is not None:
-            for channel, points in self.mask.items():  # a model has no use for values there
-                maps[:, self.channels.index(channel), points] = np.nan
+        maps = self._read(times, member, self.channels)
+        allowed = {one: self._fit(maps[:, self.channels.index(one)], one) for one in self._masked}
         whose = "" if self.members is None else f" in member {member}"
         when = [f" at {format_time(time)}{whose}" for time in times]
-        check_values(maps, self.channels, when, self.mask)
+        check_values(maps, self.channels, when, allowed)
         return maps
 
-    def _read(self, times: np.ndarray, member: int | None) -> np.ndarray:
+    def _fit(self, maps: np.ndarray, channel: Channel) -> np.ndarray:
+        """Bring a channel's maps into line with its mask, and return where they may be NaN."""
+        if not (self._is_fixed or np.isnan(maps).any()):
+            return np.zeros(self.grid.shape, bool)  # so that no map is read to find a mask
+        mask = allowed = self.mask[channel]
+        for values in maps:
+            if (stray := np.isnan(values) & ~mask).any() and are_few(stray, mask):
+                if not self._is_fixed:
+                    allowed = allowed | stray
+                    continue
+                if not self._has_filled:
+                    self._has_filled = True
+                    notice = (
+                        "%s lacks %d points outside its mask, which take their neighbours' values."
+                    )
+                    log.warning(notice, channel, stray.sum())
+                values[mask] = np.nan
+                fill_from_neighbours(values, stray)
+        if self._is_fixed:
+            maps[:, mask] = np.nan
+        return allowed
+
+    def _read(
+        self, times: np.ndarray, member: int | None, channels: Sequence[Channel]
+    ) -> np.ndarray:
         selection: dict = {"time": np.searchsorted(self._axis, times)}
         if self.members is not None:
             if member not in self.members:
@@ -140,15 +190,18 @@ class ChannelReader:
                     f"The data is an ensemble. Choose one of its members, {self.members.tolist()}."
                 )
             selection["number"] = self.members.tolist().index(member)
-        maps = np.empty((len(times), len(self.channels), *self.grid.shape), np.float32)
-        for name, levels in self._positions.items():
+        maps = np.empty((len(times), len(channels), *self.grid.shape), np.float32)
+        for name, levels in by_variable(channels).items():
             field = self._data.variables[name]
-            values = field.isel(selection | {"level": levels}, missing_dims="ignore").values
-            places = [at for at, channel in enumerate(self.channels) if channel.variable == name]
+            wanted = selection | {"level": self._positions(levels)}
+            values = field.isel(wanted, missing_dims="ignore").values
+            places = [at for at, channel in enumerate(channels) if channel.variable == name]
             maps[:, places] = values if values.ndim == 4 else values[:, None]
-        for at, unit in enumerate(self._conversions):
-            if not unit.is_identity:
-                maps[:, at] = unit.convert(maps[:, at])
+        for own, channel in zip(maps.swapaxes(0, 1), channels, strict=True):
+            for values in own if channel.masked and channel.variable == SST else ():
+                values[placeholder_points(values)] = np.nan
+            if not (unit := self._conversions[channel]).is_identity:
+                own[:] = unit.convert(own)
         return maps
 
 
@@ -235,7 +288,8 @@ def with_masks(
     masked: list[Channel] = []
     for name, levels in by_variable([*task.channels, *task.forcing]).items():
         if not is_basic(name):
-            channels = [Channel(name, level) for level in levels]
+            channels = [Channel(name, level, masked=True) for level in levels]
             with suppress(WeatherZooError):  # `Frames` and `Forcings` report all faults together
-                masked += ChannelReader(data, channels, grid or Grid.of(data), regrid).first_gaps()
+                reader = ChannelReader(data, channels, grid or Grid.of(data), regrid)
+                masked += [channel for channel, points in reader.mask.items() if points.any()]
     return task.with_table(replace(one, masked=one in masked) for one in task.table)

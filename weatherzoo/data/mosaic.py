@@ -1,6 +1,6 @@
 """One variable put together from its stored fields, by their labels and never by position."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import prod
 
@@ -13,7 +13,8 @@ from weatherzoo.data.readers.stored import AXES, StoredField
 from weatherzoo.data.regrid import regridder
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel
-from weatherzoo.domain.times import format_time
+from weatherzoo.domain.times import LEAD, format_time
+from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import WeatherZooError
 
 # So many cells of a variable's overlaps are compared on opening, and the rest when they are read.
@@ -25,25 +26,38 @@ class Mosaic:
     """The maps of one variable, wherever each of them is stored."""
 
     def __init__(
-        self, fields: list[StoredField], labels: dict[str, np.ndarray], grid: Grid
+        self,
+        fields: list[StoredField],
+        labels: dict[str, np.ndarray],
+        grid: Grid,
+        lands: Sequence[StoredField] = (),
     ) -> None:
-        """`labels` are ascending, along those of AXES that the variable has."""
+        """`labels` are ascending, along those of AXES that the variable has.
+
+        A forecast has its leads after its initial times. `lands` are the data's land-sea masks.
+        """
         # Where fields overlap, the most precise gives the value, whatever the order of the files.
         self.fields = sorted(fields, key=lambda field: (_packing(field), field.source))
-        self.name, self.labels, self.grid = fields[0].name, labels, grid
+        self.name, self.labels, self.grid, self.lands = fields[0].name, labels, grid, lands
         self.axes = [labels.get(axis, _ONLY) for axis in AXES]
         self.held = [
             [field.labels.get(axis, _ONLY) if axis in labels else _ONLY for axis in AXES]
             for field in self.fields
         ]
+        if LEAD in labels:  # each lead of each initial time is one step, and they are counted
+            self.axes[0] = np.arange(len(labels["time"]) * len(labels[LEAD]))
+            for field, held in zip(self.fields, self.held, strict=True):
+                run = np.searchsorted(labels["time"], field.labels["time"] - field.leads)
+                held[0] = run * len(labels[LEAD]) + np.searchsorted(labels[LEAD], field.leads)
         self.spans = np.array([(times.min(), times.max()) for times, _, _ in self.held])
         self.masks = [_mask(field) for field in self.fields]
+        self._orders: dict[int, list[np.ndarray]] = {}
         for source in {id(field.grid): field.grid for field in fields}.values():
             if not source.matches(grid):
                 regridder(source, grid, self.name)  # refuses now what it could not do later
 
     def variable(self) -> xr.Variable:
-        """The lazy variable, annotated with the maps that it lacks and the hours that each sums."""
+        """The lazy variable, annotated with the maps that it lacks."""
         shape = (*map(len, self.labels.values()), *self.grid.shape)
         cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.fields))
         variable = lazy_maps([*self.labels, "latitude", "longitude"], shape, self.read, cells)
@@ -51,21 +65,18 @@ class Mosaic:
         if not self._is_whole():
             covered = (self._counts > 0).reshape(shape[:-2])
             coverage = xr.DataArray(covered, self.labels, list(self.labels))
-        hours = self._hours() if any(field.hours is not None for field in self.fields) else None
+        hours = None
+        if not lookup(self.name) and (
+            sums := [one.hours for one in self.fields if one.hours is not None]
+        ):
+            periods = np.unique(np.concatenate(sums))
+            hours = int(periods[0]) if len(periods) == 1 else 0
         return with_holding(variable, Holding(coverage, hours))
-
-    def _hours(self) -> xr.DataArray:
-        """For an accumulation, the hours that each time's map covers: 0 where sources differ."""
-        hours = np.full(len(self.axes[0]), -1)
-        for field in self.fields:
-            at = np.searchsorted(self.axes[0], field.labels["time"])
-            own = 1 if field.hours is None else field.hours
-            hours[at] = np.where((hours[at] < 0) | (hours[at] == own), own, 0)
-        return xr.DataArray(hours.clip(0), {"time": self.axes[0]})
 
     def _is_whole(self) -> bool:
         """Whether one field has it all: a short cut for stores of a million times."""
-        same = map(np.array_equal, self.held[0], self.axes)
+        times, *others = self.held[0]
+        same = map(np.array_equal, [times, *map(np.sort, others)], self.axes)
         return self.masks[0] is None and all(same)
 
     @cached_property
@@ -80,6 +91,8 @@ class Mosaic:
         """Compare a spread of the maps that several files hold, to refuse a mix-up early."""
         if len({field.source for field in self.fields}) == 1:
             return
+        if LEAD not in self.labels and all(field.has_leads for field in self.fields):
+            return  # two forecasts differ at most times, but not at all that can be started from
         repeated = self._counts > 1
         if repeated.any():
             _, member, level = np.unravel_index(repeated.argmax(), repeated.shape)
@@ -91,67 +104,93 @@ class Mosaic:
     def read(self, *positions: np.ndarray) -> np.ndarray:
         """The maps at ascending positions along the variable's axes; NaN where it has none."""
         given = dict(zip(self.labels, positions, strict=True))
+        if LEAD in given:
+            given["time"] = (given["time"][:, None] * len(self.labels[LEAD]) + given[LEAD]).ravel()
         maps = self._assemble([given.get(axis, _ONLY) for axis in AXES])
         return maps.reshape(*map(len, positions), *self.grid.shape)
 
     def _assemble(self, positions: list[np.ndarray]) -> np.ndarray:
         wanted = [axis[at] for axis, at in zip(self.axes, positions, strict=True)]
         result = np.empty((*map(len, wanted), *self.grid.shape), np.float32)
-        given_by = np.full(result.shape[:3], -1)
+        given_by: dict[tuple, tuple[StoredField, int]] = {}  # a field, and the position of a time
         starts = np.searchsorted(wanted[0], self.spans[:, 0])
         stops = np.searchsorted(wanted[0], self.spans[:, 1], "right")
         for index in np.flatnonzero(starts < stops).tolist():
-            for place, values in self._maps(index, wanted):
-                if given_by[place] < 0:
-                    result[place], given_by[place] = values, index
+            for place, time, values in self._maps(index, wanted):
+                if place not in given_by:
+                    result[place], given_by[place] = values, (self.fields[index], time)
                 else:
-                    at = {
-                        axis: wanted[n][place[n]]
-                        for n, axis in enumerate(AXES)
-                        if axis in self.labels
-                    }
-                    pair = self.fields[given_by[place]], self.fields[index]
-                    self._compare(result[place], values, pair, at)
+                    level = wanted[2][place[2]] if "level" in self.labels else None
+                    pair = given_by[place], (self.fields[index], time)
+                    _compare(result[place], values, pair, Channel(self.name, level))
                     np.copyto(result[place], values, where=np.isnan(result[place]))
-        result[given_by < 0] = np.nan
+        for place in set(np.ndindex(result.shape[:3])) - given_by.keys():
+            result[place] = np.nan
         return result
 
-    def _maps(self, index: int, wanted: list[np.ndarray]) -> Iterator[tuple[tuple, np.ndarray]]:
-        """Each wanted map that a field holds, with its place among the wanted."""
+    def _maps(
+        self, index: int, wanted: list[np.ndarray]
+    ) -> Iterator[tuple[tuple, int, np.ndarray]]:
+        """Each wanted map that a field holds: its place among the wanted, and its own time's."""
         field, mask = self.fields[index], self.masks[index]
-        held, places = [], []
-        for labels, along in zip(self.held[index], wanted, strict=True):
-            nearest = np.searchsorted(along, labels).clip(max=len(along) - 1)
-            held.append(np.flatnonzero(along[nearest] == labels))
-            places.append(nearest[held[-1]])
-            if not len(held[-1]):
-                return
+        if index not in self._orders:
+            self._orders[index] = [np.argsort(one, kind="stable") for one in self.held[index]]
+        held, places = zip(
+            *map(_matches, self.held[index], self._orders[index], wanted), strict=True
+        )
+        if not all(map(len, held)):
+            return
         maps = field.read(*held)
         if not field.grid.matches(self.grid):
-            maps = regridder(field.grid, self.grid, self.name)(maps)
+            change = regridder(field.grid, self.grid, self.name)
+            lands = [one for one in self.lands if change.is_at_sea and one.grid.matches(field.grid)]
+            maps = change(maps, lands[0].read(_ONLY, _ONLY, _ONLY)[0, 0, 0] if lands else None)
         for t, m, z in np.ndindex(maps.shape[:3]):
             if mask is None or mask[held[0][t], held[1][m], held[2][z]]:
-                yield (places[0][t], places[1][m], places[2][z]), maps[t, m, z]
+                yield (places[0][t], places[1][m], places[2][z]), held[0][t], maps[t, m, z]
 
-    def _compare(
-        self, first: np.ndarray, second: np.ndarray, pair: tuple[StoredField, StoredField], at: dict
-    ) -> None:
-        both = np.isfinite(first) & np.isfinite(second)
-        if not both.any():
-            return
-        first, second = first[both], second[both]
-        # A float file of ERA5 still carries the 16-bit packing of the GRIB it was made from.
-        rounding = np.ptp(first) / 2**15 + np.abs(first).max() * 1e-6
-        if (difference := np.abs(first - second).max()) <= sum(map(_packing, pair)) + rounding:
-            return
-        when = f" at {format_time(at['time'])}" if "time" in at else ""
-        where = f"{pair[0]} and {pair[1]} disagree"
-        if str(pair[0]) == str(pair[1]):
-            where = f"{pair[0]} has two maps that disagree"
-        raise WeatherZooError(
-            f"{where} about {Channel(self.name, at.get('level'))}{when}, by up to "
-            f"{difference:.4g}. Give only one of them."
-        )
+
+def _matches(
+    labels: np.ndarray, order: np.ndarray, wanted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ascending positions of all the labels that are wanted, and their places among those."""
+    first, stop = (
+        np.searchsorted(labels, wanted, "left", order),
+        np.searchsorted(labels, wanted, "right", order),
+    )
+    places = np.repeat(np.arange(len(wanted)), stop - first)
+    held = order[np.arange(len(places)) + (stop - (stop - first).cumsum())[places]]
+    return np.sort(held), places[held.argsort()]
+
+
+def _compare(
+    first: np.ndarray,
+    second: np.ndarray,
+    pair: tuple[tuple[StoredField, int], ...],
+    channel: Channel,
+) -> None:
+    """Refuse two maps that differ by more than their packing. Each is a field's, at a position."""
+    both = np.isfinite(first) & np.isfinite(second)
+    if not both.any():
+        return
+    first, second = first[both], second[both]
+    # A float file of ERA5 still carries the 16-bit packing of the GRIB it was made from.
+    rounding = np.ptp(first) / 2**15 + np.abs(first).max() * 1e-6
+    packing = sum(_packing(field) for field, _ in pair)
+    if (difference := np.abs(first - second).max()) <= packing + rounding:
+        return
+    (field, time), _ = pair
+    when = f" at {format_time(field.labels['time'][time])}" if "time" in field.labels else ""
+    one, other = (
+        f"{field} (the forecast from {format_time(field.starts[time])})"
+        if field.starts is not None and field.has_leads
+        else str(field)
+        for field, time in pair
+    )
+    where = f"{one} has two maps that disagree" if one == other else f"{one} and {other} disagree"
+    raise WeatherZooError(
+        f"{where} about {channel}{when}, by up to {difference:.4g}. Give only one of them."
+    )
 
 
 def _packing(field: StoredField) -> float:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from weatherzoo.data.masks import FEW
 from weatherzoo.domain.task import Channel, Role
 from weatherzoo.domain.units import SAME, Unit, conversion
 from weatherzoo.domain.variable_table import SOLAR
@@ -44,7 +45,7 @@ def check_values(
     """Refuse gaps and impossible values in (time, channel, latitude, longitude).
 
     `when` holds each time as the message should say it. A channel is listed for its first fault.
-    A channel in `mask` must be NaN just where that is true.
+    A channel in `mask` is passed over where that is true.
     """
     problems, with_gaps = [], set()
     for index, channel in enumerate(channels):
@@ -52,8 +53,6 @@ def check_values(
         defined = values.reshape(len(maps), -1) if gaps is None else values[:, ~gaps]
         low, high = defined.min(1, initial=_HUGE), defined.max(1, initial=-_HUGE)
         faulty = ~(np.isfinite(low) & np.isfinite(high))
-        if gaps is not None:
-            faulty |= ~np.isnan(values[:, gaps]).all(1)
         if faulty.any():
             at = int(faulty.argmax())
             problems.append(f"{_name(channel)}{when[at]} {_describe_gaps(values[at], gaps)}")
@@ -78,11 +77,11 @@ def to_era5(channel: Channel) -> Unit:
 def _describe_gaps(values: np.ndarray, expected: np.ndarray | None) -> str:
     gaps = ~np.isfinite(values)
     if expected is None:
-        return f"has NaN or infinity at {gaps.sum():,} of {values.size:,} points."
-    more, fewer = (gaps & ~expected).sum(), (expected & ~np.isnan(values)).sum()
+        count = f"{gaps.sum():,} of {values.size:,} points"
+        return f"has NaN or infinity at {count}, where a fill value counts as NaN."
     return (
-        f"has NaN or infinity at {more:,} points outside its mask, and values at {fewer:,} of the "
-        f"{expected.sum():,} within it. A masked field must be NaN at the same points at all times."
+        f"has NaN or infinity at {(gaps & ~expected).sum():,} points outside its mask, which "
+        f"leaves {(~expected).sum():,}. A mask may change by at most {FEW:.0%} of those."
     )
 
 

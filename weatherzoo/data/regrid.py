@@ -10,8 +10,10 @@ import xarray as xr
 
 from weatherzoo.data.annotations import holding_of, with_holding
 from weatherzoo.data.lazy import as_slice, lazy_maps
+from weatherzoo.data.masks import placeholder_points
 from weatherzoo.domain.area import Cut, corners, cut
 from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.domain.variable_table import LAND
 from weatherzoo.domain.variables import long_name, lookup
 from weatherzoo.errors import WeatherZooError
 
@@ -35,7 +37,8 @@ def regrid(data: xr.Dataset, grid: Grid) -> xr.Dataset:
     for name, field in data.data_vars.items():
         if set(coords) <= set(field.dims):
             old = field.variable.transpose(..., *coords)
-            read = partial(_read, old, regridder(source, grid, str(name)))
+            land = data.variables[LAND] if LAND in data else None
+            read = partial(_read, old, regridder(source, grid, str(name)), land)
             cells = max(prod(source.shape), prod(grid.shape))
             new = lazy_maps(old.dims, old.shape[:-2] + grid.shape, read, cells)
             new.attrs = field.attrs
@@ -56,17 +59,28 @@ class Regridder:
     rows: np.ndarray  # (new, old), the old with a row added for each pole
     columns: np.ndarray  # (new, old)
     pole: np.ndarray | None  # (new, new): from an outer row to the pole beside it
-    most_missing: float  # the share of a new cell that may be NaN, with the rest giving its value
+    is_at_sea: bool
 
-    def __call__(self, maps: np.ndarray) -> np.ndarray:
+    def __call__(self, maps: np.ndarray, land: np.ndarray | None = None) -> np.ndarray:
+        """`land` is the old grid's land-sea mask, for a sea field that has values there too."""
         result = np.empty((*maps.shape[:-2], len(self.rows), len(self.columns)), np.float32)
         for index in np.ndindex(maps.shape[:-2]):
-            gaps = ~np.isfinite(maps[index])
-            # Zero times NaN is NaN, so one gap would spread over the whole map.
-            result[index] = self._apply(np.where(gaps, 0, maps[index]))
-            if gaps.any():
-                missing = abs(self._apply(gaps))
-                result[index] /= np.where(missing > self.most_missing, np.nan, 1 - missing)
+            gaps = ~np.isfinite(values := maps[index])
+            result[index] = self._without(values, gaps, MOST_LAND * self.is_at_sea)
+            if self.is_at_sea and not gaps.any():
+                # The land's values are placeholders, and stay only in cells that have no sea.
+                dry = placeholder_points(values) | (False if land is None else land > 0.5)
+                sea = self._without(values, dry, 1 - 1e-6)
+                np.copyto(result[index], sea, "same_kind", ~np.isnan(sea))
+        return result
+
+    def _without(self, values: np.ndarray, gaps: np.ndarray, most_missing: float) -> np.ndarray:
+        """Up to a share of a new cell may lie in the gaps, and the rest then gives its value."""
+        # Zero times NaN is NaN, so one gap would spread over the whole map.
+        result = self._apply(np.where(gaps, 0, values))
+        if gaps.any():
+            missing = abs(self._apply(gaps))
+            result /= np.where(missing > most_missing, np.nan, 1 - missing)
         return result
 
     def _apply(self, values: np.ndarray) -> np.ndarray:
@@ -76,8 +90,11 @@ class Regridder:
         return np.linalg.multi_dot([self.rows, values, self.columns.T])
 
 
-def _read(old: xr.Variable, regrid_maps: Regridder, *positions: np.ndarray) -> np.ndarray:
-    return regrid_maps(old[tuple(map(as_slice, positions))].values)
+def _read(
+    old: xr.Variable, change: Regridder, land: xr.Variable | None, *positions: np.ndarray
+) -> np.ndarray:
+    mask = land.values if land is not None and change.is_at_sea else None
+    return change(old[tuple(map(as_slice, positions))].values, mask)
 
 
 def regridder(source: Grid, target: Grid, name: str) -> Regridder:
@@ -104,20 +121,23 @@ def is_finer(source: Grid, target: Grid) -> bool:
 def _regridder(source: Grid, target: Grid, kind: str) -> Regridder:
     rows = _row_weights(source, target, kind)
     columns = _column_weights(source, target, kind)
-    if rows is None or columns is None:
+    # Observed rain often ends at some latitude, and is masked beyond. Other fields must be whole.
+    beyond = [np.isnan(weights).any(1) for weights in (rows, columns)]
+    if any(one.all() if kind == "amount" else one.any() for one in beyond):
         raise WeatherZooError(
             f"The data is on {source}, which does not cover {target}. "
             "Regridding does not extrapolate: give data for the whole area."
         )
     pole = None
-    if kind != "category" and rows[:, [0, -1]].any():
+    if kind != "category" and (rows[:, [0, -1]] > 0).any():
         # A scalar has one value at a pole. One wind there has components that go round as a wave.
         angle = np.deg2rad(np.subtract.outer(source.longitude, source.longitude))
         pole = (2 * np.cos(angle) if kind == "wind" else np.ones_like(angle)) / len(angle)
-    return Regridder(rows, columns, pole, MOST_LAND if kind == "sea" else 0)
+    return Regridder(rows, columns, pole, kind == "sea")
 
 
-def _row_weights(source: Grid, target: Grid, kind: str) -> np.ndarray | None:
+def _row_weights(source: Grid, target: Grid, kind: str) -> np.ndarray:
+    """(new, old), and NaN for a new row that lies beyond the old."""
     # Negated, so that they ascend.
     old, new = -np.array(source.latitude), -np.array(target.latitude)
     old_edges, new_edges = -source.latitude_edges(), -target.latitude_edges()
@@ -126,31 +146,34 @@ def _row_weights(source: Grid, target: Grid, kind: str) -> np.ndarray | None:
     next_rows = np.pad(old, 1, mode="reflect", reflect_type="odd")[[0, -1]]
     beside_pole = source.wraps & (abs(next_rows) > 90 - TOLERANCE) & (abs(ends) < 90)
     ends = np.where(beside_pole, [-90, 90], ends)
-    if new[0] < ends[0] - TOLERANCE or new[-1] > ends[1] + TOLERANCE:
-        return None
-    beyond_cells = (
-        new_edges[1] <= old_edges[0] + TOLERANCE or new_edges[-2] >= old_edges[-1] - TOLERANCE
+    inside = (new >= ends[0] - TOLERANCE) & (new <= ends[1] + TOLERANCE)
+    beyond_cells = (new_edges[1:] <= old_edges[0] + TOLERANCE) | (
+        new_edges[:-1] >= old_edges[-1] - TOLERANCE
     )
-    if _averages(kind, target.latitude, source.latitude) and not beyond_cells:
-        areas = _overlaps(np.sin(np.deg2rad(old_edges)), np.sin(np.deg2rad(new_edges)))
-        return np.pad(areas, [(0, 0), (1, 1)])
+    if _averages(kind, target.latitude, source.latitude) and not beyond_cells[inside].any():
+        old_sines, new_sines = np.sin(np.deg2rad(old_edges)), np.sin(np.deg2rad(new_edges))
+        areas = _overlaps(old_sines, new_sines[:-1], new_sines[1:])
+        return np.where(inside[:, None], np.pad(areas, [(0, 0), (1, 1)]), np.nan)
     ends = np.where(
         beside_pole, ends, ends + np.array([-1, 1])
     )  # where there is no pole, a row that gets no weight
-    return _interpolation(np.concatenate([ends[:1], old, ends[1:]]), new, kind == "category")
+    weights = _interpolation(np.concatenate([ends[:1], old, ends[1:]]), new, kind == "category")
+    return np.where(inside[:, None], weights, np.nan)
 
 
-def _column_weights(source: Grid, target: Grid, kind: str) -> np.ndarray | None:
+def _column_weights(source: Grid, target: Grid, kind: str) -> np.ndarray:
     old, new = np.array(source.longitude), np.array(target.longitude)
-    new = new - (new[0] - old[0] + TOLERANCE) // 360 * 360
+    edges = _edges(new)
+    # Each new column is turned to lie east of the first old one, with its edges.
+    turns = (new - old[0] + TOLERANCE) // 360 * 360
+    new, west, east = new - turns, edges[:-1] - turns, edges[1:] - turns
     if source.wraps:
-        old = np.concatenate([old + turn for turn in (-360, 0, 360, 720)])
-    if new[-1] > old[-1] + TOLERANCE:
-        return None
+        old = np.concatenate([old + turn for turn in (-360, 0, 360)])
     if _averages(kind, target.longitude, source.longitude):
-        weights = _overlaps(_edges(old), _edges(new))
+        weights = _overlaps(_edges(old), west, east)
     else:
         weights = _interpolation(old, new, kind == "category")
+    weights[new > old[-1] + TOLERANCE] = np.nan
     return weights.reshape(len(new), -1, len(source.longitude)).sum(1)
 
 
@@ -171,10 +194,10 @@ def _edges(centres: np.ndarray) -> np.ndarray:
     return (extended[1:] + extended[:-1]) / 2
 
 
-def _overlaps(old_edges: np.ndarray, new_edges: np.ndarray) -> np.ndarray:
+def _overlaps(old_edges: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The share of each new cell that each old cell takes up."""
-    lengths = np.diff(np.clip(old_edges, new_edges[:-1, None], new_edges[1:, None]))
-    return lengths / lengths.sum(1, keepdims=True)
+    lengths = np.diff(np.clip(old_edges, starts[:, None], ends[:, None]))
+    return lengths / lengths.sum(1, keepdims=True).clip(1e-300)
 
 
 def _interpolation(old: np.ndarray, new: np.ndarray, nearest: bool) -> np.ndarray:

@@ -16,20 +16,21 @@ from weatherzoo.data.summary import (
 )
 from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.units import SAME, Unit, conversion
-from weatherzoo.domain.variables import quantity, stated_hours
+from weatherzoo.domain.variables import accumulation_hours, quantity
 from weatherzoo.errors import WeatherZooError
 
 
 def provide(data: xr.Dataset, names: Collection[str]) -> xr.Dataset:
     """The dataset with each of the named variables that it can derive or sum.
 
+    Every reader of analyses and of forecasts asks for its variables here.
     A sum that cannot be made is taken out, and the dataset's origin says why.
     """
     sums, reasons = {}, {}
     for name in names:
         data = with_derived(data, name)
         try:
-            if stated_hours(name) and (field := summed(data, name)) is not None:
+            if accumulation_hours(name) and (field := summed(data, name)) is not None:
                 sums[name] = field
         except WeatherZooError as error:
             reasons[name] = str(error)

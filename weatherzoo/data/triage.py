@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from math import prod
 
 from weatherzoo.arguments import as_list
 from weatherzoo.data.readers.gather import Contents, refuse_data
 from weatherzoo.data.readers.stored import Omission, StoredField
+from weatherzoo.data.regrid import regridder
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.variables import (
     ingredients,
@@ -29,12 +30,28 @@ class Triage:
         self.named = [*map(long_name, as_list(needed or ()))]
         held = {field.name for field in contents.fields}
         inputs = [one for name in self.named if name not in held for one in ingredients(name)]
-        self._wanted = set(map(quantity, (*self.named, *inputs)))
+        meant = {field.alias: field.name for field in contents.fields}
+        meant |= {name: one.variable for name, one in contents.renamed.items()}
+        self._wanted = {quantity(meant.get(name, name)) for name in (*self.named, *inputs)}
         self._omissions = list(contents.omissions)
         self.is_needed = cache(self._is_needed)
 
     def _is_needed(self, name: str) -> bool:
         return is_basic(name) if self._by_default else quantity(name) in self._wanted
+
+    def common_grid(self, fields: list[StoredField]) -> Grid | None:
+        """The most prominent grid that all needed fields cover. None if there is only one grid."""
+        changing = sorted((one for one in fields if "time" in one.labels), key=_prominence)[::-1]
+        grids = [*{id(field.grid): field.grid for field in changing}.values()]
+        if all(grid.matches(grids[0]) for grid in grids):
+            return None
+        needed = [one for one in changing if self.is_needed(one.name)] or changing
+        kinds = {(id(one.grid), one.name): one for one in needed}.values()
+        for field in kinds:
+            with suppress(WeatherZooError):
+                if all(regridder(one.grid, field.grid, one.name) for one in kinds):
+                    return field.grid
+        return needed[0].grid
 
     def on_one_grid(self, fields: list[StoredField]) -> tuple[Grid, list[StoredField]]:
         """The grid of the needed fields, and those that are on it or are static."""

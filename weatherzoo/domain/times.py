@@ -10,6 +10,7 @@ import pandas as pd
 from weatherzoo.errors import WeatherZooError
 
 HOUR = np.timedelta64(1, "h")
+LEAD = "prediction_timedelta"  # the axis of a forecast's leads, as WeatherBench 2 names it
 MAX_HOURS = 100 * 366 * 24
 MAX_TIMES = 100_000
 WEATHER_MEMORY = 6 * 24 * HOUR  # how long one kind of weather, and so one kind of error, lasts

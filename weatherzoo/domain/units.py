@@ -66,6 +66,7 @@ _FILLER = re.compile(r"(?<=\w) ?\(\w+\)|deg(?:rees?)?|°|geopotential|of water.*
 
 # Quantities that stand for one another: by ERA5's unit, the other's unit and its worth.
 _EQUIVALENTS = {"m2 s-2": ("m", GRAVITY), "m": ("kg m-2", 1e-3), "kg m-2": ("m", 1e3)}
+_EQUIVALENTS |= {"J m-2": ("W m-2", 3600), "W m-2": ("J m-2", 1 / 3600)}  # over one hour
 
 
 @cache
@@ -83,6 +84,11 @@ def conversion(declared: str, wanted: str) -> Unit | None:
         if (meant := _meaning(units)) and meant[1] == given[1]:
             return Unit(declared, float(f"{worth * given[0] / meant[0]:.12g}"))
     return None
+
+
+def is_flux(units: str) -> bool:
+    """Whether the units are those of a mean flux of energy, such as W m-2, and not of its sum."""
+    return conversion(units, "J m-2 s-1") is not None
 
 
 def _to_kelvin(text: str) -> tuple[float, float] | None:

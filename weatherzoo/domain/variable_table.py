@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 GRAVITY = 9.80665  # m s-2
 
 LAND = "land_sea_mask"
+SST = "sea_surface_temperature"
 SOLAR = "toa_incident_solar_radiation"
 
 
@@ -39,6 +40,7 @@ class Variable(NamedTuple):
     ingredients: tuple[str, ...] = ()  # from which `data.derived` computes it, if it is absent
     # The paramId of WMO's GRIB 2 parameter and the factor to its units, where ECMWF's is local.
     wmo_grib: tuple[int, float] | None = None
+    fits_grib: bool = True  # false where only ECMWF's local table has the parameter
 
 
 def _celsius(title: str) -> Chart:
@@ -47,6 +49,20 @@ def _celsius(title: str) -> Chart:
 
 def _wind(title: str) -> Chart:
     return Chart(title, "m s-1", palette="signed")
+
+
+def _water(name: str, short: str, grib_id: int, wmo_id: int = 0, least: float = -0.01) -> Variable:
+    """A depth of water, which WMO's parameters give in kg m-2."""
+    chart = Chart(name.replace("_", " ").capitalize(), "mm", 1000, palette="moisture")
+    row = Variable(name, short, "surface", "m", (least, 5), "", grib_id, chart, is_accumulated=True)
+    return row._replace(wmo_grib=(wmo_id, 1000)) if wmo_id else row._replace(fits_grib=False)
+
+
+def _energy(name: str, short: str, grib_id: int, least: float = -1e6) -> Variable:
+    """An energy that is positive downwards. The limits hold a month's sum."""
+    chart = Chart(name.replace("_", " ").capitalize(), "MJ m-2", 1e-6)
+    row = Variable(name, short, "surface", "J m-2", (least, 2e9), "", grib_id, chart)
+    return row._replace(is_accumulated=True)
 
 
 # fmt: off
@@ -72,7 +88,8 @@ _BASIC = (
              Chart("Relative vorticity", "10-5 s-1", 1e5, palette="signed"), changes_sign=True,
              ingredients=("u_component_of_wind", "v_component_of_wind")),
     Variable("relative_humidity", "r", "upper", "%", (-50, 250),
-             "relative_humidity", 157, Chart("Relative humidity", "%", palette="moisture")),
+             "relative_humidity", 157, Chart("Relative humidity", "%", palette="moisture"),
+             ingredients=("specific_humidity", "temperature")),
     Variable("mean_sea_level_pressure", "msl prmsl", "surface", "Pa", (8e4, 1.15e5),
              "air_pressure_at_mean_sea_level", 151,
              Chart("Mean sea level pressure", "hPa", 0.01, palette="pressure", contours=4)),
@@ -101,6 +118,23 @@ VARIABLES = (
              is_accumulated=True, wmo_grib=(228228, 1000)),
     Variable(SOLAR, "tisr", "surface", "J m-2", (-1e4, 2e8),
              "", 212, Chart("Solar radiation", "MJ m-2", 1e-6), is_accumulated=True),
+    _water("convective_precipitation", "cp", 143, 228143),
+    _water("large_scale_precipitation", "lsp", 142, 3062),
+    _water("snowfall", "sf", 144, 228144),
+    _water("runoff", "ro", 205),
+    _water("surface_runoff", "sro", 8),
+    _water("sub_surface_runoff", "ssro", 9),
+    _water("evaporation", "e", 182, least=-5),
+    _water("potential_evaporation", "pev", 228251, least=-5),
+    _energy("surface_solar_radiation_downwards", "ssrd", 169),
+    _energy("surface_thermal_radiation_downwards", "strd", 175),
+    _energy("total_sky_direct_solar_radiation_at_surface", "fdir", 228021),
+    _energy("surface_net_solar_radiation", "ssr", 176),
+    _energy("top_net_solar_radiation", "tsr", 178),
+    _energy("surface_net_thermal_radiation", "str", 177, least=-2e9),
+    _energy("top_net_thermal_radiation", "ttr", 179, least=-2e9),
+    _energy("surface_sensible_heat_flux", "sshf", 146, least=-2e9),
+    _energy("surface_latent_heat_flux", "slhf", 147, least=-2e9),
     Variable("sea_surface_temperature", "sst", "surface", "K", (260, 320),
              "sea_surface_temperature", 34, _celsius("Sea surface temperature"), is_at_sea=True),
     Variable("sea_ice_cover", "siconc ci", "surface", "1", (-0.5, 1.5),

@@ -42,7 +42,8 @@ def accumulated_name(name: str, hours: int) -> str:
 def _sum_in(name: str) -> tuple[Variable | None, int | None]:
     if match := re.fullmatch(r"([a-z_]+?)(?:_(\d{1,4})hr|(\d{2,4}))", name.lower()):
         variable, hours = _BY_NAME.get(match[1]), int(match[2] or match[3])
-        if variable and variable.is_accumulated and hours:
+        is_level = match[3] and hours >= 100 and hours % 24  # as in sf500, a stream function
+        if variable and variable.is_accumulated and hours and not is_level:
             return variable, hours
     return None, None
 
@@ -56,6 +57,8 @@ def long_name(name: str) -> str:
 
 def canonical_name(name: str, has_levels: bool) -> str:
     """The long name of a file's variable. `z` with no levels is the orography."""
+    if has_levels and accumulation_hours(name):
+        return f"{name}_aloft"  # no sum has levels: `sf` is then the stream function
     return _NAMESAKES.get((long_name(name), has_levels), long_name(name))
 
 
@@ -84,6 +87,11 @@ def is_basic(name: str) -> bool:
 def is_static(name: str) -> bool:
     """Whether a variable is known never to change, as the orography is."""
     return (variable := lookup(name)) is not None and variable.kind == "static"
+
+
+def is_upper(name: str) -> bool:
+    """Whether a variable is known to lie on pressure levels."""
+    return (variable := lookup(name)) is not None and variable.kind == "upper"
 
 
 def changes_sign(name: str) -> bool:

@@ -13,6 +13,7 @@ import xarray as xr
 from weatherzoo import __version__
 from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words
 from weatherzoo.data.frames import Frames
+from weatherzoo.data.masks import are_few
 from weatherzoo.data.summary import describe_times, holdings
 from weatherzoo.data.supply import provide
 from weatherzoo.domain.grid import Grid
@@ -52,6 +53,7 @@ def climatology(
     time: str | None = None,
     variables: Names | None = None,
     levels: Levels | None = None,
+    regrid: bool = False,
     overwrite: bool = False,
     progress: bool = False,
 ) -> xr.Dataset:
@@ -60,13 +62,14 @@ def climatology(
     `time` is `START/END`, and should be the training period; by default it is all the data. The
     result is in ERA5's units, along (hour, dayofyear, level, latitude, longitude). A period that
     leaves part of the year uncovered gives no `dayofyear`. With `out`, a .nc or .zarr name, the
-    result is written there piece by piece, and returned as a lazy dataset.
+    result is written there piece by piece, and returned as a lazy dataset. `regrid` brings sources
+    on several grids to one.
     """
     sources, path = as_list(data), None if out is None else Path(out).expanduser()
     if path is not None:
         storage.check_format(path)
         check_output(path, overwrite, sources)
-    era5 = open_analyses(sources, variables)
+    era5 = open_analyses(sources, variables, regrid)
     if not (task := holdings(era5)).channels or "number" in era5.dims:
         raise WeatherZooError("A climatology needs fields that change in time, and no members.")
     selection = Selection(task, Grid.of(era5), variables, levels)
@@ -100,6 +103,7 @@ def climatology(
             job = bar.add_task("Averaging", total=len(times) * sum(map(len, fields.values())))
             for name, group in groups:
                 frames = frames_of(era5, name, group)
+                frames.fix_mask(frames.find_mask(times))
                 for at, hourly in enumerate(by_hour.values()):
                     means = _running_mean(frames, hourly, window, partial(bar.advance, job))
                     for level, mean in zip(group, means.swapaxes(0, 1), strict=True):
@@ -178,13 +182,11 @@ class Climatology:
             )
         self._hourly, self._daily = "hour" in raw.dims, "dayofyear" in raw.dims
         self._periods = as_words(str(raw.attrs.get("periods", "")))
-        # With its days as initial times and its hours as steps, it opens like any other data.
-        hours = raw.hour.values if self._hourly else 0
-        days = raw.dayofyear.values if self._daily else 1
-        raw = raw.drop_vars(["time", "step", "valid_time"], errors="ignore").assign_coords(
-            time=(["dayofyear"] if self._daily else [], NEW_YEAR + (days - 1) * 24 * HOUR),
-            step=(["hour"] if self._hourly else [], hours * HOUR),
-        )
+        # With a date for each day and hour, it opens like any other data.
+        hours = raw.hour.variable if self._hourly else 0
+        days = raw.dayofyear.variable if self._daily else 1
+        dates = xr.Variable((), NEW_YEAR) + ((days - 1) * 24 + hours) * HOUR.astype("m8[ns]")
+        raw = raw.drop_vars(["time", "step"], errors="ignore").assign_coords(valid_time=dates)
         self._data = provide(open_on_grid([raw], grid, regrid, "climatology", needed), needed)
         self._frames: dict[Task, Frames] = {}
 
@@ -202,11 +204,15 @@ class Climatology:
                 f"Score the rest with --variables and --levels.{hint}"
             )
         frames = self._frames[truth.task] = frames_of(self._data, name, levels, channels[0].units)
-        if holes := (mask_of(frames) & ~mask_of(truth)).sum():
+        holes = mask_of(frames) & ~mask_of(truth)
+        if not all(
+            are_few(*pair) for pair in zip(holes, mask_of(truth), strict=True) if pair[0].any()
+        ):
             raise WeatherZooError(
-                f"The climatology of {Channel(name)} has {holes:,} NaN values where the truth has "
-                "none. Make it from the same data as the truth."
+                f"The climatology of {Channel(name)} has {holes.sum():,} NaN values where the "
+                "truth has none. Make it from the same data as the truth."
             )
+        frames.fix_mask(truth.mask)
         if len(lacking := pd.DatetimeIndex(np.setdiff1d(self._dates(valid), frames.times))):
             day = f" on day {lacking[0].day_of_year} of the year" if self._daily else ""
             raise WeatherZooError(

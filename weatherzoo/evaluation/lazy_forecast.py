@@ -10,15 +10,20 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.arguments import as_words
+from weatherzoo.data.annotations import coverage_of
 from weatherzoo.data.lazy import as_slice
+from weatherzoo.data.masks import common_mask, placeholder_points
 from weatherzoo.data.summary import holdings
 from weatherzoo.domain.area import Cut, cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, format_time
-from weatherzoo.domain.variables import DEVIATION, is_basic
+from weatherzoo.domain.variable_table import SST
+from weatherzoo.domain.variables import DEVIATION, accumulation_hours, is_basic
 from weatherzoo.errors import WeatherZooError
+
+MASK_STEPS = 4  # that are looked at to find a forecast's mask
 
 
 @dataclass(frozen=True)
@@ -103,19 +108,33 @@ class Forecast:
         """Whether it is forecast without being read, so that lead 0 has no value of it."""
         return channel in self._gaps(channel.variable).diagnostic
 
+    def held(self, name: str) -> np.ndarray:
+        """(initial time, lead): whether its files have a variable at that step."""
+        return self._held(name)
+
+    @cached_property
+    def _held(self) -> Callable[[str], np.ndarray]:
+        @cache
+        def held(name: str) -> np.ndarray:
+            each = (coverage_of(self.field(name, lead)) for lead in range(len(self.leads)))
+            return np.stack([one.values.reshape(len(self.times), -1).any(1) for one in each], 1)
+
+        return held
+
     def mask(self, name: str, levels: Sequence[float | None]) -> np.ndarray:
-        """(level, latitude, longitude): where a field is NaN from its first values on.
+        """(level, latitude, longitude): where a field is NaN from its first values to its last.
 
         Variables such as temperature have a value everywhere, so they are never masked.
         """
-        if is_basic(name):
-            return np.zeros((len(levels), *self.grid.shape), bool)
-        maps = [
-            self.read(name, [level], [0], int(self.is_diagnostic(Channel(name, level))), member=0)
-            for level in levels
-        ]
-        missing = np.isnan(np.concatenate(maps, 2)[0, 0])
-        return missing & ~missing.all((1, 2), keepdims=True)
+        mask = np.zeros((len(levels), *self.grid.shape), bool)
+        for points, level in zip(mask, () if is_basic(name) else levels, strict=False):
+            steps = np.argwhere(self.held(name))
+            steps = steps[steps[:, 1] >= self.is_diagnostic(Channel(name, level))]
+            spread = steps[np.linspace(0, len(steps) - 1, min(len(steps), MASK_STEPS)).astype(int)]
+            maps = (self.read(name, [level], [start], lead, member=0) for start, lead in spread)
+            if (found := common_mask(np.isnan(one[0, 0, 0]) for one in maps)) is not None:
+                points[:] = found
+        return mask
 
     @cached_property
     def _gaps(self) -> Callable[[str], "_Gaps"]:
@@ -140,6 +159,9 @@ class Forecast:
         if "level" in field.dims:
             where["level"] = field.indexes["level"].get_indexer(levels)
         maps = field.variable.isel(where).values
+        if name == SST:
+            each = [placeholder_points(one) for one in maps.reshape(-1, *maps.shape[-2:])]
+            maps = np.where(np.reshape(each, maps.shape), np.nan, maps)
         return maps.reshape(len(starts), -1, len(levels), *maps.shape[-2:])
 
     def subset(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
@@ -164,19 +186,28 @@ class _Gaps(NamedTuple):
 def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
     """A file does not say why a map is empty, so a few of its steps are looked at."""
     channels = [one for one in forecast.task.channels if one.variable == name]
-    levels, last = [one.level for one in channels], len(forecast.leads) - 1
+    levels = [one.level for one in channels]
+    if forecast.analyses:
+        return _Gaps(set(), set())
+    held = forecast.held(name)
 
     def empty_at(lead: int) -> set[Channel]:
-        empty = set(channels)
-        for start in {0, len(forecast.times) - 1}:
+        empty, starts = set(channels), np.flatnonzero(held[:, lead])
+        for start in {*starts[:1], *starts[-1:]}:
             if empty:
                 maps = forecast.read(name, levels, [start], lead, member=0)[0, 0]
-                empty &= set(compress(channels, np.isnan(maps).all((1, 2))))
+                is_empty = np.isnan(maps).all((1, 2))
+                if accumulation_hours(name) and not forecast.leads[lead]:
+                    is_empty |= ~np.nan_to_num(maps).any((1, 2))  # others write 0 for no value
+                empty &= set(compress(channels, is_empty))
         return empty
 
-    if forecast.analyses or not (at_first := empty_at(0)):
+    if not (at_first := empty_at(0)):
         return _Gaps(set(), set())
-    throughout = at_first & empty_at(min(1, last)) & empty_at(last)
+    leads = np.flatnonzero(held.any(0))
+    throughout = at_first
+    for lead in {*leads[leads > 0][:1], *leads[-1:]}:
+        throughout = throughout & empty_at(lead)
     return _Gaps(
         # A variable with no values at all was never written, which is reported when it is read.
         omitted=throughout if len(throughout) < len(channels) else set(),

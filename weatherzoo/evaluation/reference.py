@@ -6,14 +6,15 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import xarray as xr
 
-from weatherzoo.arguments import Source, as_list
+from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.data.era5 import assemble
-from weatherzoo.data.frames import Frames, with_masks
+from weatherzoo.data.frames import Frames
 from weatherzoo.data.readers.gather import OWN_TRUTH, gather
 from weatherzoo.data.regrid import box_of
 from weatherzoo.domain.area import Cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.variables import is_basic
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import files_read, has_our_attributes
 
@@ -26,12 +27,13 @@ def open_on_grid(
     regrid: bool,
     role: str,
     needed: Collection[str],
-    forecasts: Sequence[Source] = (),
+    forecasts: Sequence[Sources] = (),
 ) -> xr.Dataset:
     """The data on the forecast's grid, which may be a box within its own.
 
     The `forecasts` that it will be compared with are left out, should they lie among it.
     """
+    forecasts = as_list(*forecasts)
     # A dataset that a user has built from the truth still names the truth's files.
     stored = [
         one for one in forecasts if not isinstance(one, xr.Dataset) or has_our_attributes(one.attrs)
@@ -63,11 +65,11 @@ def frames_of(
     data: xr.Dataset, name: str, levels: Sequence[float | None], units: str = ""
 ) -> Frames:
     """A reader of one variable, so that the others' gaps do not matter. It converts to `units`."""
-    task = Task(0, tuple(Channel(name, level, units=units) for level in levels))
-    return Frames(data, with_masks(data, task))
+    table = (Channel(name, level, units=units, masked=not is_basic(name)) for level in levels)
+    return Frames(data, Task(0, tuple(table)))
 
 
 def mask_of(frames: Frames) -> np.ndarray:
-    """(level, latitude, longitude): where the field is always NaN, as the sea's is on land."""
+    """(level, latitude, longitude): where the field is NaN, as the sea's is on land."""
     nowhere = np.zeros(frames.grid.shape, bool)
     return np.array([frames.mask.get(channel, nowhere) for channel in frames.task.channels])

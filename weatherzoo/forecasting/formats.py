@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.errors import WeatherZooError, require_extra
-from weatherzoo.forecasting.layout import LEAD
+from weatherzoo.forecasting.layout import LEAD, open_grib_forecast
 from weatherzoo.runtime import storage
 
 GRIB_SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
@@ -15,7 +15,7 @@ GRIB_SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
 
 def check_suffix(path: Path) -> None:
     if _is_grib(path):
-        require_extra("grib", "eccodes")
+        require_extra("grib", "cfgrib", "eccodes")
     elif path.suffix.lower() not in storage.ENGINES:
         raise WeatherZooError(f"The name {path} must end in .nc (netCDF), .zarr or .grib2.")
 
@@ -41,9 +41,7 @@ def create(blank: xr.Dataset, path: Path) -> AbstractContextManager[storage.Arra
 def open_written(path: Path) -> xr.Dataset:
     """Open, lazily, what `create` wrote."""
     if _is_grib(path):
-        from weatherzoo.forecasting.grib_reading import open_grib_forecast
-
-        return open_grib_forecast(path)
+        return open_grib_forecast([path])
     return storage.open_stored(path)
 
 

@@ -15,13 +15,13 @@ import xarray as xr
 from weatherzoo.domain.grid import TOLERANCE, Grid
 from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.units import unit_of
-from weatherzoo.domain.variable_table import VARIABLES, Variable
-from weatherzoo.domain.variables import DEVIATION, accumulated_name, accumulation_hours, lookup
+from weatherzoo.domain.variable_table import Variable
+from weatherzoo.domain.variables import DEVIATION, accumulation_hours, lookup
 from weatherzoo.errors import refuse
 from weatherzoo.forecasting.layout import LEAD
+from weatherzoo.runtime.inputs import GRIB_MARK
 from weatherzoo.runtime.storage import Arrays, writing
 
-MARK = b"\0\0weatherzoo\0"  # begins the local section, in which the attributes follow as JSON
 MISSING = 1e30  # stands for NaN on the way to and from ecCodes
 MAX_MEMBERS = 254  # one byte, in which 255 means "missing"
 
@@ -72,14 +72,18 @@ def check_grib(blank: xr.Dataset) -> None:
 
 def _has_parameter(field: xr.DataArray) -> bool:
     variable = lookup(str(field.name))
-    return variable is not None and (variable.kind == "upper") == ("level" in field.dims)
+    return (
+        variable is not None
+        and variable.fits_grib
+        and (variable.kind == "upper") == ("level" in field.dims)
+    )
 
 
 @contextmanager
 def create_grib(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
     """Yield a blank forecast's variables. Each map that is assigned to one becomes a message."""
     check_grib(blank)
-    local = MARK + json.dumps(blank.attrs, default=int).encode()
+    local = GRIB_MARK + json.dumps(blank.attrs, default=int).encode()
     with writing(path):
         file = path.open("wb")
     try:
@@ -205,13 +209,6 @@ def parameter_of(name: str) -> Parameter:
     variable = lookup(name)
     assert variable is not None
     return Parameter(*_wmo(variable), accumulation_hours(name) or 0, variable.height)
-
-
-def variable_of(number: int, hours: int, height: float | None) -> str:
-    """The long name of a parameter, with the period of an accumulation."""
-    forecast = (one for one in VARIABLES if one.kind != "static")
-    variable = {(_wmo(one)[0], one.height): one for one in forecast}[number, height]
-    return accumulated_name(variable.name, hours) if variable.is_accumulated else variable.name
 
 
 def _wmo(variable: Variable) -> tuple[int, float]:

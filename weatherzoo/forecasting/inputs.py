@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -15,17 +15,21 @@ from weatherzoo.data.era5 import assemble
 from weatherzoo.data.forcings import Forcings, Held, is_solar
 from weatherzoo.data.frames import Frames, variables_of
 from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output
+from weatherzoo.data.readers.stored import StoredField
+from weatherzoo.data.runs import assemble_forecast, is_forecast, run_of
 from weatherzoo.data.summary import describe_origin
 from weatherzoo.domain.area import rim
+from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Role, by_variable
-from weatherzoo.domain.times import HOUR, format_time, parse_times
-from weatherzoo.domain.variables import long_name, short_name
+from weatherzoo.domain.times import HOUR, LEAD, format_time, parse_times
+from weatherzoo.domain.variables import long_name, quantity, short_name
 from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
-from weatherzoo.forecasting.batches import ForecastBatch
+from weatherzoo.forecasting.batches import MAX_BATCH, ForecastBatch
 from weatherzoo.forecasting.hierarchy import StepPlan
 from weatherzoo.forecasting.model_set import ModelSet
 from weatherzoo.forecasting.options import Options, When
+from weatherzoo.migrations import lift_result
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +43,8 @@ class Inputs:
     def __init__(self, sources: Sequence[Source], models: ModelSet, options: Options) -> None:
         self.models, self.boundary = models, options.boundary
         first, problems = models.first, Problems()
-        self.data, self.outer = data, _ = _open(sources, models, options)
+        self.data, outer = data, _ = _open(sources, models, options)
+        self.outer = None if outer is None else OuterData(outer, first)
         self._read_ahead: dict[tuple[str, int], np.ndarray] = {}  # by batch and lead
         with problems:
             self.frames = Frames(data, first.task, first.grid, diagnostics=False, mask=first.mask)
@@ -52,22 +57,15 @@ class Inputs:
         with problems:
             self.persisted = _persisted(options.persist, models)
         problems.refuse("The data does not fit")
-        self.rim_frames = self.frames
 
     def choose_times(self, init: When | None, plan: StepPlan) -> np.ndarray:
         """The initial times, or else the last possible one. All that is needed must be there."""
         if self.outer is not None:
-            first = self.models.first
             times = initial_times(self.frames, init, plan.initial)
-            rim_frames = Frames(
-                self.outer, first.task, first.grid, diagnostics=False, mask=first.mask
-            )
-            if rim_frames.covers(times[:, None] + np.array(self._rim_leads(plan)) * HOUR).all():
-                self.rim_frames = rim_frames
-            else:
+            if not self.outer.choose_runs(times, self._rim_leads(plan)):
                 log.warning(
                     "%s lacks some of the rim's times, and is left out.",
-                    describe_origin(self.outer),
+                    describe_origin(self.outer.data),
                 )
                 self.outer = None
         if self.outer is None:
@@ -83,7 +81,16 @@ class Inputs:
         forcings = (one for model in self.models.all for one in model.task.forcing)
         names = by_variable(one for one in forcings if not is_solar(one))
         read = [name for name in names if name not in self.persisted]
-        return read + ["the rim"] * (self.boundary and self.outer is None)
+        if self.outer is None or LEAD not in self.outer.data.dims:
+            return read + ["the rim"] * self.boundary
+        inherited = str(self.outer.data.attrs.get("future_inputs", "")).split(", ")
+        return [*dict.fromkeys(filter(None, read + inherited))]
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The periods whose weather the models have seen, or the model that made the rim."""
+        outer = {} if self.outer is None else self.outer.data.attrs
+        return sorted({*self.models.trained_on, *as_words(str(outer.get("trained_on", "")))})
 
     def _rim_leads(self, plan: StepPlan) -> list[int]:
         return [call.lead for call in plan.calls if call.advances and self.boundary]
@@ -140,9 +147,11 @@ class Inputs:
 
     def _read_state(self, batch: ForecastBatch, lead: int) -> np.ndarray:
         """The checked state of each initial time, or of each forecast if the data has members."""
-        times = batch.times + lead * HOUR
-        frames = self.rim_frames if lead > 0 else self.frames
-        each = [frames.read(times, member) for member in self._members(batch)]
+        if lead > 0 and self.outer is not None:
+            each = [self.outer.read(batch.times, lead, member) for member in self._members(batch)]
+        else:
+            times = batch.times + lead * HOUR
+            each = [self.frames.read(times, member) for member in self._members(batch)]
         states = each[0] if len(each) == 1 else np.stack(each, 1).reshape(-1, *each[0].shape[1:])
         self.models.first.check_state(states)
         return states
@@ -165,6 +174,39 @@ class Inputs:
         return dict.fromkeys(self.persisted, time)
 
 
+class OuterData:
+    """The forecast, or the analyses on another grid, from which a regional model takes its rim."""
+
+    def __init__(self, data: xr.Dataset, model: Forecaster) -> None:
+        self.data, self._model = data, model
+        self._runs: dict[np.datetime64, int] = {}  # by the regional forecast's initial time
+        self._frames = lru_cache(maxsize=2 * MAX_BATCH)(self._open)
+
+    def choose_runs(self, times: np.ndarray, leads: Sequence[int]) -> bool:
+        """For each initial time, the newest run that was known then and lasts long enough."""
+        for time in times:
+            known = np.searchsorted(self.data.time.values, time, "right")
+            valid = time + np.array(leads) * HOUR
+            runs: Iterable[int] = [0]
+            if LEAD in self.data.dims:
+                ends = self.data.time.values[:known] + self.data[LEAD].values[-1]
+                runs = np.flatnonzero(ends >= valid[-1])[::-1].tolist()
+            whole = (run for run in runs if self._frames(run).covers(valid).all())
+            if (run := next(whole, None)) is None:
+                return False
+            self._runs[time] = run
+        return True
+
+    def read(self, times: np.ndarray, lead: int, member: int | None) -> np.ndarray:
+        """(time, channel, latitude, longitude), at `lead` hours after each initial time."""
+        each = [self._frames(self._runs[time]).read(time + lead * HOUR, member) for time in times]
+        return np.concatenate(each)
+
+    def _open(self, run: int) -> Frames:
+        data, model = run_of(self.data, run) if LEAD in self.data.dims else self.data, self._model
+        return Frames(data, model.task, model.grid, diagnostics=False, mask=model.mask)
+
+
 def _send(values: np.ndarray, batch: ForecastBatch, device: torch.device) -> Tensor:
     tensor, copies = torch.from_numpy(values).to(device), batch.size // len(values)
     return tensor if copies == 1 else tensor.repeat_interleave(copies, 0)
@@ -184,17 +226,46 @@ def _persisted(names: Names | None, models: ModelSet) -> list[str]:
 def _open(
     sources: Sequence[Source], models: ModelSet, options: Options
 ) -> tuple[xr.Dataset, xr.Dataset | None]:
-    """The data and, for the rim, a forecast of ours on a larger grid if one lies beside it."""
+    """The data and, for the rim, what lies beside it on another grid than the model's."""
     grid = models.first.grid
     needed = [name for model in models.all for name in variables_of(model.task)]
-    opened = partial(assemble, grid=grid if options.regrid else None, needed=needed)
+    target = grid if options.regrid else None
     data, own = gather_apart(sources)
-    outer = Contents()
-    for file, contents in list(own) if options.boundary and data.changing else ():
-        if contents.changing and not any(one.grid.matches(grid) for one in contents.fields):
-            outer.extend(contents)
-            own.remove((file, contents))
-    return opened(with_own_output(data, own)), opened(outer) if outer.fields else None
+    if not options.boundary:
+        return assemble(with_own_output(data, own), target, needed), None
+    names = {quantity(one.variable) for one in models.first.task.prognostic}
+    # Beside data, a forecast of ours on the model's own grid is an earlier result, and no rim.
+    ours = [pair for pair in own if _elsewhere(pair[1], grid)]
+    taken = _outer_fields(data, grid, names) if not ours else []
+    rest = data.without(taken)
+    outer = data.only(taken) if taken else Contents()
+    for _, contents in ours:
+        outer.extend(contents)
+    if rest.changing:
+        start = with_own_output(rest, [pair for pair in own if pair not in ours])
+    else:  # a forecast that is given alone is the initial state too
+        start = with_own_output(data, own)
+        outer = start if is_forecast(start.fields) else Contents()
+    opened = assemble(start, target, needed)
+    if not is_forecast(outer.fields):
+        return opened, assemble(outer, target, needed) if taken else None
+    return opened, lift_result(assemble_forecast(outer, target, needed), "The outer forecast")
+
+
+def _elsewhere(contents: Contents, grid: Grid) -> list[StoredField]:
+    return [one for one in contents.fields if "time" in one.labels and not one.grid.matches(grid)]
+
+
+def _outer_fields(data: Contents, grid: Grid, names: set[str]) -> list[StoredField]:
+    """The forecast on another grid or, if the state's `names` are on both grids, the analyses."""
+    elsewhere = _elsewhere(data, grid)
+    ahead = [one for one in elsewhere if one.has_leads and quantity(one.name) in names]
+    if is_forecast(ahead):  # its step 0 may be a file of its own
+        return [
+            one for one in elsewhere if one.starts is not None and one.grid.matches(ahead[0].grid)
+        ]
+    near = data.only([one for one in data.fields if one.grid.matches(grid)]).changing
+    return elsewhere if names <= near & data.only(elsewhere).changing else []
 
 
 def _possible_times(frames: Frames, leads: Sequence[int]) -> np.ndarray:

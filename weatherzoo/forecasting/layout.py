@@ -1,20 +1,25 @@
 """A forecast's dimensions and attributes: WeatherBench 2's layout, with CF metadata."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from weatherzoo import __version__
+from weatherzoo.data.runs import assemble_forecast, gather_forecast
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
-from weatherzoo.domain.times import HOUR
+from weatherzoo.domain.times import HOUR, LEAD
 from weatherzoo.domain.variable_table import LAND
-from weatherzoo.domain.variables import DEVIATION, accumulation_hours, cf_attributes
+from weatherzoo.domain.variables import (
+    DEVIATION,
+    accumulated_name,
+    accumulation_hours,
+    cf_attributes,
+)
 from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime.storage import blank_dataset
-
-LEAD = "prediction_timedelta"
 
 COORDINATES = {
     "time": {
@@ -74,6 +79,21 @@ def forecast_axes(
     }
     axes[LEAD].encoding |= {"units": "hours", "dtype": "int32"}
     return axes
+
+
+def open_grib_forecast(paths: Sequence[Path]) -> xr.Dataset:
+    """What `rollout` wrote as GRIB, lazily, in the layout of its other formats."""
+    data = assemble_forecast(gather_forecast(paths))
+    leads, numbers = data[LEAD].values // HOUR, data.number.values if "number" in data else None
+    levels = data.level.values.tolist() if "level" in data else []
+    axes = forecast_axes(data.time.values, leads, numbers, levels, Grid.of(data))
+    forecast = xr.Dataset(coords=axes, attrs=data.attrs)
+    for name, field in data.items():
+        hours = accumulation_hours(str(name))
+        name = accumulated_name(str(name), hours) if hours else str(name)
+        forecast[name] = field.variable.drop_encoding()
+        forecast[name].attrs = variable_attributes(name, field.units)
+    return forecast
 
 
 def variable_attributes(name: str, units: str) -> dict[str, str]:

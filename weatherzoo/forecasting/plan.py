@@ -148,7 +148,7 @@ class RolloutPlan:
         models, inputs = self.models, self.inputs
         attrs = {
             "model": "; ".join(model.description for model in models.all),
-            "trained_on": ", ".join(models.trained_on),
+            "trained_on": ", ".join(inputs.trained_on),
             "initial_state": describe_origin(inputs.data),
             "synthetic": inputs.data.attrs.get("synthetic", ""),
             "perturbations": self.members.describe(),
@@ -158,7 +158,7 @@ class RolloutPlan:
         if any(models.checkpoints):
             attrs["checkpoint"] = "; ".join(file or "none" for file in models.checkpoints)
         if inputs.boundary:
-            source = "the data" if inputs.outer is None else describe_origin(inputs.outer)
+            source = "the data" if inputs.outer is None else describe_origin(inputs.outer.data)
             attrs["boundary"] = f"The rim of the grid was taken from {source} at every step."
             attrs["boundary_interior"] = interior(models.first.grid)
         return {name: text for name, text in attrs.items() if text}

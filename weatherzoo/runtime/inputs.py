@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 PATHS = "paths"  # the key in a Dataset's `encoding` under which `open_era5` lists its files
+GRIB_MARK = b"\0\0weatherzoo\0"  # begins our local section, in which the attributes follow as JSON
 
 
 def is_store(path: Path) -> bool:
@@ -81,6 +82,15 @@ def is_own_product(path: Path) -> bool:
             return has_our_attributes(file.__dict__)
     except (OSError, ValueError):
         return False
+
+
+def grib_attributes(path: Path) -> dict[str, Any]:
+    """The global attributes of a forecast that weatherzoo wrote as GRIB. Other files have none."""
+    with path.open("rb") as stream:
+        if GRIB_MARK not in (head := stream.read(200)):
+            return {}
+        first = head + stream.read(min(int.from_bytes(head[8:16]), 2**24))
+    return json.JSONDecoder().raw_decode(first.partition(GRIB_MARK)[2].decode("latin-1"))[0]
 
 
 def has_our_attributes(attributes: Mapping[Any, Any]) -> bool:

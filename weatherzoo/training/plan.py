@@ -12,14 +12,15 @@ import xarray as xr
 from pydantic import ValidationError
 
 from weatherzoo import __version__
-from weatherzoo.arguments import Source
-from weatherzoo.data.era5 import open_era5
+from weatherzoo.arguments import Source, as_list
+from weatherzoo.data.era5 import assemble, common_grid
 from weatherzoo.data.forcings import Forcings
 from weatherzoo.data.frames import Frames, with_masks
+from weatherzoo.data.readers.gather import gather
 from weatherzoo.data.summary import holdings
 from weatherzoo.domain.area import cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import AS_IMPORTED, Task, parse_channel
+from weatherzoo.domain.task import AS_IMPORTED, Task, by_variable, parse_channel
 from weatherzoo.domain.times import (
     HOUR,
     days_in,
@@ -28,6 +29,7 @@ from weatherzoo.domain.times import (
     period_without,
     within,
 )
+from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.forecaster.card import Card, Symmetry, Training
 from weatherzoo.forecaster.checkpoint import field_problems
@@ -63,7 +65,7 @@ class Plan:
 
     config: Config  # with nothing left to the data or a checkpoint
     card: Card
-    data: xr.Dataset  # all that was opened, neither cut nor regridded
+    data: xr.Dataset  # all that was opened, on one grid but not yet on the run's
     cache: FrameCache
     period: np.ndarray  # the times that training may use as targets
     held_out: np.ndarray  # those of validation
@@ -110,15 +112,20 @@ def make_plan(
     if config.training.tensorboard:
         require_extra("tensorboard", "tensorboard")
 
-    data = open_era5(*sources, needed=_named_variables(config, base) or None)
+    data = _open_data(config, sources, base, saved.card if saved else None)
     task, grid = _task_and_grid(config, data, base, saved.card if saved else None)
-    cache = _open_cache(config, data, task, grid, base, None if config.adapt else parent)
+    cache = _open_cache(config, data, task, grid, base)
     config = config.model_copy(update={"task": describe_task(task)})
     config = config.model_copy(
         update={"data": _with_periods(config.data, cache, parent.card if parent else None)}
     )
     held_out = _within(cache.times, config.data.valid)
     period = np.setdiff1d(_within(cache.times, config.data.train), held_out)
+    if parent and not config.adapt:
+        cache.fix_mask(parent.mask)
+    elif not saved:  # which has its mask
+        times = np.union1d(period, held_out)
+        cache.fix_mask(cache.frames.find_mask(times) | cache.forcings.find_mask(times))
     multi_step = _fitting(config.training.multi_step, cache, period)
     config = config.changed("training", multi_step=multi_step)
     config = config.model_copy(update={"model": kept_model(config, base) if base else config.model})
@@ -156,6 +163,21 @@ def _with_recipe(config: Config, base: Card | None, saved: Config | None) -> Con
             config, run.loss if run else None, (run and run.symmetries) or ()
         )
     return config
+
+
+def _open_data(
+    config: Config, sources: Sequence[Source], base: Card | None, saved: Card | None
+) -> xr.Dataset:
+    """Sources on several grids go straight to the run's, so that none is regridded twice."""
+    needed = _named_variables(config, base)
+    needed += by_variable(
+        one for one in (saved.task.table if saved else ()) if not lookup(one.variable)
+    )
+    contents = gather(as_list(*sources))
+    grid = common_grid(contents, needed or None) if config.data.regrid else None
+    if grid and base:
+        grid = adapted_grid(config, base.grid, grid) if config.adapt else base.grid
+    return assemble(contents, grid, needed or None)
 
 
 def _named_variables(config: Config, base: Card | None) -> list[str]:
@@ -197,10 +219,9 @@ def _open_cache(
     task: Task,
     grid: Grid,
     base: Card | None,
-    masked_like: TorchForecaster | None,
 ) -> FrameCache:
     """Open the training frames. The data need not have the static fields that the parent brings."""
-    regrid, mask = config.data.regrid, masked_like.mask if masked_like else None
+    regrid = config.data.regrid
     held = holdings(data).static
     brought = [
         one
@@ -212,10 +233,9 @@ def _open_cache(
         task.with_table(one for one in task.table if one not in brought),
         grid,
         regrid,
-        mask=mask,
     )
     frames.require_static()
-    forcings = Forcings(data, task, grid, regrid, mask=mask)
+    forcings = Forcings(data, task, grid, regrid)
     if not forcings.covers(frames.times).any():
         forcings.require(frames.times)
     return FrameCache(frames, forcings, task, config.data.cache_gb * GB)

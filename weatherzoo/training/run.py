@@ -96,6 +96,7 @@ class Run:
         if not self.learner.fits(tensors):
             raise file.damaged("its tensors do not fit its model")
         self.learner.restore(tensors)
+        cache.fix_mask(self.learner.forecaster.mask)
         if saved is not None:
             notes.values[:] = saved.numpy()
             # The frames that are not read at the start are compared when training reads them.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.readers.coordinates import Coordinates, levels_of, named_role, valid_times
+from weatherzoo.data.readers.coordinates import Coordinates, Times, levels_of, named_role, times_of
 from weatherzoo.data.readers.orientation import orientation_of
 from weatherzoo.data.readers.stored import UnsupportedError
 from weatherzoo.domain.units import conversion
@@ -15,7 +15,7 @@ from weatherzoo.domain.variable_table import VARIABLES
 from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import WeatherZooError
 
-TIME_ROLES = ("valid_time", "time", "step")
+TIME_ROLES = ("valid_time", "time", "start", "step")
 # cfgrib's and CDO's words for fields at the ground, at sea level, or at a height in their name.
 _NEAR_SURFACE = {"surface", "meansea", "heightaboveground"}
 
@@ -35,12 +35,14 @@ class Axes:
         roles: Mapping[str | None, Coordinates],
         bare: set,
         decoded: dict,
+        attrs: Mapping,
     ) -> None:
         """`roles` has all the dataset's coordinates. Those in `bare` are axes without values.
 
-        `decoded` holds the dataset's time axes, so that each is decoded once.
+        `decoded` holds the dataset's time axes, so that each is decoded once. `attrs` are its
+        global attributes.
         """
-        self.sizes, self._bare, self._decoded = sizes, bare, decoded
+        self.sizes, self._bare, self._decoded, self._attrs = sizes, bare, decoded, attrs
         self.roles = {
             role: own
             for role, found in roles.items()
@@ -64,7 +66,11 @@ class Axes:
 
         self.time_dims = _dims(self.roles, *TIME_ROLES)
         self._timeless = bool(_dims(roles, *TIME_ROLES)) and not self.time_dims
-        self.number = self._first("number")
+        members = self.roles.get("number", {}).items()
+        # GenCast's members are its samples. Others call each time a sample.
+        self.number = next(
+            (one for name, one in members if name != "sample" or name not in self.time_dims), None
+        )
         if self.number is not None and self.number.dtype.kind not in "iuf":
             raise WeatherZooError("its members have names. Number them, from 0.")
         self.versions: list[dict] = [{}]
@@ -76,12 +82,12 @@ class Axes:
         return next(iter(self.roles.get(role, {}).values()), None)
 
     @cached_property
-    def time(self) -> xr.Variable | None:
-        """The valid times. A variable that lacks the dataset's time axis has none."""
+    def times(self) -> Times | None:
+        """A variable that lacks the dataset's time axis has none."""
         if (key := frozenset(self.time_dims)) not in self._decoded:
-            self._decoded[key] = None if self._timeless else valid_times(self.roles)
+            self._decoded[key] = None if self._timeless else times_of(self.roles, self._attrs)
         times = self._decoded[key]
-        if times is not None and np.isnat(times.values).any():
+        if times is not None and np.isnat(times.valid.values).any():
             raise WeatherZooError("its time axis has blanks. It may be half written.")
         return times
 
@@ -90,6 +96,17 @@ class Axes:
         """Each pressure coordinate's values in hPa, by the coordinate's identity."""
         found = self.roles.get("level", {}).values()
         return {id(level): levels_of(level) for level in found if level.ndim < 2}
+
+    @property
+    def is_aloft(self) -> bool:
+        """Whether a pressure level, if only a scalar, may be that of these variables."""
+        return "level" in self.roles and not self.heights
+
+    @cached_property
+    def heights(self) -> list[float]:
+        """In metres, on the variables' own vertical axes. NaN stands for another kind of level."""
+        own = (one for one in self._own("vertical", "height").values() if one.dims)
+        return [_metres(one) if one.size == 1 else np.nan for one in own]
 
     def _own(self, *roles: str | None) -> dict[Hashable, xr.Variable]:
         """The scalars and axes with these roles, without the notes along axes that we know."""
@@ -113,6 +130,8 @@ class Axes:
         for axis, one in (levels | others).items():
             if axis in self._bare and (named_role(axis) == "level" or one.size == 1):
                 raise WeatherZooError(f"its axis '{axis}' has no values. Give it the pressures.")
+        if known and known.is_accumulated and any(one.size > 1 for one in levels.values()):
+            known = None  # another quantity of the same name
         if known is not None and known.kind != "upper":
             self._check_surface(name, known.height, levels | others)
             return Placement(name)

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from weatherzoo.data.readers.dates import as_dates, as_durations, has_dates, has_durations
 from weatherzoo.data.readers.orientation import as_decimal
+from weatherzoo.domain.times import LEAD
 from weatherzoo.domain.units import conversion
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.inputs import has_our_attributes
 
 # By role, in lower case. Tools add a number to a name that is taken, as in `plev_2` and `time1`.
 NAMES = {
@@ -20,10 +23,14 @@ NAMES = {
         *("level", "pressure_level", "isobaricinhpa", "isobaricinpa", "plev", "lev"),
         *("pressure", "isobaric"),
     ),
-    "number": ("number", "member", "realization", "ens", "ensemble"),
+    "number": ("number", "member", "realization", "ens", "ensemble", "ensemble_member", "sample"),
     "expver": ("expver",),
     "valid_time": ("valid_time", "datetime"),
     "time": ("time",),
+    "start": (
+        *("init", "init_time", "initial_time", "initialization_time", "base_time"),
+        *("forecast_reference_time", "forecast_initial_time", "reference_time", "reftime"),
+    ),
     "step": ("step", "prediction_timedelta", "lead_time", "forecast_period", "forecast_hour"),
     "height": ("height", "heightaboveground", "height_above_ground"),
     "surface": ("surface", "sfc", "meansea", "nominaltop", "entireatmosphere"),
@@ -36,7 +43,7 @@ _STANDARD_NAMES = {
     "air_pressure": "level",
     "realization": "number",
     "time": "time",
-    "forecast_reference_time": "time",
+    "forecast_reference_time": "start",
     "forecast_period": "step",
     "height": "height",
 }
@@ -45,7 +52,7 @@ _VERTICAL = re.compile(
     "lev|^lv_|layer|hybrid|sigma|theta|isentrop|tropopause|maxwind|potential_?vort|potential_temp"
     "|depth|altitude|height|cloud|isotherm|pressure"
 )
-_LEAD = re.compile("lead|forecast|fcst|^fh|^time$")
+_LEAD = re.compile("lead|forecast|fcst|timedelta|^fh|^time$")
 
 Coordinates = Mapping[Hashable, xr.Variable]
 
@@ -57,6 +64,8 @@ def role_of(name: Hashable, variable: xr.Variable) -> str | None:
     role = _ROLES.get(plain) or _STANDARD_NAMES.get(standard)
     if has_durations(variable) and _LEAD.search(plain):
         return "step"  # GraphCast's `time` is one, beside its `datetime`
+    if role == "time" and standard == "forecast_reference_time":
+        return "start"
     if role == "level" or (role is None and _in_pascals(units)):
         return "level" if _is_pressure(variable, plain) else "vertical"
     if role:
@@ -126,34 +135,93 @@ def levels_of(level: xr.Variable) -> np.ndarray:
     return (values * unit.scale / 100).round(6)
 
 
-def valid_times(data: xr.Dataset | Mapping[Any, Coordinates]) -> xr.Variable | None:
-    """The time at which each map holds, in a dataset or among the result of `by_role`.
+@dataclass
+class Times:
+    """When each map holds and, if that is known, when its forecast began. Both have one shape."""
 
-    With two dimensions, the first is that of the initial times.
-    """
-    roles = by_role(data.coords.variables) if isinstance(data, xr.Dataset) else data
-    valid, time, step = (
-        next(iter(roles.get(role, {}).items()), None) for role in ("valid_time", "time", "step")
+    valid: xr.Variable
+    start: xr.Variable | None
+    is_forecast: bool | None = None  # None if the axes' names do not tell
+
+    def __post_init__(self) -> None:
+        # Made once, since a store's variables share them, and there may be a million.
+        self.flat_valid = self.valid.values.ravel()
+        self.flat_start = None if self.start is None else self.start.values.ravel()
+
+
+def valid_times(data: xr.Dataset) -> xr.Variable | None:
+    """The time at which each of a dataset's maps holds."""
+    times = times_of(by_role(data.coords.variables), data.attrs)
+    return None if times is None else times.valid
+
+
+def times_of(roles: Mapping[str | None, Coordinates], attrs: Mapping) -> Times | None:
+    """The times among the result of `by_role`. `attrs` are the dataset's global attributes."""
+    found = {role: next(iter(own.items())) for role, own in roles.items() if own}
+    valid, time, start = (
+        as_dates(found[role][1], found[role][0]) if role in found else None
+        for role in ("valid_time", "time", "start")
     )
-    if (stated := valid or time) is None:
+    axis, step = found.get("step", ("", None))
+    if time is not None and valid is None and (start is not None or _is_valid(roles, attrs)):
+        valid, time = time, None
+    origin = start if start is not None else time
+    if step is not None and origin is not None:
+        # A forecast that was built from analyses may keep their `valid_time`, which knows no lead.
+        knows_leads = valid is not None and {*step.dims} <= {*valid.dims, *origin.dims}
+        valid = valid if knows_leads else origin + as_durations(step)
+    if valid is None:
+        valid, origin = origin, None
+    if valid is None:
         return None
-    times = as_dates(stated[1], stated[0])
-    if step and not valid and not _is_valid_already(stated[1], *step, len(roles["time"])):
-        times = times + as_durations(step[1])
-    if times.ndim > 2:
-        raise WeatherZooError(f"its times lie along {times.dims}, which is more than two axes.")
-    if step and times.ndim == 2:
-        times = times.transpose(..., *step[1].dims, missing_dims="ignore")
-    return times
+    if step is None:
+        return _together(valid, _stated_start(attrs) if origin is None else origin)
+    if start is None and (has_durations(step) or not {*step.dims} <= {*valid.dims}):
+        origin = valid - as_durations(step)
+    is_forecast = None if axis in ("step", "time", "forecast_period") or not step.ndim else True
+    if axis == LEAD or (axis == "time" and not as_durations(step).values.all()):
+        is_forecast = axis == LEAD  # GraphCast's samples of ERA5 count their times from 0
+    return _together(valid, origin, is_forecast)
 
 
-def _is_valid_already(time: xr.Variable, name: Hashable, step: xr.Variable, clocks: int) -> bool:
-    """CF's `time` is the valid time, with the step and the initial time beside it as notes.
+def _together(
+    valid: xr.Variable, start: xr.Variable | None, is_forecast: bool | None = None
+) -> Times:
+    if start is not None:
+        sizes = {**start.sizes, **valid.sizes}
+        start, valid = start.set_dims(sizes), valid.set_dims(sizes)
+    if valid.ndim > 2:
+        raise WeatherZooError(f"its times lie along {valid.dims}, which is more than two axes.")
+    if start is not None and not (start.values <= valid.values).all():
+        start = None
+    return Times(valid, start, is_forecast)
 
-    CDO calls every time so, hence the step must have cfgrib's or CF's name for it, or the
-    initial time must be there as a second clock.
-    """
-    beside = set(step.dims) <= set(time.dims) and (
-        name in ("step", "forecast_period") or clocks > 1
+
+def _stated_start(attrs: Mapping) -> xr.Variable | None:
+    """NOAA's archive of AI forecasts has the initial time only as a global attribute."""
+    for name in NAMES["start"]:
+        if isinstance(attrs.get(name), str):
+            with suppress(WeatherZooError):
+                return as_dates(xr.Variable((), attrs[name]), name)
+    return None
+
+
+def _is_valid(roles: Mapping[str | None, Coordinates], attrs: Mapping) -> bool:
+    """Whether `time` is the valid time, as in CF, or the initial time, as in WeatherBench 2."""
+    if "step" not in roles:
+        return "valid_time" not in roles
+    (name, time), (axis, step) = (next(iter(roles[role].items())) for role in ("time", "step"))
+    if "valid" in str(time.attrs.get("long_name", "")).lower():
+        return True
+    if time.attrs.get("standard_name") != "time":
+        return False
+    if set(step.dims) <= set(time.dims):
+        # CDO calls every time so. Hence the step must have cfgrib's or CF's name for it, or the
+        # initial time must be there as a second clock.
+        return axis in ("step", "forecast_period") or len(roles["time"]) > 1
+    if "CDO" in attrs or has_our_attributes(attrs):
+        return False
+    raise WeatherZooError(
+        f"its standard_name says that '{name}' is the valid time, but beside '{axis}' it is "
+        "usually the initial time. Rename it valid_time or init_time."
     )
-    return beside and time.attrs.get("standard_name") == "time"

@@ -13,7 +13,8 @@ from weatherzoo.errors import WeatherZooError
 
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 _DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M"}
-_DURATION = re.compile(r"(?:nano|micro|milli)?seconds?|s|minutes?|min|hours?|hr?|days?|d", re.I)
+_DURATION = re.compile(r"(?:nano|micro|milli)?seconds?|n?s|minutes?|min|hours?|hr?|days?|d", re.I)
+_MINUTE = 60 * 10**9  # ns
 
 
 def has_dates(variable: xr.Variable) -> bool:
@@ -26,6 +27,11 @@ def has_durations(variable: xr.Variable) -> bool:
     return variable.dtype.kind == "m" or bool(_DURATION.fullmatch(units))
 
 
+def _are_nanoseconds(values: np.ndarray, least: int) -> bool:
+    """Earth2Studio's stores in Zarr 3.0 have times and leads as bare counts of nanoseconds."""
+    return values.dtype == np.int64 and abs(values).max() >= least and not (values % _MINUTE).any()
+
+
 def as_dates(variable: xr.Variable, name: object) -> xr.Variable:
     """As datetime64[ns] in UTC, to the nearest second: fractions of a day are never exact."""
     zoned = hasattr(variable.dtype, "tz")  # pandas' own type, which numpy cannot hold
@@ -34,6 +40,8 @@ def as_dates(variable: xr.Variable, name: object) -> xr.Variable:
     try:
         if values.dtype.kind in "iuf" and " since " in units:
             values = _counted(values, units, str(variable.attrs.get("calendar", "standard")))
+        elif not units and _are_nanoseconds(values, 10**15):
+            values = values.astype("datetime64[ns]")
         dates = _spelled(values, units) if values.dtype.kind in "iuf" else _parsed(values)
         exact = dates.as_unit("ns").to_numpy()
         exact = (exact + np.timedelta64(500, "ms")).astype("datetime64[s]").astype(exact.dtype)
@@ -84,6 +92,8 @@ def _parsed(values: np.ndarray) -> pd.DatetimeIndex:
 
 def as_durations(step: xr.Variable) -> xr.Variable:
     """As timedelta64[ns], to the nearest second."""
+    if "units" not in step.attrs and _are_nanoseconds(step.values, _MINUTE):
+        step = step.astype("timedelta64[ns]")
     if not has_durations(step):
         raise WeatherZooError("its forecast steps have no units attribute, such as 'hours'.")
     unit = None if step.dtype.kind == "m" else re.sub("^d$", "D", step.attrs["units"].lower())

@@ -3,15 +3,16 @@
 import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import xarray as xr
 
-from weatherzoo.data.annotations import origin_of
+from weatherzoo.data.annotations import Renamed, origin_of
 from weatherzoo.data.readers.containers import open_zarr
 from weatherzoo.data.readers.header import Header, HeaderIndex, dataset_header
 from weatherzoo.data.readers.labelled import labelled_fields
+from weatherzoo.data.readers.periods import named_by_period
 from weatherzoo.data.readers.sources import DataFile, find_sources, looks_like_data
 from weatherzoo.data.readers.stored import Omission, StoredField
 from weatherzoo.domain.variables import quantity
@@ -19,8 +20,8 @@ from weatherzoo.errors import WeatherZooError, abridged, refuse, require_extra
 from weatherzoo.runtime.inputs import (
     PATHS,
     files_read,
+    grib_attributes,
     has_our_attributes,
-    is_own_product,
     public_name,
 )
 
@@ -29,23 +30,49 @@ log = logging.getLogger(__name__)
 OWN_TRUTH = "A forecast cannot be its own truth. Give analyses after it."
 # The global attributes that may name who made the data, the most telling first.
 _PRODUCER = ("fetched_from", "GRIB_centreDescription", "institution", "source")
+# What any part of a forecast has seen, all of it has.
+_SEEN = ("trained_on", "future_inputs")
 
 
 @dataclass
 class Contents:
     fields: list[StoredField] = field(default_factory=list)
     omissions: list[Omission] = field(default_factory=list)
-    attrs: dict = field(default_factory=dict)  # the global attributes that are kept
+    attrs: dict = field(default_factory=dict)  # the global attributes
     notes: list[str] = field(default_factory=list)  # of datasets that were opened before
     left_out: dict[str, str] = field(default_factory=dict)  # likewise
+    renamed: dict[str, Renamed] = field(default_factory=dict)  # likewise
     paths: list[str] = field(default_factory=list)  # absolute, of what must not be overwritten
     origins: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and its producer
 
     def extend(self, other: "Contents") -> None:
-        self.add([*other.fields, *other.omissions])
-        self.attrs |= other.attrs
+        self.fields += other.fields
+        self.omissions += other.omissions
+        self.note(other.attrs)
         self.paths += other.paths
         self.origins += other.origins
+
+    def note(self, attrs: dict) -> None:
+        """Take in one more source's global attributes."""
+        both = [key for key in _SEEN if key in attrs and key in self.attrs]
+        seen = {key: f"{self.attrs[key]}, {attrs[key]}".split(", ") for key in both}
+        self.attrs |= attrs | {key: ", ".join(dict.fromkeys(seen[key])) for key in both}
+
+    def only(self, fields: list[StoredField]) -> "Contents":
+        """The same with some of its fields, and without the sources that then have none."""
+        gone = {public_name(one.source) for one in self.fields}
+        gone -= {public_name(one.source) for one in fields}
+        origins = [origin for origin in self.origins if origin[0] not in gone]
+        copies: dict = {
+            "omissions": [*self.omissions],
+            "paths": [*self.paths],
+            "attrs": {**self.attrs},
+        }
+        return replace(self, fields=fields, origins=origins, **copies)
+
+    def without(self, fields: list[StoredField]) -> "Contents":
+        unwanted = set(fields)
+        return self.only([one for one in self.fields if one not in unwanted])
 
     @property
     def changing(self) -> set[str]:
@@ -53,7 +80,7 @@ class Contents:
         return {quantity(one.name) for one in self.fields if "time" in one.labels}
 
     def add(self, found: Iterable[StoredField | Omission]) -> None:
-        for one in found:
+        for one in named_by_period(found):
             if isinstance(one, Omission):
                 self.omissions.append(one)
             else:
@@ -72,9 +99,14 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
     the weather. So our own output is read only if it is named, and adds to no other file's fields.
     """
     rivals = data.changing
+    # A forecast that was written as a file for each lead can only be named by a pattern or folder.
+    recipes = {contents.attrs.get("recipe") for _, contents in own}
+    is_one_forecast = len(own) > 1 and len(recipes) == 1 and None not in recipes
+    static = {one.name for one in data.fields if not one.labels}
     for file, contents in own:
-        if file.named and not (rivals & contents.changing or (rivals and not contents.changing)):
-            data.extend(contents)
+        is_meant = file.named or (is_one_forecast and not rivals)
+        if is_meant and not (rivals & contents.changing or (rivals and not contents.changing)):
+            data.extend(contents.only([one for one in contents.fields if one.name not in static]))
         else:
             log.warning("%s is weatherzoo's own output, and is left out.", file.label)
     if not (data.fields or data.omissions):
@@ -102,16 +134,12 @@ def gather_apart(
                 _add_dataset(source, label, data)
                 continue
             header = _header(source, index)
-            if (
-                has_our_attributes(header.attrs)
-                if header
-                else is_own_product(Path(source.location))
-            ):
+            attrs = header.attrs if header else grib_attributes(Path(source.location))
+            if has_our_attributes(attrs):
                 own.append((source, Contents()))
-                if source.named:
-                    _add_file(source, header, own[-1][1])
-            else:
-                _add_file(source, header, data)
+            contents = own[-1][1] if has_our_attributes(attrs) else data
+            contents.note(attrs)
+            _add_file(source, header, contents)
         except ValueError as error:  # ours, and xarray's when it cannot decode
             if isinstance(source, DataFile) and not looks_like_data(source):
                 log.warning("%s is left out: %s", label, error)
@@ -167,10 +195,12 @@ def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
     origin, source = origin_of(data), data.encoding.get("source", "")
     contents.notes += origin.conversions
     contents.left_out |= origin.left_out
+    contents.renamed |= origin.renamed
     contents.paths += data.encoding.get(PATHS, [source])
     name = public_name(source or "a dataset in memory")
     contents.origins += origin.producers or [(name, _producer(data.attrs))]
-    _add_labelled(dataset_header(data), label, contents)
+    contents.note(data.attrs)
+    contents.add(labelled_fields(dataset_header(data), label))
 
 
 def _header(file: DataFile, index: HeaderIndex) -> Header | None:
@@ -182,7 +212,7 @@ def _header(file: DataFile, index: HeaderIndex) -> Header | None:
 
 def _add_file(file: DataFile, header: Header | None, contents: Contents) -> None:
     if header:
-        _add_labelled(header, file.label, contents)
+        contents.add(labelled_fields(header, file.label))
         producer = _producer(header.attrs)
     else:
         require_extra("grib", "cfgrib", "eccodes")
@@ -192,11 +222,6 @@ def _add_file(file: DataFile, header: Header | None, contents: Contents) -> None
         contents.add(found)
     contents.paths.append(file.archive or file.location)
     contents.origins.append((public_name(file.archive or file.label), producer))
-
-
-def _add_labelled(header: Header, label: str, contents: Contents) -> None:
-    contents.attrs |= {key: header.attrs[key] for key in {"synthetic"} & header.attrs.keys()}
-    contents.add(labelled_fields(header, label))
 
 
 def _producer(attrs: dict) -> str:

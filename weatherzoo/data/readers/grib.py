@@ -16,12 +16,14 @@ import numpy as np
 from cfgrib.messages import MISSING_VAUE_INDICATOR, FileStream
 from eccodes import GribInternalError, codes_grib_multi_support_off
 
+from weatherzoo.data.readers.names import GRIB_NAMES
 from weatherzoo.data.readers.orientation import Orientation, orientation_of
 from weatherzoo.data.readers.stored import Omission, StoredField, UnsupportedError
 from weatherzoo.domain.variables import accumulation_hours, canonical_name, is_static, lookup
 from weatherzoo.errors import WeatherZooError
 
 _HPA_PER_LEVEL = {"isobaricInhPa": 1, "isobaricInPa": 0.01}
+_COLUMN_OR_TOP = ("entireAtmosphere", "atmosphere", "atmosphereSingleLayer", "nominalTop")
 _ECCODES = Lock()  # its switch for messages with several fields is global, so threads take turns
 
 
@@ -35,9 +37,11 @@ class _Series(NamedTuple):
 
 class _Record(NamedTuple):
     time: datetime
+    start: datetime
     offset: Any
     packing: float
-    hours: int | None  # of an accumulation
+    hours: int | None  # of a sum
+    is_instant: bool
 
 
 class _Plane(NamedTuple):
@@ -62,10 +66,7 @@ class _Load:
 
 
 def grib_fields(path: Path, source: str) -> tuple[list[StoredField | Omission], str]:
-    """The fields on pressure levels, at the surface, at sea level, and at 2 m and 10 m.
-
-    Also returns the centre that made them.
-    """
+    """The fields on pressure levels and at the surface, and the centre that made them."""
     records: dict[_Series, list[_Record]] = defaultdict(list)
     planes: dict[str, _Plane] = {}
     omissions: dict[Omission, None] = {}
@@ -83,9 +84,7 @@ def grib_fields(path: Path, source: str) -> tuple[list[StoredField | Omission], 
                     faulty = not isinstance(error, UnsupportedError)
                     omissions[Omission(name, source, str(error), faulty, kind)] = None
                     continue
-                hours = _hours(message) if accumulation_hours(name) else None
-                record = _Record(_valid_time(message), offset, _packing(message), hours)
-                records[series].append(record)
+                records[series].append(_record(series.name, message, offset))
     except (GribInternalError, EOFError, KeyError) as error:
         raise WeatherZooError(
             f"it seems to be a truncated or damaged GRIB file ({error}). Download it again."
@@ -99,66 +98,66 @@ def _fields(
     records: dict[_Series, list[_Record]], planes: dict[str, _Plane], path: str, source: str
 ) -> Iterator[StoredField | Omission]:
     for (stored_name, level, number, grid, units), found in records.items():
-        name = canonical_name(stored_name, level is not None)
-        accumulated = found[0].hours is not None
-        times, offsets, packings, hours = zip(
-            *(_shortest(found) if accumulated else found), strict=True
-        )
-        given = {"time": times, "number": [number], "level": [level]}
+        usual = GRIB_NAMES.get(stored_name, stored_name)
+        name = canonical_name(usual, level is not None)
+        # NCEP gives some fields both at an instant and as a mean over the hours before.
+        instants = [one for one in found if one.is_instant and one.hours is None]
+        times, starts, offsets, packings, hours, _ = zip(*instants or found, strict=True)
+        given: dict = {
+            "time": np.array(times, "datetime64[ns]"),
+            "number": [number],
+            "level": [level],
+        }
         labels = {axis: np.array(at) for axis, at in given.items() if at[0] is not None}
-        labels["time"] = labels["time"].astype("datetime64[ns]")
         plane = planes[grid]
-        load = _Load(path, list(offsets), plane)
-        field = StoredField(
-            name, source, {} if is_static(name) else labels, plane.orientation, load
-        )
-        field.packing, field.hours = max(packings), np.array(hours) if accumulated else None
+        field = StoredField(name, source, {}, plane.orientation, _Load(path, list(offsets), plane))
+        field.packing, field.alias = max(packings), stored_name * (usual != stored_name)
+        if not is_static(name):
+            field.labels, field.starts = labels, np.array(starts, "datetime64[ns]")
+            field.hours = None if None in hours else np.array(hours)
         try:
-            field.declare(stored_name, units)
+            field.declare(stored_name, usual, units)
         except WeatherZooError as error:
             yield Omission(stored_name, source, str(error), faulty=True)
         else:
             yield field
 
 
-def _shortest(records: list[_Record]) -> list[_Record]:
-    """GFS has two sums that end at each time: since the forecast began, and since the last 6 h."""
-    least: dict[datetime, int] = {}
-    for time, _, _, hours in sorted(records, key=lambda record: record.hours or np.inf):
-        least.setdefault(time, hours or 0)
-    return [record for record in records if record.hours == least[record.time]]
-
-
 def _series(name: str, kind: str, message: Any) -> _Series:
-    level = None
+    level, height = None, message["level"] if kind == "heightAboveGround" else None
+    if height and (known := lookup(name)) and known.is_basic and known.kind == "upper":
+        name = f"{name}{height}" + ("m" if name == "t" else "")  # t2m, u10, v100
+    known = lookup(GRIB_NAMES.get(name, name))
     if kind in _HPA_PER_LEVEL:
         level = round(message["level:float"] * _HPA_PER_LEVEL[kind], 6)
-    elif kind not in ("surface", "meanSea") and not (
-        kind == "heightAboveGround" and message["level"] in (2, 10)
+    elif not (
+        kind in ("surface", "meanSea")
+        or (height and height in (2, 10, known and known.height))
+        or (kind in _COLUMN_OR_TOP and known and known.kind == "surface")
     ):
         raise UnsupportedError(
-            "GRIB messages are read only on pressure levels, at the surface, at sea level, and at "
-            "2 m and 10 m."
+            "GRIB messages are read only on pressure levels, at the surface, at sea level, at 2 m "
+            "and 10 m, and where a known surface variable lies."
         )
     if name == "unknown":
         raise UnsupportedError("ecCodes has no name for some of its GRIB messages.")
-    if (
-        kind == "heightAboveGround"
-        and (known := lookup(name))
-        and known.is_basic
-        and known.kind == "upper"
-    ):
-        name = f"{name}{message['level']}" + ("m" if name == "t" else "")  # t2m, u10, v10
     return _Series(name, level, message.get("number"), message["md5GridSection"], message["units"])
 
 
-def _hours(message: Any) -> int:
-    """The length of an accumulation, or 0 if the message does not state one in whole hours."""
-    if message["stepType"] != "accum":
-        return 0
-    message["stepUnits"] = "m"
-    minutes = message["endStep:int"] - message["startStep:int"]
-    return 0 if minutes % 60 else minutes // 60
+def _record(name: str, message: Any, offset: Any) -> _Record:
+    time, start = (_time(message, kind) for kind in ("validity", "data"))
+    kind, minutes = message["stepType"], None
+    if kind == "accum":
+        message["stepUnits"] = "m"
+        minutes = message["endStep:int"] - message["startStep:int"]
+    elif accumulation_hours(GRIB_NAMES.get(name, name)):
+        minutes = 60  # nothing is stated, so it is ERA5's hour
+        if kind == "instant" and (time > start or message.get("dataType") == "fc"):
+            # In GRIB 1, ECMWF gives a total since the initial time no range of steps.
+            is_total = message["edition"] == 1 and message["centre"] == "ecmf"
+            minutes = is_total * int((time - start).total_seconds()) // 60
+    hours = minutes and (0 if minutes % 60 else minutes // 60)
+    return _Record(time, start, offset, _packing(message), hours, kind == "instant")
 
 
 def _plane(message: Any) -> _Plane:
@@ -176,8 +175,8 @@ def _plane(message: Any) -> _Plane:
     return _Plane(shape, order, orientation_of(latitude[:, 0], longitude[0]))
 
 
-def _valid_time(message: Any) -> datetime:
-    stamp = f"{message['validityDate']:08d}{message['validityTime']:04d}"
+def _time(message: Any, kind: str) -> datetime:
+    stamp = f"{message[f'{kind}Date']:08d}{message[f'{kind}Time']:04d}"
     return datetime.strptime(stamp, "%Y%m%d%H%M")
 
 

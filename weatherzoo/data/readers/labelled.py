@@ -11,11 +11,12 @@ from weatherzoo.data.annotations import holding_of
 from weatherzoo.data.lazy import as_slice
 from weatherzoo.data.readers.axes import TIME_ROLES, Axes
 from weatherzoo.data.readers.coordinates import by_role, named_role
-from weatherzoo.data.readers.dates import as_dates, as_durations, has_durations
+from weatherzoo.data.readers.dates import as_dates
 from weatherzoo.data.readers.header import Header
+from weatherzoo.data.readers.names import Names, cdo_name
+from weatherzoo.data.readers.periods import stated_periods
 from weatherzoo.data.readers.stored import Omission, StoredField, UnsupportedError
-from weatherzoo.domain.times import HOUR, format_time, parse_period
-from weatherzoo.domain.variable_table import CDO_NAMES
+from weatherzoo.domain.times import LEAD, parse_period
 from weatherzoo.domain.variables import (
     accumulation_hours,
     canonical_name,
@@ -29,22 +30,40 @@ from weatherzoo.errors import WeatherZooError
 @dataclass
 class _Load:
     variable: xr.Variable
-    dims: list[Hashable | None]  # the variable's own for each of AXES
+    time_dims: tuple[Hashable, ...]  # with two, the times are counted row by row
+    dims: list[Hashable | None]  # the variable's own for its members and its levels
     plane: tuple[Hashable, Hashable]
     fixed: dict  # one position along each of its other dimensions
     versions: list[dict]  # selections along `expver`; each fills the gaps of those before it
 
-    def __call__(self, *positions: np.ndarray) -> np.ndarray:
-        wanted = {dim: as_slice(at) for dim, at in zip(self.dims, positions, strict=True) if dim}
+    def __call__(self, times: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        wanted = {dim: as_slice(at) for dim, at in zip(self.dims, others, strict=True) if dim}
+        sizes = [self.variable.sizes[dim] for dim in self.time_dims]
+        along = dict(zip(self.time_dims, np.unravel_index(times, sizes or 1), strict=False))
+        if len(along) < 2:
+            maps = self._merged(wanted | {dim: as_slice(at) for dim, at in along.items()})
+            return maps.reshape(len(times), *map(len, others), *maps.shape[-2:])
+        # One request for each lead or for each initial time, whichever there are fewer of.
+        few, many = sorted(along, key=lambda dim: len(np.unique(along[dim])))
+        plane = [self.variable.sizes[dim] for dim in self.plane]
+        maps = np.empty((len(times), *map(len, others), *plane))
+        for at in np.unique(along[few]).tolist():
+            rows = along[few] == at
+            part = self._merged(wanted | {few: [at], many: as_slice(along[many][rows])})
+            maps[rows] = part.reshape(-1, *maps.shape[1:])
+        return maps
+
+    def _merged(self, wanted: dict) -> np.ndarray:
         maps = self._read(wanted | self.versions[0])
         for version in self.versions[1:]:
             if (gaps := np.isnan(maps)).any():
                 maps = np.where(gaps, self._read(wanted | version), maps)
-        return maps.reshape(*map(len, positions), *maps.shape[-2:])
+        return maps
 
     def _read(self, selection: dict) -> np.ndarray:
         part = self.variable.isel(self.fixed | selection)
-        return part.values.transpose(part.get_axis_num([*filter(None, self.dims), *self.plane]))
+        order = [*self.time_dims, *filter(None, self.dims), *self.plane]
+        return part.values.transpose(part.get_axis_num(order))
 
 
 def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omission]:
@@ -54,6 +73,7 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
         name: one
         for name, one in variables.items()
         if name in header.coordinates or _is_unmarked_coordinate(name, one)
+        if not (is_static(str(name)) and one.ndim == 2)  # as our forecasts have the land-sea mask
     }
     bounds = {one.attrs.get("bounds") or one.encoding.get("bounds") for one in coordinates.values()}
     maps = {
@@ -70,18 +90,18 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
     sizes = {dim: size for one in maps.values() for dim, size in one.sizes.items()}
     bare = {dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in sizes if dim not in variables}
     roles = by_role(coordinates | bare)
-    alone = not any(lookup(_usual_name(*item)) for item in maps.items())
+    names, header = Names(maps, header), header._replace(variables=variables)
 
     axes: dict[tuple, Axes] = {}
     decoded: dict = {}
     for name, variable in maps.items():
         try:
             if variable.dims not in axes:
-                axes[variable.dims] = Axes(variable.sizes, roles, set(bare), decoded)
-            yield from list(_fields(name, variable, axes[variable.dims], variables, source, alone))
+                axes[variable.dims] = Axes(variable.sizes, roles, set(bare), decoded, header.attrs)
+            yield from _fields(name, axes[variable.dims], header, names, source)
         except WeatherZooError as error:
             faulty = not isinstance(error, UnsupportedError)
-            yield Omission(_usual_name(name, variable), source, str(error), faulty)
+            yield Omission(cdo_name(name, variable), source, str(error), faulty)
 
 
 def _is_unmarked_coordinate(name: Hashable, variable: xr.Variable) -> bool:
@@ -89,13 +109,6 @@ def _is_unmarked_coordinate(name: Hashable, variable: xr.Variable) -> bool:
     role = named_role(name)
     may_be_2d = role in ("latitude", "longitude", *TIME_ROLES)
     return role is not None and variable.ndim <= 1 + may_be_2d
-
-
-def _usual_name(name: str, variable: xr.Variable) -> str:
-    """CDO names a GRIB 1 field by its number, which we know only in ECMWF's table 128."""
-    if (usual := CDO_NAMES.get(name.lower())) and str(variable.attrs.get("table", 128)) == "128":
-        return usual
-    return name
 
 
 def _without_padding(header: Header) -> dict[Hashable, xr.Variable]:
@@ -114,19 +127,30 @@ def _without_padding(header: Header) -> dict[Hashable, xr.Variable]:
 
 
 def _fields(
-    stored_name: str, variable: xr.Variable, axes: Axes, variables: dict, source: str, alone: bool
-) -> Iterator[StoredField]:
-    """One field, or one for each forecast if the times lie along two axes."""
-    usual, level, warning = axes.place(_usual_name(stored_name, variable), variable, alone)
+    stored_name: str, axes: Axes, header: Header, names: Names, source: str
+) -> list[StoredField]:
+    """One field or, of a `z` that may not be the orography, two that must agree."""
+    variable, (meant, named_level) = header.variables[stored_name], names.meaning(stored_name, axes)
+    if named_level is None:
+        usual, level, warning = axes.place(meant, variable, names.are_all_unknown)
+    else:
+        usual, level, warning = meant, xr.Variable((), named_level), ""
     name = canonical_name(usual, level is not None)
-    time = None if is_static(name) else axes.time
-    if time is None and not is_static(name) and (is_basic(name) or level is not None):
-        raise WeatherZooError(f"'{stored_name}' has no time. Give it a `time` coordinate.")
+    times = None if is_static(name) else axes.times
+    if times is None and not is_static(name):
+        if any(one.dims for one in axes.roles.get("step", {}).values()):
+            raise WeatherZooError(
+                f"'{stored_name}' has leads, but no initial time. Add one, as with "
+                ".assign_coords(init_time=numpy.datetime64('2024-01-01T00'))."
+            )
+        if is_basic(name) or level is not None:
+            raise WeatherZooError(f"'{stored_name}' has no time. Give it a `time` coordinate.")
 
-    along = {"time": time, "number": None if time is None else axes.number, "level": level}
-    dims = [None if one is None or not one.dims else one.dims[-1] for one in along.values()]
-    understood = {*axes.plane, *axes.versions[0], *(time.dims if time is not None else ()), *dims}
-    if time is None:  # a static field may be repeated for each time and member
+    number = None if times is None else axes.number
+    time_dims = () if times is None else times.valid.dims
+    dims = [None if one is None or not one.dims else one.dims[-1] for one in (number, level)]
+    understood = {*axes.plane, *axes.versions[0], *time_dims, *dims}
+    if times is None:  # a static field may be repeated for each time and member
         understood |= {*axes.time_dims, *(() if axes.number is None else axes.number.dims)}
     if unknown := [
         str(dim) for dim, size in axes.sizes.items() if size > 1 and dim not in understood
@@ -137,60 +161,31 @@ def _fields(
         )
 
     labels = {}
-    if (number := along["number"]) is not None:
+    if number is not None:
         labels["number"] = np.atleast_1d(number.values)
     if level is not None:
-        labels["level"] = axes.levels[id(level)]
-    fixed = {dim: 0 for dim in variable.dims if dim not in (*axes.plane, *dims)}
-    load = _Load(variable, dims, axes.plane, fixed, axes.versions)
+        labels["level"] = np.array([named_level]) if named_level else axes.levels[id(level)]
+    fixed = {dim: 0 for dim in variable.dims if dim not in (*axes.plane, *time_dims, *dims)}
+    load = _Load(variable, time_dims, dims, axes.plane, fixed, axes.versions)
     field = StoredField(name, source, labels, axes.orientation, load)
-    field.declare(stored_name, str(variable.attrs.get("units", "")))
+    field.declare(stored_name, usual, str(variable.attrs.get("units", "")))
+    field.alias = stored_name if meant != cdo_name(stored_name, variable) else ""
     field.packing = abs(float(variable.encoding.get("scale_factor", 0)))
-    field.coverage = holding_of(variable).coverage
+    if (coverage := holding_of(variable).coverage) is not None and LEAD not in coverage.dims:
+        field.coverage = coverage
     field.notes += ["expver 1 taken, and its gaps filled from 5"] if len(axes.versions) > 1 else []
     field.warnings += [warning] if warning else []
     if axes.unknown:
         field.warnings.append(f"it is read without regard to {axes.unknown}, which we do not know.")
 
-    if time is None:
-        yield field
+    if times is None:
         if name != usual and (known := lookup(usual)) and known.kind == "upper" and axes.time_dims:
             # Old CDS files drop a lone pressure level. Such a `z` shows itself by changing in time.
             last = replace(load, fixed=fixed | dict.fromkeys(axes.time_dims, -1))
-            yield replace(field, load=last, part=f"last time; '{stored_name}' has no level there")
-        return
-    hours = _accumulation_hours(name, variable, time, axes, variables)
-    for run, times in enumerate(np.atleast_2d(time.values)):
-        one = replace(field, labels=labels | {"time": times})
-        if time.ndim == 2:
-            one.load = replace(load, fixed=fixed | {time.dims[0]: run})
-            one.part = f"the forecast from {format_time(times[0])}"
-        one.hours = None if hours is None else np.atleast_2d(hours)[run]
-        yield one
-
-
-def _accumulation_hours(
-    name: str, variable: xr.Variable, time: xr.Variable, axes: Axes, variables: dict
-) -> np.ndarray | None:
-    """The hours that each map sums, where a file shows that they may not be ERA5's one."""
-    if accumulation_hours(name) != 1:
-        return None
-    if (known := holding_of(variable).hours) is not None:  # from an earlier `open_era5`
-        return known.reindex(time=time.values.ravel(), fill_value=1).values.reshape(time.shape)
-
-    for clock in (*axes.roles.get("valid_time", {}).values(), *axes.roles.get("time", {}).values()):
-        bounds = variables.get(clock.attrs.get("bounds") or clock.encoding.get("bounds"))
-        if bounds is not None and bounds.shape == (*time.shape, 2):
-            limits = xr.Variable(bounds.dims, bounds.values, clock.attrs | bounds.attrs)
-            start, end = np.moveaxis(as_dates(limits, "bounds").values, -1, 0)
-            return np.where(end == time.values, np.maximum((end - start) // HOUR, 1), 0)
-
-    for axis, step in axes.roles.get("step", {}).items():
-        if axis != "prediction_timedelta" and has_durations(step):
-            # ERA5's hourly sums come from forecasts at 06 and 18 UTC. Other forecasts sum from
-            # their start or in buckets, and cfgrib does not keep which.
-            lead = as_durations(step).set_dims(time.sizes).values
-            start = (time.values - lead).astype("datetime64[h]").astype(int) % 12
-            hourly = ((start == 6) & (lead <= 18 * HOUR)) | (not lead.any())
-            return hourly.astype(int)
-    return None
+            part = f"last time; '{stored_name}' has no level there"
+            return [field, replace(field, load=last, part=part)]
+        return [field]
+    ends, field.hours = stated_periods(stored_name, name, axes, header)
+    labels["time"] = ends if accumulation_hours(name) else times.flat_valid
+    field.starts, field.is_forecast = times.flat_start, times.is_forecast
+    return [field]

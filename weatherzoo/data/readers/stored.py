@@ -1,12 +1,14 @@
 """What the readers find: fields that are labelled but not yet read, and what they leave out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.masks import without_fill_values
 from weatherzoo.data.readers.orientation import Orientation
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.units import SAME, Unit, unit_of
@@ -34,7 +36,10 @@ class StoredField:
     unit: Unit = SAME
     packing: float = 0  # the step between the values that the source can hold, in its units
     coverage: xr.DataArray | None = None  # false where a labelled map is absent
-    hours: np.ndarray | None = None  # of an accumulation at each time, if stated; 0 if unclear
+    hours: np.ndarray | None = None  # of a sum at each time, 0 if unclear; None if as named
+    starts: np.ndarray | None = None  # the initial time behind each time, if the source gives it
+    is_forecast: bool | None = None  # if its layout says so; otherwise its times must show it
+    alias: str = ""  # another tool's name, under which the source has it
     part: str = ""  # which part of the source, if it has several that may overlap
     notes: list[str] = field(default_factory=list)  # what was converted, for `inspect`
     warnings: list[str] = field(default_factory=list)
@@ -46,14 +51,36 @@ class StoredField:
     def __str__(self) -> str:
         return f"{self.source} ({self.part})" if self.part else self.source
 
-    def declare(self, stored_name: str, units: str) -> None:
-        """Take note of the name and the units that the source gives."""
+    @property
+    def leads(self) -> np.ndarray:
+        assert self.starts is not None
+        return self.labels["time"] - self.starts
+
+    @property
+    def has_leads(self) -> bool:
+        """Whether it can be read as a forecast, and is more than the initial state of one."""
+        return self.starts is not None and bool(self.is_forecast or self.leads.any())
+
+    def take(self, positions: np.ndarray) -> Self:
+        """The field at some of its times."""
+        if len(positions) == len(self.labels["time"]):
+            return self
+        return replace(
+            self,
+            labels=self.labels | {"time": self.labels["time"][positions]},
+            load=partial(_load_some, self.load, positions),
+            hours=None if self.hours is None else self.hours[positions],
+            starts=None if self.starts is None else self.starts[positions],
+        )
+
+    def declare(self, stored_name: str, usual_name: str, units: str) -> None:
+        """Take note of the name and the units that the source gives, and of that name's meaning."""
         self.units = units
         self.notes += self.orientation.changes
         if stored_name != self.name:
             self.notes.append(f"{stored_name} read as {self.name}")
         if lookup(self.name):
-            self.unit = unit_of(stored_name if lookup(stored_name) else self.name, units)
+            self.unit = unit_of(usual_name if lookup(usual_name) else self.name, units)
         if not self.unit.is_identity:
             self.notes.append(f"{self.name} converted from {self.unit.label}")
 
@@ -71,6 +98,7 @@ class StoredField:
                 f"reach: {error or type(error).__name__}"
             ) from error
         maps = maps[..., self.orientation.rows, :][..., self.orientation.columns]
+        maps = without_fill_values(maps, self.name, self.units, self.packing)
         return self.unit.convert(maps).astype(np.float32, copy=False)
 
     def _find_humidity_units(self, time: np.ndarray, member: np.ndarray) -> None:
@@ -81,6 +109,10 @@ class StoredField:
             if len(values := values[np.isfinite(values)]):
                 units = "1" if values.max() < 3 else "%"
                 self.unit, self.units = unit_of(self.name, units), units
+
+
+def _load_some(load: Load, taken: np.ndarray, times: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    return load(taken[times], *others)
 
 
 class Omission(NamedTuple):

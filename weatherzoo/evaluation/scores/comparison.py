@@ -1,5 +1,6 @@
 """One variable of the forecasts beside the truth, read a block of initial times at a time."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.masks import are_few
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import within
 from weatherzoo.domain.units import conversion
@@ -16,6 +18,8 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.climatologies import Climatology
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import frames_of, mask_of
+
+log = logging.getLogger(__name__)
 
 BLOCK_VALUES = 2**21  # small grids are read several initial times at once, up to this
 
@@ -53,7 +57,6 @@ class Comparison:
         self.channels = [Channel(self.name, level) for level in self.levels]
         units = main.units(self.name) or self.data[self.name].attrs.get("units", "")
         self.truth = frames_of(self.data, self.name, self.levels, units)
-        self.mask = mask_of(self.truth)
         for label, forecast in self.forecasts.items():
             unit = conversion(own := forecast.units(self.name), units)
             if own and not (unit and unit.is_identity):
@@ -70,12 +73,34 @@ class Comparison:
         # The masks are (initial time, lead). A diagnostic has nothing to score at lead 0.
         self.valid = main.times[:, None] + main.leads
         is_forecast = main.leads.astype(bool) | (not self.is_diagnostic)
+        for forecast in self.forecasts.values():
+            is_forecast = is_forecast & forecast.held(self.name)
         has_truth = np.isin(self.valid, self.truth.times)
         self.is_scored, self.lacks_truth = is_forecast & has_truth, is_forecast & ~has_truth
         periods = [period for one in self.forecasts.values() for period in one.trained_on]
         self.is_trained_on = within(self.valid, periods)
         if len(main.leads) > 1 and not main.leads[0]:  # no run learns to forecast lead 0
             self.is_trained_on[:, 0] = self.is_trained_on[:, 1]
+        self.mask = self._fix_mask()
+
+    def _fix_mask(self) -> np.ndarray:
+        """(level, latitude, longitude): where the truth or any forecast has no values."""
+        times = np.union1d(self.valid[self.is_scored], self.main.times[self.has_initial])
+        mask = self.truth.find_mask(times[-1:])
+        if any(points.any() for points in mask.values()):
+            mask = self.truth.find_mask(times)
+        own = np.any([one.mask(self.name, self.levels) for one in self.forecasts.values()], 0)
+        for channel, points in zip(self.channels, own, strict=True) if mask else ():
+            if not are_few(lost := mask[channel] & ~points, points) and lost.any():
+                share = lost.sum() / (~points).sum()
+                log.warning(
+                    "The truth lacks %s at %.0f%% of the points, which are left out.",
+                    channel,
+                    100 * share,
+                )
+            mask[channel] = mask[channel] | points
+        self.truth.fix_mask(mask)
+        return mask_of(self.truth)
 
     def read(self, advance: Callable[[int], None]) -> Iterator[Cases]:
         """`advance` is told of the steps done."""

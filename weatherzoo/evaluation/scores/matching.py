@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from weatherzoo.arguments import Levels, Names, Source
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
+from weatherzoo.data.annotations import holding_of, origin_of, with_origin
 from weatherzoo.data.summary import describe_times, holdings
 from weatherzoo.data.supply import provide, why_left_out
 from weatherzoo.domain.area import Area
@@ -33,7 +34,7 @@ GROUP_VALUES = 2**24  # levels are read together up to this: 13 at 0.25°, fewer
 
 
 def match(
-    sources: Sequence[Source],
+    sources: Sequence[Sources],
     truth: Sequence[Source],
     climatology: Source | None,
     regrid: bool,
@@ -44,11 +45,11 @@ def match(
 ) -> list[Comparison]:
     """The comparisons to make, on the first forecast's grid. What is left out is reported."""
     first, *others = _labels(sources)
-    main = open_forecast(sources[0])
+    main = open_forecast(sources[0], None, variables)
     selection = Selection(main.task, main.grid, variables, levels, area)
     grid, opened = selection.grid, {first: main}
     for label, source in zip(others, sources[1:], strict=True):
-        opened[label] = open_forecast(source, grid if regrid else None)
+        opened[label] = open_forecast(source, grid if regrid else None, like=selection.variables)
     for label, forecast in opened.items():
         if not (inside := forecast.own_part(grid).grid).matches(grid):
             log.info("The rim of %s was copied from the data, and is left out.", label)
@@ -65,6 +66,7 @@ def match(
     data = provide(
         _open_truth(truth, grid, regrid, by_variable(channels), sources), by_variable(channels)
     )
+    data = _without_other_periods(data, main)
     channels = _shared(channels, holdings(data).channels, main, "the truth", data)
     for label in others:
         held = list(filter(opened[label].has, channels))
@@ -108,11 +110,11 @@ def _leave_out_training(comparisons: list[Comparison]) -> None:
         log.warning("The model was trained on all these cases, so it will do worse on new weather.")
 
 
-def _labels(sources: Sequence[Source]) -> list[str]:
+def _labels(sources: Sequence[Sources]) -> list[str]:
     """The files' names, or their paths where the names are alike."""
     paths = [
         f"forecast {count}" if isinstance(source, xr.Dataset) else str(source)
-        for count, source in enumerate(sources, 1)
+        for count, source in enumerate((as_list(one)[0] for one in sources), 1)
     ]
     if len(set(paths)) < len(paths):
         raise WeatherZooError(f"{max(paths, key=paths.count)} is given twice.")
@@ -125,7 +127,7 @@ def _open_truth(
     grid: Grid,
     regrid: bool,
     needed: Collection[str],
-    forecasts: Sequence[Source],
+    forecasts: Sequence[Sources],
 ) -> xr.Dataset:
     try:
         return open_on_grid(truth, grid, regrid, "truth", needed, forecasts)
@@ -134,6 +136,17 @@ def _open_truth(
             if len(truth) > 1 and find_forecast(truth[0]):
                 error.args = (f"{error}\nTo score a second forecast, put --compare before it.",)
         raise
+
+
+def _without_other_periods(truth: xr.Dataset, forecast: Forecast) -> xr.Dataset:
+    """Only the table's sums can be brought to one period. Any other must have it already."""
+    reasons = {}
+    for name in map(str, truth.keys() & forecast.first.keys()):
+        ours, theirs = (holding_of(data[name]).hours for data in (forecast.first, truth))
+        if 0 in (ours, theirs) or (ours and theirs and ours != theirs):
+            reasons[name] = "it is not known to be summed over the same period as the forecast's."
+    origin = origin_of(truth)
+    return with_origin(truth.drop_vars(reasons), origin, left_out=origin.left_out | reasons)
 
 
 def _shared(

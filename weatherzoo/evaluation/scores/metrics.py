@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def score(
-    forecast: Source,
+    forecast: Sources,
     *truth: Source,
     compare: Sources = (),
     region: Regions = (),
@@ -41,7 +41,7 @@ def score(
     The columns are those of `weatherzoo score --json`.
 
     Args:
-        forecast: In WeatherBench 2's layout.
+        forecast: Anyone's forecast: a dataset, a file, or the folder, pattern or list of its files.
         truth: Analyses at the forecast's valid times.
         compare: Other forecasts, to score on the same cases. Their rows gain their differences
             from the first forecast, with 95% confidence intervals.
@@ -69,7 +69,7 @@ def score(
 
 
 def spectra(
-    forecast: Source,
+    forecast: Sources,
     *truth: Source,
     compare: Sources = (),
     region: Regions = (),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from weatherzoo.data.forcings import Forcings
-from weatherzoo.data.frames import Frames
+from weatherzoo.data.frames import Frames, Mask
 from weatherzoo.domain.task import Task
 from weatherzoo.domain.times import format_time
 from weatherzoo.errors import WeatherZooError
@@ -91,6 +91,11 @@ class FrameCache:
         return np.array([masks[one] for one in self.task.masked], bool).reshape(
             -1, *self.frame_shape[1:]
         )
+
+    def fix_mask(self, mask: Mask) -> None:
+        """Give the masked fields NaN at just these points. Call it before any frame is read."""
+        self.frames.fix_mask(mask)
+        self.forcings.fix_mask(mask)
 
     def read(self, times: np.ndarray, member: Member, out: np.ndarray | None = None) -> np.ndarray:
         """(time, field, latitude, longitude). Several threads may call it at once."""
