@@ -41,7 +41,7 @@ FACTORS = {
     "kinds": {
         "plain": Value(),
         "forced": Value({"task.forcing": "tisr,sst,stl1"}),
-        "rain": Value({"task.diagnostic": "tp", "task.bounds": {"tp": [0, None]}}),
+        "rain": Value({"task.diagnostic": "tp,cp", "task.bounds": {"tp": [0, None]}}),
         "ocean": Value({"task.surface": "msl,sst,tcc", "task.upper": "t,z500"}),
     },
     "region": {
@@ -71,6 +71,7 @@ FORECASTS = {"init": ["2020-01-03T06", "2020-01-05T00", "2020-01-05T06"], "lead"
 LEAD = "prediction_timedelta"
 
 DATA = synthetic_atmosphere(9, 16, 22, (500, 850), extra=["sst", "tp06"])
+DATA["cp06"] = (DATA.tp06 / 2).assign_attrs(units="m")
 DATA["stl1"] = DATA["2m_temperature"]
 DATA["tcc"] = (DATA["10m_v_component_of_wind"] / 40 + 0.5).clip(0, 1).assign_attrs(units="1")
 OTHER_UNITS = {
@@ -80,6 +81,7 @@ OTHER_UNITS = {
     "stl1": (1.8, -459.67, "degF"),
     "tcc": (100, 0, "%"),
     "tp06": (1000, 0, "mm"),
+    "cp06": (1000, 0, "kg m-2"),
 }
 
 

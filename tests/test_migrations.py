@@ -164,3 +164,14 @@ def test_earth2studio_gives_and_gets_era5s_units(released):
     stepper.check_start(x, start)
     cover = stepper.advance(x, start, 0)[0, 0, model.task.names.index("tcc")]
     np.testing.assert_allclose(100 * cover, released.total_cloud_cover[0, 1], atol=1e-3)
+
+
+def test_a_sum_that_was_unknown_keeps_the_hour_and_the_units_that_it_was_trained_on():
+    task = {"step_hours": 6, "surface": ["ssrd", "slp", "cp"], "diagnostic": [["cp", None]]}
+    constants = {"mean": np.array([190, 1011, 0.06]), "std": np.array([280, 12, 0.3])}
+    rows = migrations.lift_card({"format_version": 2, "task": task}, constants.get, "")
+    assert [(row["variable"], row["units"]) for row in rows["task"]["table"]] == [
+        ("surface_solar_radiation_downwards", "W m-2"),
+        ("slp", ""),
+        ("convective_precipitation_1hr", "mm"),
+    ]

@@ -226,9 +226,9 @@ def test_a_run_without_a_number_is_member_zero_of_an_ensemble():
 
 
 def test_an_unknown_variable_keeps_its_name_and_units():
-    data = open_era5(in_units(T2M, "degF", called="Air"))
-    assert data.Air.attrs == {"units": "degF"}
-    np.testing.assert_array_equal(data.Air, TRUE[T2M])
+    data = open_era5(in_units(T2M, "degF", called="Soil"))
+    assert data.Soil.attrs == {"units": "degF"}
+    np.testing.assert_array_equal(data.Soil, TRUE[T2M])
 
 
 def test_height_becomes_geopotential():

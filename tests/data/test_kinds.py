@@ -153,12 +153,11 @@ def test_masked_fields_are_found_and_pass():
 
 
 @pytest.mark.parametrize(
-    ("column", "value", "cause"),
-    [(7, np.nan, "at 1 points outside"), (0, 280, "values at 1 of the 15"), (7, 5, "limits")],
+    ("value", "cause"), [(np.nan, "at 5 points outside"), (np.inf, "at 5 points"), (5, "limits")]
 )
-def test_a_mask_must_stay_the_same(column, value, cause):
+def test_a_mask_must_stay_nearly_the_same(value, cause):
     data = SEA.copy(deep=True)
-    data.sst[2, 0, column] = value
+    data.sst[2, :, 7] = value
     with pytest.raises(WeatherZooError, match=f"sst .* at 2020-01-01T12:00.*{cause}"):
         Frames(open_era5(data), OCEAN).read(TIMES)
 

@@ -128,8 +128,8 @@ def test_files_on_different_grids(tmp_path):
 
 
 def test_an_unknown_variable_in_two_units():
-    air = TRUE[T2M].rename("air")
-    assert "'K' in" in refusal(air[:2], air[2:].assign_attrs(units="degF"))
+    soil = TRUE[T2M].rename("stl1")
+    assert "'K' in" in refusal(soil[:2], soil[2:].assign_attrs(units="degF"))
 
 
 def test_overlaps_may_differ_by_their_packing_and_no_more(tmp_path):

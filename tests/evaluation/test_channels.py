@@ -108,7 +108,7 @@ def test_masked_cells_are_left_out_of_every_score(caplog):
 
 def test_any_other_nan_in_a_masked_field_is_an_error(caplog):
     forecast, truth = SEA_ENSEMBLE.copy(deep=True), SEA.copy(deep=True)
-    forecast.sst[0, 2, 1, 3, 5] = truth.sst[2, 3, 5] = np.nan
+    forecast.sst[0, 2, 1, 3, 5] = truth.sst[2, 3] = np.nan
     with pytest.raises(WeatherZooError, match=r"has 1 NaN.*sst.*lead of 12 h"):
         score(forecast, SEA)
     with pytest.raises(WeatherZooError, match=r"NaN.*sst"):
@@ -197,7 +197,7 @@ def test_what_is_not_needed_blocks_nothing_and_is_named(caplog):
     truth = [TRUTH[[T2M]], other_grid, wrong_units]
     forecast = FORECAST[[T2M, MSL]].assign({MSL: FORECAST[MSL].assign_attrs(units="furlongs")})
     assert_same(score(forecast, *truth), score(FORECAST, TRUTH, variables="t2m"))
-    assert f"some is left out.\n  - '{MSL}' is in 'furlongs'" in caplog.text
+    assert f"'{MSL}' is in 'furlongs'" in caplog.text
     assert "Left out: t." in caplog.text
     assert list(point(truth, (0, 0), variables="t2m").t2m) == list(TRUTH[T2M][:, 2, 0].values)
     assert list(climatology(truth, variables="t2m")) == [T2M]

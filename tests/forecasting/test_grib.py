@@ -78,7 +78,7 @@ def test_parameters_and_levels_are_those_of_wmos_tables(tmp_path):
 
 
 def test_every_variable_of_the_table_keeps_its_name_and_values(tmp_path):
-    known = [one for one in VARIABLES if one.kind != "static"]
+    known = [one for one in VARIABLES if one.kind != "static" and one.fits_grib]
     names = {
         kind: tuple(one.name + "_6hr" * one.is_accumulated for one in known if one.kind == kind)
         for kind in ("surface", "upper")

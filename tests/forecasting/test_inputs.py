@@ -117,3 +117,37 @@ def test_a_forecast_on_a_larger_grid_gives_the_rim_and_not_the_initial_state(tmp
     assert gained[:, 0, 0].values.tolist() == [1, 10, 15]
     assert gained[:, 3, 3].values.tolist() == [1, 3, 5]
     assert "future_inputs" not in forecast.attrs and "outer.nc" in forecast.boundary
+
+
+BOX = cut(REGION, "59,356,52,365").grid
+
+
+def rim_of(forecast):
+    """What the corner of each forecast has gained on the first analysis, by lead."""
+    return (
+        (forecast[T2M][..., 0, 0] - make_data(REGION)[T2M][0, 1, 1].item()).values.round(2).tolist()
+    )
+
+
+def test_the_rim_is_from_the_newest_run_that_was_known_with_all_that_it_has_seen(tmp_path):
+    data = make_data(REGION)
+    runs = rollout(Fake(grid=REGION, gain=5), data, data.time.values[[0, 2]], lead="18h")
+    seen = {"trained_on": "2019-01-01T00:00/2019-02-01T00:00", "future_inputs": "sst"}
+    runs.assign_attrs(seen).to_netcdf(outer := tmp_path / "outer.nc")
+    sources = data.isel(latitude=slice(1, 9), longitude=slice(1, 11)), outer
+    forecast = rollout(Fake(grid=BOX), sources, data.time.values[1:3], lead="12h", boundary=True)
+    assert rim_of(forecast) == [[1, 10, 15], [2, 7, 12]]
+    assert seen.items() <= forecast.attrs.items()
+
+
+@pytest.mark.parametrize("is_forecast", [True, False])
+def test_anyones_coarser_data_gives_the_rim_of_a_regional_analysis(tmp_path, is_forecast):
+    coarse = (make_data(REGION, steps=3) + 20).isel(latitude=[0, 3, 6, 9], longitude=[0, 5, 11])
+    for step in range(3):
+        part = coarse.isel(time=[step])
+        part = part.assign_coords(init_time=START) if is_forecast else part
+        part.to_netcdf(tmp_path / f"{step}.nc")
+    analysis = make_data(REGION, steps=1).isel(latitude=slice(1, 9), longitude=slice(1, 11))
+    forecast = rollout(Fake(grid=BOX), [analysis, tmp_path], lead="12h", boundary=True, regrid=True)
+    assert rim_of(forecast) == [[0, 21, 22]]
+    assert forecast.attrs.get("future_inputs") == (None if is_forecast else "the rim")

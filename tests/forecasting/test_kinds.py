@@ -90,7 +90,7 @@ def test_a_forcing_that_runs_out_is_refused_before_the_first_step():
     with pytest.raises(WeatherZooError, match=r'lacks 2020-01-03T06.*persist="sst"'):
         rollout(model, DATA, "2020-01-01/2020-01-02/24h", lead="30h")
     holed = DATA.copy(deep=True)
-    holed[SST][3, 0, 1] = np.nan
+    holed[SST][3, 0] = np.nan
     with pytest.raises(WeatherZooError, match="2020-01-01T18"):
         iterate(model, holed, START, lead="24h")
     assert not model.calls

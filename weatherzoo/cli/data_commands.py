@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from weatherzoo.cli.options import Overwrite
+from weatherzoo.cli.options import Overwrite, Regrid
 from weatherzoo.errors import WeatherZooError
 
 if TYPE_CHECKING:
@@ -104,8 +104,9 @@ def inspect(
     check: Annotated[
         bool, typer.Option("--check", help="With --for: fail unless the model can start.")
     ] = False,
+    regrid: Regrid = False,
 ) -> None:
     """Say what files hold."""
     from weatherzoo.cli.inspection import describe
 
-    print(describe(paths, model, check))
+    print(describe(paths, model, check, regrid))

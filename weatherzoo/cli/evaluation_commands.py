@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import weatherzoo
-from weatherzoo.cli.options import Data, Overwrite
+from weatherzoo.cli.options import Data, Overwrite, Regrid
 from weatherzoo.errors import WeatherZooError
 
 log = logging.getLogger(__name__)
@@ -108,11 +108,19 @@ def climatology(
     ] = None,
     variables: Annotated[str | None, typer.Option(help="Only these, like z,msl.")] = None,
     levels: Annotated[str | None, typer.Option(help="Only these, like 500,850.")] = None,
+    regrid: Regrid = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Average a period, as the reference for ACC."""
     weatherzoo.climatology(
-        data, out, time=time, variables=variables, levels=levels, overwrite=overwrite, progress=True
+        data,
+        out,
+        time=time,
+        variables=variables,
+        levels=levels,
+        regrid=regrid,
+        overwrite=overwrite,
+        progress=True,
     ).close()
     log.info("Wrote %s.", out)
 
@@ -122,10 +130,11 @@ def track(
     start: Annotated[str, typer.Option(help="Where the cyclone is at first: LAT,LON.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     time: Annotated[str | None, typer.Option(help="When it is there. Default: at first.")] = None,
+    regrid: Regrid = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Follow a cyclone."""
-    tracks = weatherzoo.track(data, start, time, out=out, overwrite=overwrite)
+    tracks = weatherzoo.track(data, start, time, out=out, regrid=regrid, overwrite=overwrite)
     log.info("Wrote %d positions to %s.", len(tracks), out)
 
 
@@ -136,10 +145,18 @@ def point(
     init: Annotated[str | None, typer.Option(help="Only this initial time.")] = None,
     variables: Annotated[str | None, typer.Option(help="Only these, like t2m,z500.")] = None,
     levels: Annotated[str | None, typer.Option(help="Only these, like 500,850.")] = None,
+    regrid: Regrid = False,
     overwrite: Overwrite = False,
 ) -> None:
     """The weather at places, as a table or a meteogram."""
     weatherzoo.point(
-        data, at, out=out, init=init, variables=variables, levels=levels, overwrite=overwrite
+        data,
+        at,
+        out=out,
+        init=init,
+        variables=variables,
+        levels=levels,
+        regrid=regrid,
+        overwrite=overwrite,
     )
     log.info("Wrote %s.", out)

@@ -36,7 +36,9 @@ RECORDED = (
 )
 
 
-def describe(paths: Sequence[str], model: str | None = None, check: bool = False) -> str:
+def describe(
+    paths: Sequence[str], model: str | None = None, check: bool = False, regrid: bool = False
+) -> str:
     """A paragraph for each model and forecast, and one for all the data together.
 
     With `check`, data from which `model` cannot start is an error.
@@ -55,7 +57,9 @@ def describe(paths: Sequence[str], model: str | None = None, check: bool = False
         raise WeatherZooError("--for checks data against a model, but no data was given.")
     if data:
         forecaster = _load(model) if model else None
-        era5 = open_era5(*data, needed=variables_of(forecaster.task) if forecaster else None)
+        needed = variables_of(forecaster.task) if forecaster else None
+        grid = forecaster.grid if forecaster and regrid else None
+        era5 = open_era5(*data, grid=grid, needed=needed, regrid=regrid)
         where = data[0] if len(data) == 1 else f"{len(data)} paths"
         paragraphs.append(f"Data in {where}\n{describe_data(era5)}")
         if forecaster:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import weatherzoo
-from weatherzoo.cli.options import Device, Overwrite, Precision
+from weatherzoo.cli.options import Device, Overwrite, Precision, Regrid
 
 ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a preset such as pangu-tiny.")]
 OptionalData = Annotated[
@@ -36,7 +36,8 @@ def train(
         ),
     ] = False,
     regrid: Annotated[
-        bool, typer.Option("--regrid", help="Bring the data to the grid of the --from model.")
+        bool,
+        typer.Option("--regrid", help="Bring the data to one grid: the --from model's, if any."),
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check config and data, and estimate the run's size.")
@@ -71,6 +72,7 @@ def statistics(
         int | None,
         typer.Option(metavar="N", help="Read only N times, spread over the training period."),
     ] = None,
+    regrid: Regrid = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish a pass that was interrupted, if there is one.")
     ] = False,
@@ -83,6 +85,7 @@ def statistics(
         out=out,
         settings=overrides or (),
         sample=sample,
+        regrid=regrid,
         resume=resume,
         overwrite=overwrite,
     )

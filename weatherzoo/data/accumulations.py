@@ -201,9 +201,8 @@ def _is_no_running_total(
     suspect = positions[abs(maps).reshape(len(maps), -1).sum(1).argmax()]
     for reach in (0, 1, REACH):
         if reach:
-            positions = np.arange(
-                max(suspect - reach, 0), min(suspect + reach + 1, len(steps.held))
-            )
+            first = np.clip(suspect - reach, 0, max(len(steps.held) - 2 * reach - 1, 0))
+            positions = np.arange(first, min(first + 2 * reach + 1, len(steps.held)))
             positions = positions[steps.held[positions].any(1)]
             maps = np.nan_to_num(steps.read(positions, members, stride))
         sizes, noise = abs(maps).reshape(len(maps), -1), abs(maps).max() * 1e-4
@@ -227,7 +226,7 @@ def _is_no_running_total(
             "it seems to be a running total, as in ERA5-Land, and not each period's own sum. Take "
             "the differences, or give it time bounds from the time at which each total starts."
         )
-    return len(hours) >= REACH
+    return len(hours) >= 24
 
 
 def _why_not(field: xr.DataArray, name: str) -> str:

@@ -66,7 +66,7 @@ _FILLER = re.compile(r"(?<=\w) ?\(\w+\)|deg(?:rees?)?|°|geopotential|of water.*
 
 # Quantities that stand for one another: by ERA5's unit, the other's unit and its worth.
 _EQUIVALENTS = {"m2 s-2": ("m", GRAVITY), "m": ("kg m-2", 1e-3), "kg m-2": ("m", 1e3)}
-_EQUIVALENTS |= {"J m-2": ("W m-2", 3600), "W m-2": ("J m-2", 1 / 3600)}  # over one hour
+_EQUIVALENTS |= {"J m-2": ("w m-2", 3600), "W m-2": ("j m-2", 1 / 3600)}  # over one hour
 
 
 @cache

@@ -47,6 +47,7 @@ def track(
     time: Time | None = None,
     *,
     out: str | Path | None = None,
+    regrid: bool = False,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """Follow a cyclone through a forecast or through analyses.
@@ -56,13 +57,13 @@ def track(
 
     The result has a row for each position, with `init`, `number` (ensembles only), `time`,
     `latitude`, `longitude` (0 to 360), `msl` in Pa and `wind`, the strongest 10 m wind within
-    278 km, in m/s. With `out` it is also written as CSV.
+    278 km, in m/s. With `out` it is also written as CSV. `regrid` brings sources to one grid.
     """
     position = parse_position(start)
     if out is not None:
         out = Path(out).expanduser()
         check_output(out, overwrite, as_list(data))
-    tracks = _tracks(open_series(data, time, [MSL.variable]), position, time)
+    tracks = _tracks(open_series(data, time, [MSL.variable], regrid), position, time)
     if out is not None:
         write_csv(tracks, out)
     return tracks

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import takewhile
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -21,6 +23,8 @@ from weatherzoo.domain.variables import accumulation_hours, quantity
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.migrations import lift_result
+from weatherzoo.runtime.inputs import is_own_product
+from weatherzoo.runtime.output import RECIPE
 
 
 def open_raw(source: Source) -> xr.Dataset | None:
@@ -57,9 +61,21 @@ def open_forecast(
         raise WeatherZooError(
             f"{label_of(given)} is not a forecast, which has initial times and leads: as axes, as "
             "GRIB's steps, or as a coordinate init_time beside its times. "
-            "The forecast comes first, then the truth."
+            "The forecast comes first, then the truth. Put a pattern of several files in quotes."
         )
     return _forecast(contents, label_of(given), grid, variables, like)
+
+
+def other_files(forecast: Sources, beside: Sequence[Source]) -> list[Source]:
+    """Those of a forecast's own files that a shell has put among the next arguments."""
+
+    def recipe(source: Source) -> str | None:
+        is_ours = isinstance(source, str | Path) and is_own_product(Path(source))
+        return gather_forecast([source]).attrs.get(RECIPE) if is_ours else None
+
+    if not (beside and recipe(beside[0]) and (own := recipe(as_list(forecast)[0]))):
+        return []
+    return list(takewhile(lambda source: recipe(source) == own, beside))
 
 
 def find_forecast(source: Source) -> Forecast | None:

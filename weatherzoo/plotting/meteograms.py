@@ -47,13 +47,14 @@ def point(
     init: Time | None = None,
     variables: Names | None = None,
     levels: Levels | None = None,
+    regrid: bool = False,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """A forecast or analyses at places, interpolated bilinearly.
 
     `at` is a latitude and a longitude in degrees, or a list of such pairs. `init` chooses one
     initial time or, of analyses, the first time. `out` is a .csv, or a .png, .pdf or .svg for a
-    meteogram.
+    meteogram. `regrid` brings sources on several grids to one.
 
     The result has the columns `latitude`, `longitude`, `init`, `time`, `number` (ensembles only)
     and one for each channel, such as `msl` or `z500`, in ERA5's units.
@@ -67,7 +68,7 @@ def point(
     if is_picture and len(places) > MAX_PLACES:
         raise WeatherZooError(f"A meteogram holds {MAX_PLACES} places. For more, write a .csv.")
 
-    forecast = open_series(data, init, variables)
+    forecast = open_series(data, init, variables, regrid)
     selection = Selection(forecast.task, forecast.grid, variables, levels)
     channels = forecast.without_omitted(selection.channels)
     starts = np.arange(len(forecast.times))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from weatherzoo.data.annotations import holding_of
 from weatherzoo.data.plausibility import GapError, to_era5
 from weatherzoo.data.summary import describe_times, holdings
 from weatherzoo.domain.task import Task, by_variable, parse_channel
@@ -37,6 +38,7 @@ def check_plan(plan: Plan, processes: int, is_new: bool) -> TorchForecaster:
     model = meta_model(plan.card)
     if is_new:
         problems = _loss_problems(plan, model) + _bound_problems(plan) + _statistics_problems(plan)
+        problems += _sum_problems(plan)
         refuse("This run cannot start", problems)
     _report(plan, model)
     return model
@@ -106,6 +108,20 @@ def _bound_problems(plan: Plan) -> list[str]:
                 f"units{channel.units and f' ({channel.units})'}"
             )
     return list(problems.values())
+
+
+def _sum_problems(plan: Plan) -> list[str]:
+    """Only the table's sums are added up over the step. Any other must cover it already."""
+    task, problems = plan.card.task, []
+    for name in by_variable(task.diagnostic).keys() & plan.data.keys():
+        if (hours := holding_of(plan.data[name]).hours) not in (None, task.step_hours):
+            period = f"{hours} h" if hours else "a period that is not clear"
+            problems.append(
+                f"{name} is a sum over {period}, and only known variables, such as tp, are added "
+                f"up over the step. Give it a known name, or sum it and name it "
+                f"{name}_{task.step_hours}hr"
+            )
+    return problems
 
 
 def _statistics_problems(plan: Plan) -> list[str]:

@@ -55,7 +55,7 @@ def train(
         settings: Changes to the config by dotted key, such as `{"training.steps": 200}`.
         start_from: A model to fine-tune, or its path or name. It is left as it is.
         adapt: Let the variables, levels, frames, step and grid differ from its own.
-        regrid: Bring the data to the grid of `start_from`.
+        regrid: Bring the data to one grid: that of `start_from`, if there is one.
         resume: Continue the run in `out`, if there is one.
         overwrite: Replace the run in `out`.
         dry_run: Only check the config and the data, and print the run's size. The model that is

@@ -29,7 +29,7 @@ from weatherzoo.domain.times import (
     period_without,
     within,
 )
-from weatherzoo.domain.variables import lookup
+from weatherzoo.domain.variables import is_basic, long_name, lookup, quantity, stated_hours
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.forecaster.card import Card, Symmetry, Training
 from weatherzoo.forecaster.checkpoint import field_problems
@@ -173,7 +173,13 @@ def _open_data(
     needed += by_variable(
         one for one in (saved.task.table if saved else ()) if not lookup(one.variable)
     )
-    contents = gather(as_list(*sources))
+    contents, given = gather(as_list(*sources)), config.task.given()
+    for field in contents.fields if needed and not base else ():  # those that a task has by default
+        if (
+            is_basic(field.name)
+            and ("upper" if "level" in field.labels else "surface") not in given
+        ):
+            needed += [field.name] * (field.name not in needed and "time" in field.labels)
     grid = common_grid(contents, needed or None) if config.data.regrid else None
     if grid and base:
         grid = adapted_grid(config, base.grid, grid) if config.adapt else base.grid
@@ -192,6 +198,11 @@ def _named_variables(config: Config, base: Card | None) -> list[str]:
 def _task_and_grid(
     config: Config, data: xr.Dataset, base: Card | None, saved: Card | None
 ) -> tuple[Task, Grid]:
+    if saved and config.task.diagnostic:  # a run that began on one hour's `cp` goes on with it
+        hourly = [one.variable for one in saved.task.diagnostic if stated_hours(one.variable) == 1]
+        own = {quantity(name): name for name in hourly}
+        words = tuple(own.get(long_name(word), word) for word in config.task.diagnostic)
+        config = config.changed("task", diagnostic=words)
     offered, grid = holdings(data[sorted(map(str, data))]), Grid.of(data)
     if base:
         check_kept(config, base, offered)

@@ -41,17 +41,19 @@ def statistics(
     out: str | Path,
     settings: Settings = (),
     sample: int | None = None,
+    regrid: bool = False,
     resume: bool = False,
     overwrite: bool = False,
 ) -> xr.Dataset:
     """Measure what `train` normalises by, and write it to `out` for `data.statistics`.
 
-    `config`, `data` and `settings` are those of `train`. With `sample`, only that many times are
-    read, spread over the training period. `resume` finishes a pass that was interrupted.
+    `config`, `data`, `settings` and `regrid` are those of `train`. With `sample`, only that many
+    times are read, spread over the training period. `resume` finishes an interrupted pass.
     The result has `mean`, `std` and `change_std` by channel, in physical units.
     """
     path, sources = Path(out).expanduser(), as_list(*data)
     given = load_config(config, settings, sources).changed("data", statistics=None, cache_gb=0)
+    given = given.changed("data", regrid=True) if regrid else given
     if path.suffix.lower() != ".nc":
         raise WeatherZooError(f"Statistics are written as netCDF, so end {path} in .nc.")
     if sample is not None and sample < 2:

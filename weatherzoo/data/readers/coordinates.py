@@ -158,6 +158,9 @@ def valid_times(data: xr.Dataset) -> xr.Variable | None:
 def times_of(roles: Mapping[str | None, Coordinates], attrs: Mapping) -> Times | None:
     """The times among the result of `by_role`. `attrs` are the dataset's global attributes."""
     found = {role: next(iter(own.items())) for role, own in roles.items() if own}
+    for role in {"time", "start"} & found.keys() if "valid_time" in found else ():
+        if not has_dates(found[role][1]):  # only a count of the valid times
+            del found[role]
     valid, time, start = (
         as_dates(found[role][1], found[role][0]) if role in found else None
         for role in ("valid_time", "time", "start")

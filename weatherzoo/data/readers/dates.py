@@ -95,7 +95,9 @@ def as_durations(step: xr.Variable) -> xr.Variable:
     if "units" not in step.attrs and _are_nanoseconds(step.values, _MINUTE):
         step = step.astype("timedelta64[ns]")
     if not has_durations(step):
-        raise WeatherZooError("its forecast steps have no units attribute, such as 'hours'.")
+        raise WeatherZooError(
+            "its forecast steps are not durations, and have no units attribute, such as 'hours'."
+        )
     unit = None if step.dtype.kind == "m" else re.sub("^d$", "D", step.attrs["units"].lower())
     durations = pd.to_timedelta(step.values.ravel(), unit=unit).round("s")
     return xr.Variable(step.dims, durations.to_numpy("timedelta64[ns]").reshape(step.shape))

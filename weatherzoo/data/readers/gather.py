@@ -24,6 +24,7 @@ from weatherzoo.runtime.inputs import (
     has_our_attributes,
     public_name,
 )
+from weatherzoo.runtime.output import RECIPE
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
     """
     rivals = data.changing
     # A forecast that was written as a file for each lead can only be named by a pattern or folder.
-    recipes = {contents.attrs.get("recipe") for _, contents in own}
+    recipes = {contents.attrs.get(RECIPE) for _, contents in own}
     is_one_forecast = len(own) > 1 and len(recipes) == 1 and None not in recipes
     static = {one.name for one in data.fields if not one.labels}
     for file, contents in own:

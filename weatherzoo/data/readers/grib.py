@@ -115,6 +115,8 @@ def _fields(
         if not is_static(name):
             field.labels, field.starts = labels, np.array(starts, "datetime64[ns]")
             field.hours = None if None in hours else np.array(hours)
+            if field.hours is not None and field.has_leads and found[0].is_instant:
+                field.hours[field.leads == np.timedelta64(0)] = 0  # where the totals start
         try:
             field.declare(stored_name, usual, units)
         except WeatherZooError as error:
@@ -145,12 +147,12 @@ def _series(name: str, kind: str, message: Any) -> _Series:
 
 
 def _record(name: str, message: Any, offset: Any) -> _Record:
-    time, start = (_time(message, kind) for kind in ("validity", "data"))
     kind, minutes = message["stepType"], None
     if kind == "accum":
-        message["stepUnits"] = "m"
+        message["stepUnits"] = "m"  # which also brings the time of validity up to date
         minutes = message["endStep:int"] - message["startStep:int"]
-    elif accumulation_hours(GRIB_NAMES.get(name, name)):
+    time, start = _time(message, "validity"), _time(message, "data")
+    if kind != "accum" and accumulation_hours(GRIB_NAMES.get(name, name)):
         minutes = 60  # nothing is stated, so it is ERA5's hour
         if kind == "instant" and (time > start or message.get("dataType") == "fc"):
             # In GRIB 1, ECMWF gives a total since the initial time no range of steps.

@@ -96,7 +96,7 @@ def _bounded_hours(
     widest, term = widths.max(), named or 1
     gap = gaps[0] if len(gaps) and gaps[0] > 0 else None
     if gap and widest and not (widths % gap).any():
-        if named == widest + gap or (gap == term and named != widest):
+        if named == widest + gap or (gap == term and (by_cdo or named != widest)):
             widths = widths + gap
         elif by_cdo:  # one hour in six was added up, or sums whose own period is not known
             widths = 0 * widths

@@ -23,7 +23,7 @@ from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.variables import short_name
 from weatherzoo.errors import WeatherZooError, for_caller
 from weatherzoo.evaluation.climatologies import Climatology
-from weatherzoo.evaluation.forecasts import find_forecast, open_forecast
+from weatherzoo.evaluation.forecasts import find_forecast, open_forecast, other_files
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import open_on_grid, require_box
 from weatherzoo.evaluation.scores.comparison import Comparison
@@ -44,6 +44,7 @@ def match(
     include_training: bool,
 ) -> list[Comparison]:
     """The comparisons to make, on the first forecast's grid. What is left out is reported."""
+    sources = [[*as_list(sources[0]), *other_files(sources[0], truth)], *sources[1:]]
     first, *others = _labels(sources)
     main = open_forecast(sources[0], None, variables)
     selection = Selection(main.task, main.grid, variables, levels, area)

@@ -21,7 +21,8 @@ def to_earth2studio(model: ModelLike, forcing: Sources | None = None) -> Any:
     except PackageNotFoundError:
         raise WeatherZooError("This needs Earth2Studio. Run: pip install earth2studio") from None
     forecaster = as_forecaster(model)
-    data = None if forcing is None else open_era5(*as_list(forcing))
+    needed = [channel.variable for channel in forecaster.task.forcing]
+    data = None if forcing is None else open_era5(*as_list(forcing), needed=needed)
     if installed.startswith("0."):
         return TensorPrognostic(forecaster, data)
     from weatherzoo.interop.earth2studio.arrays import ArrayPrognostic

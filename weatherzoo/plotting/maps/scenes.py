@@ -66,7 +66,7 @@ def read_scenes(
 ) -> Scenes:
     """By default msl or else 500 hPa, from the first initial time, at the last lead."""
     named = variable if threshold is None else field_in(threshold)
-    forecast = open_series(source, init, None if named is None else [named])
+    forecast = open_series(source, init, None if named is None else [named], regrid)
     if spread and (threshold is not None or forecast.size < 2):
         raise WeatherZooError("--spread needs an ensemble, and cannot go with --threshold.")
     if threshold is not None and (variable is not None or level is not None):

@@ -147,7 +147,8 @@ class DataConfig(Section):
         "and checks frames as it reads them.",
     )
     regrid: bool = Field(
-        default=False, description="Bring the data to the grid of `start_from`; `--regrid` sets it."
+        default=False,
+        description="Bring the data to one grid: `start_from`'s, if any. As `--regrid`.",
     )
     cache_gb: float = Field(default=2, ge=0, description="Memory for frames, in each process.")
     workers: int = Field(
