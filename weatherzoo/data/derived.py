@@ -15,6 +15,7 @@ import xarray as xr
 from weatherzoo.data.annotations import Holding, coverage_of, origin_of, with_holding, with_origin
 from weatherzoo.data.lazy import lazy_maps
 from weatherzoo.data.readers.stored import StoredField
+from weatherzoo.data.summary import levels_held
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.units import Unit
 from weatherzoo.domain.variables import era5_units, ingredients, is_upper, short_name
@@ -153,7 +154,13 @@ def with_stored_names(data: xr.Dataset, needed: Collection[str]) -> xr.Dataset:
         restored[name] = lazy_maps(field.dims, field.shape, read, 2 * prod(field.shape[-2:]))
         restored[name].attrs = {"units": units} if units else {}
         with_holding(restored[name], Holding(coverage_of(field)))
-    return data.assign(restored).drop_vars({one.variable for one in asked.values()} - {*needed})
+    data = data.assign(restored).drop_vars({one.variable for one in asked.values()} - {*needed})
+    if any(one.level for one in asked.values()):  # which may now be no variable's
+        levels = {
+            level for one in data.values() if "level" in one.dims for level in levels_held(one)
+        }
+        return data.sel(level=sorted(levels)) if levels else data.drop_dims("level")
+    return data
 
 
 def _read_back(field: xr.Variable, unit: Unit, *positions: np.ndarray) -> np.ndarray:

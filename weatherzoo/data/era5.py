@@ -12,7 +12,7 @@ import xarray as xr
 
 from weatherzoo.arguments import as_list
 from weatherzoo.data.accumulations import without_running_totals
-from weatherzoo.data.annotations import Origin, Renamed, holding_of, with_origin
+from weatherzoo.data.annotations import Origin, Renamed, coverage_of, holding_of, with_origin
 from weatherzoo.data.derived import with_derived, with_era5_humidity, with_stored_names
 from weatherzoo.data.mosaic import Mosaic
 from weatherzoo.data.readers.gather import Contents, gather
@@ -209,6 +209,7 @@ def _shared_units(group: list[StoredField]) -> str:
 def _warn_of_gaps(data: xr.Dataset, fields: list[StoredField]) -> None:
     warned_before = {field.name for field in fields if field.coverage is not None}
     names = [str(name) for name in data if holding_of(data.variables[name]).coverage is not None]
+    names = [name for name in names if not coverage_of(data[name]).all()]
     if new := [short_name(name) for name in names if name not in warned_before]:
         log.warning(
             "Missing at some of the other variables' times, levels or members: %s.", ", ".join(new)

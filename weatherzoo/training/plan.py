@@ -20,7 +20,7 @@ from weatherzoo.data.readers.gather import gather
 from weatherzoo.data.summary import holdings
 from weatherzoo.domain.area import cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import AS_IMPORTED, Task, by_variable, parse_channel
+from weatherzoo.domain.task import AS_IMPORTED, Role, Task, parse_channel
 from weatherzoo.domain.times import (
     HOUR,
     days_in,
@@ -169,17 +169,21 @@ def _open_data(
     config: Config, sources: Sequence[Source], base: Card | None, saved: Card | None
 ) -> xr.Dataset:
     """Sources on several grids go straight to the run's, so that none is regridded twice."""
-    needed = _named_variables(config, base)
-    needed += by_variable(
-        one for one in (saved.task.table if saved else ()) if not lookup(one.variable)
-    )
-    contents, given = gather(as_list(*sources)), config.task.given()
-    for field in contents.fields if needed and not base else ():  # those that a task has by default
-        if (
-            is_basic(field.name)
-            and ("upper" if "level" in field.labels else "surface") not in given
-        ):
-            needed += [field.name] * (field.name not in needed and "time" in field.labels)
+    contents, needed = gather(as_list(*sources)), _named_variables(config, base)
+    if known := saved or base:
+        needed += [
+            one.variable
+            for one in known.task.table
+            if one.role != Role.STATIC or not lookup(one.variable)
+        ]
+    elif needed:  # beside them, the task has the usual variables of each list that it leaves out
+        usual = (one for one in contents.fields if is_basic(one.name) and "time" in one.labels)
+        kinds = {
+            one.name: "upper" if "level" in one.labels else "surface"
+            for one in usual
+            if one.alias not in needed
+        }
+        needed += [name for name, kind in kinds.items() if getattr(config.task, kind) is None]
     grid = common_grid(contents, needed or None) if config.data.regrid else None
     if grid and base:
         grid = adapted_grid(config, base.grid, grid) if config.adapt else base.grid
@@ -191,8 +195,9 @@ def _named_variables(config: Config, base: Card | None) -> list[str]:
     task = config.task.given()
     if base:
         task = describe_task(base.task).given() | (task if config.adapt else {})
-    lists = (task.get(key, ()) for key in ("surface", "upper", "diagnostic", "forcing"))
-    return [parse_channel(word).variable for words in lists for word in words]
+    lists = (task.get(key, ()) for key in ("upper", "diagnostic", "forcing"))
+    named = [parse_channel(word).variable for words in lists for word in words]
+    return [*map(long_name, task.get("surface", ())), *named]
 
 
 def _task_and_grid(

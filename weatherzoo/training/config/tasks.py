@@ -8,6 +8,7 @@ from weatherzoo.domain.task import Channel, Role, Task, parse_channel
 from weatherzoo.domain.variables import (
     accumulated_name,
     accumulation_hours,
+    canonical_name,
     lookup,
     quantity,
     short_name,
@@ -33,6 +34,9 @@ def resolve_task(wanted: TaskConfig, offered: Task, parent: Task | None = None) 
     config = TaskConfig.model_validate(inherited | given)
     reader = _Reader(offered, parent)
     words = {key: getattr(config, key) or () for key in ("upper", "diagnostic", "forcing")}
+    words["upper"] = tuple(
+        canonical_name(w, True) if accumulation_hours(w) else w for w in words["upper"]
+    )
     named = {key: [reader.channel(word) for word in words[key]] for key in words}
     upper = named["upper"] if config.upper is not None else [*map(Channel, offered.upper)]
     if config.upper is None and config.levels == ():
