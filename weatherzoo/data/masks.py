@@ -28,7 +28,8 @@ def without_fill_values(maps: np.ndarray, name: str, units: str, packing: float)
         for index in map(tuple, np.argwhere(is_fill)):
             end, points = float(ends[index]), maps[index] == ends[index]
             rest = maps[index][~points & ~np.isnan(maps[index])]
-            if rest.size and abs(rest - end).min() > (abs(end) / 2 if abs(end) > 50 else 100):
+            nearest = abs(rest - end).min() if rest.size else np.inf if end <= -999 else 0
+            if nearest > (abs(end) / 2 if abs(end) > 50 else 100):
                 result = maps.astype(np.float64) if result is maps else result
                 result[index][points] = np.nan
     return result

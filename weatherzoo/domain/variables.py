@@ -58,7 +58,7 @@ def long_name(name: str) -> str:
 def canonical_name(name: str, has_levels: bool) -> str:
     """The long name of a file's variable. `z` with no levels is the orography."""
     if has_levels and accumulation_hours(name):
-        return f"{name}_aloft"  # no sum has levels: `sf` is then the stream function
+        return f"{short_name(name)}_aloft"  # no sum has levels: `sf` is then the stream function
     return _NAMESAKES.get((long_name(name), has_levels), long_name(name))
 
 

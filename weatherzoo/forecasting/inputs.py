@@ -14,7 +14,7 @@ from weatherzoo.arguments import Names, Source, as_words
 from weatherzoo.data.era5 import assemble
 from weatherzoo.data.forcings import Forcings, Held, is_solar
 from weatherzoo.data.frames import Frames, variables_of
-from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output
+from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output, with_sets_named
 from weatherzoo.data.readers.stored import StoredField
 from weatherzoo.data.runs import assemble_forecast, is_forecast, run_of
 from weatherzoo.data.summary import describe_origin
@@ -234,15 +234,19 @@ def _open(
     if not options.boundary:
         return assemble(with_own_output(data, own), target, needed), None
     names = {quantity(one.variable) for one in models.first.task.prognostic}
-    # Beside data, a forecast of ours on the model's own grid is an earlier result, and no rim.
-    ours = [pair for pair in own if _elsewhere(pair[1], grid)]
-    taken = _outer_fields(data, grid, names) if not ours else []
-    rest = data.without(taken)
-    outer = data.only(taken) if taken else Contents()
-    for _, contents in ours:
+    # A forecast of ours on the model's own grid is an earlier result, and no rim.
+    ours = {
+        file: contents
+        for file, contents in with_sets_named(own)
+        if file.named and any(one.starts is not None for one in _elsewhere(contents, grid))
+    }
+    others = [(file, contents) for file, contents in own if file not in ours]
+    taken = [] if ours else _outer_fields(data, grid, names)
+    rest, outer = data.without(taken), data.only(taken) if taken else Contents()
+    for contents in ours.values():
         outer.extend(contents)
-    if rest.changing:
-        start = with_own_output(rest, [pair for pair in own if pair not in ours])
+    if rest.changing or any(file.named and contents.changing for file, contents in others):
+        start = with_own_output(rest, others)
     else:  # a forecast that is given alone is the initial state too
         start = with_own_output(data, own)
         outer = start if is_forecast(start.fields) else Contents()

@@ -100,13 +100,9 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
     the weather. So our own output is read only if it is named, and adds to no other file's fields.
     """
     rivals = data.changing
-    # A forecast that was written as a file for each lead can only be named by a pattern or folder.
-    recipes = {contents.attrs.get(RECIPE) for _, contents in own}
-    is_one_forecast = len(own) > 1 and len(recipes) == 1 and None not in recipes
     static = {one.name for one in data.fields if not one.labels}
-    for file, contents in own:
-        is_meant = file.named or (is_one_forecast and not rivals)
-        if is_meant and not (rivals & contents.changing or (rivals and not contents.changing)):
+    for file, contents in own if rivals else with_sets_named(own):
+        if file.named and not (rivals & contents.changing or (rivals and not contents.changing)):
             data.extend(contents.only([one for one in contents.fields if one.name not in static]))
         else:
             log.warning("%s is weatherzoo's own output, and is left out.", file.label)
@@ -117,6 +113,13 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
             "To read a forecast as data, name its file."
         )
     return data
+
+
+def with_sets_named(own: list[tuple[DataFile, Contents]]) -> list[tuple[DataFile, Contents]]:
+    """A folder or a pattern names a forecast of ours that lies in several files, if it is alone."""
+    recipes = {contents.attrs.get(RECIPE) for _, contents in own}
+    is_set = len(own) > 1 and len(recipes) == 1 and None not in recipes
+    return [(file._replace(named=file.named or is_set), contents) for file, contents in own]
 
 
 def gather_apart(
