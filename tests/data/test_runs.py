@@ -149,8 +149,9 @@ def test_we_restart_from_our_grib_on_every_kind_of_level_and_in_any_files(tmp_pa
 
 def test_one_forecast_of_ours_in_a_file_for_each_lead(tmp_path):
     forecast = rollout(KEEPER, STATE, STARTS, lead="12h", out=tmp_path / "f.nc").load()
+    forecast = forecast.rename({LEAD: "step"})  # so that only its times say what each file is
     (folder := tmp_path / "leads").mkdir()
-    files = [save(forecast.isel({LEAD: [at]}), folder / f"{at}.nc") for at in range(3)]
+    files = [save(forecast.isel(step=[at]), folder / f"{at}.nc") for at in range(3)]
     expected = score(forecast, STATE).rmse
     for given in ([folder], [folder / "*.nc"], files):  # the last is as a shell gives it
         np.testing.assert_allclose(score(*given, STATE).rmse, expected)

@@ -91,7 +91,8 @@ class Mosaic:
         """Compare a spread of the maps that several files hold, to refuse a mix-up early."""
         if len({field.source for field in self.fields}) == 1:
             return
-        if LEAD not in self.labels and all(field.has_leads for field in self.fields):
+        are_runs = all(one.starts is not None for one in self.fields)
+        if LEAD not in self.labels and are_runs and any(one.has_leads for one in self.fields):
             return  # two forecasts differ at most times, but not at all that can be started from
         repeated = self._counts > 1
         if repeated.any():

@@ -88,11 +88,12 @@ def open_grib_forecast(paths: Sequence[Path]) -> xr.Dataset:
     levels = data.level.values.tolist() if "level" in data else []
     axes = forecast_axes(data.time.values, leads, numbers, levels, Grid.of(data))
     forecast = xr.Dataset(coords=axes, attrs=data.attrs)
-    for name, field in data.items():
-        hours = accumulation_hours(str(name))
-        name = accumulated_name(str(name), hours) if hours else str(name)
-        forecast[name] = field.variable.drop_encoding()
-        forecast[name].attrs = variable_attributes(name, field.units)
+    for stored in map(str, data):
+        # GRIB does not say under which of its two names a model has one hour's sum.
+        hours = accumulation_hours(stored)
+        for name in dict.fromkeys([stored, accumulated_name(stored, hours) if hours else stored]):
+            forecast[name] = data.variables[stored].drop_encoding()
+            forecast[name].attrs = variable_attributes(name, data[stored].units)
     return forecast
 
 
