@@ -141,6 +141,8 @@ def _series(name: str, kind: str, message: Any) -> _Series:
             "GRIB messages are read only on pressure levels, at the surface, at sea level, at 2 m "
             "and 10 m, and where a known surface variable lies."
         )
+    if kind in _COLUMN_OR_TOP and message["stepType"] == "avg":  # as GFS's cloud cover may be
+        raise UnsupportedError("a mean over some hours is not read in place of an instant.")
     if name == "unknown":
         raise UnsupportedError("ecCodes has no name for some of its GRIB messages.")
     return _Series(name, level, message.get("number"), message["md5GridSection"], message["units"])
