@@ -1,5 +1,7 @@
-"""A disk that fills up."""
+"""A disk that fills up, and one that has no locks."""
 
+import fcntl
+import os
 import resource
 from contextlib import contextmanager
 
@@ -13,3 +15,12 @@ def disk_of(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def without_locks(monkeypatch, number):
+    """`flock` fails with this errno, as on some clusters."""
+
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", flock)

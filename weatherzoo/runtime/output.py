@@ -16,10 +16,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from weatherzoo.errors import WeatherZooError, for_caller
 from weatherzoo.runtime.files import check_output, move_into_place, remove
+from weatherzoo.runtime.locks import holding
 
 log = logging.getLogger(__name__)
 
@@ -203,15 +204,12 @@ def locked_output(
 
 @contextmanager
 def exclusive(lock: Path, team: Team, refusal: str) -> Iterator[None]:
-    """The first process holds the file `lock`. If another run has it, all raise `refusal`.
-
-    The operating system frees the lock of a process that dies, so a dead run blocks nothing.
-    """
+    """The first process holds the file `lock`. If another run has it, all raise `refusal`."""
     with ExitStack() as held:
         is_busy = False
         if team.first:
             try:
-                held.enter_context(FileLock(lock, timeout=0))
+                held.enter_context(holding(lock))
                 held.callback(_remove_lock, lock)
             except Timeout:
                 is_busy = True
