@@ -69,7 +69,9 @@ try:
         layer.constant += processes.rank  # a broadcast would undo this
         shared(torch.tensor([2.0 + 4 * processes.rank])).backward()
         print(layer.weight.grad.item(), processes.gather(layer.constant.item()), gloo_threads() > 0)
-        raise SystemExit
+        with processes.apart():
+            processes.wait()
+            raise SystemExit
 except SystemExit:
     print(gloo_threads())
 """

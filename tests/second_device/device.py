@@ -25,6 +25,13 @@ PACKAGE = weatherzoo.__file__.removesuffix("__init__.py")
 INDEXING = aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_
 WAITING = torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
 transfers: list[Transfer] = []
+this_thread = threading.local()
+
+
+def require_own_device():
+    """On CUDA, a thread that has not chosen its GPU would make a context on the first."""
+    if threading.current_thread() is not threading.main_thread() and not vars(this_thread):
+        raise RuntimeError(f"{threading.current_thread().name} has not set its device")
 
 
 class Stream:
@@ -37,6 +44,7 @@ class Stream:
         return self
 
     def synchronize(self):
+        require_own_device()
         note("to host", 0, waits=True)
 
 
@@ -46,7 +54,11 @@ class Backend(backend_registration._DummyBackendModule):
     Stream = current_stream = Stream
 
     def stream(self, stream):
+        require_own_device()
         return nullcontext()
+
+    def set_device(self, index):
+        this_thread.device = index
 
     def get_rng_state(self, device=None):
         return torch.get_rng_state()
@@ -181,6 +193,7 @@ def map_tensors(function, tree):
 
 
 def pin_memory(tensor):
+    require_own_device()
     pinned = tensor.clone()
     pinned.untyped_storage().pretends_pinned = True
     return pinned

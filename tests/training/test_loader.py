@@ -1,6 +1,7 @@
 import threading
 from unittest.mock import MagicMock
 
+import pytest
 import torch
 
 from tests.training.helpers import REPLAY
@@ -11,7 +12,8 @@ from weatherzoo.training.state import replay
 
 def test_the_next_item_is_worked_on_while_this_one_is_used():
     begun = [threading.Event() for _ in range(4)]
-    results = map_ahead(lambda number: begun[number].set() or -number, range(4), threads=1)
+    cpu = torch.device("cpu")
+    results = map_ahead(lambda number: begun[number].set() or -number, range(4), 1, cpu)
     assert next(results) == 0
     assert begun[1].wait(60) and not begun[2].is_set()
     assert list(results) == [-1, -2, -3]
@@ -56,3 +58,13 @@ def test_an_upload_is_pinned_on_its_own_stream_and_held_for_the_computing_one(mo
     ]
     cuda.stream.assert_called_once_with(cuda.Stream(device))
     copy.record_stream.assert_called_once_with(cuda.current_stream(device))
+
+
+@pytest.mark.parametrize(("name", "index"), [("cuda:3", 3), ("cuda", 5)])
+def test_a_thread_takes_the_gpu_of_the_training_thread(monkeypatch, name, index):
+    here, cuda = threading.local(), MagicMock()
+    here.index = 5
+    cuda.current_device = lambda: here.index
+    cuda.set_device = lambda index: setattr(here, "index", index)
+    monkeypatch.setattr(torch, "get_device_module", lambda _: cuda)
+    assert list(map_ahead(lambda _: here.index, range(3), 2, torch.device(name))) == [index] * 3

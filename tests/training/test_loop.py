@@ -184,7 +184,7 @@ def test_a_compiled_run_learns_the_same(train, tmp_path, monkeypatch):
 
 def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
     plan = plan_for(config, *REPLAY)
-    buffer, times = ReplayBuffer(tmp_path, plan), plan.train[1].times
+    buffer, times = ReplayBuffer(tmp_path, plan, torch.device("cpu")), plan.train[1].times
 
     def sample(time, number):
         return Sample(time, shift=number, mirrored=number % 2 == 1)
@@ -198,7 +198,7 @@ def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
     buffer.add([Sample(times[-1])], torch.zeros(1, 1))  # its next target would be a validation time
     assert buffer.count == 30
     buffer.close()
-    resumed = ReplayBuffer(tmp_path, plan, 10)
+    resumed = ReplayBuffer(tmp_path, plan, torch.device("cpu"), 10)
     samples, states = resumed.read(resumed.draw(6, np.random.default_rng(0)))
     assert sorted(states.flatten().tolist()) == list(range(4, 10))
     assert samples == [sample(times[4], state.item()) for state in states]

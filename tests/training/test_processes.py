@@ -1,10 +1,17 @@
+import os
 import random
 import time
+from datetime import timedelta
 
 import pytest
+from torch.distributed.distributed_c10d import _set_pg_timeout
 
 from tests.training.helpers import REPLAY, assert_close_runs, assert_same_run, rows
 from tests.training.launch import exit_codes, finish, launched
+from weatherzoo.training.dataset.cache import FrameCache
+from weatherzoo.training.dataset.statistics import Sums
+from weatherzoo.training.learner import Learner
+from weatherzoo.training.state.folder import RunFolder
 from weatherzoo.training.state.resume import read_record
 
 STEPS = 20
@@ -63,3 +70,25 @@ def test_a_signal_to_one_process_stops_all(config, tmp_path):
         workers[1].terminate()
         assert exit_codes(workers) == [143, 143]
     assert read_record(tmp_path / "resume.safetensors").step == len(rows(tmp_path))
+
+
+def read_slowly():
+    """The first process would wait only a second for the other, which takes longer to read."""
+    is_first = os.environ["RANK"] == "0"
+
+    def before(owner, name, action):
+        real = getattr(owner, name)
+        setattr(owner, name, lambda *given, **options: action() or real(*given, **options))
+
+    def read():
+        return _set_pg_timeout(timedelta(seconds=1)) if is_first else time.sleep(1.5)
+
+    for owner, name in (Sums, "add"), (FrameCache, "scan"), (FrameCache, "fill"):
+        before(owner, name, read)
+    for owner, name in (Sums, "climate"), (Learner, "__init__"), (RunFolder, "prepare"):
+        before(owner, name, lambda: _set_pg_timeout(timedelta(minutes=5)))
+
+
+def test_a_slow_reader_is_waited_for_beyond_the_usual_timeout(config, tmp_path):
+    finish(config, tmp_path, ["training.steps=1"], processes=2, setup=read_slowly)
+    assert len(rows(tmp_path)) == 1

@@ -19,6 +19,9 @@ from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.runtime.devices import check_device, choose_device, matrix_products
 from weatherzoo.runtime.output import digest
 
+# How long to wait for a process that reads by itself. One may read much more slowly than another.
+PATIENCE = timedelta(days=2)
+
 
 @dataclass(frozen=True)
 class Processes:
@@ -62,6 +65,24 @@ class Processes:
             raise
         if self.sum(0):
             raise WeatherZooError("Stopping, since another process has. Its message says why.")
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Each process reads by itself in the block, and at its end waits up to `PATIENCE`.
+
+        The wait has a group of its own, so that a training step that hangs still times out soon.
+        """
+        if self.count == 1:
+            yield
+            return
+        patient = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        try:
+            yield
+            distributed.all_reduce(torch.zeros(1), group=patient)
+            self.sum(0)  # until none is using the group
+        finally:
+            distributed.destroy_process_group(patient)
+            del patient  # or a traceback would keep its threads alive
 
     def wait(self) -> None:
         """Return once all processes have come this far."""

@@ -66,7 +66,8 @@ def initial_model(plan: Plan, processes: Processes) -> tuple[TorchForecaster, li
         forecaster.check_state(frame[:, :count])
         forecaster.check_forcing(frame[:, count:])
     if plan.checks_first:
-        cache.scan(unread[processes.share(len(unread))], show=processes.first)
+        with processes.apart():
+            cache.scan(unread[processes.share(len(unread))], show=processes.first)
     return forecaster, new
 
 

@@ -6,7 +6,7 @@ not survive a fork, and threads share one frame cache.
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from typing import TypeVar
@@ -19,20 +19,20 @@ from weatherzoo.training.dataset.samples import Batch, Sample, make_batch, read_
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 from weatherzoo.training.state.replay import ReplayBuffer
-from weatherzoo.training.transfer import Uploader
+from weatherzoo.training.transfer import Uploader, threads_on
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, device: torch.device
 ) -> Generator[Result, None, None]:
     """Like `map`, but each thread works on one of the next items meanwhile."""
     if not threads:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(threads, "weatherzoo-reader") as pool:
+    with threads_on(device, threads, "weatherzoo-reader") as pool:
         waiting: deque[Future[Result]] = deque()
         for item in items:
             waiting.append(pool.submit(function, item))
@@ -48,8 +48,8 @@ def read_ahead(
     """The frames of each pass, in order. Only one pass waits on the device at a time."""
     upload = Uploader(device)
     read = partial(read_frames, plan.cache, pin=upload.overlaps)
-    with closing(map_ahead(read, passes, plan.config.data.workers)) as on_host:
-        yield from map_ahead(upload, on_host, int(upload.overlaps))
+    with closing(map_ahead(read, passes, plan.config.data.workers, device)) as on_host:
+        yield from map_ahead(upload, on_host, int(upload.overlaps), device)
 
 
 class Loader:
@@ -112,7 +112,7 @@ class Loader:
             samples, state = self.replay.read(entries)
             return samples, upload(read(samples, inputs=False)), upload(state)
 
-        with ThreadPoolExecutor(1, "weatherzoo-replay") as pool:
+        with threads_on(upload.device, 1, "weatherzoo-replay") as pool:
             for step in steps:
                 random = schedule.random(Draw.REPLAY, step, schedule.processes.rank)
                 for samples in schedule.passes(step):

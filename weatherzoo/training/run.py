@@ -56,10 +56,12 @@ class Run:
         if config.loss.options.get("inflation", 1) is None:
             config = self._fill_in_inflation(plan)
         if record.step:
-            self._restore(cache)
+            with processes.apart():
+                self._restore(cache)
             log.info("Resuming after step %d.", record.step)
         if plan.checks_first:
-            cache.fill(times)
+            with processes.apart():
+                cache.fill(times)
 
         self.metrics = None
         processes.wait()  # until all have looked at the folder as it was
@@ -70,8 +72,8 @@ class Run:
                 folder.publish(merged(self.learner.result), record)
         processes.wait()
         plan.parent = None  # or its weights would stay in memory beside the new ones
-        rank = processes.rank
-        self.replay = ReplayBuffer(folder.replay(rank), plan, record.replay_counts[rank])
+        rank, device = processes.rank, processes.device
+        self.replay = ReplayBuffer(folder.replay(rank), plan, device, record.replay_counts[rank])
 
     def _fill_in_inflation(self, plan: Plan) -> Config:
         """The one value of a config that is measured, and so is not known when it is planned."""

@@ -4,7 +4,6 @@ import logging
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from weatherzoo.domain.times import epoch_seconds
 from weatherzoo.errors import WeatherZooError, for_caller
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.output import RECIPE, Output, locked_output, recipe_of
-from weatherzoo.runtime.processes import join_processes
+from weatherzoo.runtime.processes import PATIENCE, join_processes
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.runtime.signals import deferred_signals
 from weatherzoo.runtime.storage import writing
@@ -30,8 +29,6 @@ from weatherzoo.training.plan import make_plan
 log = logging.getLogger(__name__)
 
 SAVE_EVERY_SECONDS = 300
-# Processes work apart until the end, and one may read much more slowly than another.
-PATIENCE = timedelta(days=2)
 PROBES = 4
 
 

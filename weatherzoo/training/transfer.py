@@ -1,6 +1,7 @@
 """Copies between the host and a GPU for which the training thread does not wait."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -9,6 +10,19 @@ from torch import Tensor
 def can_pin(device: torch.device) -> bool:
     """Whether copies to this device gain from page-locked memory. Apple's GPU shares the host's."""
     return device.type not in ("cpu", "mps")
+
+
+def threads_on(device: torch.device, count: int, name: str) -> ThreadPoolExecutor:
+    """Threads that may pin memory, or copy to and from the device.
+
+    A new thread's current GPU is the first. Pinning, or leaving a stream's block, would make a
+    CUDA context there, and so every process of a node would take some of the first GPU's memory.
+    """
+    if not can_pin(device):
+        return ThreadPoolExecutor(count, name)
+    gpu = torch.get_device_module(device)
+    index = gpu.current_device() if device.index is None else device.index
+    return ThreadPoolExecutor(count, name, gpu.set_device, (index,))
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

@@ -88,7 +88,7 @@ def measure_statistics(
     """With `maps`, also the mean at each point. Each process reads a share of the times."""
     sums = Sums(cache, period, maps)
     times = sums.in_reading_order(period)[processes.share(len(period))]
-    with progress_bar(processes.first) as bar:
+    with processes.apart(), progress_bar(processes.first) as bar:
         reading = bar.add_task("Statistics", total=len(times))
         for _ in sums.add(times):
             bar.advance(reading)

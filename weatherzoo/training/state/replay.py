@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from weatherzoo.domain.times import HOUR
 from weatherzoo.runtime.files import atomic_output
 from weatherzoo.training.dataset.samples import Sample
 from weatherzoo.training.plan import Plan
-from weatherzoo.training.transfer import download
+from weatherzoo.training.transfer import download, threads_on
 
 
 class ReplayBuffer:
@@ -25,11 +25,11 @@ class ReplayBuffer:
     A thread writes the files, and a failure there is raised by a later call.
     """
 
-    def __init__(self, folder: Path, plan: Plan, count: int = 0) -> None:
+    def __init__(self, folder: Path, plan: Plan, device: torch.device, count: int = 0) -> None:
         self.folder, self.size, self.count = folder, plan.config.replay.size, count
         self.step = plan.card.task.step_hours * HOUR
         self.has_target = set(plan.train[1].times)
-        self._writer = ThreadPoolExecutor(1, "weatherzoo-replay")
+        self._writer = threads_on(device, 1, "weatherzoo-replay")
         self._writes: dict[int, Future[None]] = {}  # by entry
         self.mark_saved()
 
