@@ -2,6 +2,8 @@
 
 import json
 import threading
+import time
+from base64 import b64encode
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -17,8 +19,12 @@ class _Handler(BaseHTTPRequestHandler):
         server, path = self.server, urlsplit(self.path).path  # a proxy is sent the whole URL
         server.requests.append(path)
         file = server.folder / path.lstrip("/")
+        server.times.append(time.monotonic())
+        header = "Proxy-Authorization" if "://" in self.path else "Authorization"
+        if server.login and self.headers[header] != f"Basic {b64encode(server.login).decode()}":
+            return self.send_error(407 if "://" in self.path else 401)
         if server.fails(path):
-            return self.send_error(503)
+            return self.send_error(server.status)
         if not file.is_file():
             return self.send_error(404)
         size, wanted = file.stat().st_size, server.has_ranges and self.headers["Range"]
@@ -37,20 +43,27 @@ class _Handler(BaseHTTPRequestHandler):
         server.sent.append(len(body))
         return self.wfile.write(body)
 
+    def send_response(self, code, message=None):
+        super().send_response(code, message)
+        if code == self.server.status and self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
+
     def log_message(self, *_):
         pass
 
 
 @contextmanager
 def serve(folder):
-    """Serves the folder at `.url`, and lists the `.requests` and the bytes `.sent`.
+    """Serves the folder at `.url`, and lists the `.requests`, their `.times` and the bytes `.sent`.
 
-    It answers 503 where `.fails(path)`, and hangs up after `.cuts(path)` bytes.
+    It answers `.status`, with any `.retry_after`, where `.fails(path)`, and hangs up after
+    `.cuts(path)` bytes. With a `.login` like b"user:password", it serves nobody else.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as http:
         http.url, http.folder = f"http://127.0.0.1:{http.server_port}", folder
         http.requests, http.sent, http.has_ranges = [], [], True
         http.fails, http.cuts = lambda path: False, lambda path: None
+        http.times, http.status, http.retry_after, http.login = [], 503, None, None
         http.socket.listen(128)
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         try:
@@ -72,6 +85,24 @@ NAMES = {
     "t": ("t", "TMP"),
     "u": ("u", "UGRD"),
     "v": ("v", "VGRD"),
+    "z itself": ("z", None),
+    "u100": ("100u", "UGRD:100 m above ground"),
+    "v100": ("100v", "VGRD:100 m above ground"),
+    "tcwv": ("tcwv", "PWAT:entire atmosphere (considered as a single layer)"),
+    "tcc": ("tcc", "TCDC:entire atmosphere"),
+    "siconc": ("ci", "ICEC:surface"),
+    "skt": ("skt", "TMP:surface"),
+    "o3": ("o3", "O3MR"),
+}
+# The further fields of GFS: GRIB 2's discipline, category, number and kind of level, and a value.
+GFS_CODES = {
+    "u100": (0, 2, 2, 103, 12),
+    "v100": (0, 2, 3, 103, -7),
+    "tcwv": (0, 1, 3, 200, 30),
+    "tcc": (0, 6, 1, 10, 40),
+    "siconc": (10, 2, 0, 1, 0.25),
+    "skt": (0, 0, 0, 1, 285),
+    "o3": (0, 14, 192, 100, 2e-6),
 }
 # The last of them is needed, since an index of GFS does not say where the last message ends.
 FIELDS = [*graphs.fields([], "rzqtuv", graphs.FROM_THE_GROUND), *graphs.PANGU_ORDER[:4]]
@@ -103,9 +134,16 @@ def _message(service, name, level, run, shape):
         "shortName": "prmsl" if name == "msl" and not is_ifs else NAMES[name][0],
         "bitsPerValue": 16,
     } | ({"level": level} if level else {})
+    if name in GFS_CODES:
+        *codes, constant = GFS_CODES[name]
+        del keys["shortName"]
+        names = "discipline", "parameterCategory", "parameterNumber", "typeOfFirstFixedSurface"
+        keys |= dict(zip(names, codes, strict=True)) | ({"level": 100} if "100" in name else {})
+        values = np.full(shape, float(constant))
+    else:
+        values = synthetic_map(name.split()[0], level, run, shape) / (GRAVITY if name == "z" else 1)
     for key, value in keys.items():
         eccodes.codes_set(handle, key, value)
-    values = synthetic_map(name, level, run, shape) / (GRAVITY if name == "z" else 1)
     eccodes.codes_set_values(handle, np.roll(values, columns // 2 * is_ifs, 1).ravel())
     message = eccodes.codes_get_message(handle)
     eccodes.codes_release(handle)

@@ -21,14 +21,28 @@ _WITH_VALUE = re.compile(
 )
 # Text in quotes is the user's own, and text in backticks is a whole command.
 _OPTION = re.compile(r"`[^`]*`|(?<!\w)'[^']*'(?!\w)|(?<![^\s(])--([a-z][a-z-]*)(?![\w/]|\.\w)")
+# A Path makes `://` into `:/`. A password may hold a slash, but a port and a path are no password.
+_PASSWORD = re.compile(r"(?<=\w\w)(://?)[^\s/:\[]*:(?!\d+/)\S*?@(?:[^\s/]*@)?")
+_TOKEN = re.compile(r"(?i)(https?://?)[^\s/]*@")  # in the place of a user's name
+_QUERY = re.compile(r"(?<=\w\w)(:/[^\s?]*)\?\S*[^\s'\".,:;)]")
 _is_command = False
 
 
 class WeatherZooError(ValueError):
     """Something that the user can put right. The message names the cause and the remedy."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
     def __str__(self) -> str:
         return for_caller(super().__str__())
+
+
+def without_secrets(text: str) -> str:
+    """The text, with each URL in it stripped of its login and its query, which may hold a token."""
+    for secret in (_PASSWORD, _TOKEN, _QUERY):
+        text = secret.sub(r"\1", text)
+    return text
 
 
 def for_caller(message: str) -> str:

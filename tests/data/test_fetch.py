@@ -6,6 +6,7 @@ import xarray as xr
 
 from tests.data.weather import HOUR, MSL, ORO, TASK, assert_same, save, weather
 from tests.servers import serve
+from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.fetch import archive as fetch
 from weatherzoo.data.fetch import network, stores
@@ -266,3 +267,49 @@ def test_an_interrupted_download_continues(cli, store, server, out, same_request
 def test_the_choice_of_store(grid, start, levels, name):
     times = np.datetime64(start, "ns") + 6 * HOUR * np.arange(2)
     assert name in stores.choose_store(grid, times, levels)
+
+
+def store_for(cli, monkeypatch, out, task, time="2020-01-01"):
+    """What `fetch` says when it has chosen. No public store is opened."""
+
+    def stop(source):
+        raise WeatherZooError(f"chose {source}")
+
+    monkeypatch.setattr(fetch, "_open", stop)
+    monkeypatch.setattr(fetch, "choose_store", stores.choose_store)
+    (config := out.with_name("config.yaml")).write_text(f"task: {{{task}}}")
+    return cli("fetch", "--time", time, "--for", config, "--out", out).err
+
+
+@pytest.mark.parametrize(
+    ("task", "lacking"),
+    [
+        ("upper: [r, d, vo, pv], surface: [tcwv, d2m, snow_depth], forcing: [tisr, sst]", ""),
+        ("step: 24h, diagnostic: [tp], static: [lake_cover]", ""),
+        ("surface: [msl, u100]", "u100"),
+        ("forcing: [skt]", "skt"),
+        ("upper: [r, o3, clwc]", "o3, clwc"),
+        ("static: [lake_depth]", "lake_depth"),
+    ],
+)
+def test_the_store_has_the_variables(cli, monkeypatch, out, task, lacking):
+    said = store_for(cli, monkeypatch, out, task)
+    assert f"chose {stores.ARCO if lacking else stores.WEATHERBENCH}" in said
+    assert (f"WeatherBench 2 lacks {lacking}, so" in said) == bool(lacking)
+
+
+def test_a_request_that_no_store_can_meet(cli, monkeypatch, out):
+    said = store_for(cli, monkeypatch, out, "upper: [vo, lapse_rate]", "2024-01-01")
+    assert "lacks some of these times, and ARCO-ERA5 lacks lapse_rate. Leave" in said
+
+
+def test_a_store_that_asks_for_a_pause_gets_it(cli, store, server, out):
+    asked = []
+
+    def first_time(path):
+        asked.extend(server.times[-1:] if path.endswith("/temperature/1.0.0.0") else [])
+        return path.endswith("/temperature/1.0.0.0") and len(asked) == 1
+
+    server.fails, server.retry_after = first_time, "1"
+    result = cli("fetch", "--time", PERIOD, "--source", f"{server.url}/wb2.zarr", "--out", out)
+    assert result.status == 0 and asked[1] - asked[0] > 0.9

@@ -14,6 +14,7 @@ import xarray as xr
 import weatherzoo
 from tests.loading import graphs, published_pangu
 from tests.loading.graphs import PANGU_ORDER, fengwu_file
+from tests.runtime.disks import without_locks
 from tests.servers import publish_run, serve, synthetic_map
 from weatherzoo import WeatherZooError
 from weatherzoo.data.fetch import network
@@ -94,6 +95,20 @@ def test_two_users_at_once_download_and_import_once(cli, server, tmp_path, monke
     rows = {line.split()[0]: line for line in cli("models").out.splitlines() if line}
     assert "in the cache" in rows[NAME] and "in the package" in rows["sample"]
     assert "1.2 GB" in rows["pangu-weather-6h"] and "first use" in rows["pangu-weather-6h"]
+
+
+def test_a_busy_server_gets_the_pause_that_it_asks_for(server):
+    server.fails, server.status, server.retry_after = lambda _: len(server.times) == 1, 429, "1"
+    cache.ensure_original(MODELS[NAME])
+    assert server.times[1] - server.times[0] > 0.9
+
+
+def test_without_locks_two_users_still_download_once(server, tmp_path, monkeypatch, content):
+    without_locks(monkeypatch, 524)
+    with ThreadPoolExecutor(2) as pool:
+        paths = list(pool.map(cache.ensure_original, [MODELS[NAME]] * 2))
+    assert paths[1].read_bytes() == content and len(server.requests) == 1
+    assert cached(tmp_path) == [FILE]
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])

@@ -20,7 +20,7 @@ from weatherzoo.cli.model_commands import export, import_, models
 from weatherzoo.cli.out_of_memory import explain_out_of_memory
 from weatherzoo.cli.plot_commands import group
 from weatherzoo.cli.training_commands import statistics, train
-from weatherzoo.errors import command_line
+from weatherzoo.errors import command_line, without_secrets
 from weatherzoo.runtime.signals import exit_on_signals
 
 app = typer.Typer(
@@ -73,7 +73,7 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         with suppress(OSError):  # a closed terminal must not stop a run from saving
-            print(prefix + record.getMessage(), file=sys.stderr)
+            print(prefix + without_secrets(record.getMessage()), file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -91,5 +91,5 @@ def main(arguments: list[str] | None = None) -> None:
             with exit_on_signals(), explain_out_of_memory(command):
                 app(arguments, prog_name="weatherzoo")
         except (WeatherZooError, OSError) as error:
-            print(f"Error: {error}", file=sys.stderr)
+            print(without_secrets(f"Error: {error}"), file=sys.stderr)
             sys.exit(2)

@@ -18,6 +18,7 @@ from weatherzoo.domain.variables import DEVIATION, era5_units, short_name
 from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.evaluation.forecasts import find_forecast
 from weatherzoo.evaluation.lazy_forecast import Forecast
+from weatherzoo.runtime.inputs import public_url
 
 if TYPE_CHECKING:
     from weatherzoo.forecaster.base import Forecaster
@@ -48,7 +49,7 @@ def describe(paths: Sequence[str], model: str | None = None, check: bool = False
         if _is_model(Path(path).expanduser()):
             paragraphs.append(f"Model {path}\n{_describe_model(path)}")
         elif not model and (forecast := _forecast(path)):
-            paragraphs.append(f"Forecast {path}\n{_describe_forecast(forecast)}")
+            paragraphs.append(f"Forecast {public_url(path)}\n{_describe_forecast(forecast)}")
         else:
             data.append(path)
     if model and not data:
@@ -56,7 +57,7 @@ def describe(paths: Sequence[str], model: str | None = None, check: bool = False
     if data:
         forecaster = _load(model) if model else None
         era5 = open_era5(*data, needed=variables_of(forecaster.task) if forecaster else None)
-        where = data[0] if len(data) == 1 else f"{len(data)} paths"
+        where = public_url(data[0]) if len(data) == 1 else f"{len(data)} paths"
         paragraphs.append(f"Data in {where}\n{describe_data(era5)}")
         if forecaster:
             paragraphs.append(f"For {model}\n{_describe_fit(era5, forecaster, check)}")

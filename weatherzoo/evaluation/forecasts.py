@@ -22,7 +22,7 @@ from weatherzoo.domain.variable_table import LAND
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.migrations import lift_result
-from weatherzoo.runtime.inputs import is_own_product
+from weatherzoo.runtime.inputs import is_own_product, public_url
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +49,11 @@ def _open_stored(source: Source) -> xr.Dataset | None:
     try:
         return (open_zarr if found[0].kind == "zarr" else open_netcdf)(found[0].location)
     except ValueError as error:  # ours, and xarray's when it cannot decode
-        raise WeatherZooError(f"{source}: {error}") from error
+        raise WeatherZooError(f"{label_of(source)}: {error}") from error
 
 
 def label_of(source: Source) -> str:
-    return "The dataset" if isinstance(source, xr.Dataset) else str(source)
+    return "The dataset" if isinstance(source, xr.Dataset) else public_url(source)
 
 
 def open_forecast(source: Source, grid: Grid | None = None) -> Forecast:

@@ -1,6 +1,7 @@
 """Output that harms no input, and appears under its final name only when it is whole."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,8 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> 
     `inputs` is all that the job reads, as it was given: paths, folders, patterns and open
     Datasets. Anything else in it, such as None, is passed over.
     """
+    if re.match(r"\w\w+:/", path.as_posix()):  # it would become folders, named with its password
+        raise WeatherZooError(f"Cannot write to the URL {path}. Give a local path.")
     _protect_inputs(path, inputs)
     target = Path(os.path.realpath(path))
     if not target.exists():

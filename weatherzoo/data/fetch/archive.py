@@ -12,7 +12,13 @@ import xarray as xr
 from rich.filesize import decimal
 
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.fetch.download import plan_parts, publish, stored_channels, write_part
+from weatherzoo.data.fetch.download import (
+    TO_GO_ON,
+    plan_parts,
+    publish,
+    stored_channels,
+    write_part,
+)
 from weatherzoo.data.fetch.network import retrying
 from weatherzoo.data.fetch.stores import DEFAULT_RESOLUTION, choose_store, grid_at
 from weatherzoo.data.frames import ChannelReader, Frames, with_masks
@@ -27,7 +33,7 @@ from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variables import STANDARD_LEVELS
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import check_output
-from weatherzoo.runtime.inputs import public_name
+from weatherzoo.runtime.inputs import public_name, public_url
 from weatherzoo.runtime.output import RECIPE, Output, locked_output, recipe_of
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.runtime.storage import (
@@ -78,7 +84,8 @@ def fetch_archive(
     times = start + step * np.arange(1 - task.frames, (end - start) // step + 1)
     if source is None:
         grid = grid or grid_at(DEFAULT_RESOLUTION)
-        source = choose_store(grid, times, _levels(stored_channels(task)))
+        wanted = [*stored_channels(task), *(one for one in task.static if one.units != AS_IMPORTED)]
+        source = choose_store(grid, times, _levels(wanted), by_variable(wanted))
     patiently = retrying(_may_pass if "://" in source else lambda _: False)
 
     raw = patiently(_open, source)
@@ -107,20 +114,20 @@ def fetch_archive(
 
     blank = _blank(data, frames, task.static, times).assign_attrs(fetched_from=public_name(source))
     parts, download = plan_parts(raw, task, times, frames.grid)
-    log.info("From %s: %s, on %s.", source, describe_times(times), frames.grid)
+    log.info("From %s: %s, on %s.", public_url(source), describe_times(times), frames.grid)
     log.info(
         "The download is %s before compression, and the output %s.",
         *map(decimal, (download, blank.nbytes)),
     )
     deciding = {
-        "--source": source,
+        "--source": public_url(source),
         "the fields": [*map(str, [*channels, *task.static])],
         "the grid": str(grid),
     }
     recipe = recipe_of(deciding | {"--time": [describe_times(times), len(parts)]})
     blank.attrs[RECIPE] = recipe
 
-    with locked_output(out, overwrite, to_go_on="Run the same command again to go on.") as output:
+    with locked_output(out, overwrite, to_go_on=TO_GO_ON) as output:
         check_output(output.store, True, [source])
         gaps = output.begin(recipe, resume=True)  # by part: the positions of its unusable times
         copies = 1 if is_zarr(out) and not skip_gaps else 2
@@ -164,7 +171,9 @@ def _keeping_parts(output: Output, total: int) -> Iterator[None]:
 
 
 def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, UnreadableError) and not isinstance(error.__cause__, FileNotFoundError)
+    cause = error.__cause__
+    is_final = isinstance(cause, FileNotFoundError) or getattr(cause, "status", 0) == 401
+    return isinstance(error, UnreadableError) and not is_final
 
 
 def _read(
@@ -194,8 +203,8 @@ def _open(source: str) -> xr.Dataset:
     try:
         raw = open_zarr(source if "://" in source else str(Path(source).expanduser()))
     except UnreadableError as error:
-        raise UnreadableError(f"{source}: {error}") from error.__cause__
-    raw.encoding["source"] = source
+        raise UnreadableError(f"{public_url(source)}: {error}") from error.__cause__
+    raw.encoding["source"] = public_url(source)
     return raw
 
 

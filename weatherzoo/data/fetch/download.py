@@ -20,6 +20,7 @@ from weatherzoo.runtime.storage import Arrays, create, is_zarr
 
 PART_BYTES = 2**28
 MIN_PART_TIMES = 8  # so that small chunks are requested side by side
+TO_GO_ON = "Run the same command again to go on."
 
 
 def stored_channels(task: Task) -> list[Channel]:

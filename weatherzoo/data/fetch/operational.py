@@ -1,28 +1,36 @@
 """Initial states from a forecast centre: only the GRIB messages that a model needs, unchanged."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from math import lcm
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import requests
 from rich.filesize import decimal
 
-from weatherzoo.data.fetch.download import stored_channels
-from weatherzoo.data.fetch.network import TIMEOUT, base_urls, describe, retrying
+from weatherzoo.data.fetch.download import TO_GO_ON, stored_channels
+from weatherzoo.data.fetch.network import (
+    TIMEOUT,
+    AbsentError,
+    Answer,
+    Publishers,
+    UnansweredError,
+    new_session,
+)
 from weatherzoo.data.fetch.services import Service, Span
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variables import ingredients
-from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.runtime.files import check_output
-from weatherzoo.runtime.output import locked_output
+from weatherzoo.runtime.output import Output, locked_output, recipe_of
 from weatherzoo.runtime.progress import progress_bar
+from weatherzoo.runtime.storage import writing
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +40,26 @@ CONNECTIONS = 4
 SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
 
 
-class _IncompleteRunError(WeatherZooError):
-    """A run appears some hours after its time, and file by file."""
-
-
-class _MissingFieldsError(_IncompleteRunError):
+class _MissingFieldsError(AbsentError):
     """The run is there, but its index lacks some of the channels."""
+
+
+class _RunError(WeatherZooError):
+    """What each publisher said of a run, and what follows from that."""
+
+    def __init__(self, service: Service, run: datetime, error: UnansweredError) -> None:
+        self.error = error
+        self.lacks_fields = any(type(one) is _MissingFieldsError for one in error.causes.values())
+        advice = ""
+        if error.is_busy:
+            advice = " The run may well be there, since a server is only busy. Try again later."
+        elif error.lacking and not self.lacks_fields:
+            advice = (
+                " A run appears some hours after its time; `--time latest` takes the newest that "
+                "is complete."
+            )
+        heading = f"Cannot get the run of {run:%Y-%m-%dT%H:%M} from {service.title}"
+        super().__init__(f"{heading}: {error}.{advice}")
 
 
 def fetch_states(
@@ -56,17 +78,24 @@ def fetch_states(
             f"The model takes states {task.step_hours} h apart, but {service.title} has one "
             f"every {RUN_HOURS} h."
         )
-    with locked_output(out, overwrite) as output, requests.Session() as session:
-        output.begin()
-        draft = output.draft
-        if period is None:
-            newest = _write_latest(session, service, task, draft)
-        else:
-            starts = _starts(service, task, *period)
-            _write(session, service, task, starts, draft)
-            newest = starts[-1]
-        size = draft.stat().st_size
-        output.publish(draft)
+    starts = period and _starts(service, task, *period)
+    with new_session() as session, locked_output(out, overwrite, to_go_on=TO_GO_ON) as output:
+        download = _Download(service, task, output, session)
+        fields = [*map(str, download.channels), task.frames, task.step_hours]
+        recipe = recipe_of({"--source": service.title, "the fields": fields, "--time": starts})
+        if kept := output.begin(recipe, resume=True):
+            log.info("Continuing an earlier download, after %d messages.", len(kept))
+        try:
+            newest, files = (starts[-1], download.messages(starts)) if starts else download.latest()
+        except WeatherZooError as error:
+            if not (count := len(output.parts())):
+                raise
+            raise WeatherZooError(
+                f"{error}\nMessages kept in {output.folder}: {count}. {TO_GO_ON}"
+            ) from None
+        with writing(out), output.draft.open("wb") as stream:
+            size = sum(stream.write(file.read_bytes()) for file in files)
+        output.publish(output.draft)
     log.info(
         "Fetched %s from %s, up to the run of %s UTC. %s",
         *(decimal(size), service.title, f"{newest:%Y-%m-%dT%H:%M}", service.credit),
@@ -94,113 +123,135 @@ def _starts(
     return starts
 
 
-def _write_latest(session: requests.Session, service: Service, task: Task, path: Path) -> datetime:
-    now = _now()
-    last = now.replace(hour=now.hour - now.hour % RUN_HOURS, minute=0, second=0, microsecond=0)
-    missing_fields = None
-    for start in (last - back * timedelta(hours=RUN_HOURS) for back in range(LATEST_RUNS)):
-        try:
-            _write(session, service, task, [start], path)
-            return start
-        except _MissingFieldsError as error:
-            missing_fields = error
-        except _IncompleteRunError:
-            pass
-    raise missing_fields or WeatherZooError(
-        f"No run of the last {LATEST_RUNS * RUN_HOURS // 24} days is complete at "
-        f"{' or '.join(base_urls(service.publishers))}. Give the run's time to --time."
-    )
+class _Download:
+    """Each message is a part of the output, and may come from any of the publishers."""
 
+    def __init__(
+        self, service: Service, task: Task, output: Output, session: requests.Session
+    ) -> None:
+        self.service, self.task, self.output, self.session = service, task, output, session
+        self.channels = [one for one in stored_channels(task) if one not in task.diagnostic]
+        self.publishers = Publishers(service.publishers)
+        self._indexes: dict[str, dict[Channel, Span]] = {}  # by URL
+        self._whole: dict[str, bytes] = {}  # the last file from a server that knows no ranges
 
-def _write(
-    session: requests.Session, service: Service, task: Task, starts: Sequence[datetime], path: Path
-) -> None:
-    step = timedelta(hours=task.step_hours)
-    runs = sorted({start - back * step for start in starts for back in range(task.frames)})
-    # All the indexes come first, the newest leading, so that a gap shows before the long part.
-    channels = [channel for channel in stored_channels(task) if channel not in task.diagnostic]
-    files = [_locate(session, service, channels, run) for run in reversed(runs)]
-    with path.open("wb") as stream, progress_bar() as bar:
-        job = bar.add_task("Fetching", total=sum(len(spans) for _, spans in files))
-        for url, spans in reversed(files):
-            for message in _messages(session, url, spans):
-                _append(stream, message, url)
-                bar.advance(job)
-
-
-def _locate(
-    session: requests.Session, service: Service, channels: Sequence[Channel], run: datetime
-) -> tuple[str, list[Span]]:
-    """The address of a run's file, and where in it the channels are."""
-    messages, index = service.paths(run)
-    errors: list[WeatherZooError] = []
-    for base in base_urls(service.publishers):
-        try:
-            spans = service.parse_index(_get(session, f"{base}/{index}").text)
-        except WeatherZooError as error:
-            errors.append(error)
-        except (ValueError, KeyError, IndexError, TypeError):
-            errors.append(_IncompleteRunError(f"{base}/{index} is cut short, or is no index"))
-        else:
-            return f"{base}/{messages}", _select(spans, channels, f"{base}/{index}")
-    heading = f"Cannot get the run of {run:%Y-%m-%dT%H:%M} from {service.title}"
-    if any(isinstance(error, _IncompleteRunError) for error in errors):
-        raise _IncompleteRunError(
-            f"{heading}: {'; '.join(map(str, errors))}. A run appears some hours after its time; "
-            "`--time latest` takes the newest that is complete."
+    def latest(self) -> tuple[datetime, list[Path]]:
+        """The newest complete run, and its messages. A busy server never makes a run incomplete."""
+        now = _now()
+        last = now.replace(hour=now.hour - now.hour % RUN_HOURS, minute=0, second=0, microsecond=0)
+        bases, lacked = self.publishers.bases, None
+        for start in (last - back * timedelta(hours=RUN_HOURS) for back in range(LATEST_RUNS)):
+            try:
+                return start, self.messages([start], is_latest=True)
+            except _RunError as failure:
+                error = failure.error
+                if not error.lacking or (error.is_busy and bases[0] not in error.lacking):
+                    raise
+                if failure.lacks_fields:
+                    if lacked:  # only the newest index can still be growing
+                        raise lacked from None
+                    lacked = failure
+                if len(error.lacking) < len(bases):
+                    log.warning("Passing over the run of %s. %s.", f"{start:%Y-%m-%dT%H:%M}", error)
+        raise lacked or WeatherZooError(
+            f"No run of the last {LATEST_RUNS * RUN_HOURS // 24} days is complete at "
+            f"{' or '.join(bases)}. Give the run's time to --time."
         )
-    refuse(heading, list(map(str, errors)))
-    raise AssertionError("every service has an address")
 
+    def messages(self, starts: Sequence[datetime], is_latest: bool = False) -> list[Path]:
+        """Download what is still needed for these starts. Returns a file for each message."""
+        step, frames = timedelta(hours=self.task.step_hours), range(self.task.frames)
+        runs = sorted({start - back * step for start in starts for back in frames})
+        # All the indexes come first, the newest leading, so that a gap shows before the long part.
+        fields = {run: self._ask(run, self._select, is_latest) for run in reversed(runs)}
+        kept, total = set(self.output.parts()), sum(map(len, fields.values()))
+        with progress_bar() as bar, self._connections() as pool:
+            job = bar.add_task("Fetching", total=total)
+            for run in runs:
+                left = [one for one in fields[run] if self._file(run, one).name not in kept]
+                bar.advance(job, len(fields[run]) - len(left))
+                # The first goes alone, since a server that knows no ranges sends the whole file.
+                for batch in left[:1], left[1:]:
+                    tasks = [pool.submit(self._keep, run, one, is_latest) for one in batch]
+                    for finished in as_completed(tasks):
+                        finished.result()
+                        bar.advance(job)
+        return [self._file(run, one) for run in runs for one in fields[run]]
 
-def _select(spans: dict[Channel, Span], channels: Sequence[Channel], index: str) -> list[Span]:
-    chosen, absent = set(), []
-    for channel in channels:
-        others = ingredients(channel.variable) if channel not in spans else ()
-        parts = [Channel(name, channel.level) for name in others] or [channel]
-        if all(part in spans for part in parts):
-            chosen |= {spans[part] for part in parts}
+    @contextmanager
+    def _connections(self) -> Iterator[ThreadPoolExecutor]:
+        """After an error or Ctrl-C, the messages on their way are kept, but no thread waits on."""
+        pool = ThreadPoolExecutor(CONNECTIONS)
+        try:
+            yield pool
+        finally:
+            self.publishers.stopping.set()
+            pool.shutdown(cancel_futures=True)
+            self.publishers.stopping.clear()
+
+    def _file(self, run: datetime, field: Channel) -> Path:
+        return self.output.folder / f"{run:%Y%m%d%H}-{field}.message"
+
+    def _keep(self, run: datetime, field: Channel, is_latest: bool) -> None:
+        message, file = (
+            self._ask(run, partial(self._message, field), is_latest),
+            self._file(run, field),
+        )
+        with writing(self.output.path):
+            file.write_bytes(message)
+            self.output.finish_part(file.name, [file])
+
+    def _ask(
+        self, run: datetime, request: Callable[[datetime, str], Answer], is_latest: bool
+    ) -> Answer:
+        try:
+            return self.publishers.ask(partial(request, run), trust_first=is_latest)
+        except UnansweredError as error:
+            raise _RunError(self.service, run, error) from None
+
+    def _select(self, run: datetime, base: str) -> list[Channel]:
+        """A field for each message that is needed, in the order of the file."""
+        spans = self._index(run, base)
+        chosen, absent = dict[int, Channel](), []
+        for channel in self.channels:
+            others = ingredients(channel.variable) if channel not in spans else ()
+            parts = [Channel(name, channel.level) for name in others] or [channel]
+            if all(part in spans for part in parts):
+                chosen |= {spans[part][0]: part for part in parts}
+            else:
+                absent.append(channel)
+        if absent:
+            raise _MissingFieldsError(f"the model needs {abridged(absent)}, which the index lacks")
+        return [chosen[start] for start in sorted(chosen)]
+
+    def _index(self, run: datetime, base: str) -> dict[Channel, Span]:
+        """Each publisher's own, since nothing promises that the copies are laid out alike."""
+        url = f"{base}/{self.service.paths(run)[1]}"
+        if url not in self._indexes:
+            text = self._get(url).text
+            try:
+                self._indexes[url] = self.service.parse_index(text)
+            except (ValueError, KeyError, IndexError, TypeError):
+                raise AbsentError("the index is cut short, or is no index") from None
+        return self._indexes[url]
+
+    def _message(self, field: Channel, run: datetime, base: str) -> bytes:
+        if not (span := self._index(run, base).get(field)):
+            raise AbsentError(f"the index lacks {field}")
+        url, (start, end) = f"{base}/{self.service.paths(run)[0]}", span
+        if whole := self._whole.get(url):
+            message = whole[start:end]
         else:
-            absent.append(str(channel))
-    if absent:
-        raise _MissingFieldsError(f"The model needs {', '.join(absent)}, which {index} lacks.")
-    return sorted(chosen)
+            answer = self._get(url, Range=f"bytes={start}-{'' if end is None else end - 1}")
+            message = answer.content
+            if answer.status_code != requests.codes.partial_content:
+                self._whole, message = {url: message}, message[start:end]
+        length = int.from_bytes(message[8:16])  # as a GRIB 2 message states it
+        if not (message.startswith(b"GRIB") and message[length - 4 : length] == b"7777"):
+            raise AbsentError("the file is cut short, or does not match its index")
+        return message[:length]
 
-
-def _messages(session: requests.Session, url: str, spans: list[Span]) -> Iterator[bytes]:
-    first = _get(session, url, spans[0])
-    if first.status_code != requests.codes.partial_content:  # a plain server sends the whole file
-        yield from (first.content[start:end] for start, end in spans)
-        return
-    yield first.content
-    pool = ThreadPoolExecutor(CONNECTIONS)
-    try:
-        yield from (answer.content for answer in pool.map(partial(_get, session, url), spans[1:]))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _append(stream: BinaryIO, message: bytes, url: str) -> None:
-    length = int.from_bytes(message[8:16])  # as a GRIB 2 message states it
-    if not (message.startswith(b"GRIB") and message[length - 4 : length] == b"7777"):
-        raise _IncompleteRunError(f"{url} is cut short, or does not match its index. Try later.")
-    stream.write(message[:length])
-
-
-def _get(session: requests.Session, url: str, span: Span | None = None) -> requests.Response:
-    headers = {}
-    if span is not None:
-        headers["Range"] = f"bytes={span[0]}-{'' if span[1] is None else span[1] - 1}"
-
-    def request() -> requests.Response:
-        response = session.get(url, headers=headers, timeout=TIMEOUT)
+    def _get(self, url: str, **headers: str) -> requests.Response:
+        response = self.session.get(url, headers=headers, timeout=TIMEOUT)
         response.raise_for_status()
         return response
-
-    try:
-        return retrying()(request)
-    except requests.RequestException as error:
-        # A bucket may answer 403 for a file that is not there, and 416 is for one still too short.
-        is_absent = error.response is not None and error.response.status_code in (403, 404, 416)
-        kind = _IncompleteRunError if is_absent else WeatherZooError
-        raise kind(f"{url}: {describe(error)}") from error

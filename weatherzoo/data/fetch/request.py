@@ -50,9 +50,14 @@ def fetch_request(
         given = {"--resolution": resolution not in (None, 0.25), "--skip-gaps": skip_gaps}
         unfit = [option for option in given if given[option]]
         refuse(f"--source {source} gives whole runs at 0.25°, and does not take", unfit)
-        fetch_states(
-            SERVICES[source.lower()], choose_task(USUAL, USUAL.levels), period, out, overwrite
-        )
+        task = choose_task(USUAL, USUAL.levels)
+        if source.lower() == "gfs" and task.frames == 1 and {*task.channels} == {*USUAL.channels}:
+            log.warning(
+                "If this is for the published Pangu-Weather, use --source ifs. Its authors support "
+                "only ERA5 and ECMWF's states: others may differ greatly where geopotential is "
+                "negative."
+            )
+        fetch_states(SERVICES[source.lower()], task, period, out, overwrite)
         if grid and not box_of(STORES[0.25].grid, grid):
             log.info("The model is on another grid, so give `rollout` the option --regrid.")
         return

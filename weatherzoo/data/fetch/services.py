@@ -17,6 +17,7 @@ IFS_ONE_STREAM = datetime(2026, 5, 12)
 
 # GFS's name for a variable, and ours. Heights become geopotential when they are read.
 _GFS_UPPER = {"HGT": "z", "SPFH": "q", "TMP": "t", "UGRD": "u", "VGRD": "v", "VVEL": "w", "RH": "r"}
+_GFS_UPPER |= {"O3MR": "o3"}
 _GFS_SURFACE = {
     ("PRMSL", "mean sea level"): "msl",
     ("UGRD", "10 m above ground"): "u10",
@@ -24,6 +25,12 @@ _GFS_SURFACE = {
     ("TMP", "2 m above ground"): "t2m",
     ("PRES", "surface"): "sp",
     ("DPT", "2 m above ground"): "d2m",
+    ("UGRD", "100 m above ground"): "u100",
+    ("VGRD", "100 m above ground"): "v100",
+    ("PWAT", "entire atmosphere (considered as a single layer)"): "tcwv",
+    ("TCDC", "entire atmosphere"): "tcc",
+    ("ICEC", "surface"): "siconc",
+    ("TMP", "surface"): "skt",
 }
 
 
@@ -31,7 +38,7 @@ _GFS_SURFACE = {
 class Service:
     title: str
     credit: str
-    publishers: tuple[str, ...]  # base URLs
+    publishers: tuple[str, ...]  # base URLs; the first is taken to have each run first
     since: datetime  # the first run at 0.25° under these paths
     paths: Callable[[datetime], tuple[str, str]]  # of a run's messages, and of their index
     parse_index: Callable[[str], dict[Channel, Span]]
@@ -50,7 +57,9 @@ def _ifs_paths(run: datetime) -> tuple[str, str]:
 def _ifs_index(text: str) -> dict[Channel, Span]:
     """One JSON object a line, with ecCodes' names, which our table of variables knows too."""
     spans: dict[Channel, Span] = {}
-    for entry in map(json.loads, filter(str.strip, text.splitlines())):
+    entries = map(json.loads, filter(str.strip, text.splitlines()))
+    # A run may have both `gh` and `z`, in either order. `z` needs no conversion, and so wins.
+    for entry in sorted(entries, key=lambda entry: entry["param"] == "z"):
         name, span = entry["param"], (entry["_offset"], entry["_offset"] + entry["_length"])
         if entry["levtype"] == "pl":
             spans[_channel(name, float(entry["levelist"]))] = span
@@ -83,9 +92,10 @@ SERVICES = {
     "ifs": Service(
         "ECMWF's open data",
         "This data is ECMWF's, under CC BY 4.0: credit ECMWF where you use it.",
-        # The first keeps four days, and the second is the archive.
+        # The first keeps four days, and the others are archives.
         (
             "https://data.ecmwf.int/forecasts",
+            "https://storage.googleapis.com/ecmwf-open-data",
             "https://ecmwf-forecasts.s3.eu-central-1.amazonaws.com",
         ),
         datetime(2024, 3, 1),
@@ -95,7 +105,10 @@ SERVICES = {
     "gfs": Service(
         "NOAA's GFS",
         "This data is NOAA's, and is open to all.",
-        ("https://noaa-gfs-bdp-pds.s3.amazonaws.com",),
+        (
+            "https://noaa-gfs-bdp-pds.s3.amazonaws.com",
+            "https://storage.googleapis.com/global-forecast-system",
+        ),
         datetime(2021, 3, 23),
         _gfs_paths,
         _gfs_index,

@@ -13,6 +13,7 @@ import xarray as xr
 
 from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.errors import WeatherZooError, require_extra
+from weatherzoo.runtime.inputs import split_login
 
 # xarray would take any field in seconds for a duration, so we decode forecast steps ourselves.
 _LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_timedelta": False}
@@ -36,7 +37,11 @@ def open_zarr(location: str) -> xr.Dataset:
         options = {"storage_options": {"token": "anon", "session_kwargs": _THROUGH_PROXY}}
     elif location.startswith(("http://", "https://")):
         require_extra("fetch", "aiohttp")
-        options = {"storage_options": {"client_kwargs": _THROUGH_PROXY}}
+        from requests.utils import get_netrc_auth  # slow to import
+
+        location, login = split_login(location)
+        headers = {} if get_netrc_auth(location) else login  # aiohttp refuses to be given both
+        options = {"storage_options": {"client_kwargs": _THROUGH_PROXY | {"headers": headers}}}
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")

@@ -149,6 +149,8 @@ def _series(name: str, kind: str, message: Any) -> _Series:
         and known.kind == "upper"
     ):
         name = f"{name}{message['level']}" + ("m" if name == "t" else "")  # t2m, u10, v10
+    if (name, kind) == ("t", "surface") and message["centre"] == "kwbc":
+        name = "skt"  # NCEP has no other name for it
     return _Series(name, level, message.get("number"), message["md5GridSection"], message["units"])
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.inputs import contents, is_draft, is_store, matches
+from weatherzoo.runtime.inputs import contents, is_draft, is_store, matches, public_url
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class DataFile(NamedTuple):
 def find_sources(given: str | Path) -> Iterator[DataFile]:
     """The files and stores at a URL, a path or a pattern, with zips unpacked."""
     if "://" in str(given):
-        yield DataFile("zarr", str(given), str(given))
+        yield DataFile("zarr", str(given), public_url(given))
         return
     path = Path(given).expanduser()
     if given == "sample" and not path.exists():

@@ -26,6 +26,7 @@ from weatherzoo.evaluation.forecasts import find_forecast, open_forecast
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import open_on_grid, require_box
 from weatherzoo.evaluation.scores.comparison import Comparison
+from weatherzoo.runtime.inputs import public_url
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ def _leave_out_training(comparisons: list[Comparison]) -> None:
 def _labels(sources: Sequence[Source]) -> list[str]:
     """The files' names, or their paths where the names are alike."""
     paths = [
-        f"forecast {count}" if isinstance(source, xr.Dataset) else str(source)
+        f"forecast {count}" if isinstance(source, xr.Dataset) else public_url(source)
         for count, source in enumerate(sources, 1)
     ]
     if len(set(paths)) < len(paths):

@@ -3,15 +3,15 @@
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import requests
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
-from weatherzoo.data.fetch.network import TIMEOUT, base_urls, describe, retrying
+from weatherzoo.data.fetch.network import TIMEOUT, base_urls, describe, new_session, retrying
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.loading.npy_files import read_array
 from weatherzoo.loading.published.catalogue import (
@@ -22,6 +22,7 @@ from weatherzoo.loading.published.catalogue import (
     RemoteFile,
 )
 from weatherzoo.runtime.files import cache_folder
+from weatherzoo.runtime.locks import holding
 from weatherzoo.runtime.progress import console
 
 log = logging.getLogger(__name__)
@@ -50,22 +51,20 @@ def ensure_original(model: PublishedModel) -> Path:
 
 @contextmanager
 def _locked(model: PublishedModel) -> Iterator[None]:
-    lock = FileLock(cache_folder() / f".{model.name}.lock")
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout:
-        log.info("Waiting for another process, which is fetching %s.", model.name)
-        lock.acquire()
-    except OSError as error:
-        raise WeatherZooError(
-            f"Cannot write to the cache {cache_folder()} ({error.strerror}). Set WEATHERZOO_CACHE "
-            "to a folder that you can write to."
-        ) from error
-    try:
+    lock = cache_folder() / f".{model.name}.lock"
+    with ExitStack() as held:
+        try:
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            held.enter_context(holding(lock))
+        except Timeout:
+            log.info("Waiting for another process, which is fetching %s.", model.name)
+            held.enter_context(holding(lock, wait=True))
+        except OSError as error:
+            raise WeatherZooError(
+                f"Cannot write to the cache {cache_folder()} ({error.strerror}). Set "
+                "WEATHERZOO_CACHE to a folder that you can write to."
+            ) from error
         yield
-    finally:
-        lock.release()
 
 
 def _gather(model: PublishedModel) -> Path:
@@ -119,7 +118,10 @@ def _append(url: str, part: Path, file: RemoteFile) -> None:
     have = part.stat().st_size
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     columns = *Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn()
-    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+    with (
+        new_session() as session,
+        session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response,
+    ):
         response.raise_for_status()
         is_rest = response.status_code == requests.codes.partial_content
         size = int(response.headers.get("Content-Length", 0)) or None

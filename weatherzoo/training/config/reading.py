@@ -13,7 +13,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from weatherzoo.arguments import Source
-from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.errors import WeatherZooError, refuse, without_secrets
 from weatherzoo.forecaster.model_config import config_class
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, parse_yaml
 from weatherzoo.training.config.schema import Config, LoraConfig, loss_class
@@ -192,7 +192,7 @@ def _explain(problem: Mapping[str, Any], values: dict[str, Any]) -> str:
             wanted = "should be a list in square brackets"
         case _:
             wanted = problem["msg"].removeprefix("Input ").split(", unable")[0]
-    return f"{key}: {wanted} (it is {given!r:.60})."
+    return f"{key}: {wanted} (it is {without_secrets(repr(given)):.60})."
 
 
 def _known_keys(values: dict[str, Any]) -> list[str]:

@@ -32,6 +32,7 @@ from weatherzoo.training.config.values import (
     Box,
     Decay,
     LevelList,
+    Location,
     Name,
     NameList,
     Paths,
@@ -141,7 +142,7 @@ class DataConfig(Section):
             "Cut out `[north, west, south, east]`, in degrees. Left out: the parent's region."
         ),
     )
-    statistics: str | None = Field(
+    statistics: Location | None = Field(
         default=None,
         description="A file from `weatherzoo statistics`. Training then starts at once, "
         "and checks frames as it reads them.",

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from weatherzoo.domain.area import parse_area
 from weatherzoo.domain.times import parse_hours, parse_period
 from weatherzoo.domain.variable_table import CDO_NAMES
 from weatherzoo.domain.variables import long_name
 from weatherzoo.loading.opening import MODEL_NAMES
+from weatherzoo.runtime.inputs import public_url
 
 MAX_LISTED = 1000  # names or levels in one key
 
@@ -74,8 +75,11 @@ LevelList = Annotated[
     BeforeValidator(_split),
     AfterValidator(lambda levels: distinct(tuple(sorted(levels)))),
 ]
+# A run stores its config, and so stores a URL without its password.
+Location = Annotated[str, PlainSerializer(public_url, when_used="json")]
 Paths = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    tuple[Location, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
 Period = Annotated[str, AfterValidator(_period)]
 WholeHours = Annotated[str, AfterValidator(lambda text: f"{parse_hours(text)}h")]
