@@ -183,6 +183,15 @@ def test_relative_humidity_with_no_units_is_a_fraction(cli, tmp_path, out):
     np.testing.assert_allclose([written.min(), written.max()], [37, 159], rtol=1e-6)
 
 
+def test_a_derived_field_counts_its_ingredients_in_the_download(cli, tmp_path, out):
+    winds = dict.fromkeys(["u", "v"], (TRUE.temperature / 30).drop_attrs())
+    store = save(xr.Dataset(winds).chunk(time=8), tmp_path / "arco.zarr")
+    (config := tmp_path / "config.yaml").write_text("task: {surface: [], upper: [vo850]}")
+    result = cli("fetch", "--time", PERIOD, "--source", store, "--out", out, "--for", config)
+    # For each wind, 3 chunks of 8 times of 3 maps of 160 bytes.
+    assert result.status == 0 and "download is 23.0 kB" in result.err
+
+
 def test_a_proxy_is_used(cli, store, server, out, tmp_path, monkeypatch):
     with serve(tmp_path) as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)

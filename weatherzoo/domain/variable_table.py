@@ -115,7 +115,7 @@ VARIABLES = (
     Variable("100m_v_component_of_wind", "v100 100v", "surface", "m s-1", (-200, 200),
              "northward_wind", 228247, _wind("100 m northward wind"),
              height=100, changes_sign=True, wmo_grib=(132, 1)),
-    Variable("total_column_water_vapour", "tcwv pwat", "surface", "kg m-2", (-20, 200),
+    Variable("total_column_water_vapour", "tcwv", "surface", "kg m-2", (-20, 200),
              "atmosphere_mass_content_of_water_vapor", 137,
              Chart("Total column water vapour", "kg m-2", palette="moisture")),
     Variable("total_cloud_cover", "tcc", "surface", "1", (-0.5, 1.5),

@@ -13,7 +13,7 @@ from weatherzoo.data.readers.coordinates import find, levels_of, valid_times
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task, by_variable
 from weatherzoo.domain.times import HOUR
-from weatherzoo.domain.variables import accumulation_hours, canonical_name, quantity
+from weatherzoo.domain.variables import accumulation_hours, canonical_name, ingredients, quantity
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.output import Output
 from weatherzoo.runtime.storage import Arrays, create, is_zarr
@@ -44,13 +44,15 @@ def plan_parts(
         return np.flatnonzero(np.isin(stored.values, times)) if stored is not None else np.empty(0)
 
     download, span = 0, MIN_PART_TIMES
-    for name, levels in by_variable([*channels, *task.static]).items():
+    derived = [one for one in channels if one.variable not in fields]
+    parts_of = [Channel(name, one.level) for one in derived for name in ingredients(one.variable)]
+    for name, levels in by_variable([*channels, *parts_of, *task.static]).items():
         source = name if name in fields else None
         needed = times[:1] if Channel(name) in task.static else times
         if source is None and (hours := accumulation_hours(name)):  # summed from shorter periods
             source = next((one for one in fields if quantity(one) == quantity(name)), None)
             needed = times[:, None] - HOUR * np.arange(hours)
-        if source is None:  # derived from other fields, and left out of the estimate
+        if source is None:  # derived from other fields
             continue
         field, wanted = fields[source], {along: positions_of(needed)}
         if level is not None and level.ndim == 1:

@@ -75,6 +75,8 @@ def grib_fields(path: Path, source: str) -> tuple[list[StoredField | Omission], 
             for offset, message in FileStream(str(path), errors="raise").items():
                 centre = centre or message.get("centreDescription", "")
                 name, kind = message["cfVarName"], message["typeOfLevel"]
+                if (name, kind) == ("t", "surface") and message["centre"] == "kwbc":
+                    name = "skt"  # NCEP has no other name for it
                 try:
                     series = _series(name, kind, message)
                     if series.grid not in planes:
@@ -149,8 +151,6 @@ def _series(name: str, kind: str, message: Any) -> _Series:
         and known.kind == "upper"
     ):
         name = f"{name}{message['level']}" + ("m" if name == "t" else "")  # t2m, u10, v10
-    if (name, kind) == ("t", "surface") and message["centre"] == "kwbc":
-        name = "skt"  # NCEP has no other name for it
     return _Series(name, level, message.get("number"), message["md5GridSection"], message["units"])
 
 
