@@ -23,7 +23,7 @@ from weatherzoo.domain.variables import accumulation_hours, quantity
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.migrations import lift_result
-from weatherzoo.runtime.inputs import is_own_product
+from weatherzoo.runtime.inputs import is_own_product, public_url
 from weatherzoo.runtime.output import RECIPE
 
 
@@ -37,13 +37,13 @@ def open_raw(source: Source) -> xr.Dataset | None:
     try:
         raw = (open_zarr if found[0].kind == "zarr" else open_netcdf)(found[0].location)
     except ValueError as error:  # ours, and xarray's when it cannot decode
-        raise WeatherZooError(f"{source}: {error}") from error
-    return lift_result(raw, source)
+        raise WeatherZooError(f"{label_of(source)}: {error}") from error
+    return lift_result(raw, label_of(source))
 
 
 def label_of(given: Sources) -> str:
     source = as_list(given)[0]
-    return "The dataset" if isinstance(source, xr.Dataset) else str(source)
+    return "The dataset" if isinstance(source, xr.Dataset) else public_url(source)
 
 
 def open_forecast(
