@@ -61,7 +61,7 @@ def test_the_spellings_are_keywords_of_the_public_functions():
 
 def test_only_training_advises_settings_and_only_a_rollout_persisting(tmp_path):
     gappy = DATA.copy(deep=True)
-    gappy.sea_surface_temperature[2, 0, 1] = float("nan")
+    gappy.sea_surface_temperature[2, :2] = float("nan")
     with pytest.raises(WeatherZooError, match="NaN") as error:
         weatherzoo.climatology(gappy)
     assert "task." not in str(error.value)

@@ -155,6 +155,8 @@ def test_one_forecast_of_ours_in_a_file_for_each_lead(tmp_path):
     expected = score(forecast, STATE).rmse
     for given in ([folder], [folder / "*.nc"], files):  # the last is as a shell gives it
         np.testing.assert_allclose(score(*given, STATE).rmse, expected)
+    with pytest.raises(WeatherZooError, match="only weatherzoo's own output"):
+        open_era5(tmp_path)  # which holds each step twice
     assert rollout(KEEPER, folder, lead="6h").time == VALID[1, 2]
     with pytest.raises(WeatherZooError, match="the forecast from 2020-01-01T18:00"):
         rollout(KEEPER, folder, STARTS[1], lead="6h")

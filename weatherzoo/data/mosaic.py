@@ -182,9 +182,10 @@ def _compare(
         return
     (field, time), _ = pair
     when = f" at {format_time(field.labels['time'][time])}" if "time" in field.labels else ""
+    are_runs = any(field.has_leads for field, _ in pair)
     one, other = (
         f"{field} (the forecast from {format_time(field.starts[time])})"
-        if field.starts is not None and field.has_leads
+        if field.starts is not None and are_runs
         else str(field)
         for field, time in pair
     )

@@ -9,7 +9,7 @@ from weatherzoo.data.masks import FEW
 from weatherzoo.domain.task import Channel, Role
 from weatherzoo.domain.units import SAME, Unit, conversion
 from weatherzoo.domain.variable_table import SOLAR
-from weatherzoo.domain.variables import era5_units, is_basic, lookup, quantity
+from weatherzoo.domain.variables import accumulation_hours, era5_units, is_basic, lookup, quantity
 from weatherzoo.errors import WeatherZooError, refuse
 
 MAX_DEVIATIONS = 10  # of a map's root-mean-square distance from the training mean
@@ -71,7 +71,8 @@ def check_values(
 
 def to_era5(channel: Channel) -> Unit:
     """The way from a channel's units to those in which the table gives its limits."""
-    return conversion(channel.units, era5_units(channel.variable)) or SAME
+    name = channel.variable
+    return conversion(channel.units, era5_units(name), accumulation_hours(name)) or SAME
 
 
 def _describe_gaps(values: np.ndarray, expected: np.ndarray | None) -> str:

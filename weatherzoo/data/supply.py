@@ -41,7 +41,8 @@ def provide(data: xr.Dataset, names: Collection[str]) -> xr.Dataset:
 def unit_for(data: xr.Dataset, channel: Channel) -> Unit | None:
     """The way from the data's units to the channel's, or None. Unstated units are trusted."""
     declared = str(data[channel.variable].attrs.get("units", ""))
-    return conversion(declared, channel.units) if declared and channel.units else SAME
+    hours = accumulation_hours(channel.variable)
+    return conversion(declared, channel.units, hours) if declared and channel.units else SAME
 
 
 def unit_problems(data: xr.Dataset, channels: Sequence[Channel]) -> list[str]:

@@ -66,12 +66,14 @@ _FILLER = re.compile(r"(?<=\w) ?\(\w+\)|deg(?:rees?)?|°|geopotential|of water.*
 
 # Quantities that stand for one another: by ERA5's unit, the other's unit and its worth.
 _EQUIVALENTS = {"m2 s-2": ("m", GRAVITY), "m": ("kg m-2", 1e-3), "kg m-2": ("m", 1e3)}
-_EQUIVALENTS |= {"J m-2": ("w m-2", 3600), "W m-2": ("j m-2", 1 / 3600)}  # over one hour
 
 
 @cache
-def conversion(declared: str, wanted: str) -> Unit | None:
-    """The way from the declared units to the wanted ones, or None if they measure other things."""
+def conversion(declared: str, wanted: str, hours: int | None = None) -> Unit | None:
+    """The way from the declared units to the wanted ones, or None if they measure other things.
+
+    Over the `hours` of a sum, a mean flux is worth an energy.
+    """
     source, target = _tidy(declared), _tidy(wanted)
     if re.sub(r"[*^ ]", "", declared) == re.sub(r"[*^ ]", "", wanted):
         return Unit(declared)
@@ -80,7 +82,10 @@ def conversion(declared: str, wanted: str) -> Unit | None:
         return old and new and Unit(declared, old[0] / new[0], (old[1] - new[1]) / new[0])
     if (given := _meaning(source)) is None:
         return None
-    for units, worth in ((target, 1), _EQUIVALENTS.get(wanted, (target, 1))):
+    ways = [(target, 1.0), _EQUIVALENTS.get(wanted, (target, 1))]
+    if hours and wanted in ("J m-2", "W m-2"):
+        ways += [("w m-2", 3600 * hours) if wanted == "J m-2" else ("j m-2", 1 / (3600 * hours))]
+    for units, worth in ways:
         if (meant := _meaning(units)) and meant[1] == given[1]:
             return Unit(declared, float(f"{worth * given[0] / meant[0]:.12g}"))
     return None
@@ -88,7 +93,7 @@ def conversion(declared: str, wanted: str) -> Unit | None:
 
 def is_flux(units: str) -> bool:
     """Whether the units are those of a mean flux of energy, such as W m-2, and not of its sum."""
-    return conversion(units, "J m-2 s-1") is not None
+    return conversion(units, "W m-2") is not None
 
 
 def _to_kelvin(text: str) -> tuple[float, float] | None:
@@ -113,13 +118,16 @@ def _meaning(text: str) -> tuple[float, tuple[int, ...]] | None:
 
 
 def unit_of(name: str, declared: str) -> Unit:
-    """The unit of a file's variable, from its name there and its `units` attribute."""
+    """The unit of a file's variable, from its name there and its `units` attribute.
+
+    A flux is taken over one hour.
+    """
     variable = lookup(name)
     if variable is None:
         return SAME
     if declared.strip().lower() in ("", "unknown"):
         return Unit("m", GRAVITY) if name.lower() in HEIGHT_NAMES else SAME
-    if unit := conversion(declared, variable.units):
+    if unit := conversion(declared, variable.units, int(variable.is_accumulated)):
         return unit
     if variable.units == "1":  # a fraction or a code, whose spellings are countless
         return SAME

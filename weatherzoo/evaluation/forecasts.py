@@ -11,7 +11,7 @@ import xarray as xr
 from weatherzoo.arguments import Names, Source, Sources, as_list, as_words
 from weatherzoo.data.era5 import assemble, common_grid, open_era5
 from weatherzoo.data.readers.containers import open_netcdf, open_zarr
-from weatherzoo.data.readers.gather import Contents
+from weatherzoo.data.readers.gather import Contents, are_parts
 from weatherzoo.data.readers.sources import find_sources
 from weatherzoo.data.runs import assemble_forecast, gather_forecast, is_forecast
 from weatherzoo.data.summary import describe_times
@@ -24,7 +24,6 @@ from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.migrations import lift_result
 from weatherzoo.runtime.inputs import is_own_product, public_url
-from weatherzoo.runtime.output import RECIPE
 
 
 def open_raw(source: Source) -> xr.Dataset | None:
@@ -68,14 +67,11 @@ def open_forecast(
 
 def other_files(forecast: Sources, beside: Sequence[Source]) -> list[Source]:
     """Those of a forecast's own files that a shell has put among the next arguments."""
-
-    def recipe(source: Source) -> str | None:
-        is_ours = isinstance(source, str | Path) and is_own_product(Path(source))
-        return gather_forecast([source]).attrs.get(RECIPE) if is_ours else None
-
-    if not (beside and recipe(beside[0]) and (own := recipe(as_list(forecast)[0]))):
-        return []
-    return list(takewhile(lambda source: recipe(source) == own, beside))
+    ours = list(
+        takewhile(lambda one: isinstance(one, str | Path) and is_own_product(Path(one)), beside)
+    )
+    files = (gather_forecast(as_list(one)) for one in [forecast, *ours])
+    return ours if ours and are_parts(list(files)) else []
 
 
 def find_forecast(source: Source) -> Forecast | None:

@@ -96,7 +96,7 @@ def as_durations(step: xr.Variable) -> xr.Variable:
         step = step.astype("timedelta64[ns]")
     if not has_durations(step):
         raise WeatherZooError(
-            "its forecast steps are not durations, and have no units attribute, such as 'hours'."
+            "its forecast steps have no units attribute, such as 'hours', to make them durations."
         )
     unit = None if step.dtype.kind == "m" else re.sub("^d$", "D", step.attrs["units"].lower())
     durations = pd.to_timedelta(step.values.ravel(), unit=unit).round("s")

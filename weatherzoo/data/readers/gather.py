@@ -115,10 +115,20 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
     return data
 
 
+def are_parts(files: Sequence[Contents]) -> bool:
+    """Whether results of ours have one recipe, and hold different steps of it."""
+    if len(recipes := {file.attrs.get(RECIPE) for file in files}) > 1 or None in recipes:
+        return False
+    steps: list[tuple] = []
+    for file in files:
+        dated = [one for one in file.fields if one.starts is not None]
+        steps += {step for one in dated for step in zip(one.labels["time"], one.leads, strict=True)}
+    return len(set(steps)) == len(steps) > 0
+
+
 def with_sets_named(own: list[tuple[DataFile, Contents]]) -> list[tuple[DataFile, Contents]]:
     """A folder or a pattern names a forecast of ours that lies in several files, if it is alone."""
-    recipes = {contents.attrs.get(RECIPE) for _, contents in own}
-    is_set = len(own) > 1 and len(recipes) == 1 and None not in recipes
+    is_set = len(own) > 1 and are_parts([contents for _, contents in own])
     return [(file._replace(named=file.named or is_set), contents) for file, contents in own]
 
 
