@@ -56,9 +56,11 @@ def main(arguments: list[str] | None = None) -> None:
         for path in options.forecasts
     )
 
-    def show(name: str, digits: int, statistic: Callable, *terms: np.ndarray) -> None:
+    def show(
+        name: str, digits: int, statistic: Callable, *terms: np.ndarray, least: float = 0
+    ) -> None:
         arrays = list(map(np.asarray, terms))
-        ends = interval(statistic, arrays, parent.time.values, LEADS[-1] * HOUR)
+        ends = interval(statistic, arrays, parent.time.values, LEADS[-1] * HOUR, (least, np.inf))
         cells = ("{1:.{0}f} [{2:.{0}f}, {3:.{0}f}]".format(digits, *one) for one in ends.T)
         print(f"{name:34}", *cells, sep="  ")
 
@@ -69,7 +71,13 @@ def main(arguments: list[str] | None = None) -> None:
     show("the parent's MAE", 1, np.asarray, theirs.mae)
     show("spread-skill", 2, lambda a, b: np.sqrt(factor * a / b), ours.spread**2, squares[0])
     show("RMSE of the mean", 1, np.sqrt, squares[0])
-    show("the same, less the parent's", 1, lambda a, b: np.sqrt(a) - np.sqrt(b), *squares)
+    show(
+        "the same, less the parent's",
+        1,
+        lambda a, b: np.sqrt(a) - np.sqrt(b),
+        *squares,
+        least=-np.inf,
+    )
     print(f"Energy over the truth's, at wavenumbers {WAVENUMBERS[0]} to {WAVENUMBERS[-1]}:")
     show("members", 2, np.divide, *energies_by_init(ensemble, era5))
     show("parent", 2, np.divide, *(energies := energies_by_init(parent, era5)))

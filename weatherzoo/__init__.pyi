@@ -7,6 +7,7 @@ from .evaluation.climatologies import climatology as climatology
 from .evaluation.cyclones import track as track
 from .evaluation.scores.metrics import score as score
 from .evaluation.scores.metrics import spectra as spectra
+from .evaluation.track_tables import track_errors as track_errors
 from .forecaster.base import Forecaster as Forecaster
 from .forecasting.rollouts import iterate as iterate
 from .forecasting.rollouts import rollout as rollout

@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -56,6 +56,9 @@ def score(
     json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not a table.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Draw the result in this file.")] = None,
+    scorecard: Annotated[
+        Path | None, typer.Option(help="Draw each field and lead of --compare in this file.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Score a forecast against the truth, beside persistence and climatology."""
@@ -66,12 +69,17 @@ def score(
         raise WeatherZooError("Choose one of --json and --csv.")
     if spectra and (climatology or threshold or by_init):
         raise WeatherZooError("Spectra take no --climatology, --threshold or --by-init.")
-    if plot:
+    if scorecard and (spectra or by_init or not compare or scorecard == plot):
+        raise WeatherZooError(
+            "--scorecard needs --compare and its own file, and takes no --spectra or --by-init."
+        )
+    plot, scorecard = plot and plot.expanduser(), scorecard and scorecard.expanduser()
+    for picture in filter(None, (plot, scorecard)):
         from weatherzoo.plotting.curves import plot_scores, plot_spectra
         from weatherzoo.plotting.pictures import check_picture
+        from weatherzoo.plotting.scorecards import plot_scorecard
 
-        inputs = [forecast, *truth, *(compare or ()), climatology]
-        check_picture(plot := plot.expanduser(), overwrite, inputs)
+        check_picture(picture, overwrite, [forecast, *truth, *(compare or ()), climatology])
     scores = partial(
         metrics.score, climatology=climatology, threshold=threshold or (), by_init=by_init
     )
@@ -96,6 +104,8 @@ def score(
         print((tables.spectra_table if spectra else tables.scores_table)(table))
     if plot:
         (plot_spectra if spectra else plot_scores)(table, plot)
+    if scorecard:
+        plot_scorecard(table, scorecard)
 
 
 def climatology(
@@ -117,20 +127,42 @@ def climatology(
 
 def track(
     data: Annotated[list[str], typer.Argument(help="A forecast, or files of analyses.")],
-    start: Annotated[str, typer.Option(help="Where the cyclone is at first: LAT,LON.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    start: Annotated[
+        str | None, typer.Option(help="Where one cyclone is: LAT,LON. Default: every cyclone.")
+    ] = None,
     time: Annotated[str | None, typer.Option(help="When it is there. Default: at first.")] = None,
+    against: Annotated[
+        Path | None,
+        typer.Option(help="Best tracks, from IBTrACS or this command. Prints the errors by lead."),
+    ] = None,
+    rules: Annotated[
+        Literal["anomaly", "paper"],
+        typer.Option(help="Follow the pressure anomaly, or the Pangu-Weather paper's rules."),
+    ] = "anomaly",
     overwrite: Overwrite = False,
 ) -> None:
-    """Follow a cyclone."""
-    tracks = weatherzoo.track(data, start, time, out=out, overwrite=overwrite)
-    log.info("Wrote %d positions to %s.", len(tracks), out)
+    """Follow cyclones, and compare them with best tracks."""
+    from weatherzoo.evaluation.track_tables import errors_table, track_errors
+
+    tracks = weatherzoo.track(
+        data, start, time, against=against, rules=rules, out=out, overwrite=overwrite, progress=True
+    )
+    ends = ", ".join(f"{why} ({count})" for why, count in tracks.end.value_counts().items())
+    log.info("Wrote %d positions to %s.", tracks.latitude.count(), out)
+    if ends:
+        log.info("Why the tracks ended: %s.", ends)
+    if against:
+        print(errors_table(track_errors(tracks)))
 
 
 def point(
     data: Annotated[list[str], typer.Argument(help="A forecast, or files of analyses.")],
     at: Annotated[list[str], typer.Option(help="A place: LAT,LON. May be repeated.")],
     out: Annotated[Path, typer.Option(help="A .csv; or a .png, .pdf or .svg for a meteogram.")],
+    truth: Annotated[
+        list[str] | None, typer.Option(help="Analyses to show beside it. May be repeated.")
+    ] = None,
     init: Annotated[str | None, typer.Option(help="Only this initial time.")] = None,
     variables: Annotated[str | None, typer.Option(help="Only these, like t2m,z500.")] = None,
     levels: Annotated[str | None, typer.Option(help="Only these, like 500,850.")] = None,
@@ -138,6 +170,13 @@ def point(
 ) -> None:
     """The weather at places, as a table or a meteogram."""
     weatherzoo.point(
-        data, at, out=out, init=init, variables=variables, levels=levels, overwrite=overwrite
+        data,
+        at,
+        truth=truth or (),
+        out=out,
+        init=init,
+        variables=variables,
+        levels=levels,
+        overwrite=overwrite,
     )
     log.info("Wrote %s.", out)

@@ -1,5 +1,6 @@
 """Files in words: data, forecasts and models, and whether the data suits a model."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,7 +46,7 @@ def describe(paths: Sequence[str], model: str | None = None, check: bool = False
         raise WeatherZooError("--check needs --for MODEL, the model to check the data against.")
     paragraphs, data = [], []
     for path in paths:
-        if _is_model(Path(path).expanduser()):
+        if _is_model(path):
             paragraphs.append(f"Model {path}\n{_describe_model(path)}")
         elif not model and (forecast := _forecast(path)):
             paragraphs.append(f"Forecast {path}\n{_describe_forecast(forecast)}")
@@ -76,7 +77,13 @@ def _load(model: str) -> "Forecaster":
     return described
 
 
-def _is_model(path: Path) -> bool:
+def _is_model(given: str) -> bool:
+    path = Path(given).expanduser()
+    # `sample` names data too. Only a bare word is looked up, since the names come with torch.
+    if given != "sample" and re.fullmatch(r"[\w-]+", given) and not path.exists():
+        from weatherzoo.loading.opening import MODEL_NAMES
+
+        return given in MODEL_NAMES
     in_folder = any((path / f"{name}.safetensors").exists() for name in ("model", "best"))
     return in_folder or path.suffix.lower() in (".safetensors", ".onnx")
 

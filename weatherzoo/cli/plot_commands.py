@@ -26,7 +26,15 @@ def map_(
     init: Annotated[str | None, typer.Option(help="The initial time. Default: the first.")] = None,
     lead: Annotated[str | None, typer.Option(help="Such as 24h. Default: the last.")] = None,
     area: Annotated[str | None, typer.Option(help="Draw only this box: N,W,S,E.")] = None,
-    track: Annotated[Path | None, typer.Option(help="Tracks to draw on top, as CSV.")] = None,
+    track: Annotated[
+        list[Path] | None, typer.Option(help="Tracks to draw on top. May be repeated.")
+    ] = None,
+    strike: Annotated[
+        float | None,
+        typer.Option(
+            help="Show the share of members whose first --track passes within so many km."
+        ),
+    ] = None,
     regrid: Annotated[
         bool, typer.Option("--regrid", help="Bring the truth to the forecast's grid.")
     ] = False,
@@ -63,6 +71,7 @@ def map_(
         lead=lead,
         area=area,
         track=track,
+        strike=strike,
         regrid=regrid,
         spread=spread,
         threshold=threshold,
@@ -101,17 +110,17 @@ def mask(
 
 @group.command()
 def training(
-    run: Annotated[Path, typer.Argument(help="A training folder.")],
+    runs: Annotated[list[Path], typer.Argument(help="Training folders.")],
     out: Picture,
     overwrite: Overwrite = False,
 ) -> None:
-    """A training run's loss and validation error."""
+    """The loss and validation error of training runs."""
     from weatherzoo.plotting.pictures import check_picture
     from weatherzoo.plotting.training import plot_training
 
     out = out.expanduser()
-    check_picture(out, overwrite, [run])
-    plot_training(run.expanduser(), out)
+    check_picture(out, overwrite, runs)
+    plot_training([run.expanduser() for run in runs], out)
     log.info("Wrote %s.", out)
 
 

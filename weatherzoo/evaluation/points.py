@@ -9,14 +9,20 @@ import numpy as np
 import pandas as pd
 from einops import rearrange
 
+from weatherzoo.arguments import Source
+from weatherzoo.data.summary import describe_times, holdings
+from weatherzoo.data.supply import provide
 from weatherzoo.domain.grid import TOLERANCE, Grid
 from weatherzoo.domain.task import Channel, by_variable
-from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.errors import WeatherZooError, abridged, refuse
+from weatherzoo.evaluation.forecasts import open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
+from weatherzoo.evaluation.reference import open_on_grid
 from weatherzoo.runtime.storage import check_room
 
 log = logging.getLogger(__name__)
 
+TRUTH = "_truth"  # ends the name of a channel's column of true values
 BLOCK_VALUES = 2**24  # several initial times are read at once, up to this
 
 
@@ -54,12 +60,42 @@ def series_at(
     return pd.concat([pd.DataFrame(columns), pd.DataFrame(values)], axis=1)
 
 
-def corners_of(grid: Grid, places: Sequence[tuple[float, float]]) -> Corners:
-    """For bilinear interpolation, which goes across the seam of a global grid."""
-    latitude, longitude = np.array(places).T
-    west = grid.longitude[0]
-    eastward = (longitude - west + TOLERANCE) % 360 - TOLERANCE
-    along = np.append(grid.longitude, [west + 360] * grid.wraps) - west
+def with_truth(
+    table: pd.DataFrame,
+    named: dict[str, Channel],
+    truth: Sequence[Source],
+    scored: Sequence[Source],
+) -> pd.DataFrame:
+    """`series_at`'s table with a column such as `msl_truth` for each `named` one that has a truth.
+
+    The truth is interpolated on its own grid. The files that are `scored` are never part of it.
+    """
+    needed = list(by_variable(named.values()))
+    data = provide(open_on_grid(truth, None, False, "truth", needed, scored), needed)
+    held = holdings(data).channels
+    found = {name: channel for name, channel in named.items() if channel in held}
+    if not found:
+        raise WeatherZooError(f"The truth has none of {abridged(named)}.")
+    if not len(times := np.intersect1d(valid := np.unique(table.time), data.time.values)):
+        raise WeatherZooError(
+            f"The truth has {describe_times(data.time.values)}, and none of the forecast's "
+            f"{describe_times(valid)}."
+        )
+    if lacking := [name for name in named if name not in found]:
+        log.warning("The truth lacks %s.", abridged(lacking))
+    if len(times) < len(valid):
+        log.warning("The truth lacks %d of the valid times.", len(valid) - len(times))
+    analyses = open_series(data[list(by_variable(found.values()))].sel(time=times))
+    keys = ["latitude", "longitude", "time"]
+    places = list(table[keys[:2]].drop_duplicates().itertuples(index=False, name=None))
+    series = series_at(analyses, places, list(found.values()), np.array([0]))
+    columns = {name + TRUTH: series[analyses.name_of(one)] for name, one in found.items()}
+    return table.merge(series[keys].join(pd.DataFrame(columns)), "left", keys)
+
+
+def covers(grid: Grid, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+    """For each place, whether the grid has cells round it."""
+    eastward, along = _from_the_west(grid, longitude)
     # Between a global grid's outer row and the pole, that row is all there is.
     north, south = (
         edge if abs(edge) == 90 else row
@@ -67,12 +103,26 @@ def corners_of(grid: Grid, places: Sequence[tuple[float, float]]) -> Corners:
             grid.latitude_edges()[[0, -1]], np.take(grid.latitude, [0, -1]), strict=True
         )
     )
-    outside = (eastward > along[-1] + TOLERANCE) | (latitude > north + TOLERANCE)
-    outside |= latitude < south - TOLERANCE
+    inside = (eastward <= along[-1] + TOLERANCE) & (latitude <= north + TOLERANCE)
+    return inside & (latitude >= south - TOLERANCE)
+
+
+def _from_the_west(grid: Grid, longitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Degrees east of the first column: of some longitudes, and of the columns."""
+    west = grid.longitude[0]
+    along = np.append(grid.longitude, [west + 360] * grid.wraps) - west
+    return (longitude - west + TOLERANCE) % 360 - TOLERANCE, along
+
+
+def corners_of(grid: Grid, places: Sequence[tuple[float, float]]) -> Corners:
+    """For bilinear interpolation, which goes across the seam of a global grid."""
+    latitude, longitude = np.array(places).T
+    outside = ~covers(grid, latitude, longitude)
     refuse(
         f"The grid is {grid}, and these places (latitude first) lie outside it",
         [f"{place[0]:g},{place[1]:g}" for place in np.array(places)[outside]],
     )
+    eastward, along = _from_the_west(grid, longitude)
     rows, row_weights = _neighbours(-latitude, -np.array(grid.latitude))
     columns, column_weights = _neighbours(eastward, along)
     return Corners(

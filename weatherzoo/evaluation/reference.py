@@ -22,13 +22,13 @@ log = logging.getLogger(__name__)
 
 def open_on_grid(
     sources: Sequence[Source],
-    grid: Grid,
+    grid: Grid | None,
     regrid: bool,
     role: str,
     needed: Collection[str],
     forecasts: Sequence[Source] = (),
 ) -> xr.Dataset:
-    """The data on the forecast's grid, which may be a box within its own.
+    """The data on the forecast's grid, which may be a box within its own, or else as it is.
 
     The `forecasts` that it will be compared with are left out, should they lie among it.
     """
@@ -44,6 +44,8 @@ def open_on_grid(
     if "number" in data.dims:
         log.warning("The %s has several members. Only the first is used.", role)
         data = data.isel(number=0, drop=True)
+    if grid is None:
+        return data
     box = require_box(Grid.of(data), grid, role)
     data = data.isel(latitude=box.rows, longitude=box.columns)
     return data.assign_coords(latitude=list(grid.latitude), longitude=list(grid.longitude))

@@ -1,9 +1,11 @@
 """Positions, distances, means and extremes on the sphere."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from weatherzoo.domain.grid import Grid
 from weatherzoo.errors import WeatherZooError
@@ -34,6 +36,64 @@ def distances(grid: Grid, latitude: float, longitude: float) -> np.ndarray:
     return RADIUS_KM * np.arccos(cosine.clip(-1, 1))
 
 
+def to_vectors(latitude: ArrayLike, longitude: ArrayLike) -> np.ndarray:
+    """Unit vectors (…, 3) from the Earth's centre, which have no seam and no pole."""
+    north, east = np.broadcast_arrays(np.deg2rad(latitude), np.deg2rad(longitude))
+    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], -1)
+
+
+def to_degrees(vectors: np.ndarray) -> np.ndarray:
+    """The latitudes and longitudes (0 to 360) of vectors of any length, as (2, …)."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return np.rad2deg([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x) % (2 * np.pi)])
+
+
+def kilometres(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The great-circle distances between unit vectors (…, 3), which broadcast."""
+    return 2 * RADIUS_KM * np.arcsin(np.minimum(np.linalg.norm(one - other, axis=-1) / 2, 1))
+
+
+def cells_near(grid: Grid, path: np.ndarray, km: float) -> np.ndarray:
+    """True within `km` of a path: unit vectors (point, 3), joined by great circles."""
+    near, rows = np.zeros(grid.shape, bool), np.array(grid.latitude)
+    longitude, angle = np.array(grid.longitude), km / RADIUS_KM
+    for start, end in zip(path, path[1:] if len(path) > 1 else path, strict=False):
+        reach = np.rad2deg(angle + kilometres(start, end) / RADIUS_KM)
+        band = np.abs(rows - to_degrees(start)[0]) <= reach
+        cells = to_vectors(rows[band, None], longitude)
+        close = np.maximum(cells @ start, cells @ end) >= np.cos(angle)
+        if (size := np.linalg.norm(axis := np.cross(start, end))) > 1e-9:
+            abreast = (cells @ np.cross(axis, start) >= 0) & (cells @ np.cross(end, axis) >= 0)
+            close |= abreast & (np.abs(cells @ axis) <= size * np.sin(angle))
+        near[band] |= close
+    return near
+
+
+def smoothed(values: np.ndarray, grid: Grid, km: float) -> np.ndarray:
+    """A map's Gaussian mean with a standard deviation of `km`, over the cells that there are."""
+    across, along, totals = _gaussians(grid, km)
+    spectrum = np.fft.rfft(values.astype(np.float32), size := (2 - grid.wraps) * grid.shape[1])
+    return across @ (np.fft.irfft(spectrum * along, size)[:, : grid.shape[1]] / totals)
+
+
+@lru_cache(4)
+def _gaussians(grid: Grid, km: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights between rows, the spectrum of those along each row, and each cell's total."""
+
+    def bell(degrees: np.ndarray) -> np.ndarray:
+        deviations = np.abs(np.deg2rad(degrees)) * RADIUS_KM / km
+        return np.exp(-(deviations**2) / 2) * (deviations < 6)
+
+    latitude, count = np.array(grid.latitude)[:, None], grid.shape[1]
+    size = count if grid.wraps else 2 * count  # a region is padded, so that its edges do not meet
+    offsets = np.fft.fftfreq(size, 1 / size) * np.ptp(grid.longitude) / max(count - 1, 1)
+    along = np.fft.rfft(bell(offsets * np.cos(np.deg2rad(latitude)))).real
+    totals = np.fft.irfft(np.fft.rfft(np.ones(count), size) * along, size)[:, :count]
+    across = bell(latitude - latitude.T)
+    across /= across.sum(1, keepdims=True)
+    return across.astype(np.float32), along.astype(np.float32), totals.astype(np.float32)
+
+
 def area_mean(values: np.ndarray, grid: Grid) -> float:
     """A map's mean, weighted by area, over the cells that have a value."""
     weights = grid.area_weights()[:, None] * ~np.isnan(values)
@@ -41,8 +101,14 @@ def area_mean(values: np.ndarray, grid: Grid) -> float:
 
 
 def local_maxima(values: np.ndarray, grid: Grid) -> np.ndarray:
-    """True where none of the eight neighbours is higher, and one is lower. Edges never count."""
+    """True where none of the eight neighbours is higher, and one is lower.
+
+    A region's edges never count. The two rows round a pole are all its neighbours.
+    """
     padded = np.pad(_widen(values, grid), [(1, 1), (0, 0)], constant_values=np.nan)
+    for edge, cap in ((0, values[:2]), (-1, values[-2:])):
+        if grid.wraps and abs(grid.latitude_edges()[edge]) == 90:
+            padded[edge] = cap.max()
     rows, columns = values.shape
     highest, flat = np.ones(values.shape, bool), np.ones(values.shape, bool)
     for down, along in product(range(3), repeat=2):

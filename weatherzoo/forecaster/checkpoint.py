@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -135,5 +136,5 @@ def fingerprint(path: str | Path) -> str:
     file = locate(path).absolute()
     with file.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    folder = f"{file.parent.name}/" if file.stem in ("model", "best") else ""
+    folder = f"{file.parent.name}/" if re.fullmatch(r"model|best|step-\d+", file.stem) else ""
     return f"{folder}{file.name} sha256:{digest}"

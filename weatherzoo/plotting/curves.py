@@ -16,6 +16,7 @@ from weatherzoo.plotting.charts import typeset
 from weatherzoo.plotting.pictures import headline_fields, save, style
 
 MAX_PANELS = 12  # of one kind
+MAX_HOURS = 120  # longer leads are shown in days
 HEADLINES = ("z500", "t850", "q700", "u850", "v850", "msl", "t2m", "u10", "v10", "tp06")
 ERRORS: dict[str, tuple[str, dict]] = {
     "rmse": ("RMSE", {"marker": "."}),
@@ -143,10 +144,20 @@ def _by_init(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
     axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
 
 
+def lead_units(last: float) -> tuple[int, str]:
+    """For leads up to so many hours: the hours in the unit of their axis, and its label."""
+    return (1, "lead (h)") if last <= MAX_HOURS else (24, "lead (days)")
+
+
 def _lead_axis(axes: Axes, rows: pd.DataFrame) -> None:
-    doublings = int(rows.lead_hours.max() // 36).bit_length()  # ticks every 6 h, 12 h, 24 h, …
-    axes.xaxis.set_major_locator(MultipleLocator(6 * 2**doublings))
-    axes.set_xlabel("lead (h)")
+    hours, label = lead_units(last := rows.lead_hours.max())
+    step = 6 * 2 ** int(last // 36).bit_length()  # 6 h, 12 h or 24 h
+    if hours > 1:
+        days = MaxNLocator(8, steps=[1, 2, 5, 10], integer=True).tick_values(0, last / hours)
+        step = hours * (days[1] - days[0])
+    axes.xaxis.set_major_locator(MultipleLocator(step))
+    axes.xaxis.set_major_formatter(lambda lead, _: f"{lead / hours:g}")
+    axes.set_xlabel(label)
 
 
 def _few_leads(table: pd.DataFrame) -> np.ndarray:

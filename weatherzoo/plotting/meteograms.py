@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from weatherzoo.arguments import Levels, Names, Sources, as_list
 from weatherzoo.domain.selection import Selection
@@ -20,7 +21,7 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.csv_files import write_csv
 from weatherzoo.evaluation.forecasts import index_of, open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
-from weatherzoo.evaluation.points import series_at
+from weatherzoo.evaluation.points import TRUTH, series_at, with_truth
 from weatherzoo.evaluation.sphere import Position, parse_position
 from weatherzoo.plotting.charts import (
     chart_of,
@@ -37,12 +38,14 @@ log = logging.getLogger(__name__)
 HEADLINES = ("t2m", "tp06", "tp24", "u10", "v10", "msl", "t850", "z500")
 MAX_PANELS = 10
 MAX_PLACES = 10  # in a picture: Matplotlib has so many colours
+TRUE: dict = {"color": "black", "linestyle": "--", "linewidth": 1.3, "marker": "x", "markersize": 4}
 
 
 def point(
     data: Sources,
     at: Position | Sequence[Position],
     *,
+    truth: Sources = (),
     out: str | Path | None = None,
     init: Time | None = None,
     variables: Names | None = None,
@@ -56,13 +59,14 @@ def point(
     meteogram.
 
     The result has the columns `latitude`, `longitude`, `init`, `time`, `number` (ensembles only)
-    and one for each channel, such as `msl` or `z500`, in ERA5's units.
+    and one for each channel, such as `msl` or `z500`, in ERA5's units. With analyses as the
+    `truth`, each channel that they have gains a column such as `msl_truth`.
     """
     is_one = isinstance(at, str) or all(isinstance(part, Real) for part in at)
     places = list(dict.fromkeys(map(parse_position, [at] if is_one else at)))  # type: ignore[arg-type]
     path = None if out is None else Path(out).expanduser()
     if path is not None:
-        check_picture(path, overwrite, as_list(data), (".csv", *STILL))
+        check_picture(path, overwrite, as_list(data, truth), (".csv", *STILL))
     is_picture = path is not None and path.suffix.lower() in STILL
     if is_picture and len(places) > MAX_PLACES:
         raise WeatherZooError(f"A meteogram holds {MAX_PLACES} places. For more, write a .csv.")
@@ -74,6 +78,9 @@ def point(
     if init is not None:
         starts = starts[[index_of(parse_time(init), forecast.times)]]
     table = series_at(forecast, places, channels, starts)
+    if sources := as_list(truth):
+        named = {forecast.name_of(channel): channel for channel in channels}
+        table = with_truth(table, named, sources, [] if forecast.analyses else as_list(data))
     if path is not None and is_picture:
         save(draw_meteogram(table, forecast, channels), path)
     elif path is not None:
@@ -107,7 +114,13 @@ def draw_meteogram(table: pd.DataFrame, forecast: Forecast, channels: Sequence[C
         is_sum = accumulation_hours(named[name].variable) is not None
         for colour, rows in enumerate(places.values()):
             members = convert(rows[name].to_numpy(), chart).reshape(forecast.size, -1)
-            _draw_series(axes, rows.time.to_numpy()[: members.shape[1]], members, colour, is_sum)
+            first = rows[: members.shape[1]]
+            _draw_series(axes, first.time.to_numpy(), members, colour, is_sum)
+            if name + TRUTH in rows:
+                known = first.dropna(subset=name + TRUTH)
+                look = TRUE | ({"color": f"C{colour}"} if len(places) > 1 else {})
+                look |= {"drawstyle": "steps-pre"} if is_sum else {}
+                axes.plot(known.time, convert(known[name + TRUTH].to_numpy(), chart), **look)
         axes.set_title(chart.title, loc="left", fontsize=10)
         axes.set_ylabel(typeset(chart.units))
         axes.ticklabel_format(axis="y", useOffset=False)
@@ -118,8 +131,12 @@ def draw_meteogram(table: pd.DataFrame, forecast: Forecast, channels: Sequence[C
     panels[-1].xaxis.set_major_formatter(ConciseDateFormatter(ticks))
     panels[-1].set_xlabel("time (UTC)")
     figure.align_ylabels()
-    if len(places) > 1:
-        figure.legend(panels[0].lines, places, loc="outside lower center", ncols=4, frameon=False)
+    lines = {place: Line2D([], [], color=f"C{colour}") for colour, place in enumerate(places)}
+    if any(name + TRUTH in table for name in shown):
+        lines = lines if len(places) > 1 else {"forecast": Line2D([], [], color="C0")}
+        lines["truth"] = Line2D([], [], **TRUE)
+    if len(lines) > 1:
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
     heading = [*places] if len(places) == 1 else []
     figure.suptitle("\n".join(filter(None, [*heading, ", ".join(notes)])), fontsize=11)
     return figure

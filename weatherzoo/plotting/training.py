@@ -1,36 +1,54 @@
-"""The course of a training run."""
+"""The course of training runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.csv_files import read_table
 from weatherzoo.plotting.pictures import save, style
 
-TRAINING: dict[str, tuple[int, dict]] = {
-    "loss": (0, {"label": "training", "color": "tab:blue", "alpha": 0.6}),
-    "valid_loss": (0, {"label": "validation", "color": "tab:orange", "marker": "."}),
-    "valid_rmse": (1, {"label": "model", "color": "tab:orange", "marker": "."}),
-    "persistence_rmse": (1, {"label": "persistence", "color": "grey", "marker": "."}),
+# By column: its panel, its name and its line. Each run has its own colour.
+CURVES: dict[str, tuple[int, str, dict]] = {
+    "loss": (0, "training", {"alpha": 0.35, "linewidth": 1}),
+    "valid_loss": (0, "validation", {"marker": "o", "markersize": 4}),
+    "valid_rmse": (1, "model", {"marker": "o", "markersize": 4}),
+    "persistence_rmse": (1, "persistence", {"linestyle": "--", "marker": "_", "linewidth": 1}),
 }
 
 
 @style
-def plot_training(run: Path, path: Path) -> Figure:
-    """The curves in a training folder's metrics.csv."""
-    file = run / "metrics.csv" if run.is_dir() else run
-    try:
-        metrics = pd.read_csv(file, usecols=["step", *TRAINING], index_col="step", dtype=float)
-    except ValueError as error:
-        raise WeatherZooError(f"{file} is not a training run's metrics.csv ({error}).") from error
-    figure = Figure((9, 3.4))
+def plot_training(runs: Sequence[Path], path: Path) -> Figure:
+    """The curves in the metrics.csv of each training folder."""
+    files = [run / "metrics.csv" if run.is_dir() else run for run in runs]
+    figure = Figure((9.5, 3.6 + 0.2 * len(runs) ** 0.5))
     panels = figure.subplots(1, 2)
-    for column, (panel, line) in TRAINING.items():
-        panels[panel].plot(metrics[column].dropna(), **line)
-    for axes, title in zip(panels, ("loss", "validation RMSE, normalised"), strict=True):
+    for colour, metrics in enumerate(map(_metrics, files)):
+        for column, (panel, _, line) in CURVES.items():
+            panels[panel].plot(metrics[column].dropna(), color=f"C{colour}", **line)
+    for panel, title in enumerate(("loss", "validation RMSE, normalised")):
+        axes, ink = panels[panel], "C0" if len(runs) == 1 else "0.2"
         axes.set(title=title, xlabel="step")
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         axes.grid(alpha=0.3)
-        axes.legend()
+        kinds = [(name, line) for at, name, line in CURVES.values() if at == panel]
+        axes.legend(handles=[Line2D([], [], color=ink, label=name, **line) for name, line in kinds])
+    if len(runs) > 1:
+        short = [run.absolute().name for run in runs]
+        labels = short if len(set(short)) == len(runs) else list(map(str, runs))
+        lines = panels[1].lines[::2]
+        figure.legend(lines, labels, loc="outside lower center", ncols=4, frameon=False)
     save(figure, path)
     return figure
+
+
+def _metrics(file: Path) -> pd.DataFrame:
+    try:
+        table = read_table(file, ["step", *CURVES], optional=())
+    except WeatherZooError as error:
+        raise WeatherZooError(f"{error} It is not a training run's metrics.csv.") from error
+    return table.numbers("step", *CURVES).set_index("step")

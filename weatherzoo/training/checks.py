@@ -131,7 +131,9 @@ def _sample_problems(plan: Plan) -> list[str]:
             f"{task.frames + steps} times in a row, {task.step_hours} h apart (task.step)"
         )
     if data.valid and not len(plan.valid):
-        problems.append(f"data.valid ({data.valid}) holds no sample")
+        lead = plan.config.training.valid_lead
+        reach = f" that reaches training.valid_lead ({lead})" if lead else ""
+        problems.append(f"data.valid ({data.valid}) holds no sample{reach}")
     if problems:
         problems.append(f"The data has {describe_times(times)}")
     return problems

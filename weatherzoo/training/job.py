@@ -135,3 +135,5 @@ def _train(plan: Plan, record: Record, folder: RunFolder, processes: Processes) 
         take_steps(run, TrainingSchedule(plan, processes), signals)
     best = f" Validation was best at step {record.best_step}." if record.best_step else ""
     log.info("The model is %s.%s", folder.model, best)
+    if record.best_step == 0:
+        log.warning("No step validated better than the parent, so %s is step 0.", folder.best)

@@ -16,7 +16,7 @@ from weatherzoo.training.loader import Loader
 from weatherzoo.training.objective import Loss, Objective
 from weatherzoo.training.run import Run
 from weatherzoo.training.schedule import Draw, TrainingSchedule, seed_torch
-from weatherzoo.training.validation import validate
+from weatherzoo.training.validation import criterion, validate
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,10 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
     # A user's network may leave some of its weights unused.
     is_ours = isinstance(forecaster.network, WindowTransformer)
     objective = processes.parallel(Objective(forecaster, loss), skips_weights=not is_ours)
+    if schedule.config.start_from and not start:
+        # The parent is the model to beat, and stays the best if none does.
+        run.log(0, _validate(run, loss, schedule, 0))
+        run.save()
     loader = Loader(schedule, forecaster, run.replay, start)
 
     with closing(loader), progress_bar(processes.first) as bar:
@@ -52,11 +56,8 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
             finished = step + 1 == settings.steps
             due = finished or (step + 1) % settings.checkpoint_every == 0
             if due:
-                scores, line = validate(learner.averaged(), loss, schedule)
-                _require_finite(run, scores.valid_loss, "validation loss")
-                log.info("Step %d: %s", step + 1, line)
-                row |= scores._asdict()
-            run.log(row)
+                row |= _validate(run, loss, schedule, step + 1)
+            run.log(step + 1, row)
             bar.update(progress, advance=1, description=f"Training, loss {value:.4f}")
 
             signal = max(processes.gather(signals[0] if signals else 0))
@@ -67,6 +68,19 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
                     for_caller("Stopped and saved after step %d. Pass --resume to go on."), step + 1
                 )
                 stop_for(signal)
+
+
+def _validate(run: Run, loss: Loss, schedule: TrainingSchedule, step: int) -> dict[str, float]:
+    """Score the model after so many steps, and note whether it is the best so far."""
+    scores, line = validate(run.learner.averaged(), loss, schedule)
+    # A long rollout may run away early in a run that is sound.
+    if step and schedule.plan.valid.steps == 1:
+        _require_finite(run, scores.valid_loss, "validation loss")
+    log.info("Step %d%s: %s", step, "" if step else ", the parent", line)
+    record, value = run.record, criterion(scores, schedule.plan)
+    if value < (math.inf if record.best_loss is None else record.best_loss):
+        record.best_step, record.best_loss = step, value
+    return scores._asdict()
 
 
 def stop_for(signal: int) -> NoReturn:

@@ -99,14 +99,16 @@ class Objective(nn.Module):
         for step, target in enumerate(batch.targets.unbind(1)):
             prediction = self.predict(batch, step, state)
             losses.append(self.loss(prediction, target, batch.gaps, step))
-            # Each member goes on from its own prediction.
-            ahead = prediction.mean.unsqueeze(-4)
-            state = torch.cat(
-                [state[..., 1:, :, :, :].expand(*ahead.shape[:-4], -1, -1, -1, -1), ahead], -4
-            )
+            state = next_state(state, prediction)
         weights = 1 / torch.arange(1, len(losses) + 1, device=state.device) ** self.loss.step_power
         first_member = state if batch.noise is None else state[0]
         return (torch.stack(losses, 1) * weights).sum(1) / weights.sum(), first_member.detach()
+
+
+def next_state(state: Tensor, prediction: Prediction) -> Tensor:
+    """The frames that go into the next step. Each member goes on from its own prediction."""
+    ahead = prediction.mean.unsqueeze(-4)
+    return torch.cat([state[..., 1:, :, :, :].expand(*ahead.shape[:-4], -1, -1, -1, -1), ahead], -4)
 
 
 def predict_step(forecaster: TorchForecaster, batch: Batch, step: int, state: Tensor) -> Prediction:

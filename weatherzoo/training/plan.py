@@ -25,6 +25,7 @@ from weatherzoo.domain.times import (
     days_in,
     format_period,
     holds_much_of_one_weather,
+    parse_hours,
     period_without,
     within,
 )
@@ -77,8 +78,12 @@ class Plan:
     def times(self) -> np.ndarray:
         """Every time that training or validation reads."""
         task = self.card.task
-        offsets = np.arange(1 - task.frames, 2) * task.step_hours * HOUR
-        return np.unique(np.append(self.train[1].times, self.valid.times)[:, None] + offsets)
+        step = task.step_hours * HOUR
+        times = [
+            one.times[:, None] + np.arange(1 - task.frames, one.steps + 1) * step
+            for one in (self.train[1], self.valid)
+        ]
+        return np.union1d(*times)
 
     @property
     def checks_first(self) -> bool:
@@ -135,7 +140,7 @@ def make_plan(
         run = _run(config, symmetries, climate)
         card = card.model_copy(update={"history": (*card.history, run)})
     train = {steps: Samples(cache, period, steps) for steps in sorted({1, *multi_step.values()})}
-    valid = Samples(cache, held_out)
+    valid = Samples(cache, held_out, _valid_steps(config.training.valid_lead, task))
     return Plan(
         config, card, data, cache, period, held_out, train, valid, symmetries, climate, parent
     )
@@ -288,6 +293,16 @@ def _fitting(
     if longest < wanted:
         log.warning("training.multi_step is cut to %d steps: no sample is longer.", longest)
     return {share: min(steps, longest) for share, steps in multi_step.items()}
+
+
+def _valid_steps(lead: str | None, task: Task) -> int:
+    steps, rest = divmod(parse_hours(lead) if lead else task.step_hours, task.step_hours)
+    if rest:
+        raise WeatherZooError(
+            f"training.valid_lead is {lead}, but must be a multiple of the model's step, "
+            f"{task.step_hours} h."
+        )
+    return steps
 
 
 def _span(times: np.ndarray) -> str:

@@ -102,15 +102,11 @@ class Run:
             known = notes.times[notes.values.any(1)]
             cache.scan(known[:: math.ceil(len(known) / SPOT_CHECKS)], show=False)
 
-    def log(self, values: dict[str, float]) -> None:
-        """Count a step as taken."""
-        record = self.record
-        record.step += 1
-        loss = values.get("valid_loss")
-        if loss is not None and (record.best_loss is None or loss < record.best_loss):
-            record.best_step, record.best_loss = record.step, loss
+    def log(self, step: int, values: dict[str, float]) -> None:
+        """Count so many steps as taken."""
+        self.record.step = step
         if self.metrics:
-            self.metrics.add(record.step, values)
+            self.metrics.add(step, values)
 
     def save(self) -> None:
         """Replacing the state file is the one moment at which a save takes effect."""

@@ -10,37 +10,54 @@ from weatherzoo.domain.times import WEATHER_MEMORY
 CONFIDENCE = 0.95
 RESAMPLES = 2000
 
+Limits = tuple[float | np.ndarray, float | np.ndarray]  # the least and the most that can be
+ANY = -np.inf, np.inf
+
 
 def block_length(times: np.ndarray, lead: np.timedelta64) -> int:
     """How many initial times are resampled together, since neighbours' errors are alike."""
-    length = np.ceil(
-        max(max(lead, WEATHER_MEMORY) / np.median(np.diff(times)), len(times) ** (1 / 3))
-    )
-    return int(min(length, len(times) // 2))
+    memory = max(lead, WEATHER_MEMORY) / np.median(np.diff(times))
+    return int(np.ceil(max(memory, len(times) ** (1 / 3))))
 
 
 def difference(
-    terms: np.ndarray, base: np.ndarray, finish: Callable, times: np.ndarray, lead: np.timedelta64
+    terms: np.ndarray,
+    base: np.ndarray,
+    finish: Callable,
+    times: np.ndarray,
+    lead: np.timedelta64,
+    limits: Limits = ANY,
 ) -> np.ndarray:
     """The difference of two scores and the two ends of its interval, as (3, level).
 
-    `terms` and `base` are (initial time, level), and `finish` turns a mean of them into a score.
-    Both are resampled at the same times, which takes out the weather that they share.
+    `terms` and `base` are (initial time, level), and `finish` turns a mean of them into a score,
+    which lies within `limits`. Both are resampled at the same times, which takes out the weather
+    that they share.
     """
-    return interval(lambda ours, theirs: finish(ours) - finish(theirs), [terms, base], times, lead)
+    low, high = (limit - finish(base.mean(0)) for limit in limits)
+    return interval(
+        lambda ours, theirs: finish(ours) - finish(theirs), [terms, base], times, lead, (low, high)
+    )
 
 
 def interval(
-    statistic: Callable, terms: list[np.ndarray], times: np.ndarray, lead: np.timedelta64
+    statistic: Callable,
+    terms: list[np.ndarray],
+    times: np.ndarray,
+    lead: np.timedelta64,
+    limits: Limits = ANY,
 ) -> np.ndarray:
-    """A function of the means of several (initial time, level), and the ends of its interval."""
+    """A function of the means of several (initial time, level), and the ends of its interval.
+
+    The ends are NaN unless the times hold two spells of weather: one says nothing of the others.
+    """
     found = statistic(*(one.mean(0) for one in terms))
-    if len(times) < 2:
+    if len(times) < 2 or len(times) < 2 * (length := block_length(times, lead)):
         return np.array([found, *np.full((2, len(found)), np.nan)])
-    shares, widening = _resamples(len(times), block_length(times, lead))
+    shares, widening = _resamples(len(times), length)
     deviations = widening[:, None] * (statistic(*(shares @ one for one in terms)) - found)
     reach = np.quantile(np.abs(deviations), CONFIDENCE, axis=0)
-    return np.array([found, found - reach, found + reach])
+    return np.array([found, *np.clip([found - reach, found + reach], *limits)])
 
 
 @lru_cache(maxsize=4)

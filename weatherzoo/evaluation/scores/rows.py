@@ -102,7 +102,8 @@ def _differences(
         # The CRPS of a single forecast is its mean absolute error.
         own, other = (one.get(name, one["mae"]) for one in (terms, base))
         root = np.sqrt if name == "rmse" else np.positive
-        ends = bootstrap.difference(own, other, root, times, lead)
+        limits = {"acc": (-1, 1), "brier": (0, 1)}.get(name, (0, np.inf))
+        ends = bootstrap.difference(own, other, root, times, lead, limits)
         for suffix, values in zip(("", "_low", "_high"), ends, strict=True):
             columns[f"{name}_difference{suffix}"] = values
     return columns

@@ -49,6 +49,8 @@ def scores_table(scores: pd.DataFrame) -> str:
             name: _intervals(rows, name) for name in COMPARED if f"{name}_difference" in rows
         }
         heading = f"Differences from {first}, with 95% confidence intervals:\n"
+        if rows.rmse_difference_low.isna().all():
+            heading = f"Differences from {first}, from too few days for a confidence interval:\n"
         tables[heading] = _cases(rows).assign(**intervals)
     texts = [
         heading + table.to_string(index=False, col_space=dict.fromkeys(table.columns[1:], 9))

@@ -1,10 +1,10 @@
 """Maps of a field, alone or beside the truth and the error, still or animated."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
@@ -14,12 +14,13 @@ from weatherzoo.arguments import Source, as_list
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import Duration, Time
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.cyclones import read_tracks
 from weatherzoo.evaluation.forecasts import open_raw
+from weatherzoo.evaluation.track_tables import TracksLike
 from weatherzoo.plotting.maps.colours import ColourRange
 from weatherzoo.plotting.maps.drawing import Drawing
 from weatherzoo.plotting.maps.projections import POLAR_AREAS, Projection
-from weatherzoo.plotting.maps.scenes import plain_scene, read_scenes
+from weatherzoo.plotting.maps.scenes import plain_scene, read_scenes, strike_scenes
+from weatherzoo.plotting.maps.tracks import read_track_sets
 from weatherzoo.plotting.pictures import DPI, STILL, check_picture, save, style
 
 ANIMATION_DPI = 90
@@ -37,7 +38,8 @@ def plot_map(
     init: Time | None = None,
     lead: Duration | None = None,
     area: Area | None = None,
-    track: str | Path | pd.DataFrame | None = None,
+    track: TracksLike | Sequence[TracksLike] | None = None,
+    strike: float | None = None,
     regrid: bool = False,
     spread: bool = False,
     threshold: str | None = None,
@@ -56,14 +58,18 @@ def plot_map(
         data: A forecast or analyses, which are shown in the usual units of weather charts. Or a
             plain field, such as a gradient, which is shown as it is, cell by cell: a DataArray
             with no time axis, or a Dataset or file with no time at all.
-        truth: Analyses at the forecast's valid times.
+        truth: Analyses at the forecast's valid times. After analyses, they are more of those,
+            unless they hold the same field at the same time.
         out: A .png, .pdf or .svg to write, or a .gif of all the leads up to `lead`.
         variable: A name such as `msl`, `z` or `z500`. By default msl, or else the first.
         level: In hPa. By default the one nearest 500.
         init: The initial time, by default the first. Of analyses, the time to draw.
         lead: Such as `24h`. By default the last.
         area: North, west, south and east, in degrees.
-        track: What `weatherzoo.track` returned or wrote, to draw on top.
+        track: What `weatherzoo.track` returned or wrote, or IBTrACS, to draw on top. Each of a
+            list has its own colour.
+        strike: Show the share of members in which a storm of the first `track` passes within so
+            many km, up to `lead`.
         regrid: Bring the truth to the forecast's grid.
         spread: Show an ensemble's standard deviation, in place of its mean.
         threshold: Show the chance of an event, such as `msl<980hPa`.
@@ -80,17 +86,27 @@ def plot_map(
     sources = [_as_dataset(data)] if isinstance(data, xr.DataArray) else as_list(data)
     path = None if out is None else Path(out).expanduser()
     animate = path is not None and path.suffix.lower() == ".gif"
+    tables = [] if track is None else list(track) if isinstance(track, list | tuple) else [track]
     if path is not None:
-        check_picture(path, overwrite, [data, *sources, *truth, track], (*STILL, ".gif"))
+        check_picture(path, overwrite, [data, *sources, *truth, *tables], (*STILL, ".gif"))
     dpi = dpi if dpi is not None else ANIMATION_DPI if animate else DPI
     if not MIN_DPI <= dpi <= MAX_DPI:
         raise WeatherZooError(f"--dpi must be from {MIN_DPI} to {MAX_DPI}, not {dpi:g}.")
-    tracks = None if track is None else read_tracks(track)
+    tracks = read_track_sets(tables)
 
     area = POLAR_AREAS.get(projection) if area is None else area
     needs_time = truth or spread or any(one is not None for one in (init, lead, threshold))
-    if not needs_time and (plain := _plain_field(data)) is not None:
-        scenes = plain_scene(plain, variable, level, area)
+    if strike is not None:
+        if truth or spread or any(one is not None for one in (variable, level, threshold)):
+            raise WeatherZooError(
+                "--strike shows no field, and takes no truth, --variable, --level, --spread or "
+                "--threshold. To show what happened, give a best track as a second --track."
+            )
+        scenes = strike_scenes(
+            sources, tracks, strike, init=init, lead=lead, area=area, animate=animate
+        )
+    elif not needs_time and (plain := _plain_field(data)) is not None:
+        scenes = replace(plain_scene(plain, variable, level, area), tracks=tracks)
     else:
         scenes = read_scenes(
             sources,
@@ -104,10 +120,10 @@ def plot_map(
             spread=spread,
             threshold=threshold,
             animate=animate,
+            tracks=tracks,
         )
     drawing = Drawing(
         scenes,
-        tracks=tracks,
         projection=projection,
         centre=centre,
         colours=colours,

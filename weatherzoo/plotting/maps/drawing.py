@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from matplotlib.animation import PillowWriter
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -36,7 +35,6 @@ class Drawing:
         self,
         scenes: Scenes,
         *,
-        tracks: pd.DataFrame | None,
         projection: Projection | None,
         centre: float | None,
         colours: str | Colormap | None,
@@ -51,7 +49,7 @@ class Drawing:
         cells = is_plain or scenes.is_chance or min(grid.shape) < 2
         view = View.of(grid, projection, centre, cells)
         fields = list(scenes.panels.values())
-        limits = (0, 100) if limits is None and scenes.is_chance else limits
+        limits = scenes.limits if limits is None else limits
         scale = colour_scale(fields, chart, colours, limits, banded=not is_plain)
         contents = [(maps, scale, chart.contours is not None) for maps in fields]
         if scenes.error is not None:
@@ -66,9 +64,11 @@ class Drawing:
             raise WeatherZooError(f"This needs {len(contents)} axes, but {len(axes)} were given.")
         self.figure: Figure = axes[0].figure.figure
         self._panels = [
-            Panel(one, view, grid, maps, own_scale, cells, has_isolines, tracks)
+            Panel(one, view, grid, maps, own_scale, cells, has_isolines, scenes.tracks)
             for one, (maps, own_scale, has_isolines) in zip(axes, contents, strict=True)
         ]
+        if len(scenes.tracks) > 1:
+            self._panels[0].name_tracks()
         self._units = typeset(chart.units)
         beside = view.tallness > WIDE and len(contents) == 1
         _add_colour_bar(axes[: len(fields)], scale, self._units, beside, is_plain, 13)

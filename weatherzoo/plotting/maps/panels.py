@@ -1,5 +1,6 @@
 """One map in one pair of axes: a field's colours and isolines, with any tracks on top."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,14 +8,24 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.contour import ContourSet
+from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 
 from weatherzoo.domain.grid import Grid
 from weatherzoo.plotting.maps.basemap import DETAILED_SPAN, HALO, INK, draw_basemap
 from weatherzoo.plotting.maps.colours import Scale, isolines
 from weatherzoo.plotting.maps.projections import View, cell_edges
+from weatherzoo.plotting.maps.tracks import TrackSet
 
 ISOLINE = "#3d4654"
-TRACK = "#d7191c"
+FEW_TRACKS = 3  # of one file; more are drawn thinner, so that the field shows through
+BOLD: dict = {
+    "linewidth": 1.6,
+    "marker": ".",
+    "markersize": 5,
+    "path_effects": [withStroke(linewidth=2.8, foreground="white", alpha=0.7)],
+}
+THIN: dict = {"linewidth": 0.7, "marker": ".", "markersize": 1.5, "alpha": 0.8}
 LABEL_GAP = 0.14  # inches
 
 
@@ -27,15 +38,24 @@ class Panel:
     scale: Scale
     cells: bool  # each cell in its own colour, in place of filled contours
     has_isolines: bool
-    tracks: pd.DataFrame | None
+    tracks: Sequence[TrackSet]
 
     def __post_init__(self) -> None:
         self._frame = draw_basemap(self.axes, self.view)
         self._shown: list[Artist] = []
-        if self.tracks is not None:
-            keys = [key for key in ("init", "number") if key in self.tracks]
-            for _, track in self.tracks.groupby(keys):
-                self._mark(track, linewidth=1.2, marker=".", markersize=3.5, gid="track")
+        self._looks: list[dict] = []
+        for tracks in self.tracks:
+            each = tracks.each()
+            look = (BOLD if len(each) <= FEW_TRACKS else THIN) | {"color": tracks.colour}
+            self._looks.append(look)
+            for track in each:
+                self._mark(track, gid="track", **look)
+
+    def name_tracks(self) -> None:
+        lines = [Line2D([], [], **look) for look in self._looks]
+        labels = [tracks.label for tracks in self.tracks]
+        legend = self.axes.legend(lines, labels, loc="upper left", fontsize=8, framealpha=0.9)
+        legend.set(zorder=6, in_layout=False)
 
     def show(self, frame: int, valid: np.datetime64 | None) -> None:
         """Draw one frame, in place of the last."""
@@ -44,10 +64,12 @@ class Panel:
         columns, longitude = self.view.columns(self.grid)
         values = self.maps[frame][:, columns]
         self._shown = (self._draw_cells if self.cells else self._draw_contours)(longitude, values)
-        if self.tracks is not None and "time" in self.tracks:
-            now = self.tracks[self.tracks.time == valid]
-            ring = {"linestyle": "", "marker": "o", "markersize": 9, "fillstyle": "none"}
-            self._shown += self._mark(now, markeredgewidth=1.4, gid="position", **ring)
+        for tracks, look in zip(self.tracks, self._looks, strict=True):
+            if "time" in tracks.rows:
+                now = tracks.rows[tracks.rows.time == valid].dropna(subset="latitude")
+                ring = {"linestyle": "", "marker": "o", "fillstyle": "none", "color": tracks.colour}
+                ring |= {"markersize": 3 + 4 * look["linewidth"], "mew": look["linewidth"]}
+                self._shown += self._mark(now, gid="position", **ring)
 
     def _draw_cells(self, longitude: np.ndarray, values: np.ndarray) -> list[Artist]:
         corners = self.view.project(cell_edges(longitude), self.grid.latitude_edges()[:, None])
@@ -95,4 +117,4 @@ class Panel:
 
     def _mark(self, positions: pd.DataFrame, **look: object) -> list:
         points = self.view.line(positions.longitude.to_numpy(), positions.latitude.to_numpy())
-        return self.axes.plot(*points, color=TRACK, zorder=4, clip_path=self._frame, **look)  # type: ignore[arg-type]
+        return self.axes.plot(*points, zorder=4, clip_path=self._frame, **look)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.data.readers.coordinates import find
 from weatherzoo.data.readers.orientation import orientation_of
+from weatherzoo.data.summary import holdings
 from weatherzoo.data.supply import provide
 from weatherzoo.domain.area import Area, Cut
 from weatherzoo.domain.grid import Grid
@@ -23,11 +24,18 @@ from weatherzoo.domain.variable_table import Chart
 from weatherzoo.domain.variables import long_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.events import Event, field_in, parse_event
-from weatherzoo.evaluation.forecasts import index_of, open_series
+from weatherzoo.evaluation.forecasts import find_forecast, index_of, open_analyses, open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import frames_of, open_on_grid
 from weatherzoo.evaluation.sphere import area_mean
 from weatherzoo.plotting.charts import chart_of, convert, format_moment, of_differences
+from weatherzoo.plotting.maps.tracks import (
+    TrackSet,
+    belonging,
+    check_strike,
+    strike_chance,
+    strike_grid,
+)
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +56,8 @@ class Scenes:
     captions: list[str] = field(default_factory=lambda: [""])
     is_chance: bool = False
     rmse: Sequence[float] = ()  # of each frame's error, without a rim that was copied
+    tracks: Sequence[TrackSet] = ()
+    limits: tuple[float, float] | None = None  # of the colours, where the values do not set them
 
 
 def read_scenes(
@@ -63,10 +73,14 @@ def read_scenes(
     spread: bool = False,
     threshold: str | None = None,
     animate: bool = False,
+    tracks: Sequence[TrackSet] = (),
 ) -> Scenes:
     """By default msl or else 500 hPa, from the first initial time, at the last lead."""
     named = variable if threshold is None else field_in(threshold)
-    forecast = open_series(source, init, None if named is None else [named])
+    variables = None if named is None else [named]
+    if truth and not (regrid or _is_truth(truth, as_list(source), variables, init)):
+        source, truth = [*as_list(source), *truth], ()
+    forecast = open_series(source, init, variables)
     if spread and (threshold is not None or forecast.size < 2):
         raise WeatherZooError("--spread needs an ensemble, and cannot go with --threshold.")
     if threshold is not None and (variable is not None or level is not None):
@@ -75,7 +89,9 @@ def read_scenes(
     channel = _nearest_500(forecast.without_omitted(_of_one_variable(box.channels)))
     name, levels, chart = channel.variable, [channel.level], chart_of(forecast, channel)
     start = 0 if init is None else index_of(parse_time(init), forecast.times)
-    leads = _leads(forecast, channel, lead, animate, box.grid)
+    leads = _leads(forecast, int(forecast.is_diagnostic(channel)), lead, animate, box.grid)
+    if not len(leads):
+        raise WeatherZooError(f"{channel} is a diagnostic, which lead 0 does not have.")
     valid = forecast.times[start] + forecast.leads[leads]
     is_mean = threshold is None and not spread
     captions = [_caption(forecast, forecast.times[start], time, is_mean) for time in valid]
@@ -106,7 +122,60 @@ def read_scenes(
     panels = {"": predicted} if observed is None else {titles[0]: predicted, titles[1]: observed}
     panels = {title: convert(maps, chart) for title, maps in panels.items()}
     rmse = [] if error is None else [_rmse(one, forecast.own_part(box.grid)) for one in error]
-    return Scenes(box.grid, chart, panels, error, valid, captions, threshold is not None, rmse)
+    tracks = [belonging(one, forecast, start) for one in tracks]
+    limits = None if threshold is None else (0, 100)
+    return Scenes(
+        box.grid, chart, panels, error, valid, captions, bool(limits), rmse, tracks, limits
+    )
+
+
+def _is_truth(
+    others: Sequence[Source], first: list[Source], variables: list[str] | None, init: Time | None
+) -> bool:
+    """After analyses, more files are more of them, unless they hold the same map once again."""
+    if len(first) == 1 and find_forecast(first[0]):
+        return True
+    try:
+        ours, theirs = (open_analyses(sources, variables) for sources in (first, others))
+    except WeatherZooError:
+        return False  # opened together, they are reported together
+    if "time" not in ours.dims or "time" not in theirs.dims:
+        return False
+    time = ours.time.values[0] if init is None else parse_time(init)
+    shared = set(holdings(ours).channels) & set(holdings(theirs).channels)
+    return bool(shared) and time in ours.time.values and time in theirs.time.values
+
+
+def strike_scenes(
+    source: Sources,
+    tracks: Sequence[TrackSet],
+    km: float,
+    *,
+    init: Time | None = None,
+    lead: Duration | None = None,
+    area: Area | None = None,
+    animate: bool = False,
+) -> Scenes:
+    """The share of members in which a storm of the first `tracks` has passed within `km`."""
+    forecast = open_series(source)
+    start = 0 if init is None or forecast.analyses else index_of(parse_time(init), forecast.times)
+    check_strike(km, tracks, forecast, start)
+    own, *others = (belonging(one, forecast, start) for one in tracks)
+    grid = strike_grid(forecast.grid, area, [own, *others], km)
+    valid = forecast.times[start] + forecast.leads[_leads(forecast, 0, lead, animate, grid)]
+    so_far = [own._replace(rows=own.rows[own.rows.time <= time]) for time in valid]
+    return Scenes(
+        grid,
+        Chart(f"Chance that a storm passes within {km:g} km", "%", palette="moisture"),
+        {"": np.stack([strike_chance(one, grid, km, forecast.size) for one in so_far])},
+        valid=valid,
+        captions=[
+            _caption(forecast, forecast.times[start], time, False, "until") for time in valid
+        ],
+        is_chance=True,
+        tracks=[so_far[-1], *others],
+        limits=(0.1, 100),  # so that one member of many has a colour, and none has not
+    )
 
 
 def _rmse(error: np.ndarray, part: Cut) -> float:
@@ -192,13 +261,11 @@ def _nearest_500(channels: list[Channel]) -> Channel:
 
 
 def _leads(
-    forecast: Forecast, channel: Channel, lead: Duration | None, animate: bool, grid: Grid
+    forecast: Forecast, first: int, lead: Duration | None, animate: bool, grid: Grid
 ) -> np.ndarray:
-    """The index of each frame's lead."""
-    first, last = int(forecast.is_diagnostic(channel)), _lead_index(forecast, lead, animate)
-    if last < first:
-        raise WeatherZooError(f"{channel} is a diagnostic, which lead 0 does not have.")
-    leads = np.arange(first if animate else last, last + 1)
+    """The index of each frame's lead, from `first` on."""
+    last = _lead_index(forecast, lead, animate)
+    leads = np.arange(first if animate else max(first, last), last + 1)
     if len(leads) > (most := min(MAX_FRAMES, MAX_VALUES // prod(grid.shape))):
         raise WeatherZooError(f"That is {len(leads):,} frames; the limit is {most}. Set --lead.")
     return leads
@@ -217,11 +284,17 @@ def _lead_index(forecast: Forecast, lead: Duration | None, animate: bool) -> int
     return hours.index(wanted)
 
 
-def _caption(forecast: Forecast, start: np.datetime64, valid: np.datetime64, is_mean: bool) -> str:
+def _caption(
+    forecast: Forecast,
+    start: np.datetime64,
+    valid: np.datetime64,
+    is_mean: bool,
+    word: str = "valid",
+) -> str:
     parts = [format_moment(valid)]
     if not forecast.analyses:
         lead = f"{(valid - start) / HOUR:g} h forecast from {format_moment(start)}"
-        parts = [lead, f"valid {parts[0]}"]
+        parts = [lead, f"{word} {parts[0]}"]
     parts += [] if forecast.members is None else ["mean of " * is_mean + f"{forecast.size} members"]
     parts += ["synthetic data"] if "synthetic" in forecast.attrs else []
     return ", ".join(parts)

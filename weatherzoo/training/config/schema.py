@@ -301,6 +301,12 @@ class TrainingConfig(Section):
     checkpoint_every: int = Field(
         default=500, ge=1, description="Steps between validating and saving."
     )
+    valid_lead: WholeHours | None = Field(
+        default=None,
+        description="Validate a rollout to this lead, such as `72h`, and choose `best` by it. "
+        "Left out: one step.",
+    )
+    keep: int = Field(default=0, ge=0, description="Keep the models of so many of the last saves.")
     roll: bool = Field(
         default=False,
         description=(

@@ -20,6 +20,8 @@ from weatherzoo.training.config.schema import Config
 from weatherzoo.training.state.resume import Record, read_record
 from weatherzoo.training.validation import Validation
 
+KEPT = f"step-{'[0-9]' * 9}.safetensors"
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -33,7 +35,15 @@ class RunFolder:
             self.config = self.path / "resolved.yaml"  # the other was written by the user
         self.metrics = self.path / "metrics.csv"
         self.tensorboard = self.path / "tensorboard"
-        self.files = [self.state, self.model, self.best, self.config, self.metrics]
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.state, self.model, self.best, self.config, self.metrics, *self.kept]
+
+    @property
+    def kept(self) -> list[Path]:
+        """The models of the last saves, oldest first."""
+        return sorted(self.path.glob(KEPT))
 
     def replay(self, rank: int) -> Path:
         return self.path / "replay" / str(rank)
@@ -63,7 +73,7 @@ class RunFolder:
         # A run of no steps has nothing to resume from.
         if resume and self.state.exists() and (record := read_record(self.state)).step:
             return record
-        weights = [file for file in (self.model, self.best) if file.exists()]
+        weights = [file for file in (self.model, self.best, *self.kept) if file.exists()]
         if resume and weights and not self.state.exists():
             raise WeatherZooError(
                 f"{self.path} holds weights but no {self.state.name}, so it cannot resume. "
@@ -110,13 +120,17 @@ class RunFolder:
         save_checkpoint(forecaster, self.model)
         if record.best_step == record.step:
             save_checkpoint(forecaster, self.best)
+        if (keep := record.config.training.keep) and record.step:
+            save_checkpoint(forecaster, self.path / f"step-{record.step:09d}.safetensors")
+            for file in self.kept[:-keep]:
+                file.unlink()
 
     def _remove_drafts(self) -> None:
         """A killed save leaves its draft. Another command's draft has another name."""
-        own = {file.name for file in self.files}
+        own = [*(file.name for file in self.files), KEPT, ".tmp*"]
         drafts = [*self.path.glob("replay/*/.unfinished-*")]
         for draft in self.path.glob(".unfinished-*"):
-            if all(file.name in own or file.name.startswith(".tmp") for file in draft.iterdir()):
+            if all(any(map(file.match, own)) for file in draft.iterdir()):
                 drafts.append(draft)
         for draft in drafts:
             shutil.rmtree(draft)

@@ -28,6 +28,7 @@ MAY_CHANGE = (
     "data.workers",
     "training.micro_batch",
     "training.checkpoint_every",
+    "training.keep",
     "training.recompute_activations",
     "training.compile",
     "training.tensorboard",
