@@ -51,6 +51,10 @@ FACTORS = {
     "adapting": {"fresh": Value(), "adapted": Value()},
     "weights": {"whole": Value(), "lora": Value({"training.lora.rank": 2})},
     "noise": {"quiet": Value(), "noisy": Value({"model.noise": 3, "loss.name": "crps"})},
+    "validation": {
+        "step": Value(),
+        "lead": Value({"training.valid_lead": "24h", "training.keep": 1}),
+    },
     "hierarchy": {"6h": Value(), "6h+12h": Value()},
     "members": {"single": Value(), "members": Value(rollout={"members": 3})},
     "format": {"nc": Value(), "zarr": Value(), "grib2": Value()},
@@ -261,6 +265,17 @@ def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-3, atol=0)
     assert (ours.rmse > 0).all() and not ours.trained_on.any()
     assert (ours.cases == np.where(ours.lead_hours < 18, 2, 3)).all()
+
+
+@cases()
+def test_a_forecast_starts_at_the_truth_and_has_the_storms_of_its_first_member(run):
+    start = run.forecast.isel(time=[-1])
+    values = weatherzoo.point(start, (20, 10), truth=DATA).query("init == time")
+    np.testing.assert_allclose(values.msl, values.msl_truth, 1e-6 + 1e-2 * ("number" in start.dims))
+    first = start.isel(number=0, missing_dims="ignore").drop_vars("number", errors="ignore")
+    tracks = weatherzoo.track(start, against=weatherzoo.track(first))
+    tracks = tracks[tracks.number == 0] if "number" in tracks else tracks
+    assert tracks.error_km.max() == 0 and not tracks.lost.any()
 
 
 @cases("resumed")

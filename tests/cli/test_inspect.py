@@ -25,6 +25,12 @@ def test_a_published_model_is_not_downloaded(cli, monkeypatch):
     assert told.status == 0 and "721 × 1440" in told.out and "Missing upper-air" in told.out
 
 
+def test_a_model_is_known_by_its_name_but_sample_is_data(cli):
+    assert "noise 32" in cli("inspect", "sample-ensemble").out
+    assert "not downloaded, 24 h step" in cli("inspect", "pangu-weather-24h").out
+    assert cli("inspect", "sample").out.startswith("Data in sample")
+
+
 def test_a_model_with_a_forcing_a_diagnostic_and_a_mask(cli, tmp_path):
     data = synthetic_atmosphere(9, 16, 6, [500], extra=["sst", "tp06"])
     data.to_netcdf(whole := tmp_path / "whole.nc")

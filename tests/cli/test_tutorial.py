@@ -1,28 +1,38 @@
-"""The commands of docs/tutorial.md, as they stand there but for a shorter training."""
+"""The manual's worked examples, as they stand there but for less work."""
 
 import re
 import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pytest
 import xarray as xr
 from matplotlib.image import imread
 
+import weatherzoo
 from weatherzoo.forecaster.checkpoint import read_card
 
-PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_tutorial(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run_commands(cli, page):
+    """What each kind of command in a page's examples printed last."""
     printed = {}
-    script = "".join(re.findall(r"^```sh\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE))
-    for line in script.replace("\\\n", " ").replace("steps=300", "steps=3").splitlines():
+    script = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    for line in script.replace("\\\n", " ").splitlines():
         program, command, *arguments = shlex.split(line, comments=True)
         assert program == "weatherzoo"
         result = cli(command, *arguments)
         assert result.status == 0, f"{line}\n{result.err}"
         printed[command] = result.out
+    return printed
+
+
+def test_the_tutorial(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (DOCS / "tutorial.md").read_text(encoding="utf-8")
+    printed = run_commands(cli, page.replace("steps=300", "steps=3"))
 
     assert all(word in printed["score"].lower() for word in ("msl", "persistence", "bias"))
     for picture in ("curves.png", "scores.png", "atlantic.png", "london.png"):
@@ -35,3 +45,18 @@ def test_the_tutorial(cli, tmp_path, monkeypatch):
         with xr.open_dataset(file, decode_timedelta=True) as forecast:
             assert forecast.sizes["time"] == count
             assert (forecast.time >= seen + np.timedelta64(1, "D")).all()
+
+
+def test_the_case_study_of_a_storm(cli, tmp_path, monkeypatch):
+    """The commands of docs/maps.md, with fewer members."""
+    monkeypatch.chdir(tmp_path)
+    page = (DOCS / "maps.md").read_text(encoding="utf-8").partition("## A storm")[2]
+    printed = run_commands(cli, page.partition("\n## ")[0].replace("members 10", "members 2"))
+
+    deepest = pd.read_csv("best.csv").sort_values("msl").iloc[0]
+    assert deepest.time == "2026-02-07T18:00:00"
+    assert (deepest.latitude, deepest.longitude - 360) == pytest.approx((45, -47.5), abs=1.25)
+    errors = weatherzoo.track_errors(pd.read_csv("tracks.csv"))
+    assert list(errors.cases) == [10] * 9 and len(printed["track"].splitlines()) > 9
+    assert errors.error_km[0] == 0 < errors.error_km[1] < errors.error_km[8] < 1500
+    assert all(imread(name).std() > 0 for name in ("strike.png", "meteogram.png"))

@@ -131,14 +131,19 @@ def test_each_initial_time_is_scored_as_if_alone():
 
 def test_differences_are_from_the_first_forecast_and_paired():
     # The error differs hugely from day to day, but the second forecast's is always 1% larger.
-    truth = make_data(steps=41)[[T2M]]
-    error = xr.DataArray(np.random.default_rng(0).uniform(1, 9, 40), dims="time")
+    truth = make_data(steps=49)[[T2M]]
+    error = xr.DataArray(np.random.default_rng(0).uniform(1, 9, 48), dims="time")
     exact = truth.isel(time=slice(1, None)).assign_coords({"time": truth.time[:-1], LEAD: 6 * HOUR})
     table = score(exact + error, truth, compare=exact + 1.01 * error)
     first, second = (one for _, one in table.iterrows())
     assert np.isnan(first.rmse_difference)
     assert second.rmse_difference == pytest.approx(0.01 * float((error**2).mean()) ** 0.5, 1e-3)
     assert 0 < second.rmse_difference_low < second.rmse_difference < second.rmse_difference_high
+    assert f"[{second.rmse_difference_low:#.4g}, " in scores_table(table)
+    # One day's error is nearly all there is, so the interval is wide. Yet no RMSE is below 0.
+    wild = exact + error.where(error == error.max(), 0.01)
+    first, second = (one for _, one in score(wild, truth, compare=exact + 0.01).iterrows())
+    assert second.rmse_difference_low == pytest.approx(-first.rmse)
 
     single, ensemble = (one for _, one in row(score(FORECAST, TRUTH, compare=ENSEMBLE)).iterrows())
     assert ensemble.crps_difference == pytest.approx(ensemble.crps - single.mae)
@@ -163,9 +168,17 @@ def test_intervals_cover_the_truth_when_neighbouring_days_are_alike(
     assert least < ((low < 0) & (high > 0)).mean() < most
 
 
-def test_one_initial_time_gives_no_interval():
-    found = row(score(FORECAST.isel(time=[0]), TRUTH, compare=ENSEMBLE)).iloc[1]
-    assert np.isfinite(found.rmse_difference) and np.isnan(found.rmse_difference_low)
+@pytest.mark.parametrize(
+    ("count", "hours", "lead", "has_interval"),
+    [
+        *((1, 24, 6, False), (4, 6, 6, False), (47, 6, 6, False), (48, 6, 6, True)),
+        *((12, 24, 72, True), (12, 24, 240, False), (3, 720, 6, False), (4, 720, 6, True)),
+    ],
+)
+def test_an_interval_needs_two_spells_of_weather(count, hours, lead, has_interval):
+    terms, times = np.arange(count)[:, None] + 1.0, START + hours * HOUR * np.arange(count)
+    found, *ends = bootstrap.interval(np.positive, [terms], times, lead * HOUR)
+    assert found == (count + 1) / 2 and (np.isfinite(ends) == has_interval).all()
 
 
 def test_the_command_prints_and_draws_them_all(cli, tmp_path, monkeypatch):
@@ -180,11 +193,12 @@ def test_the_command_prints_and_draws_them_all(cli, tmp_path, monkeypatch):
 
     exact_start = FORECAST.where(FORECAST[LEAD] > 0 * HOUR, PERFECT)
     assert "Differences from forecast 1" in scores_table(score(exact_start, "t.nc", compare="e.nc"))
-    assert json.loads(cli(*asked, "--json").out)[-1] == last.to_dict() | {"level": None}
+    assert json.loads(cli(*asked, "--json").out)[-1] == last.replace(np.nan, None).to_dict()
     *_, written = csv.DictReader(io.StringIO(cli(*asked, "--csv").out))
     assert json.loads(written["rank_histogram"]) == last.rank_histogram
-    text = cli(*asked).out
-    assert f"[{last.rmse_difference_low:#.4g}, {last.rmse_difference_high:#.4g}]" in text
+    text = cli(*asked, "--scorecard", "card.png").out
+    assert "too few days for a confidence interval" in text and (tmp_path / "card.png").exists()
+    assert "needs --compare" in cli(*asked[:3], "--scorecard", "other.png").err
     assert f"{last.brier:#.4g}" in text and f"{last.spread_skill:#.4g}" in text
     by_init = json.loads(cli(*asked, "--json", "--by-init", "--plot", "b.png").out)
     assert by_init[-1]["init"] == "2020-01-01T12:00:00"

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.evaluation.cases import ENSEMBLE, FORECAST, LEAD, TRUTH
+from tests.evaluation.cases import ENSEMBLE, FORECAST, LEAD, TRUTH, a_year_earlier
 from tests.forecasting.fakes import MSL, REGION, T2M, make_data
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid
@@ -81,3 +81,19 @@ def test_an_ensembles_meteogram_has_its_median_and_range(caplog):
 def test_what_is_no_place_is_refused(at):
     with pytest.raises(WeatherZooError, match="not a position"):
         point(TRUTH, at)
+
+
+def test_the_truth_is_matched_by_valid_time_on_its_own_grid(caplog):
+    truth = make_data(REGION).isel(time=slice(4))[[T2M, MSL]]
+    truth[T2M] = (truth[T2M] - 273.15).assign_attrs(units="degC")
+    table = point(ENSEMBLE, [(55.25, -0.5), (55, 1)], truth=truth, variables="t2m,t850")
+    there = truth[T2M].interp(latitude=55.25, longitude=359.5).to_series() + 273.15
+    rows = table[table.longitude == -0.5]
+    np.testing.assert_allclose(rows.t2m_truth, there.reindex(rows.time), 1e-6)
+    assert "t850_truth" not in table and "lacks t850" in caplog.text and "lacks 1 of" in caplog.text
+
+    axes = draw_meteogram(rows, open_series(ENSEMBLE), [Channel(T2M)]).axes[0]
+    np.testing.assert_allclose(axes.lines[1].get_ydata(), there[:3] - 273.15, atol=1e-4)
+    for wrong, message in ((ENSEMBLE, "truth"), (a_year_earlier(truth), "none of the forecast's")):
+        with pytest.raises(WeatherZooError, match=message):
+            point(ENSEMBLE, (55, 1), truth=wrong)

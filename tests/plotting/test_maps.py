@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from tests.evaluation.cases import ENSEMBLE, FORECAST, TRUTH, WEIGHTS
-from tests.forecasting.fakes import MSL, START, T2M
+from tests.forecasting.fakes import HOUR, MSL, START, T2M
 from tests.plotting.figures import headings
 from weatherzoo import WeatherZooError
 from weatherzoo.domain.grid import Grid
@@ -18,7 +18,8 @@ from weatherzoo.plotting.charts import typeset
 from weatherzoo.plotting.maps import plot_map
 from weatherzoo.plotting.maps.basemap import COASTLINE, coastline
 from weatherzoo.plotting.maps.projections import View
-from weatherzoo.plotting.maps.scenes import read_scenes
+from weatherzoo.plotting.maps.scenes import read_scenes, strike_scenes
+from weatherzoo.plotting.maps.tracks import read_track_sets
 
 GLOBE = Grid.globe(37, 72)
 
@@ -219,3 +220,69 @@ def test_no_two_titles_collide_or_leave_the_figure(area):
     boxes = [one.get_window_extent() for one in texts]
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
     assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def tracks_of(init, *members, first=0):
+    """Each member goes east along its latitude, by 20° in 6 h."""
+    rows = [
+        (START + init * HOUR, number, START + (init + lead) * HOUR, north, first + lead / 0.3, lead)
+        for number, north in enumerate(members)
+        for lead in (0, 6, 12)
+    ]
+    names = ["init", "number", "time", "latitude", "longitude", "lead_hours"]
+    return pd.DataFrame(rows, columns=names)
+
+
+def test_each_file_of_tracks_has_a_colour_and_keeps_to_the_initial_time(tmp_path, caplog):
+    pd.concat([tracks_of(0, 10), tracks_of(6, 20, 21)]).to_csv(tmp_path / "ours.csv")
+    best = pd.concat([tracks_of(0, 30).assign(track=1), tracks_of(99, 31).assign(track=2)])
+    tables = [tmp_path / "ours.csv", best.assign(lead_hours=0, init=START), tracks_of(0, 40)]
+    axes = plot_map(FORECAST, init="2020-01-01T06", track=tables, projection="flat").axes[0]
+    lines = drawn(axes, "track")
+    assert [line.get_ydata()[0] for line in lines] == [20, 21, 30]
+    assert lines[0].get_color() == lines[1].get_color() != lines[2].get_color()
+    assert [text.get_text() for text in axes.get_legend().texts][:2] == ["ours.csv", "tracks 2"]
+    assert "tracks 3 has no track for this map" in caplog.text
+
+
+def test_the_chance_of_a_strike_is_over_all_members_and_between_their_positions():
+    """Of four members, one has no track, and one has two storms on the same path."""
+    ours = tracks_of(0, 0, 0, 1.5, first=-20).assign(track=1)
+    ours = pd.concat([ours, ours[:3].assign(track=2), tracks_of(6, -1.5).assign(track=1)])
+
+    def chance(*places, **options):
+        scenes = strike_scenes(ENSEMBLE, read_track_sets([ours]), 120, **options)
+        return [scenes.panels[""][0][scenes.grid.nearest(*place)] for place in places]
+
+    # 120 km are 1.08°.
+    places = (-1.15, 350), (-1, 350), (0.7, 350), (2, 350), (0, 10), (-0.1, 21), (0, 21.2)
+    assert chance(*places, area="45,-45,-45,45") == [0, 50, 75, 25, 50, 50, 0]
+    assert chance((0, 350), (0, 10), lead="6h", area="45,-45,-45,45") == [50, 0]
+    assert chance((0, 10), (-1.5, 10), init="2020-01-01T06", area="45,-45,-45,45") == [0, 25]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (ENSEMBLE, {"track": None}, "its own tracks as the first"),
+        (TRUTH, {}, "needs a forecast"),
+        (ENSEMBLE, {"init": "2020-01-01T06"}, "no tracks from 2020-01-01T06:00.*2020-01-01T00"),
+        (ENSEMBLE, {"track": tracks_of(0, *range(5))}, "not this forecast's"),
+        (ENSEMBLE, {"track": tracks_of(0, 0).drop(columns="number")}, "not this forecast's"),
+        (ENSEMBLE, {"strike": 0}, "from 1 to 2000 km"),
+        (ENSEMBLE, {"variable": "msl"}, "shows no field"),
+        (ENSEMBLE, {"track": "missing.csv"}, "There is no file missing.csv"),
+    ],
+)
+def test_refusals_of_strikes(data, options, message):
+    with pytest.raises(WeatherZooError, match=message):
+        plot_map(data, **{"track": tracks_of(0, 0), "strike": 120} | options)
+
+
+def test_more_analyses_are_the_truth_only_if_they_hold_the_same_map():
+    msl, t2m = TRUTH[[MSL]], TRUTH[[T2M]]
+    early, late = msl.isel(time=slice(2)), msl.isel(time=slice(2, None))
+    for first, second, variable in ((msl, t2m, None), (t2m, msl, "msl"), (early, late, None)):
+        panels = read_scenes(first, [second], variable=variable, init="2020-01-01T12").panels
+        np.testing.assert_allclose(panels[""][0], msl[MSL][2] / 100, 1e-6)
+    assert read_scenes(msl + 100, [TRUTH]).error == pytest.approx(1, abs=1e-3)

@@ -112,7 +112,7 @@ def _describe_model(path: str) -> str:
     model = _load(path)
     task = model.task
     facts: dict[str, object] = {
-        "model": model.description,
+        "model": model.description if model.file else f"not downloaded, {task.step_hours} h step",
         "grid": model.grid,
         "frames": task.frames,
         "surface": _names(task.surface),

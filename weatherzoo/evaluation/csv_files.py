@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import islice, product
 from pathlib import Path
+from typing import TypeAlias
 
 import charset_normalizer
 import numpy as np
@@ -18,11 +19,11 @@ import pandas as pd
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.runtime.files import atomic_output
 
-TableLike = str | Path | pd.DataFrame
+TableLike: TypeAlias = str | Path | pd.DataFrame
 
 MAX_BYTES = 2 * 10**9  # all of IBTrACS is a sixth of this
 MAX_TITLE_LINES = 100
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; the likeliest may garble UTF-8
 SEPARATORS = ",;\t|"
 SYNONYMS = {"lat": "latitude", "lon": "longitude", "long": "longitude"}
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
@@ -104,7 +105,7 @@ class Table:
         if len(wrong := is_right.index[~is_right]):
             cell = self.cells.at[wrong[0], name]
             shown = "an empty cell" if pd.isna(cell) else f"'{cell!s:.60}'"
-            more = f" So it is in rows {abridged(wrong[1:], 5)}." * (len(wrong) > 1)
+            more = f" Other such rows: {abridged(wrong[1:], 5)}." * (len(wrong) > 1)
             raise WeatherZooError(f"{self.label}, row {wrong[0]}, {name}: {shown} {problem}.{more}")
 
     def _convert(self, name: str, convert: Callable, dtype: type | str) -> pd.Series:
@@ -145,7 +146,7 @@ def read_table(
 
     def columns_in(header: Iterable[object]) -> dict[int, tuple[str, str]]:
         parts = (_NAME_AND_UNITS.fullmatch(_from_text(str(word))) for word in header)
-        pairs = [(part[1].lower(), part[2] or "") for part in parts if part]
+        pairs = [("_".join(part[1].lower().split()), part[2] or "") for part in parts if part]
         own = {name for name, _ in pairs}
         pairs = [(n if synonyms.get(n, n) in own else synonyms.get(n, n), u) for n, u in pairs]
         wanted = {name for name, _ in pairs if name} if optional is None else {*required, *optional}
@@ -187,9 +188,12 @@ def _first_lines(path: Path) -> tuple[str, list[str]]:
     """A file's encoding, and the lines among which its header is."""
     if not path.is_file():
         raise WeatherZooError(f"There is no file {path}.")
-    if path.stat().st_size > MAX_BYTES:
+    if not (size := path.stat().st_size):
+        raise WeatherZooError(f"{path} is empty.")
+    if size > MAX_BYTES:
         raise WeatherZooError(f"{path} is over the limit of {MAX_BYTES / 1e9:g} GB for a table.")
-    text = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best()
+    fitting = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=np.inf)
+    text = min(fitting, key=lambda one: ENCODINGS.index(one.encoding), default=None)
     if text is None or text.raw.startswith((b"PK\x03\x04", b"\xd0\xcf")):
         raise WeatherZooError(f"{path} is not text. Save it as CSV.")
     with path.open(encoding=text.encoding, errors="replace") as file:

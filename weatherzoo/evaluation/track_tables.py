@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from weatherzoo.domain.units import conversion
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.csv_files import SYNONYMS, Table, TableLike, read_table
 
-TracksLike = TableLike | xr.Dataset
+TracksLike: TypeAlias = TableLike | xr.Dataset
 
 NAMES = SYNONYMS | {"iso_time": "time"} | dict.fromkeys(("storm", "track_id", "storm_id"), "track")
 # Each intensity's units, its limits, and the columns that may hold it, with their usual units.

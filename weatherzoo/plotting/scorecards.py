@@ -84,7 +84,9 @@ def _draw_card(
 
     is_significant = (low > 0) | (high < 0)
     frames = [Rectangle((x - 0.43, y - 0.41), 0.86, 0.82) for y, x in np.argwhere(is_significant)]
-    axes.add_collection(PatchCollection(frames, facecolor="none", edgecolor="k", linewidth=0.9))
+    axes.add_collection(
+        PatchCollection(frames, facecolor="none", edgecolor="k", linewidth=0.9, zorder=3)
+    )
     for y, x in np.argwhere(np.isfinite(change)) if len(leads) <= MAX_WRITTEN else ():
         text = f"{change[y, x]:+z.{int(abs(change[y, x]) < 9.95)}f}".replace("-", "−")
         ink = "white" if abs(change[y, x]) >= 20 else "black"
@@ -96,6 +98,8 @@ def _draw_card(
     ticks = ticks[:: 1 + (len(ticks) - 1) // MAX_WRITTEN]
     axes.set_xticks(ticks, [f"{lead / hours:.4g}" for lead in leads[ticks]])
     axes.set_yticks(range(len(fields)), fields)
+    axes.hlines(np.arange(1, len(fields)) - 0.5, -0.5, len(leads) - 0.5, "white", linewidth=1)
+    axes.vlines(np.arange(1, len(leads)) - 0.5, -0.5, len(fields) - 0.5, "white", linewidth=1)
     axes.tick_params(length=0, labelsize=8.5)
     axes.set_xlabel(label, fontsize=9)
     return image

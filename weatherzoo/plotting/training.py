@@ -1,5 +1,6 @@
 """The course of training runs."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,7 +31,10 @@ def plot_training(runs: Sequence[Path], path: Path) -> Figure:
     for colour, metrics in enumerate(map(_metrics, files)):
         for column, (panel, _, line) in CURVES.items():
             panels[panel].plot(metrics[column].dropna(), color=f"C{colour}", **line)
-    for panel, title in enumerate(("loss", "validation RMSE, normalised")):
+    leads = list(map(_lead, files))
+    shared = leads[0] * (len(set(leads)) == 1)
+    titles = "loss" + (shared and f", validated{shared}"), f"validation RMSE{shared}, normalised"
+    for panel, title in enumerate(titles):
         axes, ink = panels[panel], "C0" if len(runs) == 1 else "0.2"
         axes.set(title=title, xlabel="step")
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
@@ -40,6 +44,7 @@ def plot_training(runs: Sequence[Path], path: Path) -> Figure:
     if len(runs) > 1:
         short = [run.absolute().name for run in runs]
         labels = short if len(set(short)) == len(runs) else list(map(str, runs))
+        labels = [name + lead * (not shared) for name, lead in zip(labels, leads, strict=True)]
         lines = panels[1].lines[::2]
         figure.legend(lines, labels, loc="outside lower center", ncols=4, frameon=False)
     save(figure, path)
@@ -51,4 +56,12 @@ def _metrics(file: Path) -> pd.DataFrame:
         table = read_table(file, ["step", *CURVES], optional=())
     except WeatherZooError as error:
         raise WeatherZooError(f"{error} It is not a training run's metrics.csv.") from error
+    table.cells.replace("inf", "nan", inplace=True)  # a rollout that ran away
     return table.numbers("step", *CURVES).set_index("step")
+
+
+def _lead(metrics: Path) -> str:
+    """Such as " at 72 h", if the run validated a rollout. Parsing its config would load torch."""
+    configs = filter(Path.is_file, map(metrics.with_name, ("resolved.yaml", "config.yaml")))
+    text = "".join(file.read_text("utf-8", "replace") for file in configs)
+    return f" at {found[1]} h" if (found := re.search(r"valid_lead: (\d+)h", text)) else ""

@@ -51,7 +51,8 @@ class Estimate:
         self.cache = frames * cache.frame_bytes
         self.disk = {
             # The last and the best weights, and two resume states while one replaces the other.
-            "checkpoints": 2 * weights + 2 * (copies * weights + moments),
+            "checkpoints": (2 + plan.config.training.keep) * weights
+            + 2 * (copies * weights + moments),
             "replay buffer": plan.replay_bytes * processes,
         }
 
