@@ -211,6 +211,11 @@ def test_positions_are_finer_than_the_grid_at_any_step(grid, first, last, within
     assert list(found.end.dropna().items()) == [(len(path) - 1, "the data ends")]
 
 
+def test_a_storm_is_followed_up_to_a_regions_edge():
+    path = line((50, 10, 30), (50, 19, 30), 4)
+    assert_follows(track(lows(path, grid=box(0.5, 60, 0, 40, 20.5)), (50, 10)), path, 5)
+
+
 def test_a_storm_crosses_the_pole():
     path = [(82, 30, 20), (86, 30, 20), (90, 0, 20), (86, 210, 20), (82, 210, 20)]
     assert_follows(track(lows(path), (82, 30)), path, 60)
@@ -220,8 +225,8 @@ def test_a_storm_is_left_neither_for_a_nearer_dip_nor_for_a_deeper_neighbour():
     path = line((-15, 120, 40), (-15, 97.5, 40), 4)
     dips = [None, None, (-15, 114, 6), None]
     assert_follows(track(lows(path, dips, hours=24), (-15, 120)), path, 35)
-    path = line((45, 0, 12), (45, 40, 12), 7)
-    assert_follows(track(lows(path, [(55, 25, 30)] * 7), (45, 0)), path, 90)
+    path = line((45, 0, 15), (45, 40, 15), 5)
+    assert_follows(track(lows(path, [(58, 25, 30)] * 5, hours=24), (45, 0)), path, 40)
 
 
 def test_the_motion_tells_a_fast_storm_from_the_one_behind_it():

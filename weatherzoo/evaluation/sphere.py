@@ -100,12 +100,14 @@ def area_mean(values: np.ndarray, grid: Grid) -> float:
     return np.nansum(weights * values) / weights.sum() if weights.any() else np.nan
 
 
-def local_maxima(values: np.ndarray, grid: Grid) -> np.ndarray:
+def local_maxima(values: np.ndarray, grid: Grid, edges: bool = False) -> np.ndarray:
     """True where none of the eight neighbours is higher, and one is lower.
 
-    A region's edges never count. The two rows round a pole are all its neighbours.
+    A region's edges count only with `edges`. The two rows round a pole are all its neighbours.
     """
-    padded = np.pad(_widen(values, grid), [(1, 1), (0, 0)], constant_values=np.nan)
+    padded = np.pad(values, 1, constant_values=-np.inf if edges else np.nan)
+    if grid.wraps:
+        padded[1:-1, [0, -1]] = values[:, [-1, 0]]
     for edge, cap in ((0, values[:2]), (-1, values[-2:])):
         if grid.wraps and abs(grid.latitude_edges()[edge]) == 90:
             padded[edge] = cap.max()
@@ -116,10 +118,3 @@ def local_maxima(values: np.ndarray, grid: Grid) -> np.ndarray:
         highest &= values >= neighbour
         flat &= values == neighbour
     return highest & ~flat
-
-
-def _widen(values: np.ndarray, grid: Grid) -> np.ndarray:
-    """With one more column on each side: the neighbour round the globe, or else NaN."""
-    if grid.wraps:
-        return np.pad(values, [(0, 0), (1, 1)], "wrap")
-    return np.pad(values, [(0, 0), (1, 1)], constant_values=np.nan)

@@ -97,18 +97,24 @@ class Weather:
         cell_km = np.deg2rad(np.ptp(grid.latitude)) * RADIUS_KM / grid.shape[0]
         dips = msl.mean() - msl
         depth = smoothed(dips, grid, SMALLEST_KM) - smoothed(dips, grid, max(LARGEST_KM, cell_km))
-        cells, centres = _peaks(depth, grid, depth >= MIN_DEPTH)
+        cells, centres = _peaks(
+            depth, grid, local_maxima(depth, grid, edges=True) & (depth >= MIN_DEPTH)
+        )
         close = centres @ centres.T > np.cos(NEAR_KM / RADIUS_KM)
         is_alone = ~np.tril(close, -1).any(1)
         cells, centres = cells[is_alone], centres[is_alone]
         lows = Lows(centres, depth[*cells.T], centres.copy(), cells)
+        # On a region's edge, the anomaly may be that of a low outside. A minimum of msl tells.
+        is_inside = local_maxima(depth, grid)[*cells.T]
         if len(centres):
-            cells, minima = _peaks(-msl, grid, depth > 0)
+            cells, minima = _peaks(-msl, grid, local_maxima(-msl, grid) & (depth > 0))
             cosines = minima @ centres.T
-            near = np.flatnonzero(cosines.max(1) > np.cos(NEAR_KM / RADIUS_KM))
+            is_lower = msl[*cells.T] <= msl[*lows.cells.T][cosines.argmax(1)]
+            near = np.flatnonzero(is_lower & (cosines.max(1) > np.cos(NEAR_KM / RADIUS_KM)))
             owners, lowest = np.unique(cosines[near].argmax(1), return_index=True)
             lows.positions[owners], lows.cells[owners] = minima[near[lowest]], cells[near[lowest]]
-        return lows
+            is_inside[owners] = True
+        return Lows(*(column[is_inside] for column in lows))
 
     @cached_property
     def wind(self) -> np.ndarray | None:
@@ -159,9 +165,9 @@ class Weather:
         return None if self.wind[core].max() > MIN_LAND_WIND else "land"
 
 
-def _peaks(values: np.ndarray, grid: Grid, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _peaks(values: np.ndarray, grid: Grid, is_peak: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cells of a map's maxima, highest first, and the tops of parabolas through them."""
-    cells = np.argwhere(local_maxima(values, grid) & among)
+    cells = np.argwhere(is_peak)
     cells = cells[np.argsort(-values[*cells.T], kind="stable")]
     (rows, columns), (height, width) = cells.T, grid.shape
     top = values[rows, columns].astype(float)
@@ -169,10 +175,12 @@ def _peaks(values: np.ndarray, grid: Grid, among: np.ndarray) -> tuple[np.ndarra
     def shift(before: np.ndarray, after: np.ndarray) -> np.ndarray:
         return (after - before.astype(float)) / np.maximum(2 * (2 * top - before - after), 1e-9)
 
-    down = shift(
-        values[(rows - 1).clip(0), columns], values[(rows + 1).clip(0, height - 1), columns]
+    north, south = np.clip([rows - 1, rows + 1], 0, height - 1)
+    west, east = np.arange(width).take(
+        [columns - 1, columns + 1], mode="wrap" if grid.wraps else "clip"
     )
-    along = shift(values[rows, columns - 1], values[rows, (columns + 1) % width])
+    down = shift(values[north, columns], values[south, columns])
+    along = shift(values[rows, west], values[rows, east])
     latitude = np.interp(rows + down, range(height), grid.latitude)
     spacing = np.ptp(grid.longitude) / max(width - 1, 1)
     return cells, to_vectors(latitude, np.take(grid.longitude, columns) + along * spacing)

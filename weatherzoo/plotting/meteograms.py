@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 
 HEADLINES = ("t2m", "tp06", "tp24", "u10", "v10", "msl", "t850", "z500")
 MAX_PANELS = 10
+MAX_MARKED = 100  # times, from which on a line has no markers
 MAX_PLACES = 10  # in a picture: Matplotlib has so many colours
 TRUE: dict = {"color": "black", "linestyle": "--", "linewidth": 1.3, "marker": "x", "markersize": 4}
 
@@ -120,6 +121,7 @@ def draw_meteogram(table: pd.DataFrame, forecast: Forecast, channels: Sequence[C
                 known = first.dropna(subset=name + TRUTH)
                 look = TRUE | ({"color": f"C{colour}"} if len(places) > 1 else {})
                 look |= {"drawstyle": "steps-pre"} if is_sum else {}
+                look |= {"marker": ""} if len(known) >= MAX_MARKED else {}
                 axes.plot(known.time, convert(known[name + TRUTH].to_numpy(), chart), **look)
         axes.set_title(chart.title, loc="left", fontsize=10)
         axes.set_ylabel(typeset(chart.units))
@@ -147,7 +149,9 @@ def _draw_series(
 ) -> None:
     """A sum is drawn as a step over the hours before its time."""
     lowest, lower, median, upper, highest = np.quantile(members, np.linspace(0, 1, 5), axis=0)
-    look: dict = {"drawstyle": "steps-pre"} if is_sum else {"marker": "." * (len(times) < 100)}
+    look: dict = (
+        {"drawstyle": "steps-pre"} if is_sum else {"marker": "." * (len(times) < MAX_MARKED)}
+    )
     axes.plot(times, median, color=f"C{colour}", linewidth=1.5, **look)
     bands = [(lowest, highest), (lower, upper)] if len(members) > 1 else [(0, median)] * is_sum
     for low, high in bands:

@@ -33,7 +33,7 @@ def plot_training(runs: Sequence[Path], path: Path) -> Figure:
             panels[panel].plot(metrics[column].dropna(), color=f"C{colour}", **line)
     leads = list(map(_lead, files))
     shared = leads[0] * (len(set(leads)) == 1)
-    titles = "loss" + (shared and f", validated{shared}"), f"validation RMSE{shared}, normalised"
+    titles = "loss", f"validation RMSE{shared}, normalised"
     for panel, title in enumerate(titles):
         axes, ink = panels[panel], "C0" if len(runs) == 1 else "0.2"
         axes.set(title=title, xlabel="step")

@@ -40,6 +40,7 @@ from weatherzoo.plotting.maps.tracks import (
 log = logging.getLogger(__name__)
 
 MAX_FRAMES = 500
+MAX_STRIKE_TRACKS = 100  # more would hide the chances
 MAX_VALUES = 2**28  # in all the frames of an animation: 258 maps at 0.25°
 MSL = Channel("mean_sea_level_pressure")
 
@@ -173,7 +174,7 @@ def strike_scenes(
             _caption(forecast, forecast.times[start], time, False, "until") for time in valid
         ],
         is_chance=True,
-        tracks=[so_far[-1], *others],
+        tracks=[so_far[-1], *others][len(own.each()) > MAX_STRIKE_TRACKS :],
         limits=(0.1, 100),  # so that one member of many has a colour, and none has not
     )
 
