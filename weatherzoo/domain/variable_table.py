@@ -126,7 +126,7 @@ VARIABLES = (
              "ertel_potential_vorticity", 60, changes_sign=True),
     Variable("fraction_of_cloud_cover", "cc", "upper", "1", (-0.5, 1.5),
              "cloud_area_fraction_in_atmosphere_layer", 248),
-    Variable("ozone_mass_mixing_ratio", "o3", "upper", "kg kg-1", (-1e-4, 1e-3),
+    Variable("ozone_mass_mixing_ratio", "o3 o3mr", "upper", "kg kg-1", (-1e-4, 1e-3),
              "mass_fraction_of_ozone_in_air", 203),
     Variable("specific_cloud_ice_water_content", "ciwc", "upper", "kg kg-1", (-0.01, 0.1), "", 247),
     Variable("specific_cloud_liquid_water_content", "clwc", "upper", "kg kg-1", (-0.01, 0.1),

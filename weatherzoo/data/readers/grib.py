@@ -75,6 +75,8 @@ def grib_fields(path: Path, source: str) -> tuple[list[StoredField | Omission], 
             for offset, message in FileStream(str(path), errors="raise").items():
                 centre = centre or message.get("centreDescription", "")
                 name, kind = message["cfVarName"], message["typeOfLevel"]
+                if (name, kind) == ("t", "surface") and message["centre"] == "kwbc":
+                    name = "skt"  # NCEP has no other name for it
                 try:
                     series = _series(name, kind, message)
                     if series.grid not in planes:
