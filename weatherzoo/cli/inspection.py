@@ -1,5 +1,6 @@
 """Files in words: data, forecasts and models, and whether the data suits a model."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,7 +49,7 @@ def describe(
         raise WeatherZooError("--check needs --for MODEL, the model to check the data against.")
     paragraphs, data = [], []
     for path in paths:
-        if _is_model(Path(path).expanduser()):
+        if _is_model(path):
             paragraphs.append(f"Model {path}\n{_describe_model(path)}")
         elif not model and (forecast := _forecast(path)):
             paragraphs.append(f"Forecast {public_url(path)}\n{_describe_forecast(forecast)}")
@@ -81,7 +82,13 @@ def _load(model: str) -> "Forecaster":
     return described
 
 
-def _is_model(path: Path) -> bool:
+def _is_model(given: str) -> bool:
+    path = Path(given).expanduser()
+    # `sample` names data too. Only a bare word is looked up, since the names come with torch.
+    if given != "sample" and re.fullmatch(r"[\w-]+", given) and not path.exists():
+        from weatherzoo.loading.opening import MODEL_NAMES
+
+        return given in MODEL_NAMES
     in_folder = any((path / f"{name}.safetensors").exists() for name in ("model", "best"))
     return in_folder or path.suffix.lower() in (".safetensors", ".onnx")
 
@@ -110,7 +117,7 @@ def _describe_model(path: str) -> str:
     model = _load(path)
     task = model.task
     facts: dict[str, object] = {
-        "model": model.description,
+        "model": model.description if model.file else f"not downloaded, {task.step_hours} h step",
         "grid": model.grid,
         "frames": task.frames,
         "surface": _names(task.surface),
