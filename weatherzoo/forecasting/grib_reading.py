@@ -20,13 +20,13 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.grib_writing import (
     ABOVE_GROUND,
     ISOBARIC,
-    MARK,
     MISSING,
     parameter_of,
     released,
     variable_of,
 )
 from weatherzoo.forecasting.layout import LEAD, forecast_axes, variable_attributes
+from weatherzoo.runtime.inputs import grib_attributes
 
 Where = dict[str, Any]  # a map's label on each dimension but latitude and longitude
 
@@ -39,7 +39,7 @@ def open_grib_forecast(path: Path) -> xr.Dataset:
         while (handle := eccodes.codes_grib_new_from_file(file)) is not None:
             with released(handle):
                 if not found:
-                    grid, attrs = _grid(handle), _attributes(handle)
+                    grid, attrs = _grid(handle), grib_attributes(path)
                 grids.add(eccodes.codes_get(handle, "md5GridSection"))
                 name, where = _identify(handle)
                 found[name].append((where, eccodes.codes_get(handle, "offset", int)))
@@ -90,11 +90,6 @@ def _grid(handle: int) -> Grid:
     longitude = eccodes.codes_get_array(handle, "longitudes")[: shape[1]]
     longitude = longitude[0] % 360 + (longitude - longitude[0]) % 360
     return Grid(tuple(latitude.tolist()), tuple(longitude.tolist()))
-
-
-def _attributes(handle: int) -> dict:
-    text = eccodes.codes_get_message(handle).partition(MARK)[2].decode("latin-1")
-    return json.JSONDecoder().raw_decode(text)[0]
 
 
 def _read(

@@ -1,11 +1,18 @@
 """Writing a forecast as GRIB 2, with WMO's parameters and templates."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import chain, product, repeat
+import math
+import re
+import shutil
+import struct
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import eccodes
 import numpy as np
@@ -13,15 +20,18 @@ import pandas as pd
 import xarray as xr
 
 from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR
-from weatherzoo.domain.units import unit_of
+from weatherzoo.domain.units import Unit, unit_of
 from weatherzoo.domain.variable_table import VARIABLES, Variable
 from weatherzoo.domain.variables import DEVIATION, accumulated_name, accumulation_hours, lookup
 from weatherzoo.errors import refuse
 from weatherzoo.forecasting.layout import LEAD
-from weatherzoo.runtime.storage import Arrays, writing
+from weatherzoo.migrations import VERSIONS
+from weatherzoo.runtime.inputs import GRIB_MARK, GRIB_SECTION
+from weatherzoo.runtime.storage import writing
+from weatherzoo.runtime.write_queue import Write
 
-MARK = b"\0\0weatherzoo\0"  # begins the local section, in which the attributes follow as JSON
 MISSING = 1e30  # stands for NaN on the way to and from ecCodes
 MAX_MEMBERS = 254  # one byte, in which 255 means "missing"
 
@@ -42,9 +52,20 @@ ACCUMULATION = {
     "indicatorOfUnitForTimeRange": 1,
 }
 ISOBARIC, ABOVE_GROUND = 100, 103  # types of level, in Pa and in metres
-CLOCK = "year", "month", "day", "hour", "minute"
+BITS = 24
+BLOCK = 2**16  # values that are packed at once, and fit a processor's cache as float64
+END_OF_SECTION_1 = 37
+CLOCK, OF_THE_END = (
+    {"year": 2, "month": 1, "day": 1, "hour": 1, "minute": 1},
+    "OfEndOfOverallTimeInterval",
+)
+# The keys in which one variable's messages differ, with their lengths.
+LABEL_BYTES = CLOCK | {part + OF_THE_END: size for part, size in CLOCK.items()}
+LABEL_BYTES |= {"forecastTime": 4, "perturbationNumber": 1, "scaledValueOfFirstFixedSurface": 4}
 # The product definition templates, by whether it is a member and whether it is an accumulation.
 TEMPLATES = {(False, False): 0, (True, False): 1, (False, True): 8, (True, True): 11}
+
+Message = list[bytes | bytearray | memoryview]  # in pieces, which are never joined
 
 
 class Parameter(NamedTuple):
@@ -75,75 +96,194 @@ def _has_parameter(field: xr.DataArray) -> bool:
     return variable is not None and (variable.kind == "upper") == ("level" in field.dims)
 
 
-@contextmanager
-def create_grib(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
-    """Yield a blank forecast's variables. Each map that is assigned to one becomes a message."""
-    check_grib(blank)
-    local = MARK + json.dumps(blank.attrs, default=int).encode()
-    with writing(path):
-        file = path.open("wb")
-    try:
-        yield {name: _Messages(field, local, file, path) for name, field in blank.items()}
-    finally:
-        with suppress(OSError):  # a write that failed has said so, and would fail again here
-            file.close()
+class GribFile:
+    """CDO wants the messages by initial time and lead, but a batch makes several initial times at
+    once, and only some members. Those of a *slot*, one lead of one initial time, that come before
+    their turn wait in a file of their own.
+    """
+
+    def __init__(self, blank: xr.Dataset, path: Path, channels: Collection[Channel]) -> None:
+        self._path, grid = path, Grid.of(blank)
+        self._times = list(pd.DatetimeIndex(blank.time.values))
+        self._leads = (blank[LEAD].values // HOUR).tolist()
+        self._numbers = blank.number.values.tolist() if "number" in blank.dims else [None]
+        members = blank.sizes.get("number", 0)
+        self._variables = {
+            str(name): (
+                _template(str(name), grid, members),
+                unit_of(str(name), field.attrs.get("units", "")),
+                # A level that only other variables have gets no message.
+                {
+                    at: level
+                    for at, level in enumerate(
+                        field.level.values if "level" in field.dims else [None]
+                    )
+                    if Channel(str(name), level) in channels
+                },
+            )
+            for name, field in blank.items()
+        }
+        self._in_a_slot = len(self._numbers) * len(channels)
+        self._turn, self._counts = 0, Counter[int]()
+
+    def encode(self, name: str, place: tuple[slice, ...], values: np.ndarray) -> Write:
+        template, unit, levels = self._variables[name]
+        rows, (column,) = range(len(self._times))[place[0]], range(len(self._leads))[place[1]]
+        numbers = self._numbers[place[2] if len(place) > 2 else slice(None)]
+        maps = values.reshape(len(rows), len(numbers), -1, values.shape[-2] * values.shape[-1])
+        slots = {
+            row * len(self._leads) + column: [
+                template.message(
+                    self._times[row], self._leads[column], number, level, one[at], unit
+                )
+                for number, one in zip(numbers, of_row, strict=True)
+                for at, level in levels.items()
+            ]
+            for row, of_row in zip(rows, maps, strict=True)
+        }
+        return partial(self._write, slots)
+
+    def _write(self, slots: dict[int, list[Message]]) -> list[Path]:
+        waiting = _waiting_folder(self._path)
+        with writing(self._path):
+            for slot, messages in slots.items():
+                if slot != self._turn and not self._counts[slot]:
+                    waiting.mkdir(exist_ok=True)
+                with (self._path if slot == self._turn else waiting / str(slot)).open("ab") as file:
+                    file.writelines(chain.from_iterable(messages))
+                self._counts[slot] += len(messages)
+            while self._counts[self._turn] == self._in_a_slot:
+                del self._counts[self._turn]
+                self._turn += 1
+                if self._counts[self._turn]:
+                    _move_to_end(waiting / str(self._turn), self._path)
+        return [self._path]
+
+    def close(self) -> None:
+        pass
 
 
-class _Messages:
-    """One variable's messages. What they share is set once, which is most of the work."""
+def finish_grib(path: Path, attributes: Mapping[Any, Any]) -> None:
+    """The attributes follow the last message, where other readers pass over them. In a local
+    section they would make CDO's operators complain.
+    """
+    for slot in sorted(_waiting_folder(path).glob("*"), key=lambda one: int(one.name)):
+        _move_to_end(slot, path)  # of a rollout that has stopped early
+    # Readers would take words such as GRIB and BUFR for the start of another message.
+    text = json.dumps(attributes, default=int)
+    text = re.sub("[A-Z](?=[A-Z]{3})", lambda letter: f"\\u{ord(letter[0]):04x}", text)
+    with path.open("ab") as file:
+        file.write(GRIB_MARK + text.encode())
 
-    def __init__(self, field: xr.DataArray, local: bytes, file: BinaryIO, path: Path) -> None:
-        self.local, self.file, self.path = local, file, path
-        self.labels = {dim: field[dim].values for dim in field.dims[:-2]}
-        self.parameter = parameter = parameter_of(str(field.name))
-        self.unit = unit_of(str(field.name), field.attrs.get("units", ""))
-        members = field.sizes.get("number", 0)
-        keys: dict[str, Any] = HEADER | (_grid_keys(Grid.of(field)) or {})
-        keys["paramId"] = parameter.number
-        keys["productDefinitionTemplateNumber"] = TEMPLATES[members > 0, parameter.hours > 0]
-        keys |= ENSEMBLE | {"numberOfForecastsInEnsemble": members} if members else FORECAST
-        if parameter.hours:
-            keys |= ACCUMULATION | {"lengthOfTimeRange": parameter.hours}
-        if parameter.height or "level" in field.dims:
-            keys["typeOfFirstFixedSurface"] = ABOVE_GROUND if parameter.height else ISOBARIC
-            keys["scaleFactorOfFirstFixedSurface"] = 0
-            keys["scaledValueOfFirstFixedSurface"] = round(parameter.height or 0)
+
+def _waiting_folder(path: Path) -> Path:
+    return path.with_name("waiting")
+
+
+def _move_to_end(source: Path, path: Path) -> None:
+    with source.open("rb") as messages, path.open("ab") as file:
+        shutil.copyfileobj(messages, file, 2**20)
+    source.unlink()
+
+
+class _Template:
+    """One variable's sections 0 to 4, from ecCodes, and where a message's own labels go in them.
+
+    Setting those through ecCodes would take a millisecond a message, and one thread at a time.
+    """
+
+    def __init__(self, keys: dict[str, Any], parameter: Parameter) -> None:
+        self._parameter = parameter
         with released(eccodes.codes_grib_new_from_samples("GRIB2")) as handle:
             _set(handle, keys)
-            eccodes.codes_set_values(handle, np.zeros(field.shape[-2] * field.shape[-1]))
-            self.template = eccodes.codes_get_message(handle)
+            end = eccodes.codes_get(handle, "offsetSection5", int)
+            self._head = eccodes.codes_get_message(handle)[:end]
+            known = (key for key in LABEL_BYTES if eccodes.codes_is_defined(handle, key))
+            self._offsets = {key: eccodes.codes_get_offset(handle, key) for key in known}
 
-    def __setitem__(self, place: tuple, values: np.ndarray) -> None:
-        parts = zip(self.labels.values(), chain(place, repeat(slice(None))), strict=False)
-        labels = product(*(np.atleast_1d(along[part]) for along, part in parts))
-        for where, one in zip(labels, values.reshape(-1, *values.shape[-2:]), strict=True):
-            # A map without values, such as rain at lead 0, has no message.
-            if not np.isnan(one).all():
-                message = self._encode(dict(zip(self.labels, where, strict=True)), one)
-                with writing(self.path):
-                    self.file.write(_with_local_section(message, self.local))
-                    self.file.flush()
+    def message(
+        self,
+        time: pd.Timestamp,
+        lead: int,
+        number: int | None,
+        level: float | None,
+        values: np.ndarray,
+        unit: Unit,
+    ) -> Message:
+        hours, scale = self._parameter.hours, self._parameter.scale
+        labels = {part: getattr(time, part) for part in CLOCK} | {"forecastTime": lead - hours}
+        if hours:
+            end = time + timedelta(hours=lead)
+            labels |= {part + OF_THE_END: getattr(end, part) for part in CLOCK}
+        if number is not None:
+            labels["perturbationNumber"] = number
+        if level is not None:
+            labels["scaledValueOfFirstFixedSurface"] = round(100 * level)
+        head = bytearray(self._head)
+        for key, label in labels.items():
+            at, size = self._offsets[key], LABEL_BYTES[key]
+            head[at : at + size] = _signed(label, size)
+        head[END_OF_SECTION_1:END_OF_SECTION_1] = GRIB_SECTION + bytes([VERSIONS["forecast"]])
+        values = unit.convert(values)
+        rest = [*_packed(values if scale == 1 else values.astype(np.float64) * scale), b"7777"]
+        head[8:16] = (len(head) + sum(map(len, rest))).to_bytes(8)
+        return [head, *rest]
 
-    def _encode(self, where: dict, values: np.ndarray) -> bytes:
-        time, lead = pd.Timestamp(where["time"]), int(where[LEAD] // HOUR)
-        keys: dict[str, Any] = {unit: getattr(time, unit) for unit in CLOCK}
-        keys["forecastTime"] = lead - self.parameter.hours
-        if self.parameter.hours:
-            end = time + pd.Timedelta(hours=lead)
-            keys |= {f"{unit}OfEndOfOverallTimeInterval": getattr(end, unit) for unit in CLOCK}
-        if "number" in where:
-            keys["perturbationNumber"] = int(where["number"])
-        if "level" in where:
-            keys["scaledValueOfFirstFixedSurface"] = round(100 * where["level"])
-        if (gaps := np.isnan(values)).any():
-            keys["bitmapPresent"] = 1
-        scaled = np.where(
-            gaps, MISSING, self.unit.convert(values.astype(np.float64)) * self.parameter.scale
-        )
-        with released(eccodes.codes_new_from_message(self.template)) as handle:
-            _set(handle, keys | {"missingValue": MISSING, "bitsPerValue": 24})
-            eccodes.codes_set_values(handle, scaled.ravel())
-            return eccodes.codes_get_message(handle)
+
+@lru_cache(256)
+def _template(name: str, grid: Grid, members: int) -> _Template:
+    parameter, variable = parameter_of(name), lookup(name)
+    keys: dict[str, Any] = HEADER | (_grid_keys(grid) or {})
+    keys["numberOfDataPoints"] = grid.shape[0] * grid.shape[1]
+    keys["paramId"] = parameter.number
+    keys["productDefinitionTemplateNumber"] = TEMPLATES[members > 0, parameter.hours > 0]
+    keys |= ENSEMBLE | {"numberOfForecastsInEnsemble": members} if members else FORECAST
+    if parameter.hours:
+        keys |= ACCUMULATION | {"lengthOfTimeRange": parameter.hours}
+    if parameter.height or (variable and variable.kind == "upper"):
+        keys["typeOfFirstFixedSurface"] = ABOVE_GROUND if parameter.height else ISOBARIC
+        keys["scaleFactorOfFirstFixedSurface"] = 0
+        keys["scaledValueOfFirstFixedSurface"] = round(parameter.height or 0)
+    return _Template(keys, parameter)
+
+
+def _packed(values: np.ndarray) -> Message:
+    """Sections 5 to 7 in simple packing: a value is `reference` + its integer × 2 ** `exponent`.
+
+    Any gaps are in a bitmap. So a map without values, such as rain at lead 0, has a message too.
+    """
+    bitmap, low, high = b"\xff", float(values.min()), float(values.max())
+    if not math.isfinite(high - low):
+        known = np.isfinite(values)
+        bitmap, values = b"\0" + np.packbits(known).tobytes(), values[known]
+        low, high = (float(values.min()), float(values.max())) if len(values) else (0, 0)
+    reference = np.float32(low)
+    if float(reference) > low and high > low:
+        reference = np.nextafter(reference, np.float32(-np.inf))
+    fraction, exponent = math.frexp(high - float(reference))
+    exponent += (fraction * 2**BITS + 0.5 >= 2**BITS) - BITS
+    bits, exponent = (BITS, max(exponent, -126)) if high > low else (0, 0)  # a constant has none
+
+    packed = np.empty((len(values) if bits else 0, 3), np.uint8)
+    for start in range(0, len(packed), BLOCK):
+        scaled = np.subtract(values[start : start + BLOCK], reference, dtype=np.float64)
+        scaled *= 2.0**-exponent
+        scaled += 0.5
+        integers = scaled.astype("<i4").view(np.uint8)
+        for byte in range(3):
+            packed[start : start + BLOCK, byte] = integers[2 - byte :: 4]
+    scaling = struct.pack(">f", reference) + _signed(exponent, 2) + _signed(0, 2)
+    return [
+        struct.pack(">IBIH", 21, 5, len(values), 0) + scaling + bytes([bits, 0]),
+        struct.pack(">IB", 5 + len(bitmap), 6) + bitmap,
+        struct.pack(">IB", 5 + packed.size, 7),
+        packed.reshape(-1).data,
+    ]
+
+
+def _signed(number: int, size: int) -> bytes:
+    """GRIB's negative numbers are their magnitude with the first bit set."""
+    return (abs(number) | (number < 0) << 8 * size - 1).to_bytes(size)
 
 
 def _set(handle: int, keys: dict[str, Any]) -> None:
@@ -190,14 +330,6 @@ def _is_even(axis: tuple[float, ...]) -> bool:
 
 def _spacing(axis: tuple[float, ...]) -> float:
     return abs(axis[-1] - axis[0]) / (len(axis) - 1) if len(axis) > 1 else 1.0
-
-
-def _with_local_section(message: bytes, content: bytes) -> bytes:
-    """Insert section 2, which is free for local use. ecCodes writes only the centres' own kinds."""
-    end = 16 + int.from_bytes(message[16:20])  # of section 1; section 0 ends with the total length
-    section = (5 + len(content)).to_bytes(4) + b"\2" + content
-    length = (len(message) + len(section)).to_bytes(8)
-    return message[:8] + length + message[16:end] + section + message[end:]
 
 
 def parameter_of(name: str) -> Parameter:

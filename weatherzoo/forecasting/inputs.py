@@ -40,7 +40,6 @@ class Inputs:
         self.models, self.boundary = models, options.boundary
         first, problems = models.first, Problems()
         self.data, self.outer = data, _ = _open(sources, models, options)
-        self._read_ahead: dict[tuple[str, int], np.ndarray] = {}  # by batch and lead
         with problems:
             self.frames = Frames(data, first.task, first.grid, diagnostics=False, mask=first.mask)
         with problems:
@@ -88,18 +87,16 @@ class Inputs:
     def _rim_leads(self, plan: StepPlan) -> list[int]:
         return [call.lead for call in plan.calls if call.advances and self.boundary]
 
-    def state(self, batch: ForecastBatch, lead: int) -> Tensor:
-        values = self._read_ahead.pop((batch.name, lead), None)
-        values = self._read_state(batch, lead) if values is None else values
-        return _send(values, batch, self.models.first.device)
+    def state(self, batch: ForecastBatch, states: list[np.ndarray]) -> Tensor:
+        """A start's states at one lead, in a tensor of their own."""
+        values = states[0][None] if len(states) == 1 else np.stack(states)
+        return _send(values, batch, self.models.first.device, copy=len(states) == 1)
 
     def forcing(self, model: Forecaster, batch: ForecastBatch, lead: int) -> Tensor:
         return _send(self._read_forcing(model, batch, lead), batch, model.device)
 
     def with_rim(self, state: Tensor, batch: ForecastBatch, lead: int) -> Tensor:
-        """The state, with the data's values on the rim if the boundary was asked for."""
-        if not self.boundary:
-            return state
+        """The state, with the data's values on the rim."""
         values = self._read_state(batch, lead)[:, self._rim]
         return state.masked_scatter(self.rim, _send(values, batch, state.device))
 
@@ -114,19 +111,20 @@ class Inputs:
         is_read = np.array([channel.role == Role.PROGNOSTIC for channel in task.channels])
         return is_read[:, None, None] & rim(self.models.first.grid)
 
-    def check(self, batch: ForecastBatch, plan: StepPlan, keep: bool) -> int:
-        """Read now what would be read later, so that bad data stops the rollout before it runs.
+    def read_states(self, times: np.ndarray, member: int | None) -> np.ndarray:
+        """Checked initial states: (time, channel, latitude, longitude)."""
+        states = self.frames.read(times, member)
+        self.models.first.check_state(states)
+        return states
 
-        Returns a checksum of the values. With `keep`, the input frames are not read again.
+    def check_later(self, batch: ForecastBatch, plan: StepPlan) -> int:
+        """Refuse a bad rim or forcing before the batch runs. Returns a checksum of the values.
+
+        They are read again at each step, since keeping them would make memory grow with the lead.
         """
-        if self.frames.members is None and batch.member_span.start:
-            return 0  # the first members have read the same data
         checksum = 0
-        for lead in plan.initial + self._rim_leads(plan):
-            values = self._read_state(batch, lead)
-            checksum = zlib.crc32(values.data, checksum)
-            if keep and lead <= 0:
-                self._read_ahead[batch.name, lead] = values
+        for lead in self._rim_leads(plan):
+            checksum = zlib.crc32(self._read_state(batch, lead).data, checksum)
         for model, leads in self._forcing_leads(plan):
             for lead in leads:
                 checksum = zlib.crc32(self._read_forcing(model, batch, lead).data, checksum)
@@ -142,7 +140,7 @@ class Inputs:
         """The checked state of each initial time, or of each forecast if the data has members."""
         times = batch.times + lead * HOUR
         frames = self.rim_frames if lead > 0 else self.frames
-        each = [frames.read(times, member) for member in self._members(batch)]
+        each = [frames.read(times, member) for member in self.members_of(batch)]
         states = each[0] if len(each) == 1 else np.stack(each, 1).reshape(-1, *each[0].shape[1:])
         self.models.first.check_state(states)
         return states
@@ -152,21 +150,24 @@ class Inputs:
             [
                 self.forcings[model].read([time + lead * HOUR], member, self._held(time))
                 for time in batch.times
-                for member in self._members(batch)
+                for member in self.members_of(batch)
             ]
         )
         model.check_forcing(maps)
         return maps
 
-    def _members(self, batch: ForecastBatch) -> Iterable[int | None]:
+    def members_of(self, batch: ForecastBatch) -> Iterable[int | None]:
+        """The data's members that a batch reads, or only None if the data has none."""
         return [None] if self.frames.members is None else batch.numbers
 
     def _held(self, time: np.datetime64) -> Held:
         return dict.fromkeys(self.persisted, time)
 
 
-def _send(values: np.ndarray, batch: ForecastBatch, device: torch.device) -> Tensor:
-    tensor, copies = torch.from_numpy(values).to(device), batch.size // len(values)
+def _send(
+    values: np.ndarray, batch: ForecastBatch, device: torch.device, copy: bool = False
+) -> Tensor:
+    tensor, copies = torch.from_numpy(values).to(device, copy=copy), batch.size // len(values)
     return tensor if copies == 1 else tensor.repeat_interleave(copies, 0)
 
 

@@ -1,10 +1,10 @@
 """All that is decided about a rollout before its first step. A new check of one goes here."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
 import xarray as xr
+from torch import Tensor
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Source
@@ -18,17 +18,21 @@ from weatherzoo.domain.times import parse_hours
 from weatherzoo.domain.variable_table import LAND
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import Problems, WeatherZooError, for_caller
-from weatherzoo.forecasting.batches import batches_of
+from weatherzoo.forecasting.batches import ForecastBatch, batches_of
 from weatherzoo.forecasting.hierarchy import plan_steps
 from weatherzoo.forecasting.inputs import Inputs
 from weatherzoo.forecasting.layout import add_deviations, add_land, blank_forecast
 from weatherzoo.forecasting.members import Members
 from weatherzoo.forecasting.model_set import ModelSet, summed_channels, written_task
 from weatherzoo.forecasting.options import Options
-from weatherzoo.runtime.output import RECIPE, recipe_of
-from weatherzoo.runtime.processes import Processes
+from weatherzoo.runtime.output import recipe_of
 
 log = logging.getLogger(__name__)
+
+DATA = "the data's values"  # in a recipe
+
+# Takes the state after a step, on the device, with its batch and lead. Returns the state to keep.
+Intervention = Callable[[Tensor, ForecastBatch, int], Tensor]
 
 
 class RolloutPlan:
@@ -62,6 +66,7 @@ class RolloutPlan:
         self.members = Members(models, self.inputs.frames.members, options)
         self.batches = list(batches_of(self.times, self.members.numbers, grid, models.variants))
         self.blank = self._blank()
+        self.interventions: list[Intervention] = [self.inputs.with_rim] if options.boundary else []
         if rim(grid).any() and not options.boundary:
             notice = (
                 "A regional model cannot know what flows in, so errors spread from its edges. "
@@ -69,20 +74,21 @@ class RolloutPlan:
             )
             log.warning(for_caller(notice))
 
-    def check_data(self, processes: Processes) -> str:
-        """Refuse bad values in all that will be read. Returns the recipe, which `blank` gains."""
-        deciding = self._deciding()
-        if not processes.agree(deciding):
-            raise WeatherZooError("The processes of this rollout were given different options.")
-        checksums, mine = np.zeros(len(self.batches)), processes.share(len(self.batches))
-        with processes.together():
-            for index in mine:
-                checksums[index] = self.inputs.check(
-                    self.batches[index], self.steps, index == mine[0]
-                )
-        deciding["the data's values"] = processes.sum(checksums).tolist()
-        self.blank.attrs[RECIPE] = recipe_of(deciding)
-        return self.blank.attrs[RECIPE]
+    @property
+    def chunks(self) -> dict[str, int]:
+        """By dimension, how many adjacent initial times and members a full batch has."""
+        batch = self.batches[0]
+        members = len(batch.numbers) if batch.member_span.step == 1 else 1
+        return {"time": len(batch.times)} | (
+            {"number": members} if "number" in self.blank.dims else {}
+        )
+
+    def recipe(self, checksums: Mapping[str, int] | None = None) -> str:
+        """Of the options and, given each batch's checksum by its name, of the data's values."""
+        if checksums is None:
+            return recipe_of(self._deciding())
+        values = [checksums[batch.name] for batch in self.batches]
+        return recipe_of(self._deciding() | {DATA: values})
 
     def _deciding(self) -> dict[str, object]:
         grid = self.selection.grid

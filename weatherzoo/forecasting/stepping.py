@@ -12,10 +12,12 @@ from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecasting.batches import ForecastBatch
-from weatherzoo.forecasting.hierarchy import Call, StepPlan
+from weatherzoo.forecasting.hierarchy import Call
 from weatherzoo.forecasting.inputs import Inputs
 from weatherzoo.forecasting.members import Members
 from weatherzoo.forecasting.model_set import summed_channels, written_task
+from weatherzoo.forecasting.plan import RolloutPlan
+from weatherzoo.forecasting.starts import Start
 
 
 class NonFiniteError(WeatherZooError):
@@ -23,7 +25,10 @@ class NonFiniteError(WeatherZooError):
 
 
 class Step(NamedTuple):
-    """Tensors are (batch, channel, latitude, longitude), with the first model's channels."""
+    """Tensors are (batch, channel, latitude, longitude), with the first model's channels.
+
+    They are on its device, and the next step may change them.
+    """
 
     lead: int
     state: Tensor
@@ -32,25 +37,28 @@ class Step(NamedTuple):
 
 # On a generator, this mode holds only while it runs, and not in the caller between steps.
 @torch.inference_mode()
-def autoregress(
-    plan: StepPlan, inputs: Inputs, members: Members, batch: ForecastBatch, deviation: bool
-) -> Iterator[Step]:
+def autoregress(rollout: RolloutPlan, start: Start) -> Iterator[Step]:
     """Yield the state at lead 0 and after each step. Only states that are still needed are kept.
 
     At a lead that is written, an accumulation is the sum since the one before.
     """
+    plan, inputs, members, batch = rollout.steps, rollout.inputs, rollout.members, start.batch
+    deviation = rollout.options.deviation
     models, written = inputs.models.of_member(batch.member_span.start), set(plan.leads)
     steppers = [_Stepper(model, inputs, members, batch, plan.interval) for model in models]
     task, device = inputs.models.first.task, inputs.models.first.device
     summed = channel_index(task.channels, list(summed_channels(task, plan.interval)), device)
     last_use = {lead: turn for turn, call in enumerate(plan.calls) for lead in call.inputs}
 
-    states = {lead: inputs.state(batch, lead) for lead in plan.initial}
+    states = {lead: inputs.state(batch, start.states.pop(lead)) for lead in plan.initial}
     members.perturb(states, batch)
     yield Step(0, states[0], states[0] - states[0] if deviation else None)  # 0, or NaN in a gap
     total: Tensor | None = None
     for turn, call in enumerate(plan.calls):
-        frames = torch.stack([states[lead] for lead in call.inputs], 1)
+        if len(call.inputs) == 1 and last_use[call.inputs[0]] == turn:
+            frames = states[call.inputs[0]][:, None].contiguous()  # no copy, and no later use
+        else:
+            frames = torch.stack([states[lead] for lead in call.inputs], 1)
         states = {lead: one for lead, one in states.items() if last_use.get(lead, turn) > turn}
         state, std = steppers[call.model](call, frames, deviation)
         del frames
@@ -60,7 +68,9 @@ def autoregress(
             continue
         if total is not None and call.lead in written:
             state[:, summed], total = total, None  # these are never read, so no later step changes
-        states[call.lead] = state = inputs.with_rim(state, batch, call.lead)
+        for intervene in rollout.interventions:
+            state = intervene(state, batch, call.lead)
+        states[call.lead] = state
         if std is not None and inputs.boundary:
             std = std.masked_fill(inputs.rim, 0)
         yield Step(call.lead, state, std)

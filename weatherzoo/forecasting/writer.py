@@ -1,6 +1,10 @@
-"""From a batch's states to the arrays of a forecast, one variable at a time."""
+"""From a batch's states on the device to the forecast's variables, in memory or in files."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,41 +13,141 @@ from torch import Tensor
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variables import DEVIATION
 from weatherzoo.forecasting.batches import ForecastBatch
+from weatherzoo.forecasting.files import ForecastFiles
+from weatherzoo.forecasting.formats import Place
 from weatherzoo.forecasting.plan import RolloutPlan
-from weatherzoo.forecasting.stepping import Step, channel_index
-from weatherzoo.runtime.storage import Arrays
+from weatherzoo.forecasting.stepping import Step
+from weatherzoo.runtime.devices import can_pin
+from weatherzoo.runtime.write_queue import Write, WriteQueue
 
 
-class Writer:
+class Cutter:
     """Cuts out the selection on the device, so that only what is written is copied from there."""
 
     def __init__(self, plan: RolloutPlan) -> None:
-        self.selection, device = plan.selection, plan.models.first.device
-        self.is_ensemble = plan.members.numbers is not None
-        self.channels = channel_index(plan.task.channels, plan.selection.channels, device)
-        columns = plan.selection.columns
-        self.columns = (
-            columns if isinstance(columns, slice) else torch.from_numpy(columns).to(device)
-        )
-        self.times = self.leads = 0  # how far along each axis it has come
-
-    def write(self, arrays: Arrays, step: Step, batch: ForecastBatch, position: int) -> None:
-        """`position` is the step's place along the arrays' axis of leads."""
-        place = (batch.time_span, position, batch.member_span)[: 2 + self.is_ensemble]
-        forecasts = (len(batch.times), len(batch.numbers))[: 1 + self.is_ensemble]
-        for suffix, state in (("", step.state), (DEVIATION, step.deviation)):
-            for name, values in () if state is None else self._fields(state):
-                arrays[name + suffix][place] = values.reshape(*forecasts, *values.shape[1:])
-        self.times, self.leads = batch.time_span.stop, max(self.leads, position + 1)
-
-    def _fields(self, state: Tensor) -> Iterator[tuple[str, np.ndarray]]:
-        chosen = self.selection
-        box = state[:, :, chosen.rows][:, self.channels][..., self.columns].cpu().numpy()
-        maps = dict(zip(chosen.channels, box.swapaxes(0, 1), strict=True))
-        absent = np.broadcast_to(np.float32(np.nan), box[:, 0].shape)
+        chosen, device = plan.selection, plan.models.first.device
+        self._is_ensemble = plan.members.numbers is not None
+        self._rows, columns = chosen.rows, chosen.columns
+        self._columns = columns if isinstance(columns, slice) else torch.tensor(columns).to(device)
+        self._channels: dict[str, int | slice | Tensor] = {}
+        self._absent: dict[str, Tensor] = {}  # the levels that only other variables have
         for name in chosen.variables:
-            if name in chosen.upper:
-                levels = [maps.get(Channel(name, level), absent) for level in chosen.levels]
-                yield name, np.stack(levels, 1)
-            else:
-                yield name, maps[Channel(name)]
+            if name not in chosen.upper:
+                self._channels[name] = plan.task.channels.index(Channel(name))
+                continue
+            levels = [Channel(name, level) for level in chosen.levels]
+            places = [plan.task.channels.index(one) for one in levels if one in chosen.channels]
+            if len(places) < len(levels):
+                absent = [at for at, one in enumerate(levels) if one not in chosen.channels]
+                self._absent[name] = torch.tensor(absent).to(device)
+                for at in absent:
+                    places.insert(at, 0)
+            is_run = places == list(range(places[0], places[0] + len(places)))
+            run = slice(places[0], places[-1] + 1)
+            self._channels[name] = run if is_run else torch.tensor(places).to(device)
+
+    def place(self, batch: ForecastBatch, position: int) -> Place:
+        """`position` is the step's place along the axis of leads."""
+        lead = slice(position, position + 1)
+        return (batch.time_span, lead, batch.member_span)[: 2 + self._is_ensemble]
+
+    def fields(self, step: Step, batch: ForecastBatch) -> Iterator[tuple[str, Tensor]]:
+        """Each variable, with the forecast's dimensions. It may be a view of the state."""
+        forecasts = (len(batch.times), 1, len(batch.numbers))[: 2 + self._is_ensemble]
+        for suffix, state in (("", step.state), (DEVIATION, step.deviation)):
+            for name, channels in self._channels.items():
+                if state is not None:
+                    maps = state[:, :, self._rows][:, channels][..., self._columns]
+                    if name in self._absent:
+                        maps = maps.index_fill(1, self._absent[name], math.nan)
+                    yield name + suffix, maps.unflatten(0, forecasts)
+
+
+class MemoryWriter:
+    """Fills `arrays`, which have the forecast's dimensions."""
+
+    def __init__(self, cutter: Cutter, arrays: Mapping[Hashable, np.ndarray]) -> None:
+        self._cutter, self._arrays = cutter, arrays
+
+    def take(self, step: Step, batch: ForecastBatch, position: int) -> None:
+        place = self._cutter.place(batch, position)
+        for name, field in self._cutter.fields(step, batch):
+            self._arrays[name][place] = field.cpu().numpy()
+
+    def finish(self, batch: ForecastBatch) -> None:
+        pass
+
+
+class FileWriter:
+    """Copies each variable into a buffer, and leaves the rest to the queue's threads.
+
+    A buffer is used again once it has been written, so the queue's room limits their number.
+    `finish` is called with each batch that has been handed to the queue whole.
+    """
+
+    def __init__(
+        self,
+        plan: RolloutPlan,
+        files: ForecastFiles,
+        queue: WriteQueue,
+        finish: Callable[[ForecastBatch], None],
+    ) -> None:
+        self._cutter, self._files, self._queue, self.finish = Cutter(plan), files, queue, finish
+        self._downloader = _Downloader(plan.models.first.device)
+        self._free: dict[torch.Size, list[Tensor]] = defaultdict(list)
+
+    def take(self, step: Step, batch: ForecastBatch, position: int) -> None:
+        place = self._cutter.place(batch, position)
+        for name, field in self._cutter.fields(step, batch):
+            self._queue.make_room(field.nbytes)
+            free = self._free[field.shape]
+            buffer = free.pop() if free else self._downloader.new_buffer(field.shape)
+            wait, encode = self._downloader.start(field, buffer), self._files.encoder(name, place)
+            self._queue.put(partial(self._encode, wait, encode, buffer), field.nbytes)
+
+    def _encode(
+        self, wait: Callable[[], None], encode: Callable[[np.ndarray], Write], buffer: Tensor
+    ) -> Write:
+        wait()
+        write = encode(buffer.numpy())
+
+        def write_and_free() -> Collection[Path]:
+            written = write()
+            self._free[buffer.shape].append(buffer)
+            return written
+
+        return write_and_free
+
+
+class _Downloader:
+    """From a GPU, copies go to pinned memory on a stream of their own, beside the next step."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._overlaps = can_pin(device)
+        if self._overlaps:
+            self._gpu = torch.get_device_module(device)
+            self._copying = self._gpu.Stream(device)
+
+    def new_buffer(self, shape: torch.Size) -> Tensor:
+        if self._overlaps:
+            return torch.empty(shape, dtype=torch.float32, pin_memory=True)
+        return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
+
+    def start(self, field: Tensor, buffer: Tensor) -> Callable[[], None]:
+        """The result, called on any thread, returns when the buffer is full."""
+        if not self._overlaps:
+            buffer.copy_(field)
+            return lambda: None
+        # The next step may change the state in place, while the copy is on its way.
+        field, device = field.clone(memory_format=torch.contiguous_format), field.device
+        self._copying.wait_stream(self._gpu.current_stream(device))
+        with self._gpu.stream(self._copying):
+            buffer.copy_(field, non_blocking=True)
+        field.record_stream(self._copying)  # or the next step could be given its memory too soon
+        done = self._copying.record_event()
+
+        def wait() -> None:
+            self._gpu.set_device(device.index)  # or this thread would make a context on the first
+            done.synchronize()
+
+        return wait

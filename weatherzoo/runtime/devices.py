@@ -48,6 +48,11 @@ def choose_device(name: str | torch.device = "auto", precision: str = "float32")
     return device
 
 
+def can_pin(device: torch.device) -> bool:
+    """Whether copies to this device gain from page-locked memory. Apple's GPU shares the host's."""
+    return device.type not in ("cpu", "mps")
+
+
 def _present_devices() -> dict[str, int]:
     """How many there are of each kind."""
     counts = {

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
@@ -28,7 +28,7 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> 
     `inputs` is all that the job reads, as it was given: paths, folders, patterns and open
     Datasets. Anything else in it, such as None, is passed over.
     """
-    _protect_inputs(path, inputs)
+    _protect_inputs([path], inputs)
     target = Path(os.path.realpath(path))
     if not target.exists():
         folder = nearest_existing(path)
@@ -40,21 +40,32 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> 
         raise WeatherZooError(f"{path} exists. Choose another name, or pass --overwrite.")
 
 
-def _protect_inputs(path: Path, inputs: Iterable[object]) -> None:
-    output = Path(os.path.realpath(path))
-    replaced = _identities([output] if is_store(output) or output.is_file() else [])
-    entered = _identities(filter(is_store, _folders_above(path)))
+def check_outputs(paths: Sequence[Path], overwrite: bool, inputs: Iterable[object]) -> None:
+    """`check_output` for many paths, with one pass over the inputs."""
+    _protect_inputs(paths, inputs)
+    for path in paths:
+        check_output(path, overwrite)
+
+
+def _protect_inputs(paths: Sequence[Path], inputs: Iterable[object]) -> None:
+    replaced: dict[tuple[int, int], Path] = {}
+    entered: dict[tuple[int, int], Path] = {}
+    for path in paths if inputs else ():
+        output = Path(os.path.realpath(path))
+        existing = [output] if is_store(output) or output.is_file() else []
+        replaced |= dict.fromkeys(_identities(existing), path)
+        entered |= dict.fromkeys(_identities(filter(is_store, _folders_above(path))), path)
     if not (replaced or entered):
         return
     for source, named in files_read(inputs):
-        if replaced & _identities([source]):
+        if same := replaced.keys() & _identities([source]):
             # An earlier result that lies among the data is not read with it.
             if named or not (source.suffix.lower() in _NEVER_DATA or is_own_product(source)):
-                _refuse(path, "is also an input")
-        elif replaced & _identities(_folders_above(source)):
-            _refuse(path, f"holds the input {source}")
-        elif entered & _identities([source]):
-            _refuse(path, f"lies inside the input {source}")
+                _refuse(replaced[same.pop()], "is also an input")
+        elif above := replaced.keys() & _identities(_folders_above(source)):
+            _refuse(replaced[above.pop()], f"holds the input {source}")
+        elif around := entered.keys() & _identities([source]):
+            _refuse(entered[around.pop()], f"lies inside the input {source}")
 
 
 def _refuse(path: Path, reason: str) -> NoReturn:

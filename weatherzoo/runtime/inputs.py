@@ -9,6 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 PATHS = "paths"  # the key in a Dataset's `encoding` under which `open_era5` lists its files
+GRIB_MARK = b"\0\0weatherzoo\0"  # in our GRIB files, the attributes follow it as JSON
+GRIB_SECTION = b"\0\0\0\7\2w"  # begins our local section, which ends with the format's version
 
 
 def is_store(path: Path) -> bool:
@@ -74,13 +76,29 @@ def is_own_product(path: Path) -> bool:
         with path.open("rb") as stream:
             head = stream.read(200)
         if head.startswith(b"GRIB"):
-            return b"weatherzoo" in head
+            return bool(grib_attributes(path))
         import netCDF4  # slow to import, and `--help` loads this module
 
         with netCDF4.Dataset(path.absolute()) as file:
             return has_our_attributes(file.__dict__)
     except (OSError, ValueError):
         return False
+
+
+def grib_attributes(path: Path) -> dict[str, Any]:
+    """The global attributes of a forecast that weatherzoo wrote as GRIB. Other files have none."""
+    with path.open("rb") as stream:
+        head = stream.read(200)
+        if head[37:].startswith(GRIB_SECTION):  # they follow the last message
+            stream.seek(max(0, path.stat().st_size - 2**20))
+        elif GRIB_MARK in head:
+            stream.seek(0)
+        else:
+            return {}
+        _, mark, text = stream.read(2**20).partition(GRIB_MARK)
+    if not mark:  # another tool has copied the messages alone
+        return {"source": "weatherzoo messages", "format_version": head[43]}
+    return json.JSONDecoder().raw_decode(text.decode("latin-1"))[0]
 
 
 def has_our_attributes(attributes: Mapping[Any, Any]) -> bool:

@@ -10,7 +10,7 @@ import logging
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -82,16 +82,16 @@ class Output:
         self.draft = self.folder / path.name  # a place for the whole result
         self.store = self.folder / ".parts.zarr"  # a place for its parts
         self._marks, self._recipe = self.folder / "finished", self.folder / "record.json"
+        self._adopted: set[Path] = set()
+        self._secured: dict[Path, int] = {}  # the checksums of files that are not yet in a part
 
-    def is_finished(self, attributes: Mapping[Any, Any], recipe: str) -> bool:
-        """Whether the existing result, which has these attributes, was made by this recipe."""
-        if (cause := _differences(attributes.get(RECIPE), recipe)) and not self.overwrite:
+    def adopt(self, path: Path, attributes: Mapping[Any, Any], recipe: str) -> None:
+        """Refuse an existing file unless this recipe made it, in which case it may be replaced."""
+        if cause := _differences(attributes.get(RECIPE), recipe):
             raise WeatherZooError(
-                f"{self.path} exists, and {cause}. Choose another name, or pass --overwrite."
+                f"{path} exists, and {cause}. Choose another name, or pass --overwrite."
             )
-        if is_finished := not (cause or self.overwrite):
-            log.info("%s is finished already, so there is nothing to resume.", self.path)
-        return is_finished
+        self._adopted.add(path)
 
     def refuse_to_discard(self) -> None:
         """Finished parts are given up only with `overwrite`."""
@@ -103,32 +103,46 @@ class Output:
 
     def begin(self, recipe: str = "{}", resume: bool = False) -> dict[str, Any]:
         """Start afresh or, with `resume`, go on. Returns the note of each part that is intact."""
-        check_output(self.path, self.overwrite)
+        notes = self.intact_parts(recipe, resume)
+        self.prepare(recipe, keep=bool(notes))
+        return notes
+
+    def intact_parts(self, recipe: str, resume: bool) -> dict[str, Any]:
+        """The first half of `begin`, which discards nothing that is intact."""
+        self._check(self.path)
         if not resume:
             self.refuse_to_discard()
         names = self.parts() if resume else []
         saved = self._recipe.read_bytes().decode("latin-1") if self._recipe.exists() else None
         if names and (cause := _differences(saved, recipe)):
-            if not self.overwrite:
-                raise WeatherZooError(
-                    f"The unfinished work in {self.folder} {cause}. Go on with it as it was "
-                    "started, or pass --overwrite to start afresh."
-                )
+            self.refuse_change(cause)
             names = []
         self.team.wait()  # until all have seen the folder as it was
         for index in self.team.share(len(names)):
             self._drop_if_damaged(names[index])
+        self.team.wait()
+        notes = self.notes() if names else {}
+        self.team.wait()  # so that no process sees a part that another finishes meanwhile
+        return notes
+
+    def refuse_change(self, cause: str) -> None:
+        """Unfinished work of another job is given up only with `overwrite`."""
+        if not self.overwrite:
+            raise WeatherZooError(
+                f"The unfinished work in {self.folder} {cause}. Go on with it as it was "
+                "started, or pass --overwrite to start afresh."
+            )
+
+    def prepare(self, recipe: str, keep: bool) -> None:
+        """The second half of `begin`: clear the folder, but with `keep` not of its parts."""
         if self.team.first:
             remove(self.draft)
-            if not names:
+            if not keep:
                 self.discard()
                 self._marks.mkdir(parents=True)
                 self._recipe.write_text(recipe)
                 _flush(self._recipe)
         self.team.wait()
-        notes = self.notes()
-        self.team.wait()  # so that no process sees a part that another finishes meanwhile
-        return notes
 
     def parts(self) -> list[str]:
         """The names of the parts that are marked as finished."""
@@ -138,33 +152,51 @@ class Output:
         """What `finish_part` was told of each part."""
         return {name: self._mark(name)["note"] for name in self.parts()}
 
+    def flush(self, files: Collection[Path]) -> None:
+        """Put files on the disk early, so that `publish` has less to wait for."""
+        _flush_all(files)
+
+    def secure(self, files: Collection[Path]) -> None:
+        """Do early what `finish_part` would do for files that will not change again."""
+        with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
+            self._secured.update(zip(files, pool.map(_checksum_and_flush, files), strict=True))
+
     def finish_part(self, name: str, files: Iterable[Path], note: object = None) -> None:
         """Put a part's files on the disk, and then mark it. `note` is kept as JSON."""
-        files = list(files)
-        with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
-            checksums = list(pool.map(_checksum, files))
-        _flush_all([*files, *{file.parent for file in files}])
+        files = sorted(files)
+        self.secure([file for file in files if file not in self._secured])
+        _flush_all({file.parent for file in files})
         places = (file.relative_to(self.folder).as_posix() for file in files)
+        checksums = dict(zip(places, map(self._secured.pop, files), strict=True))
         unfinished = self._marks / f".{name}"
-        unfinished.write_text(
-            json.dumps({"files": dict(zip(places, checksums, strict=True)), "note": note})
-        )
+        unfinished.write_text(json.dumps({"files": checksums, "note": note}))
         _flush(unfinished)
         unfinished.replace(self._marks / name)
 
     def publish(self, whole: Path) -> None:
         """Give a file or store in the folder its final name. Only the first process calls this."""
-        for scrap in whole.rglob("*.partial") if whole.is_dir() else ():
+        self.publish_each({self.path: whole})
+
+    def publish_each(self, wholes: Mapping[Path, Path]) -> None:
+        """The same for several, by their final names. The first appears last."""
+        inside = [one for whole in wholes.values() for one in whole.rglob("*")]
+        for scrap in (one for one in inside if one.suffix == ".partial" and one.is_file()):
             scrap.unlink()  # of a chunk that a kill interrupted
-        _flush_all([whole, *whole.rglob("*")])
-        check_output(self.path, self.overwrite)  # another program may have put a file there
-        move_into_place(whole, self.path)
+        _flush_all([*wholes.values(), *filter(Path.exists, inside)])
+        for path in wholes:
+            self._check(path)  # another program may have put a file there
+        for path, whole in reversed(list(wholes.items())):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            move_into_place(whole, path)
         self.discard()
 
     def discard(self) -> None:
         """The marks go first, so that a kill here cannot leave them to vouch for deleted files."""
         for folder in (self._marks, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _check(self, path: Path) -> None:
+        check_output(path, self.overwrite or path in self._adopted)
 
     def _mark(self, name: str) -> dict[str, Any]:
         return json.loads((self._marks / name).read_bytes())
@@ -231,6 +263,12 @@ def _checksum(file: Path) -> int:
         while block := stream.read(2**22):
             total = zlib.crc32(block, total)
     return total
+
+
+def _checksum_and_flush(file: Path) -> int:
+    checksum = _checksum(file)
+    _flush(file)
+    return checksum
 
 
 def _flush_all(paths: Iterable[Path]) -> None:

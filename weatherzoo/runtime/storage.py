@@ -1,5 +1,6 @@
 """netCDF and Zarr files that are filled a piece at a time, so that none need fit in memory."""
 
+import json
 import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping
@@ -22,7 +23,8 @@ from weatherzoo.runtime.memory import memory_of
 # As classes, since for a name xarray first imports every plugin.
 ENGINES = {".nc": xr.backends.NetCDF4BackendEntrypoint, ".zarr": xr.backends.ZarrBackendEntrypoint}
 
-_WHOLE = ("level", "latitude", "longitude")  # the axes along which a Zarr chunk is not cut
+_MAP = ("latitude", "longitude")
+_WHOLE = ("level", *_MAP)  # the axes along which a Zarr chunk is not cut
 Arrays = Mapping[Any, Any]  # by variable name; each takes `array[index] = values`
 
 
@@ -71,25 +73,72 @@ def create(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
     """Write a blank dataset's metadata, and yield its variables, all NaN, to fill."""
     check_names(blank, path)
     if is_zarr(path):
-        encoding = {name: {"chunks": _chunks(field, *_WHOLE)} for name, field in blank.items()}
-        with writing(path):
-            # Format 2, as WeatherBench 2 has it: only there is consolidated metadata standard.
-            blank.to_zarr(path, compute=False, zarr_format=2, consolidated=True, encoding=encoding)
+        _create_zarr(blank, path, {})
         yield reopen_zarr(blank, path)
         return
     with writing(path):
-        blank.drop_vars(list(blank)).to_netcdf(path, engine="netcdf4")
-        file = netCDF4.Dataset(path, "a")
+        file = netCDF4.Dataset(path, "w")
     try:
         with writing(path):
-            arrays = {name: _Array(_add_variable(file, blank[name]), path) for name in blank}
-        yield arrays
+            lay_out_netcdf(blank, file)
+            open_to_fill(blank, file)
+        yield {name: _Array(file[str(name)], path) for name in blank}
     except BaseException:
         with suppress(RuntimeError):  # closing may fail too, which would hide the cause
             file.close()
         raise
     with writing(path):
         file.close()
+
+
+def lay_out_netcdf(blank: xr.Dataset, file: netCDF4.Dataset) -> None:
+    """Write the metadata into a new file. This takes none of xarray's locks."""
+    blank.drop_vars(list(blank)).dump_to_store(xr.backends.NetCDF4DataStore(file, lock=False))
+    for name, field in blank.items():
+        maps = [size if dim in _MAP else 1 for dim, size in field.sizes.items()]
+        dims = tuple(map(str, field.dims))
+        variable = file.createVariable(str(name), "f4", dims, fill_value=np.nan, chunksizes=maps)
+        variable.setncatts(field.attrs)
+
+
+def open_to_fill(blank: xr.Dataset, file: netCDF4.Dataset) -> None:
+    """Chunks are written whole and once, so a cache would only hold memory."""
+    for name in blank:
+        file[str(name)].set_auto_maskandscale(False)
+        file[str(name)].set_var_chunk_cache(size=1)
+
+
+def compressor() -> Any:
+    """That of every store we write, and the default of Zarr's format 2."""
+    from numcodecs import Blosc
+
+    return Blosc("lz4", 5, Blosc.SHUFFLE)
+
+
+def zarr_chunks(field: xr.Variable, lengths: Mapping[str, int]) -> tuple[int, ...]:
+    """A chunk has all levels of whole maps. Along another axis it has `lengths`, or else 1."""
+    return tuple(
+        size if dim in _WHOLE else min(size, lengths.get(str(dim), 1))
+        for dim, size in field.sizes.items()
+    )
+
+
+def _create_zarr(blank: xr.Dataset, path: Path, lengths: Mapping[str, int]) -> None:
+    encoding = {
+        name: {"chunks": zarr_chunks(field.variable, lengths), "compressors": [compressor()]}
+        for name, field in blank.items()
+    }
+    with writing(path):
+        # Format 2, as WeatherBench 2 has it: only there is consolidated metadata standard.
+        blank.to_zarr(path, compute=False, zarr_format=2, consolidated=True, encoding=encoding)
+
+
+def add_zarr_attributes(path: Path, attributes: Mapping[Any, Any]) -> None:
+    """Add to a store's global attributes, and to their consolidated copy."""
+    whole = json.loads((path / ".zmetadata").read_bytes())
+    whole["metadata"][".zattrs"].update(attributes)
+    (path / ".zattrs").write_text(json.dumps(whole["metadata"][".zattrs"]))
+    (path / ".zmetadata").write_text(json.dumps(whole))
 
 
 def reopen_zarr(blank: xr.Dataset, path: Path) -> Arrays:
@@ -100,11 +149,16 @@ def reopen_zarr(blank: xr.Dataset, path: Path) -> Arrays:
     return {name: _Array(group[str(name)], path) for name in blank}
 
 
-def lay_out_zarr(blank: xr.Dataset, path: Path) -> None:
+def lay_out_zarr(blank: xr.Dataset, path: Path, lengths: Mapping[str, int] | None = None) -> None:
     """Write a store's metadata afresh, and keep whatever maps it has."""
+    check_names(blank, path)
+    if not path.exists():
+        _create_zarr(blank, path, lengths or {})
+        return
     fresh = path.with_name(f".fresh{path.name}")
     remove(fresh)
-    with create(blank, fresh), writing(path):
+    _create_zarr(blank, fresh, lengths or {})
+    with writing(path):
         shutil.copytree(fresh, path, dirs_exist_ok=True)
     remove(fresh)
 
@@ -171,25 +225,6 @@ class _Array:
     def __setitem__(self, index: Any, values: np.ndarray) -> None:
         with writing(self.path):
             self.stored[index] = values
-
-
-def _add_variable(file: netCDF4.Dataset, field: xr.DataArray) -> netCDF4.Variable:
-    variable = file.createVariable(
-        str(field.name),
-        "f4",
-        tuple(map(str, field.dims)),
-        fill_value=np.nan,
-        chunksizes=_chunks(field, "latitude", "longitude"),
-    )
-    variable.setncatts(field.attrs)
-    variable.set_auto_maskandscale(False)
-    # Chunks are written whole and once, so a cache would only hold memory.
-    variable.set_var_chunk_cache(size=1)
-    return variable
-
-
-def _chunks(field: xr.DataArray, *whole: str) -> tuple[int, ...]:
-    return tuple(size if dim in whole else 1 for dim, size in field.sizes.items())
 
 
 def open_stored(path: Path) -> xr.Dataset:

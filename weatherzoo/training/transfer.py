@@ -5,10 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-
-def can_pin(device: torch.device) -> bool:
-    """Whether copies to this device gain from page-locked memory. Apple's GPU shares the host's."""
-    return device.type not in ("cpu", "mps")
+from weatherzoo.runtime.devices import can_pin
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
