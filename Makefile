@@ -43,10 +43,12 @@ check-earth2studio:
 		"$$venv/bin/python" -m pytest -q tests/interop/test_earth2studio_workflows.py; \
 	done
 
-# PHYSICSNEMO is the Python of an environment that has PhysicsNeMo, and AGAINST an earlier checkout.
+# PHYSICSNEMO and EARTH2STUDIO are each the Python of an environment that has that peer, and AGAINST
+# is an earlier checkout.
 benchmark: $(VENV)/.package
 	$(BIN)/python scripts/benchmark.py $(CASES) $(if $(AGAINST),--against "$(AGAINST)") \
-		$(if $(PHYSICSNEMO),--physicsnemo "$(PHYSICSNEMO)")
+		$(if $(PHYSICSNEMO),--physicsnemo "$(PHYSICSNEMO)") \
+		$(if $(EARTH2STUDIO),--earth2studio "$(EARTH2STUDIO)")
 
 # GPU_PYTHON skips the set-up, for a machine that has its own build of torch.
 gpu-check: $(if $(GPU_PYTHON),,$(VENV)/.dev)

@@ -1,6 +1,7 @@
 """Time our models beside their peers: each in a process of its own, alternating.
 
-    python scripts/benchmark.py [CASE...] [--physicsnemo PYTHON] [--against CHECKOUT]
+    python scripts/benchmark.py [CASE...] [--physicsnemo PYTHON] [--earth2studio PYTHON]
+        [--against CHECKOUT]
 
 Weights and inputs are random. Before any timing, each peer must agree with our model.
 """
@@ -13,6 +14,7 @@ import statistics
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -23,6 +25,7 @@ from scripts.benchmarks.cases import CASES, OURS, PEERS, PHYSICSNEMO
 from scripts.benchmarks.commands import full_size_commands, tiny_commands
 from scripts.benchmarks.processes import run_apart
 from scripts.benchmarks.simulation import simulated_memory
+from scripts.benchmarks.writing import writing
 
 AGREEMENT = 1e-4
 REPORTS = {
@@ -40,6 +43,7 @@ class Options:
     against: Path | None = None
     only: list[str] | None = None
     rounds: int = 3
+    earth2studio: str | None = None
 
     def contenders(self, name: str) -> list[str]:
         """A case's contenders that were asked for and can run, in their order."""
@@ -121,8 +125,11 @@ def report(names: list[str], options: Options) -> None:
         )
         for name in cases:
             time_case(name, rates, options)
+    reports = REPORTS | {
+        "writing": partial(writing, rounds=options.rounds, peer=options.earth2studio)
+    }
     for name in names:
-        for line in REPORTS[name](options.folder) if name in REPORTS else ():
+        for line in reports[name](options.folder) if name in reports else ():
             print(line, flush=True)
 
 
@@ -130,11 +137,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    known = [*CASES, *REPORTS]
+    known = [*CASES, *REPORTS, "writing"]
     contenders = sorted({one for case in CASES.values() for one in case.contenders})
     add = parser.add_argument
     add("cases", nargs="*", default=known, help=", ".join(known))
     add("--physicsnemo", metavar="PYTHON", help="the Python of an environment that has it")
+    add("--earth2studio", metavar="PYTHON", help="the same, for the case `writing`")
     add("--against", metavar="CHECKOUT", type=Path, help="also time an earlier version of ours")
     add("--only", action="append", choices=contenders, help="a contender; may be repeated")
     add("--rounds", type=int, default=3, help="of each case up to 181 × 360; 0 only prepares")
@@ -142,17 +150,23 @@ def main() -> None:
     given = parser.parse_args()
     if not set(given.cases) <= set(known) or given.rounds < 0:
         parser.error(f"give a number of rounds from 0, and cases from: {', '.join(known)}")
-    if python := given.physicsnemo:
-        if not (found := shutil.which(Path(python).expanduser())):
-            parser.error(f"{python} is not a program; give the Python of PhysicsNeMo's environment")
-        python = str(Path(found).absolute())  # not resolved, which would leave its environment
+
+    def program(python: str | None) -> str | None:
+        if python and not (found := shutil.which(Path(python).expanduser())):
+            parser.error(f"{python} is not a program; give the Python of the peer's environment")
+        return python and str(Path(str(found)).absolute())  # resolving would leave its environment
+
+    physicsnemo, earth2studio = program(given.physicsnemo), program(given.earth2studio)
     against = given.against and given.against.expanduser()
     if against and not (against / "scripts/benchmarks/jobs.py").is_file():
         parser.error(f"{against} is not a checkout of weatherzoo; `git worktree add` makes one")
     with tempfile.TemporaryDirectory() as temporary:
         folder = (given.folder or Path(temporary)).expanduser().absolute()
         folder.mkdir(parents=True, exist_ok=True)
-        report(given.cases, Options(folder, python, against, given.only, given.rounds))
+        report(
+            given.cases,
+            Options(folder, physicsnemo, against, given.only, given.rounds, earth2studio),
+        )
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ FACTORS = {
     "hierarchy": {"6h": Value(), "6h+12h": Value()},
     "members": {"single": Value(), "members": Value(rollout={"members": 3})},
     "format": {"nc": Value(), "zarr": Value(), "grib2": Value()},
+    "files": {"one": Value(), "each": Value()},
     "resuming": {"unbroken": Value(), "resumed": Value()},
     "export": {"torch": Value(), "onnx": Value()},
 }
@@ -236,7 +237,8 @@ def test_members_differ_and_each_step_changes_the_weather(run):
 @cases()
 def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
     """It is written in the case's format, by its exported models, and with its interruption."""
-    models, out = list(run.models), run.folder / f"forecast.{run.case['format']}"
+    stem = "forecast" + "_{init}_{lead}" * (run.case["files"] == "each")
+    models, out = list(run.models), run.folder / f"{stem}.{run.case['format']}"
     if run.case["export"] == "onnx":
         models[0] = run.folder / "model.onnx"
         weatherzoo.export(run.models[0], models[0])
@@ -252,7 +254,8 @@ def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
         assert rest.calls < whole.calls and written.attrs == unbroken.attrs
         assert_close(written, unbroken, 1e-4 * (out.suffix == ".grib2"))  # GRIB packs in 24 bits
 
-    tables = (weatherzoo.score(one, DATA).query("lead_hours > 0") for one in (out, run.forecast))
+    scored = out if out.exists() else written, run.forecast
+    tables = (weatherzoo.score(one, DATA).query("lead_hours > 0") for one in scored)
     ours, theirs = (one.sort_values(["variable", "level", "lead_hours"]) for one in tables)
     ours, theirs = (
         one.drop(columns=["bias", "rank_histogram"], errors="ignore").reset_index(drop=True)

@@ -24,4 +24,6 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - if: contains(matrix.targets, 'test')
+        run: sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends cdo
       - run: make ${{ matrix.targets }}

@@ -1,9 +1,12 @@
 """GRIB output, read back by cfgrib, which shares no code with our reader."""
 
 import json
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 
 from tests.forecasting.fakes import (
@@ -23,9 +26,11 @@ from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.variable_table import VARIABLES
-from weatherzoo.forecasting import formats
+from weatherzoo.forecasting import batches, formats
+from weatherzoo.runtime.inputs import grib_attributes
 
 cfgrib = pytest.importorskip("cfgrib")
+eccodes = pytest.importorskip("eccodes")
 
 GAUSSIAN = Grid(
     tuple(np.rad2deg(np.arcsin(np.polynomial.legendre.leggauss(4)[0]))[::-1].tolist()),
@@ -51,7 +56,7 @@ def test_cfgrib_reads_the_values_on_their_coordinates(tmp_path, grid):
     expected = rollout(*given, **options)
     with rollout(*given, out=tmp_path / "f.grib2", **options) as ours:
         xr.testing.assert_allclose(ours, expected, rtol=1e-6)
-        assert ours.attrs == expected.attrs
+        assert ours.attrs == formats.open_written(tmp_path / "f.grib2").attrs == expected.attrs
     for short_name, name in {"msl": MSL, "2t": T2M, "z": "geopotential"}.items():
         field = read(tmp_path / "f.grib2", short_name).transpose("time", "step", "number", ...)
         if short_name == "z":
@@ -103,10 +108,13 @@ def test_rain_is_in_millimetres_over_its_range_of_steps(tmp_path, members):
     rollout(Rainy(), DATA, START, out=tmp_path / "f.grib2", **options).close()
     keys = "shortName", "units", "stepType", "stepRange", "validityDate", "validityTime", "max"
     assert set(messages(tmp_path / "f.grib2", *keys[:-1])) == {
+        ("tp", "kg m**-2", "accum", "-12-0", 20200101, 0),
         ("tp", "kg m**-2", "accum", "0-12", 20200101, 1200),
         ("tp", "kg m**-2", "accum", "12-24", 20200102, 0),
     }
-    totals = np.unique(messages(tmp_path / "f.grib2", "max"))
+    found = messages(tmp_path / "f.grib2", "endStep", "numberOfMissing", "max")
+    assert {(lead, gaps) for lead, gaps, _ in found} == {(0, 40), (12, 0), (24, 0)}
+    totals = np.unique([most for lead, _, most in found if lead])
     np.testing.assert_allclose(totals, [sum(range(13)), sum(range(13, 25))], rtol=1e-6)
 
 
@@ -151,3 +159,83 @@ def test_what_grib_cannot_hold_is_refused_before_the_first_call(tmp_path):
     with pytest.raises(WeatherZooError, match="deviation=True"):
         rollout(fengwu(), DATA, lead="6h", deviation=True, out=tmp_path / "f.grib2")
     assert not model.calls and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("centre", "spread"), [(0, 1), (1e5, 900), (-3e-9, 1e-9), (7, 0), (0, 0), (2, 1e-7), (0, 1e30)]
+)
+def test_the_values_are_those_that_eccodes_would_pack(tmp_path, centre, spread):
+    """More points than are packed at once. Rain is also scaled, in float64."""
+    grid = Grid.globe(181, 364)
+    maps = np.float32(centre + spread * np.random.default_rng(0).normal(size=(2, *grid.shape)))
+    model = Rainy(grid=grid)
+    model.step = lambda *_: torch.from_numpy(maps)[None]
+    rollout(model, make_data(grid, 1).clip(max=300), lead="6h", out=tmp_path / "f.grib2").close()
+    found = messages(tmp_path / "f.grib2", "values")[2:]
+    for (ours,), values in zip(found, np.float64(maps) * [[[1000]], [[1]]], strict=True):
+        handle = eccodes.codes_grib_new_from_samples("GRIB2")
+        eccodes.codes_set_key_vals(handle, {"Nj": 181, "Ni": 364, "bitsPerValue": 24})
+        eccodes.codes_set_values(handle, values.ravel())
+        np.testing.assert_array_equal(ours, eccodes.codes_get_values(handle))
+        eccodes.codes_release(handle)
+
+
+def test_a_level_that_only_other_variables_have_gets_no_message(tmp_path):
+    rollout(every_kind(), DATA, lead="6h", out=tmp_path / "f.grib2", variables="z,t").close()
+    assert messages(tmp_path / "f.grib2", "shortName", "level") == [("z", 500), ("t", 850)] * 2
+
+
+def test_attributes_are_never_taken_for_a_message(tmp_path):
+    model = Fake()
+    model.description = 'GRIB\\BUFR "é"'
+    rollout(model, DATA, lead="6h", out=(path := tmp_path / "f.grib2")).close()
+    assert path.read_bytes().count(b"GRIB") == len(messages(path, "level")) == 12
+    assert b"BUFR" not in path.read_bytes() and grib_attributes(path)["model"] == model.description
+
+
+@pytest.fixture
+def cdo():
+    """Runs CDO, which must have nothing to complain of, and gives the lines of its output."""
+    if not shutil.which("cdo"):
+        pytest.skip("CDO is not installed")
+
+    def run(*words):
+        done = subprocess.run(["cdo", "-s", *map(str, words)], capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+        return [line.split() for line in done.stdout.splitlines() if not line.startswith("#")]
+
+    return run
+
+
+@pytest.mark.parametrize(("batch", "resume"), [(32, False), (2, False), (4, True)])
+def test_cdo_reads_rain_members_and_initial_times(tmp_path, monkeypatch, cdo, batch, resume):
+    """Batches give several initial times at once, or only some of the members."""
+    monkeypatch.setattr(batches, "MAX_BATCH", batch)
+    model, path = Rainy(), tmp_path / "f.grib2"
+    model.checkpoint = "m sha256:1"
+    options = {"init": "2020-01-01/2020-01-01T12/6h", "lead": "12h", "members": 3}
+    rollout(model, DATA, out=path, resume=resume, **options).close()
+    order = messages(path, "dataTime", "endStep")
+    assert order == sorted(order) and len(order) == 3 * 3 * 3 * 2
+    assert cdo("ntime", path) == [["9"]] and cdo("npar", path) == [["6"]]
+
+    cdo("sellonlatbox,0,90,-50,50", path, box := tmp_path / "box.grib2")
+    cdo("fldmax", "-selname,tp", box, most := tmp_path / "most.grib2")
+    rain = np.reshape(np.float64(cdo("outputtab,value", "-setmisstoc,-1", most)), (3, 3, 3))
+    sums = [sum(range(hour + 1, hour + 7)) for hour in (0, 6, 12, 18)]
+    expected = [[[total] * 3 for total in (-1, *sums[at : at + 2])] for at in range(3)]
+    np.testing.assert_allclose(rain, expected, rtol=1e-6)
+
+
+def test_cdos_operators_keep_levels_masks_and_precision(tmp_path, cdo):
+    rollout(every_kind(), DATA, lead="12h", out=(path := tmp_path / "f.grib2")).close()
+    cdo("mulc,1", path, again := tmp_path / "again.grib2")
+    for name in ("2t", "sst", "tp", "z", "t"):
+        xr.testing.assert_allclose(read(again, name).variable, read(path, name).variable, 1e-6)
+
+
+def test_messages_that_cdo_has_copied_are_still_not_taken_for_weather(tmp_path, cdo):
+    DATA.isel(time=[0]).to_netcdf(tmp_path / "data.nc")
+    rollout(Fake(gain=7), tmp_path, lead="6h", out=tmp_path / "f.grib2").close()
+    cdo("selname,2t", tmp_path / "f.grib2", tmp_path / "copy.grib2")
+    assert open_era5(tmp_path).time.size == 1

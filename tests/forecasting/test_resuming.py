@@ -17,7 +17,7 @@ OPTIONS = {"init": "2020-01-01/2020-01-01T12/6h", "lead": "12h", "members": 3}
 
 # The command, in batches of 2. Each call is noted, and the process is killed at call number FATAL.
 COMMAND = """
-import os, signal, sys
+import glob, os, signal, sys, time
 from weatherzoo.cli import main
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.forecasting import batches
@@ -27,6 +27,8 @@ batches.MAX_BATCH, step, fatal, calls = 2, TorchForecaster.step, int(sys.argv[1]
 def noted(*arguments):
     calls.append(os.environ.get("RANK", "-"))
     if len(calls) == fatal:
+        while len(glob.glob(".f.zarr.resumable/finished/*")) < 2:  # another thread marks them
+            time.sleep(0.01)
         os.kill(os.getpid(), signal.SIGKILL)
     with open("calls", "a") as file:
         file.write(calls[-1])

@@ -1,8 +1,8 @@
 """A pretended GPU, `second`, whose tensors keep their values on the CPU but obey CUDA's rules.
 
 Mixing its tensors with the CPU's is an error, autocast casts as on CUDA, and every copy and every
-wait is noted in `transfers`. It has neither NCCL nor CUDA's kernels, and its streams do their work
-at once, so it cannot show a race between them.
+wait is noted in `transfers`. It has neither NCCL nor CUDA's kernels. Its streams do their work at
+once, but for a copy to pinned memory on a stream of its own, which goes as badly as CUDA allows.
 
 Importing this module changes PyTorch for good, through private names, so only the tests' worker
 process does that.
@@ -10,8 +10,10 @@ process does that.
 
 import inspect
 import threading
-from contextlib import nullcontext
+import weakref
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -30,14 +32,32 @@ transfers: list[Transfer] = []
 class Stream:
     """It serves as its own event."""
 
+    entered = threading.local()
+    clock = count()  # puts in order the making of tensors, and the streams' waits for that
+
     def __init__(self, device=None):
-        pass
+        self.copies, self.has_waited_until = [], -1
+
+    def wait_stream(self, other):
+        self.has_waited_until = next(Stream.clock)
+
+    def download(self, target, source):
+        """The copy spoils its target at once, and reads its source only when it is waited for."""
+        if source.made_at > self.has_waited_until:
+            raise RuntimeError("a stream copies a tensor, and has not waited for it to be made")
+        target.fill_(torch.nan)
+        self.copies.append((target, source.on_cpu, weakref.ref(source)))
 
     def record_event(self):
-        return self
+        event = Stream()
+        event.copies, self.copies = self.copies, []
+        return event
 
     def synchronize(self):
         note("to host", 0, waits=True)
+        for target, on_cpu, source in self.copies:
+            if source() is not None or hasattr(on_cpu, "is_recorded"):  # or its memory was reused
+                target.copy_(on_cpu)
 
 
 class Backend(backend_registration._DummyBackendModule):
@@ -45,8 +65,14 @@ class Backend(backend_registration._DummyBackendModule):
 
     Stream = current_stream = Stream
 
+    @contextmanager
     def stream(self, stream):
-        return nullcontext()
+        Stream.entered.stream = stream
+        yield
+        del Stream.entered.stream
+
+    def set_device(self, index):
+        pass
 
     def get_rng_state(self, device=None):
         return torch.get_rng_state()
@@ -73,7 +99,7 @@ class DeviceTensor(torch.Tensor):
         # A view of an ordinary tensor stays ordinary in inference mode, and the other way round.
         with torch.inference_mode(on_cpu.is_inference()):
             tensor = cls._make_wrapper_subclass(cls, *layout, dtype=on_cpu.dtype, device=SECOND)
-        tensor.on_cpu = on_cpu
+        tensor.on_cpu, tensor.made_at = on_cpu, next(Stream.clock)
         return tensor
 
     def __repr__(self):
@@ -83,7 +109,7 @@ class DeviceTensor(torch.Tensor):
         return self.on_cpu.untyped_storage()
 
     def record_stream(self, stream):
-        pass
+        self.on_cpu.is_recorded = True
 
     def tolist(self):
         return self.cpu().tolist()
@@ -125,6 +151,9 @@ def copy(target, source, non_blocking=False):
         # CUDA copies in the background only with pinned memory, or when it sends very little.
         if target.is_cpu:
             note("to host", source.nbytes, waits=not (non_blocking and is_pinned(target)))
+            if non_blocking and is_pinned(target) and hasattr(Stream.entered, "stream"):
+                Stream.entered.stream.download(target, source)
+                return target
         else:
             queued = non_blocking and (is_pinned(source) or source.nbytes <= SMALL)
             note("to device", source.nbytes, waits=not queued)

@@ -1,5 +1,7 @@
 """Small but whole jobs. The tests run each on the CPU, and in the worker on the second device."""
 
+import threading
+from itertools import count
 from unittest.mock import patch
 
 import pytest
@@ -7,6 +9,8 @@ import torch
 
 import weatherzoo
 from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.forecasting.files import ForecastFiles
+from weatherzoo.forecasting.writer import FileWriter, _Downloader
 from weatherzoo.runtime import devices
 from weatherzoo.training.run import Run
 
@@ -52,6 +56,39 @@ def train_in_two_sittings(*args, **options):
 def rollout(folders, device, precision="float32", init="2020-01-01T12", **options):
     models = [weatherzoo.load(folder, device, precision) for folder in folders]
     return weatherzoo.rollout(models, atmosphere(), init, **options).load()
+
+
+def to_a_slow_disk(folder, out, device, steps=4, reuses_early=False):
+    """A step is written only once the next has been taken. Each adds 1%, and spoils its input.
+
+    Returns the forecast, and the number of buffers that were made for it.
+    """
+    model = weatherzoo.load(folder, device)
+    model.register_forward_hook(lambda _, given, state: 1.01 * state + given[0].zero_()[:, 0])
+    write, take, new_buffer = ForecastFiles._write, FileWriter.take, _Downloader.new_buffer
+    buffers, writes, taken = [], count(), [threading.Event() for _ in range(steps + 1)]
+
+    def noted(*given):
+        buffers.append(new_buffer(*given))
+        return buffers[-1]
+
+    def take_and_say_so(self, step, batch, position):
+        take(self, step, batch, position)
+        for buffer in buffers if reuses_early else ():
+            self._free[buffer.shape].append(buffer)
+        taken[position].set()
+
+    def write_late(*given):
+        assert taken[min(steps, next(writes) // 2 + 1)].wait(60)  # a step has two variables
+        return write(*given)
+
+    with (
+        patch.object(ForecastFiles, "_write", write_late),
+        patch.object(_Downloader, "new_buffer", noted),
+        patch.object(FileWriter, "take", take_and_say_so),
+    ):
+        options = {"init": "2020-01-01T12", "lead": f"{6 * steps}h", "out": out}
+        return weatherzoo.rollout(model, atmosphere(), **options).load(), len(buffers)
 
 
 def passes(folder, device, count, precision="float32"):

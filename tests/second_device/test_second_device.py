@@ -47,6 +47,7 @@ def trained(tmp_path_factory):
     for name in jobs.MODELS:
         jobs.train(name, folder / name, RICH, device="cpu")
     jobs.train("pangu", folder / "kinds", KINDS, device="cpu")
+    jobs.train("pangu", folder / "one frame", {"task.frames": 1}, device="cpu")
     return folder
 
 
@@ -177,6 +178,34 @@ def test_a_rollout_step_fetches_only_what_is_written(on_device, trained, members
     assert 0 <= size(extra, "to host") - maps * STATE_BYTES // 3 <= steps * SMALL, extra
     # One wait a step checks that the state is finite, and one more fetches the written lead.
     assert len(waits(extra)) <= steps + 1, waits(extra)
+
+
+@pytest.mark.parametrize("name", ["f.nc", "f.zarr", "f_{lead}.grib2"])
+def test_a_file_is_the_cpus_forecast_however_far_the_writing_lags(
+    on_device, trained, tmp_path, name
+):
+    (forecast, _), _ = on_device(jobs.to_a_slow_disk, trained / "one frame", tmp_path / name)
+    expected, _ = jobs.to_a_slow_disk(trained / "one frame", None, "cpu")
+    xr.testing.assert_allclose(forecast.reset_coords(drop=True), expected.reset_coords(drop=True))
+
+
+def test_a_buffer_that_is_reused_too_early_shows(on_device, trained, tmp_path):
+    given = trained / "one frame", tmp_path / "f.nc"
+    (forecast, _), _ = on_device(jobs.to_a_slow_disk, *given, reuses_early=True)
+    expected, _ = jobs.to_a_slow_disk(given[0], None, "cpu")
+    with pytest.raises(AssertionError, match="Differing data variables"):
+        xr.testing.assert_allclose(forecast, expected)
+
+
+def test_a_written_step_takes_no_new_buffer_and_no_wait(on_device, trained, tmp_path):
+    (_, shorter), ((_, buffers), longer) = (
+        on_device(jobs.to_a_slow_disk, trained / "one frame", tmp_path / f"{n}.nc", steps=n)
+        for n in (2, 8)
+    )
+    extra, steps = added(shorter, longer), 6
+    assert buffers == 4  # for two steps of two variables
+    assert 0 <= size(extra, "to host") - steps * STATE_BYTES <= steps * SMALL, extra
+    assert len(waits(extra)) == steps, waits(extra)  # for the check that the state is finite
 
 
 def test_a_regional_rollout_sends_only_its_forcings_and_boundary(on_device, trained):

@@ -251,6 +251,7 @@ def _packed(values: np.ndarray) -> Message:
     """Sections 5 to 7 in simple packing: a value is `reference` + its integer × 2 ** `exponent`.
 
     Any gaps are in a bitmap. So a map without values, such as rain at lead 0, has a message too.
+    Even that states all its bits, since CDO keeps a variable at the precision of its first message.
     """
     bitmap, low, high = b"\xff", float(values.min()), float(values.max())
     if not math.isfinite(high - low):
@@ -258,13 +259,12 @@ def _packed(values: np.ndarray) -> Message:
         bitmap, values = b"\0" + np.packbits(known).tobytes(), values[known]
         low, high = (float(values.min()), float(values.max())) if len(values) else (0, 0)
     reference = np.float32(low)
-    if float(reference) > low and high > low:
+    if float(reference) > low:
         reference = np.nextafter(reference, np.float32(-np.inf))
     fraction, exponent = math.frexp(high - float(reference))
-    exponent += (fraction * 2**BITS + 0.5 >= 2**BITS) - BITS
-    bits, exponent = (BITS, max(exponent, -126)) if high > low else (0, 0)  # a constant has none
+    exponent = max(-126, exponent - BITS + (fraction * 2**BITS + 0.5 >= 2**BITS))
 
-    packed = np.empty((len(values) if bits else 0, 3), np.uint8)
+    packed = np.empty((len(values), 3), np.uint8)
     for start in range(0, len(packed), BLOCK):
         scaled = np.subtract(values[start : start + BLOCK], reference, dtype=np.float64)
         scaled *= 2.0**-exponent
@@ -274,7 +274,7 @@ def _packed(values: np.ndarray) -> Message:
             packed[start : start + BLOCK, byte] = integers[2 - byte :: 4]
     scaling = struct.pack(">f", reference) + _signed(exponent, 2) + _signed(0, 2)
     return [
-        struct.pack(">IBIH", 21, 5, len(values), 0) + scaling + bytes([bits, 0]),
+        struct.pack(">IBIH", 21, 5, len(values), 0) + scaling + bytes([BITS, 0]),
         struct.pack(">IB", 5 + len(bitmap), 6) + bitmap,
         struct.pack(">IB", 5 + packed.size, 7),
         packed.reshape(-1).data,
