@@ -44,12 +44,15 @@ def write_states(folder: str) -> dict[str, float]:
     """With a little noise, the fields compress about as badly as real ones."""
     from weatherzoo.data.frames import Frames
     from weatherzoo.data.synthetic import synthetic_atmosphere
+    from weatherzoo.domain.variables import STANDARD_LEVELS
 
     random = np.random.default_rng(0)
-    for name, grid, steps in (("large", (721, 1440), 2), ("small", SMALL_GRID, SMALL_TIMES)):
-        data = synthetic_atmosphere(
-            *grid, steps=steps, **({"levels": (500, 850)} if name == "small" else {})
-        )
+    sizes = {
+        "large": (721, 1440, 2, STANDARD_LEVELS),
+        "small": (*SMALL_GRID, SMALL_TIMES, (500, 850)),
+    }
+    for name, size in sizes.items():
+        data = synthetic_atmosphere(*size)
         data = data[[key for key, field in data.items() if "time" in field.dims]].load()
         for field in data.values():
             field.values *= 1 + 1e-3 * random.standard_normal(field.shape, np.float32)
@@ -76,7 +79,7 @@ def _rollout(data: str, out: Path, times: int, sleep: float, resume: bool = Fals
     class Sleeping(weatherzoo.Forecaster):
         checkpoint = "sleeping 0"  # as if it had a file, so that it can resume
 
-        def step(self, state: Any, *_: Any) -> Any:  # type: ignore[override]
+        def step(self, state: Any, *_: Any) -> Any:
             calls.append(time.perf_counter())
             time.sleep(sleep)
             return state[:, -1]
@@ -125,7 +128,7 @@ def earth2studio(folder: str, kind: str, codec: str) -> dict[str, float]:
 
     state, leads = np.load(f"{folder}/state.npy")[None], STEP * np.arange(STEPS + 1)
     coords: dict[str, Any] = {
-        "time": START[None],
+        "time": np.array([START]),
         "lead_time": leads,
         "variable": [f"v{index}" for index in range(state.shape[2])],
         "lat": np.linspace(90, -90, 721),

@@ -33,7 +33,12 @@ def rollout(
         ),
     ],
     lead: Annotated[str, typer.Option(help="How far ahead, such as 120h or 5d.")],
-    out: Annotated[Path, typer.Option(help="The .nc, .zarr or .grib2 file to write.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            help="The .nc, .zarr or .grib2 file to write. {init} and {lead} give one for each."
+        ),
+    ],
     init: Annotated[
         list[str] | None,
         typer.Option(help="An initial time, or START/END/EVERY. Default: the last possible."),

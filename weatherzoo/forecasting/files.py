@@ -117,15 +117,14 @@ class ForecastFiles:
     def encoder(self, name: str, place: Place) -> Callable[[np.ndarray], Write]:
         """For one variable at one place. Initial times must come in order."""
         time_span, lead_span, *members = place
-        self.times, self.leads = time_span.stop, max(self.leads, lead_span.stop)
         by_time, by_lead = (count > 1 for count in self.paths.shape)
+        if by_time and time_span.stop > self.times:
+            self._filling = {}  # the earlier files are whole
+        self.times, self.leads = time_span.stop, max(self.leads, lead_span.stop)
         column, leads = (lead_span.start, slice(0, 1)) if by_lead else (0, lead_span)
         if not by_time:
             parts = [(self._file(0, column), (time_span, leads, *members), slice(None))]
         else:
-            self._filling = {
-                at: one for at, one in self._filling.items() if at[0] >= time_span.start
-            }
             parts = [
                 (self._file(row, column), (slice(0, 1), leads, *members), slice(at, at + 1))
                 for at, row in enumerate(range(time_span.start, time_span.stop))
