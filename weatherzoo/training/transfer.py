@@ -6,10 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-
-def can_pin(device: torch.device) -> bool:
-    """Whether copies to this device gain from page-locked memory. Apple's GPU shares the host's."""
-    return device.type not in ("cpu", "mps")
+from weatherzoo.runtime.devices import can_pin
 
 
 def threads_on(device: torch.device, count: int, name: str) -> ThreadPoolExecutor:
