@@ -99,7 +99,7 @@ def test_every_variable_of_the_table_keeps_its_name_and_values(tmp_path):
     with rollout(Fake(task, gain=0), data, lead="6h", out=tmp_path / "f.grib2") as ours:
         xr.testing.assert_allclose(ours, rollout(Fake(task, gain=0), data, lead="6h"), rtol=1e-6)
     short_names = {name for (name,) in messages(tmp_path / "f.grib2", "shortName")}
-    assert len(short_names - {"unknown"}) >= len(known) - 2  # the 100 m winds may be plain u and v
+    assert len(short_names - {"unknown"}) >= len(known) - 3  # the 100 m winds may be u, v and ws
 
 
 @pytest.mark.parametrize("members", [None, 2])

@@ -1,13 +1,16 @@
-"""Fields that follow from others, in analyses and forecasts alike.
+"""Fields that follow from others, in analyses, forecasts and a model's states alike.
 
 To add one, give its row in the variable table `ingredients`, and put its formula in `FORMULAS`.
+A formula takes NumPy arrays or torch tensors, and is differentiable.
 """
 
 import logging
+import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
 from math import prod
 from operator import and_
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -15,12 +18,17 @@ import xarray as xr
 from weatherzoo.data.annotations import Holding, coverage_of, origin_of, with_holding, with_origin
 from weatherzoo.data.lazy import lazy_maps
 from weatherzoo.data.readers.stored import StoredField
-from weatherzoo.data.summary import levels_held
+from weatherzoo.data.summary import describe_levels, levels_held
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, by_variable, ingredients_of
 from weatherzoo.domain.units import Unit
-from weatherzoo.domain.variables import era5_units, ingredients, is_upper, short_name
+from weatherzoo.domain.variable_table import GRAVITY
+from weatherzoo.domain.variables import era5_units, ingredients, is_column, is_upper, short_name
+from weatherzoo.errors import WeatherZooError, abridged
 
 log = logging.getLogger(__name__)
+
+Maps = TypeVar("Maps", bound=Any)  # a NumPy array or a torch tensor
 
 EARTH_RADIUS = 6_371_229  # m, as in ERA5
 
@@ -28,94 +36,179 @@ _MASS_RATIO = 287.0597 / 461.5250  # water vapour to dry air
 _FREEZING, _ALL_ICE = 273.16, 250.16  # K
 
 
-def _saturation(temperature: np.ndarray) -> np.ndarray:
+def _library(maps: Any) -> Any:
+    """Whoever has a tensor has imported torch, which takes seconds."""
+    return np if isinstance(maps, np.ndarray) else sys.modules["torch"]
+
+
+def _beside(maps: Maps, constants: np.ndarray) -> Maps:
+    """Constants of the maps' type, and on their device."""
+    return _library(maps).asarray(constants, dtype=maps.dtype, device=maps.device)
+
+
+def _saturation(temperature: Maps) -> Maps:
     """ERA5's vapour pressure in Pa: over water, over ice, or a blend of both."""
-    above = temperature.astype(np.float64) - _FREEZING
-    water = 611.21 * np.exp(17.502 * above / (temperature - 32.19))
-    ice = 611.21 * np.exp(22.587 * above / (temperature + 0.7))
-    liquid = np.clip((temperature - _ALL_ICE) / (_FREEZING - _ALL_ICE), 0, 1) ** 2
+    above, exp = temperature - _FREEZING, _library(temperature).exp
+    water = 611.21 * exp(17.502 * above / (temperature - 32.19))
+    ice = 611.21 * exp(22.587 * above / (temperature + 0.7))
+    liquid = ((temperature - _ALL_ICE) / (_FREEZING - _ALL_ICE)).clip(0, 1) ** 2
     return liquid * water + (1 - liquid) * ice
 
 
-def specific_humidity(relative: np.ndarray, temperature: np.ndarray, hpa: np.ndarray) -> np.ndarray:
+def specific_humidity(relative: Maps, temperature: Maps, hpa: np.ndarray) -> Maps:
     """In kg/kg, from % and K."""
     vapour = relative / 100 * _saturation(temperature)
-    return _MASS_RATIO * vapour / (100 * hpa - (1 - _MASS_RATIO) * vapour)
+    return _MASS_RATIO * vapour / (_beside(vapour, 100 * hpa) - (1 - _MASS_RATIO) * vapour)
 
 
-def relative_humidity(specific: np.ndarray, temperature: np.ndarray, hpa: np.ndarray) -> np.ndarray:
+def relative_humidity(specific: Maps, temperature: Maps, hpa: np.ndarray) -> Maps:
     """In %, from kg/kg and K."""
-    vapour = 100 * hpa * specific / (_MASS_RATIO + (1 - _MASS_RATIO) * specific)
+    vapour = _beside(specific, 100 * hpa) * specific / (_MASS_RATIO + (1 - _MASS_RATIO) * specific)
     return 100 * vapour / _saturation(temperature)
 
 
-def vorticity(u: np.ndarray, v: np.ndarray, grid: Grid) -> np.ndarray:
-    """Relative vorticity in s⁻¹, from winds (…, latitude, longitude) in m/s.
+def speed(u: Maps, v: Maps) -> Maps:
+    """A vector's length. At calm, where a root's gradient is infinite, the gradient is zero."""
+    square = u * u + v * v
+    is_calm = square == 0
+    return (square + is_calm) ** 0.5 * ~is_calm
 
-    Differences are centred, and one-sided at the edges of a region.
-    """
-    latitude, longitude = np.deg2rad(grid.latitude), np.deg2rad(grid.longitude)
+
+def column_total(maps: Maps, hpa: np.ndarray) -> Maps:
+    """The trapezoid rule over mass, from (…, level, latitude, longitude), with one level left."""
+    padded = np.pad(100.0 * hpa.ravel(), 1, "edge")
+    mass = (padded[2:] - padded[:-2]) / (2 * GRAVITY)  # kg m-2 that each level stands for
+    return (maps * _beside(maps, mass[:, None, None])).sum(-3)[..., None, :, :]
+
+
+def _slope(maps: Maps, degrees: Sequence[float], wraps: bool) -> Maps:
+    """Per radian along the last axis. Differences are centred, and one-sided at the ends."""
+    first, last = maps[..., :1], maps[..., -1:]
+    padded = _library(maps).concatenate([last, maps, first] if wraps else [first, maps, last], -1)
+    ends = (degrees[-1] - 360, degrees[0] + 360) if wraps else (degrees[0], degrees[-1])
+    along = np.deg2rad([ends[0], *degrees, ends[1]])
+    return (padded[..., 2:] - padded[..., :-2]) / _beside(maps, along[2:] - along[:-2])
+
+
+def vorticity(u: Maps, v: Maps, grid: Grid) -> Maps:
+    """Relative vorticity in s⁻¹, from winds (…, latitude, longitude) in m/s."""
+    latitude, is_pole = np.deg2rad(grid.latitude), np.abs(grid.latitude) == 90
     cosine = np.cos(latitude)[:, None]
-    if grid.wraps:
-        eastward = (np.roll(v, -1, -1) - np.roll(v, 1, -1)) / (4 * np.pi / len(longitude))
-    else:
-        eastward = np.gradient(v, longitude, axis=-1)
-    northward = np.gradient(u * cosine, latitude, axis=-2)
-    result = (eastward - northward) / (EARTH_RADIUS * cosine)
+    eastward = _slope(v, grid.longitude, grid.wraps)
+    northward = _slope((u * _beside(u, cosine)).mT, grid.latitude, False).mT
+    result = (eastward - northward) * _beside(u, ~is_pole[:, None] / (EARTH_RADIUS * cosine))
     for pole, beside in ((0, 1), (-1, -2)):
-        if abs(grid.latitude[pole]) == 90:
+        if is_pole[pole]:
             # The formula fails at a pole: take the circulation along the next row over its area.
-            circulation = u[..., beside, :].mean(-1, keepdims=True) * cosine[beside]
             area = EARTH_RADIUS * (np.sin(latitude[pole]) - np.sin(latitude[beside]))
-            result[..., pole, :] = circulation / area if grid.wraps else result[..., beside, :]
+            mean = u[..., beside, :].mean(-1)[..., None] * float(cosine[beside, 0] / area)
+            result[..., pole, :] = mean if grid.wraps else result[..., beside, :]
     return result
 
 
-# Each takes the grid, the levels in hPa as (level, 1, 1) or None, and its ingredients' maps.
-FORMULAS: dict[str, Callable[..., np.ndarray]] = {
+# Each takes the grid, its ingredients' levels in hPa as (level, 1, 1), and their maps as
+# (…, level, latitude, longitude). A surface field has one level.
+FORMULAS: dict[str, Callable[..., Any]] = {
     "specific_humidity": lambda grid, hpa, r, t: specific_humidity(r, t, hpa),
     "relative_humidity": lambda grid, hpa, q, t: relative_humidity(q, t, hpa),
     "vorticity": lambda grid, hpa, u, v: vorticity(u, v, grid),
+    "divergence": lambda grid, hpa, u, v: vorticity(-v, u, grid),  # of the wind turned left
+    "wind_speed": lambda grid, hpa, u, v: speed(u, v),
+    "10m_wind_speed": lambda grid, hpa, u, v: speed(u, v),
+    "100m_wind_speed": lambda grid, hpa, u, v: speed(u, v),
+    "thickness": lambda grid, hpa, z: (z[..., :1, :, :] - z[..., 1:, :, :]) / GRAVITY,
+    "total_column_water_vapour": lambda grid, hpa, q: column_total(q, hpa),
+    "integrated_vapor_transport": lambda grid, hpa, q, u, v: speed(
+        column_total(q * u, hpa), column_total(q * v, hpa)
+    ),
 }
+
+
+def _parts(channel: Channel, channels: Collection[Channel], grid: Grid | None) -> list[Channel]:
+    has_no_neighbours = grid is not None and min(grid.shape) < 2
+    if has_no_neighbours and channel.variable in ("vorticity", "divergence"):
+        return []
+    return ingredients_of(channel, channels)
+
+
+def can_derive(channel: Channel, channels: Collection[Channel], grid: Grid | None = None) -> bool:
+    """Whether `derive` can give a channel: it is among `channels`, or its ingredients are."""
+    return channel in channels or bool(_parts(channel, channels, grid))
+
+
+def derive(channel: Channel, channels: Sequence[Channel], state: Maps, grid: Grid) -> Maps:
+    """A channel's map (…, latitude, longitude), as stored or else derived, in ERA5's units.
+
+    `state` is an array or tensor (…, channel, latitude, longitude) of `channels`, in ERA5's units.
+    """
+    if channel in channels:
+        return state[..., channels.index(channel), :, :]
+    if not (parts := by_variable(_parts(channel, channels, grid))):
+        raise WeatherZooError(f"{channel} cannot be derived from {abridged(channels)}.")
+    stack, inputs = _library(state).stack, []
+    for name, levels in parts.items():
+        places = [channels.index(Channel(name, level)) for level in levels]
+        inputs.append(stack([state[..., place, :, :] for place in places], -3))
+    hpa = np.array(levels, float)[:, None, None]
+    return FORMULAS[channel.variable](grid, hpa, *inputs)[..., 0, :, :]
 
 
 def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
     """A canonical dataset with that field added, lazily, if it lacks it and has what it takes."""
-    if name in data or (derived := _derived(data, name)) is None:
+    if name in data or not (levels := _levels_used(data, name)):
         return data
-    short = " and ".join(map(short_name, ingredients(name)))
+    over = f" at {describe_levels(filter(None, levels))}" if is_column(name) else ""
+    short = " and ".join(map(short_name, ingredients(name))) + over
     log.warning("The data has no %s, so it is derived from %s.", name.replace("_", " "), short)
-    note = f"{name} derived from {' and '.join(ingredients(name))}"
-    origin = origin_of(data)
+    note = f"{name} derived from {' and '.join(ingredients(name))}{over}"
+    origin, derived = origin_of(data), _derived(data, name, levels)
     return with_origin(
         data.assign({name: derived}), origin, conversions=(*origin.conversions, note)
     )
 
 
-def _derived(data: xr.Dataset, name: str) -> xr.Variable | None:
-    if name not in FORMULAS or not all(one in data for one in ingredients(name)):
-        return None
+def _levels_used(data: xr.Dataset, name: str) -> list[float | None]:
+    """The levels of a field's ingredients that go into it. Empty if it cannot be derived."""
+    if not ingredients(name) or not all(one in data for one in ingredients(name)):
+        return []
+    held = [
+        Channel(one, level)
+        for one in ingredients(name)
+        for level in (levels_held(data[one]).tolist() if "level" in data[one].dims else [None])
+    ]
+    own = dict.fromkeys(one.level for one in held) if is_upper(name) else [None]
+    parts = (_parts(Channel(name, level), held, Grid.of(data)) for level in own)
+    return list(dict.fromkeys(one.level for group in parts for one in group))
+
+
+def _derived(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Variable:
     inputs, grid = [data[one] for one in ingredients(name)], Grid.of(data)
-    if any(("level" in one.dims) != is_upper(str(one.name)) for one in inputs):
-        return None
-    if name == "vorticity" and min(grid.shape) < 2:
-        return None
-    levels = data.level.values if "level" in inputs[0].dims else None
-    read = partial(_read, name, grid, levels, [one.variable for one in inputs])
-    derived = lazy_maps(inputs[0].dims, inputs[0].shape, read, 8 * prod(grid.shape))
+    if None not in levels and not is_upper(name):
+        inputs = [one.sel(level=levels) for one in inputs]
+    coverage, sizes = reduce(and_, map(coverage_of, inputs)), dict(inputs[0].sizes)
+    depth = 1
+    if "level" in sizes and not is_upper(name):
+        coverage, depth = coverage.all("level"), sizes.pop("level")
+    hpa = None if None in levels else inputs[0].level.values[:, None, None]
+    read = partial(_read, name, grid, hpa, [one.variable for one in inputs])
+    derived = lazy_maps([*sizes], (*sizes.values(),), read, 8 * depth * prod(grid.shape))
     derived.attrs["units"] = era5_units(name)
-    return with_holding(derived, Holding(reduce(and_, map(coverage_of, inputs))))
+    return with_holding(derived, Holding(coverage))
 
 
 def _read(
     name: str,
     grid: Grid,
-    levels: np.ndarray | None,
+    hpa: np.ndarray | None,
     inputs: list[xr.Variable],
     *positions: np.ndarray,
 ) -> np.ndarray:
-    hpa = None if levels is None else levels[positions[-1], None, None]
-    return FORMULAS[name](grid, hpa, *(one[positions].values for one in inputs))
+    maps = [one[positions].values for one in inputs]
+    if hpa is None:
+        return FORMULAS[name](grid, hpa, *maps)
+    if is_upper(name):
+        return FORMULAS[name](grid, hpa[positions[-1]], *maps)
+    return FORMULAS[name](grid, hpa, *maps)[..., 0, :, :]
 
 
 def with_era5_humidity(data: xr.Dataset, fields: Sequence[StoredField]) -> xr.Dataset:
@@ -125,8 +218,9 @@ def with_era5_humidity(data: xr.Dataset, fields: Sequence[StoredField]) -> xr.Da
     """
     name = "relative_humidity"
     unstated = [one for one in fields if one.name == name and not one.units]
-    if not unstated or (derived := _derived(data, name)) is None:
+    if not unstated or not (levels := _levels_used(data, name)):
         return data
+    derived = _derived(data, name, levels)
     stored, held = data.variables[name], coverage_of(data[name])
     read = partial(_read_humidity, unstated[0], stored, derived)
     either = lazy_maps(stored.dims, stored.shape, read, 8 * prod(stored.shape[-2:]))

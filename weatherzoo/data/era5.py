@@ -23,7 +23,13 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.times import LEAD
 from weatherzoo.domain.units import conversion
 from weatherzoo.domain.variable_table import LAND
-from weatherzoo.domain.variables import accumulation_hours, era5_units, is_basic, short_name
+from weatherzoo.domain.variables import (
+    accumulation_hours,
+    era5_units,
+    is_basic,
+    is_column,
+    short_name,
+)
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import PATHS
 
@@ -52,9 +58,9 @@ def open_era5(
     for static fields on a finer one.
 
     `needed` names the variables that matter; by default, the published models' and their like.
-    Any other that cannot be read beside them is left out with a warning. Vorticity, if it is
-    named and absent, is derived from the winds. A forecast of ours is left out if other data has
-    any of its variables.
+    Any other that cannot be read beside them is left out with a warning. A named one that is
+    absent, such as vorticity, is derived, unless it is a column's total. A forecast of ours is left
+    out if other data has any of its variables.
 
     A variable that lacks some of the others' times or levels is named in a warning and reads as
     NaN there. Training and rollouts treat it as missing there.
@@ -117,7 +123,7 @@ def assemble(
     if by_lead:
         return data
     for name in ("specific_humidity", *triage.named):
-        data = with_derived(data, name)
+        data = data if is_column(name) else with_derived(data, name)  # see `ChannelReader`
     _warn_of_gaps(data, stored)
     return data
 

@@ -27,7 +27,7 @@ from weatherzoo.domain.task import Channel, Task, by_variable
 from weatherzoo.domain.times import format_time
 from weatherzoo.domain.units import SAME
 from weatherzoo.domain.variable_table import SST
-from weatherzoo.domain.variables import is_basic
+from weatherzoo.domain.variables import is_basic, is_column
 from weatherzoo.errors import WeatherZooError, abridged, refuse
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,8 @@ class ChannelReader:
         box = regridding.box_of(Grid.of(data), grid)
         if regrid and not box:
             data = regridding.regrid(data, grid)
-        data = provide(data, self._levels)
+        # A total over whatever levels there are is not the column that a model was trained on.
+        data = provide(data, [name for name in self._levels if not is_column(name)])
         problems = missing_channels(data, channels) or unit_problems(data, channels)
         if not (regrid or box):
             problems.append(

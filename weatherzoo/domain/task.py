@@ -170,6 +170,21 @@ def by_variable(channels: Iterable[Channel]) -> LevelsByVariable:
     return levels
 
 
+def ingredients_of(channel: Channel, channels: Collection[Channel]) -> list[Channel]:
+    """Those of `channels` from which a channel is derived, by variable and level, or else none."""
+    known = lookup(channel.variable)
+    if known is None or (known.kind == "upper") != (channel.level is not None):
+        return []
+    levels: Sequence[float | None] = known.ingredient_levels or [channel.level]
+    if known.is_column:
+        held = (
+            {one.level for one in channels if one.variable == name} for name in known.ingredients
+        )
+        levels = sorted(filter(None, set.intersection(*held)))
+    parts = [Channel(name, level) for name in known.ingredients for level in levels]
+    return parts if len(levels) > known.is_column and set(parts) <= set(channels) else []
+
+
 def channel_names(channels: Sequence[Channel]) -> list[str]:
     """Short names. Beside the 10 m wind `u10`, the wind at 10 hPa becomes `u10hPa`."""
     uses = Counter(map(str, set(channels)))

@@ -7,6 +7,7 @@ GRAVITY = 9.80665  # m s-2
 LAND = "land_sea_mask"
 SST = "sea_surface_temperature"
 SOLAR = "toa_incident_solar_radiation"
+WINDS = ("u_component_of_wind", "v_component_of_wind")
 
 
 class Chart(NamedTuple):
@@ -27,7 +28,7 @@ class Variable(NamedTuple):
     units: str  # ERA5's, in CF spelling
     limits: tuple[float, float]  # wide of any weather, with room for a forecast's overshoot
     standard_name: str  # CF's
-    grib_id: int  # ECMWF's paramId
+    grib_id: int  # ECMWF's paramId, or 0
     chart: Chart | None = None
     height: float | None = None  # in metres above the ground
     changes_sign: bool = False  # when north and south are swapped
@@ -38,6 +39,8 @@ class Variable(NamedTuple):
     # it is never a mask, and a fault in it stops `open_era5` even if the caller named no variable.
     is_basic: bool = False
     ingredients: tuple[str, ...] = ()  # from which `data.derived` computes it, if it is absent
+    ingredient_levels: tuple[float, ...] = ()  # in hPa, where they are not its own level
+    is_column: bool = False  # it is derived from all the levels that there are
     # The paramId of WMO's GRIB 2 parameter and the factor to its units, where ECMWF's is local.
     wmo_grib: tuple[int, float] | None = None
     fits_grib: bool = True  # false where only ECMWF's local table has the parameter
@@ -49,6 +52,14 @@ def _celsius(title: str) -> Chart:
 
 def _wind(title: str) -> Chart:
     return Chart(title, "m s-1", palette="signed")
+
+
+def _speed(height: int, aliases: str, grib_id: int) -> Variable:
+    chart = Chart(f"{height} m wind speed", "m s-1")
+    winds = f"{height}m_u_component_of_wind", f"{height}m_v_component_of_wind"
+    name, limits = f"{height}m_wind_speed", (-20, 200)
+    row = Variable(name, aliases, "surface", "m s-1", limits, "wind_speed", grib_id, chart, height)
+    return row._replace(ingredients=winds)
 
 
 def _water(name: str, short: str, grib_id: int, wmo_id: int = 0, least: float = -0.01) -> Variable:
@@ -86,7 +97,7 @@ _BASIC = (
     Variable("vorticity", "vo", "upper", "s-1", (-0.1, 0.1),
              "atmosphere_upward_relative_vorticity", 138,
              Chart("Relative vorticity", "10-5 s-1", 1e5, palette="signed"), changes_sign=True,
-             ingredients=("u_component_of_wind", "v_component_of_wind")),
+             ingredients=WINDS),
     Variable("relative_humidity", "r", "upper", "%", (-50, 250),
              "relative_humidity", 157, Chart("Relative humidity", "%", palette="moisture"),
              ingredients=("specific_humidity", "temperature")),
@@ -151,11 +162,23 @@ VARIABLES = (
              height=100, changes_sign=True, wmo_grib=(132, 1)),
     Variable("total_column_water_vapour", "tcwv", "surface", "kg m-2", (-20, 200),
              "atmosphere_mass_content_of_water_vapor", 137,
-             Chart("Total column water vapour", "kg m-2", palette="moisture")),
+             Chart("Total column water vapour", "kg m-2", palette="moisture"),
+             ingredients=("specific_humidity",), is_column=True),
+    Variable("integrated_vapor_transport", "ivt", "surface", "kg m-1 s-1", (-500, 1e4), "", 0,
+             Chart("Integrated vapour transport", "kg m-1 s-1", palette="moisture"),
+             ingredients=("specific_humidity", *WINDS), is_column=True, fits_grib=False),
+    Variable("thickness", "thickness", "surface", "m", (4000, 6800), "", 0,
+             Chart("1000–500 hPa thickness", "dam", 0.1, palette="heat", contours=6),
+             ingredients=("geopotential",), ingredient_levels=(500, 1000), fits_grib=False),
+    _speed(10, "ws10 si10 10si", 207),
+    _speed(100, "ws100 si100 100si", 228249)._replace(wmo_grib=(10, 1)),
+    Variable("wind_speed", "ws", "upper", "m s-1", (-20, 300),
+             "wind_speed", 10, Chart("Wind speed", "m s-1"), ingredients=WINDS),
     Variable("total_cloud_cover", "tcc", "surface", "1", (-0.5, 1.5),
              "cloud_area_fraction", 164, wmo_grib=(228164, 100)),
     Variable("divergence", "d", "upper", "s-1", (-0.1, 0.1),
-             "divergence_of_wind", 155, Chart("Divergence", "10-5 s-1", 1e5, palette="signed")),
+             "divergence_of_wind", 155, Chart("Divergence", "10-5 s-1", 1e5, palette="signed"),
+             ingredients=WINDS),
     Variable("potential_vorticity", "pv", "upper", "K m2 kg-1 s-1", (-1, 1),
              "ertel_potential_vorticity", 60, changes_sign=True),
     Variable("fraction_of_cloud_cover", "cc", "upper", "1", (-0.5, 1.5),
@@ -175,5 +198,5 @@ HEIGHT_NAMES = frozenset({"gh", "hgt", "geopotential_height", "orog", "orography
 
 
 # What CDO calls ECMWF's GRIB 1 fields, with and without `-t ecmwf`. 129 is `z`, as listed first.
-CDO_NAMES = {f"var{one.grib_id}": one.aliases.split()[0] for one in VARIABLES[::-1]}
+CDO_NAMES = {f"var{one.grib_id}": one.aliases.split()[0] for one in VARIABLES[::-1] if one.grib_id}
 CDO_NAMES |= {"u10m": "u10", "v10m": "v10", "sstk": "sst"}

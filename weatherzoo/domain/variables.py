@@ -104,6 +104,11 @@ def ingredients(name: str) -> tuple[str, ...]:
     return variable.ingredients if (variable := lookup(name)) else ()
 
 
+def is_column(name: str) -> bool:
+    """Whether a variable is derived from whatever levels there are, so that it depends on them."""
+    return (variable := lookup(name)) is not None and variable.is_column
+
+
 def cf_attributes(name: str, units: str) -> dict[str, str]:
     """A field's `long_name`, its units and, as far as they are known, its CF attributes."""
     attributes = {"long_name": name.replace("_", " "), "units": units}

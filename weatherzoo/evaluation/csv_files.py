@@ -108,6 +108,12 @@ class Table:
             more = f" Other such rows: {abridged(wrong[1:], 5)}." * (len(wrong) > 1)
             raise WeatherZooError(f"{self.label}, row {wrong[0]}, {name}: {shown} {problem}.{more}")
 
+    def require_degrees(self, places: pd.DataFrame) -> None:
+        """Refuse a row of its `numbers` that lies off the globe."""
+        for name, limit in (("latitude", 90), ("longitude", 360)):
+            is_right = places[name].abs() <= limit
+            self.require(is_right, name, f"is not from -{limit} to {limit} degrees")
+
     def _convert(self, name: str, convert: Callable, dtype: type | str) -> pd.Series:
         """Each distinct cell is converted once."""
         codes, cells = pd.factorize(self.cells[name])

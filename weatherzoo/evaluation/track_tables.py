@@ -86,9 +86,7 @@ def _tracks(table: Table) -> pd.DataFrame:
     numbers = ["latitude", "longitude", "lead_hours", *MEASURED, *["number"] * (not is_ibtracs)]
     tracks = table.numbers(*numbers)
     is_lost = tracks.latitude.isna() & tracks.longitude.isna()
-    for name, limit in (("latitude", 90), ("longitude", 360)):
-        is_right = is_lost | (tracks[name].abs() <= limit)
-        table.require(is_right, name, f"is not from -{limit} to {limit} degrees")
+    table.require_degrees(tracks[~is_lost])
     # A name in place of an initial time, such as "control", tells tracks apart all the same.
     is_named = "init" in table and not table.text("init").dropna().str.contains(r"\d").any()
     tracks = tracks.join(table.times("time", *["init"] * (not is_named)))

@@ -11,6 +11,7 @@ from weatherzoo.domain.variables import (
     STANDARD_LEVELS,
     accumulation_hours,
     ingredients,
+    is_column,
     quantity,
     short_name,
 )
@@ -91,7 +92,7 @@ def choose_store(
         # Any grid but a store's own comes from the finest, so that it is regridded only once.
         fitting = (store for store in STORES.values() if store.grid.matches(grid))
         return next(fitting, STORES[0.25]).url
-    if others := [name for name in variables if name in _NOT_IN_ARCO and not ingredients(name)]:
+    if others := [name for name in variables if name in _NOT_IN_ARCO and not _made_of(name)]:
         raise WeatherZooError(
             f"No public store has all of this: WeatherBench 2 lacks {abridged(lacking)}, and "
             f"ARCO-ERA5 lacks {abridged(others)}. Leave one of those out, or name a --source."
@@ -100,8 +101,12 @@ def choose_store(
     return ARCO
 
 
+def _made_of(name: str) -> tuple[str, ...]:
+    return () if is_column(name) else ingredients(name)
+
+
 def _is_in_weatherbench(name: str) -> bool:
     if hours := accumulation_hours(name):
         return quantity(name) == "total_precipitation" and hours % 6 == 0
-    parts = ingredients(name)
+    parts = _made_of(name)
     return name in _IN_WEATHERBENCH or (bool(parts) and set(parts) <= _IN_WEATHERBENCH)
