@@ -7,12 +7,12 @@ from importlib.util import find_spec
 from types import TracebackType
 
 _SWITCHES = (
-    "adapt boundary by_init deviation dry_run include_training overwrite regrid resume spread"
+    "adapt boundary by_init deviation dry_run include_training overwrite regrid resume spread wind"
 )
 _VALUED = (
     "area centre climatology compare device dpi every init layout lead level levels members model "
     "persist perturbation precision projection sample seed start threshold time variable variables"
-    " against rules strike track truth"
+    " against at rules strike track truth"
 )
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
 _KEYWORDS |= {name: f"`{name}`" for name in _VALUED.split()}

@@ -177,10 +177,10 @@ def track(
 
 def point(
     data: Annotated[list[str], typer.Argument(help="A forecast, or files of analyses.")],
-    at: Annotated[list[str], typer.Option(help="A place: LAT,LON. May be repeated.")],
+    at: Annotated[list[str], typer.Option(help="LAT,LON, or a CSV of places. May be repeated.")],
     out: Annotated[Path, typer.Option(help="A .csv; or a .png, .pdf or .svg for a meteogram.")],
     truth: Annotated[
-        list[str] | None, typer.Option(help="Analyses to show beside it. May be repeated.")
+        list[str] | None, typer.Option(help="Analyses (may be repeated) or a CSV of observations.")
     ] = None,
     init: Annotated[str | None, typer.Option(help="Only this initial time.")] = None,
     variables: Annotated[str | None, typer.Option(help="Only these, like t2m,z500.")] = None,

@@ -21,7 +21,7 @@ Picture = Annotated[Path, typer.Option(help="The .png, .pdf or .svg to write.")]
 def map_(
     paths: Annotated[list[str], typer.Argument(help="A forecast or analyses, then any truth.")],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg; or a .gif of all the leads.")],
-    variable: Annotated[str | None, typer.Option(help="Like t2m or z500. Default: msl.")] = None,
+    variable: Annotated[str | None, typer.Option(help="Like z500 or ws10. Default: msl.")] = None,
     level: Annotated[float | None, typer.Option(help="In hPa. Default: nearest 500.")] = None,
     init: Annotated[str | None, typer.Option(help="The initial time. Default: the first.")] = None,
     lead: Annotated[str | None, typer.Option(help="Such as 24h. Default: the last.")] = None,
@@ -44,6 +44,9 @@ def map_(
     threshold: Annotated[
         str | None, typer.Option(help="Show the chance of this event, like 'msl<980hPa'.")
     ] = None,
+    wind: Annotated[
+        bool, typer.Option("--wind", help="Draw arrows of the wind at the field's level.")
+    ] = False,
     projection: Annotated[
         Literal["robinson", "north-polar", "south-polar", "flat"] | None,
         typer.Option(help="Default: the one that suits the area."),
@@ -75,6 +78,7 @@ def map_(
         regrid=regrid,
         spread=spread,
         threshold=threshold,
+        wind=wind,
         projection=projection,
         centre=centre,
         colours=colours,

@@ -5,8 +5,9 @@ A formula takes NumPy arrays or torch tensors, and is differentiable.
 """
 
 import logging
+import re
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial, reduce
 from math import prod
 from operator import and_
@@ -31,6 +32,12 @@ log = logging.getLogger(__name__)
 Maps = TypeVar("Maps", bound=Any)  # a NumPy array or a torch tensor
 
 EARTH_RADIUS = 6_371_229  # m, as in ERA5
+
+# The global attribute that lists those derived fields whose values depend on how they were made.
+RECORD = "derived_fields"
+DIFFERENCED = ("vorticity", "divergence")
+# Only these can be derived from their ingredients' means.
+LINEAR = (*DIFFERENCED, "thickness", "total_column_water_vapour")
 
 _MASS_RATIO = 287.0597 / 461.5250  # water vapour to dry air
 _FREEZING, _ALL_ICE = 273.16, 250.16  # K
@@ -126,7 +133,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
 
 def _parts(channel: Channel, channels: Collection[Channel], grid: Grid | None) -> list[Channel]:
     has_no_neighbours = grid is not None and min(grid.shape) < 2
-    if has_no_neighbours and channel.variable in ("vorticity", "divergence"):
+    if has_no_neighbours and channel.variable in DIFFERENCED:
         return []
     return ingredients_of(channel, channels)
 
@@ -153,18 +160,62 @@ def derive(channel: Channel, channels: Sequence[Channel], state: Maps, grid: Gri
     return FORMULAS[channel.variable](grid, hpa, *inputs)[..., 0, :, :]
 
 
+def record_of(levels: Mapping[str, Sequence[float | None]]) -> str:
+    """The attribute `RECORD`, from the levels of each derived field's ingredients."""
+    names = [name for name in levels if name in DIFFERENCED or is_column(name)]
+    return "; ".join(name + _over(name, levels[name]) for name in names)
+
+
+def recorded(attrs: Mapping) -> dict[str, list[float | None]]:
+    """The fields that a dataset's attributes call derived. Only a column's total has levels."""
+    entries = (one.strip().partition(" ") for one in str(attrs.get(RECORD, "")).split(";"))
+    return {
+        name: [*map(float, re.findall(r"\d+\.?\d*", rest))] for name, _, rest in entries if name
+    }
+
+
+def _over(name: str, levels: Sequence[float | None]) -> str:
+    return f" over {describe_levels(filter(None, levels))}" if is_column(name) else ""
+
+
 def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
     """A canonical dataset with that field added, lazily, if it lacks it and has what it takes."""
     if name in data or not (levels := _levels_used(data, name)):
         return data
-    over = f" at {describe_levels(filter(None, levels))}" if is_column(name) else ""
-    short = " and ".join(map(short_name, ingredients(name))) + over
+    short = " and ".join(map(short_name, ingredients(name))) + _over(name, levels)
     log.warning("The data has no %s, so it is derived from %s.", name.replace("_", " "), short)
-    note = f"{name} derived from {' and '.join(ingredients(name))}{over}"
-    origin, derived = origin_of(data), _derived(data, name, levels)
-    return with_origin(
-        data.assign({name: derived}), origin, conversions=(*origin.conversions, note)
+    return _with(data, name, levels)
+
+
+def with_derived_like(data: xr.Dataset, name: str, attrs: Mapping) -> xr.Dataset:
+    """As `with_derived`, for data that is compared with a forecast with these attributes.
+
+    Totals depend on the levels, and differences are smoother than a stored field. So where the
+    forecast's are derived, the data's are derived alike, or a perfect forecast would have errors.
+    """
+    theirs, levels = recorded(attrs).get(name), _levels_used(data, name)
+    if name in DIFFERENCED and name in data and theirs is not None and "level" in data[name].dims:
+        return _with(data, name, levels) if {*levels_held(data[name])} <= {*levels} else data
+    if not is_column(name):
+        return with_derived(data, name)
+    if theirs and {*theirs} <= {*levels}:
+        return _with(data, name, theirs)
+    own = recorded(data.attrs).get(name)
+    is_comparable = not (own and theirs) or own == theirs
+    if is_comparable if name in data else not levels:
+        return data
+    raise WeatherZooError(
+        f"its total{_over(name, own or levels)} is not the forecast's"
+        f"{_over(name, theirs) if theirs else ' whole column'}."
     )
+
+
+def _with(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Dataset:
+    note = f"{name} derived from {' and '.join(ingredients(name))}{_over(name, levels)}"
+    origin, data = origin_of(data), data.assign({name: _derived(data, name, levels)})
+    if record := record_of(recorded(data.attrs) | {name: levels}):
+        data = data.assign_attrs({RECORD: record})
+    return with_origin(data, origin, conversions=(*origin.conversions, note))
 
 
 def _levels_used(data: xr.Dataset, name: str) -> list[float | None]:

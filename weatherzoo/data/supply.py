@@ -1,12 +1,12 @@
 """What a canonical dataset can supply of the channels that are wanted, and why not the rest."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import xarray as xr
 
 from weatherzoo.data.accumulations import summed
 from weatherzoo.data.annotations import origin_of, with_origin
-from weatherzoo.data.derived import with_derived
+from weatherzoo.data.derived import with_derived, with_derived_like
 from weatherzoo.data.summary import (
     both_names,
     describe_holdings,
@@ -20,16 +20,17 @@ from weatherzoo.domain.variables import accumulation_hours, quantity
 from weatherzoo.errors import WeatherZooError
 
 
-def provide(data: xr.Dataset, names: Collection[str]) -> xr.Dataset:
+def provide(data: xr.Dataset, names: Collection[str], like: Mapping | None = None) -> xr.Dataset:
     """The dataset with each of the named variables that it can derive or sum.
 
     Every reader of analyses and of forecasts asks for its variables here.
-    A sum that cannot be made is taken out, and the dataset's origin says why.
+    A sum that cannot be made is taken out, and the dataset's origin says why. `like` are the
+    attributes of a forecast that the data will be compared with.
     """
     sums, reasons = {}, {}
     for name in names:
-        data = with_derived(data, name)
         try:
+            data = with_derived(data, name) if like is None else with_derived_like(data, name, like)
             if accumulation_hours(name) and (field := summed(data, name)) is not None:
                 sums[name] = field
         except WeatherZooError as error:

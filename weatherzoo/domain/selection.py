@@ -3,8 +3,8 @@
 from weatherzoo.arguments import Levels, Names, as_words
 from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task, parse_channel
-from weatherzoo.domain.variables import DEVIATION, long_name, quantity, short_name
+from weatherzoo.domain.task import Channel, Task, by_variable, ingredients_of, parse_channel
+from weatherzoo.domain.variables import DEVIATION, long_name, lookup, quantity, short_name
 from weatherzoo.errors import refuse
 
 
@@ -30,7 +30,9 @@ class Selection:
             named = {word: _named(word, task, on_levels) for word in as_words(variables) or [""]}
             chosen = {channel for channels in named.values() for channel in channels or ()}
             if absent := [word for word, channels in named.items() if channels is None]:
-                problems.insert(0, f"It has no variable {_quoted(absent)}, only {_holdings(task)}.")
+                hints = "".join(map(_ingredients_hint, absent))
+                lack = f"It has no variable {_quoted(absent)}, only {_holdings(task)}.{hints}"
+                problems.insert(0, lack)
             elif not problems and (empty := [word for word in named if not named[word]]):
                 problems.append(f"It has {_quoted(empty)} on none of those levels.")
         refuse("The forecast lacks what was asked for", problems)
@@ -40,6 +42,25 @@ class Selection:
         self.upper = [name for name in self.variables if name in task.upper]
         self.levels = sorted({one.level for one in self.channels if one.level is not None})
         self.rows, self.columns, self.grid = cut(grid, area)
+
+
+def with_derivable(task: Task, variables: Names | None) -> Task:
+    """The task with those of the named variables that it lacks and that can be derived from it."""
+    held, named = (
+        task.channels,
+        (parse_channel(word).variable for word in as_words(variables or ())),
+    )
+    lacking = [name for name in dict.fromkeys(named) if name not in by_variable(task.table)]
+    possible = (Channel(name, level) for name in lacking for level in (None, *task.levels))
+    return task.with_table([*task.table, *(one for one in possible if ingredients_of(one, held))])
+
+
+def _ingredients_hint(word: str) -> str:
+    if not (known := lookup(parse_channel(word).variable)) or not known.ingredients:
+        return ""
+    levels = " and ".join(map(str, known.ingredient_levels))
+    where = f" at {levels} hPa" if levels else " at several levels" * known.is_column
+    return f" {word} is derived from {', '.join(map(short_name, known.ingredients))}{where}."
 
 
 def _on_levels(task: Task, levels: Levels | None, problems: list[str]) -> list[Channel]:

@@ -182,7 +182,9 @@ def ingredients_of(channel: Channel, channels: Collection[Channel]) -> list[Chan
         )
         levels = sorted(filter(None, set.intersection(*held)))
     parts = [Channel(name, level) for name in known.ingredients for level in levels]
-    return parts if len(levels) > known.is_column and set(parts) <= set(channels) else []
+    rows = {one: one for one in channels}  # with their units
+    is_whole = len(levels) > known.is_column and all(one in rows for one in parts)
+    return [rows[one] for one in parts] if is_whole else []
 
 
 def channel_names(channels: Sequence[Channel]) -> list[str]:

@@ -1,7 +1,7 @@
 """The usual weather by hour of the day and day of the year: making it, and reading it."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import partial, reduce
 from math import prod
 from pathlib import Path
@@ -12,10 +12,11 @@ import xarray as xr
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words
+from weatherzoo.data.derived import LINEAR
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.masks import are_few
 from weatherzoo.data.summary import describe_times, holdings
-from weatherzoo.data.supply import provide
+from weatherzoo.data.supply import why_left_out
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, LevelsByVariable, Task, by_variable
@@ -27,7 +28,7 @@ from weatherzoo.domain.times import (
     periods_of,
     within,
 )
-from weatherzoo.domain.variables import accumulation_hours
+from weatherzoo.domain.variables import accumulation_hours, ingredients
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.evaluation.forecasts import label_of, open_analyses, open_raw
 from weatherzoo.evaluation.reference import frames_of, mask_of, open_on_grid
@@ -173,7 +174,14 @@ NEW_YEAR = np.datetime64("2000-01-01", "ns")  # of a leap year, in which every d
 class Climatology:
     """A file with an `hour` axis, a `dayofyear` axis or both, on the forecast's grid."""
 
-    def __init__(self, source: Source, grid: Grid, regrid: bool, needed: Collection[str]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        grid: Grid,
+        regrid: bool,
+        needed: Collection[str],
+        like: Mapping | None = None,
+    ) -> None:
         raw = open_raw(source)
         if raw is None or "time" in raw.dims:
             raise WeatherZooError(
@@ -187,7 +195,9 @@ class Climatology:
         days = raw.dayofyear.variable if self._daily else 1
         dates = xr.Variable((), NEW_YEAR) + ((days - 1) * 24 + hours) * HOUR.astype("m8[ns]")
         raw = raw.drop_vars(["time", "step"], errors="ignore").assign_coords(valid_time=dates)
-        self._data = provide(open_on_grid([raw], grid, regrid, "climatology", needed), needed)
+        # The mean of a wind's speed is not the speed of the mean wind.
+        needed = [name for name in needed if name in LINEAR or not ingredients(name)]
+        self._data = open_on_grid([raw], grid, regrid, "climatology", needed, like=like)
         self._frames: dict[Task, Frames] = {}
 
     def require(self, truth: Frames, valid: np.ndarray) -> None:
@@ -197,6 +207,9 @@ class Climatology:
         hint = f" For a sum, make it with --variables {Channel(name)}." * bool(
             accumulation_hours(name)
         )
+        if ingredients(name):
+            why = "".join(f" {one}" for one in why_left_out(self._data, [name]))
+            hint = f" Or make it with {Channel(name)} among its --variables.{why}"
         held = holdings(self._data).channels
         if absent := [str(one) for one in channels if one not in held]:
             raise WeatherZooError(

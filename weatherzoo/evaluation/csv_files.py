@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import islice, product
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import charset_normalizer
 import numpy as np
@@ -24,6 +24,7 @@ TableLike: TypeAlias = str | Path | pd.DataFrame
 MAX_BYTES = 2 * 10**9  # all of IBTrACS is a sixth of this
 MAX_TITLE_LINES = 100
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; the likeliest may garble UTF-8
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 SEPARATORS = ",;\t|"
 SYNONYMS = {"lat": "latitude", "lon": "longitude", "long": "longitude"}
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
@@ -136,6 +137,12 @@ class Table:
         problem = "may have a decimal comma or a comma between thousands. Write it without a comma"
         self.require(self.cells[name] != cell, name, problem)
         raise AssertionError
+
+
+def is_table(given: object) -> TypeGuard[TableLike]:
+    """Whether something that may also be gridded data, or a place, is meant as a table."""
+    is_named = isinstance(given, str | Path) and Path(given).suffix.lower() in SUFFIXES
+    return is_named or isinstance(given, pd.DataFrame)
 
 
 def read_table(

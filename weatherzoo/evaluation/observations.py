@@ -2,18 +2,19 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from weatherzoo.data.derived import can_derive
 from weatherzoo.domain.task import Channel, by_variable, parse_channel
 from weatherzoo.domain.units import SAME, Unit, conversion, unit_of
 from weatherzoo.domain.variables import accumulation_hours, era5_units, lookup, quantity
 from weatherzoo.errors import Problems, WeatherZooError, abridged
-from weatherzoo.evaluation.csv_files import Table, TableLike, read_table
+from weatherzoo.evaluation.csv_files import Table, TableLike, is_table, read_table
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +89,22 @@ def read_observations(
     times, latitude, longitude = (numbers[name].to_numpy() for name in KEYS)
     rows = numbers.index.to_numpy()
     return Observations(table.label, rows, times, latitude, longitude, station, values)
+
+
+def read_places(given: TableLike) -> pd.DataFrame:
+    """The distinct rows of a table's `station`, if it has one, `latitude` and `longitude`."""
+    table = read_table(given, KEYS[1:], ["station"])
+    table.require_degrees(places := table.numbers(*KEYS[1:]).dropna(how="all"))
+    if "station" in table:
+        places.insert(0, "station", table.text("station"))
+    return places.drop_duplicates()
+
+
+def table_among(truth: Sequence) -> TableLike | None:
+    """The table of observations, if that is what the truth is."""
+    if (tables := list(filter(is_table, truth))) and len(truth) > 1:
+        raise WeatherZooError("The truth is one table of observations, or gridded data alone.")
+    return tables[0] if tables else None
 
 
 def _channels_in(table: Table, channels: Collection[Channel] | None) -> dict[str, Channel]:

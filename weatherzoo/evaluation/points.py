@@ -1,22 +1,24 @@
 """A forecast's values at places, interpolated between the four cells round each."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from einops import rearrange
+from numpy.typing import ArrayLike
 
 from weatherzoo.arguments import Source
 from weatherzoo.data.summary import describe_times, holdings
-from weatherzoo.data.supply import provide
+from weatherzoo.data.supply import why_left_out
 from weatherzoo.domain.grid import TOLERANCE, Grid
 from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.errors import WeatherZooError, abridged, refuse
 from weatherzoo.evaluation.forecasts import open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
+from weatherzoo.evaluation.observations import Observations
 from weatherzoo.evaluation.reference import open_on_grid
 from weatherzoo.runtime.storage import check_room
 
@@ -65,17 +67,20 @@ def with_truth(
     named: dict[str, Channel],
     truth: Sequence[Source],
     scored: Sequence[Source],
+    like: Mapping,
 ) -> pd.DataFrame:
     """`series_at`'s table with a column such as `msl_truth` for each `named` one that has a truth.
 
     The truth is interpolated on its own grid. The files that are `scored` are never part of it.
     """
     needed = list(by_variable(named.values()))
-    data = provide(open_on_grid(truth, None, False, "truth", needed, scored), needed)
+    data = open_on_grid(truth, None, False, "truth", needed, scored, like)
     held = holdings(data).channels
     found = {name: channel for name, channel in named.items() if channel in held}
     if not found:
-        raise WeatherZooError(f"The truth has none of {abridged(named)}.")
+        raise WeatherZooError(
+            " ".join([f"The truth has none of {abridged(named)}.", *why_left_out(data, needed)])
+        )
     if not len(times := np.intersect1d(valid := np.unique(table.time), data.time.values)):
         raise WeatherZooError(
             f"The truth has {describe_times(data.time.values)}, and none of the forecast's "
@@ -91,6 +96,40 @@ def with_truth(
     series = series_at(analyses, places, list(found.values()), np.array([0]))
     columns = {name + TRUTH: series[analyses.name_of(one)] for name, one in found.items()}
     return table.merge(series[keys].join(pd.DataFrame(columns)), "left", keys)
+
+
+def with_observed(
+    table: pd.DataFrame, named: dict[str, Channel], observations: Observations
+) -> pd.DataFrame:
+    """As `with_truth`, from the mean of what was observed at just those places and times."""
+    if not (found := {name: one for name, one in named.items() if one in observations.values}):
+        raise WeatherZooError(f"{observations.label} has none of {abridged(named)}.")
+    observations.refuse_impossible(found.values())
+    values = {name + TRUTH: observations.values[one] for name, one in found.items()}
+
+    def keys(latitude: ArrayLike, longitude: ArrayLike, times: ArrayLike) -> pd.MultiIndex:
+        north, east = np.round(np.array([latitude, longitude]) / TOLERANCE)
+        return pd.MultiIndex.from_arrays([north, east % round(360 / TOLERANCE), times])
+
+    observed = keys(observations.latitude, observations.longitude, observations.times)
+    means = pd.DataFrame(values, observed).groupby(level=[0, 1, 2]).mean()
+    means = means.reindex(keys(table.latitude, table.longitude, table.time))
+    if not means.count().any():
+        raise WeatherZooError(
+            f"{observations.label} has no value at these places and times. Give the stations' own "
+            "positions, or the table itself, as --at."
+        )
+    return table.join(means.set_axis(table.index))
+
+
+def covered(grid: Grid, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+    """As `covers`, for a table's rows. Those outside the grid are reported, to be left out."""
+    if not (inside := covers(grid, latitude, longitude)).any():
+        raise WeatherZooError(f"The grid is {grid}, and all of the table's places lie outside it.")
+    if not inside.all():
+        outside = len(np.unique((latitude + 1j * longitude)[~inside]))
+        log.warning("%d of the table's places lie outside %s, and are left out.", outside, grid)
+    return inside
 
 
 def covers(grid: Grid, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:

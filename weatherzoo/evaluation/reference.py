@@ -1,16 +1,18 @@
 """What a forecast is compared with, matched to it by names and coordinates."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 
 from weatherzoo.arguments import Source, Sources, as_list
+from weatherzoo.data.derived import RECORD
 from weatherzoo.data.era5 import assemble
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.readers.gather import OWN_TRUTH, gather
 from weatherzoo.data.regrid import box_of
+from weatherzoo.data.supply import provide
 from weatherzoo.domain.area import Cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
@@ -28,10 +30,12 @@ def open_on_grid(
     role: str,
     needed: Collection[str],
     forecasts: Sequence[Sources] = (),
+    like: Mapping | None = None,
 ) -> xr.Dataset:
     """The data on the forecast's grid, which may be a box within its own, or else as it is.
 
-    The `forecasts` that it will be compared with are left out, should they lie among it.
+    The `forecasts` that it will be compared with are left out, should they lie among it. The
+    `needed` variables are summed or derived, as in the forecast whose attributes are `like`.
     """
     forecasts = as_list(*forecasts)
     # A dataset that a user has built from the truth still names the truth's files.
@@ -43,9 +47,11 @@ def open_on_grid(
         raise WeatherZooError(OWN_TRUTH)
     contents = gather(others, without=[path for path, _ in files_read(stored) if path.exists()])
     data = assemble(contents, grid if regrid else None, needed)
+    own = {key: contents.attrs[key] for key in contents.attrs.keys() & {RECORD}}
     if "number" in data.dims:
         log.warning("The %s has several members. Only the first is used.", role)
         data = data.isel(number=0, drop=True)
+    data = provide(data.assign_attrs(own), needed, like)
     if grid is None:
         return data
     box = require_box(Grid.of(data), grid, role)

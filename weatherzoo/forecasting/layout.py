@@ -7,9 +7,11 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo import __version__
+from weatherzoo.data.derived import can_derive, record_of
 from weatherzoo.data.runs import assemble_forecast, gather_forecast
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel, Task, by_variable, ingredients_of
 from weatherzoo.domain.times import HOUR, LEAD
 from weatherzoo.domain.variable_table import LAND
 from weatherzoo.domain.variables import (
@@ -18,6 +20,7 @@ from weatherzoo.domain.variables import (
     accumulation_hours,
     cf_attributes,
 )
+from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime.storage import blank_dataset
 
@@ -103,6 +106,28 @@ def variable_attributes(name: str, units: str) -> dict[str, str]:
     if hours := accumulation_hours(name):
         attrs["comment"] = f"The sum over the {hours} h that end at the lead."
     return attrs
+
+
+def derived_in(
+    selection: Selection, task: Task, grid: Grid, deviation: bool
+) -> dict[Channel, list[Channel]]:
+    """The selected channels that are not the task's own, each with its ingredients."""
+    own = task.channels
+    derived = {one: ingredients_of(one, own) for one in selection.channels if one not in own}
+    if derived and deviation:
+        raise WeatherZooError(
+            f"The model predicts no deviation of the derived {abridged(derived)}. Leave out "
+            "--deviation, or use --members."
+        )
+    if impossible := [one for one in derived if not can_derive(one, own, grid)]:
+        raise WeatherZooError(f"{abridged(impossible)} cannot be derived on {grid}.")
+    return derived
+
+
+def derived_record(derived: Mapping[Channel, list[Channel]]) -> str:
+    """Tells `score` to derive the truth alike."""
+    levels = {one: by_variable(parts)[parts[0].variable] for one, parts in derived.items()}
+    return record_of({one.variable: own for one, own in levels.items()})
 
 
 def add_deviations(forecast: xr.Dataset) -> None:

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Source
+from weatherzoo.data.derived import RECORD
 from weatherzoo.data.regrid import regrid
 from weatherzoo.data.summary import describe_origin
 from weatherzoo.domain.area import interior, rim
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.selection import Selection, with_derivable
 from weatherzoo.domain.task import channel_names
 from weatherzoo.domain.times import parse_hours
 from weatherzoo.domain.variable_table import LAND
@@ -21,7 +22,13 @@ from weatherzoo.errors import Problems, WeatherZooError, for_caller
 from weatherzoo.forecasting.batches import ForecastBatch, batches_of
 from weatherzoo.forecasting.hierarchy import plan_steps
 from weatherzoo.forecasting.inputs import Inputs
-from weatherzoo.forecasting.layout import add_deviations, add_land, blank_forecast
+from weatherzoo.forecasting.layout import (
+    add_deviations,
+    add_land,
+    blank_forecast,
+    derived_in,
+    derived_record,
+)
 from weatherzoo.forecasting.members import Members
 from weatherzoo.forecasting.model_set import ModelSet, summed_channels, written_task
 from weatherzoo.forecasting.options import Options
@@ -49,9 +56,11 @@ class RolloutPlan:
             self.steps = plan_steps(models.tasks, parse_hours(options.lead), every)
             self.task = written_task(self.task, self.steps.interval)
         with problems:
+            offered = with_derivable(self.task, options.variables)
             self.selection = Selection(
-                self.task, grid, options.variables, options.levels, options.area
+                offered, grid, options.variables, options.levels, options.area
             )
+            self.derived = derived_in(self.selection, self.task, grid, options.deviation)
         with problems:
             _check_rim(grid, options.boundary)
         for model in models.all if options.deviation else ():
@@ -160,6 +169,7 @@ class RolloutPlan:
             "perturbations": self.members.describe(),
             "persisted": ", ".join(inputs.persisted),
             "future_inputs": ", ".join(inputs.from_future),
+            RECORD: derived_record(self.derived),
         }
         if any(models.checkpoints):
             attrs["checkpoint"] = "; ".join(file or "none" for file in models.checkpoints)

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from weatherzoo.domain.task import Channel
+from weatherzoo.data.derived import derive
+from weatherzoo.data.plausibility import to_era5
+from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.variables import DEVIATION
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.files import ForecastFiles
@@ -31,7 +33,10 @@ class Cutter:
         self._columns = columns if isinstance(columns, slice) else torch.tensor(columns).to(device)
         self._channels: dict[str, int | slice | Tensor] = {}
         self._absent: dict[str, Tensor] = {}  # the levels that only other variables have
+        self._plan, self._derived = plan, by_variable(plan.derived)
         for name in chosen.variables:
+            if name in self._derived:
+                continue
             if name not in chosen.upper:
                 self._channels[name] = plan.task.channels.index(Channel(name))
                 continue
@@ -61,6 +66,21 @@ class Cutter:
                     if name in self._absent:
                         maps = maps.index_fill(1, self._absent[name], math.nan)
                     yield name + suffix, maps.unflatten(0, forecasts)
+        for name, own in self._derived.items():
+            levels = own if None in own else self._plan.selection.levels
+            maps = torch.stack([self._derive(Channel(name, one), step.state) for one in levels], 1)
+            yield name, (maps[:, 0] if None in own else maps).unflatten(0, forecasts)
+
+    def _derive(self, channel: Channel, state: Tensor) -> Tensor:
+        """It is cut out last, so that differences at the area's edge are centred."""
+        if parts := self._plan.derived.get(channel):
+            units = (to_era5(one) for one in parts)  # an old model may have others
+            held = (state[:, self._plan.task.channels.index(one)] for one in parts)
+            given = [one * unit.scale + unit.offset for one, unit in zip(held, units, strict=True)]
+            maps = derive(channel, parts, torch.stack(given, 1), self._plan.models.first.grid)
+        else:
+            maps = torch.full_like(state[:, 0], math.nan)
+        return maps[:, self._rows][..., self._columns]
 
 
 class MemoryWriter:

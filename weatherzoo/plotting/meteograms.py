@@ -13,15 +13,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from weatherzoo.arguments import Levels, Names, Sources, as_list
+from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import Time, parse_time
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.csv_files import write_csv
+from weatherzoo.evaluation.csv_files import TableLike, is_table, write_csv
 from weatherzoo.evaluation.forecasts import index_of, open_series
 from weatherzoo.evaluation.lazy_forecast import Forecast
-from weatherzoo.evaluation.points import TRUTH, series_at, with_truth
+from weatherzoo.evaluation.observations import read_observations, read_places, table_among
+from weatherzoo.evaluation.points import TRUTH, covered, series_at, with_observed, with_truth
 from weatherzoo.evaluation.sphere import Position, parse_position
 from weatherzoo.plotting.charts import (
     chart_of,
@@ -35,7 +37,8 @@ from weatherzoo.plotting.pictures import STILL, check_picture, headline_fields, 
 
 log = logging.getLogger(__name__)
 
-HEADLINES = ("t2m", "tp06", "tp24", "u10", "v10", "msl", "t850", "z500")
+HEADLINES = ("t2m", "tp06", "tp24", "ws10", "u10", "v10", "msl", "t850", "z500")
+PLACE = ["latitude", "longitude"]
 MAX_PANELS = 10
 MAX_MARKED = 100  # times, from which on a line has no markers
 MAX_PLACES = 10  # in a picture: Matplotlib has so many colours
@@ -44,9 +47,9 @@ TRUE: dict = {"color": "black", "linestyle": "--", "linewidth": 1.3, "marker": "
 
 def point(
     data: Sources,
-    at: Position | Sequence[Position],
+    at: Position | TableLike | Sequence[Position | TableLike],
     *,
-    truth: Sources = (),
+    truth: Sources | TableLike = (),
     out: str | Path | None = None,
     init: Time | None = None,
     variables: Names | None = None,
@@ -56,38 +59,62 @@ def point(
 ) -> pd.DataFrame:
     """A forecast or analyses at places, interpolated bilinearly.
 
-    `at` is a latitude and a longitude in degrees, or a list of such pairs. `init` chooses one
-    initial time or, of analyses, the first time. `out` is a .csv, or a .png, .pdf or .svg for a
-    meteogram. `regrid` brings sources on several grids to one.
+    `at` is a latitude and a longitude in degrees, a table with those columns, or a list of such.
+    `init` chooses one initial time or, of analyses, the first time. `out` is a .csv, or a .png,
+    .pdf or .svg for a meteogram. `regrid` brings sources on several grids to one.
 
     The result has the columns `latitude`, `longitude`, `init`, `time`, `number` (ensembles only)
-    and one for each channel, such as `msl` or `z500`, in ERA5's units. With analyses as the
-    `truth`, each channel that they have gains a column such as `msl_truth`.
+    and one for each channel, such as `msl` or `z500`, in ERA5's units. A table's `station` comes
+    first. With analyses or a table of observations as the `truth`, each channel that they have
+    gains a column such as `msl_truth`.
     """
-    is_one = isinstance(at, str) or all(isinstance(part, Real) for part in at)
-    places = list(dict.fromkeys(map(parse_position, [at] if is_one else at)))  # type: ignore[arg-type]
+    is_one = is_table(at) or isinstance(at, str | Path) or all(isinstance(x, Real) for x in at)
+    given: list = [at] if is_one else [*at]  # type: ignore[misc]
+    sources = [truth] if is_table(truth) else as_list(truth)
     path = None if out is None else Path(out).expanduser()
     if path is not None:
-        check_picture(path, overwrite, as_list(data, truth), (".csv", *STILL))
+        check_picture(
+            path, overwrite, [*as_list(data), *sources, *filter(is_table, given)], (".csv", *STILL)
+        )
     is_picture = path is not None and path.suffix.lower() in STILL
-    if is_picture and len(places) > MAX_PLACES:
-        raise WeatherZooError(f"A meteogram holds {MAX_PLACES} places. For more, write a .csv.")
 
     forecast = open_series(data, init, variables, regrid)
+    places = _places(given, forecast.grid)
+    if is_picture and len(places) > MAX_PLACES:
+        raise WeatherZooError(f"A meteogram holds {MAX_PLACES} places. For more, write a .csv.")
     selection = Selection(forecast.task, forecast.grid, variables, levels)
     channels = forecast.without_omitted(selection.channels)
     starts = np.arange(len(forecast.times))
     if init is not None:
         starts = starts[[index_of(parse_time(init), forecast.times)]]
-    table = series_at(forecast, places, channels, starts)
-    if sources := as_list(truth):
-        named = {forecast.name_of(channel): channel for channel in channels}
-        table = with_truth(table, named, sources, [] if forecast.analyses else as_list(data))
+    table = series_at(forecast, places[PLACE].values.tolist(), channels, starts)
+    if "station" in places:
+        table.insert(0, "station", places.station.to_numpy().repeat(len(table) // len(places)))
+    named = {forecast.name_of(channel): channel for channel in channels}
+    if (observed := table_among(sources)) is not None:
+        table = with_observed(table, named, read_observations(observed, forecast.task.channels))
+    elif sources:
+        scored = [] if forecast.analyses else as_list(data)
+        table = with_truth(table, named, sources, scored, forecast.attrs)
     if path is not None and is_picture:
         save(draw_meteogram(table, forecast, channels), path)
     elif path is not None:
         write_csv(table, path)
     return table
+
+
+def _places(given: list, grid: Grid) -> pd.DataFrame:
+    """A list of stations often covers more than a forecast, so those outside it are left out."""
+    if not given:
+        raise WeatherZooError("Give a place as --at.")
+    parts = []
+    for one in given:
+        if is_table(one):
+            rows = read_places(one)
+            parts.append(rows[covered(grid, *rows[PLACE].values.T)])
+        else:
+            parts.append(pd.DataFrame([parse_position(one)], columns=PLACE))
+    return pd.concat(parts).drop_duplicates()
 
 
 @style
@@ -105,9 +132,10 @@ def draw_meteogram(table: pd.DataFrame, forecast: Forecast, channels: Sequence[C
 
     named = {forecast.name_of(channel): channel for channel in channels}
     shown = headline_fields(list(named), MAX_PANELS, HEADLINES)
+    table = table.assign(station=table.station.fillna("") if "station" in table else "")
     places = {
-        f"{format_latitude(latitude)} {format_longitude(longitude)}": rows
-        for (latitude, longitude), rows in table.groupby(["latitude", "longitude"], sort=False)
+        f"{station} {format_latitude(north)} {format_longitude(east)}".strip(): rows
+        for (station, north, east), rows in table.groupby(["station", *PLACE], sort=False)
     }
     figure = Figure((8.5, 1.2 + 1.65 * len(shown)))
     panels = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]

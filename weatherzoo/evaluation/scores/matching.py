@@ -14,7 +14,7 @@ import xarray as xr
 from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
 from weatherzoo.data.annotations import holding_of, origin_of, with_origin
 from weatherzoo.data.summary import describe_times, holdings
-from weatherzoo.data.supply import provide, why_left_out
+from weatherzoo.data.supply import why_left_out
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
@@ -65,9 +65,7 @@ def match(
         raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
     channels = main.without_omitted(channels)
 
-    data = provide(
-        _open_truth(truth, grid, regrid, by_variable(channels), sources), by_variable(channels)
-    )
+    data = _open_truth(truth, grid, regrid, by_variable(channels), sources, main.attrs)
     data = _without_other_periods(data, main)
     channels = _shared(channels, holdings(data).channels, main, "the truth", data)
     for label in others:
@@ -130,9 +128,10 @@ def _open_truth(
     regrid: bool,
     needed: Collection[str],
     forecasts: Sequence[Sources],
+    like: dict,
 ) -> xr.Dataset:
     try:
-        return open_on_grid(truth, grid, regrid, "truth", needed, forecasts)
+        return open_on_grid(truth, grid, regrid, "truth", needed, forecasts, like)
     except WeatherZooError as error:
         with suppress(WeatherZooError):
             if len(truth) > 1 and find_forecast(truth[0]):

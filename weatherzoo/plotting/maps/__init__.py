@@ -43,6 +43,7 @@ def plot_map(
     regrid: bool = False,
     spread: bool = False,
     threshold: str | None = None,
+    wind: bool = False,
     projection: Projection | None = None,
     centre: float | None = None,
     colours: str | Colormap | None = None,
@@ -73,6 +74,7 @@ def plot_map(
         regrid: Bring the truth to the forecast's grid.
         spread: Show an ensemble's standard deviation, in place of its mean.
         threshold: Show the chance of an event, such as `msl<980hPa`.
+        wind: Draw arrows of the wind at the field's level, or at 10 m. Of an ensemble, the mean.
         projection: By default `robinson` for the globe, a polar one for a cap, and else `flat`,
             whose axes are longitude and latitude in degrees.
         centre: The longitude in the middle of a map that goes round the globe. By default 0.
@@ -95,7 +97,9 @@ def plot_map(
     tracks = read_track_sets(tables)
 
     area = POLAR_AREAS.get(projection) if area is None else area
-    needs_time = truth or spread or any(one is not None for one in (init, lead, threshold))
+    needs_time = truth or spread or wind or any(one is not None for one in (init, lead, threshold))
+    if wind and strike is not None:
+        raise WeatherZooError("--strike covers many times, so it cannot go with --wind.")
     if strike is not None:
         if truth or spread or any(one is not None for one in (variable, level, threshold)):
             raise WeatherZooError(
@@ -119,6 +123,7 @@ def plot_map(
             regrid=regrid,
             spread=spread,
             threshold=threshold,
+            wind=wind,
             animate=animate,
             tracks=tracks,
         )

@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.plotting.charts import of_differences, typeset
+from weatherzoo.plotting.maps.arrows import draw_arrows
 from weatherzoo.plotting.maps.colours import ColourRange, Scale, colour_scale
 from weatherzoo.plotting.maps.panels import Panel
 from weatherzoo.plotting.maps.projections import Projection, View
@@ -67,6 +68,9 @@ class Drawing:
             Panel(one, view, grid, maps, own_scale, cells, has_isolines, scenes.tracks)
             for one, (maps, own_scale, has_isolines) in zip(axes, contents, strict=True)
         ]
+        self._quivers = (
+            [] if scenes.arrows is None else draw_arrows(axes, view, grid, scenes.arrows)
+        )
         if len(scenes.tracks) > 1:
             self._panels[0].name_tracks()
         self._units = typeset(chart.units)
@@ -90,6 +94,8 @@ class Drawing:
 
     def show(self, frame: int) -> None:
         self._write_titles(frame)
+        for quiver, vectors in self._quivers:
+            quiver.set_UVC(*vectors[frame])
         for panel in self._panels:
             panel.show(frame, self._scenes.valid[frame] if len(self._scenes.valid) else None)
 

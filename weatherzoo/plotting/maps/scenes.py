@@ -14,7 +14,6 @@ from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.data.readers.coordinates import find
 from weatherzoo.data.readers.orientation import orientation_of
 from weatherzoo.data.summary import holdings
-from weatherzoo.data.supply import provide
 from weatherzoo.domain.area import Area, Cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
@@ -29,6 +28,7 @@ from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import frames_of, open_on_grid
 from weatherzoo.evaluation.sphere import area_mean
 from weatherzoo.plotting.charts import chart_of, convert, format_moment, of_differences
+from weatherzoo.plotting.maps.arrows import Arrows, read_arrows, winds_beside
 from weatherzoo.plotting.maps.tracks import (
     TrackSet,
     belonging,
@@ -59,6 +59,7 @@ class Scenes:
     rmse: Sequence[float] = ()  # of each frame's error, without a rim that was copied
     tracks: Sequence[TrackSet] = ()
     limits: tuple[float, float] | None = None  # of the colours, where the values do not set them
+    arrows: Arrows | None = None
 
 
 def read_scenes(
@@ -73,6 +74,7 @@ def read_scenes(
     regrid: bool = False,
     spread: bool = False,
     threshold: str | None = None,
+    wind: bool = False,
     animate: bool = False,
     tracks: Sequence[TrackSet] = (),
 ) -> Scenes:
@@ -96,10 +98,11 @@ def read_scenes(
     valid = forecast.times[start] + forecast.leads[leads]
     is_mean = threshold is None and not spread
     captions = [_caption(forecast, forecast.times[start], time, is_mean) for time in valid]
-    observed = None
+    observed, data, winds = None, None, winds_beside(channel, forecast) if wind else []
     if truth:
         scored = [] if forecast.analyses else as_list(source)
-        data = provide(open_on_grid(truth, box.grid, regrid, "truth", [name], scored), [name])
+        needed = [name, *(one.variable for one in winds)]
+        data = open_on_grid(truth, box.grid, regrid, "truth", needed, scored, forecast.attrs)
         observed = frames_of(data, name, levels, forecast.units(name)).read(valid)[:, 0]
 
     def over_members(statistic: Callable[..., ArrayLike]) -> np.ndarray:
@@ -125,8 +128,9 @@ def read_scenes(
     rmse = [] if error is None else [_rmse(one, forecast.own_part(box.grid)) for one in error]
     tracks = [belonging(one, forecast, start) for one in tracks]
     limits = None if threshold is None else (0, 100)
+    arrows = read_arrows(forecast, winds, start, leads, box, data) if wind else None
     return Scenes(
-        box.grid, chart, panels, error, valid, captions, bool(limits), rmse, tracks, limits
+        box.grid, chart, panels, error, valid, captions, bool(limits), rmse, tracks, limits, arrows
     )
 
 

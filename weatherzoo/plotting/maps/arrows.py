@@ -1,0 +1,112 @@
+"""Arrows of the wind, on any projection."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.quiver import Quiver
+
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.variable_table import WINDS
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.lazy_forecast import Forecast
+from weatherzoo.evaluation.reference import frames_of
+from weatherzoo.plotting.maps.basemap import HALO, INK
+from weatherzoo.plotting.maps.projections import View
+
+ARROWS = 650  # on a map, about
+KEYS = (1, 2, 5, 10, 20, 30, 50, 100)  # m/s
+NUDGE = 1e-4  # degrees of arc
+
+
+class Arrows(NamedTuple):
+    label: str  # such as "at 10 m"
+    winds: list[np.ndarray]  # (frame, 2, latitude, longitude) in m/s: the forecast's, the truth's
+
+
+def winds_beside(channel: Channel, forecast: Forecast) -> list[Channel]:
+    """The eastward and northward wind at a field's level. A surface field's is at 10 m."""
+    height = "100m" if channel.variable.startswith("100m") else "10m"
+    names = [f"{height}_{name}" for name in WINDS] if channel.level is None else WINDS
+    winds = [Channel(name, channel.level) for name in names]
+    if not all(map(forecast.has, winds)):
+        raise WeatherZooError(f"--wind needs {winds[0]} and {winds[1]} beside {channel}.")
+    return winds
+
+
+def read_arrows(
+    forecast: Forecast,
+    winds: Sequence[Channel],
+    start: int,
+    leads: np.ndarray,
+    box: Selection,
+    truth: xr.Dataset | None,
+) -> Arrows:
+    """The members' mean wind, and any truth's. `start` and `leads` are indices."""
+
+    def mean(one: Channel, lead: int) -> np.ndarray:
+        return forecast.read(one.variable, [one.level], [start], lead, box=box)[0, :, 0].mean(0)
+
+    each = [np.array([[mean(one, lead) for one in winds] for lead in leads])]
+    if truth is not None:
+        valid = forecast.times[start] + forecast.leads[leads]
+        parts = [frames_of(truth, one.variable, [one.level]).read(valid) for one in winds]
+        each.append(np.concatenate(parts, 1))
+    name, level = winds[0].variable, winds[0].level
+    return Arrows(f"at {level:g} hPa" if level else f"at {name.partition('m')[0]} m", each)
+
+
+def draw_arrows(
+    panels: Sequence[Axes], view: View, grid: Grid, arrows: Arrows
+) -> list[tuple[Quiver, np.ndarray]]:
+    """Each panel's arrows, with their vectors (frame, 2, arrow). All share one scale.
+
+    An arrow points to where the air is going on the map, and its length shows the speed alone.
+    """
+    rows, columns, longitude = _evenly_spread(view, grid)
+    latitude = np.array(grid.latitude)[rows]
+    here = view.project(longitude, latitude)
+    east = view.project(longitude + NUDGE / np.cos(np.deg2rad(latitude)), latitude) - here
+    north = view.project(longitude, latitude + NUDGE) - here
+    winds = [one[..., rows, columns] for one in arrows.winds]
+    speeds = [np.hypot(one[:, :1], one[:, 1:]) for one in winds]
+    strong = np.quantile(np.nan_to_num(speeds[-1], posinf=0), 0.95) if len(rows) else 0
+    key = min(KEYS, key=lambda one: abs(one - strong))
+    across = np.sqrt(max(len(rows), 30) / np.clip(view.tallness, 0.05, 2))
+
+    drawn = []
+    for axes, wind, speed in zip(panels, winds, speeds, strict=False):
+        moved = wind[:, :1] * east + wind[:, 1:] * north
+        vectors = moved * speed / np.hypot(moved[:, :1], moved[:, 1:]).clip(1e-30)
+        look: dict = {"angles": "xy", "scale_units": "width", "scale": max(key, strong) * across}
+        look |= {"width": 0.07 / max(across, 20), "pivot": "middle", "color": INK, "zorder": 3.5}
+        quiver = axes.quiver(*here, *vectors[0], gid="wind", **look)
+        drawn.append((quiver, vectors))
+    label, font = f"{key} m/s {arrows.label}", {"size": 8}
+    legend = panels[0].quiverkey(
+        drawn[0][0], 0.97, 1.02, key, label, labelpos="W", fontproperties=font
+    )
+    legend.text.set(path_effects=HALO)
+    return drawn
+
+
+def _evenly_spread(view: View, grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, column and longitude of the cell nearest the middle of each square of the map."""
+    columns, longitude = view.columns(grid)
+    # A pole has no east, and an arrow on the map's edge would stick out.
+    rows = np.flatnonzero(
+        (np.array(grid.latitude) < view.north) & (np.array(grid.latitude) > view.south)
+    )
+    inside = np.flatnonzero((longitude > view.west) & (longitude < view.east))
+    row, at = (one.ravel() for one in np.meshgrid(rows, inside))
+    outline = view.outline() * [1, view.stretch]
+    side = np.sqrt(np.ptp(outline, axis=0).prod() / ARROWS)
+    points = view.project(longitude[at], np.array(grid.latitude)[row]).T * [1, view.stretch]
+    square, within = np.divmod((points - outline.min(0)) / side, 1)
+    order = np.argsort(np.square(within - 0.5).sum(1))
+    chosen = order[np.unique((square @ [1, 1e6])[order], return_index=True)[1]]
+    return row[chosen], columns[at[chosen]], longitude[at[chosen]]
