@@ -5,6 +5,7 @@ from .data.era5 import open_era5 as open_era5
 from .errors import WeatherZooError as WeatherZooError
 from .evaluation.climatologies import climatology as climatology
 from .evaluation.cyclones import track as track
+from .evaluation.hindcasts import evaluate as evaluate
 from .evaluation.scores.metrics import score as score
 from .evaluation.scores.metrics import spectra as spectra
 from .evaluation.track_tables import track_errors as track_errors

@@ -12,7 +12,7 @@ _SWITCHES = (
 _VALUED = (
     "area centre climatology compare device dpi every init layout lead level levels members model "
     "persist perturbation precision projection sample seed start threshold time variable variables"
-    " against rules strike track truth"
+    " against out rules strike track truth"
 )
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
 _KEYWORDS |= {name: f"`{name}`" for name in _VALUED.split()}

@@ -5,15 +5,15 @@ import pytest
 import torch
 
 from tests.training.helpers import REPLAY
-from weatherzoo.training import transfer
-from weatherzoo.training.loader import map_ahead
+from weatherzoo.runtime import transfer
+from weatherzoo.runtime.reading import map_ahead
 from weatherzoo.training.state import replay
 
 
 def test_the_next_item_is_worked_on_while_this_one_is_used():
     begun = [threading.Event() for _ in range(4)]
-    cpu = torch.device("cpu")
-    results = map_ahead(lambda number: begun[number].set() or -number, range(4), 1, cpu)
+    pool = transfer.threads_on(torch.device("cpu"), 1, "test")
+    results = map_ahead(lambda number: begun[number].set() or -number, range(4), pool, 1)
     assert next(results) == 0
     assert begun[1].wait(60) and not begun[2].is_set()
     assert list(results) == [-1, -2, -3]
@@ -67,4 +67,5 @@ def test_a_thread_takes_the_gpu_of_the_training_thread(monkeypatch, name, index)
     cuda.current_device = lambda: here.index
     cuda.set_device = lambda index: setattr(here, "index", index)
     monkeypatch.setattr(torch, "get_device_module", lambda _: cuda)
-    assert list(map_ahead(lambda _: here.index, range(3), 2, torch.device(name))) == [index] * 3
+    pool = transfer.threads_on(torch.device(name), 2, "test")
+    assert list(map_ahead(lambda _: here.index, range(3), pool, 2)) == [index] * 3

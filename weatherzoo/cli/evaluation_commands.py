@@ -1,24 +1,29 @@
 """The commands that turn a forecast into tables."""
 
 import logging
-from functools import partial
+from itertools import dropwhile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 import weatherzoo
-from weatherzoo.cli.options import Data, Overwrite, Regrid
+from weatherzoo.cli.options import Data, Device, Overwrite, Precision, Regrid
 from weatherzoo.errors import WeatherZooError
 
 log = logging.getLogger(__name__)
 
 
 def score(
-    forecast: Annotated[
-        str, typer.Argument(help="A forecast: a file, a folder or a quoted pattern.")
+    context: typer.Context,
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[FORECAST] DATA...",
+            help="A forecast (a file, a folder or a quoted pattern), and then ERA5 at its valid "
+            "times. With --model, only ERA5.",
+        ),
     ],
-    truth: Annotated[list[str], typer.Argument(help="ERA5 at the forecast's valid times.")],
     compare: Annotated[
         list[str] | None,
         typer.Option(help="Another forecast, scored on the same cases. May be repeated."),
@@ -61,12 +66,54 @@ def score(
     scorecard: Annotated[
         Path | None, typer.Option(help="Draw each field and lead of --compare in this file.")
     ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write the rows to this .csv file.")] = None,
     overwrite: Overwrite = False,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Score this model's forecasts as they are made, and store none. The options "
+            "from here on need it, and are those of rollout."
+        ),
+    ] = None,
+    lead: Annotated[str | None, typer.Option(help="How far ahead, such as 10d.")] = None,
+    init: Annotated[
+        list[str] | None, typer.Option(help="An initial time, or START/END/EVERY.")
+    ] = None,
+    every: Annotated[str | None, typer.Option(help="The interval between leads.")] = None,
+    members: Annotated[int | None, typer.Option(help="Score an ensemble of this size.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides the ensemble's perturbations.")] = 0,
+    perturbation: Annotated[float | None, typer.Option(help="Their amplitude.")] = None,
+    boundary: Annotated[
+        bool, typer.Option("--boundary", help="Take a regional grid's rim from the data.")
+    ] = False,
+    persist: Annotated[
+        list[str] | None, typer.Option(help="Hold a forcing, like sst, at its initial value.")
+    ] = None,
+    truth: Annotated[
+        list[str] | None, typer.Option(help="Score against this, not DATA. May be repeated.")
+    ] = None,
+    device: Device = "auto",
+    precision: Precision = "float32",
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish an interrupted run into --out, or start one.")
+    ] = False,
 ) -> None:
-    """Score a forecast against the truth, beside persistence and climatology."""
-    from weatherzoo.evaluation.csv_files import as_csv
+    """Score a forecast or a model against the truth, beside persistence and climatology."""
+    from weatherzoo.evaluation.csv_files import as_csv, check_csv, write_csv
     from weatherzoo.evaluation.scores import metrics, tables
 
+    declared = context.command.params
+    of_model = {
+        one.name: context.params[one.name]
+        for one in dropwhile(lambda one: one.name != "model", declared)
+        if one.name and context.params[one.name] not in (one.default, (), [])
+    }
+    if model and not lead:
+        raise WeatherZooError("--model needs --lead, such as 10d.")
+    if of_model and not model:
+        raise WeatherZooError(f"Only --model takes {', '.join(f'--{one}' for one in of_model)}.")
+    if len(sources) < 2 and not model:
+        raise WeatherZooError("Give a forecast and then the truth, or the data and --model.")
     if json and csv:
         raise WeatherZooError("Choose one of --json and --csv.")
     if spectra and (climatology or threshold or by_init):
@@ -76,28 +123,40 @@ def score(
             "--scorecard needs --compare and its own file, and takes no --spectra or --by-init."
         )
     plot, scorecard = plot and plot.expanduser(), scorecard and scorecard.expanduser()
+    inputs = [*sources, *(compare or ()), *(truth or ()), climatology]
     for picture in filter(None, (plot, scorecard)):
         from weatherzoo.plotting.curves import plot_scores, plot_spectra
         from weatherzoo.plotting.pictures import check_picture
         from weatherzoo.plotting.scorecards import plot_scorecard
 
-        check_picture(picture, overwrite, [forecast, *truth, *(compare or ()), climatology])
-    scores = partial(
-        metrics.score, climatology=climatology, threshold=threshold or (), by_init=by_init
-    )
-    measure = metrics.spectra if spectra else scores
-    table = measure(
-        forecast,
-        *truth,
-        compare=compare or (),
-        region=region or (),
-        include_training=include_training,
-        regrid=regrid,
-        variables=variables,
-        levels=levels,
-        area=area,
-        progress=True,
-    )
+        check_picture(picture, overwrite, inputs)
+    options: dict[str, Any] = {
+        "compare": compare or (),
+        "region": region or (),
+        "include_training": include_training,
+        "regrid": regrid,
+        "variables": variables,
+        "levels": levels,
+        "area": area,
+        "progress": True,
+    }
+    if not spectra:
+        options |= {"climatology": climatology, "threshold": threshold or (), "by_init": by_init}
+    if model:
+        from weatherzoo.runtime.processes import process_count, read_place
+
+        options |= {"device": device, "out": out, "overwrite": overwrite} | of_model
+        table = weatherzoo.evaluate(data=sources, spectra=spectra, distributed=True, **options)
+        if process_count() > 1 and read_place(process_count(), on_gpu=False).rank:
+            return
+    else:
+        if out:
+            check_csv(out := out.expanduser(), overwrite, inputs)
+        table = (metrics.spectra if spectra else metrics.score)(*sources, **options)
+        if out:
+            write_csv(table, out)
+    if out:
+        log.info("Wrote %s.", out)
     if csv:
         print(as_csv(table), end="")
     elif json:

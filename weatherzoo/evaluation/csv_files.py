@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from weatherzoo.errors import WeatherZooError, abridged
-from weatherzoo.runtime.files import atomic_output
+from weatherzoo.runtime.files import atomic_output, check_output
 
 TableLike: TypeAlias = str | Path | pd.DataFrame
 
@@ -267,6 +267,12 @@ def as_csv(table: pd.DataFrame) -> str:
     return table.rename(columns=_as_text).to_csv(
         index=False, lineterminator="\n", date_format="%Y-%m-%dT%H:%M:%S"
     )
+
+
+def check_csv(path: Path, overwrite: bool, inputs: Iterable[object]) -> None:
+    if path.suffix.lower() != ".csv":
+        raise WeatherZooError(f"The name {path} must end in .csv.")
+    check_output(path, overwrite, inputs)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -1,5 +1,6 @@
 """A field's passing of a threshold, as in `msl<980hPa`."""
 
+import operator
 import re
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.lazy_forecast import Forecast
 
-_RELATIONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _EVENT = re.compile(r"([^<>]+?) *([<>]=?) *([-+]?\d*\.?\d+(?:[eE][-+]?\d+)?) *(.*)")
 
 
@@ -23,7 +24,7 @@ class Event(NamedTuple):
     text: str  # such as "msl < 980 hPa"
 
     def happens(self, maps: np.ndarray) -> np.ndarray:
-        return _RELATIONS[self.relation](maps, np.float32(self.threshold))
+        return _RELATIONS[self.relation](maps, float(np.float32(self.threshold)))
 
 
 def field_in(text: str) -> str:

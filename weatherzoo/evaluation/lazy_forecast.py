@@ -35,6 +35,7 @@ class Forecast:
     field: Callable[[str, int], xr.DataArray]  # by name and index in `leads`; shaped as in `first`
     attrs: dict
     analyses: bool = False
+    is_planned: bool = False  # it is still to be made, and its values show only where it has any
 
     @property
     def times(self) -> np.ndarray:

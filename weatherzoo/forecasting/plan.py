@@ -86,11 +86,12 @@ class RolloutPlan:
     def recipe(self, checksums: Mapping[str, int] | None = None) -> str:
         """Of the options and, given each batch's checksum by its name, of the data's values."""
         if checksums is None:
-            return recipe_of(self._deciding())
+            return recipe_of(self.deciding())
         values = [checksums[batch.name] for batch in self.batches]
-        return recipe_of(self._deciding() | {DATA: values})
+        return recipe_of(self.deciding() | {DATA: values})
 
-    def _deciding(self) -> dict[str, object]:
+    def deciding(self) -> dict[str, object]:
+        """All that decides the forecast but the data's values."""
         grid = self.selection.grid
         return {
             "the version of weatherzoo": __version__,

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -83,7 +84,7 @@ def rollout(
     with problems:
         formats.check_suffix(name)
         check_output(name, overwrite or resume or has_placeholders(name), inputs)
-    with _join(models, options) if distributed else nullcontext() as processes:
+    with join(models, options) if distributed else nullcontext() as processes:
         options = replace(options, device=processes.device) if processes else options
         plan = _plan(models, sources, options, problems)
         formats.check_fit(plan.blank, name)
@@ -114,18 +115,27 @@ class Consumer(Protocol):
         """All of this batch's steps have been taken."""
 
 
-def forecast(plan: RolloutPlan, starts: Starts, consumer: Consumer, progress: bool) -> None:
-    """The loop of every rollout. Between steps, `plan.interventions` change the state."""
+def forecast(
+    plan: RolloutPlan, starts: Starts, consumer: Consumer, progress: bool, abreast: int = 1
+) -> None:
+    """The loop of every rollout. Between steps, `plan.interventions` change the state.
+
+    So many batches go `abreast`: none takes a step until the consumer has had the last of all.
+    """
     positions = {lead: position for position, lead in enumerate(plan.steps.leads)}
     calls = sum(call.advances for call in plan.steps.calls)
     with progress_bar(progress) as bar, closing(iter(starts)) as coming:
         job = bar.add_task("Forecast", total=calls * sum(batch.size for batch in starts.batches))
-        for start in coming:
-            for step in autoregress(plan, start):
+        while group := list(islice(coming, abreast)):
+            running = [(start.batch, autoregress(plan, start)) for start in group]
+            for batch, steps in running * (calls + 1):
+                step = next(steps)
                 if step.lead in positions:
-                    consumer.take(step, start.batch, positions[step.lead])
-                bar.advance(job, start.batch.size if step.lead else 0)
-            consumer.finish(start.batch)
+                    consumer.take(step, batch, positions[step.lead])
+                bar.advance(job, batch.size if step.lead else 0)
+            del running, steps, step  # with their states
+            for start in group:
+                consumer.finish(start.batch)
 
 
 def iterate(
@@ -173,12 +183,15 @@ def _in_memory(plan: RolloutPlan, progress: bool) -> xr.Dataset:
 def _plan(
     models: list[ModelLike], sources: list[Source], options: Options, problems: Problems
 ) -> RolloutPlan:
+    return RolloutPlan(open_models(models, options), sources, options, problems)
+
+
+def open_models(models: list[ModelLike], options: Options) -> ModelSet:
     device = resolve_device("auto", models) if options.device == "auto" else options.device
-    forecasters = [as_forecaster(model, device, options.precision) for model in models]
-    return RolloutPlan(ModelSet(forecasters), sources, options, problems)
+    return ModelSet([as_forecaster(model, device, options.precision) for model in models])
 
 
-def _join(models: list[ModelLike], options: Options) -> AbstractContextManager[Processes]:
+def join(models: list[ModelLike], options: Options) -> AbstractContextManager[Processes]:
     device = resolve_device(str(options.device or "auto"), models)
     return join_processes(device, options.precision or "float32", PATIENCE)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from importlib import import_module
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ from weatherzoo.runtime.output import digest
 
 # How long to wait for a process that reads by itself. One may read much more slowly than another.
 PATIENCE = timedelta(days=2)
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class Processes:
     def gather(self, number: int) -> list[int]:
         """Each process's number."""
         return self.sum(number * (np.arange(self.count) == self.rank)).astype(int).tolist()
+
+    def collect(self, value: Value) -> list[Value]:
+        """Each process's value, which may be any object."""
+        values = [value] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(values, value)
+        return values
 
     def agree(self, value: object) -> bool:
         """Whether all processes hold the same value."""

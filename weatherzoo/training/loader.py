@@ -4,42 +4,21 @@ The readers are threads, not a `DataLoader`'s processes: netCDF handles and Zarr
 not survive a fork, and threads share one frame cache.
 """
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.runtime.reading import map_ahead
+from weatherzoo.runtime.transfer import Uploader, threads_on
 from weatherzoo.training.dataset.samples import Batch, Sample, make_batch, read_frames
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 from weatherzoo.training.state.replay import ReplayBuffer
-from weatherzoo.training.transfer import Uploader, threads_on
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int, device: torch.device
-) -> Generator[Result, None, None]:
-    """Like `map`, but each thread works on one of the next items meanwhile."""
-    if not threads:
-        yield from map(function, items)
-        return
-    with threads_on(device, threads, "weatherzoo-reader") as pool:
-        waiting: deque[Future[Result]] = deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
 
 
 def read_ahead(
@@ -48,8 +27,11 @@ def read_ahead(
     """The frames of each pass, in order. Only one pass waits on the device at a time."""
     upload = Uploader(device)
     read = partial(read_frames, plan.cache, pin=upload.overlaps)
-    with closing(map_ahead(read, passes, plan.config.data.workers, device)) as on_host:
-        yield from map_ahead(upload, on_host, int(upload.overlaps), device)
+    workers = plan.config.data.workers
+    readers = threads_on(device, max(workers, 1), "weatherzoo-reader")
+    with closing(map_ahead(read, passes, readers, workers)) as on_host:
+        sender = threads_on(device, 1, "weatherzoo-sender")
+        yield from map_ahead(upload, on_host, sender, int(upload.overlaps))
 
 
 class Loader:

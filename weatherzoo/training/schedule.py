@@ -16,9 +16,9 @@ from torch import Tensor
 
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.processes import Processes
+from weatherzoo.runtime.transfer import send
 from weatherzoo.training.dataset.samples import Sample
 from weatherzoo.training.plan import Plan
-from weatherzoo.training.transfer import send
 
 
 class Draw(IntEnum):

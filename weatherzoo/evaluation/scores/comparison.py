@@ -1,10 +1,12 @@
 """One variable of the forecasts beside the truth, read a block of initial times at a time."""
 
 import logging
+import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import product
+from dataclasses import dataclass
+from functools import cache, partial
 from math import prod
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -18,29 +20,30 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.climatologies import Climatology
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import frames_of, mask_of
+from weatherzoo.evaluation.scores.formulas import Array
 
 log = logging.getLogger(__name__)
 
 BLOCK_VALUES = 2**21  # small grids are read several initial times at once, up to this
 
 
-class Maps(NamedTuple):
-    """Each is (time, level, latitude, longitude), and 0 in the cells that are masked."""
-
-    members: np.ndarray  # with one more axis, after time
-    truth: np.ndarray
-    initial: np.ndarray
-    climate: np.ndarray | None
+Send = Callable[[np.ndarray], Array]  # to where the scores are taken
 
 
 class Cases(NamedTuple):
-    """One forecast at one lead, from some of its initial times. `lead` and `starts` are indices."""
+    """One lead, from some of the initial times. `lead` and `starts` are indices.
 
-    label: str
+    The maps are (time, level, latitude, longitude), and 0 in the cells that are masked.
+    """
+
     lead: int
     is_trained_on: bool
     starts: np.ndarray
-    maps: Maps
+    blank: np.ndarray  # the starts that are left out, since a forecast has only NaN there
+    members: dict[str, Array]  # by label, with one more axis after time; no planned forecast's
+    truth: Array
+    initial: Array
+    climate: Array | None
 
 
 @dataclass
@@ -50,7 +53,6 @@ class Comparison:
     levels: list[float | None]
     data: xr.Dataset
     climate: Climatology | None
-    blank: set = field(default_factory=set)  # the steps found never to have been written
 
     def __post_init__(self) -> None:
         self.main = main = next(iter(self.forecasts.values()))
@@ -82,6 +84,8 @@ class Comparison:
         if len(main.leads) > 1 and not main.leads[0]:  # no run learns to forecast lead 0
             self.is_trained_on[:, 0] = self.is_trained_on[:, 1]
         self.mask = self._fix_mask()
+        self.is_masked = bool(self.mask.any())
+        self.checksums: dict[np.datetime64, int] | None = None  # if set, of the truth that is read
 
     def _fix_mask(self) -> np.ndarray:
         """(level, latitude, longitude): where the truth or any forecast has no values."""
@@ -102,54 +106,90 @@ class Comparison:
         self.truth.fix_mask(mask)
         return mask_of(self.truth)
 
-    def read(self, advance: Callable[[int], None]) -> Iterator[Cases]:
-        """`advance` is told of the steps done."""
+    def blocks(self) -> list[np.ndarray]:
+        """The starts that can be verified, as many at a time as are read together."""
         members = sum(forecast.size for forecast in self.forecasts.values())
         size = max(1, BLOCK_VALUES // (members * len(self.levels) * prod(self.main.grid.shape)))
         verifiable = np.flatnonzero(self.is_scored.any(1))
-        for block in np.split(verifiable, range(size, len(verifiable), size)):
-            initial = self._initial(block)
-            for lead, is_seen in product(range(len(self.main.leads)), (False, True)):
-                starts = block[
-                    self.is_scored[block, lead] & (self.is_trained_on[block, lead] == is_seen)
-                ]
-                if not len(starts):
-                    continue
-                advance(len(starts))
-                predicted, starts = self._written(starts, lead)
-                if not len(starts):
-                    continue
-                valid, climate = self.valid[starts, lead], None
-                if self.climate:
-                    climate = self._unmasked(self.climate.read(self.truth, valid))
-                truth = self._unmasked(self.truth.read(valid))
-                held = initial[np.searchsorted(block, starts)]
-                for label, members_maps in predicted.items():
-                    yield Cases(
-                        label, lead, is_seen, starts, Maps(members_maps, truth, held, climate)
-                    )
+        return np.split(verifiable, range(size, len(verifiable), size))
+
+    def reads(self, block: np.ndarray, send: Send) -> Iterator[list[Callable[[], Cases]]]:
+        """For each lead, the readings of a block of starts. Any thread may do any of them."""
+        lock, read_once = Lock(), cache(lambda: send(self._initial(block)))
+
+        def read(starts: np.ndarray, lead: int, is_seen: bool) -> Cases:
+            with lock:
+                initial = read_once()
+            members, is_written = self._written(starts, lead)
+            starts, blank = starts[is_written], starts[~is_written]
+            if not len(starts):
+                return Cases(lead, is_seen, starts, blank, {}, None, None, None)
+            if len(starts) < len(block):
+                initial = initial[np.searchsorted(block, starts)]
+            valid, climate = self.valid[starts, lead], None
+            if self.climate:
+                climate = send(self._unmasked(self.climate.read(self.truth, valid)))
+            is_initial = not self.main.leads[lead]
+            truth = initial if is_initial else send(self._unmasked(self._truth_at(valid)))
+            members = {label: send(maps) for label, maps in members.items()}
+            return Cases(lead, is_seen, starts, blank, members, truth, initial, climate)
+
+        for lead in range(len(self.main.leads)):
+            scored, seen = self.is_scored[block, lead], self.is_trained_on[block, lead]
+            kinds = {is_seen: block[scored & (seen == is_seen)] for is_seen in (False, True)}
+            yield [
+                partial(read, some, lead, is_seen) for is_seen, some in kinds.items() if len(some)
+            ]
+
+    def checksum(self, block: np.ndarray) -> int:
+        """Of all the truth that scores these starts, and of their last lead's other maps."""
+        scored, known = self.is_scored[block], self.checksums
+        if known is None or not scored.any():
+            return 0
+        times = np.union1d(
+            self.valid[block][scored], self.main.times[block[self.has_initial[block]]]
+        )
+        for time in times:
+            if time not in known:
+                self._truth_at(time[None])
+        lead = np.flatnonzero(scored.any(0))[-1]
+        starts = block[scored[:, lead]]
+        others = [*self._written(starts, lead)[0].values()]
+        others += [self.climate.read(self.truth, self.valid[starts, lead])] if self.climate else []
+        return sum(known[time] for time in times) + sum(map(zlib.crc32, map(np.ravel, others)))
+
+    def _truth_at(self, times: np.ndarray) -> np.ndarray:
+        maps, known = self.truth.read(times), self.checksums
+        if known is not None:
+            new = (at for at, time in enumerate(times) if time not in known)
+            known.update({times[at]: zlib.crc32(maps[at].data) for at in new})
+        return maps
 
     def _unmasked(self, maps: np.ndarray) -> np.ndarray:
         """Masked cells have no weight in a score, but even so a NaN there would spoil it."""
-        return np.where(self.mask, 0, maps) if self.mask.any() else maps
+        return np.where(self.mask, 0, maps) if self.is_masked else maps
 
     def _initial(self, starts: np.ndarray) -> np.ndarray:
         """What persistence holds: the truth at the initial time, or else the forecast's lead 0.
 
         Of an accumulation, that is the sum over the period that ends then.
         """
+        if (known := self.has_initial[starts]).all():
+            return self._unmasked(self._truth_at(self.main.times[starts]))
         shape = len(starts), len(self.levels), *self.main.grid.shape
-        initial, known = np.full(shape, np.nan, np.float32), self.has_initial[starts]
+        initial = np.full(shape, np.nan, np.float32)
         if known.any():
-            initial[known] = self.truth.read(self.main.times[starts[known]])
-        if not known.all() and self.starts_from_state:
+            initial[known] = self._truth_at(self.main.times[starts[known]])
+        if self.starts_from_state and not self.main.is_planned:
             initial[~known] = self.main.read(self.name, self.levels, starts[~known], 0)[:, 0]
         return self._unmasked(initial)
 
     def _written(self, starts: np.ndarray, lead: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The maps and starts of the steps that every forecast has. A hole in one is an error."""
+        """The maps of the steps that every forecast has, and their places. A hole is an error."""
         predicted, in_all = {}, np.ones(len(starts), bool)
         for label, forecast in self.forecasts.items():
+            if forecast.is_planned:
+                continue
             stored = forecast.read(self.name, self.levels, starts, lead)
             predicted[label] = self._unmasked(stored)
             if (finite := np.isfinite(predicted[label])).all():
@@ -164,6 +204,5 @@ class Comparison:
                 )
             in_all &= written
         if in_all.all():
-            return predicted, starts
-        self.blank.update((start, lead) for start in starts[~in_all])
-        return {label: maps[in_all] for label, maps in predicted.items()}, starts[in_all]
+            return predicted, in_all
+        return {label: maps[in_all] for label, maps in predicted.items()}, in_all

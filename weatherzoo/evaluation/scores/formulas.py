@@ -1,99 +1,120 @@
-"""The formulas of the scores and of the spectra, in float64."""
+"""The formulas of the scores and of the spectra, in float64.
 
+They take NumPy's arrays or, so that a GPU can score what it forecasts, PyTorch's tensors.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
+from importlib import import_module
+from math import prod
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from weatherzoo.domain.grid import Grid
 from weatherzoo.evaluation.events import Event
-from weatherzoo.evaluation.scores.comparison import Maps
-from weatherzoo.evaluation.scores.regions import Region
 from weatherzoo.evaluation.sphere import RADIUS_KM
 
+Array: TypeAlias = Any  # an array or a tensor
 Terms = dict[str, np.ndarray]  # by column: what is averaged over initial times, as (time, level, …)
 
 ROOTED = ("rmse", "persistence_rmse", "climatology_rmse", "spread")
+# The values that are worked on at once. A CPU is several times as fast within its cache.
+CPU_VALUES, GPU_VALUES = 2**15, 2**25
 
 
-class Errors:
-    """The scores of one variable in one region. `events` has an event or None for each level."""
+class Values(NamedTuple):
+    """Each is (time, level, …), and finite where there is no weight, too."""
 
-    def __init__(
-        self, grid: Grid, region: Region, mask: np.ndarray, events: Sequence[Event | None]
-    ) -> None:
-        self._region, self._events = region, events
-        areas = self._cells(grid.area_weights()[:, None] * ~mask)
-        total = areas.sum(-1, keepdims=True)
-        self._weights = areas / np.where(total > 0, total, np.nan)  # (level, cell)
+    members: Array  # with one more axis, after time
+    truth: Array
+    initial: Array
+    climate: Array | None
 
-    def terms(self, maps: Maps) -> Terms:
-        members, truth, initial = map(self._cells, maps[:3])
-        size = members.shape[1]
-        errors = np.subtract(members, truth[:, None], dtype=np.float64)
-        error = errors.mean(1) if size > 1 else errors[:, 0]
-        terms = {
-            "rmse": self._mean(error**2),
-            "bias": self._mean(error),
-            "mae": self._mean(np.abs(error)),
-            "persistence_rmse": self._mean(np.subtract(initial, truth, dtype=np.float64) ** 2),
-        }
-        if maps.climate is not None:
-            true_anomaly = np.subtract(truth, self._cells(maps.climate), dtype=np.float64)
-            anomaly = true_anomaly + error
-            terms["climatology_rmse"] = self._mean(true_anomaly**2)
-            norm = np.sqrt(self._mean(anomaly**2) * terms["climatology_rmse"])
-            with np.errstate(invalid="ignore"):  # undefined where there is no anomaly
-                terms["acc"] = self._mean(anomaly * true_anomaly) / norm
-        if size > 1:
-            errors.sort(1)
-            # Sorted, member i lies above i others and below the rest, so no pairs are needed.
-            ranks = (2 * np.arange(size) - size + 1) / (size * (size - 1))
-            pairs = np.einsum("tml,m->tl", self._mean(errors), ranks)
-            terms["crps"] = self._mean(np.abs(errors)).mean(1) - pairs
-            terms["spread"] = self._mean(errors.var(1, ddof=1))
-            terms["rank_histogram"] = self._ranks(errors)
-        if any(self._events):
-            terms |= self._brier(members, truth, initial)
-        return terms
 
-    def _ranks(self, errors: np.ndarray) -> np.ndarray:
-        """(time, level, rank): the share of the area where so many members lie below the truth.
+def library_of(values: Array) -> ModuleType:
+    return np if isinstance(values, np.ndarray) else import_module("torch")
 
-        Where members equal the truth, as with no rain, the tied ranks share the cell evenly. That
-        is the mean of all the ways to break the tie at random.
-        """
-        size = errors.shape[1]
-        below, choices = (errors < 0).sum(1), (errors == 0).sum(1) + 1
-        shares = np.empty((*below.shape[:2], size + 1))
-        for time, level in np.ndindex(below.shape[:2]):
-            first, count = below[time, level], choices[time, level]
-            each = self._weights[level] / count
-            steps = np.bincount(first, each, size + 2) - np.bincount(first + count, each, size + 2)
-            shares[time, level] = steps.cumsum()[:-1].clip(0)
-        return shares
 
-    def _brier(self, members: np.ndarray, truth: np.ndarray, initial: np.ndarray) -> Terms:
-        size = members.shape[1]
-        chance, outcome, persisted = np.full((3, *truth.shape), np.nan)
-        for level, event in enumerate(self._events):
-            if event is not None:
-                chance[:, level] = event.happens(members[:, :, level]).mean(1)
-                outcome[:, level] = event.happens(truth[:, level])
-                persisted[:, level] = event.happens(initial[:, level])
-        persisted[np.isnan(initial)] = np.nan
+def shares(weights: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1 along the last axis. NaN where they are all 0."""
+    total = weights.sum(-1, keepdims=True)
+    return weights / np.where(total > 0, total, np.nan)
+
+
+def score_terms(values: Values, weights: Array, events: Sequence[Event | None]) -> Terms:
+    """The means over any set of points, which is the last axis of `values`.
+
+    `weights` are `shares` that broadcast to (time, level, point). `events` has an event or None
+    for each level.
+    """
+    xp, (*others, points) = library_of(weights), values.members.shape
+    length = max(2**10, (CPU_VALUES if xp is np else GPU_VALUES) // prod(others))
+    length = min(length, 2**13) if xp is np else length  # beyond this, BLAS would start threads
+    sums: dict[str, Array] = defaultdict(float)
+    for first in range(0, points, length):
+        some = slice(first, first + length)
+        part = Values._make(None if one is None else one[..., some] for one in values)
+        for name, term in _sums(part, weights[..., some], events).items():
+            sums[name] += term
+    terms = {name: _on_host(one) for name, one in sums.items()}
+    if "acc" in terms:
+        with np.errstate(invalid="ignore"):  # undefined where there is no anomaly
+            terms["acc"] /= np.sqrt(terms.pop("anomaly") * terms["climatology_rmse"])
+    return terms
+
+
+def _sums(values: Values, weights: Array, events: Sequence[Event | None]) -> dict[str, Array]:
+    xp, size = library_of(weights), values.members.shape[1]
+    dot, members = xp.linalg.vecdot, xp.moveaxis(values.members, 1, 0)
+    if size > 1:
+        members = np.sort(members, 0) if xp is np else members.sort(0).values
+    truth = _double(values.truth)
+    errors, change = _double(members) - truth, _double(values.initial) - truth
+    error = errors.mean(0) if size > 1 else errors[0]
+    sums = {
+        "rmse": dot(error * error, weights),
+        "bias": dot(error, weights),
+        "mae": dot(abs(error), weights),
+        "persistence_rmse": dot(change * change, weights),
+    }
+    if values.climate is not None:
+        true_anomaly = truth - _double(values.climate)
+        anomaly = true_anomaly + error
+        sums["climatology_rmse"] = dot(true_anomaly * true_anomaly, weights)
+        sums["anomaly"] = dot(anomaly * anomaly, weights)
+        sums["acc"] = dot(anomaly * true_anomaly, weights)
+    if size > 1:
+        ranks = _double(xp.arange(size + 1, device=weights.device))[:, None, None]
+        # Sorted, member i lies above i others and below the rest, so no pairs are needed.
+        pairs = (2 * ranks[:-1] - size + 1) / (size - 1) * dot(errors, weights)
+        sums["crps"] = (dot(abs(errors), weights) - pairs).mean(0)
+        sums["spread"] = dot((errors - error) ** 2, weights).sum(0) / (size - 1)
+        # Where members equal the truth, as with no rain, the tied ranks share the point evenly.
+        # That is the mean of all the ways to break the tie at random.
+        least, most = _double((errors < 0).sum(0)), _double((errors <= 0).sum(0))
+        is_rank = (ranks[..., None] >= least) & (ranks[..., None] <= most)
+        histogram = dot(_double(is_rank), weights / (most - least + 1))
+        sums["rank_histogram"] = xp.moveaxis(histogram, 0, -1)
+    if any(events):
+        chance, outcome = _happens(members, events).mean(0), _happens(values.truth, events)
+        persisted = xp.where(xp.isnan(change), change, _happens(values.initial, events))
         # The fair score takes off what sampling only so many members adds.
         sampling = chance * (1 - chance) / max(size - 1, 1)
-        return {
-            "brier": self._mean((chance - outcome) ** 2 - sampling),
-            "persistence_brier": self._mean((persisted - outcome) ** 2),
-            "frequency": self._mean(outcome),
-        }
+        sums["brier"] = dot((chance - outcome) ** 2 - sampling, weights)
+        sums["persistence_brier"] = dot((persisted - outcome) ** 2, weights)
+        sums["frequency"] = dot(outcome, weights)
+    return sums
 
-    def _cells(self, maps: np.ndarray) -> np.ndarray:
-        return self._region.take(maps).reshape(*maps.shape[:-2], -1)
 
-    def _mean(self, cells: np.ndarray) -> np.ndarray:
-        return np.vecdot(cells, self._weights)
+def _happens(values: Array, events: Sequence[Event | None]) -> Array:
+    """1 or 0 for each of (…, level, point), and NaN on a level that has no event."""
+    xp = library_of(values)
+    result = xp.full_like(values, np.nan, dtype=xp.float64)
+    for level, event in enumerate(events):
+        if event is not None:
+            result[..., level, :] = event.happens(values[..., level, :])
+    return result
 
 
 def finish(means: Terms) -> Terms:
@@ -106,13 +127,21 @@ def finish(means: Terms) -> Terms:
     return scores
 
 
-def energy(maps: np.ndarray, grid: Grid, region: Region) -> np.ndarray:
-    """The zonal spectrum, along a last axis of wavenumbers, averaged over the region's rows.
+def energy(maps: Array, latitude: np.ndarray) -> np.ndarray:
+    """The zonal spectrum, along a last axis of wavenumbers, averaged over the maps' rows.
 
     Over all wavenumbers, a row's energy sums to the integral of its square round the circle.
     """
-    power = np.abs(np.fft.rfft(region.take(maps).astype(np.float64), norm="forward")) ** 2
+    xp = library_of(maps)
+    power = abs(xp.fft.rfft(_double(maps), norm="forward")) ** 2
     power[..., 1 : (maps.shape[-1] + 1) // 2] *= 2  # these stand for a negative wavenumber too
-    latitude = np.deg2rad(grid.latitude)[region.rows]
-    circumference = 2000 * np.pi * RADIUS_KM * np.cos(latitude)
-    return circumference @ power / len(latitude)
+    circumference = 2000 * np.pi * RADIUS_KM * np.cos(np.deg2rad(latitude))
+    return _on_host(xp.asarray(circumference, device=maps.device) @ power) / len(latitude)
+
+
+def _double(values: Array) -> Array:
+    return values.astype(np.float64) if isinstance(values, np.ndarray) else values.double()
+
+
+def _on_host(values: Array) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.cpu().numpy()

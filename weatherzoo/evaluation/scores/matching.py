@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from itertools import groupby
 from math import prod
@@ -43,11 +44,15 @@ def match(
     levels: Levels | None,
     area: Area | None,
     include_training: bool,
+    is_planned: bool = False,
 ) -> list[Comparison]:
-    """The comparisons to make, on the first forecast's grid. What is left out is reported."""
+    """The comparisons to make, on the first forecast's grid. What is left out is reported.
+
+    With `is_planned`, the first source only stands in for a forecast that is still to be made.
+    """
     sources = [[*as_list(sources[0]), *other_files(sources[0], truth)], *sources[1:]]
     first, *others = _labels(sources)
-    main = open_forecast(sources[0], None, variables)
+    main = replace(open_forecast(sources[0], None, variables), is_planned=is_planned)
     selection = Selection(main.task, main.grid, variables, levels, area)
     grid, opened = selection.grid, {first: main}
     for label, source in zip(others, sources[1:], strict=True):

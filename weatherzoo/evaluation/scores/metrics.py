@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from weatherzoo.evaluation.events import Event, parse_event
 from weatherzoo.evaluation.scores.comparison import Comparison
 from weatherzoo.evaluation.scores.matching import match
 from weatherzoo.evaluation.scores.regions import Region, Regions, find_regions
-from weatherzoo.evaluation.scores.rows import score_rows, spectrum_rows, tabulate
+from weatherzoo.evaluation.scores.rows import Scores, Spectra
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +60,16 @@ def score(
     comparisons = match(
         forecasts, truth, climatology, regrid, variables, levels, area, include_training
     )
+    return scores_of(comparisons, region, threshold, by_init).of_files(progress)
+
+
+def scores_of(
+    comparisons: list[Comparison], region: Regions, threshold: str | Sequence[str], by_init: bool
+) -> Scores:
     events = _events(as_list(threshold), comparisons)
     _warn_of_persistence(comparisons)
     regions = find_regions(region, comparisons[0].main.grid) or {"": Region()}
-    rows = partial(score_rows, regions=regions, events=events, by_init=by_init)
-    return tabulate(comparisons, rows, progress)
+    return Scores(comparisons, regions, events, by_init)
 
 
 def spectra(
@@ -95,6 +99,10 @@ def spectra(
         area,
         include_training,
     )
+    return spectra_of(comparisons, region).of_files(progress)
+
+
+def spectra_of(comparisons: list[Comparison], region: Regions) -> Spectra:
     needs = "A zonal spectrum needs whole circles of latitude"
     if not (grid := comparisons[0].main.grid).wraps:
         raise WeatherZooError(f"{needs}, but the grid is {grid}.")
@@ -112,7 +120,7 @@ def spectra(
         raise WeatherZooError(f"{problem} on them.")
     if masked:
         log.warning("%s on them, and is left out.", problem)
-    return tabulate(whole, partial(spectrum_rows, regions=regions), progress)
+    return Spectra(whole, regions)
 
 
 def _events(texts: Sequence[str], comparisons: list[Comparison]) -> dict[Channel, Event]:

@@ -1,10 +1,12 @@
 """From the steps of a comparison to the rows of a table."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import product
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
@@ -14,83 +16,179 @@ from weatherzoo.domain.times import HOUR
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.events import Event
 from weatherzoo.evaluation.scores import bootstrap
-from weatherzoo.evaluation.scores.comparison import Cases, Comparison
-from weatherzoo.evaluation.scores.formulas import Errors, Terms, energy, finish
+from weatherzoo.evaluation.scores.comparison import Cases, Comparison, Send
+from weatherzoo.evaluation.scores.formulas import (
+    Array,
+    Terms,
+    Values,
+    energy,
+    finish,
+    score_terms,
+    shares,
+)
 from weatherzoo.evaluation.scores.regions import Region
+from weatherzoo.evaluation.scores.tally import Key, Tally
 from weatherzoo.runtime.progress import progress_bar
+from weatherzoo.runtime.reading import READERS, map_ahead
 
 log = logging.getLogger(__name__)
 
-Rows = Callable[[Comparison, Iterable[Cases]], Iterator[pd.DataFrame]]
 
+class Measure(ABC):
+    """What is taken of each comparison's cases in each region, and the table of the result."""
 
-def tabulate(comparisons: list[Comparison], rows: Rows, progress: bool) -> pd.DataFrame:
-    main = comparisons[0].main
-    tables: list[pd.DataFrame] = []
-    with progress_bar(progress) as bar:
-        job = bar.add_task("Scoring", total=sum(int(one.is_scored.sum()) for one in comparisons))
-        for one in comparisons:
-            tables += rows(one, one.read(partial(bar.advance, job)))
-    if not tables:
-        raise WeatherZooError("The forecast holds only NaN at the times that the truth has.")
-    if blank := set().union(*(one.blank for one in comparisons)):
-        log.warning("%d of the forecast's steps hold only NaN, and are left out.", len(blank))
+    keeps_times = False  # whether the table needs more than the means over the initial times
 
-    table = pd.concat(tables, ignore_index=True)
-    names = {one.name: main.units(one.name) for one in comparisons}
-    order = np.lexsort([table.level.fillna(0), pd.Index(names).get_indexer(table.variable)])
-    needless = ["region"] * (table.region[0] == "") + ["forecast"] * (table.forecast.nunique() == 1)
-    needless += ["future_inputs"] * (not table.future_inputs.any())
-    last = ["cases", "trained_on", "future_inputs"]
-    table = table[[*table.columns.drop(last), *last]]
-    table = table.iloc[order].drop(columns=needless).reset_index(drop=True)
-    table.attrs = {
-        "units": names,
-        "surface": list(main.task.surface),  # beside which the channels' names are told apart
-        "synthetic": "synthetic" in comparisons[0].data.attrs,
-    }
-    return table
+    def __init__(self, comparisons: list[Comparison], regions: dict[str, Region]) -> None:
+        self.comparisons, self.regions = comparisons, regions
+        self.send: Send = np.asarray
 
+    @abstractmethod
+    def _terms(self, comparison: int, region: str, maps: Values) -> Terms:
+        """Of the region's part of the maps."""
 
-def score_rows(
-    comparison: Comparison,
-    steps: Iterable[Cases],
-    regions: dict[str, Region],
-    events: dict[Channel, Event],
-    by_init: bool,
-) -> Iterator[pd.DataFrame]:
-    main, own_events = comparison.main, [events.get(one) for one in comparison.channels]
-    errors = {
-        name: Errors(main.grid, at, comparison.mask, own_events) for name, at in regions.items()
-    }
-    blocks: dict[tuple[str, bool, int, str], list[Terms]] = defaultdict(list)
-    for label, lead, is_seen, starts, maps in steps:
-        for region, formulas in errors.items():
-            terms = {"init": main.times[starts]} | formulas.terms(maps)
-            blocks[region, is_seen, lead, label].append(terms)
+    @abstractmethod
+    def _columns(self, tally: Tally, key: Key) -> dict[str, np.ndarray]:
+        """Each is (level, row)."""
 
-    has_ensemble = any(one.size > 1 for one in comparison.forecasts.values())
-    for region, (is_seen, lead) in product(regions, sorted({key[1:3] for key in blocks})):
-        base = None
-        for label in comparison.forecasts:
-            parts = blocks[region, is_seen, lead, label]
-            terms = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            times = terms.pop("init")
-            if by_init:
-                columns = {"init": times[None].repeat(len(own_events), 0)}
-                columns |= finish({name: one.swapaxes(0, 1) for name, one in terms.items()})
-            else:
-                means = finish({name: one.mean(0) for name, one in terms.items()})
-                if base is not None:
-                    means |= _differences(terms, base, has_ensemble, times, main.leads[lead])
-                columns = {name: one[:, None] for name, one in means.items()}
-            if any(own_events):
-                texts = np.array([event and event.text for event in own_events], object)
-                columns["threshold"] = np.broadcast_to(texts[:, None], columns["rmse"].shape)
-            yield _rows(comparison, region, lead, label, columns).assign(
-                cases=1 if by_init else len(times), trained_on=is_seen
+    def deciding(self) -> dict[str, object]:
+        """All that decides the terms but the values, for a recipe."""
+        first, every = self.comparisons[0], self.comparisons
+        return {
+            "the variables or levels": [[one.name, one.levels] for one in every],
+            "the area": [first.main.grid.latitude, first.main.grid.longitude],
+            "the masks": [zlib.crc32(np.packbits(one.mask).data) for one in every],
+            "the cases": [zlib.crc32(np.packbits(one.is_scored).data) for one in every],
+            "the forecasts to compare": list(first.forecasts),
+            "the regions": list(self.regions),
+            "the kind of scores": [type(self).__name__, self.keeps_times, bool(first.climate)],
+        }
+
+    def add(self, tally: Tally, comparison: int, cases: Cases) -> None:
+        tally.blank.update((start, cases.lead) for start in cases.blank.tolist())
+        for label, members in cases.members.items():
+            whole = members, cases.truth, cases.initial, cases.climate
+            for name, region in self.regions.items():
+                maps = Values._make(None if one is None else region.take(one) for one in whole)
+                key = Key(comparison, name, cases.is_trained_on, cases.lead, label)
+                tally.add(key, cases.starts, self._terms(comparison, name, maps))
+
+    def of_files(self, progress: bool) -> pd.DataFrame:
+        """The table of forecasts that are stored. Other threads read ahead."""
+        tally, total = Tally(self.keeps_times), sum(one.is_scored.sum() for one in self.comparisons)
+        reads = (
+            (index, read)
+            for index, one in enumerate(self.comparisons)
+            for block in one.blocks()
+            for read in chain.from_iterable(one.reads(block, self.send))
+        )
+        pool = ThreadPoolExecutor(READERS, "weatherzoo-reader")
+        coming = map_ahead(lambda job: (job[0], job[1]()), reads, pool, READERS)
+        with progress_bar(progress) as bar, closing(coming):
+            job = bar.add_task("Scoring", total=int(total))
+            for index, cases in coming:
+                self.add(tally, index, cases)
+                bar.advance(job, len(cases.starts) + len(cases.blank))
+        return self.table(tally)
+
+    def table(self, tally: Tally) -> pd.DataFrame:
+        if not tally.keys:
+            raise WeatherZooError("The forecast holds only NaN at the times that the truth has.")
+        if tally.blank:
+            notice = "%d of the forecast's steps hold only NaN, and are left out."
+            log.warning(notice, len(tally.blank))
+
+        table, first = pd.concat(self._rows(tally), ignore_index=True), self.comparisons[0]
+        names = {one.name: first.main.units(one.name) for one in self.comparisons}
+        order = np.lexsort([table.level.fillna(0), pd.Index(names).get_indexer(table.variable)])
+        needless = ["region"] * (table.region[0] == "")
+        needless += ["forecast"] * (table.forecast.nunique() == 1)
+        needless += ["future_inputs"] * (not table.future_inputs.any())
+        last = ["cases", "trained_on", "future_inputs"]
+        table = table[[*table.columns.drop(last), *last]]
+        table = table.iloc[order].drop(columns=needless).reset_index(drop=True)
+        table.attrs = {
+            "units": names,
+            "surface": list(first.main.task.surface),  # beside which channels' names are told apart
+            "synthetic": "synthetic" in first.data.attrs,
+        }
+        return table
+
+    def _rows(self, tally: Tally) -> Iterator[pd.DataFrame]:
+        keys = tally.keys
+        for index, one in enumerate(self.comparisons):
+            steps = sorted(
+                {(key.is_trained_on, key.lead) for key in keys if key.comparison == index}
             )
-            base = base or terms
+            for region, (is_seen, lead), label in product(self.regions, steps, one.forecasts):
+                columns = self._columns(tally, Key(index, region, is_seen, lead, label))
+                yield _rows(one, region, lead, label, columns).assign(trained_on=is_seen)
+
+
+class Scores(Measure):
+    def __init__(
+        self,
+        comparisons: list[Comparison],
+        regions: dict[str, Region],
+        events: dict[Channel, Event],
+        by_init: bool,
+    ) -> None:
+        super().__init__(comparisons, regions)
+        self.by_init, self.keeps_times = by_init, by_init or len(comparisons[0].forecasts) > 1
+        self._events = [[events.get(channel) for channel in one.channels] for one in comparisons]
+        self._weights: dict[tuple[str, int | None], Array] = {}
+
+    def deciding(self) -> dict[str, object]:
+        return super().deciding() | {"the thresholds": self._events}
+
+    def _terms(self, comparison: int, region: str, maps: Values) -> Terms:
+        one = self.comparisons[comparison]
+        whose = region, comparison if one.is_masked else None  # all the others share theirs
+        if whose not in self._weights:
+            areas = (
+                one.main.grid.area_weights()[:, None] * ~one.mask[: None if one.is_masked else 1]
+            )
+            self._weights[whose] = self.send(shares(_cells(self.regions[region].take(areas))))
+        cells = Values._make(None if some is None else _cells(some) for some in maps)
+        return score_terms(cells, self._weights[whose], self._events[comparison])
+
+    def _columns(self, tally: Tally, key: Key) -> dict[str, np.ndarray]:
+        one, events = self.comparisons[key.comparison], self._events[key.comparison]
+        cases, means = tally.means(key)
+        if self.by_init:
+            cases, (starts, terms) = 1, tally.each(key)
+            columns = {"init": one.main.times[starts][None].repeat(len(events), 0)}
+            columns |= finish({name: term.swapaxes(0, 1) for name, term in terms.items()})
+        else:
+            means = finish(means)
+            if key.label != (first := next(iter(one.forecasts))):
+                (starts, terms), (_, base) = map(tally.each, (key, key._replace(label=first)))
+                has_ensemble = any(forecast.size > 1 for forecast in one.forecasts.values())
+                when = one.main.times[starts], one.main.leads[key.lead]
+                means |= _differences(terms, base, has_ensemble, *when)
+            columns = {name: mean[:, None] for name, mean in means.items()}
+        if any(events):
+            texts = np.array([event and event.text for event in events], object)
+            columns["threshold"] = np.broadcast_to(texts[:, None], columns["rmse"].shape)
+        return columns | {"cases": np.full(columns["rmse"].shape, cases)}
+
+
+class Spectra(Measure):
+    def _terms(self, comparison: int, region: str, maps: Values) -> Terms:
+        latitude = np.array(self.comparisons[comparison].main.grid.latitude)
+        latitude = latitude[self.regions[region].rows]
+        # The members' own spectra, since their mean is smooth on purpose.
+        own = energy(maps.members, latitude).mean(1)
+        return {"energy": own, "truth_energy": energy(maps.truth, latitude)}
+
+    def _columns(self, tally: Tally, key: Key) -> dict[str, np.ndarray]:
+        cases, means = tally.means(key)
+        shape = means["energy"].shape
+        return {"wavenumber": np.indices(shape)[1], **means, "cases": np.full(shape, cases)}
+
+
+def _cells(maps: Array) -> Array:
+    return maps.reshape(*maps.shape[:-2], -1)
 
 
 def _differences(
@@ -107,26 +205,6 @@ def _differences(
         for suffix, values in zip(("", "_low", "_high"), ends, strict=True):
             columns[f"{name}_difference{suffix}"] = values
     return columns
-
-
-def spectrum_rows(
-    comparison: Comparison, steps: Iterable[Cases], regions: dict[str, Region]
-) -> Iterator[pd.DataFrame]:
-    grid = comparison.main.grid
-    totals: dict[tuple[str, bool, int, str], np.ndarray | float] = defaultdict(float)
-    counts: dict[tuple[bool, int, str], int] = defaultdict(int)
-    for label, lead, is_seen, starts, maps in steps:
-        counts[is_seen, lead, label] += len(starts)
-        for name, region in regions.items():
-            # The members' own spectra, since their mean is smooth on purpose.
-            both = energy(maps.members, grid, region).mean(1), energy(maps.truth, grid, region)
-            totals[name, is_seen, lead, label] += np.sum(both, 1)
-    for name, (is_seen, lead, label) in product(regions, sorted(counts, key=lambda case: case[:2])):
-        own, true = np.divide(totals[name, is_seen, lead, label], counts[is_seen, lead, label])
-        columns = {"wavenumber": np.indices(own.shape)[1], "energy": own, "truth_energy": true}
-        yield _rows(comparison, name, lead, label, columns).assign(
-            cases=counts[is_seen, lead, label], trained_on=is_seen
-        )
 
 
 def _rows(

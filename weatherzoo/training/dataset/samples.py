@@ -11,8 +11,8 @@ from torch import Tensor
 from weatherzoo.domain.times import HOUR, epoch_seconds
 from weatherzoo.forecaster.symmetry import mirror_context, mirror_states
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.runtime.transfer import send
 from weatherzoo.training.dataset.cache import FrameCache, Member
-from weatherzoo.training.transfer import send
 
 
 class Sample(NamedTuple):

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from weatherzoo.domain.times import HOUR
 from weatherzoo.runtime.files import atomic_output
+from weatherzoo.runtime.transfer import download, threads_on
 from weatherzoo.training.dataset.samples import Sample
 from weatherzoo.training.plan import Plan
-from weatherzoo.training.transfer import download, threads_on
 
 
 class ReplayBuffer:

@@ -1,4 +1,4 @@
-"""Copies between the host and a GPU for which the training thread does not wait."""
+"""Copies between the host and a GPU for which the computing thread does not wait."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +28,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 class Uploader:
-    """Made on the training thread, and called on another if the copy `overlaps` the kernels."""
+    """Made on the computing thread, and called on another if the copy `overlaps` the kernels."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.overlaps = device, can_pin(device)
