@@ -14,11 +14,11 @@ Levels: TypeAlias = str | float | Iterable[float]
 
 
 def as_list(*given: Any) -> list:
-    """One flat list of the values. Text and xarray's objects are single values."""
+    """One flat list of the values. Text, tables and xarray's objects are single values."""
     values = []
     for one in given:
         is_several = isinstance(one, Iterable) and not (
-            isinstance(one, str) or hasattr(one, "dims")
+            isinstance(one, str) or hasattr(one, "dims") or hasattr(one, "columns")
         )
         values += list(one) if is_several else [one]
     return values

@@ -16,8 +16,8 @@ from tests.forecasting.kinds import SST, Rainy, every_kind
 from weatherzoo import WeatherZooError, evaluate, rollout, score
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.variables import long_name
 from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.variables import long_name
 from weatherzoo.evaluation.scores.tally import Tally
 from weatherzoo.forecasting import batches
 
@@ -94,14 +94,22 @@ def test_checkpoints_as_members_and_a_sum_over_each_interval():
 
 def test_derived_fields_and_their_thresholds():
     data = synthetic_atmosphere(9, 16, 6, (500, 850, 1000))
-    task = task_of(6, ("10m_u_component_of_wind", "10m_v_component_of_wind"), WINDS, (500, 850, 1000))
-    wanted = {"variables": "ws10,vo850,r500,thickness,ivt", "threshold": "ws10>5", "area": "60,300,0,60"}
+    task = task_of(
+        6, ("10m_u_component_of_wind", "10m_v_component_of_wind"), WINDS, (500, 850, 1000)
+    )
+    wanted = {
+        "variables": "ws10,vo850,r500,thickness,ivt",
+        "threshold": "ws10>5",
+        "area": "60,300,0,60",
+    }
     fake = Fake(task, rule=lambda state, _: state[:, 0].roll(1, -1), grid=Grid.of(data))
     options = {"init": "2020-01-01/2020-01-01T12/6h", "lead": "12h"}
     table = evaluate(fake, data, **options, **wanted)
     expected = score(rollout(fake, data, **options), data, **wanted)
     ahead = table.lead_hours > 0  # NumPy and PyTorch round differently, so lead 0 is not exact
-    pd.testing.assert_frame_equal(*(one[ahead].drop(columns="bias") for one in (table, expected)), atol=0)
+    pd.testing.assert_frame_equal(
+        *(one[ahead].drop(columns="bias") for one in (table, expected)), atol=0
+    )
     assert table.variable.nunique() == 5 and table.brier.max() > 0
 
 

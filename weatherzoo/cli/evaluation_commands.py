@@ -21,7 +21,7 @@ def score(
         typer.Argument(
             metavar="[FORECAST] DATA...",
             help="A forecast (a file, a folder or a quoted pattern), and then ERA5 at its valid "
-            "times. With --model, only ERA5.",
+            "times, or a CSV of observations. With --model, no forecast.",
         ),
     ],
     compare: Annotated[

@@ -24,9 +24,8 @@ def cut(grid: Grid, area: Area | None) -> Cut:
     north, west, south, east = parse_area(area)
     latitude, longitude = np.array(grid.latitude), np.array(grid.longitude)
     rows = np.flatnonzero((latitude <= north + TOLERANCE) & (latitude >= south - TOLERANCE))
-    width = east - west if east >= west else (east - west) % 360
     eastward = (longitude - west + TOLERANCE) % 360
-    columns = np.flatnonzero(eastward <= width + 2 * TOLERANCE)
+    columns = np.flatnonzero(eastward <= _width(west, east) + 2 * TOLERANCE)
     if not (len(rows) and len(columns)):
         raise WeatherZooError(f"The area {area} (N,W,S,E) holds no point of the grid {grid}.")
     band = slice(rows[0], rows[-1] + 1)
@@ -40,6 +39,28 @@ def cut(grid: Grid, area: Area | None) -> Cut:
     kept = longitude[span]
     kept = np.where(kept < kept[0], kept + 360, kept) - 360 * (kept[0] // 360)
     return Cut(band, span, Grid(tuple(latitude[band].tolist()), tuple(kept.tolist())))
+
+
+def _width(west: float, east: float) -> float:
+    return east - west if east >= west else (east - west) % 360
+
+
+def contains(area: Area, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+    """For each place, whether it lies in the box, edges included."""
+    north, west, south, east = parse_area(area)
+    is_between = (longitude - west + TOLERANCE) % 360 <= _width(west, east) + 2 * TOLERANCE
+    return is_between & (latitude <= north + TOLERANCE) & (latitude >= south - TOLERANCE)
+
+
+def enclosing(grid: Grid, area: Area) -> Area:
+    """The box that holds the cells round every place in an area."""
+    north, west, south, east = parse_area(area)
+    rows, columns = (
+        np.abs(np.diff(axis)).max(initial=0) - 3 * TOLERANCE
+        for axis in (grid.latitude, grid.longitude)
+    )
+    east = west + _width(west, east) + columns
+    return min(north + rows, 90), west - columns, max(south - rows, -90), east
 
 
 def parse_area(area: Area) -> tuple[float, float, float, float]:

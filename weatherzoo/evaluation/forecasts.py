@@ -1,6 +1,6 @@
 """Opening any forecast, or analyses in its place."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -50,10 +50,12 @@ def open_forecast(
     grid: Grid | None = None,
     variables: Names | None = None,
     like: Sequence[str] = (),
+    attrs: Mapping | None = None,
 ) -> Forecast:
     """A forecast in one file or several. With `grid`, it is regridded.
 
-    The `variables` are derived or summed, and so are those named in `like`, where that can be.
+    The `variables` are derived or summed, and so are those named in `like`, where that can be,
+    and as in the forecast whose attributes are `attrs`.
     """
     contents = gather_forecast(as_list(given))
     if contents.changing and not any(field.has_leads for field in contents.fields):
@@ -62,7 +64,7 @@ def open_forecast(
             "GRIB's steps, or as a coordinate init_time beside its times. "
             "The forecast comes first, then the truth. Put a pattern of several files in quotes."
         )
-    return _forecast(contents, label_of(given), grid, variables, like)
+    return _forecast(contents, label_of(given), grid, variables, like, attrs)
 
 
 def other_files(forecast: Sources, beside: Sequence[Source]) -> list[Source]:
@@ -88,11 +90,12 @@ def _forecast(
     grid: Grid | None,
     variables: Names | None,
     like: Sequence[str] = (),
+    attrs: Mapping | None = None,
 ) -> Forecast:
     data = lift_result(assemble_forecast(contents, grid, _needed(variables) or like), label)
     if LEAD not in data.dims:
         raise WeatherZooError(f"{label} has only static fields.")
-    data = provide(_with_variables(data, variables), like)
+    data = provide(_with_variables(data, variables), like, attrs)
     data = data.isel(number=0, drop=True) if data.sizes.get("number") == 1 else data
 
     @cache

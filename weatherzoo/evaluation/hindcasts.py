@@ -24,7 +24,7 @@ from weatherzoo.domain.task import Task, parse_channel
 from weatherzoo.domain.times import LEAD, Duration
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import Problems, WeatherZooError
-from weatherzoo.evaluation.csv_files import as_csv, check_csv
+from weatherzoo.evaluation.csv_files import TableLike, as_csv, check_csv, is_table
 from weatherzoo.evaluation.planned_forecast import StepFields, stand_in
 from weatherzoo.evaluation.reference import require_box
 from weatherzoo.evaluation.scores.comparison import Cases
@@ -57,7 +57,7 @@ def evaluate(
     init: When | None = None,
     *,
     lead: Duration,
-    truth: Sources = (),
+    truth: Sources | TableLike = (),
     compare: Sources = (),
     region: Regions = (),
     climatology: Source | None = None,
@@ -77,7 +77,7 @@ def evaluate(
     It takes the arguments of both. `variables`, `levels` and `area` choose what is scored.
 
     Args:
-        truth: What to score against. By default, `data`.
+        truth: Analyses, or a table of observations. By default `data`, or a table among it.
         spectra: Give the rows of `spectra` instead.
         out: A `.csv` file for the rows. Until it is whole, finished work is kept beside it.
         resume: Go on with that work.
@@ -85,6 +85,8 @@ def evaluate(
             must make the same call, and gets all the rows.
     """
     models, sources, asked = as_list(model), as_list(data), Options(init, lead, **keywords)
+    truth = as_list(truth, filter(is_table, sources))
+    sources = [one for one in sources if not is_table(one)]
     path, problems = None if out is None else Path(out).expanduser(), Problems()
     with problems:
         if resume and not path:
@@ -108,6 +110,7 @@ def evaluate(
             climatology,
             *(asked.regrid, asked.variables, asked.levels, asked.area, include_training),
             is_planned=True,
+            threshold=threshold,
         )
         measure: Measure = (
             spectra_of(comparisons, region)

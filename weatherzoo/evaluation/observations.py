@@ -57,7 +57,7 @@ class Observations:
 
 
 def read_observations(
-    given: TableLike, channels: Collection[Channel] | None = None
+    given: TableLike | Table, channels: Collection[Channel] | None = None
 ) -> Observations:
     """A CSV file or DataFrame with `time`, `latitude`, `longitude` and a column for each channel.
 
@@ -65,7 +65,7 @@ def read_observations(
     from them are read, and a variable that no table knows is converted to its channel's units.
     A fill value, such as -9999, counts as an empty cell. Other impossible values are kept.
     """
-    table = read_table(given, KEYS)
+    table = given if isinstance(given, Table) else read_table(given, KEYS)
     columns = _channels_in(table, channels)
     numbers = table.numbers("latitude", "longitude", *columns).join(table.times("time"))
     is_placed = numbers[KEYS].notna().all(axis=1)

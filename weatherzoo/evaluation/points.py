@@ -153,7 +153,7 @@ def _from_the_west(grid: Grid, longitude: np.ndarray) -> tuple[np.ndarray, np.nd
     return (longitude - west + TOLERANCE) % 360 - TOLERANCE, along
 
 
-def corners_of(grid: Grid, places: Sequence[tuple[float, float]]) -> Corners:
+def corners_of(grid: Grid, places: Sequence[tuple[float, float]] | np.ndarray) -> Corners:
     """For bilinear interpolation, which goes across the seam of a global grid."""
     latitude, longitude = np.array(places).T
     outside = ~covers(grid, latitude, longitude)

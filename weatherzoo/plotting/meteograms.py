@@ -70,11 +70,11 @@ def point(
     """
     is_one = is_table(at) or isinstance(at, str | Path) or all(isinstance(x, Real) for x in at)
     given: list = [at] if is_one else [*at]  # type: ignore[misc]
-    sources = [truth] if is_table(truth) else as_list(truth)
+    sources = as_list(truth)
     path = None if out is None else Path(out).expanduser()
     if path is not None:
         check_picture(
-            path, overwrite, [*as_list(data), *sources, *filter(is_table, given)], (".csv", *STILL)
+            path, overwrite, as_list(data, truth, filter(is_table, given)), (".csv", *STILL)
         )
     is_picture = path is not None and path.suffix.lower() in STILL
 

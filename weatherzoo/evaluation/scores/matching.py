@@ -1,10 +1,10 @@
 """Forecasts and the truth, cut down to the fields, times, leads and cells that all of them have."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
 from math import prod
 from pathlib import Path
@@ -16,18 +16,22 @@ from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
 from weatherzoo.data.annotations import holding_of, origin_of, with_origin
 from weatherzoo.data.summary import describe_times, holdings
 from weatherzoo.data.supply import why_left_out
-from weatherzoo.domain.area import Area
+from weatherzoo.domain.area import Area, enclosing
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
-from weatherzoo.domain.task import Channel, by_variable
+from weatherzoo.domain.task import Channel, by_variable, parse_channel
 from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.variables import short_name
 from weatherzoo.errors import WeatherZooError, for_caller
 from weatherzoo.evaluation.climatologies import Climatology
+from weatherzoo.evaluation.csv_files import read_table
+from weatherzoo.evaluation.events import field_in
 from weatherzoo.evaluation.forecasts import find_forecast, open_forecast, other_files
 from weatherzoo.evaluation.lazy_forecast import Forecast
+from weatherzoo.evaluation.observations import KEYS, read_observations, table_among
 from weatherzoo.evaluation.reference import open_on_grid, require_box
 from weatherzoo.evaluation.scores.comparison import Comparison
+from weatherzoo.evaluation.scores.stations import StationComparison, Stations
 from weatherzoo.runtime.inputs import public_url
 
 log = logging.getLogger(__name__)
@@ -37,7 +41,7 @@ GROUP_VALUES = 2**24  # levels are read together up to this: 13 at 0.25°, fewer
 
 def match(
     sources: Sequence[Sources],
-    truth: Sequence[Source],
+    truth: Sequence,
     climatology: Source | None,
     regrid: bool,
     variables: Names | None,
@@ -45,18 +49,25 @@ def match(
     area: Area | None,
     include_training: bool,
     is_planned: bool = False,
+    threshold: str | Sequence[str] = (),
 ) -> list[Comparison]:
     """The comparisons to make, on the first forecast's grid. What is left out is reported.
 
     With `is_planned`, the first source only stands in for a forecast that is still to be made.
+    Without `variables`, the fields that a `threshold` or a table of observations names are added.
     """
     sources = [[*as_list(sources[0]), *other_files(sources[0], truth)], *sources[1:]]
     first, *others = _labels(sources)
-    main = replace(open_forecast(sources[0], None, variables), is_planned=is_planned)
-    selection = Selection(main.task, main.grid, variables, levels, area)
+    table = None if (given := table_among(truth)) is None else read_table(given, KEYS)
+    words = [*map(field_in, as_list(threshold)), *(() if table is None else table.cells)]
+    named = [parse_channel(word).variable for word in words if variables is None]
+    main = replace(open_forecast(sources[0], None, variables, named), is_planned=is_planned)
+    box = area if table is None or area is None else enclosing(main.grid, area)
+    selection = Selection(main.task, main.grid, variables, levels, box)
     grid, opened = selection.grid, {first: main}
     for label, source in zip(others, sources[1:], strict=True):
-        opened[label] = open_forecast(source, grid if regrid else None, like=selection.variables)
+        onto = grid if regrid else None
+        opened[label] = open_forecast(source, onto, None, selection.variables, main.attrs)
     for label, forecast in opened.items():
         if not (inside := forecast.own_part(grid).grid).matches(grid):
             log.info("The rim of %s was copied from the data, and is left out.", label)
@@ -70,20 +81,28 @@ def match(
         raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
     channels = main.without_omitted(channels)
 
-    data = _open_truth(truth, grid, regrid, by_variable(channels), sources, main.attrs)
+    compare: Callable[..., Comparison] = Comparison
+    if table is None:
+        data = _open_truth(truth, grid, regrid, by_variable(channels), sources, main.attrs)
+    else:
+        stations = Stations(read_observations(table, main.task.channels), channels, grid, area)
+        data = stations.as_analyses(main.attrs)
+        compare = partial(StationComparison, stations=stations)
     data = _without_other_periods(data, main)
     channels = _shared(channels, holdings(data).channels, main, "the truth", data)
     for label in others:
         held = list(filter(opened[label].has, channels))
         channels = _shared(channels, held, main, label, opened[label].first)
     needed = by_variable(channels)
-    climate = None if climatology is None else Climatology(climatology, grid, regrid, needed)
+    climate = (
+        None if climatology is None else Climatology(climatology, grid, regrid, needed, main.attrs)
+    )
 
     forecasts = _same_cases(opened, grid)
     size = sum(forecast.size for forecast in forecasts.values()) * prod(grid.shape)
-    group_size = max(1, GROUP_VALUES // size)
+    group_size = max(1, GROUP_VALUES // size) if table is None else 1
     comparisons = [
-        Comparison(forecasts, name, shared[start : start + group_size], data, climate)
+        compare(forecasts, name, shared[start : start + group_size], data, climate)
         for _, alike in groupby(channels, main.is_diagnostic)
         for name, shared in by_variable(alike).items()
         for start in range(0, len(shared), group_size)

@@ -11,18 +11,20 @@ from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.csv_files import TableLike
 from weatherzoo.evaluation.events import Event, parse_event
 from weatherzoo.evaluation.scores.comparison import Comparison
 from weatherzoo.evaluation.scores.matching import match
 from weatherzoo.evaluation.scores.regions import Region, Regions, find_regions
 from weatherzoo.evaluation.scores.rows import Scores, Spectra
+from weatherzoo.evaluation.scores.stations import StationComparison, StationScores
 
 log = logging.getLogger(__name__)
 
 
 def score(
     forecast: Sources,
-    *truth: Source,
+    *truth: Source | TableLike,
     compare: Sources = (),
     region: Regions = (),
     climatology: Source | None = None,
@@ -41,7 +43,7 @@ def score(
 
     Args:
         forecast: Anyone's forecast: a dataset, a file, or the folder, pattern or list of its files.
-        truth: Analyses at the forecast's valid times.
+        truth: Analyses at the forecast's valid times, or one table of observations.
         compare: Other forecasts, to score on the same cases. Their rows gain their differences
             from the first forecast, with 95% confidence intervals.
         region: Names such as `tropics`, or boxes (north, west, south, east), each scored apart.
@@ -58,7 +60,8 @@ def score(
     """
     forecasts = [forecast, *as_list(compare)]
     comparisons = match(
-        forecasts, truth, climatology, regrid, variables, levels, area, include_training
+        *(forecasts, truth, climatology, regrid, variables, levels, area, include_training),
+        threshold=threshold,
     )
     return scores_of(comparisons, region, threshold, by_init).of_files(progress)
 
@@ -67,6 +70,8 @@ def scores_of(
     comparisons: list[Comparison], region: Regions, threshold: str | Sequence[str], by_init: bool
 ) -> Scores:
     events = _events(as_list(threshold), comparisons)
+    if isinstance(comparisons[0], StationComparison):
+        return StationScores(comparisons, region, events, by_init)
     _warn_of_persistence(comparisons)
     regions = find_regions(region, comparisons[0].main.grid) or {"": Region()}
     return Scores(comparisons, regions, events, by_init)
@@ -104,6 +109,8 @@ def spectra(
 
 def spectra_of(comparisons: list[Comparison], region: Regions) -> Spectra:
     needs = "A zonal spectrum needs whole circles of latitude"
+    if isinstance(comparisons[0], StationComparison):
+        raise WeatherZooError(f"{needs}, but the truth is a table of places.")
     if not (grid := comparisons[0].main.grid).wraps:
         raise WeatherZooError(f"{needs}, but the grid is {grid}.")
     regions = find_regions(region, grid) or find_regions("midlatitudes", grid)

@@ -115,14 +115,15 @@ class Measure(ABC):
         return table
 
     def _rows(self, tally: Tally) -> Iterator[pd.DataFrame]:
-        keys = tally.keys
+        keys = set(tally.keys)
         for index, one in enumerate(self.comparisons):
             steps = sorted(
                 {(key.is_trained_on, key.lead) for key in keys if key.comparison == index}
             )
             for region, (is_seen, lead), label in product(self.regions, steps, one.forecasts):
-                columns = self._columns(tally, Key(index, region, is_seen, lead, label))
-                yield _rows(one, region, lead, label, columns).assign(trained_on=is_seen)
+                if (key := Key(index, region, is_seen, lead, label)) in keys:
+                    columns = self._columns(tally, key)
+                    yield _rows(one, region, lead, label, columns).assign(trained_on=is_seen)
 
 
 class Scores(Measure):
@@ -152,17 +153,24 @@ class Scores(Measure):
         cells = Values._make(None if some is None else _cells(some) for some in maps)
         return score_terms(cells, self._weights[whose], self._events[comparison])
 
+    def _each_case(self, tally: Tally, key: Key) -> tuple[np.ndarray, Terms]:
+        return tally.each(key)
+
+    def _means(self, tally: Tally, key: Key) -> tuple[int, Terms]:
+        return tally.means(key)
+
     def _columns(self, tally: Tally, key: Key) -> dict[str, np.ndarray]:
         one, events = self.comparisons[key.comparison], self._events[key.comparison]
-        cases, means = tally.means(key)
+        cases, means = self._means(tally, key)
         if self.by_init:
-            cases, (starts, terms) = 1, tally.each(key)
+            cases, (starts, terms) = 1, self._each_case(tally, key)
             columns = {"init": one.main.times[starts][None].repeat(len(events), 0)}
             columns |= finish({name: term.swapaxes(0, 1) for name, term in terms.items()})
         else:
             means = finish(means)
             if key.label != (first := next(iter(one.forecasts))):
-                (starts, terms), (_, base) = map(tally.each, (key, key._replace(label=first)))
+                starts, terms = self._each_case(tally, key)
+                _, base = self._each_case(tally, key._replace(label=first))
                 has_ensemble = any(forecast.size > 1 for forecast in one.forecasts.values())
                 when = one.main.times[starts], one.main.leads[key.lead]
                 means |= _differences(terms, base, has_ensemble, *when)

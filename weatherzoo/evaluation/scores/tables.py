@@ -38,6 +38,7 @@ def scores_table(scores: pd.DataFrame) -> str:
     errors = _cases(shown).join(_figures(shown, HEADINGS))
     errors.insert(1, "units", shown.variable.map(scores.attrs["units"]))
     tables = {"": errors if "init" in shown else errors.assign(cases=shown.cases)}
+    tables[""] = tables[""].join(shown.filter(["observations"]))
     if "threshold" in shown:
         rows = shown.dropna(subset="threshold")
         cases = _cases(rows).assign(field=rows.threshold).rename(columns={"field": "event"})
