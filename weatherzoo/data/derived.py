@@ -102,8 +102,10 @@ def vorticity(u: Maps, v: Maps, grid: Grid) -> Maps:
     latitude, is_pole = np.deg2rad(grid.latitude), np.abs(grid.latitude) == 90
     cosine = np.cos(latitude)[:, None]
     eastward = _slope(v, grid.longitude, grid.wraps)
-    northward = _slope((u * _beside(u, cosine)).mT, grid.latitude, False).mT
-    result = (eastward - northward) * _beside(u, ~is_pole[:, None] / (EARTH_RADIUS * cosine))
+    northward = _slope(u.mT, grid.latitude, False).mT
+    curvature = u * _beside(u, np.sin(latitude)[:, None])
+    secant = _beside(u, ~is_pole[:, None] / cosine)
+    result = ((eastward + curvature) * secant - northward) / EARTH_RADIUS
     for pole, beside in ((0, 1), (-1, -2)):
         if is_pole[pole]:
             # The formula fails at a pole: take the circulation along the next row over its area.
@@ -154,8 +156,8 @@ def derive(channel: Channel, channels: Sequence[Channel], state: Maps, grid: Gri
         raise WeatherZooError(f"{channel} cannot be derived from {abridged(channels)}.")
     stack, inputs = _library(state).stack, []
     for name, levels in parts.items():
-        places = [channels.index(Channel(name, level)) for level in levels]
-        inputs.append(stack([state[..., place, :, :] for place in places], -3))
+        maps = [derive(Channel(name, level), channels, state, grid) for level in levels]
+        inputs.append(stack(maps, -3))
     hpa = np.array(levels, float)[:, None, None]
     return FORMULAS[channel.variable](grid, hpa, *inputs)[..., 0, :, :]
 
@@ -180,7 +182,7 @@ def _over(name: str, levels: Sequence[float | None]) -> str:
 
 def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
     """A canonical dataset with that field added, lazily, if it lacks it and has what it takes."""
-    if name in data or not (levels := _levels_used(data, name)):
+    if name in data or not (levels := _levels_used(data := _with_humidity(data, name), name)):
         return data
     short = " and ".join(map(short_name, ingredients(name))) + _over(name, levels)
     log.warning("The data has no %s, so it is derived from %s.", name.replace("_", " "), short)
@@ -193,7 +195,8 @@ def with_derived_like(data: xr.Dataset, name: str, attrs: Mapping) -> xr.Dataset
     Totals depend on the levels, and differences are smoother than a stored field. So where the
     forecast's are derived, the data's are derived alike, or a perfect forecast would have errors.
     """
-    theirs, levels = recorded(attrs).get(name), _levels_used(data, name)
+    theirs = recorded(attrs).get(name)
+    levels = _levels_used(data := _with_humidity(data, name) if theirs else data, name)
     if name in DIFFERENCED and name in data and theirs is not None and "level" in data[name].dims:
         return _with(data, name, levels) if {*levels_held(data[name])} <= {*levels} else data
     if not is_column(name):
@@ -208,6 +211,11 @@ def with_derived_like(data: xr.Dataset, name: str, attrs: Mapping) -> xr.Dataset
         f"its total{_over(name, own or levels)} is not the forecast's"
         f"{_over(name, theirs) if theirs else ' whole column'}."
     )
+
+
+def _with_humidity(data: xr.Dataset, name: str) -> xr.Dataset:
+    """FengWu and GFS have only the relative one."""
+    return with_derived(data, "specific_humidity") if is_column(name) else data
 
 
 def _with(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Dataset:

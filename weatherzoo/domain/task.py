@@ -171,20 +171,23 @@ def by_variable(channels: Iterable[Channel]) -> LevelsByVariable:
 
 
 def ingredients_of(channel: Channel, channels: Collection[Channel]) -> list[Channel]:
-    """Those of `channels` from which a channel is derived, by variable and level, or else none."""
+    """What a channel is derived from, by variable and level. Empty if `channels` lack any of it.
+
+    A column's total may need a humidity that is not among them, but is derived in its turn.
+    """
     known = lookup(channel.variable)
     if known is None or (known.kind == "upper") != (channel.level is not None):
         return []
     levels: Sequence[float | None] = known.ingredient_levels or [channel.level]
     if known.is_column:
+        moist = {Channel("specific_humidity", one.level) for one in channels}
+        channels = [*channels, *(one for one in moist if ingredients_of(one, channels))]
         held = (
             {one.level for one in channels if one.variable == name} for name in known.ingredients
         )
         levels = sorted(filter(None, set.intersection(*held)))
     parts = [Channel(name, level) for name in known.ingredients for level in levels]
-    rows = {one: one for one in channels}  # with their units
-    is_whole = len(levels) > known.is_column and all(one in rows for one in parts)
-    return [rows[one] for one in parts] if is_whole else []
+    return parts if len(levels) > known.is_column and set(parts) <= set(channels) else []
 
 
 def channel_names(channels: Sequence[Channel]) -> list[str]:

@@ -28,7 +28,7 @@ from weatherzoo.domain.times import (
     periods_of,
     within,
 )
-from weatherzoo.domain.variables import accumulation_hours, ingredients
+from weatherzoo.domain.variables import accumulation_hours, ingredients, long_name
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.evaluation.forecasts import label_of, open_analyses, open_raw
 from weatherzoo.evaluation.reference import frames_of, mask_of, open_on_grid
@@ -196,7 +196,8 @@ class Climatology:
         dates = xr.Variable((), NEW_YEAR) + ((days - 1) * 24 + hours) * HOUR.astype("m8[ns]")
         raw = raw.drop_vars(["time", "step"], errors="ignore").assign_coords(valid_time=dates)
         # The mean of a wind's speed is not the speed of the mean wind.
-        needed = [name for name in needed if name in LINEAR or not ingredients(name)]
+        usable = {*LINEAR, *(long_name(str(name)) for name in raw)}
+        needed = [name for name in needed if name in usable or not ingredients(name)]
         self._data = open_on_grid([raw], grid, regrid, "climatology", needed, like=like)
         self._frames: dict[Task, Frames] = {}
 

@@ -33,9 +33,9 @@ class Cutter:
         self._columns = columns if isinstance(columns, slice) else torch.tensor(columns).to(device)
         self._channels: dict[str, int | slice | Tensor] = {}
         self._absent: dict[str, Tensor] = {}  # the levels that only other variables have
-        self._plan, self._derived = plan, by_variable(plan.derived)
+        self._plan = plan
         for name in chosen.variables:
-            if name in self._derived:
+            if name in by_variable(plan.derived):
                 continue
             if name not in chosen.upper:
                 self._channels[name] = plan.task.channels.index(Channel(name))
@@ -66,21 +66,32 @@ class Cutter:
                     if name in self._absent:
                         maps = maps.index_fill(1, self._absent[name], math.nan)
                     yield name + suffix, maps.unflatten(0, forecasts)
-        for name, own in self._derived.items():
-            levels = own if None in own else self._plan.selection.levels
-            maps = torch.stack([self._derive(Channel(name, one), step.state) for one in levels], 1)
-            yield name, (maps[:, 0] if None in own else maps).unflatten(0, forecasts)
+        for name, maps in self._derived(step.state) if self._plan.derived else ():
+            yield name, maps[..., self._rows, :][..., self._columns].unflatten(0, forecasts)
 
-    def _derive(self, channel: Channel, state: Tensor) -> Tensor:
-        """It is cut out last, so that differences at the area's edge are centred."""
-        if parts := self._plan.derived.get(channel):
-            units = (to_era5(one) for one in parts)  # an old model may have others
-            held = (state[:, self._plan.task.channels.index(one)] for one in parts)
-            given = [one * unit.scale + unit.offset for one, unit in zip(held, units, strict=True)]
-            maps = derive(channel, parts, torch.stack(given, 1), self._plan.models.first.grid)
-        else:
-            maps = torch.full_like(state[:, 0], math.nan)
-        return maps[:, self._rows][..., self._columns]
+    def _derived(self, state: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """On the whole grid, so that the differences at an area's edge are centred."""
+        plan, channels = self._plan, self._plan.task.channels
+        units = {
+            at: way for at, one in enumerate(channels) if not (way := to_era5(one)).is_identity
+        }
+        state = state.clone() if units else state
+        for at, unit in units.items():  # an old model keeps the units that it was trained in
+            state[:, at] = state[:, at] * unit.scale + unit.offset
+
+        def one_map(channel: Channel) -> Tensor:
+            if channel not in plan.derived:  # a level that only other variables have
+                return torch.full_like(state[:, 0], math.nan)
+            return derive(channel, channels, state, plan.models.first.grid)
+
+        for name, own in by_variable(plan.derived).items():
+            if None in own:
+                yield name, one_map(Channel(name))
+            else:
+                yield (
+                    name,
+                    torch.stack([one_map(Channel(name, at)) for at in plan.selection.levels], 1),
+                )
 
 
 class MemoryWriter:

@@ -15,10 +15,10 @@ from weatherzoo.domain.variable_table import WINDS
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import frames_of
-from weatherzoo.plotting.maps.basemap import HALO, INK
+from weatherzoo.plotting.maps.basemap import INK
 from weatherzoo.plotting.maps.projections import View
 
-ARROWS = 650  # on a map, about
+GAP = 0.24  # inches between arrows
 KEYS = (1, 2, 5, 10, 20, 30, 50, 100)  # m/s
 NUDGE = 1e-4  # degrees of arc
 
@@ -67,7 +67,8 @@ def draw_arrows(
 
     An arrow points to where the air is going on the map, and its length shows the speed alone.
     """
-    rows, columns, longitude = _evenly_spread(view, grid)
+    inches = panels[0].get_position().width * panels[0].figure.figure.get_figwidth()
+    rows, columns, longitude = _evenly_spread(view, grid, inches / GAP)
     latitude = np.array(grid.latitude)[rows]
     here = view.project(longitude, latitude)
     east = view.project(longitude + NUDGE / np.cos(np.deg2rad(latitude)), latitude) - here
@@ -76,25 +77,32 @@ def draw_arrows(
     speeds = [np.hypot(one[:, :1], one[:, 1:]) for one in winds]
     strong = np.quantile(np.nan_to_num(speeds[-1], posinf=0), 0.95) if len(rows) else 0
     key = min(KEYS, key=lambda one: abs(one - strong))
-    across = np.sqrt(max(len(rows), 30) / np.clip(view.tallness, 0.05, 2))
+    across = min(inches / GAP, max(np.sqrt(len(rows) / view.tallness), 8))
 
     drawn = []
     for axes, wind, speed in zip(panels, winds, speeds, strict=False):
         moved = wind[:, :1] * east + wind[:, 1:] * north
         vectors = moved * speed / np.hypot(moved[:, :1], moved[:, 1:]).clip(1e-30)
         look: dict = {"angles": "xy", "scale_units": "width", "scale": max(key, strong) * across}
-        look |= {"width": 0.07 / max(across, 20), "pivot": "middle", "color": INK, "zorder": 3.5}
+        look |= {"width": 0.016 / inches, "pivot": "middle", "color": INK, "zorder": 3.5}
         quiver = axes.quiver(*here, *vectors[0], gid="wind", **look)
         drawn.append((quiver, vectors))
-    label, font = f"{key} m/s {arrows.label}", {"size": 8}
-    legend = panels[0].quiverkey(
-        drawn[0][0], 0.97, 1.02, key, label, labelpos="W", fontproperties=font
-    )
-    legend.text.set(path_effects=HALO)
+    _add_key(panels[0], drawn[0][0], key, f"{key} m/s {arrows.label}")
     return drawn
 
 
-def _evenly_spread(view: View, grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _add_key(axes: Axes, quiver: Quiver, speed: float, label: str) -> None:
+    """In the lower left corner, on a plate that is as wide as the label."""
+    plate = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 2}
+    corner: dict = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "bottom"}
+    axes.annotate(f"\n{label}", (0, 0), (4, 4), fontsize=8, bbox=plate, zorder=6, **corner)
+    width, height = axes.get_position().size * axes.figure.figure.get_size_inches()
+    axes.quiverkey(quiver, 0.45 / width, 0.25 / height, speed, "", zorder=7)
+
+
+def _evenly_spread(
+    view: View, grid: Grid, across: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row, column and longitude of the cell nearest the middle of each square of the map."""
     columns, longitude = view.columns(grid)
     # A pole has no east, and an arrow on the map's edge would stick out.
@@ -104,7 +112,7 @@ def _evenly_spread(view: View, grid: Grid) -> tuple[np.ndarray, np.ndarray, np.n
     inside = np.flatnonzero((longitude > view.west) & (longitude < view.east))
     row, at = (one.ravel() for one in np.meshgrid(rows, inside))
     outline = view.outline() * [1, view.stretch]
-    side = np.sqrt(np.ptp(outline, axis=0).prod() / ARROWS)
+    side = np.ptp(outline[:, 0]) / across
     points = view.project(longitude[at], np.array(grid.latitude)[row]).T * [1, view.stretch]
     square, within = np.divmod((points - outline.min(0)) / side, 1)
     order = np.argsort(np.square(within - 0.5).sum(1))

@@ -68,9 +68,6 @@ class Drawing:
             Panel(one, view, grid, maps, own_scale, cells, has_isolines, scenes.tracks)
             for one, (maps, own_scale, has_isolines) in zip(axes, contents, strict=True)
         ]
-        self._quivers = (
-            [] if scenes.arrows is None else draw_arrows(axes, view, grid, scenes.arrows)
-        )
         if len(scenes.tracks) > 1:
             self._panels[0].name_tracks()
         self._units = typeset(chart.units)
@@ -90,6 +87,9 @@ class Drawing:
             for _ in range(3):
                 self.figure.draw_without_rendering()
             self.figure.set_layout_engine("none")
+        self._quivers = (
+            [] if scenes.arrows is None else draw_arrows(axes, view, grid, scenes.arrows)
+        )
         self.show(0)
 
     def show(self, frame: int) -> None:
