@@ -13,11 +13,12 @@ import weatherzoo
 from tests.forecasting import kinds
 from tests.forecasting.fakes import MSL, REGION, T2M, Fake, make_data
 from tests.forecasting.kinds import SST, Rainy, every_kind
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError, evaluate, rollout, score
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.variables import long_name
 from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.variables import long_name
 from weatherzoo.evaluation.scores.tally import Tally
 from weatherzoo.forecasting import batches
 
@@ -26,7 +27,7 @@ RAIN = "total_precipitation_6hr"
 # Half of it is dry, so that members tie with the truth.
 SHOWERS = np.random.default_rng(0).normal(0, 0.005, kinds.DATA[T2M].shape).clip(0).astype("f4")
 DATA = kinds.DATA.assign({RAIN: (kinds.DATA[T2M].dims, SHOWERS, {"units": "m"})})
-STARTS = {"init": "2020-01-01/2020-01-02/6h", "lead": "24h"}
+STARTS = {"init": "2020-01-01/2020-01-02T00/6h", "lead": "24h"}
 ENSEMBLE = STARTS | {"members": 3}
 
 
@@ -74,7 +75,7 @@ def test_with_rain_a_mask_and_single_levels(model, members, scoring):
 
 
 def test_beside_a_climatology_and_a_forecast_with_other_steps(model):
-    other = rollout(model, DATA, "2020-01-01T06/2020-01-02/6h", lead="24h", seed=1, members=3)
+    other = rollout(model, DATA, "2020-01-01T06/2020-01-02T00/6h", lead="24h", seed=1, members=3)
     other = other.isel(prediction_timedelta=[1, 3, 4]).copy(deep=True)
     other[T2M][1, 1] = np.nan  # a step that was never written
     usual = DATA.groupby("time.hour").mean()
@@ -94,14 +95,22 @@ def test_checkpoints_as_members_and_a_sum_over_each_interval():
 
 def test_derived_fields_and_their_thresholds():
     data = synthetic_atmosphere(9, 16, 6, (500, 850, 1000))
-    task = task_of(6, ("10m_u_component_of_wind", "10m_v_component_of_wind"), WINDS, (500, 850, 1000))
-    wanted = {"variables": "ws10,vo850,r500,thickness,ivt", "threshold": "ws10>5", "area": "60,300,0,60"}
+    task = task_of(
+        6, ("10m_u_component_of_wind", "10m_v_component_of_wind"), WINDS, (500, 850, 1000)
+    )
+    wanted = {
+        "variables": "ws10,vo850,r500,thickness,ivt",
+        "threshold": "ws10>5",
+        "area": "60,300,0,60",
+    }
     fake = Fake(task, rule=lambda state, _: state[:, 0].roll(1, -1), grid=Grid.of(data))
     options = {"init": "2020-01-01/2020-01-01T12/6h", "lead": "12h"}
     table = evaluate(fake, data, **options, **wanted)
     expected = score(rollout(fake, data, **options), data, **wanted)
     ahead = table.lead_hours > 0  # NumPy and PyTorch round differently, so lead 0 is not exact
-    pd.testing.assert_frame_equal(*(one[ahead].drop(columns="bias") for one in (table, expected)), atol=0)
+    pd.testing.assert_frame_equal(
+        *(one[ahead].drop(columns="bias") for one in (table, expected)), atol=0
+    )
     assert table.variable.nunique() == 5 and table.brier.max() > 0
 
 
@@ -124,7 +133,7 @@ def test_persistence_holds_the_initial_state_where_the_truth_lacks_it(model):
 
 def test_a_forecast_with_nothing_to_score_is_not_made():
     table = evaluate(
-        fake := Fake(), DATA, "2020-01-01/2020-01-03/6h", lead="6h", truth=DATA.isel(time=[1, 2])
+        fake := Fake(), DATA, "2020-01-01/2020-01-03T00/6h", lead="6h", truth=DATA.isel(time=[1, 2])
     )
     assert sum(map(len, fake.calls)) == 4 and table.cases.max() == 2
 

@@ -58,6 +58,14 @@ def rollout(folders, device, precision="float32", init="2020-01-01T12", **option
     return weatherzoo.rollout(models, atmosphere(), init, **options).load()
 
 
+def evaluate(folder, device, **options):
+    data = atmosphere()
+    if not options.get("spectra"):
+        options["climatology"] = data.groupby("time.hour").mean().drop_vars("land_sea_mask")
+    init = "2020-01-01T12/2020-01-01T18/6h"
+    return weatherzoo.evaluate(folder, data, init, device=device, members=3, **options)
+
+
 def to_a_slow_disk(folder, out, device, steps=4, reuses_early=False):
     """A step is written only once the next has been taken. Each adds 1%, and spoils its input.
 

@@ -2,6 +2,7 @@
 
 import csv
 
+import numpy as np
 import pytest
 import torch
 import xarray as xr
@@ -206,6 +207,32 @@ def test_a_written_step_takes_no_new_buffer_and_no_wait(on_device, trained, tmp_
     assert buffers == 4  # for two steps of two variables
     assert 0 <= size(extra, "to host") - steps * STATE_BYTES <= steps * SMALL, extra
     assert len(waits(extra)) == steps, waits(extra)  # for the check that the state is finite
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("kinds", {"threshold": "tp>1mm", "region": ["tropics", "50,20,0,90"], "boundary": True}),
+        ("pangu", {"spectra": True, "variables": "msl"}),
+    ],
+)
+def test_scores_are_the_cpus(on_device, trained, name, options):
+    found, _ = on_device(jobs.evaluate, trained / name, lead="12h", **options)
+    expected = jobs.evaluate(trained / name, "cpu", lead="12h", **options)
+    for column in expected.select_dtypes("number"):
+        np.testing.assert_allclose(found[column], expected[column], 1e-4, 1e-9, err_msg=column)
+    for column in expected.filter(["rank_histogram"]):
+        np.testing.assert_allclose(found[column].tolist(), expected[column].tolist(), atol=1e-9)
+
+
+def test_a_scored_step_sends_its_truth_without_a_wait_and_fetches_no_map(on_device, trained):
+    shorter, longer = (
+        on_device(jobs.evaluate, trained / "pangu", lead=f"{n}h")[1] for n in (6, 18)
+    )
+    extra, steps, frames = added(shorter, longer), 2, 2 * 2  # truth and climate, for two starts
+    sent = [one for one in extra if one.kind == "to device" and one.size > SMALL]
+    assert size(sent, "to device") == steps * frames * STATE_BYTES and not waits(sent), sent
+    assert max(one.size for one in extra if one.kind == "to host") < STATE_BYTES / 3, extra
 
 
 def test_a_regional_rollout_sends_only_its_forcings_and_boundary(on_device, trained):

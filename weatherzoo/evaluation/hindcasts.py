@@ -274,7 +274,7 @@ class _Scorer:
         self._fields.clear()
 
     def _members(self, comparison: int) -> Array:
-        maps = self._fields.read(self.measure.comparisons[comparison].channels)
+        maps: Array = self._fields.read(self.measure.comparisons[comparison].channels)
         maps = maps.cpu().numpy() if self._on_host else maps
         mask = self._masks[comparison]
         return maps if mask is None else library_of(maps).where(mask, 0, maps)

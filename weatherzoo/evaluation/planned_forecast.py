@@ -22,7 +22,7 @@ from weatherzoo.forecasting.stepping import Step
 
 
 def stand_in(plan: RolloutPlan) -> xr.Dataset:
-    """The forecast's description, with NaN where its file would have that, and else a constant."""
+    """The forecast's description, with NaN where its file would have that, and else any value."""
     chosen, model = plan.selection, plan.models.first
     own = dict(zip(plan.task.channels, model.task.channels, strict=True))
 
@@ -36,6 +36,7 @@ def stand_in(plan: RolloutPlan) -> xr.Dataset:
                 gaps = model.mask.get(own[channel], False)
                 is_known = (positions[1] > 0) | (own[channel].role != Role.DIAGNOSTIC)
                 by_level[..., at, :, :][:, is_known] = np.where(gaps, np.nan, (2 * low + high) / 3)
+        maps[:, positions[1] % 2 == 1] *= 0.9  # steady rain would pass for a running total
         return maps
 
     data, cells = plan.blank[chosen.variables], prod(chosen.grid.shape)

@@ -1,13 +1,13 @@
 """One variable of the forecasts beside the truth, read a block of initial times at a time."""
 
 import logging
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
 from threading import Lock
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 import xarray as xr
@@ -156,13 +156,13 @@ class Comparison:
         starts = block[scored[:, lead]]
         others = [*self._written(starts, lead)[0].values()]
         others += [self.climate.read(self.truth, self.valid[starts, lead])] if self.climate else []
-        return sum(known[time] for time in times) + sum(map(zlib.crc32, map(np.ravel, others)))
+        return sum(known[time] for time in times) + sum(crc32(one.ravel().data) for one in others)
 
     def _truth_at(self, times: np.ndarray) -> np.ndarray:
         maps, known = self.truth.read(times), self.checksums
         if known is not None:
             new = (at for at, time in enumerate(times) if time not in known)
-            known.update({times[at]: zlib.crc32(maps[at].data) for at in new})
+            known.update({times[at]: crc32(maps[at].data) for at in new})
         return maps
 
     def _unmasked(self, maps: np.ndarray) -> np.ndarray:

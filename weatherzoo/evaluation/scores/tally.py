@@ -35,9 +35,7 @@ class Tally:
         parts = self._parts[key]
         parts.append(part)
         if not self.keeps_times:
-            parts[:] = [
-                {name: sum(one[name].sum(0, keepdims=True) for one in parts) for name in part}
-            ]
+            parts[:] = [{name: one.sum(0)[None] for name, one in self._joined(key).items()}]
 
     def merge(self, other: "Tally") -> None:
         self.blank |= other.blank
