@@ -42,7 +42,7 @@ FACTORS = {
         "plain": Value(),
         "forced": Value({"task.forcing": "tisr,sst,stl1"}),
         "rain": Value({"task.diagnostic": "tp,cp", "task.bounds": {"tp": [0, None]}}),
-        "ocean": Value({"task.surface": "msl,sst,tcc", "task.upper": "t,z500"}),
+        "ocean": Value({"task.surface": "msl,sst,tcc,u10,v10", "task.upper": "t,z500"}),
     },
     "region": {
         "globe": Value(),
@@ -281,6 +281,27 @@ def test_a_forecast_starts_at_the_truth_and_has_the_storms_of_its_first_member(r
     tracks = weatherzoo.track(start, against=weatherzoo.track(first))
     tracks = tracks[tracks.number == 0] if "number" in tracks else tracks
     assert tracks.error_km.max() == 0 and not tracks.lost.any()
+
+
+@cases()
+def test_at_a_station_a_model_scores_as_its_forecast_does(run):
+    """The station lies on a cell, so its errors are those of the grid there."""
+    cell = run.forecast.isel(latitude=2, longitude=3)
+    place = cell.latitude.item(), cell.longitude.item()
+    stations = weatherzoo.point(DATA, place, variables="msl")
+    found = weatherzoo.score(run.forecast, stations).iloc[-1]
+    last = cell.mean_sea_level_pressure.isel({LEAD: -1})
+    truth = stations.set_index("time").msl[(last.time + last[LEAD]).values].values
+    assert found.bias == pytest.approx((last.astype(float).T - truth).mean().item(), abs=0.01)
+    direct = weatherzoo.evaluate(run.models, DATA, truth=stations, **run.options, device="cpu")
+    assert direct.bias.iloc[-1] == pytest.approx(found.bias, abs=0.05)
+
+
+@cases("ocean")
+def test_a_rollout_derives_a_field_from_its_own_states(run):
+    written = run.rollout(run.models, DATA, variables="ws10")["10m_wind_speed"]
+    winds = (run.forecast[f"10m_{name}_component_of_wind"] for name in "uv")
+    np.testing.assert_allclose(written, np.hypot(*winds), 1e-4, 1e-4)
 
 
 @cases("resumed")

@@ -80,6 +80,11 @@ def test_what_is_ambiguous_or_wrong_is_named(tmp_path, text, message):
         read(tmp_path / "a.csv", text)
 
 
+def test_a_row_of_units_does_not_undo_the_headers(tmp_path):
+    (tmp_path / "a.csv").write_text(f"time,ws10 [knots],t2m\n,-,degC\n{FIRST},1,1\n")
+    assert read_table(tmp_path / "a.csv", ["time"]).units == {"ws10": "knots", "t2m": "degC"}
+
+
 def test_a_file_that_is_absent_or_too_large_is_refused(tmp_path, monkeypatch):
     with pytest.raises(WeatherZooError, match=r"There is no file .*a\.csv"):
         read_table(tmp_path / "a.csv", ["time"])

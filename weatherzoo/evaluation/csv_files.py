@@ -12,9 +12,9 @@ from itertools import islice, product
 from pathlib import Path
 from typing import TypeAlias, TypeGuard
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.runtime.files import atomic_output, check_output
@@ -23,7 +23,8 @@ TableLike: TypeAlias = str | Path | pd.DataFrame
 
 MAX_BYTES = 2 * 10**9  # all of IBTrACS is a sixth of this
 MAX_TITLE_LINES = 100
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; the likeliest may garble UTF-8
+ENCODINGS = ["utf-8", "cp1252"]  # of a file with no byte-order mark
+BINARY = (b"PK\x03\x04", b"\xd0\xcf", b"\x1f\x8b", b"\x89HDF")  # workbooks, gzip and netCDF
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 SEPARATORS = ",;\t|"
 SYNONYMS = {"lat": "latitude", "lon": "longitude", "long": "longitude"}
@@ -190,7 +191,9 @@ def read_table(
         cells = _read_cells(path, encoding, line, separator, len(header), list(columns))
     cells = cells.set_axis(names, axis=1).dropna(how="all")
     if len(cells) and not re.search(r"\d", str(cells.filter([*required, "time"]).values[0])):
-        units |= {name: str(one).strip() for name, one in cells.iloc[0].dropna().items()}
+        units |= {
+            name: units[name] or str(one).strip() for name, one in cells.iloc[0].dropna().items()
+        }
         cells = cells[1:]
     if cells.empty:
         raise WeatherZooError(f"{label} has no rows below its header.")
@@ -205,13 +208,12 @@ def _first_lines(path: Path) -> tuple[str, list[str]]:
         raise WeatherZooError(f"{path} is empty.")
     if size > MAX_BYTES:
         raise WeatherZooError(f"{path} is over the limit of {MAX_BYTES / 1e9:g} GB for a table.")
-    fitting = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=np.inf)
-    text = min(fitting, key=lambda one: ENCODINGS.index(one.encoding), default=None)
-    if text is None or text.raw.startswith((b"PK\x03\x04", b"\xd0\xcf")):
+    if (raw := path.read_bytes()).startswith(BINARY):
         raise WeatherZooError(f"{path} is not text. Save it as CSV.")
-    with path.open(encoding=text.encoding, errors="replace") as file:
+    encoding = str(UnicodeDammit(raw, user_encodings=ENCODINGS).original_encoding)
+    with path.open(encoding=encoding, errors="replace") as file:
         lines = [line[: csv.field_size_limit()] for line in islice(file, MAX_TITLE_LINES)]
-    return text.encoding, [line.lstrip("\ufeff") for line in lines] or ["\n"]
+    return encoding, [line.lstrip("\ufeff") for line in lines] or ["\n"]
 
 
 def _read_cells(

@@ -68,14 +68,7 @@ def read_observations(
     table = given if isinstance(given, Table) else read_table(given, KEYS)
     columns = _channels_in(table, channels)
     numbers = table.numbers("latitude", "longitude", *columns).join(table.times("time"))
-    is_placed = numbers[KEYS].notna().all(axis=1)
-    if len(lost := numbers.index[~is_placed & numbers[[*columns]].notna().any(axis=1)]):
-        log.warning(
-            "%s: left out for lack of a time or place: row %s.", table.label, abridged(lost)
-        )
-    if (numbers := numbers[is_placed]).empty:
-        raise WeatherZooError(f"{table.label} has no row with a time, a latitude and a longitude.")
-    table.require_degrees(numbers)
+    numbers = _placed(table, numbers, KEYS)
 
     values = {}
     for name, channel in columns.items():
@@ -85,16 +78,27 @@ def read_observations(
             notice = "%s: %d fill values in %s, such as %g, count as empty cells."
             log.warning(notice, table.label, is_fill.sum(), name, written[is_fill][0])
         values[channel] = np.where(is_fill, np.nan, converted)
-    station = table.text("station")[is_placed].to_numpy() if "station" in table else None
+    station = table.text("station").loc[numbers.index].to_numpy() if "station" in table else None
     times, latitude, longitude = (numbers[name].to_numpy() for name in KEYS)
     rows = numbers.index.to_numpy()
     return Observations(table.label, rows, times, latitude, longitude, station, values)
 
 
+def _placed(table: Table, numbers: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The rows that have all the `keys`."""
+    if (kept := numbers.dropna(subset=keys)).empty:
+        raise WeatherZooError(f"{table.label} has no row with all of {', '.join(keys)}.")
+    if len(lost := numbers.dropna(how="all").index.difference(kept.index)):
+        notice = "%s: left out for lack of a %s: row %s."
+        log.warning(notice, table.label, " or ".join(keys), abridged(lost))
+    table.require_degrees(kept)
+    return kept
+
+
 def read_places(given: TableLike) -> pd.DataFrame:
     """The distinct rows of a table's `station`, if it has one, `latitude` and `longitude`."""
     table = read_table(given, KEYS[1:], ["station"])
-    table.require_degrees(places := table.numbers(*KEYS[1:]).dropna(how="all"))
+    places = _placed(table, table.numbers(*KEYS[1:]), KEYS[1:])
     if "station" in table:
         places.insert(0, "station", table.text("station"))
     return places.drop_duplicates()
