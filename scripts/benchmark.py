@@ -24,6 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from scripts.benchmarks.cases import CASES, OURS, PEERS, PHYSICSNEMO
 from scripts.benchmarks.commands import full_size_commands, tiny_commands
 from scripts.benchmarks.processes import run_apart
+from scripts.benchmarks.reading import reading, sleeping_training
 from scripts.benchmarks.simulation import simulated_memory
 from scripts.benchmarks.writing import writing
 
@@ -32,6 +33,7 @@ REPORTS = {
     "gpu-memory": simulated_memory,
     "tiny-commands": tiny_commands,
     "721-commands": full_size_commands,
+    "sleeping-training": sleeping_training,
 }
 EARLIER = "earlier "  # before a contender's name, when it runs in the checkout of --against
 
@@ -126,7 +128,8 @@ def report(names: list[str], options: Options) -> None:
         for name in cases:
             time_case(name, rates, options)
     reports = REPORTS | {
-        "writing": partial(writing, rounds=options.rounds, peer=options.earth2studio)
+        "writing": partial(writing, rounds=options.rounds, peer=options.earth2studio),
+        "reading": partial(reading, rounds=options.rounds),
     }
     for name in names:
         for line in reports[name](options.folder) if name in reports else ():
@@ -137,7 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    known = [*CASES, *REPORTS, "writing"]
+    known = [*CASES, *REPORTS, "writing", "reading"]
     contenders = sorted({one for case in CASES.values() for one in case.contenders})
     add = parser.add_argument
     add("cases", nargs="*", default=known, help=", ".join(known))

@@ -40,22 +40,23 @@ PEERS = {
 }
 
 
-def write_states(folder: str) -> dict[str, float]:
+def noisy_atmosphere(*size: Any) -> xr.Dataset:
     """With a little noise, the fields compress about as badly as real ones."""
-    from weatherzoo.data.frames import Frames
     from weatherzoo.data.synthetic import synthetic_atmosphere
-    from weatherzoo.domain.variables import STANDARD_LEVELS
 
-    random = np.random.default_rng(0)
-    sizes = {
-        "large": (721, 1440, 2, STANDARD_LEVELS),
-        "small": (*SMALL_GRID, SMALL_TIMES, (500, 850)),
-    }
+    random, data = np.random.default_rng(0), synthetic_atmosphere(*size)
+    data = data[[key for key, field in data.items() if "time" in field.dims]].load()
+    for field in data.values():
+        field.values *= 1 + 1e-3 * random.standard_normal(field.shape, np.float32)
+    return data
+
+
+def write_states(folder: str) -> dict[str, float]:
+    from weatherzoo.data.frames import Frames
+
+    sizes = {"large": (721, 1440, 2), "small": (*SMALL_GRID, SMALL_TIMES, (500, 850))}
     for name, size in sizes.items():
-        data = synthetic_atmosphere(*size)
-        data = data[[key for key, field in data.items() if "time" in field.dims]].load()
-        for field in data.values():
-            field.values *= 1 + 1e-3 * random.standard_normal(field.shape, np.float32)
+        data = noisy_atmosphere(*size)
         data.to_netcdf(f"{folder}/{name}.nc")
         if name == "large":
             np.save(f"{folder}/state.npy", Frames(data, _task(data)).read(data.time.values[:1]))

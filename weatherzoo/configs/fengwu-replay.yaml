@@ -4,8 +4,6 @@ format_version: 1
 model:
   name: fengwu
   log_variance: true
-data:
-  workers: 2
 loss:
   name: nll
 optimizer:

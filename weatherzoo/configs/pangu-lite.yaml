@@ -15,8 +15,6 @@ task:
   upper: [z, q, t, u, v]
   levels: [50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000]
   static: [lsm, slt, geopotential_at_surface]
-data:
-  workers: 2
 loss:
   name: l1
   weights: {z: 3.0, q: 0.6, t: 1.5, u: 0.77, v: 0.54, msl: 1.5, u10: 0.77, v10: 0.66, t2m: 3.0}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -12,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from weatherzoo.data import regrid as regridding
 from weatherzoo.data.annotations import coverage_of
+from weatherzoo.data.lazy import borrow
 from weatherzoo.data.masks import are_few, common_mask, fill_from_neighbours, placeholder_points
-from weatherzoo.data.plausibility import check_values
+from weatherzoo.data.plausibility import check_values, is_sound
 from weatherzoo.data.summary import (
     both_names,
     describe_holdings,
@@ -29,13 +31,16 @@ from weatherzoo.domain.units import SAME
 from weatherzoo.domain.variable_table import SST
 from weatherzoo.domain.variables import is_basic, is_column
 from weatherzoo.errors import WeatherZooError, abridged, refuse
+from weatherzoo.runtime.reading import READERS
 
 log = logging.getLogger(__name__)
 
 # A mask is surveyed at so many times, or at fewer if they have more cells than this together.
 SURVEY_TIMES, SURVEY_CELLS = 512, 2**26
+THREAD_VALUES = 2**22  # from so many values on, the variables are read side by side
 
 Mask = Mapping[Channel, np.ndarray]  # bool (latitude, longitude), true where there is no value
+Targets = Mapping[Channel, np.ndarray]  # (time, latitude, longitude), to be filled
 
 
 class ChannelReader:
@@ -143,7 +148,9 @@ class ChannelReader:
 
         def gaps(channel: Channel) -> Iterator[np.ndarray]:
             for block in np.array_split(spread, 1 + count * prod(self.grid.shape) // 2**23):
-                yield from np.isnan(self._read(block, member, [channel])[:, 0])
+                maps = np.empty((len(block), *self.grid.shape), np.float32)
+                self._copy({channel: maps}, block, member)
+                yield from np.isnan(maps)
 
         found = {one: common_mask(gaps(one)) for one in self._masked}
         nowhere = np.zeros(self.grid.shape, bool)
@@ -151,13 +158,19 @@ class ChannelReader:
 
     def read(self, times: ArrayLike, member: int | None = None) -> np.ndarray:
         """float32 (time, channel, latitude, longitude). `member` is one of `members`."""
-        self.require(times := as_times(times))
-        maps = self._read(times, member, self.channels)
-        allowed = {one: self._fit(maps[:, self.channels.index(one)], one) for one in self._masked}
-        whose = "" if self.members is None else f" in member {member}"
-        when = [f" at {format_time(time)}{whose}" for time in times]
-        check_values(maps, self.channels, when, allowed)
+        times = as_times(times)
+        maps = np.empty((len(times), len(self.channels), *self.grid.shape), np.float32)
+        self._fill(dict(zip(self.channels, maps.swapaxes(0, 1), strict=True)), times, member)
         return maps
+
+    def _fill(self, maps: Targets, times: np.ndarray, member: int | None) -> None:
+        """Read and check."""
+        self.require(times)
+        if suspects := self._copy(maps, times, member):
+            allowed = {one: self._fit(maps[one], one) for one in self._masked}
+            whose = "" if self.members is None else f" in member {member}"
+            when = [f" at {format_time(time)}{whose}" for time in times]
+            check_values(np.stack([maps[one] for one in suspects], 1), suspects, when, allowed)
 
     def _fit(self, maps: np.ndarray, channel: Channel) -> np.ndarray:
         """Bring a channel's maps into line with its mask, and return where they may be NaN."""
@@ -181,9 +194,8 @@ class ChannelReader:
             maps[:, mask] = np.nan
         return allowed
 
-    def _read(
-        self, times: np.ndarray, member: int | None, channels: Sequence[Channel]
-    ) -> np.ndarray:
+    def _copy(self, maps: Targets, times: np.ndarray, member: int | None) -> list[Channel]:
+        """The one copy of the values. Returns the channels that are masked, or look unsound."""
         selection: dict = {"time": np.searchsorted(self._axis, times)}
         if self.members is not None:
             if member not in self.members:
@@ -191,19 +203,28 @@ class ChannelReader:
                     f"The data is an ensemble. Choose one of its members, {self.members.tolist()}."
                 )
             selection["number"] = self.members.tolist().index(member)
-        maps = np.empty((len(times), len(channels), *self.grid.shape), np.float32)
-        for name, levels in by_variable(channels).items():
-            field = self._data.variables[name]
+
+        def copy(name: str, levels: list) -> list[Channel]:
             wanted = selection | {"level": self._positions(levels)}
-            values = field.isel(wanted, missing_dims="ignore").values
-            places = [at for at, channel in enumerate(channels) if channel.variable == name]
-            maps[:, places] = values if values.ndim == 4 else values[:, None]
-        for own, channel in zip(maps.swapaxes(0, 1), channels, strict=True):
-            for values in own if channel.masked and channel.variable == SST else ():
-                values[placeholder_points(values)] = np.nan
-            if not (unit := self._conversions[channel]).is_identity:
-                own[:] = unit.convert(own)
-        return maps
+            values = borrow(self._data.variables[name].isel(wanted, missing_dims="ignore"))
+            channels, suspects = [one for one in maps if one.variable == name], []
+            for at, channel in enumerate(channels):
+                own, unit = maps[channel], self._conversions[channel]
+                own[:] = values[:, at] if values.ndim == 4 else values
+                for one in own if channel.masked and name == SST else ():
+                    one[placeholder_points(one)] = np.nan
+                if not unit.is_identity:
+                    own[:] = unit.convert(own)
+                # Now, while the processor's cache still has the values.
+                suspects += [channel] * (channel.masked or not is_sound(channel, own))
+            return suspects
+
+        fields = by_variable(maps)
+        is_large = len(fields) > 1 and sum(one.size for one in maps.values()) >= THREAD_VALUES
+        with ThreadPoolExecutor(READERS, "weatherzoo-variable") as pool:
+            found = (pool.map if is_large else map)(copy, fields, fields.values())
+            suspects = {channel for channels in found for channel in channels}
+        return [channel for channel in maps if channel in suspects]
 
 
 def _own_members(data: xr.Dataset) -> xr.Dataset:
@@ -248,14 +269,21 @@ class Frames(ChannelReader):
         self._static = regridding.regrid(data[held], self.grid) if held else xr.Dataset()
         self._explanation = " ".join([*why_left_out(data, names), describe_holdings(data)])
 
-    def read(self, times: ArrayLike, member: int | None = None) -> np.ndarray:
-        """float32 (time, channel, latitude, longitude). `member` is one of `members`."""
-        maps, channels = super().read(times, member), self.task.channels
-        if len(channels) == len(self.channels):
-            return maps
-        state = np.full((len(maps), len(channels), *self.grid.shape), np.nan, np.float32)
-        state[:, [channels.index(channel) for channel in self.channels]] = maps
-        return state
+    def read(
+        self, times: ArrayLike, member: int | None = None, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """float32 (time, channel, latitude, longitude), in `out` if that is given.
+
+        `member` is one of `members`.
+        """
+        times, channels = as_times(times), self.task.channels
+        if out is None:
+            out = np.empty((len(times), len(channels), *self.grid.shape), np.float32)
+        maps = dict(zip(channels, out.swapaxes(0, 1), strict=True))
+        self._fill({channel: maps.pop(channel) for channel in self.channels}, times, member)
+        for unread in maps.values():
+            unread[:] = np.nan
+        return out
 
     def require_static(self) -> None:
         """Refuse data that lacks any of the task's static fields."""

@@ -1,6 +1,8 @@
 """Arrays of maps that are read only when indexed, without the cost of a dask graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -11,6 +13,8 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 BATCH_CELLS = 2**24  # whole maps held at once, however long the series that is asked for
+
+_is_borrowing = ContextVar("is_borrowing", default=False)
 
 
 @dataclass
@@ -31,7 +35,7 @@ class _Maps(BackendArray):
         if 0 in shape:
             return np.empty(shape, self.dtype)
         if not leading:
-            return self.read()[:, key[-1]][key[-2]].reshape(shape)
+            return self.read()[:, key[-1]][key[-2]].reshape(shape).copy()
 
         if any((np.diff(along) <= 0).any() for along in leading):
             distinct, places = zip(*map(np.unique_inverse, leading), strict=True)
@@ -39,11 +43,15 @@ class _Maps(BackendArray):
 
         first, *others = leading
         batch = max(1, BATCH_CELLS // (self.cells * prod(map(len, others))))
+        if _is_borrowing.get() and len(first) <= batch:
+            maps = self.read(*leading)[..., key[-2], :][..., key[-1]]
+            return _read_only(maps.astype(self.dtype, copy=False).reshape(shape))
         result = np.empty([along.size for along in positions], self.dtype)
         for start in range(0, len(first), batch):
-            maps = self.read(first[start : start + batch], *others)[..., key[-2], :][..., key[-1]]
+            with _borrowing():
+                maps = self.read(first[start : start + batch], *others)
             part = result[start : start + batch]
-            part[:] = maps.reshape(part.shape)
+            part[:] = maps[..., key[-2], :][..., key[-1]].reshape(part.shape)
         return result.reshape(shape)
 
 
@@ -53,11 +61,33 @@ def lazy_maps(
     """A float32 variable whose last two dimensions are latitude and longitude.
 
     `read` takes ascending positions along each other dimension and returns those whole maps.
+    They may be a view of its source, and what it reads of other lazy variables is read-only.
     `cells` is the size of the largest map that it handles on the way.
     """
     array: Any = indexing.LazilyIndexedArray(_Maps(shape, read, cells))
     # Wrapped as xarray wraps a file's variables, so that it can be assigned to.
     return xr.Variable(dims, indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array)))
+
+
+def borrow(variable: xr.Variable) -> np.ndarray:
+    """The values, read-only, so that no lazy variable on the way need copy them."""
+    with _borrowing():
+        return _read_only(variable.values)
+
+
+@contextmanager
+def _borrowing() -> Iterator[None]:
+    token = _is_borrowing.set(True)
+    try:
+        yield
+    finally:
+        _is_borrowing.reset(token)
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:

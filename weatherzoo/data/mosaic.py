@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.annotations import Holding, with_holding
-from weatherzoo.data.lazy import lazy_maps
+from weatherzoo.data.lazy import as_slice, lazy_maps
 from weatherzoo.data.readers.stored import AXES, StoredField
 from weatherzoo.data.regrid import regridder
 from weatherzoo.domain.grid import Grid
@@ -112,43 +112,51 @@ class Mosaic:
 
     def _assemble(self, positions: list[np.ndarray]) -> np.ndarray:
         wanted = [axis[at] for axis, at in zip(self.axes, positions, strict=True)]
-        result = np.empty((*map(len, wanted), *self.grid.shape), np.float32)
+        shape = (*map(len, wanted), *self.grid.shape)
         given_by: dict[tuple, tuple[StoredField, int]] = {}  # a field, and the position of a time
         starts = np.searchsorted(wanted[0], self.spans[:, 0])
         stops = np.searchsorted(wanted[0], self.spans[:, 1], "right")
-        for index in np.flatnonzero(starts < stops).tolist():
-            for place, time, values in self._maps(index, wanted):
+        indices = np.flatnonzero(starts < stops).tolist()
+        result = np.empty(shape, np.float32)
+        for index in indices:
+            held, places = self._locate(index, wanted)
+            if not all(map(len, held)):
+                continue
+            maps, mask = self._maps(index, held), self.masks[index]
+            is_there = np.ones(maps.shape[:3], bool) if mask is None else mask[np.ix_(*held)]
+            is_all = maps.shape == shape and all(len({*at}) == len(at) for at in places)
+            if is_all and len(indices) == 1 and is_there.all():  # no copy is needed
+                times, members, levels = (as_slice(np.argsort(at)) for at in places)
+                return maps[times][:, members][:, :, levels]
+            for t, m, z in np.argwhere(is_there).tolist():
+                place, values = (places[0][t], places[1][m], places[2][z]), maps[t, m, z]
+                source = self.fields[index], held[0][t]
                 if place not in given_by:
-                    result[place], given_by[place] = values, (self.fields[index], time)
+                    result[place], given_by[place] = values, source
                 else:
                     level = wanted[2][place[2]] if "level" in self.labels else None
-                    pair = given_by[place], (self.fields[index], time)
+                    pair = given_by[place], source
                     _compare(result[place], values, pair, Channel(self.name, level))
                     np.copyto(result[place], values, where=np.isnan(result[place]))
         for place in set(np.ndindex(result.shape[:3])) - given_by.keys():
             result[place] = np.nan
         return result
 
-    def _maps(
-        self, index: int, wanted: list[np.ndarray]
-    ) -> Iterator[tuple[tuple, int, np.ndarray]]:
-        """Each wanted map that a field holds: its place among the wanted, and its own time's."""
-        field, mask = self.fields[index], self.masks[index]
+    def _locate(self, index: int, wanted: list[np.ndarray]) -> Iterator[tuple[np.ndarray, ...]]:
+        """Along each axis, a field's positions of what is wanted, and their places among that."""
         if index not in self._orders:
             self._orders[index] = [np.argsort(one, kind="stable") for one in self.held[index]]
-        held, places = zip(
-            *map(_matches, self.held[index], self._orders[index], wanted), strict=True
-        )
-        if not all(map(len, held)):
-            return
+        return zip(*map(_matches, self.held[index], self._orders[index], wanted), strict=True)
+
+    def _maps(self, index: int, held: Sequence[np.ndarray]) -> np.ndarray:
+        """A field's maps at these positions, on the grid."""
+        field = self.fields[index]
         maps = field.read(*held)
         if not field.grid.matches(self.grid):
             change = regridder(field.grid, self.grid, self.name)
             lands = [one for one in self.lands if change.is_at_sea and one.grid.matches(field.grid)]
             maps = change(maps, lands[0].read(_ONLY, _ONLY, _ONLY)[0, 0, 0] if lands else None)
-        for t, m, z in np.ndindex(maps.shape[:3]):
-            if mask is None or mask[held[0][t], held[1][m], held[2][z]]:
-                yield (places[0][t], places[1][m], places[2][z]), held[0][t], maps[t, m, z]
+        return maps
 
 
 def _matches(

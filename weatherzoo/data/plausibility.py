@@ -69,6 +69,13 @@ def check_values(
         raise error
 
 
+def is_sound(channel: Channel, maps: np.ndarray) -> bool:
+    """Whether `check_values` would pass a channel's (time, latitude, longitude) without a mask."""
+    ends = np.array([maps.min((1, 2)), maps.max((1, 2))])
+    low, high = to_era5(channel).convert(ends)
+    return bool(np.isfinite(ends).all() and _possible(channel, low, high).all())
+
+
 def to_era5(channel: Channel) -> Unit:
     """The way from a channel's units to those in which the table gives its limits."""
     name = channel.variable
@@ -119,9 +126,10 @@ def _near(channel: Channel, centre: float, spread: float, values: np.ndarray) ->
         return False  # zero lies within a few deviations of the mean, so the distance cannot tell
     # A short or regional training set understates the spread, most of all of humidity aloft.
     spread = max(spread, abs(centre) * (0.5 if humidity else 0.01))
-    return bool(
-        np.square(values - centre, dtype=np.float64).mean() <= (MAX_DEVIATIONS * spread) ** 2
-    )
+    reach = MAX_DEVIATIONS * spread
+    if centre - reach <= values.min() and values.max() <= centre + reach:
+        return True  # as nearly always, and then the distance need not be worked out
+    return bool(np.square(values - centre, dtype=np.float64).mean() <= reach**2)
 
 
 def _least_peak(channel: Channel) -> float:

@@ -45,7 +45,7 @@ from weatherzoo.runtime import storage
 from weatherzoo.runtime.devices import can_pin
 from weatherzoo.runtime.output import Output, locked_output, recipe_of
 from weatherzoo.runtime.processes import Processes
-from weatherzoo.runtime.reading import READERS, map_ahead
+from weatherzoo.runtime.reading import READERS, Waiting, map_ahead
 from weatherzoo.runtime.transfer import Uploader, threads_on
 
 log = logging.getLogger(__name__)
@@ -244,12 +244,13 @@ class _Scorer:
         self._on_host = not can_pin(device)
         if not self._on_host:
             upload = Uploader(device)
-            measure.send = lambda values: upload(torch.from_numpy(values))
+            measure.send = lambda values: upload(torch.from_numpy(np.require(values, None, "CW")))
         self._masks = [measure.send(one.mask) if one.is_masked else None for one in comparisons]
         self._first_states: dict[int, Array] = {}  # for persistence, where the truth lacks them
         reads = (read for block in blocks for lead in self._reads(block) for _, read in lead)
         pool = threads_on(device, READERS, "weatherzoo-reader")
         self._coming = map_ahead(call, reads, pool, len(comparisons))
+        self._waiting = Waiting("the truth", "Score less with --every, --variables or --levels.")
         self._begin()
 
     def _reads(self, block: _Block) -> Iterator[list[tuple[int, Callable[[], Cases]]]]:
@@ -270,7 +271,9 @@ class _Scorer:
             if one.starts_from_state and not one.has_initial[self._block.starts].all():
                 self._first_states[index] = self._members(index)[:, 0]
         for index, _ in next(self._due) if position in self._leads else ():
-            self._score(index, next(self._coming), batch)
+            with self._waiting:
+                cases = next(self._coming)
+            self._score(index, cases, batch)
         self._fields.clear()
 
     def _members(self, comparison: int) -> Array:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from weatherzoo.arguments import as_words
 from weatherzoo.data.annotations import coverage_of
-from weatherzoo.data.lazy import as_slice
+from weatherzoo.data.lazy import as_slice, borrow
 from weatherzoo.data.masks import common_mask, placeholder_points
 from weatherzoo.data.summary import holdings
 from weatherzoo.domain.area import Cut, cut
@@ -150,7 +150,10 @@ class Forecast:
         member: int | None = None,
         box: Cut | Selection | None = None,
     ) -> np.ndarray:
-        """(time, member, level, latitude, longitude). `starts`, `lead`, `member` are indices."""
+        """(time, member, level, latitude, longitude), read-only.
+
+        `starts`, `lead` and `member` are indices.
+        """
         field = self.field(name, int(lead))
         where: dict = {"time": np.asarray(starts)}
         if member is not None and "number" in field.dims:
@@ -159,7 +162,7 @@ class Forecast:
             where |= {"latitude": box.rows, "longitude": box.columns}
         if "level" in field.dims:
             where["level"] = field.indexes["level"].get_indexer(levels)
-        maps = field.variable.isel(where).values
+        maps = borrow(field.variable.isel(where))
         if name == SST:
             each = [placeholder_points(one) for one in maps.reshape(-1, *maps.shape[-2:])]
             maps = np.where(np.reshape(each, maps.shape), np.nan, maps)
@@ -197,7 +200,7 @@ def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
         for start in {*starts[:1], *starts[-1:]}:
             if empty:
                 maps = forecast.read(name, levels, [start], lead, member=0)[0, 0]
-                is_empty = np.isnan(maps).all((1, 2))
+                is_empty = np.array([np.isnan(one[0, 0]) and np.isnan(one).all() for one in maps])
                 if accumulation_hours(name) and not forecast.leads[lead]:
                     is_empty |= ~np.nan_to_num(maps).any((1, 2))  # others write 0 for no value
                 empty &= set(compress(channels, is_empty))

@@ -12,6 +12,7 @@ from weatherzoo.domain.times import HOUR
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.plan import RolloutPlan
+from weatherzoo.runtime.reading import Waiting
 
 # The bytes of states that are read before the first step. Most jobs on coarse grids fit whole.
 ROOM = 2**28
@@ -51,6 +52,8 @@ class Starts:
             room -= self._ready[-1].size
 
     def __iter__(self) -> Generator[Start, None, None]:
+        remedy = "Use a local Zarr store, chunked one time deep and on the model's grid."
+        waiting = Waiting("its initial states", remedy)
         with ThreadPoolExecutor(1, "weatherzoo-reader") as reader:
             while self._ready:
                 start = self._ready.popleft()
@@ -58,10 +61,11 @@ class Starts:
                 coming = reader.submit(self._read_next) if is_early and not self._ready else None
                 yield start
                 try:
-                    if coming:
-                        coming.result()
-                    elif not self._ready:
-                        self._read_next()
+                    with waiting:
+                        if coming:
+                            coming.result()
+                        elif not self._ready:
+                            self._read_next()
                 except WeatherZooError as error:
                     raise LateDataError(str(error)) from error
 

@@ -18,6 +18,8 @@ from weatherzoo.forecasting.formats import Place
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.stepping import Step
 from weatherzoo.runtime.devices import can_pin
+from weatherzoo.runtime.reading import Waiting
+from weatherzoo.runtime.transfer import host_buffer
 from weatherzoo.runtime.write_queue import Write, WriteQueue
 
 
@@ -95,11 +97,14 @@ class FileWriter:
         self._cutter, self._files, self._queue, self.finish = Cutter(plan), files, queue, finish
         self._downloader = _Downloader(plan.models.first.device)
         self._free: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        remedy = "Write less with --every, --variables, --levels or --area. A .nc file is fastest."
+        self._waiting = Waiting("its forecast to be written", remedy)
 
     def take(self, step: Step, batch: ForecastBatch, position: int) -> None:
         place = self._cutter.place(batch, position)
         for name, field in self._cutter.fields(step, batch):
-            self._queue.make_room(field.nbytes)
+            with self._waiting:
+                self._queue.make_room(field.nbytes)
             free = self._free[field.shape]
             buffer = free.pop() if free else self._downloader.new_buffer(field.shape)
             wait, encode = self._downloader.start(field, buffer), self._files.encoder(name, place)
@@ -129,9 +134,7 @@ class _Downloader:
             self._copying = self._gpu.Stream(device)
 
     def new_buffer(self, shape: torch.Size) -> Tensor:
-        if self._overlaps:
-            return torch.empty(shape, dtype=torch.float32, pin_memory=True)
-        return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
+        return host_buffer(shape, pin=self._overlaps)
 
     def start(self, field: Tensor, buffer: Tensor) -> Callable[[], None]:
         """The result, called on any thread, returns when the buffer is full."""

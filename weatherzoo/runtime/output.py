@@ -154,13 +154,18 @@ class Output:
         return {name: self._mark(name)["note"] for name in self.parts()}
 
     def flush(self, files: Collection[Path]) -> None:
-        """Put files on the disk early, so that `publish` has less to wait for."""
+        """Put files on the disk early, so that `publish` has less to wait for.
+
+        They leave the system's cache, where terabytes would push out the data that is being read.
+        """
         _flush_all(files)
+        _forget(files)
 
     def secure(self, files: Collection[Path]) -> None:
         """Do early what `finish_part` would do for files that will not change again."""
         with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
             self._secured.update(zip(files, pool.map(_checksum_and_flush, files), strict=True))
+        _forget(files)
 
     def finish_part(self, name: str, files: Iterable[Path], note: object = None) -> None:
         """Put a part's files on the disk, and then mark it. `note` is kept as JSON."""
@@ -272,6 +277,12 @@ def _checksum_and_flush(file: Path) -> int:
 def _flush_all(paths: Iterable[Path]) -> None:
     with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
         list(pool.map(_flush, paths))
+
+
+def _forget(files: Collection[Path]) -> None:
+    for file in files if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError), file.open("rb") as stream:
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _flush(path: Path) -> None:

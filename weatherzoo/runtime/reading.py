@@ -1,15 +1,54 @@
-"""Reading beside a computation."""
+"""Reading beside a computation, and saying when the computation waits for it."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from os import cpu_count
+from time import monotonic
 from typing import TypeVar
 
-READERS = min(8, cpu_count() or 1)
+from weatherzoo.errors import for_caller
+
+log = logging.getLogger(__name__)
+
+READERS = min(4, cpu_count() or 1)  # each holds a few copies of a variable: 150 MB at 0.25°
+# Waiting is reported once it has taken this share of at least so many seconds.
+NOTABLE_SHARE, NOTABLE_SECONDS = 0.1, 20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Waiting:
+    """Times each `with` block but the first, before which there was nothing to compute.
+
+    If they hold a job up, it logs once what for, and the `remedy`.
+    """
+
+    def __init__(self, what: str, remedy: str) -> None:
+        self.what, self.remedy = what, remedy
+        self.seconds = self.elapsed = self._entered = 0.0
+        self._began: float | None = None
+        self._has_said = False
+
+    def __enter__(self) -> None:
+        self._entered = monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        now = monotonic()
+        if self._began is None:
+            self._began = now
+            return
+        self.seconds, self.elapsed = self.seconds + now - self._entered, now - self._began
+        is_notable = self.elapsed > NOTABLE_SECONDS and self.seconds > NOTABLE_SHARE * self.elapsed
+        if is_notable and not self._has_said:
+            self._has_said, share = True, self.seconds / self.elapsed
+            log.info(
+                for_caller(
+                    f"The model waits {share:.0%} of the time for {self.what}. {self.remedy}"
+                )
+            )
 
 
 def map_ahead(

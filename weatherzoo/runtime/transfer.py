@@ -1,8 +1,9 @@
 """Copies between the host and a GPU for which the computing thread does not wait."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,13 @@ def threads_on(device: torch.device, count: int, name: str) -> ThreadPoolExecuto
     gpu = torch.get_device_module(device)
     index = gpu.current_device() if device.index is None else device.index
     return ThreadPoolExecutor(count, name, gpu.set_device, (index,))
+
+
+def host_buffer(shape: Sequence[int], pin: bool) -> Tensor:
+    """Empty float32. A GPU copies to and from it at full speed if it is pinned."""
+    if pin:
+        return torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=True)
+    return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

@@ -13,12 +13,27 @@ import torch
 from torch import Tensor
 
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.runtime.reading import map_ahead
+from weatherzoo.runtime.memory import memory_of
+from weatherzoo.runtime.reading import READERS, Waiting, map_ahead
 from weatherzoo.runtime.transfer import Uploader, threads_on
 from weatherzoo.training.dataset.samples import Batch, Sample, make_batch, read_frames
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 from weatherzoo.training.state.replay import ReplayBuffer
+
+AHEAD_SHARE = 1 / 16  # of the memory, which the processes of a node share
+
+
+def count_workers(plan: Plan) -> int:
+    """Each holds the frames of a pass. One can keep up if they are all in the cache."""
+    cache, config = plan.cache, plan.config
+    if config.data.workers is not None:
+        return config.data.workers
+    if cache.capacity >= len(cache.times) * len(cache.members):
+        return 1
+    samples = config.training.micro_batch or config.training.batch_size
+    size = samples * (cache.task.frames + 1) * cache.frame_bytes
+    return max(1, min(READERS, int(AHEAD_SHARE * memory_of()) // size))
 
 
 def read_ahead(
@@ -27,7 +42,7 @@ def read_ahead(
     """The frames of each pass, in order. Only one pass waits on the device at a time."""
     upload = Uploader(device)
     read = partial(read_frames, plan.cache, pin=upload.overlaps)
-    workers = plan.config.data.workers
+    workers = count_workers(plan)
     readers = threads_on(device, max(workers, 1), "weatherzoo-reader")
     with closing(map_ahead(read, passes, readers, workers)) as on_host:
         sender = threads_on(device, 1, "weatherzoo-sender")
@@ -50,6 +65,11 @@ class Loader:
             one for step in steps if not schedule.replays(step) for one in schedule.passes(step)
         )
         self._frames = read_ahead(schedule.plan, real, forecaster.device)
+        self.waiting = Waiting(
+            "data",
+            f"Raise data.workers (now {count_workers(schedule.plan)}) if there are idle cores, or "
+            "data.cache_gb. Zarr that is chunked one time deep is fastest.",
+        )
         self._replays = self._start_replays(steps if replay.size else range(0))
         self._replayed = next(self._replays, None)
 
@@ -58,9 +78,10 @@ class Loader:
         schedule, passes = self.schedule, self.schedule.passes(step)
         places = iter(schedule.processes.share(schedule.config.training.batch_size))
         for number, samples in enumerate(passes, 1):
-            samples, frames, state = (
-                self._replayed.result() if self._replayed else (samples, next(self._frames), None)
-            )
+            with self.waiting:
+                replayed = self._replayed and self._replayed.result()
+                samples, frames, state = replayed or (samples, next(self._frames), None)
+            del replayed
             batch = make_batch(self.forecaster, samples, frames, state)
             del frames  # a whole copy, which need not last through the pass
             draws = (schedule.random(Draw.NOISE, step, next(places)) for _ in samples)

@@ -12,6 +12,7 @@ from weatherzoo.data.annotations import Renamed, origin_of
 from weatherzoo.data.readers.containers import open_zarr
 from weatherzoo.data.readers.header import Header, HeaderIndex, dataset_header
 from weatherzoo.data.readers.labelled import labelled_fields
+from weatherzoo.data.readers.large_chunks import with_large_chunks
 from weatherzoo.data.readers.periods import named_by_period
 from weatherzoo.data.readers.sources import DataFile, find_sources, looks_like_data
 from weatherzoo.data.readers.stored import Omission, StoredField
@@ -220,7 +221,7 @@ def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
 def _header(file: DataFile, index: HeaderIndex) -> Header | None:
     """None for GRIB."""
     if file.kind == "zarr":
-        return dataset_header(open_zarr(file.location))
+        return dataset_header(with_large_chunks(open_zarr(file.location), Path(file.location)))
     return index.header(file.location) if file.kind == "netcdf" else None
 
 

@@ -192,8 +192,9 @@ class Comparison:
                 continue
             stored = forecast.read(self.name, self.levels, starts, lead)
             predicted[label] = self._unmasked(stored)
-            if (finite := np.isfinite(predicted[label])).all():
+            if np.isfinite([predicted[label].min(), predicted[label].max()]).all():
                 continue
+            finite = np.isfinite(predicted[label])
             written = ~np.isnan(stored).all((2, 3, 4)).any(1)
             if (holes := (~finite).sum((1, 3, 4)) * written[:, None]).any():
                 at, level = np.argwhere(holes)[0]

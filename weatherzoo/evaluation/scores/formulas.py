@@ -20,7 +20,7 @@ Terms = dict[str, np.ndarray]  # by column: what is averaged over initial times,
 
 ROOTED = ("rmse", "persistence_rmse", "climatology_rmse", "spread")
 # The values that are worked on at once. A CPU is several times as fast within its cache.
-CPU_VALUES, GPU_VALUES = 2**15, 2**25
+CPU_VALUES, GPU_VALUES = 2**16, 2**25
 
 
 class Values(NamedTuple):
@@ -66,11 +66,13 @@ def score_terms(values: Values, weights: Array, events: Sequence[Event | None]) 
 
 def _sums(values: Values, weights: Array, events: Sequence[Event | None]) -> dict[str, Array]:
     xp, size = library_of(weights), values.members.shape[1]
-    dot, members = xp.linalg.vecdot, xp.moveaxis(values.members, 1, 0)
+    dot, members = np.vecdot if xp is np else xp.linalg.vecdot, values.members.swapaxes(0, 1)
     if size > 1:
         members = np.sort(members, 0) if xp is np else members.sort(0).values
     truth = _double(values.truth)
-    errors, change = _double(members) - truth, _double(values.initial) - truth
+    errors, change = _double(members), _double(values.initial)
+    errors -= truth
+    change -= truth
     error = errors.mean(0) if size > 1 else errors[0]
     sums = {
         "rmse": dot(error * error, weights),
@@ -140,7 +142,9 @@ def energy(maps: Array, latitude: np.ndarray) -> np.ndarray:
 
 
 def _double(values: Array) -> Array:
-    return values.astype(np.float64) if isinstance(values, np.ndarray) else values.double()
+    """A copy in float64."""
+    xp = library_of(values)
+    return xp.asarray(values, dtype=xp.float64, copy=True)
 
 
 def _on_host(values: Array) -> np.ndarray:

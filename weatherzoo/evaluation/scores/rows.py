@@ -3,7 +3,7 @@
 import logging
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain, product
@@ -74,7 +74,7 @@ class Measure(ABC):
                 tally.add(key, cases.starts, self._terms(comparison, name, maps))
 
     def of_files(self, progress: bool) -> pd.DataFrame:
-        """The table of forecasts that are stored. Other threads read ahead."""
+        """The table of forecasts that are stored. Several threads each read and score."""
         tally, total = Tally(self.keeps_times), sum(one.is_scored.sum() for one in self.comparisons)
         reads = (
             (index, read)
@@ -82,13 +82,21 @@ class Measure(ABC):
             for block in one.blocks()
             for read in chain.from_iterable(one.reads(block, self.send))
         )
-        pool = ThreadPoolExecutor(READERS, "weatherzoo-reader")
-        coming = map_ahead(lambda job: (job[0], job[1]()), reads, pool, READERS)
-        with progress_bar(progress) as bar, closing(coming):
-            job = bar.add_task("Scoring", total=int(total))
-            for index, cases in coming:
-                self.add(tally, index, cases)
-                bar.advance(job, len(cases.starts) + len(cases.blank))
+
+        def take(job: tuple[int, Callable[[], Cases]]) -> tuple[Tally, int]:
+            part, cases = Tally(self.keeps_times), job[1]()
+            self.add(part, job[0], cases)
+            return part, len(cases.starts) + len(cases.blank)
+
+        pool = ThreadPoolExecutor(READERS, "weatherzoo-scorer")
+        with (
+            progress_bar(progress) as bar,
+            closing(map_ahead(take, reads, pool, 4 * READERS)) as parts,
+        ):
+            scoring = bar.add_task("Scoring", total=int(total))
+            for part, count in parts:
+                tally.merge(part)
+                bar.advance(scoring, count)
         return self.table(tally)
 
     def table(self, tally: Tally) -> pd.DataFrame:

@@ -152,8 +152,12 @@ class DataConfig(Section):
         description="Bring the data to one grid: `start_from`'s, if any. As `--regrid`.",
     )
     cache_gb: float = Field(default=2, ge=0, description="Memory for frames, in each process.")
-    workers: int = Field(
-        default=0, ge=0, le=64, description="Threads that read ahead, in each process."
+    workers: int | None = Field(
+        default=None,
+        ge=0,
+        le=64,
+        description="Threads that read ahead, in each process. By default up to 4, as the cores "
+        "and the memory allow.",
     )
 
 

@@ -1,7 +1,8 @@
 """Frames by time, from memory as far as a cap allows, and checked against a saved run's."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -18,6 +19,7 @@ UNIT = 1e-8
 # For each channel, as a share of its size. A checksum would also refuse the last-bit differences
 # that regridding gives on another processor.
 TOLERANCE = 1e-6
+ROWS = 64  # that are measured at once, within the processor's cache
 
 
 class Fingerprints:
@@ -53,12 +55,16 @@ class Fingerprints:
         return np.rint(total / np.maximum(count, 1)).astype(np.int64)
 
     def _measure(self, frame: np.ndarray) -> int:
-        total = 0.0
+        total, pattern = 0.0, self._pattern.reshape(frame.shape[1:])
         for weight, field in zip(np.linspace(0.5, 1, len(frame)), frame, strict=True):
-            values = field.ravel().astype(np.float64)
-            values[np.isnan(values)] = 0
-            if size := np.sqrt(values @ values / len(values)):
-                total += weight * (values @ self._pattern / size + np.log(size))
+            square = along = 0.0
+            for first in range(0, len(field), ROWS):
+                values = field[first : first + ROWS].astype(np.float64)
+                values[np.isnan(values)] = 0
+                square += np.vecdot(values, values).sum()
+                along += np.vecdot(values, pattern[first : first + ROWS]).sum()
+            if size := np.sqrt(square / field.size):
+                total += weight * (along / size + np.log(size))
         return round(total / UNIT) or 1
 
 
@@ -99,9 +105,15 @@ class FrameCache:
 
     def read(self, times: np.ndarray, member: Member, out: np.ndarray | None = None) -> np.ndarray:
         """(time, field, latitude, longitude). Several threads may call it at once."""
-        held = [self._held.get((time, member)) for time in times]
-        fresh = iter(self._fetch(times[[frame is None for frame in held]], member))
-        return np.stack([next(fresh) if frame is None else frame for frame in held], out=out)
+        out = np.empty((len(times), *self.frame_shape), np.float32) if out is None else out
+        first = 0
+        for is_held, run in groupby([(time, member) in self._held for time in times]):
+            span = slice(first, first := first + len(list(run)))
+            if is_held:
+                np.stack([self._held[time, member] for time in times[span]], out=out[span])
+            else:
+                self._fetch(times[span], member, out[span])
+        return out
 
     def stream(self, times: np.ndarray, member: Member) -> Iterator[np.ndarray]:
         """Each frame in turn, read in blocks."""
@@ -127,16 +139,14 @@ class FrameCache:
     def _absent(self, times: np.ndarray, member: Member) -> np.ndarray:
         return times[[(time, member) not in self._held for time in times]]
 
-    def _fetch(self, times: np.ndarray, member: Member) -> Sequence[np.ndarray]:
-        """Read frames from the data, and keep them while there is room."""
-        if not len(times):
-            return []
-        frames = self.frames.read(times, member)
+    def _fetch(self, times: np.ndarray, member: Member, frames: np.ndarray) -> None:
+        """Fill `frames` from the data, and keep them while there is room."""
+        channels = len(self.task.channels)
+        self.frames.read(times, member, frames[:, :channels])
         if self.task.forcing:
-            frames = np.concatenate([frames, self.forcings.read(times, member)], 1)
+            frames[:, channels:] = self.forcings.read(times, member)
         for time, frame in zip(times, frames, strict=True):
             if self.fingerprints:
                 self.fingerprints.check(time, self.members.index(member), frame)
             if len(self._held) < self.capacity:
                 self._held[time, member] = frame.copy()
-        return list(frames)

@@ -11,7 +11,7 @@ from torch import Tensor
 from weatherzoo.domain.times import HOUR, epoch_seconds
 from weatherzoo.forecaster.symmetry import mirror_context, mirror_states
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.runtime.transfer import send
+from weatherzoo.runtime.transfer import host_buffer, send
 from weatherzoo.training.dataset.cache import FrameCache, Member
 
 
@@ -66,7 +66,7 @@ def read_frames(
     first = 1 - task.frames if inputs or task.forcing else 1
     offsets = np.arange(first, samples[0].steps + 1) * task.step_hours * HOUR
     shape = (len(samples), len(offsets), *cache.frame_shape)
-    frames = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=pin)
+    frames = host_buffer(shape, pin)
     for sample, out in zip(samples, frames.numpy(), strict=True):
         cache.read(sample.time + offsets, sample.member, out)
     return frames

@@ -1,0 +1,79 @@
+"""A short cut to the large chunks of a local Zarr store, as ERA5 at 0.25° has them.
+
+The library takes over twice as long, since it fills three fresh blocks of memory with each.
+Whatever is unusual in any way, a damaged chunk too, is left to it.
+"""
+
+import json
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from weatherzoo.data.lazy import as_slice
+
+LEAST_VALUES = 2**19
+_PLAIN = {"zarr_format": 2, "dtype": "<f4", "order": "C", "filters": None, "fill_value": "NaN"}
+_DECODED = {"scale_factor", "add_offset", "missing_value"}
+_BLOSC_SIZES = struct.Struct("<4xI4xI")  # in its header: the bytes of the values, and its own
+
+
+def with_large_chunks(data: xr.Dataset, store: Path) -> xr.Dataset:
+    """`data` is the store as xarray has opened it."""
+    quicker = {}
+    for name, variable in data.variables.items():
+        chunk, folder = variable.encoding.get("chunks", ()), store.absolute() / str(name)
+        if variable.ndim < 2 or prod(chunk) < LEAST_VALUES or _DECODED & variable.encoding.keys():
+            continue
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stated = json.loads((folder / ".zarray").read_bytes())
+            is_plain = all(stated[key] == value for key, value in _PLAIN.items())
+            if is_plain and stated["compressor"]["id"] == "blosc" and variable.dtype == "<f4":
+                chunks = _Chunks(variable, folder, stated.get("dimension_separator", "."))
+                lazy: Any = indexing.LazilyIndexedArray(chunks)
+                quicker[name] = xr.Variable(variable.dims, lazy, variable.attrs, variable.encoding)
+    return data.assign({name: one for name, one in quicker.items() if name in data.data_vars})
+
+
+@dataclass
+class _Chunks(BackendArray):
+    variable: xr.Variable
+    folder: Path
+    separator: str
+    dtype = np.dtype(np.float32)
+
+    def __post_init__(self) -> None:
+        self.shape = self.variable.shape
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._select)
+
+    def _select(self, key: tuple) -> np.ndarray:
+        positions = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
+        lengths = self.variable.encoding["chunks"]
+        found = [np.unique(along // n) for along, n in zip(positions, lengths, strict=True)]
+        if any(len(one) != 1 for one in found) or (values := self._chunk(found)) is None:
+            return self.variable[key].values
+        for axis, (along, length) in enumerate(zip(positions, lengths, strict=True)):
+            values = values[(slice(None),) * axis + (as_slice(along.ravel() % length),)]
+        return values.reshape([len(along) for along in positions if along.ndim])
+
+    def _chunk(self, place: list[np.ndarray]) -> np.ndarray | None:
+        from numcodecs import Blosc  # slow to import
+
+        values = np.empty(self.variable.encoding["chunks"], self.dtype)
+        with suppress(OSError, RuntimeError, struct.error):
+            name = self.separator.join(str(index.item()) for index in place)
+            packed = np.fromfile(self.folder / name, np.uint8)
+            if _BLOSC_SIZES.unpack_from(packed.data) == (values.nbytes, packed.nbytes):
+                Blosc().decode(packed, values)
+                return values
+        return None
