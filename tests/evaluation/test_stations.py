@@ -140,6 +140,13 @@ def test_a_model_is_scored_at_stations_as_its_file_is(members):
     pd.testing.assert_frame_equal(found, expected)
 
 
+def test_rain_is_summed_over_the_tables_period_and_a_threshold_includes_its_edge():
+    rain = xr.full_like(FORECAST[T2M], 0.0005).to_dataset(name="tp06").isel(time=[0])
+    table = PLACES.assign(time=START + 12 * HOUR, **{"tp12 [mm]": 1.0})
+    [found] = score(rain, table, threshold="tp12>=1mm").itertuples()
+    assert found.rmse < 1e-9 and found.frequency == pytest.approx(1) and found.brier == 0
+
+
 @pytest.mark.parametrize(
     ("truth", "options", "message"),
     [

@@ -58,9 +58,11 @@ def rollout(folders, device, precision="float32", init="2020-01-01T12", **option
     return weatherzoo.rollout(models, atmosphere(), init, **options).load()
 
 
-def evaluate(folder, device, **options):
+def evaluate(folder, device, stations=(), **options):
     data = atmosphere()
-    if not options.get("spectra"):
+    if stations:
+        options["truth"] = weatherzoo.point(data, stations, variables=options["variables"])
+    elif not options.get("spectra"):
         options["climatology"] = data.groupby("time.hour").mean().drop_vars("land_sea_mask")
     init = "2020-01-01T12/2020-01-01T18/6h"
     return weatherzoo.evaluate(folder, data, init, device=device, members=3, **options)

@@ -108,8 +108,9 @@ class StationComparison(Comparison):
 
         # Persistence holds what was observed at the place, or else the forecast's lead 0.
         earlier = stations.rows_at(self.main.times[start], channel)
-        held = pd.Series(stations.values[channel][earlier]).groupby(stations.place[earlier]).mean()
-        initial = held.reindex(places).to_numpy()
+        seen, whose = np.unique_inverse(stations.place[earlier])
+        held = np.bincount(whose, stations.values[channel][earlier]) / np.bincount(whose)
+        initial = np.append(held, np.nan)[pd.Index(seen).get_indexer(places)].astype(np.float32)
         truth = stations.values[channel][None, None, rows]
         initial = np.where(np.isnan(initial), _at(cases.initial[at : at + 1], corners), initial)
         initial = initial if self.main.leads[cases.lead] else truth
