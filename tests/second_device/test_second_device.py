@@ -214,7 +214,7 @@ def test_a_written_step_takes_no_new_buffer_and_no_wait(on_device, trained, tmp_
     [
         ("kinds", {"threshold": "tp>1mm", "region": ["tropics", "50,20,0,90"], "boundary": True}),
         ("pangu", {"spectra": True, "variables": "msl"}),
-        ("pangu", {"variables": "msl,vo850,ivt", "stations": [(12, -3), (80, 100), (-90, 7)]}),
+        ("pangu", {"variables": "msl,t850", "stations": [(12, -3), (80, 100), (-90, 7)]}),
     ],
 )
 def test_scores_are_the_cpus(on_device, trained, name, options):
