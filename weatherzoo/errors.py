@@ -12,7 +12,8 @@ _SWITCHES = (
 _VALUED = (
     "area centre climatology compare device dpi every init layout lead level levels members model "
     "persist perturbation precision projection sample seed start threshold time variable variables"
-    " against rules strike track truth"
+    " against rules strike track truth increment tendency nudge nudge_time minus observations"
+    " window cycles error background_error length_scale iterations tolerance"
 )
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
 _KEYWORDS |= {name: f"`{name}`" for name in _VALUED.split()}

@@ -70,6 +70,18 @@ def rollout(
     boundary: Annotated[
         bool, typer.Option("--boundary", help="Take a regional grid's rim from the data.")
     ] = False,
+    increment: Annotated[
+        Path | None, typer.Option(help="A file of differences to add to the initial frames.")
+    ] = None,
+    tendency: Annotated[
+        Path | None, typer.Option(help="A file of changes for each day. A step adds its share.")
+    ] = None,
+    nudge: Annotated[
+        str | None, typer.Option(help="Take this box from the data at each step: N,W,S,E.")
+    ] = None,
+    nudge_time: Annotated[
+        str | None, typer.Option(help="Only relax the box, with this e-folding time.")
+    ] = None,
     persist: Annotated[
         list[str] | None, typer.Option(help="Hold a forcing, like sst, at its initial value.")
     ] = None,

@@ -42,6 +42,18 @@ def cut(grid: Grid, area: Area | None) -> Cut:
     return Cut(band, span, Grid(tuple(latitude[band].tolist()), tuple(kept.tolist())))
 
 
+def cells_in(grid: Grid, area: Area) -> np.ndarray:
+    """(latitude, longitude): true in the box."""
+    box, cells = cut(grid, area), np.zeros(grid.shape, bool)
+    cells[box.rows, box.columns] = True
+    return cells
+
+
+def format_area(area: Area) -> str:
+    """As N,W,S,E."""
+    return ",".join(f"{at:.7g}" for at in parse_area(area))
+
+
 def parse_area(area: Area) -> tuple[float, float, float, float]:
     """North, west, south and east, in degrees."""
     try:
@@ -77,4 +89,4 @@ def interior(grid: Grid) -> str:
     inside = ~rim(grid)
     latitude = np.array(grid.latitude)[inside.any(1)]
     longitude = np.array(grid.longitude)[inside.any(0)]
-    return ",".join(f"{at:.7g}" for at in (latitude[0], longitude[0], latitude[-1], longitude[-1]))
+    return format_area((latitude[0], longitude[0], latitude[-1], longitude[-1]))

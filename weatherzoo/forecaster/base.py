@@ -11,6 +11,7 @@ import xarray as xr
 from torch import Tensor, nn
 
 from weatherzoo.arguments import Sources
+from weatherzoo.data.differences import difference_maps, open_difference
 from weatherzoo.data.forcings import Forcings
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.plausibility import check_range
@@ -19,7 +20,15 @@ from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, Time, epoch_seconds, parse_times
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.card import Training
-from weatherzoo.forecaster.conversion import Times, as_dataset, as_seconds, open_for
+from weatherzoo.forecaster.conversion import (
+    Intervene,
+    Times,
+    as_dataset,
+    as_seconds,
+    hooked,
+    open_for,
+)
+from weatherzoo.forecaster.recomputation import Recomputation
 
 
 class Statistics(NamedTuple):
@@ -238,11 +247,18 @@ class Forecaster(nn.Module):
         steps: int,
         forcing: Tensor | None = None,
         noise: Tensor | None = None,
+        *,
+        intervene: Intervene | None = None,
+        recompute: bool | None = None,
     ) -> Iterator[Tensor]:
         """Yield the next `steps` states, each (batch, channel, latitude, longitude).
 
         Gradients flow back through all the steps. `forcing` covers the frames and every step:
         (batch, frames + steps, forcing, latitude, longitude). `noise` is (batch, steps, ...).
+        `intervene(state, time)` returns the state to keep after each step, as in `rollout`.
+
+        With `recompute`, only each step's input is kept, and the backward pass redoes the rest. By
+        default, that is done where the activations would take over a quarter of the memory.
         """
         task, seconds = self.task, as_seconds(time, state.shape[0])
         if forcing is not None and forcing.shape[1] < task.frames + steps:
@@ -250,13 +266,19 @@ class Forecaster(nn.Module):
                 f"{steps} steps need forcings at {task.frames + steps} times, but there are "
                 f"{forcing.shape[1]}. Pass forcing=model.forcing(data, time, steps={steps})."
             )
+        _check_shape("state", state, task.frames, len(task.channels), *self.grid.shape)
+        frames, advance = state.unbind(1), Recomputation(self, state, steps, recompute)
         for step in range(steps):
             window = None if forcing is None else forcing[:, step : step + task.frames + 1]
             now = seconds + step * task.step_hours * 3600
             drawn = self._first_member(seconds, step + 1) if noise is None else noise[:, step]
-            ahead = self(state, now, window, drawn)
-            state = torch.cat([state[:, 1:], ahead[:, None]], 1)
-            yield ahead
+            ahead = advance(now, window, drawn, *frames)
+            if intervene is not None:
+                valid = (now.cpu().numpy() + task.step_hours * 3600).astype("M8[s]")
+                ahead = hooked(intervene, ahead, valid.astype("M8[ns]"))
+            with advance.keeping(ahead) as kept:
+                yield ahead
+            frames = (*frames[1:], kept)
 
     def to_dataset(self, fields: Tensor) -> xr.Dataset:
         """Put names, levels and coordinates on a tensor, such as a state or its gradient.
@@ -265,6 +287,18 @@ class Forecaster(nn.Module):
         so the result declares no units.
         """
         return as_dataset(fields, self.task, self.grid)
+
+    def to_tensor(self, fields: xr.Dataset, *, regrid: bool = False) -> Tensor:
+        """The inverse of `to_dataset`, on the model's device. What is absent is zero.
+
+        The axes are (…, channel, latitude, longitude), with the dataset's other axes first.
+        Units are converted as those of a difference, so 2 °C is 2 K. `inputs` reads weather.
+        """
+        try:
+            maps = difference_maps(open_difference(fields), self.task, self.grid, regrid)
+        except WeatherZooError as error:
+            raise WeatherZooError(f"The dataset cannot be made a tensor. {error}") from error
+        return torch.from_numpy(maps.values).to(self.device)
 
     def attention(
         self,

@@ -1,6 +1,6 @@
 """Between a forecaster's bare tensors and users' times and labelled data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from weatherzoo.errors import WeatherZooError
 MAX_SECONDS = 10**11  # the year 5138; in milliseconds, any time after 1973 is more
 
 Times = Tensor | int | Time | Iterable[int] | Iterable[Time]
+# Takes a state (batch, channel, latitude, longitude) and its valid times, as datetime64 (batch,).
+Intervene = Callable[[Tensor, np.ndarray], Tensor]
 
 
 def as_seconds(time: Times, batch: int | None = None) -> Tensor:
@@ -38,6 +40,21 @@ def as_seconds(time: Times, batch: int | None = None) -> Tensor:
             "nanoseconds or milliseconds? Pass seconds, or the datetimes themselves."
         )
     return time.long().reshape(-1).expand(batch)
+
+
+def hooked(hook: Intervene, state: Tensor, times: np.ndarray) -> Tensor:
+    """What a user's hook makes of a state. One map may serve for the whole batch."""
+    changed = hook(state, times)
+    if not isinstance(changed, Tensor) or changed.shape not in (
+        state.shape,
+        (1, *state.shape[1:]),
+        state.shape[1:],
+    ):
+        got = tuple(changed.shape) if isinstance(changed, Tensor) else type(changed).__name__
+        raise WeatherZooError(
+            f"intervene must return the state, a tensor of shape {tuple(state.shape)}, not {got}."
+        )
+    return changed.to(state).expand_as(state)
 
 
 def open_for(task: Task, data: Sources, grid: Grid | None) -> xr.Dataset:

@@ -42,10 +42,9 @@ class Delivery:
     ) -> None:
         self.plan, self.files, self.output = plan, files, output
         self.processes, self.resume = processes, resume
-        # Only a model's file can show later that its weights are the same.
-        can_resume = all(plan.models.checkpoints)
+        can_resume = not plan.why_it_cannot_resume
         if resume and not can_resume:
-            raise WeatherZooError("Only a model that is as in its file can resume. Save it first.")
+            raise WeatherZooError(plan.why_it_cannot_resume)
         if not resume:
             output.refuse_to_discard()
         if not processes.agree(plan.recipe()):

@@ -1,9 +1,9 @@
-"""What a rollout takes from the data: initial states, forcings and a regional grid's rim."""
+"""What a rollout takes from the data: initial states, forcings, and the states to nudge to."""
 
 import logging
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -18,9 +18,8 @@ from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_outp
 from weatherzoo.data.readers.stored import StoredField
 from weatherzoo.data.runs import assemble_forecast, is_forecast, run_of
 from weatherzoo.data.summary import describe_origin
-from weatherzoo.domain.area import rim
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Role, by_variable
+from weatherzoo.domain.task import by_variable
 from weatherzoo.domain.times import HOUR, LEAD, format_time, parse_times
 from weatherzoo.domain.variables import long_name, quantity, short_name
 from weatherzoo.errors import Problems, WeatherZooError
@@ -41,7 +40,11 @@ class Inputs:
     """
 
     def __init__(self, sources: Sequence[Source], models: ModelSet, options: Options) -> None:
-        self.models, self.boundary = models, options.boundary
+        self.models = models
+        # The parts of the grid that the data gives at every step.
+        self._nudged = ["the rim"] * options.boundary + ["the nudged box"] * (
+            options.nudge is not None
+        )
         first, problems = models.first, Problems()
         self.data, outer = data, _ = _open(sources, models, options)
         self.outer = None if outer is None else OuterData(outer, first)
@@ -61,14 +64,14 @@ class Inputs:
         """The initial times, or else the last possible one. All that is needed must be there."""
         if self.outer is not None:
             times = initial_times(self.frames, init, plan.initial)
-            if not self.outer.choose_runs(times, self._rim_leads(plan)):
+            if not self.outer.choose_runs(times, self._nudged_leads(plan)):
                 log.warning(
                     "%s lacks some of the rim's times, and is left out.",
                     describe_origin(self.outer.data),
                 )
                 self.outer = None
         if self.outer is None:
-            times = initial_times(self.frames, init, plan.initial + self._rim_leads(plan))
+            times = initial_times(self.frames, init, plan.initial + self._nudged_leads(plan))
         for model, leads in self._forcing_leads(plan):
             for time in times:
                 self.forcings[model].require(time + np.array(leads) * HOUR, self._held(time))
@@ -81,9 +84,14 @@ class Inputs:
         names = by_variable(one for one in forcings if not is_solar(one))
         read = [name for name in names if name not in self.persisted]
         if self.outer is None or LEAD not in self.outer.data.dims:
-            return read + ["the rim"] * self.boundary
+            return read + self._nudged
         inherited = str(self.outer.data.attrs.get("future_inputs", "")).split(", ")
         return [*dict.fromkeys(filter(None, read + inherited))]
+
+    @property
+    def later_source(self) -> str:
+        """Where a rim or a nudged box comes from, in words."""
+        return "the data" if self.outer is None else describe_origin(self.outer.data)
 
     @property
     def trained_on(self) -> list[str]:
@@ -91,32 +99,16 @@ class Inputs:
         outer = {} if self.outer is None else self.outer.data.attrs
         return sorted({*self.models.trained_on, *as_words(str(outer.get("trained_on", "")))})
 
-    def _rim_leads(self, plan: StepPlan) -> list[int]:
-        return [call.lead for call in plan.calls if call.advances and self.boundary]
+    def _nudged_leads(self, plan: StepPlan) -> list[int]:
+        return [call.lead for call in plan.calls if call.advances and self._nudged]
 
     def state(self, batch: ForecastBatch, states: list[np.ndarray]) -> Tensor:
         """A start's states at one lead, in a tensor of their own."""
         values = states[0][None] if len(states) == 1 else np.stack(states)
-        return _send(values, batch, self.models.first.device, copy=len(states) == 1)
+        return send(values, batch, self.models.first.device, copy=len(states) == 1)
 
     def forcing(self, model: Forecaster, batch: ForecastBatch, lead: int) -> Tensor:
-        return _send(self._read_forcing(model, batch, lead), batch, model.device)
-
-    def with_rim(self, state: Tensor, batch: ForecastBatch, lead: int) -> Tensor:
-        """The state, with the data's values on the rim."""
-        values = self._read_state(batch, lead)[:, self._rim]
-        return state.masked_scatter(self.rim, _send(values, batch, state.device))
-
-    @cached_property
-    def rim(self) -> Tensor:
-        """(channel, latitude, longitude): true where the boundary replaces the forecast."""
-        return torch.from_numpy(self._rim).to(self.models.first.device)
-
-    @cached_property
-    def _rim(self) -> np.ndarray:
-        task = self.models.first.task
-        is_read = np.array([channel.role == Role.PROGNOSTIC for channel in task.channels])
-        return is_read[:, None, None] & rim(self.models.first.grid)
+        return send(self._read_forcing(model, batch, lead), batch, model.device)
 
     def read_states(self, times: np.ndarray, member: int | None) -> np.ndarray:
         """Checked initial states: (time, channel, latitude, longitude)."""
@@ -125,13 +117,13 @@ class Inputs:
         return states
 
     def check_later(self, batch: ForecastBatch, plan: StepPlan) -> int:
-        """Refuse a bad rim or forcing before the batch runs. Returns a checksum of the values.
+        """Refuse bad forcings or nudging data before the batch runs. Returns their checksum.
 
         They are read again at each step, since keeping them would make memory grow with the lead.
         """
         checksum = 0
-        for lead in self._rim_leads(plan):
-            checksum = zlib.crc32(self._read_state(batch, lead).data, checksum)
+        for lead in self._nudged_leads(plan):
+            checksum = zlib.crc32(self.read_later(batch, lead).data, checksum)
         for model, leads in self._forcing_leads(plan):
             for lead in leads:
                 checksum = zlib.crc32(self._read_forcing(model, batch, lead).data, checksum)
@@ -143,9 +135,9 @@ class Inputs:
             leads = sorted({lead for call in calls for lead in (*call.inputs, call.lead)})
             yield from ((model, leads) for model in group if leads and model in self.forcings)
 
-    def _read_state(self, batch: ForecastBatch, lead: int) -> np.ndarray:
+    def read_later(self, batch: ForecastBatch, lead: int) -> np.ndarray:
         """The checked state of each initial time, or of each forecast if the data has members."""
-        if lead > 0 and self.outer is not None:
+        if self.outer is not None:
             each = [self.outer.read(batch.times, lead, member) for member in self.members_of(batch)]
         else:
             times = batch.times + lead * HOUR
@@ -206,9 +198,10 @@ class OuterData:
         return Frames(data, model.task, model.grid, diagnostics=False, mask=model.mask)
 
 
-def _send(
+def send(
     values: np.ndarray, batch: ForecastBatch, device: torch.device, copy: bool = False
 ) -> Tensor:
+    """To the device, where members that share their data get their copies."""
     tensor, copies = torch.from_numpy(values).to(device, copy=copy), batch.size // len(values)
     return tensor if copies == 1 else tensor.repeat_interleave(copies, 0)
 

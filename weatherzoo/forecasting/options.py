@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
-from weatherzoo.arguments import Levels, Names
+from weatherzoo.arguments import Levels, Names, Source
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import Duration, Time
+from weatherzoo.forecaster.conversion import Intervene
 
 When = Time | Iterable[Time]
 
@@ -25,6 +26,11 @@ class Options:
     deviation: bool = False
     regrid: bool = False
     boundary: bool = False
+    increment: Source | None = None
+    tendency: Source | None = None
+    nudge: Area | None = None
+    nudge_time: Duration | None = None
+    intervene: Intervene | None = None
     persist: Names | None = None
     variables: Names | None = None
     levels: Levels | None = None

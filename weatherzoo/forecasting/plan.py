@@ -1,16 +1,15 @@
 """All that is decided about a rollout before its first step. A new check of one goes here."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import xarray as xr
-from torch import Tensor
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Source
 from weatherzoo.data.regrid import regrid
 from weatherzoo.data.summary import describe_origin
-from weatherzoo.domain.area import interior, rim
+from weatherzoo.domain.area import rim
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import channel_names
@@ -18,9 +17,10 @@ from weatherzoo.domain.times import parse_hours
 from weatherzoo.domain.variable_table import LAND
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import Problems, WeatherZooError, for_caller
-from weatherzoo.forecasting.batches import ForecastBatch, batches_of
+from weatherzoo.forecasting.batches import batches_of
 from weatherzoo.forecasting.hierarchy import plan_steps
 from weatherzoo.forecasting.inputs import Inputs
+from weatherzoo.forecasting.interventions import attributes_of, interventions_of
 from weatherzoo.forecasting.layout import add_deviations, add_land, blank_forecast
 from weatherzoo.forecasting.members import Members
 from weatherzoo.forecasting.model_set import ModelSet, summed_channels, written_task
@@ -30,9 +30,6 @@ from weatherzoo.runtime.output import recipe_of
 log = logging.getLogger(__name__)
 
 DATA = "the data's values"  # in a recipe
-
-# Takes the state after a step, on the device, with its batch and lead. Returns the state to keep.
-Intervention = Callable[[Tensor, ForecastBatch, int], Tensor]
 
 
 class RolloutPlan:
@@ -62,11 +59,11 @@ class RolloutPlan:
         problems.refuse("The rollout cannot start")
 
         self._plan_accumulations()
+        self.interventions = interventions_of(options, self.inputs, len(self.steps.initial))
         self.times = self.inputs.choose_times(options.init, self.steps)
         self.members = Members(models, self.inputs.frames.members, options)
         self.batches = list(batches_of(self.times, self.members.numbers, grid, models.variants))
         self.blank = self._blank()
-        self.interventions: list[Intervention] = [self.inputs.with_rim] if options.boundary else []
         if rim(grid).any() and not options.boundary:
             notice = (
                 "A regional model cannot know what flows in, so errors spread from its edges. "
@@ -82,6 +79,18 @@ class RolloutPlan:
         return {"time": len(batch.times)} | (
             {"number": members} if "number" in self.blank.dims else {}
         )
+
+    @property
+    def why_it_cannot_resume(self) -> str:
+        """Empty if the recipe can show later that all is the same."""
+        if not all(self.models.checkpoints):
+            return "Only a model that is as in its file can resume. Save it first."
+        if any(one.deciding is None for one in self.interventions):
+            return (
+                "A rollout with intervene cannot resume, since the function may have changed. "
+                "Use --increment, --tendency or --nudge, which can."
+            )
+        return ""
 
     def recipe(self, checksums: Mapping[str, int] | None = None) -> str:
         """Of the options and, given each batch's checksum by its name, of the data's values."""
@@ -106,7 +115,7 @@ class RolloutPlan:
             "the variables or levels": channel_names(self.selection.channels),
             "the area": [grid.latitude, grid.longitude],
             "the deviation": self.options.deviation,
-            "the boundary": self.options.boundary,
+            "the boundary or interventions": [one.deciding for one in self.interventions],
         }
 
     def _plan_accumulations(self) -> None:
@@ -163,10 +172,7 @@ class RolloutPlan:
         }
         if any(models.checkpoints):
             attrs["checkpoint"] = "; ".join(file or "none" for file in models.checkpoints)
-        if inputs.boundary:
-            source = "the data" if inputs.outer is None else describe_origin(inputs.outer.data)
-            attrs["boundary"] = f"The rim of the grid was taken from {source} at every step."
-            attrs["boundary_interior"] = interior(models.first.grid)
+        attrs |= attributes_of(self.interventions)
         return {name: text for name, text in attrs.items() if text}
 
 

@@ -64,8 +64,10 @@ def rollout(
             make the same call.
         progress: Show a progress bar.
         keywords: The command's other options: `every`, `members`, `seed`, `perturbation`,
-            `deviation`, `regrid`, `boundary`, `persist`, `variables`, `levels`, `area`, `device`
-            and `precision`.
+            `deviation`, `regrid`, `boundary`, `increment`, `tendency`, `nudge`, `nudge_time`,
+            `persist`, `variables`, `levels`, `area`, `device` and `precision`. And
+            `intervene(state, time)`, which returns the state to keep after each step: `state` is
+            (batch, channel, latitude, longitude), and `time` its valid times, as datetime64.
 
     Returns:
         Float32 fields in ERA5's units, with the dimensions `time` (the initial time),
@@ -79,7 +81,7 @@ def rollout(
         return _in_memory(_plan(models, sources, options, Problems()), progress)
 
     name, problems = Path(out).expanduser(), Problems()
-    inputs = [*sources, *model_files(*models)]
+    inputs = [*sources, *model_files(*models), options.increment, options.tendency]
     with problems:
         formats.check_suffix(name)
         check_output(name, overwrite or resume or has_placeholders(name), inputs)

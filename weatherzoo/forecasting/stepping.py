@@ -52,6 +52,8 @@ def autoregress(rollout: RolloutPlan, start: Start) -> Iterator[Step]:
 
     states = {lead: inputs.state(batch, start.states.pop(lead)) for lead in plan.initial}
     members.perturb(states, batch)
+    for intervention in rollout.interventions:
+        intervention.at_start([*states.values()])
     yield Step(0, states[0], states[0] - states[0] if deviation else None)  # 0, or NaN in a gap
     total: Tensor | None = None
     for turn, call in enumerate(plan.calls):
@@ -68,11 +70,11 @@ def autoregress(rollout: RolloutPlan, start: Start) -> Iterator[Step]:
             continue
         if total is not None and call.lead in written:
             state[:, summed], total = total, None  # these are never read, so no later step changes
-        for intervene in rollout.interventions:
-            state = intervene(state, batch, call.lead)
+        hours = call.lead - call.inputs[-1]
+        for intervention in rollout.interventions:
+            state = intervention.after_step(state, batch, call.lead, hours)
+            std = None if std is None else intervention.deviation_after(std, hours)
         states[call.lead] = state
-        if std is not None and inputs.boundary:
-            std = std.masked_fill(inputs.rim, 0)
         yield Step(call.lead, state, std)
 
 

@@ -1,0 +1,139 @@
+"""Differences on a model's grid, such as increments: with no time, no limits and no zero point."""
+
+import re
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.arguments import Source
+from weatherzoo.data.readers.containers import open_netcdf, open_zarr
+from weatherzoo.data.readers.coordinates import find, levels_of
+from weatherzoo.data.readers.orientation import orientation_of
+from weatherzoo.data.readers.sources import find_sources
+from weatherzoo.data.regrid import box_of, regridder
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, Task, parse_channel
+from weatherzoo.domain.units import conversion, unit_of
+from weatherzoo.domain.variables import accumulation_hours, is_static, is_upper
+from weatherzoo.errors import Problems, WeatherZooError, abridged
+
+MAX_DEGREES = 10  # the root mean square of a map in °C or °F; over that, it is no difference
+_PLANE = ("latitude", "longitude")
+_IN_A_DAY = {"day": 1, "d": 1, "hour": 24, "hr": 24, "h": 24, "s": 86_400}
+_RATE = re.compile(r"(.*?)(?: *(?:/|per ) *(day|d|hour|hr|h|s)|[ .]+(day|d|hour|hr|h|s)[*^]*-1)")
+
+
+def open_difference(source: Source | xr.DataArray) -> xr.Dataset:
+    """One netCDF file or Zarr store, as it is stored."""
+    if isinstance(source, xr.DataArray) and source.name:
+        return source.to_dataset()
+    if isinstance(source, xr.Dataset):
+        return source
+    if isinstance(source, xr.DataArray):
+        raise WeatherZooError("The field needs a variable's name, as from .rename('t850').")
+    first, *others = find_sources(source)
+    if others or first.kind == "grib":
+        raise WeatherZooError("It must be one netCDF file or Zarr store.")
+    return (open_zarr if first.kind == "zarr" else open_netcdf)(first.location)
+
+
+def difference_maps(
+    data: xr.Dataset, task: Task, grid: Grid, regrid: bool = False, per_day: bool = False
+) -> xr.DataArray:
+    """float32 (…, channel, latitude, longitude) in the task's units, and 0 where nothing is given.
+
+    The data's other axes come first. With `per_day`, units such as K s-1 are brought to a day.
+    """
+    latitude, longitude = find(data, "latitude"), find(data, "longitude")
+    if latitude is None or longitude is None or not latitude.ndim == longitude.ndim == 1:
+        raise WeatherZooError("It needs the coordinates latitude and longitude.")
+    plane, layout = (*latitude.dims, *longitude.dims), orientation_of(latitude.data, longitude.data)
+    fields, problems = dict[Channel, xr.Variable](), Problems()
+    for name, variable in data.data_vars.variables.items():
+        is_map = set(plane) & set(variable.dims) and not re.search("bounds|bnds", str(name))
+        if is_static(str(name)) or not is_map:
+            continue
+        with problems:
+            # A field that depends on latitude alone is the same all round.
+            whole = variable.set_dims(variable.sizes | {dim: data.sizes[dim] for dim in plane})
+            for channel, maps in _by_channel(str(name), whole, find(data, "level"), task):
+                if channel in fields:
+                    raise WeatherZooError(f"It has {channel} twice.")
+                maps = maps.transpose(..., *plane)[..., layout.rows, :][..., layout.columns]
+                scale = _scale(str(name), variable, maps.values, channel, per_day)
+                values = _on_grid(scale * maps.values, layout.grid, grid, channel, regrid)
+                fields[channel] = xr.Variable((*maps.dims[:-2], *_PLANE), values)
+    problems.refuse("It does not fit the model")
+    if not fields:
+        raise WeatherZooError(f"It has none of the model's fields: {abridged(task.names)}.")
+    sizes = {dim: size for one in fields.values() for dim, size in one.sizes.items()}
+    leading: dict[Hashable, int] = {dim: sizes[dim] for dim in sizes if dim not in _PLANE}
+    result = np.zeros((*leading.values(), len(task.channels), *grid.shape), np.float32)
+    for channel, one in fields.items():
+        result[..., task.channels.index(channel), :, :] = one.set_dims(
+            leading | dict(zip(_PLANE, grid.shape, strict=True))
+        ).values
+    return xr.DataArray(result, dims=(*leading, "channel", *_PLANE))
+
+
+def _by_channel(
+    name: str, variable: xr.Variable, level: xr.Variable | None, task: Task
+) -> Iterator[tuple[Channel, xr.Variable]]:
+    """Levels that the model lacks are passed over, as long as something of the field is left."""
+    named = Channel(name) if name in task.surface else parse_channel(name, task.upper)
+    each = {named: variable}
+    if named.level is None and level is not None:
+        aloft = [Channel(named.variable, float(hpa)) for hpa in levels_of(level)]
+        if level.dims and level.dims[0] in variable.dims:
+            each = {one: variable.isel({level.dims[0]: at}) for at, one in enumerate(aloft)}
+        elif not level.dims and (named.variable in task.upper or is_upper(named.variable)):
+            each = {aloft[0]: variable}
+    used = {one: each[one] for one in task.channels if one in each}
+    if not any(map(_has_effect, used.values())) and any(map(_has_effect, each.values())):
+        if named.variable in (one.variable for one in task.forcing):
+            raise WeatherZooError(f"{name} is a forcing of the model. Change it in the data.")
+        given = abridged(one for one in each if _has_effect(each[one]))
+        advice = "Give it a level" if named in each and named.variable in task.upper else "Drop it"
+        raise WeatherZooError(f"The model has no {given}, only {abridged(task.names)}. {advice}.")
+    return iter(used.items())
+
+
+def _has_effect(maps: xr.Variable) -> bool:
+    return bool(np.nan_to_num(maps.values).any())
+
+
+def _scale(
+    name: str, variable: xr.Variable, values: np.ndarray, channel: Channel, per_day: bool
+) -> float:
+    """From the variable's units to the channel's. A unit's zero point does not apply."""
+    declared, wanted = str(variable.attrs.get("units", "")).strip(), channel.units
+    if not (declared and wanted):  # but a name such as `gh` still says metres
+        return unit_of(name, "").scale
+    ways = [(declared, wanted, 1)]
+    if per_day:
+        ways.append((declared, f"{wanted} s-1", _IN_A_DAY["s"]))
+        if rate := _RATE.fullmatch(declared):
+            ways.append((rate[1], wanted, _IN_A_DAY[rate[2] or rate[3]]))
+    for given, target, count in ways:
+        if unit := conversion(given, target, accumulation_hours(channel.variable)):
+            if unit.offset and np.sqrt(np.nanmean(np.square(values))) > MAX_DEGREES:
+                raise WeatherZooError(
+                    f"{name} is in {declared}, and looks more like a temperature than a change of "
+                    "one. Give it in K."
+                )
+            return count * unit.scale
+    raise WeatherZooError(f"{name} is in '{declared}', which cannot be converted to '{wanted}'.")
+
+
+def _on_grid(maps: np.ndarray, own: Grid, grid: Grid, channel: Channel, regrid: bool) -> np.ndarray:
+    """Cut out of a larger grid, or set into zeros where it is only a box of the model's."""
+    if box := box_of(own, grid):
+        return maps[..., box.rows, :][..., box.columns]
+    if box := box_of(grid, own):
+        whole = np.zeros((*maps.shape[:-2], *grid.shape), np.float32)
+        whole[..., box.rows, box.columns] = maps
+        return whole
+    if not regrid:
+        raise WeatherZooError(f"{channel} is on {own}, but the model on {grid}. Pass --regrid.")
+    return regridder(own, grid, channel.variable)(maps)
