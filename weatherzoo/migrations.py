@@ -29,7 +29,15 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import has_our_attributes
 
 # The newest version of each format. A checkpoint and an ONNX export have their card's.
-VERSIONS = {"card": 3, "run": 3, "config": 1, "forecast": 3, "climatology": 2, "statistics": 2}
+VERSIONS = {
+    "card": 3,
+    "run": 3,
+    "config": 1,
+    "forecast": 3,
+    "climatology": 2,
+    "statistics": 2,
+    "analyses": 1,
+}
 
 Values = dict[str, Any]
 Constants = Callable[[str], np.ndarray | None]  # a stored tensor by its name, if there is one
@@ -201,6 +209,9 @@ def lift_result(data: xr.Dataset, path: object) -> xr.Dataset:
     if not has_our_attributes(data.attrs):
         return data
     kind = "climatology" if "period" in data.attrs or "periods" in data.attrs else "forecast"
+    if "assimilation_windows" in data.attrs:
+        version_of(data.attrs, "analyses", path)
+        return data
     if version_of(data.attrs, kind, path) >= 2:  # a forecast's 3 only moved GRIB's attributes
         return data
     if "boundary" in data.attrs:

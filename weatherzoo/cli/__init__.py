@@ -15,7 +15,7 @@ import typer
 from weatherzoo import WeatherZooError, __version__
 from weatherzoo.cli.data_commands import fetch, inspect
 from weatherzoo.cli.evaluation_commands import climatology, point, score, track
-from weatherzoo.cli.forecast_commands import demo, rollout
+from weatherzoo.cli.forecast_commands import assimilate, demo, rollout
 from weatherzoo.cli.model_commands import export, import_, models
 from weatherzoo.cli.out_of_memory import explain_out_of_memory
 from weatherzoo.cli.plot_commands import group
@@ -42,6 +42,7 @@ for _command in (
     track,
     score,
     climatology,
+    assimilate,
     train,
     statistics,
     export,

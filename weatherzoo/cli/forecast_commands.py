@@ -11,6 +11,14 @@ from weatherzoo.cli.options import Data, Device, Overwrite, Precision
 
 log = logging.getLogger(__name__)
 
+ToModelGrid = Annotated[bool, typer.Option("--regrid", help="Bring the data to the model's grid.")]
+Boundary = Annotated[
+    bool, typer.Option("--boundary", help="Take a regional grid's rim from the data.")
+]
+Persist = Annotated[
+    list[str] | None, typer.Option(help="Hold a forcing, like sst, at its initial value.")
+]
+
 
 def demo(
     out: Annotated[Path, typer.Option(help="The folder to fill.")] = Path("demo"),
@@ -59,17 +67,13 @@ def rollout(
         bool,
         typer.Option("--deviation", help="Also write each step's predicted standard deviation."),
     ] = False,
-    regrid: Annotated[
-        bool, typer.Option("--regrid", help="Bring the data to the model's grid.")
-    ] = False,
+    regrid: ToModelGrid = False,
     variables: Annotated[
         str | None, typer.Option(help="Write only these, like z,msl or z500.")
     ] = None,
     levels: Annotated[str | None, typer.Option(help="Write only these, like 500,850.")] = None,
     area: Annotated[str | None, typer.Option(help="Write only this box: N,W,S,E.")] = None,
-    boundary: Annotated[
-        bool, typer.Option("--boundary", help="Take a regional grid's rim from the data.")
-    ] = False,
+    boundary: Boundary = False,
     increment: Annotated[
         Path | None, typer.Option(help="A file of differences to add to the initial frames.")
     ] = None,
@@ -82,9 +86,7 @@ def rollout(
     nudge_time: Annotated[
         str | None, typer.Option(help="Only relax the box, with this e-folding time.")
     ] = None,
-    persist: Annotated[
-        list[str] | None, typer.Option(help="Hold a forcing, like sst, at its initial value.")
-    ] = None,
+    persist: Persist = None,
     device: Device = "auto",
     precision: Precision = "float32",
     overwrite: Overwrite = False,
@@ -95,4 +97,47 @@ def rollout(
     """Make a forecast. Under torchrun, the processes share its initial times and members."""
     options = dict(locals())
     weatherzoo.rollout(**options, distributed=True, progress=True).close()
+    log.info("Wrote %s.", out)
+
+
+def assimilate(
+    data: Data,
+    model: Annotated[str, typer.Option(help="A model's name, checkpoint or training folder.")],
+    observations: Annotated[
+        list[str], typer.Option(help="A CSV table; or gridded data, which may be repeated.")
+    ],
+    out: Annotated[Path, typer.Option(help="The .nc or .zarr file to write.")],
+    init: Annotated[
+        str | None, typer.Option(help="The first window's start. Default: the last possible.")
+    ] = None,
+    window: Annotated[str, typer.Option(help="The length of a window.")] = "24h",
+    cycles: Annotated[int, typer.Option(help="The number of windows.")] = 1,
+    error: Annotated[
+        list[str] | None,
+        typer.Option(help="Of observations, like msl=100. Default: a fifth of a day's change."),
+    ] = None,
+    background_error: Annotated[
+        list[str] | None, typer.Option(help="Likewise. Default: a day's usual change.")
+    ] = None,
+    length_scale: Annotated[float, typer.Option(help="Of the increments, in km.")] = 700,
+    variables: Annotated[str | None, typer.Option(help="Use only these, like msl,z500.")] = None,
+    area: Annotated[str | None, typer.Option(help="Use only this box: N,W,S,E.")] = None,
+    iterations: Annotated[int, typer.Option(help="The most runs for each window.")] = 50,
+    tolerance: Annotated[
+        float, typer.Option(help="Stop when the gradient has fallen to this share.")
+    ] = 0.02,
+    regrid: ToModelGrid = False,
+    boundary: Boundary = False,
+    persist: Persist = None,
+    device: Device = "auto",
+    precision: Precision = "float32",
+    overwrite: Overwrite = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish interrupted cycles, or start them.")
+    ] = False,
+) -> None:
+    """Fit a model's initial state to observations, by 4D-Var."""
+    options = dict(locals())
+    with weatherzoo.assimilate(**options, progress=True) as analyses:
+        print(analyses.attrs["fit"])
     log.info("Wrote %s.", out)

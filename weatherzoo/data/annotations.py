@@ -11,6 +11,7 @@ from weatherzoo.domain.times import LEAD
 from weatherzoo.domain.units import Unit
 
 _KEY = "weatherzoo"
+WINDOWS = "assimilation_windows"  # an attribute of analyses: the windows' edges, as START/END/EVERY
 
 
 class Renamed(NamedTuple):

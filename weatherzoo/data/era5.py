@@ -12,7 +12,14 @@ import xarray as xr
 
 from weatherzoo.arguments import as_list
 from weatherzoo.data.accumulations import without_running_totals
-from weatherzoo.data.annotations import Origin, Renamed, coverage_of, holding_of, with_origin
+from weatherzoo.data.annotations import (
+    WINDOWS,
+    Origin,
+    Renamed,
+    coverage_of,
+    holding_of,
+    with_origin,
+)
 from weatherzoo.data.derived import with_derived, with_era5_humidity, with_stored_names
 from weatherzoo.data.mosaic import Mosaic
 from weatherzoo.data.readers.gather import Contents, gather
@@ -106,7 +113,9 @@ def assemble(
     }
     labels |= {"latitude": np.array(grid.latitude), "longitude": np.array(grid.longitude)}
     data = xr.Dataset(
-        fields, labels, {key: contents.attrs[key] for key in {"synthetic"} & {*contents.attrs}}
+        fields,
+        labels,
+        {key: contents.attrs[key] for key in {"synthetic", WINDOWS} & {*contents.attrs}},
     )
     for axis in _AXIS_UNITS.keys() & labels.keys():
         data[axis].attrs["units"] = _AXIS_UNITS[axis]

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import islice, product
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import charset_normalizer
 import numpy as np
@@ -136,6 +136,16 @@ class Table:
         problem = "may have a decimal comma or a comma between thousands. Write it without a comma"
         self.require(self.cells[name] != cell, name, problem)
         raise AssertionError
+
+
+def is_table(given: object) -> TypeGuard[TableLike]:
+    """Whether it is a DataFrame, or a file whose name says that it is text."""
+    is_text = isinstance(given, str | Path) and Path(given).suffix.lower() in (
+        ".csv",
+        ".tsv",
+        ".txt",
+    )
+    return is_text or isinstance(given, pd.DataFrame)
 
 
 def read_table(

@@ -56,16 +56,17 @@ class Observations:
 
 
 def read_observations(
-    given: TableLike, channels: Collection[Channel] | None = None
+    given: TableLike, channels: Collection[Channel] | None = None, between_levels: bool = False
 ) -> Observations:
     """A CSV file or DataFrame with `time`, `latitude`, `longitude` and a column for each channel.
 
     With a model's or a forecast's `channels`, only columns that those hold or that can be derived
     from them are read, and a variable that no table knows is converted to its channel's units.
+    With `between_levels`, so are those on a level between two of theirs.
     A fill value, such as -9999, counts as an empty cell. Other impossible values are kept.
     """
     table = read_table(given, KEYS)
-    columns = _channels_in(table, channels)
+    columns = _channels_in(table, channels, between_levels)
     numbers = table.numbers("latitude", "longitude", *columns).join(table.times("time"))
     is_placed = numbers[KEYS].notna().all(axis=1)
     if len(lost := numbers.index[~is_placed & numbers[[*columns]].notna().any(axis=1)]):
@@ -90,7 +91,22 @@ def read_observations(
     return Observations(table.label, rows, times, latitude, longitude, station, values)
 
 
-def _channels_in(table: Table, channels: Collection[Channel] | None) -> dict[str, Channel]:
+def levels_around(channel: Channel, channels: Collection[Channel]) -> dict[Channel, float]:
+    """What gives a channel: itself, or its shares of the nearest levels, in log pressure."""
+    if can_derive(channel, channels) or (hpa := channel.level) is None:
+        return {channel: 1} if can_derive(channel, channels) else {}
+    levels = {one.level for one in channels if one.level}
+    held = [level for level in levels if can_derive(Channel(channel.variable, level), channels)]
+    if not held or not min(held) < hpa < max(held):
+        return {}
+    above, below = max(at for at in held if at < hpa), min(at for at in held if at > hpa)
+    share = np.log(hpa / above) / np.log(below / above)
+    return {Channel(channel.variable, above): 1 - share, Channel(channel.variable, below): share}
+
+
+def _channels_in(
+    table: Table, channels: Collection[Channel] | None, between_levels: bool
+) -> dict[str, Channel]:
     names = [name for name in table.cells if name not in (*KEYS, *LABELS)]
     names = [name for name in names if not name.endswith("_truth")]
     meant = {name: _meaning(name, names, channels or ()) for name in names}
@@ -101,7 +117,8 @@ def _channels_in(table: Table, channels: Collection[Channel] | None) -> dict[str
                 table.numbers(name)
                 found[name] = meant[name]
     else:
-        found = {name: one for name, one in meant.items() if can_derive(one, channels)}
+        is_usable = levels_around if between_levels else can_derive
+        found = {name: one for name, one in meant.items() if is_usable(one, channels)}
     if not found:
         raise WeatherZooError(
             f"{table.label} has no column for {abridged(channels or ['a variable'])}"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from einops import rearrange
+from numpy.typing import ArrayLike
 
 from weatherzoo.arguments import Source
 from weatherzoo.data.summary import describe_times, holdings
@@ -114,7 +115,7 @@ def _from_the_west(grid: Grid, longitude: np.ndarray) -> tuple[np.ndarray, np.nd
     return (longitude - west + TOLERANCE) % 360 - TOLERANCE, along
 
 
-def corners_of(grid: Grid, places: Sequence[tuple[float, float]]) -> Corners:
+def corners_of(grid: Grid, places: ArrayLike) -> Corners:
     """For bilinear interpolation, which goes across the seam of a global grid."""
     latitude, longitude = np.array(places).T
     outside = ~covers(grid, latitude, longitude)

@@ -48,6 +48,7 @@ class Forecaster(nn.Module):
     task: Task
     grid: Grid
     precision = "float32"  # inside the network only; see `runtime.devices`
+    has_gradients = True
     file: Path | None = None  # the one that it was loaded from
 
     @property
@@ -316,17 +317,18 @@ class Forecaster(nn.Module):
         `channel` a name such as `z500`, by default the layer's first. A token covers several
         cells and channels, and each of them shows the whole token's share of the attention.
         """
-        raise self._needs_pytorch("show its attention")
+        raise self.needs_pytorch("show its attention")
 
     def with_legacy_mask(self, legacy_mask: bool = True) -> "Forecaster":
         """A copy that has PhysicsNeMo's longitude mask, which cuts the globe open, or lacks it."""
-        raise self._needs_pytorch("change its mask")
+        raise self.needs_pytorch("change its mask")
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the model, with its weights as they are now, as a checkpoint."""
-        raise self._needs_pytorch("be saved as a checkpoint")
+        raise self.needs_pytorch("be saved as a checkpoint")
 
-    def _needs_pytorch(self, wish: str) -> WeatherZooError:
+    def needs_pytorch(self, wish: str) -> WeatherZooError:
+        """The error for what only a checkpoint can do."""
         return WeatherZooError(
             f"The model ({self.description}) cannot {wish}. That needs a PyTorch checkpoint."
         )

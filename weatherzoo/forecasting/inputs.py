@@ -11,6 +11,7 @@ import xarray as xr
 from torch import Tensor
 
 from weatherzoo.arguments import Names, Source, as_words
+from weatherzoo.data.annotations import WINDOWS
 from weatherzoo.data.era5 import assemble
 from weatherzoo.data.forcings import Forcings, Held, is_solar
 from weatherzoo.data.frames import Frames, variables_of
@@ -45,6 +46,7 @@ class Inputs:
         self._nudged = ["the rim"] * options.boundary + ["the nudged box"] * (
             options.nudge is not None
         )
+        self._has_seen_later = False
         first, problems = models.first, Problems()
         self.data, outer = data, _ = _open(sources, models, options)
         self.outer = None if outer is None else OuterData(outer, first)
@@ -75,6 +77,7 @@ class Inputs:
         for model, leads in self._forcing_leads(plan):
             for time in times:
                 self.forcings[model].require(time + np.array(leads) * HOUR, self._held(time))
+        self._has_seen_later = _lie_within_windows(times, self.data)
         return times
 
     @property
@@ -83,6 +86,7 @@ class Inputs:
         forcings = (one for model in self.models.all for one in model.task.forcing)
         names = by_variable(one for one in forcings if not is_solar(one))
         read = [name for name in names if name not in self.persisted]
+        read += ["assimilated observations"] * self._has_seen_later
         if self.outer is None or LEAD not in self.outer.data.dims:
             return read + self._nudged
         inherited = str(self.outer.data.attrs.get("future_inputs", "")).split(", ")
@@ -264,6 +268,14 @@ def _outer_fields(data: Contents, grid: Grid, names: set[str]) -> list[StoredFie
         ]
     near = data.only([one for one in data.fields if one.grid.matches(grid)]).changing
     return elsewhere if names <= near & data.only(elsewhere).changing else []
+
+
+def _lie_within_windows(times: np.ndarray, data: xr.Dataset) -> bool:
+    """4D-Var fits a state to all its window's observations, so only the last has seen no later."""
+    if WINDOWS not in data.attrs:
+        return False
+    ends = parse_times(data.attrs[WINDOWS])[1:]
+    return bool((~np.isin(times, ends) & (times < ends[-1])).any())
 
 
 def _possible_times(frames: Frames, leads: Sequence[int]) -> np.ndarray:

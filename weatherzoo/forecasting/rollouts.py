@@ -78,7 +78,7 @@ def rollout(
     if out is None:
         if resume or distributed:
             raise WeatherZooError("resume and distributed need a file to write. Pass out=FILE.")
-        return _in_memory(_plan(models, sources, options, Problems()), progress)
+        return _in_memory(plan_rollout(models, sources, options, Problems()), progress)
 
     name, problems = Path(out).expanduser(), Problems()
     inputs = [*sources, *model_files(*models), options.increment, options.tendency]
@@ -87,7 +87,7 @@ def rollout(
         check_output(name, overwrite or resume or has_placeholders(name), inputs)
     with _join(models, options) if distributed else nullcontext() as processes:
         options = replace(options, device=processes.device) if processes else options
-        plan = _plan(models, sources, options, problems)
+        plan = plan_rollout(models, sources, options, problems)
         formats.check_fit(plan.blank, name)
         files = ForecastFiles(
             plan.blank, file_names(plan.blank, name), plan.selection.channels, plan.chunks
@@ -144,7 +144,7 @@ def iterate(
     members. The arguments and the data are checked at once. Changing a Dataset does not change
     the later ones.
     """
-    plan = _plan(as_list(model), as_list(data), Options(init, lead, **keywords), Problems())
+    plan = plan_rollout(as_list(model), as_list(data), Options(init, lead, **keywords), Problems())
     check_room(plan.blank.isel({LEAD: 0}).nbytes, None)
     starts, cutter = Starts(plan, plan.batches, math.inf), Cutter(plan)
     plan.blank.attrs[RECIPE] = plan.recipe(starts.checksums)
@@ -172,7 +172,7 @@ def _in_memory(plan: RolloutPlan, progress: bool) -> xr.Dataset:
     return plan.blank.copy(data=arrays)
 
 
-def _plan(
+def plan_rollout(
     models: list[ModelLike], sources: list[Source], options: Options, problems: Problems
 ) -> RolloutPlan:
     device = resolve_device("auto", models) if options.device == "auto" else options.device

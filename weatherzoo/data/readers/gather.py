@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from weatherzoo.data.annotations import Renamed, origin_of
+from weatherzoo.data.annotations import WINDOWS, Renamed, origin_of
 from weatherzoo.data.readers.containers import open_zarr
 from weatherzoo.data.readers.header import Header, HeaderIndex, dataset_header
 from weatherzoo.data.readers.labelled import labelled_fields
@@ -98,11 +98,13 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
 
     A shell turns era5/*.nc into a list that may hold a forecast of ours, which must not pass for
     the weather. So our own output is read only if it is named, and adds to no other file's fields.
+    Analyses that are named are data like any other, and are refused where the rest disagrees.
     """
     rivals = data.changing
     static = {one.name for one in data.fields if not one.labels}
     for file, contents in own if rivals else with_sets_named(own):
-        if file.named and not (rivals & contents.changing or (rivals and not contents.changing)):
+        has_rival = rivals & contents.changing or (rivals and not contents.changing)
+        if file.named and (WINDOWS in contents.attrs or not has_rival):
             data.extend(contents.only([one for one in contents.fields if one.name not in static]))
         else:
             log.warning("%s is weatherzoo's own output, and is left out.", file.label)

@@ -32,6 +32,8 @@ class OnnxForecaster(Forecaster):
     Its tensors go in and out on the CPU, wherever the graph runs. It has no gradients.
     """
 
+    has_gradients = False
+
     def __init__(self, session: Session, metadata: Metadata) -> None:
         super().__init__()
         self.session, self.file, self._metadata = session, session.path, metadata

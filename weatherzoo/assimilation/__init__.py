@@ -1,0 +1,1 @@
+"""Strong-constraint 4D-Var through any differentiable model."""

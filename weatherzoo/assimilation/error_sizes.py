@@ -1,0 +1,80 @@
+"""The standard deviations of the errors of the background and of the observations."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from torch import Tensor
+
+from weatherzoo.arguments import Names, as_words
+from weatherzoo.assimilation.observing import maps_of, named
+from weatherzoo.data.plausibility import to_era5
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.units import conversion
+from weatherzoo.domain.variables import era5_units
+from weatherzoo.errors import WeatherZooError, abridged
+from weatherzoo.evaluation.observations import levels_around
+from weatherzoo.forecaster.base import Forecaster
+
+# Such as {"msl": 100}, {"msl": "1hPa"} or "msl=100,t=1".
+Sizes: TypeAlias = Mapping[str, float | str] | Names
+
+OBSERVED_SHARE = 0.2  # of a day's change: 1 hPa of pressure, as a station on a coarse grid has
+
+
+def daily_changes(
+    model: Forecaster, channels: Sequence[Channel], start: Tensor, stepped: Tensor
+) -> np.ndarray:
+    """How much each stored or derived channel usually changes in a day, in ERA5's units.
+
+    A step's change adds up as in a random walk, to at most the field's own spread. Where the model
+    has no statistics of it, it is measured between the states `start` and `stepped`.
+    """
+    own, known = model.task.channels, model.statistics
+    growth = math.sqrt(24 / model.task.step_hours)
+
+    def change(channel: Channel) -> float:
+        if channel in own and known and known.change_std is not None:
+            at = own.index(channel)
+            return min(growth * known.change_std[at], known.std[at]) * to_era5(channel).scale
+        before, after = (
+            maps_of(model, [channel], one)[0].cpu().numpy() for one in (start, stepped)
+        )
+        moved = after if channel in model.task.diagnostic else growth * (after - before)
+        return math.sqrt(np.nanmean(np.square(moved, dtype=float)))
+
+    around = (levels_around(one, own).items() for one in channels)
+    return np.array([sum(share * change(one) for one, share in levels) for levels in around])
+
+
+def parse_sizes(given: Sizes | None, channels: Sequence[Channel], option: str) -> np.ndarray:
+    """For each channel, in ERA5's units, and NaN if none is given. `z500` goes before `z`."""
+    pairs = given.items() if isinstance(given, Mapping) else map(_split, as_words(given))
+    sizes, problems = np.full(len(channels), np.nan), []
+    for word, size in sorted(pairs, key=lambda pair: -len(named(pair[0], channels))):
+        if not (meant := named(word, channels)):
+            problems.append(f"{option} names '{word}', but takes only {abridged(channels)}.")
+        for channel in meant:
+            sizes[channels.index(channel)] = _size(f"{option} {word}", str(size), channel)
+    if problems:
+        raise WeatherZooError(" ".join(problems))
+    return sizes
+
+
+def _split(word: str) -> tuple[str, str]:
+    name, _, size = word.partition("=")
+    return name, size
+
+
+def _size(label: str, text: str, channel: Channel) -> float:
+    units = era5_units(channel.variable) or channel.units
+    if match := re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d+)?)\.? *(.*)", text.strip(), re.IGNORECASE):
+        unit = conversion(match[2] or units, units)
+        if unit and 0 < float(match[1]) < math.inf:
+            return float(match[1]) * unit.scale
+    raise WeatherZooError(
+        f"{label} must be a size above 0{f' in {units}' * bool(units)}, not '{text}'. Write it "
+        "like msl=100 or msl=1hPa."
+    )

@@ -1,0 +1,137 @@
+"""One window of 4D-Var: the initial frames whose forecast best fits both background and evidence.
+
+The cost is ½ |v|² + ½ Σ (H(M(background + B^½ v)) − observed)² / error², over the control v.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weatherzoo.assimilation.covariance import CovarianceRoot
+from weatherzoo.assimilation.observing import Window
+from weatherzoo.domain.task import Channel
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecaster.base import Forecaster
+
+# From a window's initial frames to its states: the newest frame, and then each step's.
+Run = Callable[[Tensor], Iterator[Tensor]]
+
+
+class Analysis(NamedTuple):
+    states: np.ndarray  # the analysed frames and then each step: (time, channel, lat, lon)
+    before: np.ndarray  # by observed channel: the weighted sum of the squared departures
+    after: np.ndarray
+    gradient: float  # what is left of its norm, as a share of the first
+    runs: int  # of the model, forward and back
+
+
+class _StopError(Exception):
+    """Ends the minimiser's loop from within."""
+
+
+@dataclass
+class Minimiser:
+    """`errors` and `expected` are by observed channel: standard deviations of an observation's
+    error, and of its departure from the background.
+    """
+
+    model: Forecaster
+    root: CovarianceRoot
+    errors: np.ndarray
+    expected: np.ndarray
+    iterations: int
+    tolerance: float
+
+    def analyse(
+        self, background: Tensor, run: Run, window: Window, advance: Callable[[], None]
+    ) -> Analysis:
+        """`background` is (frames, channel, latitude, longitude). `advance` marks each run."""
+        with torch.no_grad():
+            states = list(run(background))
+            if not all(map(self._is_finite, states[1:])):
+                raise WeatherZooError("The model gave NaN or infinity from the background.")
+            window.screen(states, self.expected)
+            before = window.squares(states).cpu().numpy()
+        frames, gradient, runs = background, 0.0, 0
+        if window.used.any():
+            del states
+            frames, gradient, runs = self._minimise(background, run, window, advance)
+            with torch.no_grad():
+                states = list(run(frames))
+        with torch.no_grad():
+            after = window.squares(states).cpu().numpy()
+        return Analysis(
+            torch.stack([*frames, *states[1:]]).cpu().numpy(), before, after, gradient, runs
+        )
+
+    def _minimise(
+        self, background: Tensor, run: Run, window: Window, advance: Callable[[], None]
+    ) -> tuple[Tensor, float, int]:
+        control = background.new_zeros(self.root.shape, requires_grad=True)
+        variances = background.new_tensor(self.errors**2)
+        best, least, norms = control.detach().clone(), math.inf, list[float]()
+        left = 1.0
+
+        def cost_and_gradient() -> Tensor:
+            nonlocal best, least, left
+            misfit = window.squares(run(self._frames(background, control))) / variances
+            cost = (control.square().sum() + misfit.sum()) / 2
+            (control.grad,) = torch.autograd.grad(cost, control)
+            norms.append(norm := float(control.grad.norm()))
+            advance()
+            if not math.isfinite(cost.item() + norm):
+                raise _StopError
+            if cost.item() < least:
+                best, least = control.detach().clone(), cost.item()
+                left = norm and norm / norms[0]
+            if left <= self.tolerance or len(norms) > self.iterations:
+                raise _StopError
+            return cost
+
+        optimiser = torch.optim.LBFGS(
+            [control], max_iter=self.iterations + 1, history_size=20, line_search_fn="strong_wolfe"
+        )
+        with _frozen(self.model), suppress(_StopError):
+            optimiser.step(cost_and_gradient)
+        return self._frames(background, best), left, len(norms)
+
+    def _frames(self, background: Tensor, control: Tensor) -> Tensor:
+        """An increment takes no value further out of its bounds than the background has it."""
+        frames = background + self.root(control)
+        bounds = np.array([_bounds(one) for one in self.model.task.channels]).T
+        if np.isinf(bounds).all():
+            return frames
+        low, high = background.new_tensor(bounds)[..., None, None]
+        return frames.clamp(background.fmin(low), background.fmax(high))
+
+    def _is_finite(self, state: Tensor) -> bool:
+        gaps = sum(
+            int(self.model.mask[one].sum()) for one in self.model.task.channels if one.masked
+        )
+        return int((~state.isfinite()).sum()) <= gaps
+
+
+def _bounds(channel: Channel) -> tuple[float, float]:
+    low, high = channel.bounds
+    if low is None:
+        low = 0 if channel.variable.endswith("humidity") else -math.inf
+    return low, math.inf if high is None else high
+
+
+@contextmanager
+def _frozen(model: Forecaster) -> Iterator[None]:
+    """Weights that need no gradient let the backward pass keep less, and take faster kernels."""
+    trained = [one for one in model.parameters() if one.requires_grad]
+    try:
+        for one in trained:
+            one.requires_grad_(False)
+        yield
+    finally:
+        for one in trained:
+            one.requires_grad_(True)
