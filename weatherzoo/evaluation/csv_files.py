@@ -24,6 +24,7 @@ TableLike: TypeAlias = str | Path | pd.DataFrame
 MAX_BYTES = 2 * 10**9  # all of IBTrACS is a sixth of this
 MAX_TITLE_LINES = 100
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; the likeliest may garble UTF-8
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 SEPARATORS = ",;\t|"
 SYNONYMS = {"lat": "latitude", "lon": "longitude", "long": "longitude"}
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
@@ -139,13 +140,9 @@ class Table:
 
 
 def is_table(given: object) -> TypeGuard[TableLike]:
-    """Whether it is a DataFrame, or a file whose name says that it is text."""
-    is_text = isinstance(given, str | Path) and Path(given).suffix.lower() in (
-        ".csv",
-        ".tsv",
-        ".txt",
-    )
-    return is_text or isinstance(given, pd.DataFrame)
+    """Whether something that may also be gridded data, or a place, is meant as a table."""
+    is_named = isinstance(given, str | Path) and Path(given).suffix.lower() in SUFFIXES
+    return is_named or isinstance(given, pd.DataFrame)
 
 
 def read_table(
