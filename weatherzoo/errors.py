@@ -13,7 +13,7 @@ _VALUED = (
     "area centre climatology compare device dpi every init layout lead level levels members model "
     "persist perturbation precision projection sample seed start threshold time variable variables"
     " against rules strike track truth increment tendency nudge nudge_time minus observations"
-    " at window cycles error background_error length_scale iterations tolerance"
+    " at out window cycles error background_error length_scale iterations tolerance"
 )
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
 _KEYWORDS |= {name: f"`{name}`" for name in _VALUED.split()}
