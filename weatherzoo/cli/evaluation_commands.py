@@ -8,7 +8,19 @@ from typing import Annotated, Any, Literal
 import typer
 
 import weatherzoo
-from weatherzoo.cli.options import Data, Device, Overwrite, Precision, Regrid
+from weatherzoo.cli.options import (
+    Boundary,
+    Data,
+    Device,
+    Increment,
+    Nudge,
+    NudgeTime,
+    Overwrite,
+    Persist,
+    Precision,
+    Regrid,
+    Tendency,
+)
 from weatherzoo.errors import WeatherZooError
 
 log = logging.getLogger(__name__)
@@ -21,7 +33,7 @@ def score(
         typer.Argument(
             metavar="[FORECAST] DATA...",
             help="A forecast (a file, a folder or a quoted pattern), and then ERA5 at its valid "
-            "times. With --model, only ERA5.",
+            "times, or a CSV of observations. With --model, no forecast.",
         ),
     ],
     compare: Annotated[
@@ -83,12 +95,12 @@ def score(
     members: Annotated[int | None, typer.Option(help="Score an ensemble of this size.")] = None,
     seed: Annotated[int, typer.Option(help="Decides the ensemble's perturbations.")] = 0,
     perturbation: Annotated[float | None, typer.Option(help="Their amplitude.")] = None,
-    boundary: Annotated[
-        bool, typer.Option("--boundary", help="Take a regional grid's rim from the data.")
-    ] = False,
-    persist: Annotated[
-        list[str] | None, typer.Option(help="Hold a forcing, like sst, at its initial value.")
-    ] = None,
+    boundary: Boundary = False,
+    increment: Increment = None,
+    tendency: Tendency = None,
+    nudge: Nudge = None,
+    nudge_time: NudgeTime = None,
+    persist: Persist = None,
     truth: Annotated[
         list[str] | None, typer.Option(help="Score against this, not DATA. May be repeated.")
     ] = None,
@@ -111,7 +123,8 @@ def score(
     if model and not lead:
         raise WeatherZooError("--model needs --lead, such as 10d.")
     if of_model and not model:
-        raise WeatherZooError(f"Only --model takes {', '.join(f'--{one}' for one in of_model)}.")
+        given = ", ".join(f"--{name.replace('_', '-')}" for name in of_model)
+        raise WeatherZooError(f"Only --model takes {given}.")
     if len(sources) < 2 and not model:
         raise WeatherZooError("Give a forecast and then the truth, or the data and --model.")
     if json and csv:

@@ -7,17 +7,22 @@ from typing import Annotated
 import typer
 
 import weatherzoo
-from weatherzoo.cli.options import Data, Device, Overwrite, Precision
+from weatherzoo.cli.options import (
+    Boundary,
+    Data,
+    Device,
+    Increment,
+    Nudge,
+    NudgeTime,
+    Overwrite,
+    Persist,
+    Precision,
+    Tendency,
+)
 
 log = logging.getLogger(__name__)
 
 ToModelGrid = Annotated[bool, typer.Option("--regrid", help="Bring the data to the model's grid.")]
-Boundary = Annotated[
-    bool, typer.Option("--boundary", help="Take a regional grid's rim from the data.")
-]
-Persist = Annotated[
-    list[str] | None, typer.Option(help="Hold a forcing, like sst, at its initial value.")
-]
 
 
 def demo(
@@ -74,18 +79,10 @@ def rollout(
     levels: Annotated[str | None, typer.Option(help="Write only these, like 500,850.")] = None,
     area: Annotated[str | None, typer.Option(help="Write only this box: N,W,S,E.")] = None,
     boundary: Boundary = False,
-    increment: Annotated[
-        Path | None, typer.Option(help="A file of differences to add to the initial frames.")
-    ] = None,
-    tendency: Annotated[
-        Path | None, typer.Option(help="A file of changes for each day. A step adds its share.")
-    ] = None,
-    nudge: Annotated[
-        str | None, typer.Option(help="Take this box from the data at each step: N,W,S,E.")
-    ] = None,
-    nudge_time: Annotated[
-        str | None, typer.Option(help="Only relax the box, with this e-folding time.")
-    ] = None,
+    increment: Increment = None,
+    tendency: Tendency = None,
+    nudge: Nudge = None,
+    nudge_time: NudgeTime = None,
     persist: Persist = None,
     device: Device = "auto",
     precision: Precision = "float32",

@@ -35,8 +35,11 @@ def map_(
             help="Show the share of members whose first --track passes within so many km."
         ),
     ] = None,
+    minus: Annotated[
+        str | None, typer.Option(help="Show the difference from this control forecast.")
+    ] = None,
     regrid: Annotated[
-        bool, typer.Option("--regrid", help="Bring the truth to the forecast's grid.")
+        bool, typer.Option("--regrid", help="Bring the truth or control to the forecast's grid.")
     ] = False,
     spread: Annotated[
         bool, typer.Option("--spread", help="Show an ensemble's spread, not its mean.")
@@ -75,6 +78,7 @@ def map_(
         area=area,
         track=track,
         strike=strike,
+        minus=minus,
         regrid=regrid,
         spread=spread,
         threshold=threshold,

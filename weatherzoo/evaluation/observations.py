@@ -57,7 +57,9 @@ class Observations:
 
 
 def read_observations(
-    given: TableLike, channels: Collection[Channel] | None = None, between_levels: bool = False
+    given: TableLike | Table,
+    channels: Collection[Channel] | None = None,
+    between_levels: bool = False,
 ) -> Observations:
     """A CSV file or DataFrame with `time`, `latitude`, `longitude` and a column for each channel.
 
@@ -66,7 +68,7 @@ def read_observations(
     With `between_levels`, so are those on a level between two of theirs.
     A fill value, such as -9999, counts as an empty cell. Other impossible values are kept.
     """
-    table = read_table(given, KEYS)
+    table = given if isinstance(given, Table) else read_table(given, KEYS)
     columns = _channels_in(table, channels, between_levels)
     numbers = table.numbers("latitude", "longitude", *columns).join(table.times("time"))
     is_placed = numbers[KEYS].notna().all(axis=1)

@@ -21,10 +21,9 @@ from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecaster.conversion import Intervene, hooked
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.inputs import Inputs, send
+from weatherzoo.forecasting.layout import INTERVENTIONS, NUDGED
 from weatherzoo.forecasting.options import Options
 from weatherzoo.runtime.inputs import public_name
-
-RECORD = "interventions"  # the attribute that says in words what was done
 
 
 class Intervention:
@@ -66,7 +65,9 @@ def interventions_of(options: Options, inputs: Inputs, frames: int) -> list[Inte
 def attributes_of(interventions: Sequence[Intervention]) -> dict[str, str]:
     attrs = {name: text for one in interventions for name, text in one.attrs.items()}
     return attrs | {
-        RECORD: " ".join(filter(None, (one.attrs.get(RECORD) for one in interventions)))
+        INTERVENTIONS: " ".join(
+            filter(None, (one.attrs.get(INTERVENTIONS) for one in interventions))
+        )
     }
 
 
@@ -75,7 +76,7 @@ class Increment(Intervention):
 
     def __init__(self, source: Source, model: Forecaster, regrid: bool, frames: int) -> None:
         maps, words = _read("increment", source, model, regrid, frames)
-        self.attrs = {RECORD: f"{words} was added to the initial frames."}
+        self.attrs = {INTERVENTIONS: f"{words} was added to the initial frames."}
         self.deciding = ["increment", zlib.crc32(maps.data)]
         self._maps = torch.from_numpy(maps).to(model.device).expand(frames, -1, -1, -1)
 
@@ -89,7 +90,7 @@ class Tendency(Intervention):
 
     def __init__(self, source: Source, model: Forecaster, regrid: bool) -> None:
         maps, words = _read("tendency", source, model, regrid)
-        self.attrs = {RECORD: f"{words} was added for each day."}
+        self.attrs = {INTERVENTIONS: f"{words} was added for each day."}
         self.deciding = ["tendency", zlib.crc32(maps.data)]
         self._maps = torch.from_numpy(maps).to(model.device)
 
@@ -128,8 +129,10 @@ def _nudging(options: Options, inputs: Inputs) -> list[Nudging]:
     if options.nudge is not None:
         hours = None if options.nudge_time is None else parse_hours(options.nudge_time)
         cells, box = cells_in(grid, options.nudge), format_area(options.nudge)
+        if not cells.any():
+            raise WeatherZooError(f"--nudge {box} (N,W,S,E) holds no point of the grid {grid}.")
         how = f"relaxed over {hours} h to" if hours else "replaced at every step by"
-        attrs = {RECORD: f"The box {box} was {how} {source}.", "nudged_area": box}
+        attrs = {INTERVENTIONS: f"The box {box} was {how} {source}.", NUDGED: box}
         found.append(Nudging(inputs, cells, hours, attrs))
     elif options.nudge_time is not None:
         raise WeatherZooError("--nudge-time needs the box to relax. Pass --nudge N,W,S,E too.")
@@ -148,7 +151,9 @@ class UsersHook(Intervention):
             raise WeatherZooError("intervene must be a function of the state and the time.")
         self._hook = hook
         name = getattr(hook, "__qualname__", type(hook).__qualname__)
-        self.attrs = {RECORD: f"The function {name} was called on the state after every step."}
+        self.attrs = {
+            INTERVENTIONS: f"The function {name} was called on the state after every step."
+        }
 
     def after_step(self, state: Tensor, batch: ForecastBatch, lead: int, hours: int) -> Tensor:
         times, known = batch.each_time + lead * HOUR, state.isfinite()

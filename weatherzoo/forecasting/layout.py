@@ -24,6 +24,9 @@ from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime.storage import blank_dataset
 
+INTERVENTIONS = "interventions"  # the attribute that says in words what was done to a forecast
+NUDGED = "nudged_area"  # the attribute with the box that was drawn to the data, as N,W,S,E
+
 COORDINATES = {
     "time": {
         "standard_name": "forecast_reference_time",

@@ -83,7 +83,8 @@ class Comparison:
         self.is_trained_on = within(self.valid, periods)
         if len(main.leads) > 1 and not main.leads[0]:  # no run learns to forecast lead 0
             self.is_trained_on[:, 0] = self.is_trained_on[:, 1]
-        self.mask = self._fix_mask()
+        nudged = np.any([one.nudged(main.grid) for one in self.forecasts.values()], 0)
+        self.mask = self._fix_mask() | nudged
         self.is_masked = bool(self.mask.any())
         self.checksums: dict[np.datetime64, int] | None = None  # if set, of the truth that is read
 
