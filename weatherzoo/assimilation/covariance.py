@@ -71,9 +71,10 @@ class CovarianceRoot(nn.Module):
 def _rings(grid: Grid, km: float) -> np.ndarray:
     """(latitude, ring, wave): how much a zonal wave on a ring adds to that wave on a row."""
     width = km / RADIUS_KM / math.sqrt(2)  # a Gaussian's, in radians, which B applies twice
-    rows, count = np.deg2rad(grid.latitude), math.ceil(math.pi / width)
-    rings = math.pi * (0.5 - (np.arange(count) + 0.5) / count)
-    rings = rings[(rings <= rows[0] + REACH * width) & (rings >= rows[-1] - REACH * width)]
+    sines, areas = np.polynomial.legendre.leggauss(math.ceil(math.pi / width))
+    rows, rings = np.deg2rad(grid.latitude), np.arcsin(sines)
+    is_near = (rings <= rows[0] + REACH * width) & (rings >= rows[-1] - REACH * width)
+    rings, areas = rings[is_near], areas[is_near]
     waves = math.ceil(REACH / width) + 1
     around = np.cos(np.arange(2 * waves) * math.pi / waves)
     weights = np.empty((len(rows), len(rings), waves), np.float32)
@@ -82,7 +83,7 @@ def _rings(grid: Grid, km: float) -> np.ndarray:
             np.cos(row) * np.cos(rings), around
         )
         spectrum = np.fft.rfft(np.exp((cosines - 1) / width**2)).real[:, :waves]
-        spectrum *= np.sqrt(np.outer(np.cos(rings), 1 + (np.arange(waves) > 0)))
+        spectrum *= np.sqrt(np.outer(areas, 1 + (np.arange(waves) > 0)))
         spectrum /= np.linalg.norm(spectrum)
         own[:] = np.where(abs(spectrum) < 1e-9, 0, spectrum)  # a CPU is slow on tiny numbers
     return weights

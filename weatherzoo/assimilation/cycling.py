@@ -15,8 +15,14 @@ from torch import Tensor
 from weatherzoo.arguments import Names, Sources, as_list
 from weatherzoo.assimilation.analyses import Record, blank_analyses, fill, fit_table
 from weatherzoo.assimilation.covariance import CovarianceRoot
-from weatherzoo.assimilation.error_sizes import OBSERVED_SHARE, Sizes, daily_changes, parse_sizes
-from weatherzoo.assimilation.observing import Evidence, Gridded, Stations
+from weatherzoo.assimilation.error_sizes import (
+    OBSERVED_SHARE,
+    Sizes,
+    daily_changes,
+    distances,
+    parse_sizes,
+)
+from weatherzoo.assimilation.observing import Evidence, Gridded, Tabulated
 from weatherzoo.assimilation.variational import Minimiser
 from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.area import Area
@@ -77,7 +83,8 @@ def assimilate(
         cycles: The number of windows. Each one's background is the end of the one before.
         error: The observations' standard errors, such as `{"msl": 100}`, in ERA5's units. By
             default a fifth of a day's usual change.
-        background_error: Likewise for the model's channels. By default a day's usual change.
+        background_error: Likewise for the model's channels. By default a day's usual change
+            or, beside gridded data, a fifth of that.
         length_scale: The distance in km at which increments are correlated by 0.61.
         variables: Use only these of the observations, such as `msl` or `z500`.
         area: Use only the observations in this box: north, west, south and east.
@@ -120,7 +127,7 @@ def assimilate(
     times = _times(plan, hours)
     forecaster = plan.models.first
     evidence: Evidence = (
-        Stations(observed[0], forecaster, times, variables, area)
+        Tabulated(observed[0], forecaster, times, variables, area)
         if is_table(observed[0])
         else Gridded(observed, forecaster, times, variables, area, regrid, length_scale)
     )
@@ -207,7 +214,8 @@ class Cycles:
         model, observed, own = self.model, self.evidence.channels, self.model.task.prognostic
         with torch.no_grad():
             start, stepped = self._run_from(0, 1)(self._background)
-        usual = daily_changes(model, own, start, stepped)
+        share = OBSERVED_SHARE if self.evidence.is_outcome else 1
+        usual = share * daily_changes(model, own, start, stepped)
         amplitudes = dict(
             zip(own, np.where(np.isnan(self.amplitudes), usual, self.amplitudes), strict=True)
         )
@@ -215,9 +223,13 @@ class Cycles:
         errors = np.where(np.isnan(self.errors), OBSERVED_SHARE * changes, self.errors)
         if still := [str(one) for one, size in zip(observed, errors, strict=True) if not size > 0]:
             raise WeatherZooError(f"The model does not change {', '.join(still)}. Pass --error.")
-        spread = [amplitudes.get(one, size) for one, size in zip(observed, changes, strict=True)]
         sizes = [amplitudes.get(one, 0) / to_era5(one).scale for one in model.task.channels]
         root = CovarianceRoot(model.task, model.grid, np.array(sizes), self.km).to(model.device)
+        drawn = np.random.default_rng(0).standard_normal(root.shape, np.float32)
+        erring = start + root(torch.from_numpy(drawn).to(model.device))[-1]
+        # The background's error in a derived field shows in a typical increment, or in a day.
+        derived = np.fmax(changes, distances(model, observed, start, erring))
+        spread = [amplitudes.get(one, size) for one, size in zip(observed, derived, strict=True)]
         expected = np.hypot(errors, spread)
         return Minimiser(model, root, errors, expected, self.iterations, self.tolerance)
 

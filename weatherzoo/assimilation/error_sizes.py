@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from weatherzoo.arguments import Names, as_words
@@ -38,15 +39,32 @@ def daily_changes(
     def change(channel: Channel) -> float:
         if channel in own and known and known.change_std is not None:
             at = own.index(channel)
-            return min(growth * known.change_std[at], known.std[at]) * to_era5(channel).scale
-        before, after = (
-            maps_of(model, [channel], one)[0].cpu().numpy() for one in (start, stepped)
-        )
-        moved = after if channel in model.task.diagnostic else growth * (after - before)
-        return math.sqrt(np.nanmean(np.square(moved, dtype=float)))
+            return min(growth * known.change_std[at], known.std[at]) * to_era5(own[at]).scale
+        if channel in model.task.diagnostic:  # which the start does not have
+            return _distance(model, channel, torch.zeros_like(start), stepped)
+        return growth * _distance(model, channel, start, stepped)
 
+    return _between_levels(change, channels, own)
+
+
+def distances(
+    model: Forecaster, channels: Sequence[Channel], state: Tensor, other: Tensor
+) -> np.ndarray:
+    """The root-mean-square difference of two states in each stored or derived channel."""
+    own = model.task.channels
+    return _between_levels(lambda one: _distance(model, one, state, other), channels, own)
+
+
+def _distance(model: Forecaster, channel: Channel, state: Tensor, other: Tensor) -> float:
+    first, second = (maps_of(model, [channel], one) for one in (state, other))
+    return float((second - first).square().nanmean().sqrt())
+
+
+def _between_levels(
+    size: Callable[[Channel], float], channels: Sequence[Channel], own: list[Channel]
+) -> np.ndarray:
     around = (levels_around(one, own).items() for one in channels)
-    return np.array([sum(share * change(one) for one, share in levels) for levels in around])
+    return np.array([sum(share * size(one) for one, share in levels) for levels in around])
 
 
 def parse_sizes(given: Sizes | None, channels: Sequence[Channel], option: str) -> np.ndarray:

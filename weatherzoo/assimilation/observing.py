@@ -56,6 +56,7 @@ class Evidence(Protocol):
 
     label: str
     channels: list[Channel]
+    is_outcome: bool  # whether it is the known weather after an analysis, which needs little change
     checksum: int
 
     def window(self, steps: slice) -> Window:
@@ -92,8 +93,10 @@ def _chosen(variables: Names | None, channels: list[Channel], label: str) -> lis
     return [one for one in channels if any(named(word, [one]) for word in as_words(variables))]
 
 
-class Stations:
+class Tabulated:
     """A table's values, each linear in time, in the logarithm of pressure, and between cells."""
+
+    is_outcome = False
 
     def __init__(
         self,
@@ -230,10 +233,12 @@ class _Points:
 
 
 class Gridded:
-    """Maps at the ends of steps. Cells within a length scale count as one observation together.
+    """Maps at the ends of steps. The cells within a length scale and a day count as one value.
 
-    Otherwise a finer grid would outweigh the background, though it tells no more.
+    Otherwise a finer grid or a shorter step would outweigh the background, though it tells no more.
     """
+
+    is_outcome = True
 
     def __init__(
         self,
@@ -267,7 +272,7 @@ class Gridded:
             )
         heights = -np.diff(np.sin(np.deg2rad(model.grid.latitude_edges())))[self.box.rows]
         areas = RADIUS_KM**2 * heights * np.deg2rad(max(np.diff(model.grid.longitude), default=1))
-        self.cell_weights = np.minimum(1, areas / (math.pi * km**2))[:, None]
+        self.cell_weights = np.minimum(1, areas / (2 * math.pi * km**2))[:, None]
         self.checksum = 0
         for maps in self._read(slice(0, len(times))):  # which refuses bad values before any step
             self.checksum = zlib.crc32(b"-" if maps is None else maps.data, self.checksum)
@@ -294,23 +299,32 @@ def _units(channel: Channel, own: list[Channel]) -> str:
 
 class _Maps:
     def __init__(self, source: Gridded, maps: list[np.ndarray | None]) -> None:
-        self._source, device = source, source.model.device
-        self._maps = [None if one is None else torch.from_numpy(one).to(device) for one in maps]
-        self._weights = torch.tensor(source.cell_weights, dtype=torch.float32).to(device)
-        known = np.zeros((len(source.channels), len(source.cell_weights)), int)
-        known += sum((~np.isnan(one)).sum(-1) for one in maps if one is not None)
-        self.used, self.weights = known.sum(1), known @ source.cell_weights[:, 0]
-        self.rejected = np.zeros_like(self.used)
+        self._source, count, model = source, len(source.channels), source.model
+        self.used, self.rejected = np.zeros((2, count), int)
+        self.weights, days = np.zeros((2, count))
+        self._maps: dict[int, list[Tensor]] = {}  # by step: the values, and their weights
+        for step, values in enumerate(maps):
+            if values is not None:
+                known = (~np.isnan(values)).sum(-1, keepdims=True)
+                weights = np.minimum(days, 1)[:, None, None] * source.cell_weights
+                self.used += known.sum((1, 2))
+                self.weights += (known * weights).sum((1, 2))
+                days[known.any((1, 2))] = 0  # since each channel's last map
+                pair = values, weights.astype(np.float32)
+                self._maps[step] = [torch.from_numpy(one).to(model.device) for one in pair]
+            days += model.task.step_hours / 24
 
     def screen(self, background: Sequence[Tensor], expected: np.ndarray) -> None:
         """A known outcome has no gross errors, however badly the model misses it."""
 
     def squares(self, states: Iterable[Tensor]) -> Tensor:
-        source, total = self._source, self._weights.new_zeros(len(self.used))
-        for state, observed in zip(states, self._maps, strict=True):
-            if observed is not None:
+        source = self._source
+        total = torch.zeros(len(self.used), device=source.model.device)
+        for step, state in enumerate(states):
+            if step in self._maps:
+                observed, weights = self._maps[step]
                 maps = maps_of(source.model, source.channels, state)
                 departures = maps[:, source.box.rows][..., source.box.columns] - observed
                 squares = departures.masked_fill(observed.isnan(), 0).square()
-                total = total + (squares * self._weights).sum((1, 2))
+                total = total + (squares * weights).sum((1, 2))
         return total

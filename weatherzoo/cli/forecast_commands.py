@@ -114,7 +114,8 @@ def assimilate(
         typer.Option(help="Of observations, like msl=100. Default: a fifth of a day's change."),
     ] = None,
     background_error: Annotated[
-        list[str] | None, typer.Option(help="Likewise. Default: a day's usual change.")
+        list[str] | None,
+        typer.Option(help="Likewise. Default: a day's change, or a fifth if gridded."),
     ] = None,
     length_scale: Annotated[float, typer.Option(help="Of the increments, in km.")] = 700,
     variables: Annotated[str | None, typer.Option(help="Use only these, like msl,z500.")] = None,

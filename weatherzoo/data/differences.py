@@ -109,7 +109,7 @@ def _scale(
     """From the variable's units to the channel's. A unit's zero point does not apply."""
     declared, wanted = str(variable.attrs.get("units", "")).strip(), channel.units
     if not (declared and wanted):  # but a name such as `gh` still says metres
-        return unit_of(name, "").scale
+        return unit_of(name.rstrip("0123456789_") if channel.level else name, "").scale
     ways = [(declared, wanted, 1)]
     if per_day:
         ways.append((declared, f"{wanted} s-1", _IN_A_DAY["s"]))
