@@ -127,12 +127,12 @@ def count_operations(name: str) -> Result:
 @torch.inference_mode()
 def product_rates() -> Result:
     """The best rates of a large matrix product, in operations a second, by either library."""
-    from weatherzoo.layers.tuning import onednn
+    from weatherzoo.layers.tuning.products import has_onednn, onednn_linear
 
     size, rates = 2048, {}
     products: list[Callable[..., Tensor]] = [F.linear]
-    if onednn.is_usable():
-        products.append(onednn.product)
+    if has_onednn():
+        products.append(onednn_linear)
     for precision in ("float32", "bfloat16"):
         x, weight = torch.randn(2, size, size, dtype=getattr(torch, precision))
         tried = products if precision == "float32" else products[:1]

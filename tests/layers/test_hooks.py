@@ -11,7 +11,7 @@ from torch.nn.modules import module as every_module
 from tests.devices import DEVICE
 from weatherzoo.layers.block import Block
 from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.layers.tuning import onednn, pieces, products
+from weatherzoo.layers.tuning import pieces, products
 from weatherzoo.models import FengWu, Fields, Pangu
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
@@ -28,7 +28,7 @@ def every_shortcut(monkeypatch):
     monkeypatch.setattr(pieces, "GPU_PIECE", 1)
     monkeypatch.setattr(products, "WIDE", 0)
     monkeypatch.setattr(products, "WIDE_IN_TRAINING", 0)
-    monkeypatch.setattr(onednn, "_is_faster", lambda: True)
+    monkeypatch.setattr(products, "onednn_is_faster", products.has_onednn)
 
 
 def make_block():

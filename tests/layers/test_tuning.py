@@ -1,4 +1,3 @@
-import platform
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -10,56 +9,70 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from weatherzoo.layers import earth_attention
-from weatherzoo.layers.block import Stage
-from weatherzoo.layers.conventions import NATIVE, PUBLISHED_PANGU
-from weatherzoo.layers.style import Style
-from weatherzoo.layers.tuning import attention, onednn, products, threads
+from weatherzoo.layers.block import Block, Stage
+from weatherzoo.layers.conventions import NATIVE, PUBLISHED_PANGU, Style
+from weatherzoo.layers.tuning import attention, products, threads
 
-needs_onednn = pytest.mark.skipif(not onednn.is_usable(), reason="oneDNN is not used here")
+needs_onednn = pytest.mark.skipif(not products.has_onednn(), reason="this torch has no oneDNN")
 
 
 @pytest.fixture(params=[pytest.param(True, marks=needs_onednn), False], ids=["onednn", "torch"])
 def uses_onednn(request, monkeypatch):
-    monkeypatch.setattr(onednn, "_is_faster", lambda: request.param)
-    return request.param
+    """Whether oneDNN counts as the faster, and a list that grows with each of its products."""
+    calls, product = [], products.onednn_linear
+    monkeypatch.setattr(products, "onednn_is_faster", lambda: request.param)
+    monkeypatch.setattr(products, "onednn_linear", lambda *xs: calls.append(1) or product(*xs))
+    return request.param, calls
 
 
 def make_mlp(bias=True):
     torch.manual_seed(0)
-    layers = torch.nn.ModuleList([products.Linear(160, 256, bias), products.Linear(256, 64, bias)])
-    for parameter in layers.parameters():
+    block = Block(earth_attention.EarthAttention(160, 1, (1, 1), (1, 1)), 2, drop_path=0)
+    block.mlp_in, block.mlp_out = products.Linear(160, 256, bias), products.Linear(256, 160, bias)
+    for parameter in block.parameters():
         torch.nn.init.normal_(parameter, std=0.07)
-    return torch.randn(7, 2, 160).transpose(0, 1).requires_grad_(), *layers
+    return block, torch.randn(7, 2, 160).transpose(0, 1).requires_grad_()
 
 
-def plain_mlp(x, first, second):
+def plain_mlp(block, x):
+    first, second = block.mlp_in, block.mlp_out
     return F.linear(F.gelu(F.linear(x, first.weight, first.bias)), second.weight, second.bias)
 
 
 @pytest.mark.parametrize("bias", [False, True])
-def test_the_mlp_gives_the_plain_values_and_derivatives(bias, uses_onednn):
-    x, first, second = parts = make_mlp(bias)
-    assert bool(products._onednn_type(x, first.weight)) == uses_onednn
+@pytest.mark.parametrize("recompute", [False, True])
+def test_the_mlp_gives_the_plain_values_and_derivatives(bias, recompute, uses_onednn):
+    (block, x), (is_faster, calls) = make_mlp(bias), uses_onednn
+    block.recompute = recompute
 
     def derivatives(out):
-        inputs = [x, *first.parameters(), *second.parameters()]
+        inputs = [x, *block.mlp_in.parameters(), *block.mlp_out.parameters()]
         slopes = torch.autograd.grad(out.sin().sum(), inputs, create_graph=True)
         return out, slopes, torch.autograd.grad(sum(g.square().mean() for g in slopes), inputs)
 
     with torch.no_grad():
-        torch.testing.assert_close(products.mlp(*parts), plain_mlp(*parts))
-    ours, plain = derivatives(products.mlp(*parts)), derivatives(plain_mlp(*parts))
+        torch.testing.assert_close(block.mlp(x), plain_mlp(block, x))
+    assert len(calls) == 2 * is_faster
+    ours, plain = derivatives(block.mlp(x)), derivatives(plain_mlp(block, x))
     torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-3)
 
 
+def test_training_does_not_keep_the_hidden_layer():
+    (block, x), kept = make_mlp(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.shape), pytest.fail):
+        block.mlp(x)
+    assert x.shape in kept
+    assert (2, 7, 256) not in kept
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-@torch.no_grad()
-def test_the_mlp_follows_autocast(dtype):
-    parts = make_mlp()
-    with torch.autocast("cpu", dtype):
-        reduced = products.mlp(*parts)
+@pytest.mark.parametrize("training", [False, True])
+def test_the_mlp_follows_autocast(dtype, training, uses_onednn):
+    block, x = make_mlp()
+    with torch.autocast("cpu", dtype), torch.set_grad_enabled(training):
+        reduced = block.mlp(x)
     assert reduced.dtype == dtype
-    torch.testing.assert_close(reduced.float(), plain_mlp(*parts), rtol=0, atol=0.02)
+    torch.testing.assert_close(reduced.float(), plain_mlp(block, x), rtol=0, atol=0.02)
 
 
 def test_attention_has_the_right_first_and_second_derivatives():
@@ -70,56 +83,53 @@ def test_attention_has_the_right_first_and_second_derivatives():
     assert torch.autograd.gradgradcheck(attention.attention, inputs)
 
 
-def test_the_first_timing_on_a_machine_decides_for_every_later_run(monkeypatch, tmp_path):
-    new_process = onednn._is_faster.__wrapped__
-    for first, later in [(2.0, 0.5), (0.5, 2.0)]:
-        monkeypatch.setattr(torch.hub, "get_dir", lambda at=first: tmp_path / str(at))
-        for speed_up in first, later:
-            monkeypatch.setattr(onednn, "_speed_up", lambda found=speed_up: found)
-            assert new_process() == (first > 1)
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_gpu_kernel_never_gets_a_bias_that_alone_needs_a_gradient(frozen, monkeypatch):
+    class OnGpu(torch.Tensor):
+        device = torch.device("cuda")
 
+    def kernel(query, key, value, bias):
+        # CUDA's kernel prepares for a backward pass only if one of these three needs a gradient.
+        assert query.requires_grad or key.requires_grad or value.requires_grad
+        out = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(-1) @ value
+        return out.as_subclass(torch.Tensor)
 
-def test_of_two_processes_that_time_at_once_both_follow_the_first(monkeypatch, tmp_path):
-    def overtaken():
-        monkeypatch.setattr(onednn, "_speed_up", lambda: 2.0)
-        assert onednn._is_faster.__wrapped__()
-        return 0.5
-
-    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
-    monkeypatch.setattr(onednn, "_speed_up", overtaken)
-    assert onednn._is_faster.__wrapped__()
-
-
-@pytest.mark.parametrize("instructions", ["AVX2", "AVX512"])
-def test_a_timing_that_cannot_be_kept_is_not_used(monkeypatch, tmp_path, instructions):
-    (tmp_path / "file").touch()
-    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path / "file/folder")
-    monkeypatch.setattr(onednn, "_speed_up", pytest.fail)
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
-    assert onednn._is_faster.__wrapped__() == (instructions == "AVX512")
+    torch.manual_seed(0)
+    inputs, bias = torch.randn(3, 2, 2, 3, 4).requires_grad_(not frozen), torch.randn(1, 2, 3, 3)
+    bias[..., 0, 1:] = torch.finfo(bias.dtype).min  # a sum of the bias would overflow
+    expected = attention.attention(*inputs, bias.requires_grad_())
+    monkeypatch.setattr(F, "scaled_dot_product_attention", kernel)
+    found = attention.attention(*inputs.as_subclass(OnGpu), bias)
+    torch.testing.assert_close(found, expected)
+    slopes = [torch.autograd.grad(out.sin().sum(), bias) for out in (found, expected)]
+    torch.testing.assert_close(*slopes)
 
 
 @needs_onednn
-def test_the_timing_draws_no_random_numbers():
-    state = torch.get_rng_state()
-    assert onednn._speed_up() > 0
-    assert torch.equal(state, torch.get_rng_state())
+@pytest.mark.parametrize(
+    ("is_amd", "instructions", "expected"),
+    [(True, "AVX512", True), (True, "AVX2", False), (False, "AVX512", False)],
+)
+def test_the_processor_alone_decides_for_onednn(monkeypatch, is_amd, instructions, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": is_amd})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
+    assert products.onednn_is_faster.__wrapped__() == expected
 
 
 @pytest.mark.parametrize("reason", ["arm", "no operator", "switched off"])
 @torch.no_grad()
 def test_the_private_operator_is_left_alone(reason, monkeypatch):
-    monkeypatch.setattr(onednn, "_is_faster", lambda: True)
-    monkeypatch.setattr(onednn, "is_usable", onednn.is_usable.__wrapped__)
-    monkeypatch.setattr(onednn, "product", pytest.fail)
-    if reason == "arm":
-        monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    elif reason == "no operator":
+    monkeypatch.setattr(products, "onednn_is_faster", products.onednn_is_faster.__wrapped__)
+    monkeypatch.setattr(products, "onednn_linear", pytest.fail)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    capabilities = {"neon": True} if reason == "arm" else {"sse4a": True}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    if reason == "no operator":
         monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
-    else:
+    elif reason == "switched off":
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-    parts = make_mlp()
-    assert torch.equal(products.mlp(*parts), plain_mlp(*parts))
+    block, x = make_mlp()
+    assert torch.equal(block.mlp(x), plain_mlp(block, x))
 
 
 @pytest.mark.filterwarnings("error")
@@ -129,6 +139,7 @@ def test_falling_to_the_plain_kernel_on_a_gpu_gives_a_warning(monkeypatch):
 
     # Only torch's answers are pretended: a build without CUDA has no fused kernel to ask about.
     monkeypatch.setattr(torch.backends.cuda, "can_use_cudnn_attention", lambda call: False)
+    monkeypatch.setattr(torch.backends.cuda, "can_use_flash_attention", lambda call: False)
     monkeypatch.setattr(
         torch.backends.cuda, "can_use_efficient_attention", lambda call: call.query.shape[-1] == 8
     )

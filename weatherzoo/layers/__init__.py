@@ -1,1 +1,1 @@
-"""The building blocks of both networks. They know only tensors."""
+"""The building blocks of the networks. They know only tensors."""

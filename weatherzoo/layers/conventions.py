@@ -1,12 +1,16 @@
-"""The choices that weights depend on without showing it in their shapes."""
+"""The settings that all the layers of a network share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """The defaults are those of models trained here."""
+    """The choices that weights depend on without showing it in their shapes.
+
+    A checkpoint records them. The defaults are those of models trained here.
+    """
 
     # Where layer norm stands in each branch of a block.
     norm: Literal["before", "after"] = "before"
@@ -14,9 +18,9 @@ class Conventions:
     padding: Literal["wrap", "end", "centre"] = "wrap"
     # If false, a masked pair only gets -100 added, and padding tokens are attended.
     exact_mask: bool = True
-    # Mask along longitude too, as PhysicsNeMo does. This cuts the globe open.
+    # Mask along longitude too, as PhysicsNeMo does, which cuts the globe open.
     legacy_mask: bool = False
-    # A fixed shift. By default it is half the window, and windows shrink to fit small grids.
+    # A fixed shift. By default the shift is half the window, and windows shrink to fit small grids.
     shift: tuple[int, int, int] | None = None
     # One bias for each pair of tokens in a window, for weights that do not fold into a table.
     dense_bias: bool = False
@@ -33,3 +37,28 @@ class Conventions:
 NATIVE = Conventions()
 PUBLISHED_PANGU = Conventions(norm="after", padding="end", exact_mask=False, shift=(1, 3, 6))
 PHYSICSNEMO = Conventions(padding="centre", exact_mask=False, shift=(1, 3, 6))
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a network hands to each of its layers: its conventions, and the sizes that all share."""
+
+    window: tuple[int, ...]  # a 2D stage takes the last two axes
+    mlp_ratio: int = 4
+    wrap_longitude: bool = True
+    conventions: Conventions = NATIVE
+    noise: int = 0  # the size of an ensemble's random vector
+    rotary: bool = False  # rotary positions, in place of the Earth position bias
+    epsilon: float = 1e-5  # of every layer norm
+
+    def window_and_shift(self, resolution: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
+        """The window on a grid of tokens, and the shift of every second block."""
+        rank = len(resolution)
+        if self.conventions.shift:
+            return self.window[-rank:], self.conventions.shift[-rank:]
+        window = list(map(min, self.window[-rank:], resolution))
+        # A shift would only split an axis that has ends and fits into one window.
+        shift = [w // 2 if w < size else 0 for w, size in zip(window, resolution, strict=True)]
+        if self.wrap_longitude:
+            shift[-1] = window[-1] // 2
+        return window, shift

@@ -4,8 +4,9 @@ Inside each window,
 
     Attention(Q, K, V) = softmax(Q Kᵀ / √d + B) V
 
-where B is the Earth position bias, with the mask in it. `windows.py` says which tokens share a
-window, and which of them the mask keeps apart.
+where B is the Earth position bias, with the mask in it. With rotary positions, Q and K are turned
+by their places instead, and B is the mask alone. `windows.py` says which tokens share a window,
+and which of them the mask keeps apart.
 """
 
 import math
@@ -19,20 +20,28 @@ from torch import Tensor, nn
 from weatherzoo.layers.conventions import NATIVE, Conventions
 from weatherzoo.layers.partition import Partition, Windows
 from weatherzoo.layers.tuning.attention import attention
-from weatherzoo.layers.tuning.pieces import attend_by_windows
+from weatherzoo.layers.tuning.hooks import tunable
+from weatherzoo.layers.tuning.pieces import by_windows
 from weatherzoo.layers.tuning.products import Linear
 from weatherzoo.layers.windows import PADDING, WindowLayout
 
 __all__ = ["EarthAttention", "get_shift_window_mask", "window_partition", "window_reverse"]
 
 SOFT_MASK = -100.0
+ROTARY_BASE = 10_000
+
+_TO_HEADS = "batch window qkv place type (head d) -> qkv (batch window) (type head) place d"
+_FROM_HEADS = "(batch window) (type head) place d -> batch window place type (head d)"
 
 
+@tunable
 class EarthAttention(nn.Module):
-    """Attention within windows, with the Earth position bias, on (batch, *resolution, dim).
+    """Attention within windows, on (batch, *resolution, dim).
 
     `resolution` is (latitude, longitude) or (pressure, latitude, longitude), and need not divide
-    into windows. Pass `wrap_longitude=False` for a regional grid.
+    into windows. Pass `wrap_longitude=False` for a regional grid. Tokens know their positions by
+    the Earth position bias or, with `rotary`, by rotary positions (Su et al., 2021) in latitude
+    and longitude.
 
     A window's *type* is its position in pressure and latitude. All the windows of one type, round
     a circle of latitude, share a bias. A *place* is a position inside a window.
@@ -50,57 +59,75 @@ class EarthAttention(nn.Module):
         wrap_longitude: bool = True,
         *,
         conventions: Conventions = NATIVE,
+        rotary: bool = False,
     ) -> None:
         super().__init__()
         if heads < 1 or dim % heads:
             raise ValueError(f"dim ({dim}) must be a multiple of heads ({heads})")
+        if rotary and (len(resolution) != 2 or dim % (4 * heads)):
+            raise ValueError(
+                "rotary positions need a grid of two axes and dim / heads to be a multiple of 4, "
+                f"but the grid is {tuple(resolution)} and dim / heads is {dim // heads}"
+            )
         shift = (0,) * len(window) if shift is None else tuple(shift)
         layout = WindowLayout(tuple(resolution), tuple(window), shift, wrap_longitude, conventions)
         self.dim, self.heads, self.layout = dim, heads, layout
-        self.places = math.prod(window)
+        self.places, self.rotary = math.prod(window), rotary
 
-        rows = layout.bias_rows()
-        self.bias_table = nn.Parameter(torch.empty(layout.types, heads, rows.max() + 1))
-        self.bias_table.detach().normal_().mul_(0.02)
-        self.register_buffer("bias_rows", torch.from_numpy(rows.ravel()), persistent=False)
+        if not rotary:
+            rows = layout.bias_rows()
+            self.bias_table = nn.Parameter(torch.empty(layout.types, heads, rows.max() + 1))
+            self.bias_table.detach().normal_().mul_(0.02)
+            self.register_buffer("bias_rows", torch.from_numpy(rows.ravel()), persistent=False)
         self.qkv = Linear(dim, 3 * dim)
         self.out = Linear(dim, dim)
         self.partition = Partition(layout)
 
-    def forward(self, x: Tensor) -> Tensor:
-        self.check_shape(x)
-        return attend_by_windows(self, x)
-
-    def attend(self, x: Tensor, windows: Windows) -> Tensor:
-        """The layer itself, on the tokens (batch, ..., dim) that fill `windows`."""
-        groups = windows.gather(self.qkv(windows.pad(x.flatten(1, -2))))
-        mixed = [
-            self._mix(qkv, windows.types, region)
-            for qkv, region in zip(groups, windows.regions, strict=True)
-        ]
+    @by_windows
+    def forward(self, x: Tensor, windows: Windows | None = None) -> Tensor:
+        """`x` is the whole grid, or else the tokens (batch, token, dim) that fill `windows`."""
+        windows = windows or self.partition.windows()
+        groups, mixed = windows.gather(self.qkv(windows.pad(x.flatten(1, -2)))), []
+        for qkv, region in zip(groups, windows.regions, strict=True):
+            query, key, value = rearrange(qkv, _TO_HEADS, head=self.heads)
+            if self.rotary:
+                query, key = self.rotate(query, key)
+            heads = attention(query, key, value, self.bias(windows.types, region, query))
+            mixed.append(rearrange(heads, _FROM_HEADS, window=qkv.shape[1], head=self.heads))
         return self.out(windows.scatter(mixed).view(x.shape))
 
-    def _mix(self, qkv: Tensor, types: slice, region: Tensor | None) -> Tensor:
-        """softmax(Q Kᵀ / √d + B) V, in windows that share one mask."""
-        query, key, value = rearrange(
-            qkv,
-            "batch window qkv place type (head d) -> qkv (batch window) (type head) place d",
-            head=self.heads,
-        )
-        bias = self.mask(self.position_bias(types).to(query.dtype), region)
-        bias = rearrange(bias, "type head query key -> 1 (type head) query key")
-        return rearrange(
-            attention(query, key, value, bias),
-            "(batch window) (type head) place d -> batch window place type (head d)",
-            window=qkv.shape[1],
-            head=self.heads,
-        )
+    def bias(self, types: slice, region: Tensor | None, query: Tensor) -> Tensor | None:
+        """B, as (1, type × head, query, key) in the dtype of `query`, or None if B is zero."""
+        if not self.rotary:
+            bias = self.position_bias(types).to(query.dtype)
+        elif region is not None:
+            bias = query.new_zeros(1, self.heads, 1, 1)
+        else:
+            return None
+        return rearrange(self.mask(bias, region), "type head query key -> 1 (type head) query key")
 
     def position_bias(self, types: slice) -> Tensor:
-        """B, as (type, head, query, key): absolute in pressure and latitude, but not longitude."""
+        """(type, head, query, key): absolute in pressure and latitude, relative in longitude."""
         table = rearrange(self.bias_table[types], "type head row -> (type head) row")
         # Unlike indexing, `index_select` has a backward pass that is repeatable on many threads.
         return table.index_select(1, self.bias_rows).view(-1, self.heads, self.places, self.places)
+
+    def rotate(self, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn each pair of channels of (..., place, d) by an angle that grows with the place.
+
+        Channel i pairs with channel i + d / 2. The first half of the pairs turn with the row, and
+        the others with the column. So a logit depends on how far its two tokens lie apart.
+        """
+        exact, quarter = torch.promote_types(query.dtype, torch.float32), query.shape[-1] // 4
+        steps = torch.arange(quarter, dtype=exact, device=query.device)
+        frequency = ROTARY_BASE ** (-steps / quarter)
+        place, columns = torch.arange(self.places, device=query.device), self.layout.window[1]
+        row, column = place[:, None] // columns, place[:, None] % columns
+        angle = torch.cat([row * frequency, column * frequency], 1)
+        cos = torch.cat([angle.cos(), angle.cos()], 1).to(query.dtype)
+        sin = torch.cat([-angle.sin(), angle.sin()], 1).to(query.dtype)
+        query, key = (x * cos + x.roll(2 * quarter, -1) * sin for x in (query, key))
+        return query, key
 
     def mask(self, bias: Tensor, region: Tensor | None) -> Tensor:
         """Exclude from `bias` the pairs whose places lie in different regions.
@@ -120,21 +147,26 @@ class EarthAttention(nn.Module):
         """The share of its attention that one token gives to each token of the grid.
 
         `x` is the layer's input, and `token` an index into `resolution`. The result is
-        (batch, head, *resolution), and is zero outside the token's window. It sums to one, less
-        the share of the padding under conventions that attend to it.
+        (batch, head, *resolution), and is zero outside the token's window. The shares sum to one,
+        less that of the padding under conventions that attend to padding.
         """
         self.check_shape(x)
         window, kind, place = self.layout.find(token)
         slots = self.layout.slots()
         members = torch.from_numpy(slots.token[window, kind]).to(x.device)
-        region = torch.from_numpy(slots.region[window, kind, None]).to(x.device)
+        regions = slots.region[window, kind, None]
+        region = torch.from_numpy(regions).to(x.device) if np.ptp(regions) else None
 
-        # PADDING is -1, so it reads the token of zeros at the end.
+        # PADDING is -1, the index of the token of zeros at the end.
         qkv = self.qkv(self.partition.windows().pad(x.flatten(1, -2)))[:, members]
         query, key, _ = rearrange(qkv, "b k (qkv head d) -> qkv b head k d", qkv=3, head=self.heads)
+        if self.rotary:
+            query, key = self.rotate(query, key)
         logits = einsum(query[:, :, place], key, "b head d, b head k d -> b head k")
-        bias = self.mask(self.position_bias(slice(kind, kind + 1)), region)[0, :, place]
-        weights = (logits / math.sqrt(key.shape[-1]) + bias).softmax(-1)
+        logits = logits / math.sqrt(key.shape[-1])
+        if (bias := self.bias(slice(kind, kind + 1), region, query)) is not None:
+            logits = logits + bias[0, :, place]
+        weights = logits.softmax(-1)
 
         grid = weights.new_zeros(len(x), self.heads, math.prod(self.layout.resolution))
         grid[..., members[members != PADDING]] = weights[..., members != PADDING]
@@ -169,7 +201,7 @@ def get_shift_window_mask(
 ) -> Tensor:
     """The additive mask (longitude windows, window types, N, N), with values 0 and -100.
 
-    It is the same in every longitude window, so the result is an expanded view.
+    The mask is the same in every longitude window, so the result is an expanded view.
     """
     layout = _even_layout(input_resolution, window_size, shift_size, ndim)
     region = torch.from_numpy(layout.slots().region[0])

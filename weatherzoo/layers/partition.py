@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from weatherzoo.layers.tuning.gather import take
+from weatherzoo.layers.tuning.hooks import tunable
 from weatherzoo.layers.windows import PADDING, WindowLayout, groups
 
 
 class Windows(NamedTuple):
-    """All the longitude windows of some window types. They hold every key of their queries.
+    """All the longitude windows of some window types, and so every key of their queries.
 
     Windows come in groups that share a mask. A global grid has one group, and a regional grid
     has more, for its edges.
@@ -36,15 +36,18 @@ class Windows(NamedTuple):
         """Padded (batch, token, 3 × dim) -> for each group (batch, window, 3, place, type, dim)."""
         thirds = rearrange(qkv, "batch token (third dim) -> batch (token third) dim", third=3)
         third = torch.arange(3, device=qkv.device)[:, None, None]
-        slots = take(thirds, 3 * self.source[:, None] + third)
+        rows = 3 * self.source[:, None] + third
+        # Unlike indexing, `index_select` has a backward pass that is repeatable on many threads.
+        slots = thirds.index_select(1, rows.flatten()).unflatten(1, rows.shape)
         return slots.split(self.group_sizes, 1) if len(self.regions) > 1 else [slots]
 
     def scatter(self, groups: list[Tensor]) -> Tensor:
         """For each group (batch, window, place, type, dim) -> (batch, token, dim)."""
         slots = torch.cat(groups, 1) if len(groups) > 1 else groups[0]
-        return take(slots.flatten(1, 3), self.slot)
+        return slots.flatten(1, 3).index_select(1, self.slot)
 
 
+@tunable
 class Partition(nn.Module):
     """A `WindowLayout` as index tensors, which follow the layer to its device."""
 

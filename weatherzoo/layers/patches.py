@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from weatherzoo.layers.padding import crop, pad
-from weatherzoo.layers.style import Style
+from weatherzoo.layers.conventions import Style
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
 from weatherzoo.layers.tuning.products import Linear, linear
 
@@ -16,7 +16,7 @@ from weatherzoo.layers.tuning.products import Linear, linear
 class _PatchProjection(Recomputable):
     """A linear map between patches and tokens.
 
-    It is not an `nn.Linear`, since adapters such as LoRA would take its input for one of tokens.
+    Adapters such as LoRA would take the input of an `nn.Linear` for tokens, so this class is none.
     """
 
     def __init__(self, inputs: int, outputs: int, patch: Sequence[int], style: Style) -> None:
@@ -74,3 +74,31 @@ class PatchRecovery(_PatchProjection):
             "batch level lat lon (field k i j) -> batch field level k lat i lon j",
             **self.extents,
         )
+
+
+def count_cells(shape: Sequence[int], cell: Sequence[int]) -> tuple[int, ...]:
+    """How many cells cover each axis, the last one perhaps with padding."""
+    return tuple(-(-size // extent) for size, extent in zip(shape, cell, strict=True))
+
+
+def pad(x: Tensor, cell: Sequence[int], style: Style, longitude_axis: int = -1) -> Tensor:
+    """Pad to whole cells the axes that end with `longitude_axis`, which counts from the back."""
+    margins = [
+        style.conventions.margins(x.shape[longitude_axis - back], extent)
+        for back, extent in enumerate(reversed(cell))
+    ]
+    if style.wrap_longitude and style.conventions.padding == "wrap" and margins[0][1]:
+        columns = x.shape[longitude_axis]
+        first = torch.arange(margins[0][1], device=x.device) % columns
+        x = torch.cat([x, x.index_select(longitude_axis, first)], longitude_axis)
+        margins[0] = (0, 0)
+    amounts = [0, 0] * (-1 - longitude_axis) + [side for margin in margins for side in margin]
+    return F.pad(x, amounts) if any(amounts) else x
+
+
+def crop(x: Tensor, shape: Sequence[int], style: Style, longitude_axis: int = -1) -> Tensor:
+    """Undo `pad`."""
+    for back, size in enumerate(reversed(shape)):
+        axis = longitude_axis - back
+        x = x.narrow(axis, style.conventions.margins(size, x.shape[axis])[0], size)
+    return x

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from einops import rearrange
 from torch import Tensor, nn
 
-from weatherzoo.layers.padding import count_cells, crop, pad
-from weatherzoo.layers.style import Style
+from weatherzoo.layers.conventions import Style
+from weatherzoo.layers.patches import count_cells, crop, pad
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
 from weatherzoo.layers.tuning.products import Linear
 
 
 def halved(resolution: Sequence[int]) -> tuple[int, ...]:
+    """The resolution of the tokens that `Down` gives."""
     return (*resolution[:-2], *count_cells(resolution[-2:], (2, 2)))
 
 
@@ -20,7 +21,7 @@ class Down(Recomputable):
 
     def __init__(self, dim: int, style: Style) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(4 * dim)
+        self.norm = nn.LayerNorm(4 * dim, style.epsilon)
         self.linear = Linear(4 * dim, 2 * dim, bias=False)
         self.style = style
 
@@ -35,13 +36,16 @@ class Down(Recomputable):
 
 
 class Up(Recomputable):
-    """Split each token into 2 × 2 of width `dim`, on the grid that `Down` started from."""
+    """Split each token into 2 × 2 of width `dim`, on the grid that `Down` started from.
 
-    def __init__(self, dim: int, resolution: Sequence[int], style: Style) -> None:
+    With `mix`, a linear layer follows the norm.
+    """
+
+    def __init__(self, dim: int, resolution: Sequence[int], style: Style, mix: bool = True) -> None:
         super().__init__()
         self.expand = Linear(2 * dim, 4 * dim, bias=False)
-        self.norm = nn.LayerNorm(dim)
-        self.mix = Linear(dim, dim, bias=False)
+        self.norm = nn.LayerNorm(dim, style.epsilon)
+        self.mix = Linear(dim, dim, bias=False) if mix else None
         self.grid, self.style = tuple(resolution[-2:]), style
 
     def forward(self, x: Tensor) -> Tensor:
@@ -52,4 +56,4 @@ class Up(Recomputable):
     @recomputed
     def _split(self, x: Tensor) -> Tensor:
         x = rearrange(self.expand(x), "... lat lon (i j dim) -> ... lat i (lon j) dim", i=2, j=2)
-        return self.mix(self.norm(x))
+        return self.norm(x) if self.mix is None else self.mix(self.norm(x))

@@ -18,8 +18,8 @@ MAX_WINDOW = 2048  # tokens; the papers have 144
 class Slots(NamedTuple):
     """What stands at each place in each window."""
 
-    token: np.ndarray  # its index in the flattened grid, or PADDING
-    region: np.ndarray  # two slots of a window attend to each other if this is equal
+    token: np.ndarray  # the token's index in the flattened grid, or PADDING
+    region: np.ndarray  # two slots of a window attend to each other if their regions are equal
     is_query: np.ndarray  # every token is a query in exactly one slot
 
 
@@ -47,14 +47,19 @@ class WindowLayout:
                 f"resolution {self.resolution} and window {self.window} must be positive, "
                 f"and shift {self.shift} must not be negative"
             )
-        if (places := math.prod(self.window)) > MAX_WINDOW:
-            raise ValueError(
-                f"a window of {self.window} holds {places:,} tokens; the limit is {MAX_WINDOW:,}"
-            )
-        if (tokens := math.prod(self.counts) * places) > MAX_TOKENS:
+        # A mask, like a bias, has a value for each pair of tokens. The whole grid needs no mask.
+        if self.window != self.resolution or any(self.shift):
+            self._check_pairs()
+        if (tokens := math.prod(self.counts) * math.prod(self.window)) > MAX_TOKENS:
             raise ValueError(
                 f"a grid of {self.resolution} fills windows with {tokens:,} tokens, and the limit "
                 f"is {MAX_TOKENS:,}; use larger patches"
+            )
+
+    def _check_pairs(self) -> None:
+        if (places := math.prod(self.window)) > MAX_WINDOW:
+            raise ValueError(
+                f"a window of {self.window} holds {places:,} tokens; the limit is {MAX_WINDOW:,}"
             )
 
     @property
@@ -123,6 +128,7 @@ class WindowLayout:
 
     def bias_rows(self) -> np.ndarray:
         """The bias table's row for each (query, key): absolute, but relative in longitude."""
+        self._check_pairs()
         *absolute, column = np.indices(self.window).reshape(len(self.window), -1)
         if self.conventions.dense_bias:
             return np.arange(len(column) ** 2).reshape(len(column), -1)

@@ -9,18 +9,27 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from weatherzoo.layers.block import Stage
-from weatherzoo.layers.conventions import NATIVE, Conventions
-from weatherzoo.layers.padding import count_cells
-from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery
+from weatherzoo.layers.conventions import NATIVE, Conventions, Style
+from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery, count_cells
 from weatherzoo.layers.resample import Down, Up, halved
-from weatherzoo.layers.style import Style
 from weatherzoo.layers.tuning.pieces import concatenate
-from weatherzoo.models import sizes
-from weatherzoo.models.network import Fields, WindowTransformer, rising_rates
+from weatherzoo.models.network import (
+    Count,
+    DropPath,
+    Extent,
+    Fields,
+    LocalStart,
+    LogVariance,
+    MlpRatio,
+    Noise,
+    Width,
+    Window,
+    WindowTransformer,
+    check_heads,
+    rising_rates,
+)
 from weatherzoo.models.registry import register_model
-from weatherzoo.models.roles import Reads, Role, Serves, Writes
-from weatherzoo.models.sizes import Count, Extent
-from weatherzoo.models.tokens import TokenMap, map_tokens
+from weatherzoo.models.roles import Reads, Role, Serves, TokenMap, Writes, map_tokens
 
 Depths = Annotated[
     tuple[Count, Count, Count], "Blocks at full and at half resolution, and in the fuser."
@@ -77,16 +86,16 @@ class FengWu(WindowTransformer):
         self,
         fields: Fields,
         *,
-        dim: sizes.Width = 192,
+        dim: Width = 192,
         depths: Depths = (2, 6, 6),
         heads: Annotated[tuple[Count, Count], "Heads at full and half resolution."] = (6, 12),
         patch: Annotated[tuple[Extent, Extent], "Cells in a token: rows, columns."] = (4, 4),
-        window: sizes.Window = (2, 6, 12),
-        mlp_ratio: sizes.MlpRatio = 4,
-        drop_path: sizes.DropPath = 0.2,
-        local_start: sizes.LocalStart = False,
-        log_variance: sizes.LogVariance = False,
-        noise: sizes.Noise = 0,
+        window: Window = (2, 6, 12),
+        mlp_ratio: MlpRatio = 4,
+        drop_path: DropPath = 0.2,
+        local_start: LocalStart = False,
+        log_variance: LogVariance = False,
+        noise: Noise = 0,
         conventions: Conventions = NATIVE,
     ) -> None:
         super().__init__(fields, log_variance)
@@ -112,7 +121,7 @@ class FengWu(WindowTransformer):
 
     @staticmethod
     def check_options(options: Mapping[str, Any]) -> None:
-        sizes.check_heads(options["heads"], [options["dim"], 2 * options["dim"]])
+        check_heads(options["heads"], [options["dim"], 2 * options["dim"]])
 
     def advance(self, state: Tensor, context: Tensor, noise: Tensor | None = None) -> Tensor:
         modalities = state.split(self.modalities, 2)

@@ -1,21 +1,37 @@
-"""What every network takes and gives."""
+"""What every network takes and gives, and what the networks of this package share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from annotated_types import Interval
 from torch import Tensor, nn
 
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.patches import PatchRecovery
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
-from weatherzoo.models.roles import Role
-from weatherzoo.models.tokens import TokenMap
+from weatherzoo.models.roles import Role, TokenMap
 
 LOG_VARIANCE_BOUNDS = (-10.0, 0.5)
+
+# The options that the networks share, with their limits and meanings in a config.
+Extent = Annotated[int, Interval(ge=1, le=32)]
+Count = Annotated[int, Interval(ge=1, le=128)]
+
+Width = Annotated[int, Interval(ge=1, le=4096), "Token width; doubled at half resolution."]
+Window = Annotated[
+    tuple[Extent, Extent, Extent], "Tokens in a window: levels or modalities, rows, columns."
+]
+MlpRatio = Annotated[int, Interval(ge=1, le=16), "Hidden width of the MLP over `dim`."]
+DropPath = Annotated[float, Interval(ge=0, lt=1), "The highest rate of skipping a branch."]
+Noise = Annotated[
+    int, Interval(ge=0, le=1024), "Random numbers for each member and step of an ensemble."
+]
+LocalStart = Annotated[bool, "Start the position bias so that each head favours a neighbour."]
+LogVariance = Annotated[bool, "Also predict each output's log-variance."]
 
 
 @dataclass(frozen=True)
@@ -52,10 +68,14 @@ class _BoundLogVariance(Recomputable):
 class Network(nn.Module):
     """The channel order and the log-variance head. A subclass supplies `advance`.
 
-    One that takes noise sets `noise_shape`, and its `advance` gets the noise as a third argument.
+    A network that takes noise sets `noise_shape`, and its `advance` gets the noise as a third
+    argument.
     """
 
     noise_shape: tuple[int, ...] = ()
+    # Whether each step gives every parameter a gradient. If so, training on several processes need
+    # not search for the parameters that got none.
+    uses_every_weight: bool = False
 
     def __init__(self, fields: Fields, log_variance: bool = False) -> None:
         super().__init__()
@@ -70,7 +90,7 @@ class Network(nn.Module):
 
         `state` is (batch, frames, channel, lat, lon): the surface fields, then each upper-air
         variable by ascending pressure. `context` is (batch, map, lat, lon). `noise` is standard
-        normal, of shape (batch, *noise_shape), and zero if it is left out.
+        normal, of shape (batch, *noise_shape), and zero if left out.
         """
         fields = self.fields
         context = state[:, 0, :0] if context is None else context
@@ -121,13 +141,13 @@ class Network(nn.Module):
         return {}
 
     def input_numbers(self) -> tuple[np.ndarray, np.ndarray]:
-        """As `Reads` counts the maps: those of the state, (frame, channel), and of the context."""
+        """The numbers in `Reads` of the state's maps, (frame, channel), and of the context's."""
         frames, channels = self.fields.frames, self.fields.channels
         state = np.arange(frames * channels).reshape(frames, channels)
         return state, state.size + np.arange(self.fields.context)
 
     def output_numbers(self) -> np.ndarray:
-        """As `Writes` counts the maps: (moment, channel)."""
+        """The numbers in `Writes` of the output's maps, (moment, channel)."""
         return np.arange(self.moments * self.fields.channels).reshape(self.moments, -1)
 
     def token_map(self, layer: str) -> TokenMap:
@@ -143,7 +163,9 @@ class Network(nn.Module):
 
 
 class WindowTransformer(Network):
-    """A network of patches and stages of Earth attention, as both papers' are."""
+    """A network of patches and stages of Earth attention, as all the papers' are."""
+
+    uses_every_weight = True
 
     def favour_neighbours(self) -> None:
         for layer in self.attention_layers().values():
@@ -153,6 +175,12 @@ class WindowTransformer(Network):
         for module in self.modules():
             if isinstance(module, PatchRecovery):
                 module.weight.detach().mul_(0.1)
+
+
+def check_heads(heads: Sequence[int], widths: Sequence[int]) -> None:
+    """Raise `ValueError` unless each stage's width divides among its heads."""
+    if any(width % count for count, width in zip(heads, widths, strict=True)):
+        raise ValueError(f"heads {list(heads)} must divide the stages' widths {list(widths)}")
 
 
 def stack_maps(frames: Tensor, context: Tensor) -> Tensor:

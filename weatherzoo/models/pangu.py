@@ -9,17 +9,36 @@ from einops import rearrange
 from torch import Tensor
 
 from weatherzoo.layers.block import Stage
-from weatherzoo.layers.conventions import NATIVE, Conventions
-from weatherzoo.layers.padding import count_cells, pad
-from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery
+from weatherzoo.layers.conventions import NATIVE, Conventions, Style
+from weatherzoo.layers.patches import PatchEmbedding, PatchRecovery, count_cells, pad
 from weatherzoo.layers.resample import Down, Up, halved
-from weatherzoo.layers.style import Style
-from weatherzoo.models import sizes
-from weatherzoo.models.network import Fields, WindowTransformer, rising_rates, stack_maps
+from weatherzoo.models.network import (
+    Count,
+    DropPath,
+    Extent,
+    Fields,
+    LocalStart,
+    LogVariance,
+    MlpRatio,
+    Noise,
+    Width,
+    Window,
+    WindowTransformer,
+    check_heads,
+    rising_rates,
+    stack_maps,
+)
 from weatherzoo.models.registry import register_model
-from weatherzoo.models.roles import NO_MAP, OnGrid, Reads, Role, Writes
-from weatherzoo.models.sizes import Count, Extent
-from weatherzoo.models.tokens import TokenMap, map_tokens, token_of_cell
+from weatherzoo.models.roles import (
+    NO_MAP,
+    OnGrid,
+    Reads,
+    Role,
+    TokenMap,
+    Writes,
+    map_tokens,
+    token_of_cell,
+)
 
 BUILT_IN_SURFACE_MAPS = 3
 
@@ -28,7 +47,7 @@ Patch = Annotated[tuple[Extent, Extent, Extent], "Cells in a token: levels, rows
 
 @register_model("pangu")
 class Pangu(WindowTransformer):
-    """The defaults are the paper's sizes.
+    """Pangu-Weather, by default at the paper's sizes.
 
     With `built_in_maps`, the network holds constant inputs of its own, as the published one does.
     """
@@ -40,17 +59,17 @@ class Pangu(WindowTransformer):
         self,
         fields: Fields,
         *,
-        dim: sizes.Width = 192,
+        dim: Width = 192,
         depths: Annotated[tuple[Count, Count, Count, Count], "Blocks by stage."] = (2, 6, 6, 2),
         heads: Annotated[tuple[Count, Count, Count, Count], "Heads by stage."] = (6, 12, 12, 6),
         patch: Patch = (2, 4, 4),
-        window: sizes.Window = (2, 6, 12),
-        mlp_ratio: sizes.MlpRatio = 4,
-        drop_path: sizes.DropPath = 0.2,
-        local_start: sizes.LocalStart = False,
-        log_variance: sizes.LogVariance = False,
+        window: Window = (2, 6, 12),
+        mlp_ratio: MlpRatio = 4,
+        drop_path: DropPath = 0.2,
+        local_start: LocalStart = False,
+        log_variance: LogVariance = False,
         built_in_maps: Annotated[bool, "Set on import: the published static inputs."] = False,
-        noise: sizes.Noise = 0,
+        noise: Noise = 0,
         conventions: Conventions = NATIVE,
     ) -> None:
         super().__init__(fields, log_variance)
@@ -95,7 +114,7 @@ class Pangu(WindowTransformer):
 
     @staticmethod
     def check_options(options: Mapping[str, Any]) -> None:
-        sizes.check_heads(options["heads"], [options["dim"] * n for n in (1, 2, 2, 1)])
+        check_heads(options["heads"], [options["dim"] * n for n in (1, 2, 2, 1)])
 
     def advance(self, state: Tensor, context: Tensor, noise: Tensor | None = None) -> Tensor:
         fields = self.fields
@@ -162,7 +181,7 @@ class Pangu(WindowTransformer):
         """From (batch, map, lat, lon) and (batch, variable, level from the ground, lat, lon)."""
         if self.built_in_maps:
             assert upper is not None
-            # These maps have values of their own in the padding.
+            # The built-in maps have values of their own in the padding.
             surface = _append(pad(surface, self.patch[1:], self.style), self.static_surface)
             upper = _append(upper, self.static_upper)
         tokens = [self.embed_surface(surface)[:, None]] if self.ground else []

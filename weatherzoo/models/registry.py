@@ -15,7 +15,7 @@ SomeNetwork = TypeVar("SomeNetwork", bound=type[Network])
 def register_model(name: str) -> Callable[[SomeNetwork], SomeNetwork]:
     """Make a subclass of `Network` available as `model: {name: NAME}`.
 
-    The class is built as `cls(fields, **options)`. Its keyword arguments become keys of the
+    The class is built as `cls(fields, **options)`. Keyword arguments become keys of the
     config's `model` section, checked against their annotations and stored in checkpoints.
     """
 

@@ -1,12 +1,15 @@
-"""What a network's tensors have to do with its fields, so that they can follow a change of task.
+"""What a network's tensors and tokens have to do with its fields and its grid.
 
-`Network.roles` gives one of these for each name. All other tensors are carried over as they are.
+`Network.roles` gives a role to each tensor that must follow a change of task. All other tensors
+are carried over as they are. `Network.token_map` says what a layer's tokens stand for.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from weatherzoo.layers.conventions import Conventions
 
 NO_MAP = -1  # stands for the padding of a patch
 
@@ -24,7 +27,7 @@ class Reads(NamedTuple):
 
 
 class Writes(NamedTuple):
-    """The same for a last layer's `weight` and `bias`. Outputs count as (moment, channel)."""
+    """A last layer whose `weight` and `bias` have a block for each output, (moment, channel)."""
 
     maps: Sequence[int] | np.ndarray
     axis: int = 0
@@ -43,3 +46,33 @@ class Serves(NamedTuple):
 
 
 Role = Reads | Writes | OnGrid | Serves
+
+
+class TokenMap(NamedTuple):
+    """Indices into a layer's token grid, which is ([level,] row, column).
+
+    Channel c at the cell (i, j) lies in the token (level[c], row[i], column[j]). A layer on a flat
+    grid has the one level 0. In FengWu's fuser a level is a modality.
+    """
+
+    level: np.ndarray  # for each channel of the state; -1 if the layer does not hold it
+    row: np.ndarray  # for each latitude
+    column: np.ndarray  # for each longitude
+
+
+def token_of_cell(cells: int, patch: int, conventions: Conventions, halved: bool) -> np.ndarray:
+    """Along one axis: the patch that holds each cell, or the pair of patches if `halved`."""
+    token = (np.arange(cells) + conventions.margins(cells, patch)[0]) // patch
+    return token // 2 if halved else token
+
+
+def map_tokens(
+    level: np.ndarray,
+    grid: Sequence[int],
+    patch: Sequence[int],
+    conventions: Conventions,
+    halved: bool,
+) -> TokenMap:
+    """The `TokenMap` of a layer on patches of a grid, or on pairs of patches if `halved`."""
+    row, column = (token_of_cell(grid[at], patch[at], conventions, halved) for at in (-2, -1))
+    return TokenMap(level, row, column)

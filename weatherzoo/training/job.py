@@ -10,7 +10,7 @@ import torch
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.layers.tuning.memory import keep_freed_memory
+from weatherzoo.layers.tuning.pieces import keep_freed_memory
 from weatherzoo.loading.opening import ModelLike
 from weatherzoo.runtime.devices import check_device
 from weatherzoo.runtime.launcher import process_count

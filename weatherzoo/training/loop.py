@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.models.network import WindowTransformer
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.training.loader import Loader
 from weatherzoo.training.objective import Loss, Objective
@@ -32,9 +31,8 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
     if settings.compile:
         forecaster.network.compile()
     loss = Loss(schedule.config.loss, forecaster)
-    # A user's network may leave some of its weights unused.
-    is_ours = isinstance(forecaster.network, WindowTransformer)
-    objective = processes.parallel(Objective(forecaster, loss), skips_weights=not is_ours)
+    skips_weights = not forecaster.network.uses_every_weight
+    objective = processes.parallel(Objective(forecaster, loss), skips_weights=skips_weights)
     loader = Loader(schedule, forecaster, run.replay, start)
 
     with closing(loader), progress_bar(processes.first) as bar:

@@ -11,22 +11,31 @@ from torch.backends import cuda
 CACHED_LOGITS = 2**19  # the CPU's backward pass takes as many windows at once as have this many
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """Attention over (window, head, place, d), with a bias (1, head, place, place)."""
-    if not torch.compiler.is_compiling():
-        if query.device.type == "cpu" and bias.requires_grad:
+def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """Attention over (window, head, place, d), with a bias (1, head, place, place) or none."""
+    is_eager = not torch.compiler.is_compiling()
+    if bias is not None and bias.requires_grad:
+        if is_eager and query.device.type == "cpu":
             return _RecomputedAttention.apply(query, key, value, bias)
-        if query.is_cuda:
-            _warn_of_plain_kernel(query, key, value, bias)
+        if not (query.requires_grad or key.requires_grad or value.requires_grad):
+            # CUDA's kernel would keep nothing for the backward pass, and then crash there
+            # (pytorch 148476). Adding an empty sum makes the query need a gradient too.
+            query = query + bias[..., :0].sum()
+    if is_eager and query.is_cuda:
+        _warn_of_plain_kernel(query, key, value, bias)
     return F.scaled_dot_product_attention(query, key, value, bias)
 
 
-def _warn_of_plain_kernel(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> None:
-    # Flash attention takes no bias, which leaves two fused kernels.
+def _warn_of_plain_kernel(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> None:
     if not (cuda.mem_efficient_sdp_enabled() or cuda.cudnn_sdp_enabled()):
-        return  # the user has asked for the plain one
+        return  # the user has chosen the kernel
     call = cuda.SDPAParams(query, key, value, bias, 0.0, False, False)
-    if not (cuda.can_use_efficient_attention(call) or cuda.can_use_cudnn_attention(call)):
+    fused = (
+        cuda.can_use_efficient_attention,
+        cuda.can_use_cudnn_attention,
+        cuda.can_use_flash_attention,
+    )
+    if not any(can_use(call) for can_use in fused):
         warnings.warn(
             f"This GPU has no fused attention kernel for heads of size {query.shape[-1]} in "
             f"{query.dtype}, so PyTorch's plain one runs, which is slower and stores every logit. "
@@ -57,7 +66,7 @@ class _RecomputedAttention(torch.autograd.Function):
 
 
 def _gradients(bias: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
-    """From the query, key, value and result's gradient: those of the three, and of the logits."""
+    """The gradients of query, key, value and logits, from those three and the result's gradient."""
     exact = torch.promote_types(bias.dtype, torch.float32)  # as inside the fused kernel
     query, key, value, gradient = (tensor.to(exact).contiguous() for tensor in tensors)
     scale = query.shape[-1] ** -0.5

@@ -1,16 +1,32 @@
 """Find users' hooks and replaced modules, which a shortcut must not pass by."""
 
+from typing import TypeVar
+
 import torch
 from torch import nn
 from torch.nn.modules import module as torch_module
 
 _KINDS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_TUNABLE: set[type[nn.Module]] = {nn.LayerNorm}
+
+ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+
+
+def tunable(kind: ModuleClass) -> ModuleClass:
+    """Declare that the tuning knows what a class computes. A subclass may compute anything."""
+    _TUNABLE.add(kind)
+    return kind
+
+
+def is_tunable(module: nn.Module) -> bool:
+    """Whether `module` is of a `tunable` class and has no hook."""
+    return not is_hooked(module) and type(module) in _TUNABLE
 
 
 def is_hooked(module: nn.Module) -> bool:
     """Whether calling `module` does anything but run the `forward` of its class.
 
-    Under a compiler we do not look, and assume that it does.
+    Under a compiler, every module counts as hooked.
     """
     return (
         torch.compiler.is_compiling()
@@ -20,18 +36,13 @@ def is_hooked(module: nn.Module) -> bool:
     )
 
 
-def is_stock(module: nn.Module) -> bool:
-    """Whether `module` is one of our own layers, with no hook, so that we know what a call does."""
-    return not is_hooked(module) and type(module).__module__.startswith("weatherzoo.layers.")
-
-
 def accepts_pieces(layer: nn.Module) -> bool:
     """Whether the modules inside `layer` may be called once for each piece of the grid.
 
     A hook, or a module of an unknown kind, expects one call with the whole grid.
     """
     return all(
-        accepts_pieces(part) if is_stock(part) else _acts_on_each_token(part)
+        accepts_pieces(part) if is_tunable(part) else _acts_on_each_token(part)
         for part in layer.children()
     )
 

@@ -1,9 +1,11 @@
 """Work through a grid in pieces, so that no temporary tensor is the size of the grid.
 
-On a CPU a piece stays in the cache. On a GPU it is large enough to keep the device busy.
+On a CPU a piece stays in the cache. On a GPU a piece is large enough to keep the device busy.
 """
 
+import ctypes
 import math
+import platform
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from typing import Any
@@ -13,15 +15,16 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from weatherzoo.layers.partition import Partition, Windows
-from weatherzoo.layers.tuning.gather import take
-from weatherzoo.layers.tuning.hooks import accepts_pieces
-from weatherzoo.layers.tuning.memory import return_freed_memory
+from weatherzoo.layers.tuning.hooks import accepts_pieces, is_tunable
 from weatherzoo.layers.tuning.threads import count_workers, share_out
 
 # The most values (batch × tokens × width) in a piece, unless a single row of windows has more.
 CPU_PIECE = 2**19
 GPU_PIECE = 2**24
 LARGE_GRID = 2**25  # values; from here on, a CPU's memory matters more than its page faults
+IS_GLIBC = platform.libc_ver()[0] == "glibc"
+
+Function = Callable[..., Tensor]
 
 
 class Recomputable(nn.Module):
@@ -30,29 +33,73 @@ class Recomputable(nn.Module):
     recompute = False
 
 
-def attend_by_windows(attention: Any, x: Tensor) -> Tensor:
-    """`attention.attend` on the grid `x`, a few rows of windows at a time."""
-    out = by_windows(attention, attention.partition, attention.attend, x, overwrite=False)
-    return attention.attend(x, attention.partition.windows()) if out is None else out
+def run_block(block: Any, equations: Function, x: Tensor, overwrite: bool) -> Tensor:
+    """`equations(x)`, worked out as `equations(tokens, windows)` for a few rows of windows at once.
+
+    All of a block but the attention acts on each token alone, so a piece can pass through the
+    whole block. With `overwrite`, the result may take the place of `x`.
+    """
+    equations = _recomputing(block, equations)
+    if not is_tunable(block.attention):
+        return equations(x)
+    block.attention.check_shape(x)
+    return _by_windows(block, block.attention.partition, equations, x, overwrite)
 
 
-def recomputed(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`recomputing`, as a decorator of a layer's method."""
+def by_windows(forward: Function) -> Function:
+    """Run an attention layer's `forward(x, windows)` on a few rows of windows at a time."""
+
+    @wraps(forward)
+    def in_pieces(layer: Any, x: Tensor, windows: Windows | None = None) -> Tensor:
+        if windows is not None:  # `x` is a piece already
+            return forward(layer, x, windows)
+        layer.check_shape(x)
+        return _by_windows(layer, layer.partition, partial(forward, layer), x, overwrite=False)
+
+    return in_pieces
+
+
+def in_sequence(blocks: Iterable[nn.Module], x: Tensor, **options: Tensor) -> Tensor:
+    """Call each block on the result of the one before, and reuse that tensor where it is safe."""
+    is_private = False  # no caller or hook can hold a reference to `x`
+    for block in blocks:
+        is_unseen = is_tunable(block) and accepts_pieces(block)
+        x = block(x, overwrite=True, **options) if is_private and is_unseen else block(x, **options)
+        is_private = is_unseen
+    return x
+
+
+def unless_dropped(branch: Function, kept: Tensor | None, modules: Sequence[nn.Module]) -> Function:
+    """`branch`, or a cheap substitute if the drop-path factors `kept` are all zero.
+
+    `modules` are those that the branch calls. Only a CPU gets a substitute, since a GPU would have
+    to stop for `kept` to be read.
+    """
+    if kept is None or kept.device.type != "cpu" or torch.compiler.is_compiling() or kept.any():
+        return branch
+    if not all(is_tunable(part) for module in modules for part in module.modules()):
+        return branch
+    # The parameters still need their gradient of zero, which an optimiser tells apart from none.
+    return lambda x, *_: x + sum(p.sum() for module in modules for p in module.parameters())
+
+
+def recomputed(method: Function) -> Function:
+    """Keep only a method's arguments for the backward pass, if its layer is set to `recompute`."""
 
     @wraps(method)
     def run(layer: Recomputable, *inputs: Tensor) -> Tensor:
-        return recomputing(layer, method)(layer, *inputs)
+        return _recomputing(layer, method)(layer, *inputs)
 
     return run
 
 
-def by_rows(axis: int, to_axis: int) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+def by_rows(axis: int, to_axis: int) -> Callable[[Function], Function]:
     """Run a layer's method on a few rows of latitude at a time.
 
     Each row along `axis` of its arguments must alone give one row along `to_axis` of its result.
     """
 
-    def decorate(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def decorate(method: Function) -> Function:
         @wraps(method)
         def in_pieces(layer: nn.Module, *grids: Tensor) -> Tensor:
             rows = grids[0].shape[axis]
@@ -97,49 +144,58 @@ def _cut(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int = 1)
     return [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]
 
 
-def recomputing(layer: Recomputable, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`function`, keeping only its arguments for the backward pass if the layer is set to."""
+def _recomputing(layer: Recomputable, function: Function) -> Function:
     if layer.recompute and torch.is_grad_enabled():
         return lambda *inputs: checkpoint(function, *inputs, use_reentrant=False)
     return function
 
 
-def by_windows(
-    layer: nn.Module,
-    partition: Partition,
-    function: Callable[[Tensor, Windows], Tensor],
-    x: Tensor,
-    overwrite: bool,
-) -> Tensor | None:
-    """Map each piece's (batch, token, dim) to the same shape, and put the grid together again.
-
-    The result is None if the grid should stay whole.
-    """
+def _by_windows(
+    layer: nn.Module, partition: Partition, function: Function, x: Tensor, overwrite: bool
+) -> Tensor:
+    """Map each piece's (batch, token, dim) to the same shape, and put the grid together again."""
     workers = count_workers(layer, x, partition.types)
     if not (pieces := _cut(layer, [x], partition.types, workers)):
-        return None
+        return function(x)
     tokens = x.flatten(1, -2)
     if torch.is_grad_enabled():
         # One gather for all pieces. The backward pass of each gather fills a whole grid.
         sizes = [len(partition.tokens(types)) for types in pieces]
-        parts = take(tokens, partition.by_type).split(sizes, 1)
+        parts = tokens.index_select(1, partition.by_type).split(sizes, 1)
         joined = torch.cat(list(map(function, parts, map(partition.windows, pieces))), 1)
         if x.device.type == "cpu" and x.numel() >= LARGE_GRID:
-            return_freed_memory()
+            _return_freed_memory()
             if joined.requires_grad:
-                joined.register_hook(return_freed_memory)
-        return take(joined, partition.rank).view(x.shape)
+                joined.register_hook(_return_freed_memory)
+        return joined.index_select(1, partition.rank).view(x.shape)
 
     # No piece reads another's tokens, so results can take the place of inputs. Under autocast,
-    # their type is known only from the first of them.
+    # the type of the results is known only from the first.
     outputs = {x.dtype: tokens} if overwrite else {}
 
     def write(types: slice) -> torch.dtype:
         members = partition.tokens(types)
-        result = function(take(tokens, members), partition.windows(types))
+        result = function(tokens.index_select(1, members), partition.windows(types))
         if result.dtype not in outputs:
             outputs.setdefault(result.dtype, result.new_empty(tokens.shape))
         outputs[result.dtype].index_copy_(1, members.long(), result)
         return result.dtype
 
     return outputs[share_out(write, pieces, workers)[0]].view(x.shape)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing activations back after each step, only to fault them in again.
+
+    The setting holds for the whole process, so only the training loop asks for it.
+    """
+    if IS_GLIBC:
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
+def _return_freed_memory(*_: object) -> None:
+    """Hand back the holes that a grid's pieces leave in the heap, where no whole grid fits."""
+    if IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)

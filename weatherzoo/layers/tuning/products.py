@@ -1,20 +1,26 @@
-"""Linear layers and the MLP, by the faster of torch's two libraries for matrix products."""
+"""Linear layers, by the faster of torch's two libraries for matrix products.
 
-from collections.abc import Sequence
+In float32, `F.linear` goes to MKL, which leaves AVX-512 unused on AMD's processors. There oneDNN
+is two to three times as fast. The two libraries round differently, so the choice follows from the
+processor alone, and runs are repeatable.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from weatherzoo.layers.tuning import onednn
-from weatherzoo.layers.tuning.hooks import is_stock
+from weatherzoo.layers.tuning.hooks import is_tunable, tunable
 
-# The fewest weights of a layer that is worth tuning: below it, the set-up costs more than it saves.
+# The fewest weights of a layer that is worth tuning. In a smaller layer the set-up costs more.
 WIDE = 2**13
 WIDE_IN_TRAINING = 192**2  # higher, because our backward passes are written in Python
 
 
+@tunable
 class Linear(nn.Linear):
     """`nn.Linear`, with our initial weights and the faster matrix product."""
 
@@ -29,55 +35,61 @@ class Linear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if not torch.is_grad_enabled():
-        return _infer(x, weight, bias)
-    if _onednn_type(x, weight) == torch.float32:
-        return _OneDnnLinear.apply(x, weight, bias)
+    if _is_wide_on_cpu(x, weight) and torch.backends.mkldnn.enabled and onednn_is_faster():
+        product = _OneDnnLinear.apply if torch.is_grad_enabled() else onednn_linear
+        return product(x, weight, bias)
     return F.linear(x, weight, bias)
 
 
-def mlp(x: Tensor, first: Linear, second: Linear, keep_hidden: bool = False) -> Tensor:
-    """`second(gelu(first(x)))`, with the exact GELU.
+def recomputed_mlp(mlp: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tensor], Tensor]:
+    """In training on a CPU, have a block's `mlp` redo its hidden layer in the backward pass.
 
-    Training on a CPU recomputes a wide hidden layer, unless told to `keep_hidden`.
+    The hidden layer would be half of a block's activations, and is as quick to redo as to store.
     """
-    if is_stock(first) and is_stock(second) and _is_wide_on_cpu(x, first.weight):
-        if not torch.is_grad_enabled():
-            return second(_infer(x, first.weight, first.bias, gelu=True))
-        if not (keep_hidden or torch.is_autocast_enabled("cpu")):
+
+    @wraps(mlp)
+    def run(block: Any, x: Tensor) -> Tensor:
+        first, second = block.mlp_in, block.mlp_out
+        is_stored = torch.is_grad_enabled() and not block.recompute
+        if is_stored and all(map(is_tunable, (first, second))) and _is_wide_on_cpu(x, first.weight):
             return _RecomputedMlp.apply(x, first.weight, first.bias, second.weight, second.bias)
-    return second(F.gelu(first(x)))
+        return mlp(block, x)
+
+    return run
+
+
+@cache
+def onednn_is_faster() -> bool:
+    """Whether this is one of AMD's processors with AVX-512, and torch has oneDNN's product."""
+    is_amd = torch.cpu.get_capabilities().get("sse4a", False)  # no other maker has SSE4a
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and has_onednn()
+
+
+def has_onednn() -> bool:
+    """The operator of `onednn_linear` is private, so a build of torch may lack it."""
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear` with no derivative, by the operator that `torch.compile` emits."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 def _is_wide_on_cpu(x: Tensor, weight: Tensor) -> bool:
-    if x.device.type != "cpu" or torch.compiler.is_compiling():
+    """Whether this is a large product in float32, on a CPU and outside a compiler."""
+    if x.device.type != "cpu" or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
         return False
     least = WIDE_IN_TRAINING if torch.is_grad_enabled() else WIDE
     # Subclasses of tensors, such as quantised weights, know only the public operators.
-    is_plain = type(weight) in (nn.Parameter, Tensor) and weight.dtype == torch.float32
+    is_plain = type(weight) in (nn.Parameter, Tensor) and x.dtype == weight.dtype == torch.float32
     return is_plain and weight.numel() >= least
-
-
-def _onednn_type(x: Tensor, weight: Tensor) -> torch.dtype | None:
-    """The type in which oneDNN should multiply these, or None if it should not."""
-    if not _is_wide_on_cpu(x, weight):
-        return None
-    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-    return dtype if onednn.is_preferred(dtype) else None
-
-
-def _infer(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
-    if dtype := _onednn_type(x, weight):
-        return onednn.product(x.to(dtype), weight.to(dtype), bias, gelu)
-    out = F.linear(x, weight, bias)
-    return F.gelu(out) if gelu else out
 
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return onednn.product(x, weight, bias)
+        return onednn_linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -86,14 +98,12 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 class _RecomputedMlp(torch.autograd.Function):
-    """The hidden layer would be half of a block's activations, and as quick to redo as to store."""
-
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, first: Tensor, bias: Tensor | None, second: Tensor, last: Tensor | None
     ) -> Tensor:
         ctx.save_for_backward(x, first, bias, second)
-        return _infer(_infer(x, first, bias, gelu=True), second, last)
+        return linear(F.gelu(linear(x, first, bias)), second, last)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -107,12 +117,12 @@ class _RecomputedMlp(torch.autograd.Function):
 def _linear_gradients(
     gradient: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]
 ) -> tuple[Tensor | None, ...]:
-    """Those of the input, the weight and the bias. They can be differentiated again."""
+    """The gradients of the input, the weight and the bias, which can be differentiated again."""
     rows = gradient.reshape(-1, len(weight)).contiguous()
     of_weight = None
     if needs[1]:
         inputs = x.reshape(len(rows), -1)
-        # oneDNN copies a transposed first factor, so that is the narrower one.
+        # oneDNN copies a transposed first factor, so the narrower factor goes first.
         if rows.shape[1] <= inputs.shape[1]:
             of_weight = linear(rows.T, inputs.T)
         else:

@@ -16,15 +16,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from weatherzoo.layers.tuning.hooks import is_stock
+from weatherzoo.layers.tuning.hooks import is_tunable
 
 MAX_WORKERS = 4  # each holds a piece in memory; with more threads, each worker gets several
 LEAST_VALUES = 2**18  # on a smaller grid, the workers would mostly wait for Python's lock
 
 Result = TypeVar("Result")
 
-# The first call of this also fixes how MKL divides a product, which may change its rounding. It
-# is made here so that `_pool`, which must call it, changes nothing in the middle of a run.
+# The first `set_num_threads` also fixes how MKL divides a product, which may change the rounding.
+# `_pool` must call that function, and must change nothing in the middle of a run.
 torch.set_num_threads(torch.get_num_threads())
 
 
@@ -37,8 +37,8 @@ def count_workers(layer: nn.Module, x: Tensor, rows: int) -> int:
     if x.numel() < LEAST_VALUES or not divides_evenly or _is_watched(x):
         return 1
     # A user's module may draw random numbers or keep state, and then the order matters.
-    is_ours = all(is_stock(part) or type(part) is nn.LayerNorm for part in layer.modules())
-    return workers if is_ours and torch.backends.openmp.is_available() else 1
+    is_known = all(map(is_tunable, layer.modules()))
+    return workers if is_known and torch.backends.openmp.is_available() else 1
 
 
 def share_out(work: Callable[[slice], Result], pieces: list[slice], workers: int) -> list[Result]:
