@@ -13,7 +13,7 @@ from tests import naive
 from weatherzoo.layers.block import Block
 from weatherzoo.layers.conventions import Conventions
 from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.models import FengWu, Fields, Pangu
+from weatherzoo.models import FengWu, Fields, Pangu, ReleasedFengWu
 
 # Neither axis divides into patches, into 2 × 2 tokens, or into the paper's 2 × 6 × 12 windows.
 FIELDS = Fields((53, 105), surface=2, upper=2, levels=3, frames=2, context=1)
@@ -55,6 +55,19 @@ def _fengwu(conventions: Conventions) -> Case:
     return Case(network, _NETWORK_INPUTS)
 
 
+def _released_fengwu(conventions: Conventions) -> Case:
+    network = ReleasedFengWu(
+        FIELDS,
+        dim=8,
+        heads=(1, 2, 2),
+        fuser_dim=32,
+        fuser_depths=(2, 2),
+        fuser_heads=2,
+        conventions=conventions,
+    )
+    return Case(network, _NETWORK_INPUTS)
+
+
 _NETWORK_INPUTS: list[tuple[int, ...]] = [
     (1, FIELDS.frames, FIELDS.channels, *FIELDS.grid),
     (1, FIELDS.context, *FIELDS.grid),
@@ -64,6 +77,7 @@ CASES: dict[str, Callable[[Conventions], Case]] = {
     "attention_3d_output.pth": lambda conventions: _attention(3, conventions),
     "pangu_output.pth": _pangu,
     "fengwu_output.pth": _fengwu,
+    "released_fengwu_output.pth": _released_fengwu,
 }
 
 
@@ -101,7 +115,15 @@ def run(case: Case, device: torch.device, naively: bool = False) -> Tensor:
 
 
 def _naive_output(module: Block | EarthAttention, inputs: tuple[Tensor], _: Tensor) -> Tensor:
-    is_block = isinstance(module, Block)
-    layout = (module.attention if isinstance(module, Block) else module).layout
-    compute = naive.block if is_block else naive.attention
-    return compute(*inputs, module.state_dict(), layout.window, layout.shift, layout.wrap_longitude)
+    layer = module.attention if isinstance(module, Block) else module
+    layout, rotary_heads = layer.layout, layer.heads if layer.rotary else None
+    arguments = (
+        module.state_dict(),
+        layout.window,
+        layout.shift,
+        layout.wrap_longitude,
+        rotary_heads,
+    )
+    if isinstance(module, Block):
+        return naive.block(*inputs, *arguments, module.mlp_norm.eps)
+    return naive.attention(*inputs, *arguments)

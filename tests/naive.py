@@ -1,6 +1,7 @@
-"""Earth attention in float64, one pair of tokens at a time. It imports nothing from the package.
+"""Earth attention in float64, one pair of tokens at a time.
 
-It is slow and plain on purpose: the tests and the golden tensors are checked against it.
+This module imports nothing from the package, and is slow and plain on purpose: the tests and the
+golden tensors are checked against it.
 """
 
 import itertools
@@ -49,36 +50,50 @@ def bias_row(query, key, window):
     )
 
 
-def attention(x, weights, window, shift, wrap):
-    """`weights` is the layer's state dict."""
+def rotary_logits(query, keys, place, places):
+    """(batch, head, d) and (batch, key, head, d) -> (batch, key, head), by complex numbers."""
+    quarter = query.shape[-1] // 4
+    rates = [10_000 ** (-i / quarter) for i in range(quarter)]
+    angles = [[(key[at] - place[at]) * rate for at in (0, 1) for rate in rates] for key in places]
+    turns = torch.exp(1j * query.new_tensor(angles))[:, None]
+    query, keys = (torch.complex(*x.chunk(2, -1)) for x in (query, keys))
+    return (query[:, None].conj() * keys * turns).real.sum(-1)
+
+
+def attention(x, weights, window, shift, wrap, rotary_heads=None):
+    """`weights` is the layer's state dict. A rotary layer has no table to tell its heads."""
     weights = {name: tensor.double() for name, tensor in weights.items()}
-    resolution, table = x.shape[1:-1], weights["bias_table"]
+    resolution, heads = x.shape[1:-1], rotary_heads or weights["bias_table"].shape[1]
     qkv = x.double() @ weights["qkv.weight"].T + weights["qkv.bias"]
-    queries, keys, values = qkv.flatten(1, -2).unflatten(-1, (3, table.shape[1], -1)).unbind(2)
+    queries, keys, values = qkv.flatten(1, -2).unflatten(-1, (3, heads, -1)).unbind(2)
     tokens = {t: at for at, t in enumerate(itertools.product(*map(range, resolution)))}
-    mixed = []
+    mixed, scale = [], math.sqrt(keys.shape[-1])
     for token, at in tokens.items():
         kind, places = neighbours(token, resolution, window, shift, wrap)
         others = [tokens[key] for key in places]
-        rows = [bias_row(places[token], place, window) for place in places.values()]
-        logits = (queries[:, at, None] * keys[:, others]).sum(-1) / math.sqrt(keys.shape[-1])
-        shares = (logits + table[kind][:, rows].T).softmax(1)
-        mixed.append((shares[..., None] * values[:, others]).sum(1))
+        if rotary_heads:
+            pairs = places[token], places.values()
+            logits = rotary_logits(queries[:, at], keys[:, others], *pairs) / scale
+        else:
+            rows = [bias_row(places[token], place, window) for place in places.values()]
+            logits = (queries[:, at, None] * keys[:, others]).sum(-1) / scale
+            logits = logits + weights["bias_table"][kind][:, rows].T
+        mixed.append((logits.softmax(1)[..., None] * values[:, others]).sum(1))
     return torch.stack(mixed, 1).view(x.shape) @ weights["out.weight"].T + weights["out.bias"]
 
 
-def block(x, weights, window, shift, wrap):
+def block(x, weights, window, shift, wrap, rotary_heads=None, epsilon=1e-5):
     """A whole block, with the norm before each branch. `weights` is the block's state dict."""
 
     def norm(x, name):
         centred = x - x.mean(-1, keepdim=True)
-        unit = centred / (centred.square().mean(-1, keepdim=True) + 1e-5).sqrt()
+        unit = centred / (centred.square().mean(-1, keepdim=True) + epsilon).sqrt()
         return unit * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
     def linear(x, name):
         return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
 
     inner = {name.removeprefix("attention."): tensor for name, tensor in weights.items()}
-    x = x + attention(norm(x, "attention_norm"), inner, window, shift, wrap)
+    x = x + attention(norm(x, "attention_norm"), inner, window, shift, wrap, rotary_heads)
     hidden = linear(norm(x, "mlp_norm"), "mlp_in")
     return x + linear(hidden * (1 + torch.erf(hidden / math.sqrt(2))) / 2, "mlp_out")

@@ -32,11 +32,11 @@ def dtype(request):
     return request.param
 
 
-def make(shape, dtype=torch.float32, wrap=True, conventions=NATIVE, batch=2):
+def make(shape, dtype=torch.float32, wrap=True, conventions=NATIVE, batch=2, rotary=False):
     torch.manual_seed(0)
-    layer = EarthAttention(DIM, HEADS, *shape, wrap, conventions=conventions)
-    for parameter in layer.parameters():
-        torch.nn.init.normal_(parameter, std=1 if parameter is layer.bias_table else 0.25)
+    layer = EarthAttention(DIM, HEADS, *shape, wrap, conventions=conventions, rotary=rotary)
+    for name, parameter in layer.named_parameters():
+        torch.nn.init.normal_(parameter, std=1 if name == "bias_table" else 0.25)
     x = torch.randn(batch, *shape[0], DIM)
     return layer.to(DEVICE, dtype), x.to(DEVICE, dtype)
 
@@ -157,9 +157,12 @@ def test_any_layout_in_any_pieces_agrees_with_the_naive_attention(data):
     resolution = [data.draw(st.integers(1, most)) for most in (3, 6, 9)[-rank:]]
     window = [data.draw(st.integers(1, most)) for most in (2, 4, 5)[-rank:]]
     shift = [data.draw(st.integers(0, extent - 1)) for extent in window]
-    layer, x = make((resolution, window, shift), torch.float64, wrap)
+    rotary = rank == 2 and data.draw(st.booleans())
+    layer, x = make((resolution, window, shift), torch.float64, wrap, rotary=rotary)
     inputs = [x.requires_grad_(), *layer.parameters()]
-    expected = naive.attention(x, dict(layer.named_parameters()), window, shift, wrap)
+    expected = naive.attention(
+        x, dict(layer.named_parameters()), window, shift, wrap, rotary * HEADS
+    )
     with pytest.MonkeyPatch.context() as patch:
         values = data.draw(st.sampled_from([1, 1000, 2**19]))
         patch.setattr(pieces, "CPU_PIECE", values)
@@ -184,6 +187,31 @@ def test_attention_weights_mix_the_values_into_the_naive_output(shape, wrap):
         torch.testing.assert_close(layer.out(mixed), expected[:, *token])
     with pytest.raises(ValueError, match="no token"):
         layer.attention_weights(x, shape[0])
+
+
+@pytest.mark.parametrize("shape", [SHAPES["2d"], ((7, 10), (7, 10), (0, 0))], ids=["cut", "whole"])
+@pytest.mark.parametrize("wrap", [True, False])
+def test_rotary_positions_agree_with_the_naive_attention(shape, dtype, wrap):
+    layer, x = make(shape, dtype, wrap, rotary=True)
+    assert layer.state_dict().keys() == {"qkv.weight", "qkv.bias", "out.weight", "out.bias"}
+    expected = naive.attention(x, layer.state_dict(), *shape[1:], wrap, HEADS)
+    with forbid_synchronisation():
+        found = layer(x)
+    torch.testing.assert_close(found.double(), expected, rtol=0, atol=TOLERANCE[dtype])
+    values = layer.qkv(x)[..., 2 * DIM :].flatten(1, -2).unflatten(-1, (HEADS, -1))
+    for token in (0, 0), (3, 5), (6, 9):
+        weights = layer.attention_weights(x, token).flatten(2)
+        found = layer.out(torch.einsum("bhk,bkhd->bhd", weights, values).flatten(1)).double()
+        torch.testing.assert_close(found, expected[:, *token], rtol=0, atol=TOLERANCE[dtype])
+
+
+def test_with_rotary_positions_too_one_pole_has_no_effect_on_the_other(dtype):
+    layer, x = make(((8, 8), (4, 4), (2, 2)), dtype, rotary=True)
+    loud = x.clone()
+    loud[:, 0] *= 100
+    reached = (layer(loud) != layer(x)).any(-1).any(0)
+    assert reached[:2].all()
+    assert not reached[2:].any()
 
 
 def test_the_naive_bias_row_is_the_published_one():
@@ -232,6 +260,12 @@ def test_mistakes_are_named():
         EarthAttention(8, 2, (64, 64), (64, 64))
     with pytest.raises(ValueError, match="limit is 16,777,216"):
         EarthAttention(8, 2, (2**20, 1), (1, 32))  # nearly all of them padding
+    with pytest.raises(ValueError, match="limit is 2,048"):
+        EarthAttention(8, 2, (64, 64), (64, 64), (0, 32), rotary=True)  # which would need a mask
+    with pytest.raises(ValueError, match="multiple of 4"):
+        EarthAttention(12, 2, (4, 4), (2, 2), rotary=True)
+    with pytest.raises(ValueError, match="grid of two axes"):
+        EarthAttention(8, 2, (4, 4, 4), (2, 2, 2), rotary=True)
     with pytest.raises(ValueError, match="multiple of heads"):
         EarthAttention(10, 3, (4, 4), (2, 2))
     with pytest.raises(ValueError, match="two axes"):

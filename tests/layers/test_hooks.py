@@ -12,7 +12,7 @@ from tests.devices import DEVICE
 from weatherzoo.layers.block import Block
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.tuning import pieces, products
-from weatherzoo.models import FengWu, Fields, Pangu
+from weatherzoo.models import FengWu, Fields, Pangu, ReleasedFengWu
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 
@@ -41,6 +41,9 @@ def make_network(kind):
     torch.manual_seed(0)
     if kind is Pangu:
         network = Pangu(FIELDS, depths=(2, 1, 1, 1), heads=[1] * 4, patch=(1, 2, 2), **SIZES)
+    elif kind is ReleasedFengWu:
+        sizes = {"depths": (1, 1), "heads": (1, 1), "fuser_depths": (1, 1), "fuser_heads": 1}
+        network = ReleasedFengWu(FIELDS, dim=4, fuser_dim=4, window=(2, 4), **sizes)
     else:
         network = FengWu(FIELDS, depths=(1, 1, 2), heads=(1, 1), patch=(2, 2), **SIZES)
     return network.to(DEVICE), torch.randn(1, 1, 2, 7, 12, device=DEVICE, requires_grad=True)
@@ -119,7 +122,7 @@ def double(out):
 
 
 @pytest.mark.parametrize("mode", ["recompute", "inference"])
-@pytest.mark.parametrize("kind", [Pangu, FengWu])
+@pytest.mark.parametrize("kind", [Pangu, FengWu, ReleasedFengWu])
 def test_a_wrapper_round_any_module_of_a_network_does_what_a_hook_does(kind, mode):
     network, x = make_network(kind)
     plain = run(network, x, mode)

@@ -9,11 +9,20 @@ from weatherzoo.layers.block import Block
 from weatherzoo.layers.conventions import NATIVE, PHYSICSNEMO, PUBLISHED_PANGU
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.tuning import pieces
-from weatherzoo.models import FengWu, Fields, Pangu
+from weatherzoo.models import FengWu, Fields, Pangu, ReleasedFengWu
 
 SIZES = {
     Pangu: {"depths": (2, 2, 1, 1), "heads": (1, 2, 2, 1), "patch": (2, 2, 2)},
     FengWu: {"depths": (2, 2, 2), "heads": (1, 2), "patch": (2, 2)},
+    ReleasedFengWu: {
+        "depths": (2, 2),
+        "heads": (1, 2),
+        "patch": (2, 2),
+        "fuser_dim": 16,
+        "fuser_depths": (1, 2),
+        "fuser_heads": 2,
+        "log_variance": False,
+    },
 }
 LEGACY = replace(NATIVE, legacy_mask=True)
 FIELDS = Fields((9, 32), surface=2, upper=1, levels=3, frames=2, context=1)
@@ -26,16 +35,30 @@ def kind(request):
 
 def make(kind, fields=FIELDS, dtype=torch.float64, **options):
     torch.manual_seed(0)
-    network = kind(fields, **({"dim": 8, "window": (2, 2, 4)} | SIZES[kind] | options))
+    options = {"dim": 8, "window": (2, 2, 4)} | SIZES[kind] | options
+    if kind is ReleasedFengWu:
+        options["window"] = options["window"][-2:]
+    network = kind(fields, **options)
     state = torch.randn(2, fields.frames, fields.channels, *fields.grid)
     context = torch.randn(2, fields.context, *fields.grid)
     return network.to(DEVICE, dtype).eval(), state.to(DEVICE, dtype), context.to(DEVICE, dtype)
 
 
+def make_local(kind, *arguments, **options):
+    """Without what ties the released FengWu to a longitude: tables, and a whole grid's angles."""
+    if kind is ReleasedFengWu:
+        options["fuser_depths"] = (0, 2)
+    network, *inputs = make(kind, *arguments, **options)
+    for name, parameter in network.named_parameters():
+        if name.endswith("position_table"):
+            parameter.detach().zero_()
+    return network, *inputs
+
+
 @pytest.mark.parametrize(("conventions", "commutes"), [(NATIVE, True), (LEGACY, False)])
 @torch.no_grad()
 def test_turning_the_globe_by_a_coarse_window_turns_the_forecast(kind, conventions, commutes):
-    network, *inputs = make(kind, conventions=conventions)
+    network, *inputs = make_local(kind, conventions=conventions)
     turned, _ = network(*(x.roll(16, -1) for x in inputs))
     assert torch.allclose(turned, network(*inputs)[0].roll(16, -1), 0, 1e-10) == commutes
 
@@ -45,7 +68,7 @@ def test_turning_the_globe_by_a_coarse_window_turns_the_forecast(kind, conventio
 @torch.no_grad()
 def test_weather_crosses_the_edge_of_every_global_grid_and_no_regional_one(kind, columns, wrap):
     fields = replace(FIELDS, grid=(4, columns), wrap_longitude=wrap)
-    network, state, context = make(kind, fields, window=(2, 2, 2))
+    network, state, context = make_local(kind, fields, window=(2, 2, 2))
     for source, target in [(0, -1), (-1, 0)]:
         changed = state.clone()
         changed[..., source] += 1
@@ -64,12 +87,15 @@ def test_any_set_of_fields_trains_every_parameter(kind, surface, upper, levels, 
     assert mean.shape == log_variance.shape == (2, fields.channels, 7, 11)
     (mean + log_variance).square().sum().backward()
     assert [name for name, p in network.named_parameters() if not p.grad.any()] == []
+    assert network.uses_every_weight
 
 
 @torch.no_grad()
 def test_log_variance_stays_within_its_bounds(kind):
     network, state, context = make(kind, log_variance=True)
-    _, log_variance = network(1000 * state, context)
+    for name, parameter in network.named_parameters():
+        parameter.mul_(1000 if "recover" in name else 1)
+    _, log_variance = network(state, context)
     assert log_variance.min().item() == pytest.approx(-10, abs=1e-3)
     assert log_variance.max().item() == pytest.approx(0.5, abs=1e-3)
 
@@ -125,9 +151,13 @@ def test_overwriting_between_blocks_shows_neither_in_the_result_nor_to_hooks(
 
 
 def test_compiles_without_a_graph_break(kind):
-    # Pangu in training, with all that it can switch on, and FengWu in inference.
-    trains = kind is Pangu
-    options = {"depths": (2, 1, 1, 1), "noise": 2} if trains else {"depths": (1, 1, 2)}
+    # FengWu in inference, and the others in training, with all that they can switch on.
+    trains = kind is not FengWu
+    options = {
+        Pangu: {"depths": (2, 1, 1, 1), "noise": 2},
+        FengWu: {"depths": (1, 1, 2)},
+        ReleasedFengWu: {"depths": (1, 1), "noise": 2},
+    }[kind]
     fields = replace(FIELDS, surface=0)
     network, *inputs = make(kind, fields, torch.float32, log_variance=trains, **options)
     network.train(trains).recompute_activations(trains)
@@ -154,6 +184,7 @@ def test_drop_path_skips_whole_samples_and_keeps_the_mean():
 @pytest.mark.parametrize(
     "conventions", [NATIVE, replace(PHYSICSNEMO, top_down=True)], ids=["ours", "centred"]
 )
+@pytest.mark.parametrize("kind", [Pangu, FengWu])
 @torch.no_grad()
 def test_the_token_map_names_the_token_that_a_cell_changes(kind, conventions):
     fields = Fields((9, 13), surface=1, upper=2, levels=4)
@@ -219,6 +250,7 @@ def test_noise_adds_a_pattern_and_changes_the_layer_norms_own_scale_and_shift(mo
     torch.testing.assert_close(noisy, block(x + picked @ block.noise.to_tokens.weight.T))
 
 
+@pytest.mark.parametrize("kind", [Pangu, FengWu])
 def test_a_network_says_when_no_window_shifts(kind):
     ones = [1] * len(SIZES[kind]["depths"])
     assert make(kind, depths=ones)[0].never_shifts

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from einops import rearrange
-from torch import Tensor
+from torch import Tensor, nn
 
 from weatherzoo.layers.conventions import Style
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
@@ -74,6 +74,51 @@ class PatchRecovery(_PatchProjection):
             "batch level lat lon (field k i j) -> batch field level k lat i lon j",
             **self.extents,
         )
+
+
+class OverlappingEmbedding(_PatchProjection):
+    """As `PatchEmbedding` on a flat grid, but a patch also takes the first row of the next.
+
+    So a grid from pole to pole, whose rows are one more than a round number, needs no padding.
+    This is a convolution, which is written out because cuDNN's would round to TF32.
+    """
+
+    def __init__(self, fields: int, dim: int, patch: Sequence[int], style: Style) -> None:
+        self.kernel = (patch[0] + 1, patch[1])
+        super().__init__(fields * math.prod(self.kernel), dim, patch, style)
+
+    @recomputed
+    def forward(self, *parts: Tensor) -> Tensor:
+        x = pad(torch.cat(parts, 1), self.patch[1:], self.style)
+        rows, _ = count_overlapping(x.shape[-2:], self.patch)
+        if missing := rows * self.patch[0] + 1 - x.shape[-2]:
+            x = F.pad(x, (0, 0, 0, missing))
+        patches = F.unfold(x, self.kernel, stride=self.patch)
+        values = rearrange(patches, "batch value (lat lon) -> batch lat lon value", lat=rows)
+        return linear(values.contiguous(), self.weight, self.bias)
+
+
+class OverlappingRecovery(_PatchProjection):
+    """Tokens (batch, lat, lon, dim) -> (batch, field, *grid). Shared rows get two patches' sum."""
+
+    def __init__(
+        self, dim: int, fields: int, patch: Sequence[int], grid: Sequence[int], style: Style
+    ) -> None:
+        self.kernel, self.grid = (patch[0] + 1, patch[1]), tuple(grid)
+        super().__init__(dim, fields * math.prod(self.kernel), patch, style)
+        self.bias = nn.Parameter(torch.zeros(fields))
+
+    @recomputed
+    def forward(self, x: Tensor) -> Tensor:
+        covered = x.shape[1] * self.patch[0] + 1, x.shape[2] * self.patch[1]
+        patches = rearrange(linear(x, self.weight), "batch lat lon value -> batch value (lat lon)")
+        maps = F.fold(patches, covered, self.kernel, stride=self.patch) + self.bias[:, None, None]
+        return crop(maps[:, :, : self.grid[0]], self.grid[1:], self.style)
+
+
+def count_overlapping(grid: Sequence[int], patch: Sequence[int]) -> tuple[int, ...]:
+    """The rows and columns of tokens that `OverlappingEmbedding` gives."""
+    return count_cells((max(1, grid[0] - 1), grid[1]), patch)
 
 
 def count_cells(shape: Sequence[int], cell: Sequence[int]) -> tuple[int, ...]:

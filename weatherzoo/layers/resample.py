@@ -1,7 +1,8 @@
-"""Halve and double a token grid's rows and columns, whatever axes come before them."""
+"""Between a U-Net's stages: halve and double the tokens' rows and columns, and join a skip."""
 
 from collections.abc import Sequence
 
+import torch
 from einops import rearrange
 from torch import Tensor, nn
 
@@ -57,3 +58,16 @@ class Up(Recomputable):
     def _split(self, x: Tensor) -> Tensor:
         x = rearrange(self.expand(x), "... lat lon (i j dim) -> ... lat i (lon j) dim", i=2, j=2)
         return self.norm(x) if self.mix is None else self.mix(self.norm(x))
+
+
+class JoinSkip(Recomputable):
+    """Join two grids of tokens of width `dim` into one of that width."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.linear = Linear(2 * dim, dim)
+
+    @by_rows(axis=-3, to_axis=-3)
+    @recomputed
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        return self.linear(torch.cat([x, skip], -1))

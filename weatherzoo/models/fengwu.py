@@ -1,6 +1,7 @@
 """FengWu (Chen et al., 2023): a 2D encoder and decoder for each modality, and a fuser between."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -64,7 +65,7 @@ class Branch(nn.Module):
     def forward(
         self, *inputs: Tensor, noise: Tensor | None = None, decode: bool = False
     ) -> tuple[Tensor, Tensor] | Tensor:
-        """One half or the other, since the fuser runs in between."""
+        """Encode or decode, since the fuser runs in between."""
         return self.decode(*inputs, noise=noise) if decode else self.encode(*inputs, noise=noise)
 
     def encode(self, *maps: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -78,9 +79,53 @@ class Branch(nn.Module):
         return self.recover(skip, x)
 
 
+class Multimodal(WindowTransformer):
+    """A network with a branch for each modality: the surface, and each upper-air variable.
+
+    A branch's `embed` reads its modality's frames and then the context. Its `recover` writes the
+    modality's means and then its log-variances.
+    """
+
+    def __init__(self, fields: Fields, log_variance: bool, noise: int) -> None:
+        super().__init__(fields, log_variance)
+        self.noise_shape = (noise,) if noise else ()
+        sizes = fields.surface, *[fields.levels] * fields.upper
+        self.modalities = [size for size in sizes if size]  # the channels of each
+        self.branches = nn.ModuleList()
+
+    def branch_sizes(self) -> list[tuple[int, int]]:
+        """How many maps each branch reads, and how many it writes."""
+        frames, context = self.fields.frames, self.fields.context
+        return [(frames * size + context, self.moments * size) for size in self.modalities]
+
+    def branch_inputs(self, state: Tensor, context: Tensor) -> list[tuple[Tensor, ...]]:
+        """For each branch, the stacks (batch, map, lat, lon) that it reads."""
+        return [(*frames.unbind(1), context) for frames in state.split(self.modalities, 2)]
+
+    def join_outputs(self, outputs: Iterable[Tensor]) -> Tensor:
+        """Each branch's (batch, map, lat, lon) -> (batch, moment, channel, lat, lon)."""
+        to_channels = "batch (moment channel) lat lon -> batch moment channel lat lon"
+        parts = map(partial(rearrange, pattern=to_channels, moment=self.moments), outputs)
+        return concatenate(parts, 2, self.fields.channels)
+
+    def branch_of_channel(self) -> np.ndarray:
+        """The number of the branch that serves each channel."""
+        return np.repeat(range(len(self.modalities)), self.modalities)
+
+    def roles(self) -> dict[str, Role]:
+        (state, context), outputs = self.input_numbers(), self.output_numbers()
+        roles: dict[str, Role] = {}
+        for number in range(len(self.modalities)):
+            own = np.flatnonzero(self.branch_of_channel() == number)
+            roles[f"branches.{number}"] = Serves(own)
+            roles[f"branches.{number}.embed"] = Reads(np.append(state[:, own], context))
+            roles[f"branches.{number}.recover"] = Writes(outputs[:, own].ravel())
+        return roles
+
+
 @register_model("fengwu")
-class FengWu(WindowTransformer):
-    """The modalities are the surface and each upper-air variable. All see the context."""
+class FengWu(Multimodal):
+    """The FengWu of the paper, by default at its sizes."""
 
     def __init__(
         self,
@@ -98,19 +143,13 @@ class FengWu(WindowTransformer):
         noise: Noise = 0,
         conventions: Conventions = NATIVE,
     ) -> None:
-        super().__init__(fields, log_variance)
-        self.noise_shape = (noise,) if noise else ()
+        super().__init__(fields, log_variance, noise)
         self.patch = tuple(patch)
         self.style = style = Style(
             tuple(window), mlp_ratio, fields.wrap_longitude, conventions, noise
         )
-        self.modalities = [
-            size for size in (fields.surface, *[fields.levels] * fields.upper) if size
-        ]
         rates = rising_rates(drop_path, depths[0], depths[1])
-        self.branches = nn.ModuleList()
-        for size in self.modalities:
-            inputs, outputs = fields.frames * size + fields.context, self.moments * size
+        for inputs, outputs in self.branch_sizes():
             self.branches.append(
                 Branch(inputs, outputs, fields.grid, dim, heads, patch, rates, style)
             )
@@ -124,31 +163,19 @@ class FengWu(WindowTransformer):
         check_heads(options["heads"], [options["dim"], 2 * options["dim"]])
 
     def advance(self, state: Tensor, context: Tensor, noise: Tensor | None = None) -> Tensor:
-        modalities = state.split(self.modalities, 2)
         encoded = (
-            branch(*frames.unbind(1), context, noise=noise)
-            for branch, frames in zip(self.branches, modalities, strict=True)
+            branch(*maps, noise=noise)
+            for branch, maps in zip(self.branches, self.branch_inputs(state, context), strict=True)
         )
         tokens, skips = zip(*encoded, strict=True)
         tokens = self.fuser(torch.stack(tokens, 1), noise).unbind(1)
-        to_channels = "batch (moment channel) lat lon -> batch moment channel lat lon"
-        decoded = (
-            rearrange(branch(x, skip, noise=noise, decode=True), to_channels, moment=self.moments)
+        return self.join_outputs(
+            branch(x, skip, noise=noise, decode=True)
             for branch, x, skip in zip(self.branches, tokens, skips, strict=True)
         )
-        return concatenate(decoded, 2, self.fields.channels)
-
-    def roles(self) -> dict[str, Role]:
-        (state, context), outputs = self.input_numbers(), self.output_numbers()
-        roles: dict[str, Role] = {}
-        for number, own in enumerate(np.split(outputs[0], np.cumsum(self.modalities)[:-1])):
-            roles[f"branches.{number}"] = Serves(own)
-            roles[f"branches.{number}.embed"] = Reads(np.append(state[:, own], context))
-            roles[f"branches.{number}.recover"] = Writes(outputs[:, own].ravel())
-        return roles
 
     def token_map(self, layer: str) -> TokenMap:
-        level, is_halved = np.repeat(range(len(self.modalities)), self.modalities), True
+        level, is_halved = self.branch_of_channel(), True
         if not layer.startswith("fuser."):
             _, branch, stage, *_ = layer.split(".")
             level, is_halved = np.where(level == int(branch), 0, -1), stage in ("stage2", "stage3")

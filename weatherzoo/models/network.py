@@ -11,7 +11,7 @@ from annotated_types import Interval
 from torch import Tensor, nn
 
 from weatherzoo.layers.earth_attention import EarthAttention
-from weatherzoo.layers.patches import PatchRecovery
+from weatherzoo.layers.patches import OverlappingRecovery, PatchRecovery
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
 from weatherzoo.models.roles import Role, TokenMap
 
@@ -156,9 +156,9 @@ class Network(nn.Module):
 
     @property
     def never_shifts(self) -> bool:
-        """Whether there are several windows and none shifts, so that nothing crosses an edge."""
+        """Whether each layer has several windows and none shifts, so nothing crosses an edge."""
         layouts = [layer.layout for layer in self.attention_layers().values()]
-        is_cut = any(max(layout.counts) > 1 for layout in layouts)
+        is_cut = bool(layouts) and all(max(layout.counts) > 1 for layout in layouts)
         return is_cut and not any(any(layout.shift) for layout in layouts)
 
 
@@ -173,7 +173,7 @@ class WindowTransformer(Network):
 
     def start_near_zero(self) -> None:
         for module in self.modules():
-            if isinstance(module, PatchRecovery):
+            if isinstance(module, PatchRecovery | OverlappingRecovery):
                 module.weight.detach().mul_(0.1)
 
 

@@ -45,7 +45,25 @@ class Serves(NamedTuple):
     channels: Sequence[int] | np.ndarray
 
 
-Role = Reads | Writes | OnGrid | Serves
+class OnTokens(NamedTuple):
+    """A table (row, column, width) with a vector for each token.
+
+    `rows` and `columns` give the tokens' centres as indices into the latitudes and longitudes,
+    with fractions. The centre of a token that is partly padding may lie past the last cell.
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+
+
+class Joins(NamedTuple):
+    """The layer by which a module that `Serves` some channels adds to the tokens that all share.
+
+    In a new module the layer starts at zero, so that the known channels are not disturbed.
+    """
+
+
+Role = Reads | Writes | OnGrid | OnTokens | Serves | Joins
 
 
 class TokenMap(NamedTuple):

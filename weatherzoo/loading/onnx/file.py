@@ -25,6 +25,7 @@ class OnnxFile:
         if not model.HasField("graph"):
             raise WeatherZooError(f"{path} is cut short, or is not an ONNX file.")
 
+        self.model = model
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
         self.constants = {

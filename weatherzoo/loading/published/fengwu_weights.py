@@ -1,0 +1,264 @@
+"""The released FengWu's weights as ours, from the layers that a file holds.
+
+`fengwu_onnx.py` and `fengwu_checkpoint.py` each list a file's layers in the order in which the
+data meets them. The sizes follow from those lists, and so does each tensor's name.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.models import Fields, ReleasedFengWu
+
+# The sizes that leave no trace in a weight's shape, as the authors' published config has them.
+HEADS, FUSER_HEADS, WINDOW, WHOLE_GRID_BLOCKS = (3, 6, 6), 6, (6, 12), 4
+
+Kind = Literal["convolution", "transposed convolution", "table", "norm", "linear map", "attention"]
+
+
+class FengWuWeights(NamedTuple):
+    """`ReleasedFengWu(fields, **sizes)` loads `state`. The grid is `fields.grid`."""
+
+    fields: Fields
+    sizes: dict[str, Any]
+    state: dict[str, Tensor]
+
+    def network(self) -> ReleasedFengWu:
+        """The network in evaluation mode. Its parameters share their memory with `state`."""
+        # Building draws initial weights, which must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            network = ReleasedFengWu(self.fields, **self.sizes)
+        network.load_state_dict(self.state, assign=True)
+        return network.eval()
+
+
+class AnotherNetwork(WeatherZooError):
+    """A readable file whose network is not the released FengWu."""
+
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"{path} is not the released FengWu: {reason}.")
+
+
+@dataclass
+class Layer:
+    """One layer in a file, with its tensors laid out as in PyTorch."""
+
+    kind: Kind
+    weight: Tensor | None = None  # a norm may lack it, and then scales by one
+    bias: Tensor | None = None
+    # Of an attention, if the file tells them.
+    heads: int | None = None
+    window: tuple[int, ...] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.weight is None else tuple(self.weight.shape)
+
+
+class Layers(NamedTuple):
+    """All the layers of a file. Encoders and decoders are in the order of their channels."""
+
+    encoders: list[list[Layer]]
+    fuser: list[Layer]  # with the linear maps into it and out of it
+    decoders: list[list[Layer]]
+    places: list[int]  # of each branch's channels in those two maps
+
+
+def assemble(path: Path, layers: Layers, grid: tuple[int, int] | None) -> FengWuWeights:
+    """Check every layer's kind and shape. A grid that is not given is taken to be the globe."""
+    try:
+        for layer in chain(*layers.encoders, layers.fuser, *layers.decoders):
+            if layer.weight is not None and not _is_possible(layer):
+                raise ValueError(f"it has {_a(layer.kind)} of shape {layer.shape}")
+        fields, sizes = _measure(layers, grid)
+        ReleasedFengWu.check_options(sizes)
+        with torch.device("meta"):
+            network = ReleasedFengWu(fields, **sizes)
+        state: dict[str, Tensor] = {}
+        for part, found, expected in _parts(layers, network):
+            _check_kinds(part, found, [kind for kind, _ in expected])
+            for layer, (_, name) in zip(found, expected, strict=True):
+                state |= _convert(layer, name, network)
+    except ValueError as error:
+        raise AnotherNetwork(path, str(error)) from error
+    if damaged := [name for name, tensor in state.items() if not tensor.isfinite().all()]:
+        raise WeatherZooError(f"{path} is damaged: the tensor for {damaged[0]} is not finite.")
+    return FengWuWeights(fields, sizes, state)
+
+
+def _is_possible(layer: Layer) -> bool:
+    axes = {"norm": [1], "linear map": [2], "table": [2, 3, 4]}.get(layer.kind, [4])
+    return len(layer.shape) in axes and all(layer.shape)
+
+
+def _measure(layers: Layers, grid: tuple[int, int] | None) -> tuple[Fields, dict[str, Any]]:
+    """The sizes, from the first branch and the fuser. All else is checked against them later."""
+    encoder, fuser = layers.encoders[0], layers.fuser
+    _check_kinds("the first encoder", encoder[:8], ["convolution", "table", *_BLOCK.values()][:8])
+    _check_kinds("the fuser", [*fuser[:2], *fuser[-1:]], ["linear map", "table", "linear map"])
+    dim, inputs, *kernel = encoder[0].shape
+    if kernel[0] != kernel[1] + 1:
+        raise ValueError(f"its patches of {tuple(kernel)} cells do not overlap by one row")
+    patch = kernel[1]
+    grid = grid or _globe(math.prod(encoder[1].shape) // dim, patch)
+
+    for decoder in layers.decoders:
+        _check_kinds("the end of a decoder", decoder[-1:], ["transposed convolution"])
+    surface, *upper = modalities = [decoder[-1].shape[1] // 2 for decoder in layers.decoders]
+    if len(set(upper)) != 1 or min(modalities) < 1 or inputs < surface:
+        raise ValueError(
+            f"its branches give {modalities} channels, not the surface's and then as many levels "
+            "of each upper-air variable"
+        )
+    fields = Fields(grid, surface, len(upper), upper[0], frames=inputs // surface)
+
+    # A stage's blocks are those of one width, and an attention follows its `qkv`.
+    attentions = [at for at, layer in enumerate(encoder) if layer.kind == "attention"]
+    stages = {encoder[at - 1].shape[-1:]: encoder[at] for at in attentions}
+    depths = Counter(encoder[at - 1].shape[-1:] for at in attentions)
+    heads = tuple(layer.heads for layer in stages.values())
+    mixing = [layer for layer in fuser if layer.kind == "attention"]
+    window = encoder[attentions[0]].window
+    whole_grid = sum(layer.window != window for layer in mixing) if window else WHOLE_GRID_BLOCKS
+    whole_grid = min(whole_grid, len(mixing))
+    return fields, {
+        "dim": dim,
+        "depths": tuple(depths.values()),
+        "heads": heads if all(heads) else HEADS,
+        "fuser_dim": fuser[0].shape[0],
+        "fuser_depths": (whole_grid, len(mixing) - whole_grid),
+        "fuser_heads": (mixing and mixing[0].heads) or FUSER_HEADS,
+        "patch": (patch, patch),
+        "window": window or WINDOW,
+        "mlp_ratio": max(1, encoder[7].shape[0] // dim),
+        "log_variance": True,
+    }
+
+
+def _globe(tokens: int, patch: int) -> tuple[int, int]:
+    """From pole to pole at one spacing, a grid has twice as many tokens across as down."""
+    rows = math.isqrt(tokens // 2)
+    if not tokens or 2 * rows**2 != tokens:
+        raise ValueError(f"its {tokens:,} tokens do not cover a globe from pole to pole")
+    return rows * patch + 1, 2 * rows * patch
+
+
+# Our layers in the order in which the data meets them, each with its kind.
+Names = list[tuple[Kind, str]]
+_BLOCK: dict[str, Kind] = {
+    "attention_norm": "norm",
+    "attention.qkv": "linear map",
+    "attention": "attention",
+    "attention.out": "linear map",
+    "mlp_norm": "norm",
+    "mlp_in": "linear map",
+    "mlp_out": "linear map",
+}
+
+
+def _parts(layers: Layers, network: ReleasedFengWu) -> Iterator[tuple[str, list[Layer], Names]]:
+    """Each part of the network, with the file's layers and ours.
+
+    The file has one linear map into the fuser and one out, and each of our branches has its share.
+    """
+
+    def blocks(stage: str) -> Names:
+        numbers = range(len(list(network.get_submodule(stage).children())))
+        return [(kind, f"{stage}.{at}.{name}") for at in numbers for name, kind in _BLOCK.items()]
+
+    into, *fuser, out_of = layers.fuser
+    for number, place in enumerate(layers.places):
+        at = f"branches.{number}"
+        encoder: Names = [("convolution", f"{at}.embed"), ("table", f"{at}.position_table")]
+        decoder: Names = [
+            ("norm", f"{at}.decoder_norm"),
+            ("transposed convolution", f"{at}.recover"),
+        ]
+        for stage in range(network.stages):
+            down, up = f"{at}.down.{stage - 1}", f"{at}.up.{stage - 1}"
+            if stage:
+                encoder += [("norm", f"{down}.norm"), ("linear map", f"{down}.linear")]
+                decoder[:0] = [("linear map", f"{up}.expand"), ("norm", f"{up}.norm")]
+            encoder += blocks(f"{at}.encoder.{stage}")
+            decoder[:0] = blocks(f"{at}.decoder.{stage}")
+            decoder.insert(0, ("linear map", f"{at}.join.{stage}.linear"))
+        encoder.append(("norm", f"{at}.encoder_norm"))
+        yield f"encoder {number + 1}", layers.encoders[number], encoder
+        yield f"decoder {number + 1}", layers.decoders[number], decoder
+
+        def share(tensor: Tensor | None, axis: int, place: int = place) -> Tensor | None:
+            return (
+                tensor if tensor is None else tensor.tensor_split(len(layers.places), axis)[place]
+            )
+
+        shares = [
+            Layer("linear map", share(into.weight, 1)),
+            Layer("linear map", share(out_of.weight, 0), share(out_of.bias, 0)),
+        ]
+        yield "the fuser", shares, [("linear map", f"{at}.{way}_fuser") for way in ("to", "from")]
+
+    bias = Layer("table", torch.zeros(into.shape[0]) if into.bias is None else into.bias)
+    tables: Names = [("table", "fuser.bias"), ("table", "fuser.position_table")]
+    yield "the fuser", [bias], tables[:1]
+    yield "the fuser", fuser, tables[1:] + blocks("fuser.whole_grid") + blocks("fuser.windows")
+
+
+def _check_kinds(part: str, found: list[Layer], expected: Sequence[str]) -> None:
+    kinds = zip_longest((layer.kind for layer in found), expected)
+    for number, pair in enumerate(kinds, 1):
+        if pair[0] != pair[1]:
+            given, wanted = (_a(kind) if kind else "absent" for kind in pair)
+            raise ValueError(f"in {part}, layer {number} should be {wanted}, but is {given}")
+
+
+def _a(kind: str) -> str:
+    return f"an {kind}" if kind == "attention" else f"a {kind}"
+
+
+def _convert(layer: Layer, name: str, network: ReleasedFengWu) -> dict[str, Tensor]:
+    """The entries of our state dict for one layer. `network` is on the meta device."""
+    if layer.kind == "attention":
+        ours = network.attention_layers()[name]
+        for what, found, size in [
+            ("heads", layer.heads, ours.heads),
+            ("a window", layer.window, ours.layout.window),
+        ]:
+            if found not in (None, size):
+                raise ValueError(f"{name} has {what} of {found}, where the others imply {size}")
+        return {}
+    if layer.kind == "table":
+        assert layer.weight is not None
+        shape = network.get_parameter(name).shape
+        if layer.weight.numel() != shape.numel() or layer.shape[-1] != shape[-1]:
+            raise ValueError(f"the table for {name} is {layer.shape}, not {tuple(shape)}")
+        return {name: layer.weight.reshape(shape).float()}
+
+    tensors = {"weight": layer.weight, "bias": layer.bias}
+    if layer.weight is not None and layer.kind.endswith("convolution"):
+        matrix = layer.weight.flatten(1)
+        tensors["weight"] = matrix if layer.kind == "convolution" else matrix.T
+    shapes = {part: one.shape for part, one in network.get_submodule(name).named_parameters()}
+    state = {}
+    for part, tensor in tensors.items():
+        if tensor is None and part in shapes:  # a simplifier drops a sum with 0, a product with 1
+            tensor = torch.full(shapes[part], float(part == "weight"))
+        if tensor is None:
+            continue
+        if tensor.shape != shapes.get(part):
+            wanted = tuple(shapes[part]) if part in shapes else "absent"
+            raise ValueError(f"{name}.{part} is {tuple(tensor.shape)}, and should be {wanted}")
+        if ".down." in name:  # the authors join 2 × 2 tokens column by column
+            tensor = rearrange(
+                tensor, "... (column row dim) -> ... (row column dim)", row=2, column=2
+            )
+        state[f"{name}.{part}"] = tensor.float().contiguous()
+    return state
