@@ -126,7 +126,7 @@ class EarthAttention(nn.Module):
         angle = torch.cat([row * frequency, column * frequency], 1)
         cos = torch.cat([angle.cos(), angle.cos()], 1).to(query.dtype)
         sin = torch.cat([-angle.sin(), angle.sin()], 1).to(query.dtype)
-        query, key = (x * cos + x.roll(2 * quarter, -1) * sin for x in (query, key))
+        query, key = (torch.addcmul(x * cos, x.roll(2 * quarter, -1), sin) for x in (query, key))
         return query, key
 
     def mask(self, bias: Tensor, region: Tensor | None) -> Tensor:

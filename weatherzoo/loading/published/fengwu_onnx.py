@@ -115,7 +115,7 @@ class _Graph:
                 "it does not join several encoders, each with skips to a decoder of its own",
             )
         reads = dict(zip(joined, self._channels_read(joined), strict=True))
-        order = sorted(joined, key=reads.__getitem__)
+        order = sorted(joined, key=lambda start: sorted(reads[start]))
         layers = Layers(
             [parts[start] for start in order],
             parts["fuser"],
