@@ -71,6 +71,8 @@ def test_a_bare_state_dict_has_the_published_heads_and_windows_on_a_globe(tmp_pa
     sizes = [weights.sizes[key] for key in ("heads", "fuser_heads", "window", "fuser_depths")]
     assert sizes == [(3, 6, 6), 6, (6, 12), (4, 8)]
     assert torch.equal(seed, torch.get_rng_state())
+    storages = {one.untyped_storage().data_ptr() for one in weights.state.values()}
+    assert len(storages) == len(weights.state)  # or the network could not be saved
 
 
 @pytest.mark.parametrize(

@@ -172,7 +172,7 @@ def add_a_port(graph):
         (swap_frames, "encoder 1 does not read the input's channels"),
         (swap_outputs, "differs from ONNX Runtime's"),
         (use_relu, "differs from ONNX Runtime's"),
-        (skip_a_norm, "in decoder 3, layer 26 should be a norm, but is a transposed convolution"),
+        (skip_a_norm, "in decoder 3, layer 27 should be a norm, but is a transposed convolution"),
         (keep_one_branch, "does not join several encoders"),
         (add_a_port, "one stack of maps"),
     ],

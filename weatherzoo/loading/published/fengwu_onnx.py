@@ -280,7 +280,11 @@ def _compare(file: OnnxFile, weights: FengWuWeights) -> None:
 
 
 def _comparison_bytes(weights: FengWuWeights) -> int:
-    """ONNX Runtime stores the scores of a block on the whole grid, before and after the softmax."""
+    """ONNX Runtime stores the scores of a block on the whole grid, before and after the softmax.
+
+    The weights are held by the file, by `weights` and by ONNX Runtime. A fourth copy's room is
+    for the other activations. At 0.25° the sum is 19 GB.
+    """
     tokens = math.prod(weights.state["fuser.position_table"].shape[:2])
     scores = weights.sizes["fuser_heads"] * tokens**2 if weights.sizes["fuser_depths"][0] else 0
     parameters = sum(tensor.numel() for tensor in weights.state.values())

@@ -170,46 +170,61 @@ def _parts(layers: Layers, network: ReleasedFengWu) -> Iterator[tuple[str, list[
 
     The file has one linear map into the fuser and one out, and each of our branches has its share.
     """
-
-    def blocks(stage: str) -> Names:
-        numbers = range(len(list(network.get_submodule(stage).children())))
-        return [(kind, f"{stage}.{at}.{name}") for at in numbers for name, kind in _BLOCK.items()]
-
     into, *fuser, out_of = layers.fuser
+
+    def share(tensor: Tensor | None, axis: int, place: int) -> Tensor | None:
+        # A copy, since a checkpoint cannot hold tensors that share memory.
+        branches = len(layers.places)
+        return None if tensor is None else tensor.tensor_split(branches, axis)[place].clone()
+
     for number, place in enumerate(layers.places):
-        at = f"branches.{number}"
-        encoder: Names = [("convolution", f"{at}.embed"), ("table", f"{at}.position_table")]
-        decoder: Names = [
-            ("norm", f"{at}.decoder_norm"),
-            ("transposed convolution", f"{at}.recover"),
-        ]
-        for stage in range(network.stages):
-            down, up = f"{at}.down.{stage - 1}", f"{at}.up.{stage - 1}"
-            if stage:
-                encoder += [("norm", f"{down}.norm"), ("linear map", f"{down}.linear")]
-                decoder[:0] = [("linear map", f"{up}.expand"), ("norm", f"{up}.norm")]
-            encoder += blocks(f"{at}.encoder.{stage}")
-            decoder[:0] = blocks(f"{at}.decoder.{stage}")
-            decoder.insert(0, ("linear map", f"{at}.join.{stage}.linear"))
-        encoder.append(("norm", f"{at}.encoder_norm"))
-        yield f"encoder {number + 1}", layers.encoders[number], encoder
-        yield f"decoder {number + 1}", layers.decoders[number], decoder
-
-        def share(tensor: Tensor | None, axis: int, place: int = place) -> Tensor | None:
-            return (
-                tensor if tensor is None else tensor.tensor_split(len(layers.places), axis)[place]
-            )
-
-        shares = [
-            Layer("linear map", share(into.weight, 1)),
-            Layer("linear map", share(out_of.weight, 0), share(out_of.bias, 0)),
-        ]
-        yield "the fuser", shares, [("linear map", f"{at}.{way}_fuser") for way in ("to", "from")]
+        branch = f"branches.{number}"
+        to_fuser = Layer("linear map", share(into.weight, 1, place))
+        from_fuser = Layer(
+            "linear map", share(out_of.weight, 0, place), share(out_of.bias, 0, place)
+        )
+        yield (
+            f"encoder {number + 1}",
+            [*layers.encoders[number], to_fuser],
+            _encoder(network, branch),
+        )
+        yield (
+            f"decoder {number + 1}",
+            [from_fuser, *layers.decoders[number]],
+            _decoder(network, branch),
+        )
 
     bias = Layer("table", torch.zeros(into.shape[0]) if into.bias is None else into.bias)
-    tables: Names = [("table", "fuser.bias"), ("table", "fuser.position_table")]
-    yield "the fuser", [bias], tables[:1]
-    yield "the fuser", fuser, tables[1:] + blocks("fuser.whole_grid") + blocks("fuser.windows")
+    names: Names = [("table", "fuser.bias"), ("table", "fuser.position_table")]
+    names += _blocks(network, "fuser.whole_grid") + _blocks(network, "fuser.windows")
+    yield "the fuser", [bias, *fuser], names
+
+
+def _encoder(network: ReleasedFengWu, branch: str) -> Names:
+    names: Names = [("convolution", f"{branch}.embed"), ("table", f"{branch}.position_table")]
+    for stage in range(network.stages):
+        if stage:
+            down = f"{branch}.down.{stage - 1}"
+            names += [("norm", f"{down}.norm"), ("linear map", f"{down}.linear")]
+        names += _blocks(network, f"{branch}.encoder.{stage}")
+    return [*names, ("norm", f"{branch}.encoder_norm"), ("linear map", f"{branch}.to_fuser")]
+
+
+def _decoder(network: ReleasedFengWu, branch: str) -> Names:
+    names: Names = [("linear map", f"{branch}.from_fuser")]
+    for stage in reversed(range(network.stages)):
+        names += [("linear map", f"{branch}.join.{stage}.linear")]
+        names += _blocks(network, f"{branch}.decoder.{stage}")
+        if stage:
+            up = f"{branch}.up.{stage - 1}"
+            names += [("linear map", f"{up}.expand"), ("norm", f"{up}.norm")]
+    names += [("norm", f"{branch}.decoder_norm")]
+    return [*names, ("transposed convolution", f"{branch}.recover")]
+
+
+def _blocks(network: ReleasedFengWu, stage: str) -> Names:
+    numbers = [number for number, _ in network.get_submodule(stage).named_children()]
+    return [(kind, f"{stage}.{at}.{name}") for at in numbers for name, kind in _BLOCK.items()]
 
 
 def _check_kinds(part: str, found: list[Layer], expected: Sequence[str]) -> None:
