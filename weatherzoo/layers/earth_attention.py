@@ -92,11 +92,11 @@ class EarthAttention(nn.Module):
             query, key, value = rearrange(qkv, _TO_HEADS, head=self.heads)
             if self.rotary:
                 query, key = self.rotate(query, key)
-            heads = attention(query, key, value, self.bias(windows.types, region, query))
+            heads = attention(query, key, value, self.logit_bias(windows.types, region, query))
             mixed.append(rearrange(heads, _FROM_HEADS, window=qkv.shape[1], head=self.heads))
         return self.out(windows.scatter(mixed).view(x.shape))
 
-    def bias(self, types: slice, region: Tensor | None, query: Tensor) -> Tensor | None:
+    def logit_bias(self, types: slice, region: Tensor | None, query: Tensor) -> Tensor | None:
         """B, as (1, type × head, query, key) in the dtype of `query`, or None if B is zero."""
         if not self.rotary:
             bias = self.position_bias(types).to(query.dtype)
@@ -164,7 +164,7 @@ class EarthAttention(nn.Module):
             query, key = self.rotate(query, key)
         logits = einsum(query[:, :, place], key, "b head d, b head k d -> b head k")
         logits = logits / math.sqrt(key.shape[-1])
-        if (bias := self.bias(slice(kind, kind + 1), region, query)) is not None:
+        if (bias := self.logit_bias(slice(kind, kind + 1), region, query)) is not None:
             logits = logits + bias[0, :, place]
         weights = logits.softmax(-1)
 

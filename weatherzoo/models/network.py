@@ -156,9 +156,9 @@ class Network(nn.Module):
 
     @property
     def never_shifts(self) -> bool:
-        """Whether each layer has several windows and none shifts, so nothing crosses an edge."""
+        """Whether there are several windows and none shifts, so that nothing crosses an edge."""
         layouts = [layer.layout for layer in self.attention_layers().values()]
-        is_cut = bool(layouts) and all(max(layout.counts) > 1 for layout in layouts)
+        is_cut = any(max(layout.counts) > 1 for layout in layouts)
         return is_cut and not any(any(layout.shift) for layout in layouts)
 
 

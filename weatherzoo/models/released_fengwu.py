@@ -185,6 +185,11 @@ class ReleasedFengWu(Multimodal):
             branch(x, *skips.pop(0), noise=noise, decode=True) for branch in self.branches
         )
 
+    @property
+    def never_shifts(self) -> bool:
+        """A block on the whole grid carries weather across the edges of all windows."""
+        return not self.fuser.whole_grid and super().never_shifts
+
     def roles(self) -> dict[str, Role]:
         roles = super().roles()
         roles["fuser.position_table"] = self._centres(self.stages - 1)
