@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
 from weatherzoo.forecaster.checkpoint import load_checkpoint
-from weatherzoo.forecaster.tensor_file import write_checkpoint
+from weatherzoo.forecaster.tensor_file import CARD_KEY, write_tensors
 
 ASSETS = Path(weatherzoo.__file__).parent / "assets"
 PERIOD = slice("2026-01-31T18", "2026-02-08T12")
@@ -57,7 +57,7 @@ def pack_model(name: str, run: str) -> None:
         key: tensor.half() if key.startswith("network.") else tensor
         for key, tensor in model.state_dict().items()
     }
-    write_checkpoint(card, tensors, ASSETS / f"{name}.safetensors")
+    write_tensors(ASSETS / f"{name}.safetensors", CARD_KEY, card.model_dump_json(), tensors)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import xarray as xr
 from tests.data.weather import HOUR, MSL, ORO, T2M, assert_same, save, weather, write_grib
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.readers.units import conversion
+from weatherzoo.domain.units import conversion
 
 TRUE = weather()
 TIMES = TRUE.time.values
@@ -140,9 +140,12 @@ def test_levels_numbered_one_by_one_are_model_levels():
 
 
 def test_a_scalar_level_is_that_of_the_upper_air_fields(read, caplog):
-    others = {"tp": TRUE[MSL], "swh": TRUE[MSL], "pv": TRUE[MSL], "orog": TRUE[ORO]}
+    others = dict.fromkeys(["tp", "swh", "pv"], TRUE[MSL].drop_attrs()) | {"orog": TRUE[ORO]}
     data = read(at(Z500.to_dataset().assign(others), "level", 500))
-    assert {name for name in data if "level" in data[name].dims} == {"geopotential", "pv"}
+    assert {name for name in data if "level" in data[name].dims} == {
+        "geopotential",
+        "potential_vorticity",
+    }
     assert "level of 'swh'" in caplog.text and "'tp'" not in caplog.text
     assert "level" in open_era5(at(TRUE[MSL].rename("tracer"), "level", 500)).tracer.dims
 
@@ -216,7 +219,7 @@ def test_units_by_their_meaning(era5, scale, spellings):
 
 def test_temperature_scales_and_other_quantities():
     for spelling, boiling in {"degree_Celsius": 100, "°C": 100, "deg C": 100, "degF": 212}.items():
-        assert conversion(spelling, "K").to_era5(np.array(boiling)) == pytest.approx(373.15)
+        assert conversion(spelling, "K").convert(np.array(boiling)) == pytest.approx(373.15)
     wrong = {"m s-2": "m s-1", "W m-2": "J m-2", "mm/hr": "m", "degC": "Pa", "degrees": "K"}
     assert not any(conversion(*pair) for pair in wrong.items())
 

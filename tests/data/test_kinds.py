@@ -1,43 +1,48 @@
 """Single channels, diagnostics, sums, masked fields, forcings and cut-outs."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import xarray as xr
 
 from tests.data.weather import HOUR, MSL, T2M, save, weather, write_grib
+from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.forcings import Forcings
-from weatherzoo.data.frames import Frames, find_masked, holds
+from weatherzoo.data.frames import Frames, with_masks
 from weatherzoo.data.plausibility import check_range
 from weatherzoo.data.solar import solar_radiation
+from weatherzoo.data.supply import holds
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.domain.area import cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel
 
 TRUE = weather()
 TIMES = TRUE.time.values
-SST, TISR, TP06 = Channel("sst"), Channel("tisr"), Channel("total_precipitation_6hr")
+SST, TISR, TP06 = (
+    Channel("sea_surface_temperature"),
+    Channel("tisr"),
+    Channel("total_precipitation_6hr"),
+)
 
 HOURLY = weather(13, hours=1)[[MSL]]
 HOURS = HOURLY.time.values
 RAIN = HOURLY[MSL].copy(data=np.random.default_rng(0).uniform(0, 1e-3, (13, 5, 8))).rename("tp")
 RAIN = RAIN.where(RAIN > 5e-4, 0).assign_attrs(units="m")
 SIX_HOURS = RAIN.values[1:].reshape(2, 6, 5, 8).sum(1)  # up to 06 and 12 UTC
-RAINY = Task(6, (MSL, TP06.variable), diagnostic=(TP06,))
+RAINY = task_of(6, (MSL, TP06.variable), diagnostic=(TP06,))
 
 LAND = TRUE.longitude < 100
 SEA = TRUE[[MSL]].assign(sst=TRUE[T2M].where(~LAND))
-OCEAN = Task(6, (MSL, "sst"), masked=(SST,))
+OCEAN = task_of(6, (MSL, "sst"), masked=(SST,))
 
 
 def test_single_channels():
     z, t = "geopotential", "temperature"
-    task = Task(6, (), (z, t), (500.0, 850.0), omitted=(Channel(z, 850.0), Channel(t, 500.0)))
+    task = task_of(6, (), (z, t), (500.0, 850.0), omitted=(Channel(z, 850.0), Channel(t, 500.0)))
     fields = TRUE[z].sel(level=500), TRUE[t].sel(level=850)
     np.testing.assert_array_equal(Frames(open_era5(*fields), task).read(TIMES), np.stack(fields, 1))
 
@@ -46,7 +51,7 @@ def test_an_initial_state_needs_no_diagnostics():
     state = Frames(open_era5(TRUE), RAINY, diagnostics=False).read(TIMES)
     np.testing.assert_array_equal(state[:, 0], TRUE[MSL])
     assert np.isnan(state[:, 1]).all()
-    check_range(state, RAINY, np.array([1e5, 0]), np.array([1e3, 1e-3]))
+    check_range(state, RAINY.channels, np.array([1e5, 0]), np.array([1e3, 1e-3]))
     with pytest.raises(WeatherZooError, match="Missing surface variables: total_precipitation_6hr"):
         Frames(open_era5(TRUE), RAINY)
 
@@ -116,44 +121,44 @@ def test_rain_that_cannot_be_summed(tmp_path, cause):
 
 def test_era5s_own_forecasts_are_hourly():
     data = open_era5(as_forecast(RAIN, "2019-12-31T18"))
-    frames = Frames(data, Task(6, (TP06.variable,)))
+    frames = Frames(data, task_of(6, (TP06.variable,)))
     np.testing.assert_allclose(frames.read(HOURS[[0, 6]])[:, 0], SIX_HOURS, rtol=1e-6)
 
 
 def test_no_sum_spans_a_gap_for_any_member():
     members = [RAIN.assign_coords(number=0), RAIN.drop_isel(time=8).assign_coords(number=1)]
-    frames = Frames(open_era5(*members), Task(6, (TP06.variable,)))
+    frames = Frames(open_era5(*members), task_of(6, (TP06.variable,)))
     np.testing.assert_array_equal(frames.times, HOURS[5:8])
     np.testing.assert_allclose(frames.read(HOURS[[6]], 1)[0, 0], SIX_HOURS[0], rtol=1e-6)
 
 
-def test_a_channel_named_tp_is_read_as_stored():
-    """As the first release trained on it."""
+def test_a_channel_named_tp_is_one_hours_rain_in_metres():
     data = open_era5((1000 * RAIN[::6]).assign_attrs(units="mm"))
-    np.testing.assert_allclose(Frames(data, Task(6, ("tp",))).read(data.time)[:, 0], data.tp)
-    assert data.tp.max() > 0.5 and not holds(data, TP06)
+    np.testing.assert_allclose(
+        Frames(data, task_of(6, ("tp",))).read(data.time)[:, 0], RAIN[::6], 1e-6
+    )
+    assert not holds(data, TP06)
 
 
 def test_masked_fields_are_found_and_pass():
     data = open_era5(SEA.assign({MSL: SEA[MSL].where(~LAND)}))
-    assert find_masked(data, replace(OCEAN, masked=())) == (SST,)
+    assert with_masks(data, changed(OCEAN, masked=())).masked == [SST]
     frames = Frames(open_era5(SEA), OCEAN)
     np.testing.assert_array_equal(state := frames.read(TIMES), np.stack([SEA[MSL], SEA.sst], 1))
     np.testing.assert_array_equal(frames.mask[SST], np.broadcast_to(LAND, (5, 8)))
     statistics = np.array([1e5, 280]), np.array([1e3, 5])
-    check_range(state, OCEAN, *statistics)
-    with pytest.raises(WeatherZooError, match=r"sst runs from.*°C"):
-        check_range(state - np.array([0, 273.15])[:, None, None], OCEAN, *statistics)
+    check_range(state, OCEAN.channels, *statistics)
+    with pytest.raises(WeatherZooError, match=r"sst .* runs from.*°C"):
+        check_range(state - np.array([0, 273.15])[:, None, None], OCEAN.channels, *statistics)
 
 
 @pytest.mark.parametrize(
-    ("column", "value", "cause"),
-    [(7, np.nan, "at 1 points outside"), (0, 280, "values at 1 of the 15"), (7, 5, "limits")],
+    ("value", "cause"), [(np.nan, "at 5 points outside"), (np.inf, "at 5 points"), (5, "limits")]
 )
-def test_a_mask_must_stay_the_same(column, value, cause):
+def test_a_mask_must_stay_nearly_the_same(value, cause):
     data = SEA.copy(deep=True)
-    data.sst[2, 0, column] = value
-    with pytest.raises(WeatherZooError, match=f"sst at 2020-01-01T12:00.*{cause}"):
+    data.sst[2, :, 7] = value
+    with pytest.raises(WeatherZooError, match=f"sst .* at 2020-01-01T12:00.*{cause}"):
         Frames(open_era5(data), OCEAN).read(TIMES)
 
 
@@ -169,20 +174,22 @@ def test_a_models_own_mask_decides():
 
 def test_a_forcing_that_runs_out_or_is_held():
     celsius = (SEA.sst[:3] - 273.15).assign_attrs(units="degC")
-    task = Task(6, (MSL,), forcing=(SST,), masked=(SST,))
+    task = task_of(6, (MSL,), forcing=(SST,), masked=(SST,))
     data = open_era5(TRUE[[MSL]].expand_dims(number=[0, 1]), celsius)
     forcings = Forcings(data, task)
     assert len(Frames(data, task).times) == 4 and forcings.covers(TIMES).tolist() == [1, 1, 1, 0]
-    with pytest.raises(WeatherZooError, match=r"sst lacks 2020-01-01T18:00.*--persist sst"):
+    with pytest.raises(WeatherZooError, match=r'sst lacks 2020-01-01T18:00.*persist="sst"'):
+        forcings.require(TIMES, held={})
+    with pytest.raises(WeatherZooError, match=r"every 6 h\.$"):  # only a rollout can persist
         forcings.require(TIMES)
-    held = forcings.read(TIMES, 1, held={"sst": TIMES[1]})
+    held = forcings.read(TIMES, 1, held={SST.variable: TIMES[1]})
     np.testing.assert_allclose(held[:, 0], SEA.sst[[0, 1, 1, 1]], rtol=1e-6)
-    with pytest.raises(WeatherZooError, match="Missing surface variables: sst"):
+    with pytest.raises(WeatherZooError, match="Missing surface variables: sea_surface_temperature"):
         Forcings(open_era5(TRUE), task)
 
 
 def test_sunlight_is_computed_where_the_data_lacks_it():
-    task, grid = Task(6, (MSL,), forcing=(TISR,)), Grid.of(TRUE)
+    task, grid = task_of(6, (MSL,), forcing=(TISR,)), Grid.of(TRUE)
     computed = solar_radiation(TIMES, grid)
     for data in (None, open_era5(TRUE)):
         np.testing.assert_array_equal(Forcings(data, task, grid).read(TIMES)[:, 0], computed)
@@ -193,7 +200,7 @@ def test_sunlight_is_computed_where_the_data_lacks_it():
 
 def test_a_box_is_cut_out_without_interpolation():
     box = cut(Grid.of(TRUE), [50, -50, -10, 50]).grid
-    task = replace(OCEAN, static=("land_sea_mask",))
+    task = changed(OCEAN, static=("land_sea_mask",))
     frames = Frames(open_era5(SEA, TRUE.land_sea_mask), task, box)
     where = {"latitude": [45, 0], "longitude": [315, 0, 45]}
     np.testing.assert_array_equal(frames.read(TIMES)[:, 1], SEA.sst.sel(where))

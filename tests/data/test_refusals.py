@@ -12,7 +12,7 @@ from tests.data.weather import HOUR, MSL, ORO, T2M, packed, save, weather, write
 from weatherzoo import WeatherZooError
 from weatherzoo.data import mosaic
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.readers import zips
+from weatherzoo.data.readers import sources
 
 TRUE = weather()
 
@@ -123,13 +123,13 @@ def test_grib_on_a_reduced_grid(tmp_path):
 def test_files_on_different_grids(tmp_path):
     other = weather(latitude=np.linspace(90, -90, 7))
     message = refusal(save(TRUE[[MSL]], tmp_path / "a.nc"), save(other[[T2M]], tmp_path / "b.nc"))
-    assert all(part in message for part in ("a.nc", "5 × 8", "b.nc", "7 × 8", "--regrid"))
+    assert all(part in message for part in ("a.nc", "5 × 8", "b.nc", "7 × 8", "regrid=True"))
     assert "coarser" in refusal(other[[T2M]], TRUE[[ORO]])
 
 
 def test_an_unknown_variable_in_two_units():
-    air = TRUE[T2M].rename("air")
-    assert "'K' in" in refusal(air[:2], air[2:].assign_attrs(units="degF"))
+    soil = TRUE[T2M].rename("stl1")
+    assert "'K' in" in refusal(soil[:2], soil[2:].assign_attrs(units="degF"))
 
 
 def test_overlaps_may_differ_by_their_packing_and_no_more(tmp_path):
@@ -187,7 +187,7 @@ def test_a_zip_cannot_write_outside_its_folder(tmp_path, scratch, name):
     ("limit", "value"), [("ZIP_ALLOWANCE", 10**5), ("MAX_ZIP_BYTES", 10**5), ("MAX_ZIP_ENTRIES", 1)]
 )
 def test_zip_limits_apply_before_unpacking(tmp_path, scratch, monkeypatch, limit, value):
-    monkeypatch.setattr(zips, limit, value)
+    monkeypatch.setattr(sources, limit, value)
     path = zipped(tmp_path / "a.zip", {"a.nc": bytes(10**6), "b.nc": bytes(10**6)})
     assert "would expand to 2 MB in 2 files" in refusal(path)
     assert not list(scratch.iterdir())

@@ -14,7 +14,7 @@ import pytest
 from tests.data.weather import MSL, assert_same, save, weather
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
-from weatherzoo.data.readers import index
+from weatherzoo.data.readers import header
 from weatherzoo.runtime.files import check_output
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -38,17 +38,21 @@ def test_our_own_outputs_are_left_out_with_a_notice(folder, pattern, caplog):
     assert "forecast.nc is weatherzoo's own" in caplog.text and "climate.nc is" in caplog.text
 
 
-def test_a_forecast_that_is_named_is_read(folder, caplog):
+def test_a_forecast_that_is_named_is_read_unless_other_data_has_its_variables(folder):
     named = open_era5(forecast := folder / "forecast.nc")
     assert named.sizes["time"] > 1
+    assert_same(open_era5(*sorted(folder.glob("*.nc"))), TRUE)  # as a shell expands era5/*.nc
+    assert set(open_era5(forecast, weather()[["specific_humidity"]])) == {
+        *named,
+        "specific_humidity",
+    }
     (folder / "msl.nc").unlink()
     assert open_era5(folder, forecast).sizes == named.sizes
-    assert "It is read as data" in caplog.text
     with pytest.raises(WeatherZooError, match="only weatherzoo's own output"):
         open_era5(folder)
 
 
-@pytest.mark.parametrize("name", [".unfinished-a1/f.nc", ".b.nc.fetching/data.nc", "b.nc.part"])
+@pytest.mark.parametrize("name", [".unfinished-a1/f.nc", ".b.nc.resumable/data.nc", "b.nc.part"])
 def test_drafts_are_left_out_with_a_notice(folder, name, caplog):
     (folder / name).parent.mkdir(exist_ok=True)
     save(weather(start="2021-01-01"), folder / name)
@@ -121,9 +125,9 @@ def test_the_name_sample_gives_way_to_a_path(tmp_path, monkeypatch):
 
 
 def test_an_archives_headers_are_read_again_only_when_they_change(tmp_path, monkeypatch):
-    described, describe = [], index.describe_netcdf
-    monkeypatch.setattr(index, "describe_netcdf", lambda at: described.append(at) or describe(at))
-    monkeypatch.setattr(index, "MIN_FILES", 2)
+    described, describe = [], header.describe_netcdf
+    monkeypatch.setattr(header, "describe_netcdf", lambda at: described.append(at) or describe(at))
+    monkeypatch.setattr(header, "MIN_FILES", 2)
     monkeypatch.setenv("WEATHERZOO_CACHE", str(cache := tmp_path / "cache"))
     (folder := tmp_path / "era5").mkdir()
     paths = [save(TRUE.isel(time=[at]), folder / f"{at}.nc") for at in range(4)]

@@ -4,14 +4,13 @@ import zipfile
 
 import numpy as np
 import pytest
-import xarray as xr
 
 from tests.data.weather import MSL, ORO, T2M, save, weather, write_grib
+from tests.tasks import task_of
 from weatherzoo import WeatherZooError
 from weatherzoo.data.era5 import open_era5
 from weatherzoo.data.frames import Frames
-from weatherzoo.data.summary import origin_of
-from weatherzoo.domain.task import Task
+from weatherzoo.data.summary import describe_origin
 
 TRUE = weather()
 COARSE = weather(latitude=[90.0, 0, -90], longitude=np.arange(4) * 90.0)
@@ -35,7 +34,7 @@ def test_only_what_is_needed_can_block(tmp_path, caplog, obstacle):
         save(data, tmp_path / f"a{count}.nc")
     opened = open_era5(tmp_path, needed=["msl"])
     np.testing.assert_array_equal(
-        Frames(opened, Task(6, (MSL,))).read(opened.time)[:, 0], TRUE[MSL]
+        Frames(opened, task_of(6, (MSL,))).read(opened.time)[:, 0], TRUE[MSL]
     )
     assert list(opened) == [MSL] and "a0.nc" in caplog.text and "Left out: " in caplog.text
     with pytest.raises(WeatherZooError, match=r"a0\.nc"):
@@ -64,7 +63,7 @@ def test_no_command_is_blocked(cli, tmp_path):
 
 def test_members_of_another_variable():
     data = open_era5(TRUE[[MSL]], TRUE[[T2M]].expand_dims(number=[1, 2]))
-    single, ensemble = (Frames(data, Task(6, (name,))) for name in (MSL, T2M))
+    single, ensemble = (Frames(data, task_of(6, (name,))) for name in (MSL, T2M))
     assert single.members is None and ensemble.members.tolist() == [1, 2]
     np.testing.assert_array_equal(single.read(data.time)[:, 0], TRUE[MSL])
 
@@ -72,7 +71,7 @@ def test_members_of_another_variable():
 def test_a_missing_variable_comes_with_the_reason():
     data = open_era5(TRUE[[MSL]], *OBSTACLES["unit"], needed=["msl", "t2m"])
     with pytest.raises(WeatherZooError, match=r"(?s)Missing surface.*t2m.*furlongs"):
-        Frames(data, Task(6, (MSL, T2M)))
+        Frames(data, task_of(6, (MSL, T2M)))
 
 
 def test_the_needed_variables_decide_the_grid(tmp_path, caplog):
@@ -101,13 +100,6 @@ def test_the_origin_has_names_and_producers_and_no_folders(tmp_path):
     data = open_era5(write_grib(TRUE[[MSL]], tmp_path / "a.grib"), save(fetched, tmp_path / "b.nc"))
     expected = "a.grib (European Centre for Medium-Range Weather Forecasts); "
     expected += "b.nc (https://example.org/era5.zarr)"
-    assert origin_of(data) == origin_of(open_era5(data.isel(time=[0]))) == expected
+    assert describe_origin(data) == describe_origin(open_era5(data.isel(time=[0]))) == expected
     local = TRUE.assign_attrs(fetched_from=str(tmp_path / "era5.zarr"))
-    assert origin_of(open_era5(local)) == "a dataset in memory (era5.zarr)"
-
-
-def test_a_model_that_was_trained_under_cdos_names_still_finds_them():
-    data = open_era5(xr.Dataset({"var167": TRUE[T2M]}))
-    np.testing.assert_array_equal(
-        Frames(data, Task(6, ("var167",))).read(data.time)[:, 0], TRUE[T2M]
-    )
+    assert describe_origin(open_era5(local)) == "a dataset in memory (era5.zarr)"

@@ -1,20 +1,28 @@
 """GRIB output, read back by cfgrib, which shares no code with our reader."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import xarray as xr
 
-from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, Fake, make_data, make_task
-from tests.forecasting.test_kinds import DATA, LAND, SST, Rainy, every_kind
-from tests.forecasting.test_layout import fengwu
-from tests.forecasting.test_output import failing_at
+from tests.forecasting.fakes import (
+    HOUR,
+    MSL,
+    REGION,
+    START,
+    T2M,
+    Fake,
+    failing_at,
+    make_data,
+    make_task,
+)
+from tests.forecasting.kinds import DATA, LAND, SST, Rainy, every_kind
+from tests.forecasting.networks import fengwu
+from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Task
-from weatherzoo.domain.variable_table import OTHER_VARIABLES, VARIABLES
+from weatherzoo.domain.variable_table import VARIABLES
 from weatherzoo.forecasting import formats
 
 cfgrib = pytest.importorskip("cfgrib")
@@ -70,12 +78,12 @@ def test_parameters_and_levels_are_those_of_wmos_tables(tmp_path):
 
 
 def test_every_variable_of_the_table_keeps_its_name_and_values(tmp_path):
-    known = [one for one in VARIABLES + OTHER_VARIABLES if one.kind != "static"]
+    known = [one for one in VARIABLES if one.kind != "static" and one.fits_grib]
     names = {
         kind: tuple(one.name + "_6hr" * one.is_accumulated for one in known if one.kind == kind)
         for kind in ("surface", "upper")
     }
-    task = Task(6, names["surface"], names["upper"], (1000.0,))
+    task = task_of(6, names["surface"], names["upper"], (1000.0,))
     data = xr.Dataset(coords=make_data(steps=1).coords).assign_coords(level=[1000.0])
     for one in known:
         like = data.level * 0 if one.kind == "upper" else 0
@@ -137,9 +145,9 @@ def test_what_grib_cannot_hold_is_refused_before_the_first_call(tmp_path):
     uneven = Grid((60.0, 50.0, 45.0), (0.0, 1.0))
     data = make_data(uneven).rename({MSL: "ozone"})
     data[SST] = (data[T2M] - 273).assign_attrs(units="degC")
-    model = Fake(replace(make_task(), surface=("ozone", SST, T2M)), grid=uneven)
-    with pytest.raises(WeatherZooError, match=f"(?s)for ozone, {SST}, or.*evenly.*254 members"):
+    model = Fake(changed(make_task(), surface=("ozone", SST, T2M)), grid=uneven)
+    with pytest.raises(WeatherZooError, match=r"(?s)for ozone\. .*evenly.*254 members"):
         rollout(model, data, lead="6h", members=255, out=tmp_path / "f.grib2")
-    with pytest.raises(WeatherZooError, match="--deviation"):
+    with pytest.raises(WeatherZooError, match="deviation=True"):
         rollout(fengwu(), DATA, lead="6h", deviation=True, out=tmp_path / "f.grib2")
     assert not model.calls and not list(tmp_path.iterdir())

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from weatherzoo import WeatherZooError
-from weatherzoo.runtime.devices import check_device, choose_device
-from weatherzoo.runtime.precision import arithmetic
+from weatherzoo.runtime.devices import arithmetic, check_device, choose_device
 from weatherzoo.runtime.processes import join_processes
 
 CPU = torch.device("cpu")
@@ -29,7 +28,7 @@ def machine(monkeypatch, caplog):
 
 def test_apples_gpu_is_offered_but_only_taken_when_asked_for(machine, caplog):
     machine(apple=True)
-    assert choose_device("auto") == CPU and "--device mps" in caplog.text
+    assert choose_device("auto") == CPU and 'device="mps"' in caplog.text
     assert check_device("mps").type == "mps"
 
 

@@ -5,8 +5,9 @@ from safetensors.torch import load_file
 
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.training import loop
+from weatherzoo.training.checks import check_plan
 from weatherzoo.training.config.reading import load_config
-from weatherzoo.training.planning import make_plan
+from weatherzoo.training.plan import make_plan
 
 CONFIG = """
 model: {name: pangu, dim: 8, heads: [1, 1, 1, 1], depths: [1, 1, 1, 1], patch: [2, 2, 2],
@@ -26,7 +27,9 @@ def atmosphere(steps=30):
 
 
 def plan_for(config, *overrides, paths=()):
-    return make_plan(load_config(config, overrides, paths))
+    plan = make_plan(load_config(config, overrides, paths))
+    check_plan(plan, processes=1, is_new=True)
+    return plan
 
 
 def before_step(monkeypatch, number, action):

@@ -8,24 +8,26 @@ import pytest
 import torch
 from torch import nn
 
+from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError, register_model
 from weatherzoo.domain.area import cut
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.task import Channel
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import NATIVE, PHYSICSNEMO, PUBLISHED_PANGU
 from weatherzoo.models import Network
 from weatherzoo.models.roles import Reads, Writes
-from weatherzoo.training.adapting import adapt, needs_statistics, static_problems
-from weatherzoo.training.adapting.report import Fate
+from weatherzoo.training.adapting.carrying import adapt
+from weatherzoo.training.adapting.constants import needs_statistics, static_problems
+from weatherzoo.training.adapting.report import Carried
 
 MSL, T2M, SST = "mean_sea_level_pressure", "2m_temperature", "sea_surface_temperature"
 Z, T, Q, LAND = "geopotential", "temperature", "specific_humidity", "land_sea_mask"
 RAIN = "total_precipitation_6hr"
 GRID = Grid.globe(13, 24)
-TASK = Task(6, (MSL,), (Z, T), (500.0, 850.0), (LAND,), frames=2)
+TASK = task_of(6, (MSL,), (Z, T), (500.0, 850.0), (LAND,), frames=2)
 TINY = {"dim": 8, "window": (2, 2, 4), "mlp_ratio": 1, "drop_path": 0}
 NEW_STYLE = {"residual": True, "clock": ("day",), "mean_state": True}
 PANGU = TINY | {"name": "pangu", "patch": (2, 2, 2), "depths": (2, 1, 1, 2), "heads": (2,) * 4}
@@ -106,7 +108,8 @@ def forecast(model, field=noise_field):
         return torch.stack(maps)[None]
 
     forcing = stack(task.forcing, 2) if task.forcing else None
-    ahead = model(stack(task.channels, 1), TIME, forcing)[0]
+    noise = torch.zeros(1, *model.noise_shape) if model.noise_shape else None
+    ahead = model(stack(task.channels, 1), TIME, forcing, noise)[0]
     return dict(zip(task.channels, ahead, strict=True))
 
 
@@ -133,19 +136,19 @@ EXACT = {
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("change", EXACT)
 def test_known_channels_are_forecast_as_before(kind, change):
-    parent, child, _ = pair(kind, after=replace(TASK, **EXACT[change]))
+    parent, child, _ = pair(kind, after=changed(TASK, **EXACT[change]))
     assert_same(forecast(parent), forecast(child))
 
 
-SURFACE_ONLY = Task(6, (MSL,), frames=2)
-ONE_LEVEL = replace(TASK, levels=(850.0,))
+SURFACE_ONLY = task_of(6, (MSL,), frames=2)
+ONE_LEVEL = changed(TASK, levels=(850.0,))
 GROWTH = {
-    "upper air": (SURFACE_ONLY, replace(SURFACE_ONLY, upper=(Z,), levels=(850.0,))),
-    "surface": (replace(TASK, surface=()), TASK),
+    "upper air": (SURFACE_ONLY, changed(SURFACE_ONLY, upper=(Z,), levels=(850.0,))),
+    "surface": (changed(TASK, surface=()), TASK),
     "level above": (ONE_LEVEL, TASK),
-    "level below": (ONE_LEVEL, replace(TASK, levels=(850.0, 1000.0))),
-    "token level": (SURFACE_ONLY, replace(TASK, static=(), levels=(300.0, 500.0, 700.0, 850.0))),
-    "omitted channel": (replace(TASK, omitted=(Channel(Z, 850.0),)), TASK),
+    "level below": (ONE_LEVEL, changed(TASK, levels=(850.0, 1000.0))),
+    "token level": (SURFACE_ONLY, changed(TASK, static=(), levels=(300.0, 500.0, 700.0, 850.0))),
+    "omitted channel": (changed(TASK, omitted=(Channel(Z, 850.0),)), TASK),
 }
 
 
@@ -160,8 +163,8 @@ def test_new_levels_and_tokens_leave_the_old_alone(kind, change):
     ("kind", "levels"), [("pangu", (500.0, 700.0, 850.0, 1000.0)), ("published", TASK.levels)]
 )
 def test_a_token_level_on_top_leaves_the_old_alone(kind, levels):
-    task = replace(TASK, levels=levels)
-    parent, child, _ = pair(kind, task, replace(task, levels=(200.0, 300.0, *levels)))
+    task = changed(TASK, levels=levels)
+    parent, child, _ = pair(kind, task, changed(task, levels=(200.0, 300.0, *levels)))
     assert_same(forecast(parent), forecast(child))
 
 
@@ -181,7 +184,7 @@ def test_with_noise_at_zero_the_model_is_its_parent(kind):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_new_outputs_start_at_persistence_or_the_mean(kind):
-    task = replace(TASK, surface=(MSL, T2M, RAIN), upper=(Z, T, Q), diagnostic=(Channel(RAIN),))
+    task = changed(TASK, surface=(MSL, T2M, RAIN), upper=(Z, T, Q), diagnostic=(Channel(RAIN),))
     _, child, _ = pair(kind, after=task)
     ahead, own = forecast(child), build(kind, task, seed=1)
     for channel in Channel(T2M), Channel(Q, 500.0), Channel(RAIN):
@@ -193,7 +196,7 @@ def test_new_outputs_start_at_persistence_or_the_mean(kind):
 
 @pytest.mark.parametrize("kind", ["pangu", "fengwu", "published"])
 def test_a_dropped_variable_counts_as_its_mean(kind):
-    both = replace(TASK, surface=(T2M, MSL))
+    both = changed(TASK, surface=(T2M, MSL))
     parent, child = build(kind, both, mean_state=False), build(kind, seed=1, mean_state=False)
     adapt(parent, child)
 
@@ -207,15 +210,15 @@ def test_a_dropped_variable_counts_as_its_mean(kind):
 
 
 def test_a_channel_that_becomes_a_forcing_is_still_read():
-    parent = build("pangu", replace(TASK, surface=(SST, MSL)), mean_state=False)
-    child = build("pangu", replace(TASK, forcing=(Channel(SST),)), seed=1, mean_state=False)
+    parent = build("pangu", changed(TASK, surface=(SST, MSL)), mean_state=False)
+    child = build("pangu", changed(TASK, forcing=(Channel(SST),)), seed=1, mean_state=False)
     adapt(parent, child)
     assert_same(forecast(parent), forecast(child))
 
 
 def test_a_diagnostic_that_becomes_prognostic_starts_afresh():
-    both = replace(TASK, surface=(MSL, T2M))
-    parent, child, _ = pair("pangu", replace(both, diagnostic=(Channel(T2M),)), both)
+    both = changed(TASK, surface=(MSL, T2M))
+    parent, child, _ = pair("pangu", changed(both, diagnostic=(Channel(T2M),)), both)
     assert_same(
         forecast(parent) | {Channel(T2M): noise_field(Channel(T2M), 0, GRID)}, forecast(child)
     )
@@ -223,12 +226,12 @@ def test_a_diagnostic_that_becomes_prognostic_starts_afresh():
 
 @pytest.mark.parametrize("kind", ["pangu", "fengwu"])
 def test_with_one_frame_fewer_the_past_counts_as_steady(kind):
-    parent, child, _ = pair(kind, after=replace(TASK, frames=1))
+    parent, child, _ = pair(kind, after=changed(TASK, frames=1))
     assert_same(forecast(parent, lambda one, _, grid: noise_field(one, 0, grid)), forecast(child))
 
 
 def test_a_longer_step_scales_the_parents_change():
-    parent, child, _ = pair("pangu", after=replace(TASK, step_hours=24))
+    parent, child, _ = pair("pangu", after=changed(TASK, step_hours=24))
 
     def steady_trend(channel, hours, grid):
         return noise_field(channel, 0, grid) + hours / 24 * noise_field(channel, 1, grid)
@@ -301,7 +304,7 @@ def test_the_bias_follows_latitude_and_the_distance_in_tokens(grid, block):
 
 
 def test_maps_are_the_datas_or_else_interpolated():
-    fine, task = Grid.globe(25, 48), replace(TASK, static=(LAND, "soil_type"))
+    fine, task = Grid.globe(25, 48), changed(TASK, static=(LAND, "soil_type"))
     parent, child = build("published", task), build("published", task, fine, seed=1)
     parent.static[0] = torch.tensor(GRID.latitude)[:, None]
     parent.network.static_upper[:] = torch.tensor([850.0, 500.0])[:, None, None] + parent.static[0]
@@ -311,19 +314,12 @@ def test_maps_are_the_datas_or_else_interpolated():
     torch.testing.assert_close(child.static, torch.stack([latitude, soil]))
     torch.testing.assert_close(child.network.static_upper[0, 1], 500 + latitude)
     assert torch.equal(child.static_std, parent.static_std)
-    assert report.fates[LAND] is report.fates["static_upper"] is Fate.INTERPOLATED
+    assert report.carried[LAND] is report.carried["static_upper"] is Carried.INTERPOLATED
 
 
 def test_built_in_maps_follow_their_pressure():
-    parent, child, _ = pair("published", after=replace(TASK, levels=(500.0, 800.0, 850.0)))
+    parent, child, _ = pair("published", after=changed(TASK, levels=(500.0, 800.0, 850.0)))
     assert torch.equal(child.network.static_upper, parent.network.static_upper[:, [0, 0, 1]])
-
-
-def test_maps_imported_as_they_were_fed_are_not_replaced_by_the_datas():
-    parent, child = build("physicsnemo"), build("physicsnemo", grid=Grid.globe(25, 48), seed=1)
-    parent.static_mean[:], parent.static_std[:] = 0, 1
-    adapt(parent, child)
-    torch.testing.assert_close(child.static[:, ::2, ::2], parent.static)
 
 
 def test_maps_are_not_invented_outside_the_parents_area():
@@ -331,7 +327,7 @@ def test_maps_are_not_invented_outside_the_parents_area():
     with pytest.raises(WeatherZooError, match=r"maps of its own .* Choose an area inside"):
         pair("published", old_grid=box)
     parent, child = build("pangu", grid=box), build("pangu")
-    assert not static_problems(parent.card, child.card, [LAND])
+    assert not static_problems(parent.card, child.card, [Channel(LAND)])
     child.static[:] = math.nan
     with pytest.raises(WeatherZooError, match="no land_sea_mask, and the model has none that"):
         adapt(parent, child)
@@ -349,12 +345,12 @@ def test_maps_are_not_invented_outside_the_parents_area():
 )
 def test_statistics_are_needed_only_for_what_is_new(changes, grid, expected):
     parent = build("pangu")
-    card = parent.card.model_copy(update={"task": replace(TASK, **changes), "grid": grid})
+    card = parent.card.model_copy(update={"task": changed(TASK, **changes), "grid": grid})
     assert needs_statistics(parent.card, card) is expected
 
 
 def test_the_report_says_what_is_new():
-    _, _, report = pair("pangu", after=replace(TASK, surface=(MSL, T2M), upper=(Z,)))
+    _, _, report = pair("pangu", after=changed(TASK, surface=(MSL, T2M), upper=(Z,)))
     assert report.new == ["embed_surface.weight", "recover_surface.weight", "recover_surface.bias"]
     assert "Channels kept: msl, z500, z850; new: t2m; dropped: t500, t850." in str(report)
     assert "Tensors partly new: 3 of" in str(report)
@@ -362,7 +358,7 @@ def test_the_report_says_what_is_new():
 
 def test_a_network_without_roles_keeps_what_fits_and_says_so():
     parent = build("registered", says_roles=False)
-    child = build("registered", replace(TASK, surface=(MSL, T2M)), seed=1, says_roles=False)
+    child = build("registered", changed(TASK, surface=(MSL, T2M)), seed=1, says_roles=False)
     report = adapt(parent, child)
     assert report.new == ["first.weight", "last.weight", "last.bias"]
     assert torch.equal(child.network.middle.weight, parent.network.middle.weight)

@@ -117,7 +117,7 @@ def test_one_message_has_every_problem(load):
         "optimizer.learning_rate: should be a finite number",
         "training.batch_size: should be a valid integer",
         "task.upper: geopotential is given twice",
-        "--set x: write it like",
+        "the setting x: write it like",
     ):
         assert expected in str(error.value)
 
@@ -173,3 +173,11 @@ def test_the_reference_page_is_current():
     spec = importlib.util.spec_from_file_location("config_reference", script)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     assert module.PAGE.read_text("utf-8") == module.reference(), f"Run {script.name}."
+
+
+def test_variables_may_have_the_names_that_cdo_gives_them():
+    task = {"surface": "var167,SSTK", "upper": "var130"}
+    config = load_config({"task": task, "loss": {"weights": {"var34": 2}}})
+    assert config.task.surface == ("2m_temperature", "sea_surface_temperature")
+    assert config.task.upper == ("temperature",)
+    assert config.loss.weights == {"sea_surface_temperature": 2}

@@ -14,8 +14,9 @@ from tests.training.helpers import (
     rows,
 )
 from weatherzoo.data.synthetic import synthetic_atmosphere
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card, save_checkpoint
-from weatherzoo.forecaster.torch_forecaster import Statistics, TorchForecaster
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.training import loop
 from weatherzoo.training.config.reading import PRESETS
@@ -39,7 +40,10 @@ def test_a_run_learns_and_reports_its_true_error(train, tmp_path):
         assert float(last[column]) == pytest.approx((squares * areas).mean().sqrt().item(), 1e-4)
     assert float(last["valid_rmse"]) < 0.8 * float(last["persistence_rmse"])
     origin = model.card.origin
-    assert (origin["steps"], origin["valid"]) == ("60 of 60", "2020-01-07T18:00/2020-01-08T06:00")
+    assert (origin["steps"], model.history[0].valid) == (
+        "60 of 60",
+        "2020-01-07T18:00/2020-01-08T06:00",
+    )
     assert "synthetic" in origin and str(tmp_path.parent) not in str(origin)
 
 
@@ -180,7 +184,7 @@ def test_a_compiled_run_learns_the_same(train, tmp_path, monkeypatch):
 
 def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
     plan = plan_for(config, *REPLAY)
-    buffer, times = ReplayBuffer(tmp_path, plan), plan.train[1].times
+    buffer, times = ReplayBuffer(tmp_path, plan, torch.device("cpu")), plan.train[1].times
 
     def sample(time, number):
         return Sample(time, shift=number, mirrored=number % 2 == 1)
@@ -194,7 +198,7 @@ def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
     buffer.add([Sample(times[-1])], torch.zeros(1, 1))  # its next target would be a validation time
     assert buffer.count == 30
     buffer.close()
-    resumed = ReplayBuffer(tmp_path, plan, 10)
+    resumed = ReplayBuffer(tmp_path, plan, torch.device("cpu"), 10)
     samples, states = resumed.read(resumed.draw(6, np.random.default_rng(0)))
     assert sorted(states.flatten().tolist()) == list(range(4, 10))
     assert samples == [sample(times[4], state.item()) for state in states]

@@ -3,22 +3,29 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.derived import with_derived
+from weatherzoo.arguments import as_list
+from weatherzoo.data.accumulations import without_running_totals
+from weatherzoo.data.annotations import Origin, Renamed, coverage_of, holding_of, with_origin
+from weatherzoo.data.derived import with_derived, with_era5_humidity, with_stored_names
 from weatherzoo.data.mosaic import Mosaic
-from weatherzoo.data.readers.gather import gather
+from weatherzoo.data.readers.gather import Contents, gather
 from weatherzoo.data.readers.stored import AXES, StoredField
-from weatherzoo.data.readers.units import conversion
 from weatherzoo.data.regrid import is_finer
 from weatherzoo.data.triage import Triage
-from weatherzoo.domain import variables
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.times import LEAD
+from weatherzoo.domain.units import conversion
+from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variables import accumulation_hours, era5_units, is_basic, short_name
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.inputs import PATHS
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +37,7 @@ def open_era5(
     *sources: str | Path | xr.Dataset,
     grid: Grid | None = None,
     needed: Iterable[str] | None = None,
+    regrid: bool = False,
 ) -> xr.Dataset:
     """Open netCDF, GRIB and Zarr files, zips, folders, Zarr URLs and datasets as one, lazily.
 
@@ -39,66 +47,102 @@ def open_era5(
     the last two. Values are read when asked for; `.chunk()` gives dask arrays. The name `sample`
     stands for the real week of ERA5 that comes with the package.
 
-    With `grid`, every source is regridded to it. Without, the needed variables must share one
-    grid, but for static fields on a finer one.
+    With `grid`, every source is regridded to it, and with `regrid` to that of the published
+    models' variables, or else the finest. Otherwise the needed variables must share one grid, but
+    for static fields on a finer one.
 
-    `needed` names the variables that matter; by default, all that weatherzoo knows by name. Any
-    other that cannot be read beside them is left out with a warning. Vorticity, if it is named
-    and absent, is derived from the winds.
+    `needed` names the variables that matter; by default, the published models' and their like.
+    Any other that cannot be read beside them is left out with a warning. Vorticity, if it is
+    named and absent, is derived from the winds. A forecast of ours is left out if other data has
+    any of its variables.
 
     A variable that lacks some of the others' times or levels is named in a warning and reads as
     NaN there. Training and rollouts treat it as missing there.
     """
-    contents = gather(sources)
+    contents = gather(as_list(*sources))
+    return assemble(contents, grid or (common_grid(contents, needed) if regrid else None), needed)
+
+
+def common_grid(contents: Contents, needed: Iterable[str] | None) -> Grid | None:
+    """The grid to bring sources to that lie on several, or None if they share one."""
+    return Triage(needed, contents).common_grid(contents.fields)
+
+
+def assemble(
+    contents: Contents, grid: Grid | None, needed: Iterable[str] | None, by_lead: bool = False
+) -> xr.Dataset:
+    """`open_era5`, of what `gather` has found. With `by_lead`, it is laid out as a forecast."""
     triage = Triage(needed, contents)
     regrid_all = grid is not None
     stored = contents.fields
     if grid is None and stored:
         grid, stored = triage.on_one_grid(stored)
+    labels = _labels(stored, by_lead)
     groups = _by_variable(stored)
-    labels = _labels([field for group in groups.values() for field in group])
+    lands = groups.get(LAND, [])
 
-    fields, notes = {}, contents.notes
-    for name, group in sorted(groups.items()):
+    fields, notes = {}, [*contents.notes]
+    for name, group in groups.items() if by_lead else sorted(groups.items()):
         assert grid is not None
         with triage.unless_unneeded(group[0]):
             if not any("time" in field.labels for field in group):
                 group = _static_copies(group, grid, regrid_all)
-            fields[name] = _variable(group, labels, grid)
+            fields[name] = _variable(group, labels, grid, lands)
             notes += [note for field in group for note in field.notes]
             others = {id(field.grid): field.grid for field in group}.values()
             notes += [f"{name} regridded from {one}" for one in others if not one.matches(grid)]
-    left_out = triage.report([field for name in fields for field in groups[name]])
+    kept = [field for name in fields for field in groups[name]]
+    left_out = triage.report(kept)
 
     assert grid is not None, "with no field at all, `report` refuses"
     labels = {
         axis: at for axis, at in labels.items() if any(axis in one.dims for one in fields.values())
     }
     labels |= {"latitude": np.array(grid.latitude), "longitude": np.array(grid.longitude)}
-    data = xr.Dataset(fields, labels, contents.attrs)
+    data = xr.Dataset(
+        fields, labels, {key: contents.attrs[key] for key in {"synthetic"} & {*contents.attrs}}
+    )
     for axis in _AXIS_UNITS.keys() & labels.keys():
         data[axis].attrs["units"] = _AXIS_UNITS[axis]
-    data.encoding = {
-        "sources": list(dict.fromkeys(field.source for name in fields for field in groups[name])),
-        "paths": list(dict.fromkeys(contents.paths)),
-        "origins": list(dict.fromkeys(contents.origins)),
-        "notes": list(dict.fromkeys(notes)),
-        "left_out": contents.left_out | left_out,
-    }
+    data.encoding[PATHS] = list(dict.fromkeys(contents.paths))
+    origin = Origin(
+        tuple(dict.fromkeys(field.source for field in kept)),
+        tuple(dict.fromkeys(contents.origins)),
+        tuple(dict.fromkeys(notes)),
+        contents.left_out | left_out,
+        contents.renamed | {field.alias: _renamed(field) for field in kept if field.alias},
+    )
+    data = with_origin(without_running_totals(data, kept), origin)
+    data = with_stored_names(with_era5_humidity(data, kept), triage.named)
+    if by_lead:
+        return data
     for name in ("specific_humidity", *triage.named):
         data = with_derived(data, name)
     _warn_of_gaps(data, stored)
     return data
 
 
-def _labels(fields: list[StoredField]) -> dict[str, np.ndarray]:
-    labels = {}
-    for axis in AXES:
-        arrays = {id(at): at for field in fields if (at := field.labels.get(axis)) is not None}
-        if arrays:
-            labels[axis] = np.unique(np.concatenate(list(arrays.values())))
+def _renamed(field: StoredField) -> Renamed:
+    levels = field.labels.get("level", np.empty(0))
+    is_in_name = len(levels) == 1 and field.alias.endswith(f"{levels[0]:g}")
+    return Renamed(field.name, float(levels[0]) if is_in_name else None, field.units, field.unit)
+
+
+def _labels(fields: list[StoredField], by_lead: bool) -> dict[str, np.ndarray]:
+    along = {axis: [one.labels[axis] for one in fields if axis in one.labels] for axis in AXES}
+    if by_lead:
+        dated = (one for one in fields if one.starts is not None)
+        runs = {(id(one.starts), id(one.labels["time"])): one for one in dated}.values()
+        leads: dict = {"time": [one.starts for one in runs], LEAD: [one.leads for one in runs]}
+        along = leads | {axis: along[axis] for axis in AXES[1:]}
+    labels = {
+        axis: np.unique(np.concatenate(list({id(at): at for at in arrays}.values())))
+        for axis, arrays in along.items()
+        if arrays
+    }
     if len(labels.get("number", ())) == 1:
-        del labels["number"]
+        if not by_lead:
+            del labels["number"]
     elif "number" in labels and any(
         "time" in field.labels and "number" not in field.labels for field in fields
     ):
@@ -111,30 +155,32 @@ def _by_variable(fields: list[StoredField]) -> dict[str, list[StoredField]]:
     aloft = {field.name for field in fields if "level" in field.labels}
     groups = defaultdict(list)
     for field in fields:
+        if field.hours is not None and not field.hours.any() and accumulation_hours(field.name):
+            continue  # a sum over no time
         if field.name in aloft and "level" not in field.labels:
-            field.name += "_at_surface"
+            field = replace(field, name=f"{field.name}_at_surface")
         groups[field.name].append(field)
     return groups
 
 
-def _variable(group: list[StoredField], labels: dict[str, np.ndarray], grid: Grid) -> xr.Variable:
+def _variable(
+    group: list[StoredField], labels: dict[str, np.ndarray], grid: Grid, lands: list[StoredField]
+) -> xr.Variable:
     name, changing = group[0].name, [field for field in group if "time" in field.labels]
     if changing and (still := next((one for one in group if "time" not in one.labels), None)):
         raise WeatherZooError(f"{still.source}: {name} has no time, but has elsewhere.")
-    own = {"time", "number", *group[0].labels} if changing else set()
-    mosaic = Mosaic(group, {axis: labels[axis] for axis in labels if axis in own}, grid)
-    if variables.lookup(name) and changing:
+    own = {"time", LEAD, "number", *group[0].labels} if changing else set()
+    mosaic = Mosaic(group, {axis: labels[axis] for axis in labels if axis in own}, grid, lands)
+    if is_basic(name) and changing:
         mosaic.probe_overlaps()
     variable = mosaic.variable()
-    if units := variables.units(name) if variables.lookup(name) else _shared_units(group):
+    if units := era5_units(name) or _shared_units(group):
         variable.attrs["units"] = units
-    if any(field.hours is not None for field in group):
-        variable.encoding["hours"] = mosaic.hours()
     return variable
 
 
 def _static_copies(group: list[StoredField], grid: Grid, regrid_all: bool) -> list[StoredField]:
-    """Those on the grid itself, or else the finest."""
+    """The copies on the grid itself, or else the finest."""
     if matching := [field for field in group if field.grid.matches(grid)]:
         return matching[:STATIC_COPIES]
     finest = max(group, key=lambda field: prod(field.grid.shape))
@@ -142,13 +188,13 @@ def _static_copies(group: list[StoredField], grid: Grid, regrid_all: bool) -> li
         raise WeatherZooError(
             f"{finest.source} has {finest.name} on {finest.grid}, which is coarser than the "
             f"other data's {grid}. Give static fields on that grid or a finer one, or pass "
-            "--regrid to rollout or score."
+            "--regrid."
         )
     return [finest]
 
 
 def _shared_units(group: list[StoredField]) -> str:
-    """Those of a variable that keeps its own units, which must then be the same everywhere."""
+    """The units of a variable that is not in the table, which must be alike in all files."""
     declared = {one.units.replace("**", "").replace("^", ""): one for one in group if one.units}
     first, *others = [*declared.values()] or group[:1]
     for other in others:
@@ -162,8 +208,9 @@ def _shared_units(group: list[StoredField]) -> str:
 
 def _warn_of_gaps(data: xr.Dataset, fields: list[StoredField]) -> None:
     warned_before = {field.name for field in fields if field.coverage is not None}
-    names = [str(name) for name in data.data_vars if "coverage" in data.variables[name].encoding]
-    if new := [variables.short_name(name) for name in names if name not in warned_before]:
+    names = [str(name) for name in data if holding_of(data.variables[name]).coverage is not None]
+    names = [name for name in names if not coverage_of(data[name]).all()]
+    if new := [short_name(name) for name in names if name not in warned_before]:
         log.warning(
             "Missing at some of the other variables' times, levels or members: %s.", ", ".join(new)
         )

@@ -2,37 +2,56 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from math import prod
 
-from weatherzoo.data.derived import INGREDIENTS
+from weatherzoo.arguments import as_list
 from weatherzoo.data.readers.gather import Contents, refuse_data
 from weatherzoo.data.readers.stored import Omission, StoredField
+from weatherzoo.data.regrid import regridder
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.variables import identify, long_name, lookup, short_name
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.domain.variables import (
+    ingredients,
+    is_basic,
+    long_name,
+    quantity,
+    short_name,
+)
+from weatherzoo.errors import WeatherZooError, abridged
 
 log = logging.getLogger(__name__)
-
-MAX_NAMED = 12  # variables in one warning
 
 
 class Triage:
     def __init__(self, needed: Iterable[str] | None, contents: Contents) -> None:
         """`needed` as `open_era5` takes it."""
         self._by_default = needed is None
-        self.named = [*map(long_name, [needed] if isinstance(needed, str) else needed or ())]
+        self.named = [*map(long_name, as_list(needed or ()))]
         held = {field.name for field in contents.fields}
-        inputs = [
-            one for name in self.named if name not in held for one in INGREDIENTS.get(name, ())
-        ]
-        self._wanted = {identify(name) or name for name in (*self.named, *inputs)}
+        inputs = [one for name in self.named if name not in held for one in ingredients(name)]
+        meant = {field.alias: field.name for field in contents.fields}
+        meant |= {name: one.variable for name, one in contents.renamed.items()}
+        self._wanted = {quantity(meant.get(name, name)) for name in (*self.named, *inputs)}
         self._omissions = list(contents.omissions)
         self.is_needed = cache(self._is_needed)
 
     def _is_needed(self, name: str) -> bool:
-        return bool(lookup(name)) if self._by_default else (identify(name) or name) in self._wanted
+        return is_basic(name) if self._by_default else quantity(name) in self._wanted
+
+    def common_grid(self, fields: list[StoredField]) -> Grid | None:
+        """The most prominent grid that all needed fields cover. None if there is only one grid."""
+        changing = sorted((one for one in fields if "time" in one.labels), key=_prominence)[::-1]
+        grids = [*{id(field.grid): field.grid for field in changing}.values()]
+        if all(grid.matches(grids[0]) for grid in grids):
+            return None
+        needed = [one for one in changing if self.is_needed(one.name)] or changing
+        kinds = {(id(one.grid), one.name): one for one in needed}.values()
+        for field in kinds:
+            with suppress(WeatherZooError):
+                if all(regridder(one.grid, field.grid, one.name) for one in kinds):
+                    return field.grid
+        return needed[0].grid
 
     def on_one_grid(self, fields: list[StoredField]) -> tuple[Grid, list[StoredField]]:
         """The grid of the needed fields, and those that are on it or are static."""
@@ -46,8 +65,7 @@ class Triage:
         if stray := next((field for field in needed if id(field.grid) in others), None):
             raise WeatherZooError(
                 f"The files are on different grids: {first.source} is on {first.grid}, and "
-                f"{stray.source} on {stray.grid}. Give files on one grid, or pass --regrid to "
-                "rollout or score."
+                f"{stray.source} on {stray.grid}. Give files on one grid, or pass --regrid."
             )
         kept = []
         for field in fields:
@@ -76,7 +94,7 @@ class Triage:
         A variable that the caller named is not refused here: it may be readable in another file,
         and otherwise the caller's own message lists it, with its reason, among all that is missing.
         """
-        fatal = [one for one in self._omissions if one.faulty and lookup(one.name)]
+        fatal = [one for one in self._omissions if one.faulty and is_basic(one.name)]
         if not kept or (self._by_default and fatal):
             refuse_data(list(_messages(fatal if kept else self._omissions, "This concerns")))
         for message in _messages(self._omissions, "Left out:"):
@@ -88,7 +106,7 @@ class Triage:
 
 
 def _prominence(field: StoredField) -> tuple[bool, int]:
-    return bool(lookup(field.name)), prod(field.grid.shape)
+    return is_basic(field.name), prod(field.grid.shape)
 
 
 def _messages(omissions: list[Omission], lead_in: str) -> Iterator[str]:
@@ -97,14 +115,11 @@ def _messages(omissions: list[Omission], lead_in: str) -> Iterator[str]:
     for omission in omissions:
         by_reason.setdefault(omission.reason, []).append(omission)
     for reason, group in by_reason.items():
-        others = len({one.source for one in group}) - 1
-        where = group[0].source + (f" and {others:,} more" if others else "")
+        where = abridged(dict.fromkeys(one.source for one in group), 1)
         names = _some(short_name(one.name) for one in group)
         kinds = _some(one.kind_of_level for one in group)
         yield f"{where}: {reason}" + (names and f" {lead_in} {names}{kinds and f', on {kinds}'}.")
 
 
 def _some(words: Iterable[str]) -> str:
-    distinct = [word for word in dict.fromkeys(words) if word]
-    rest = len(distinct) - MAX_NAMED
-    return ", ".join(distinct[:MAX_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    return abridged(filter(None, dict.fromkeys(words)))

@@ -1,10 +1,11 @@
-"""All that is known of each variable. `variables.py` looks it up."""
+"""The one table of variables. `variables.py` looks them up by any of their names."""
 
 from typing import Literal, NamedTuple
 
 GRAVITY = 9.80665  # m s-2
 
 LAND = "land_sea_mask"
+SST = "sea_surface_temperature"
 SOLAR = "toa_incident_solar_radiation"
 
 
@@ -32,8 +33,14 @@ class Variable(NamedTuple):
     changes_sign: bool = False  # when north and south are swapped
     is_accumulated: bool = False  # ERA5 sums it over the hour before its time
     is_categorical: bool = False
+    is_at_sea: bool = False  # it has no value on land
+    # One of the published models' fields, or akin to them. It has a value everywhere, so NaN in
+    # it is never a mask, and a fault in it stops `open_era5` even if the caller named no variable.
+    is_basic: bool = False
+    ingredients: tuple[str, ...] = ()  # from which `data.derived` computes it, if it is absent
     # The paramId of WMO's GRIB 2 parameter and the factor to its units, where ECMWF's is local.
     wmo_grib: tuple[int, float] | None = None
+    fits_grib: bool = True  # false where only ECMWF's local table has the parameter
 
 
 def _celsius(title: str) -> Chart:
@@ -44,15 +51,29 @@ def _wind(title: str) -> Chart:
     return Chart(title, "m s-1", palette="signed")
 
 
+def _water(name: str, short: str, grib_id: int, wmo_id: int = 0, least: float = -0.01) -> Variable:
+    """A depth of water, which WMO's parameters give in kg m-2."""
+    chart = Chart(name.replace("_", " ").capitalize(), "mm", 1000, palette="moisture")
+    row = Variable(name, short, "surface", "m", (least, 5), "", grib_id, chart, is_accumulated=True)
+    return row._replace(wmo_grib=(wmo_id, 1000)) if wmo_id else row._replace(fits_grib=False)
+
+
+def _energy(name: str, short: str, grib_id: int, least: float = -1e6) -> Variable:
+    """An energy that is positive downwards. The limits hold a month's sum."""
+    chart = Chart(name.replace("_", " ").capitalize(), "MJ m-2", 1e-6)
+    row = Variable(name, short, "surface", "J m-2", (least, 2e9), "", grib_id, chart)
+    return row._replace(is_accumulated=True)
+
+
 # fmt: off
-# `open_era5` gives these under their long names and in these units.
-VARIABLES = (
+_BASIC = (
     Variable("geopotential", "z gh hgt geopotential_height", "upper", "m2 s-2", (-2e4, 6e5),
              "geopotential", 129,
              Chart("Geopotential height", "dam", 0.1 / GRAVITY, palette="heat", contours=6)),
     Variable("specific_humidity", "q spfh", "upper", "kg kg-1", (-0.02, 0.1),
              "specific_humidity", 133,
-             Chart("Specific humidity", "g kg-1", 1000, palette="moisture")),
+             Chart("Specific humidity", "g kg-1", 1000, palette="moisture"),
+             ingredients=("relative_humidity", "temperature")),
     Variable("temperature", "t", "upper", "K", (120, 400),
              "air_temperature", 130, _celsius("Temperature")),
     Variable("u_component_of_wind", "u", "upper", "m s-1", (-300, 300),
@@ -64,9 +85,11 @@ VARIABLES = (
              Chart("Vertical velocity", "Pa s-1", palette="signed")),
     Variable("vorticity", "vo", "upper", "s-1", (-0.1, 0.1),
              "atmosphere_upward_relative_vorticity", 138,
-             Chart("Relative vorticity", "10-5 s-1", 1e5, palette="signed"), changes_sign=True),
+             Chart("Relative vorticity", "10-5 s-1", 1e5, palette="signed"), changes_sign=True,
+             ingredients=("u_component_of_wind", "v_component_of_wind")),
     Variable("relative_humidity", "r", "upper", "%", (-50, 250),
-             "relative_humidity", 157, Chart("Relative humidity", "%", palette="moisture")),
+             "relative_humidity", 157, Chart("Relative humidity", "%", palette="moisture"),
+             ingredients=("specific_humidity", "temperature")),
     Variable("mean_sea_level_pressure", "msl prmsl", "surface", "Pa", (8e4, 1.15e5),
              "air_pressure_at_mean_sea_level", 151,
              Chart("Mean sea level pressure", "hPa", 0.01, palette="pressure", contours=4)),
@@ -86,18 +109,36 @@ VARIABLES = (
              "soil_type", 43, is_categorical=True),
 )
 
-# These keep the name and units that their file has, since stored models were trained on them so.
-OTHER_VARIABLES = (
+# `open_era5` gives each of these under its long name and in these units.
+VARIABLES = (
+    *(one._replace(is_basic=True) for one in _BASIC),
     Variable("total_precipitation", "tp", "surface", "m", (-0.01, 5),
              "lwe_thickness_of_precipitation_amount", 228,
              Chart("Precipitation", "mm", 1000, palette="moisture"),
              is_accumulated=True, wmo_grib=(228228, 1000)),
     Variable(SOLAR, "tisr", "surface", "J m-2", (-1e4, 2e8),
              "", 212, Chart("Solar radiation", "MJ m-2", 1e-6), is_accumulated=True),
+    _water("convective_precipitation", "cp", 143, 228143),
+    _water("large_scale_precipitation", "lsp", 142, 3062),
+    _water("snowfall", "sf", 144, 228144),
+    _water("runoff", "ro", 205),
+    _water("surface_runoff", "sro", 8),
+    _water("sub_surface_runoff", "ssro", 9),
+    _water("evaporation", "e", 182, least=-5),
+    _water("potential_evaporation", "pev", 228251, least=-5),
+    _energy("surface_solar_radiation_downwards", "ssrd", 169),
+    _energy("surface_thermal_radiation_downwards", "strd", 175),
+    _energy("total_sky_direct_solar_radiation_at_surface", "fdir", 228021),
+    _energy("surface_net_solar_radiation", "ssr", 176),
+    _energy("top_net_solar_radiation", "tsr", 178),
+    _energy("surface_net_thermal_radiation", "str", 177, least=-2e9),
+    _energy("top_net_thermal_radiation", "ttr", 179, least=-2e9),
+    _energy("surface_sensible_heat_flux", "sshf", 146, least=-2e9),
+    _energy("surface_latent_heat_flux", "slhf", 147, least=-2e9),
     Variable("sea_surface_temperature", "sst", "surface", "K", (260, 320),
-             "sea_surface_temperature", 34, _celsius("Sea surface temperature")),
+             "sea_surface_temperature", 34, _celsius("Sea surface temperature"), is_at_sea=True),
     Variable("sea_ice_cover", "siconc ci", "surface", "1", (-0.5, 1.5),
-             "sea_ice_area_fraction", 31),
+             "sea_ice_area_fraction", 31, is_at_sea=True),
     Variable("skin_temperature", "skt", "surface", "K", (150, 380),
              "surface_temperature", 235, _celsius("Skin temperature")),
     Variable("2m_dewpoint_temperature", "d2m 2d", "surface", "K", (150, 330),
@@ -119,7 +160,7 @@ OTHER_VARIABLES = (
              "ertel_potential_vorticity", 60, changes_sign=True),
     Variable("fraction_of_cloud_cover", "cc", "upper", "1", (-0.5, 1.5),
              "cloud_area_fraction_in_atmosphere_layer", 248),
-    Variable("ozone_mass_mixing_ratio", "o3", "upper", "kg kg-1", (-1e-4, 1e-3),
+    Variable("ozone_mass_mixing_ratio", "o3 o3mr", "upper", "kg kg-1", (-1e-4, 1e-3),
              "mass_fraction_of_ozone_in_air", 203),
     Variable("specific_cloud_ice_water_content", "ciwc", "upper", "kg kg-1", (-0.01, 0.1), "", 247),
     Variable("specific_cloud_liquid_water_content", "clwc", "upper", "kg kg-1", (-0.01, 0.1),
@@ -131,3 +172,8 @@ OTHER_VARIABLES = (
 
 # Under these names, a geopotential with no units is a height in metres.
 HEIGHT_NAMES = frozenset({"gh", "hgt", "geopotential_height", "orog", "orography"})
+
+
+# What CDO calls ECMWF's GRIB 1 fields, with and without `-t ecmwf`. 129 is `z`, as listed first.
+CDO_NAMES = {f"var{one.grib_id}": one.aliases.split()[0] for one in VARIABLES[::-1]}
+CDO_NAMES |= {"u10m": "u10", "v10m": "v10", "sstk": "sst"}

@@ -1,28 +1,37 @@
 """What a rollout takes from the data: initial states, forcings and a regional grid's rim."""
 
+import logging
 import zlib
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
 
-from weatherzoo.data.forcings import Forcings, Held
-from weatherzoo.data.frames import Frames
-from weatherzoo.data.plausibility import check_range
-from weatherzoo.domain.selection import Names
-from weatherzoo.domain.times import HOUR
-from weatherzoo.domain.variables import is_same_variable, short_name
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.arguments import Names, Source, as_words
+from weatherzoo.data.era5 import assemble
+from weatherzoo.data.forcings import Forcings, Held, is_solar
+from weatherzoo.data.frames import Frames, variables_of
+from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output, with_sets_named
+from weatherzoo.data.readers.stored import StoredField
+from weatherzoo.data.runs import assemble_forecast, is_forecast, run_of
+from weatherzoo.data.summary import describe_origin
+from weatherzoo.domain.area import rim
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Role, by_variable
+from weatherzoo.domain.times import HOUR, LEAD, format_time, parse_times
+from weatherzoo.domain.variables import long_name, quantity, short_name
+from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecasting.batches import MAX_BATCH, ForecastBatch
 from weatherzoo.forecasting.hierarchy import StepPlan
 from weatherzoo.forecasting.model_set import ModelSet
-from weatherzoo.forecasting.options import Options
-from weatherzoo.forecasting.rim import rim
-from weatherzoo.forecasting.starts import ForecastBatch
-from weatherzoo.runtime.problems import Problems
+from weatherzoo.forecasting.options import Options, When
+from weatherzoo.migrations import lift_result
+
+log = logging.getLogger(__name__)
 
 
 class Inputs:
@@ -31,10 +40,12 @@ class Inputs:
     Members that share their data are copied on the device, so each value is sent there once.
     """
 
-    def __init__(self, data: xr.Dataset, models: ModelSet, options: Options) -> None:
+    def __init__(self, sources: Sequence[Source], models: ModelSet, options: Options) -> None:
         self.models, self.boundary = models, options.boundary
         first, problems = models.first, Problems()
-        self.statistics = first.statistics
+        self.data, outer = data, _ = _open(sources, models, options)
+        self.outer = None if outer is None else OuterData(outer, first)
+        self._read_ahead: dict[tuple[str, int], np.ndarray] = {}  # by batch and lead
         with problems:
             self.frames = Frames(data, first.task, first.grid, diagnostics=False, mask=first.mask)
         with problems:
@@ -47,12 +58,47 @@ class Inputs:
             self.persisted = _persisted(options.persist, models)
         problems.refuse("The data does not fit")
 
-    def state_leads(self, plan: StepPlan) -> list[int]:
-        """Those at which the data must hold the state."""
-        return plan.initial + [call.lead for call in plan.calls if call.advances and self.boundary]
+    def choose_times(self, init: When | None, plan: StepPlan) -> np.ndarray:
+        """The initial times, or else the last possible one. All that is needed must be there."""
+        if self.outer is not None:
+            times = initial_times(self.frames, init, plan.initial)
+            if not self.outer.choose_runs(times, self._rim_leads(plan)):
+                log.warning(
+                    "%s lacks some of the rim's times, and is left out.",
+                    describe_origin(self.outer.data),
+                )
+                self.outer = None
+        if self.outer is None:
+            times = initial_times(self.frames, init, plan.initial + self._rim_leads(plan))
+        for model, leads in self._forcing_leads(plan):
+            for time in times:
+                self.forcings[model].require(time + np.array(leads) * HOUR, self._held(time))
+        return times
+
+    @property
+    def from_future(self) -> list[str]:
+        """What is read from after the initial time, which no real forecast could know."""
+        forcings = (one for model in self.models.all for one in model.task.forcing)
+        names = by_variable(one for one in forcings if not is_solar(one))
+        read = [name for name in names if name not in self.persisted]
+        if self.outer is None or LEAD not in self.outer.data.dims:
+            return read + ["the rim"] * self.boundary
+        inherited = str(self.outer.data.attrs.get("future_inputs", "")).split(", ")
+        return [*dict.fromkeys(filter(None, read + inherited))]
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The periods whose weather the models have seen, or the model that made the rim."""
+        outer = {} if self.outer is None else self.outer.data.attrs
+        return sorted({*self.models.trained_on, *as_words(str(outer.get("trained_on", "")))})
+
+    def _rim_leads(self, plan: StepPlan) -> list[int]:
+        return [call.lead for call in plan.calls if call.advances and self.boundary]
 
     def state(self, batch: ForecastBatch, lead: int) -> Tensor:
-        return _send(self._read_state(batch, lead), batch, self.models.first.device)
+        values = self._read_ahead.pop((batch.name, lead), None)
+        values = self._read_state(batch, lead) if values is None else values
+        return _send(values, batch, self.models.first.device)
 
     def forcing(self, model: Forecaster, batch: ForecastBatch, lead: int) -> Tensor:
         return _send(self._read_forcing(model, batch, lead), batch, model.device)
@@ -72,26 +118,22 @@ class Inputs:
     @cached_property
     def _rim(self) -> np.ndarray:
         task = self.models.first.task
-        is_read = np.array([channel not in task.diagnostic for channel in task.channels])
+        is_read = np.array([channel.role == Role.PROGNOSTIC for channel in task.channels])
         return is_read[:, None, None] & rim(self.models.first.grid)
 
-    def require_forcings(self, times: np.ndarray, plan: StepPlan) -> None:
-        """Refuse forecasts that would run out of a forcing."""
-        for model, leads in self._forcing_leads(plan):
-            for time in times:
-                self.forcings[model].require(time + np.array(leads) * HOUR, self._held(time))
-
-    def check(self, batch: ForecastBatch, plan: StepPlan, initial: bool = True) -> int:
+    def check(self, batch: ForecastBatch, plan: StepPlan, keep: bool) -> int:
         """Read now what would be read later, so that bad data stops the rollout before it runs.
 
-        Returns a checksum of the values. `initial=False` leaves out the input frames.
+        Returns a checksum of the values. With `keep`, the input frames are not read again.
         """
         if self.frames.members is None and batch.member_span.start:
             return 0  # the first members have read the same data
         checksum = 0
-        for lead in self.state_leads(plan):
-            if initial or lead > 0:
-                checksum = zlib.crc32(self._read_state(batch, lead).data, checksum)
+        for lead in plan.initial + self._rim_leads(plan):
+            values = self._read_state(batch, lead)
+            checksum = zlib.crc32(values.data, checksum)
+            if keep and lead <= 0:
+                self._read_ahead[batch.name, lead] = values
         for model, leads in self._forcing_leads(plan):
             for lead in leads:
                 checksum = zlib.crc32(self._read_forcing(model, batch, lead).data, checksum)
@@ -105,21 +147,25 @@ class Inputs:
 
     def _read_state(self, batch: ForecastBatch, lead: int) -> np.ndarray:
         """The checked state of each initial time, or of each forecast if the data has members."""
-        times = batch.times + lead * HOUR
-        each = [self.frames.read(times, member) for member in self._members(batch)]
+        if lead > 0 and self.outer is not None:
+            each = [self.outer.read(batch.times, lead, member) for member in self._members(batch)]
+        else:
+            times = batch.times + lead * HOUR
+            each = [self.frames.read(times, member) for member in self._members(batch)]
         states = each[0] if len(each) == 1 else np.stack(each, 1).reshape(-1, *each[0].shape[1:])
-        if self.statistics is not None:
-            check_range(states, self.frames.task, self.statistics.mean, self.statistics.std)
+        self.models.first.check_state(states)
         return states
 
     def _read_forcing(self, model: Forecaster, batch: ForecastBatch, lead: int) -> np.ndarray:
-        return np.concatenate(
+        maps = np.concatenate(
             [
                 self.forcings[model].read([time + lead * HOUR], member, self._held(time))
                 for time in batch.times
                 for member in self._members(batch)
             ]
         )
+        model.check_forcing(maps)
+        return maps
 
     def _members(self, batch: ForecastBatch) -> Iterable[int | None]:
         return [None] if self.frames.members is None else batch.numbers
@@ -128,19 +174,124 @@ class Inputs:
         return dict.fromkeys(self.persisted, time)
 
 
+class OuterData:
+    """The forecast, or the analyses on another grid, from which a regional model takes its rim."""
+
+    def __init__(self, data: xr.Dataset, model: Forecaster) -> None:
+        self.data, self._model = data, model
+        self._runs: dict[np.datetime64, int] = {}  # by the regional forecast's initial time
+        self._frames = lru_cache(maxsize=2 * MAX_BATCH)(self._open)
+
+    def choose_runs(self, times: np.ndarray, leads: Sequence[int]) -> bool:
+        """For each initial time, the newest run that was known then and lasts long enough."""
+        for time in times:
+            known = np.searchsorted(self.data.time.values, time, "right")
+            valid = time + np.array(leads) * HOUR
+            runs: Iterable[int] = [0]
+            if LEAD in self.data.dims:
+                ends = self.data.time.values[:known] + self.data[LEAD].values[-1]
+                runs = np.flatnonzero(ends >= valid[-1])[::-1].tolist()
+            whole = (run for run in runs if self._frames(run).covers(valid).all())
+            if (run := next(whole, None)) is None:
+                return False
+            self._runs[time] = run
+        return True
+
+    def read(self, times: np.ndarray, lead: int, member: int | None) -> np.ndarray:
+        """(time, channel, latitude, longitude), at `lead` hours after each initial time."""
+        each = [self._frames(self._runs[time]).read(time + lead * HOUR, member) for time in times]
+        return np.concatenate(each)
+
+    def _open(self, run: int) -> Frames:
+        data, model = run_of(self.data, run) if LEAD in self.data.dims else self.data, self._model
+        return Frames(data, model.task, model.grid, diagnostics=False, mask=model.mask)
+
+
 def _send(values: np.ndarray, batch: ForecastBatch, device: torch.device) -> Tensor:
     tensor, copies = torch.from_numpy(values).to(device), batch.size // len(values)
     return tensor if copies == 1 else tensor.repeat_interleave(copies, 0)
 
 
 def _persisted(names: Names | None, models: ModelSet) -> list[str]:
-    """The models' own names for the forcings that are held at their initial values."""
-    forcings = sorted({name for model in models.all for name, _ in model.task.forcing})
-    words = " ".join([names] if isinstance(names, str) else names or []).replace(",", " ").split()
-    named = {word: [name for name in forcings if is_same_variable(name, word)] for word in words}
-    if unknown := [f"'{word}'" for word in words if not named[word]]:
+    """The forcings that are held at their initial values."""
+    forcings = sorted({one.variable for model in models.all for one in model.task.forcing})
+    if unknown := [f"'{word}'" for word in as_words(names) if long_name(word) not in forcings]:
         have = f"has only {', '.join(map(short_name, forcings))}" if forcings else "has none"
         raise WeatherZooError(
             f"--persist takes a forcing, not {', '.join(unknown)}. The model {have}."
         )
-    return sorted({name for found in named.values() for name in found})
+    return sorted(set(map(long_name, as_words(names))))
+
+
+def _open(
+    sources: Sequence[Source], models: ModelSet, options: Options
+) -> tuple[xr.Dataset, xr.Dataset | None]:
+    """The data and, for the rim, what lies beside it on another grid than the model's."""
+    grid = models.first.grid
+    needed = [name for model in models.all for name in variables_of(model.task)]
+    target = grid if options.regrid else None
+    data, own = gather_apart(sources)
+    if not options.boundary:
+        return assemble(with_own_output(data, own), target, needed), None
+    names = {quantity(one.variable) for one in models.first.task.prognostic}
+    # A forecast of ours on the model's own grid is an earlier result, and no rim.
+    ours = {
+        file: contents
+        for file, contents in with_sets_named(own)
+        if file.named and any(one.starts is not None for one in _elsewhere(contents, grid))
+    }
+    others = [(file, contents) for file, contents in own if file not in ours]
+    taken = [] if ours else _outer_fields(data, grid, names)
+    rest, outer = data.without(taken), data.only(taken) if taken else Contents()
+    for contents in ours.values():
+        outer.extend(contents)
+    if rest.changing or any(file.named and contents.changing for file, contents in others):
+        start = with_own_output(rest, others)
+    else:  # a forecast that is given alone is the initial state too
+        start = with_own_output(data, own)
+        outer = start if is_forecast(start.fields) else Contents()
+    opened = assemble(start, target, needed)
+    if not is_forecast(outer.fields):
+        return opened, assemble(outer, target, needed) if taken else None
+    return opened, lift_result(assemble_forecast(outer, target, needed), "The outer forecast")
+
+
+def _elsewhere(contents: Contents, grid: Grid) -> list[StoredField]:
+    return [one for one in contents.fields if "time" in one.labels and not one.grid.matches(grid)]
+
+
+def _outer_fields(data: Contents, grid: Grid, names: set[str]) -> list[StoredField]:
+    """The forecast on another grid or, if the state's `names` are on both grids, the analyses."""
+    elsewhere = _elsewhere(data, grid)
+    ahead = [one for one in elsewhere if one.has_leads and quantity(one.name) in names]
+    if is_forecast(ahead):  # its step 0 may be a file of its own
+        return [
+            one for one in elsewhere if one.starts is not None and one.grid.matches(ahead[0].grid)
+        ]
+    near = data.only([one for one in data.fields if one.grid.matches(grid)]).changing
+    return elsewhere if names <= near & data.only(elsewhere).changing else []
+
+
+def _possible_times(frames: Frames, leads: Sequence[int]) -> np.ndarray:
+    """The times from which the data holds each of `leads`."""
+    times = frames.times
+    for lead in leads:
+        times = times[np.isin(times + lead * HOUR, frames.times)]
+    return times
+
+
+def initial_times(frames: Frames, init: When | None, leads: Sequence[int]) -> np.ndarray:
+    """The times in `init`, or else the last possible one. The data must hold each of `leads`."""
+    offsets = np.array(leads) * HOUR
+    if init is None:
+        times = _possible_times(frames, leads)
+        # With no such time, the last one gets the message that says what the data lacks.
+        times = (times if len(times) else frames.times)[-1:]
+    else:
+        times = np.unique(parse_times(init))
+    # In parts, since the times and leads of a long hindcast make too large a table.
+    for needed in np.array_split(times, 1 + len(times) * len(offsets) // 2**22):
+        frames.require(np.unique(needed[:, None] + offsets))
+    if init is None:
+        log.info("Starting from %s, the last time that the data allows.", format_time(times[0]))
+    return times

@@ -1,19 +1,25 @@
 """A forecast's dimensions and attributes: WeatherBench 2's layout, with CF metadata."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from weatherzoo import __version__
+from weatherzoo.data.runs import assemble_forecast, gather_forecast
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
-from weatherzoo.domain.times import HOUR
-from weatherzoo.domain.variables import DEVIATION, LAND, accumulation_hours, cf_attributes
+from weatherzoo.domain.times import HOUR, LEAD
+from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variables import (
+    DEVIATION,
+    accumulated_name,
+    accumulation_hours,
+    cf_attributes,
+)
+from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime.storage import blank_dataset
-
-FORMAT_VERSION = 1
-LEAD = "prediction_timedelta"
 
 COORDINATES = {
     "time": {
@@ -34,9 +40,9 @@ def blank_forecast(
     times: np.ndarray,
     leads: Sequence[int],
     numbers: np.ndarray | None,
-    units: Mapping[str, str | None],
+    units: Mapping[str, str],
 ) -> xr.Dataset:
-    """A forecast with all its metadata and no values. `units` are the data's."""
+    """A forecast with all its metadata and no values. `units` are by variable."""
     levels = selection.levels if selection.upper else []
     axes = forecast_axes(times, leads, numbers, levels, selection.grid)
     attrs = {
@@ -44,9 +50,9 @@ def blank_forecast(
         "title": "Weather forecast",
         "source": f"weatherzoo {__version__}",
         "history": "Made by weatherzoo rollout",
-        "format_version": FORMAT_VERSION,
+        "format_version": VERSIONS["forecast"],
     }
-    fields = {name: variable_attributes(name, units.get(name)) for name in selection.variables}
+    fields = {name: variable_attributes(name, units[name]) for name in selection.variables}
     return blank_dataset(axes, fields, attrs, selection.upper)
 
 
@@ -75,9 +81,25 @@ def forecast_axes(
     return axes
 
 
-def variable_attributes(name: str, units: str | None) -> dict[str, str]:
-    """`units` serves for a variable that keeps those of its data."""
-    attrs = ({"units": units} if units else {}) | cf_attributes(name)
+def open_grib_forecast(paths: Sequence[Path]) -> xr.Dataset:
+    """What `rollout` wrote as GRIB, lazily, in the layout of its other formats."""
+    data = assemble_forecast(gather_forecast(paths))
+    leads, numbers = data[LEAD].values // HOUR, data.number.values if "number" in data else None
+    levels = data.level.values.tolist() if "level" in data else []
+    axes = forecast_axes(data.time.values, leads, numbers, levels, Grid.of(data))
+    forecast = xr.Dataset(coords=axes, attrs=data.attrs)
+    for stored in map(str, data):
+        # GRIB does not say under which of its two names a model has one hour's sum.
+        hours = accumulation_hours(stored)
+        for name in dict.fromkeys([stored, accumulated_name(stored, hours) if hours else stored]):
+            forecast[name] = data.variables[stored].drop_encoding()
+            forecast[name].attrs = variable_attributes(name, data[stored].units)
+    return forecast
+
+
+def variable_attributes(name: str, units: str) -> dict[str, str]:
+    """The CF attributes of a forecast's field."""
+    attrs = cf_attributes(name, units)
     if hours := accumulation_hours(name):
         attrs["comment"] = f"The sum over the {hours} h that end at the lead."
     return attrs

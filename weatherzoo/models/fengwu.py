@@ -30,7 +30,7 @@ from weatherzoo.models.network import (
     rising_rates,
 )
 from weatherzoo.models.registry import register_model
-from weatherzoo.models.roles import Reads, Role, Serves, TokenMap, Writes, map_tokens
+from weatherzoo.models.roles import Reads, Serves, TensorRole, TokenMap, Writes, map_tokens
 
 Depths = Annotated[
     tuple[Count, Count, Count], "Blocks at full and at half resolution, and in the fuser."
@@ -112,9 +112,9 @@ class Multimodal(WindowTransformer):
         """The number of the branch that serves each channel."""
         return np.repeat(range(len(self.modalities)), self.modalities)
 
-    def roles(self) -> dict[str, Role]:
+    def roles(self) -> dict[str, TensorRole]:
         (state, context), outputs = self.input_numbers(), self.output_numbers()
-        roles: dict[str, Role] = {}
+        roles: dict[str, TensorRole] = {}
         for number in range(len(self.modalities)):
             own = np.flatnonzero(self.branch_of_channel() == number)
             roles[f"branches.{number}"] = Serves(own)

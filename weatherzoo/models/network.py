@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.patches import OverlappingRecovery, PatchRecovery
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
-from weatherzoo.models.roles import Role, TokenMap
+from weatherzoo.models.roles import TensorRole, TokenMap
 
 LOG_VARIANCE_BOUNDS = (-10.0, 0.5)
 
@@ -136,7 +136,7 @@ class Network(nn.Module):
         """The network's attention layers, by their names in `named_modules`."""
         return {name: m for name, m in self.named_modules() if isinstance(m, EarthAttention)}
 
-    def roles(self) -> dict[str, Role]:
+    def roles(self) -> dict[str, TensorRole]:
         """The layers and tensors that belong to certain fields or to the grid, by their names."""
         return {}
 

@@ -33,7 +33,7 @@ from weatherzoo.models.roles import (
     NO_MAP,
     OnGrid,
     Reads,
-    Role,
+    TensorRole,
     TokenMap,
     Writes,
     map_tokens,
@@ -141,7 +141,7 @@ class Pangu(WindowTransformer):
         to_channels = "batch (moment field) level lat lon -> batch moment (field level) lat lon"
         return torch.cat([rearrange(part, to_channels, moment=self.moments) for part in parts], 2)
 
-    def roles(self) -> dict[str, Role]:
+    def roles(self) -> dict[str, TensorRole]:
         fields, conventions = self.fields, self.style.conventions
         (state, context), outputs = self.input_numbers(), self.output_numbers()
         levels = np.arange(fields.levels)[:: 1 if conventions.top_down else -1]
@@ -154,7 +154,7 @@ class Pangu(WindowTransformer):
             maps = np.pad(maps, margins, constant_values=NO_MAP)
             return rearrange(maps, "field (level k) -> level field k", k=self.patch[0])
 
-        roles: dict[str, Role] = {
+        roles: dict[str, TensorRole] = {
             "embed_surface": Reads([*state[:, : fields.surface].ravel(), *context, *own[:-1]]),
             "recover_surface": Writes(outputs[:, : fields.surface].ravel()),
             "static_surface": OnGrid(),

@@ -30,7 +30,7 @@ from weatherzoo.layers.tuning.products import Linear
 from weatherzoo.models.fengwu import Multimodal
 from weatherzoo.models.network import Count, Extent, Fields, LogVariance, MlpRatio, Noise
 from weatherzoo.models.registry import register_model
-from weatherzoo.models.roles import Joins, OnTokens, Role, TokenMap, token_of_cell
+from weatherzoo.models.roles import Joins, OnTokens, TensorRole, TokenMap, token_of_cell
 
 EPSILON = 1e-6  # of the layer norms
 TABLE_SPREAD = 0.02  # of a position table before training
@@ -190,7 +190,7 @@ class ReleasedFengWu(Multimodal):
         """A block on the whole grid carries weather across the edges of all windows."""
         return not self.fuser.whole_grid and super().never_shifts
 
-    def roles(self) -> dict[str, Role]:
+    def roles(self) -> dict[str, TensorRole]:
         roles = super().roles()
         roles["fuser.position_table"] = self._centres(self.stages - 1)
         for number in range(len(self.branches)):

@@ -63,7 +63,7 @@ class Joins(NamedTuple):
     """
 
 
-Role = Reads | Writes | OnGrid | OnTokens | Serves | Joins
+TensorRole = Reads | Writes | OnGrid | OnTokens | Serves | Joins
 
 
 class TokenMap(NamedTuple):

@@ -2,10 +2,17 @@
 
 import glob
 import json
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from weatherzoo.errors import WeatherZooError, without_secrets
+
+PATHS = "paths"  # the key in a Dataset's `encoding` under which `open_era5` lists its files
+GRIB_MARK = b"\0\0weatherzoo\0"  # begins our local section, in which the attributes follow as JSON
 
 
 def is_store(path: Path) -> bool:
@@ -15,7 +22,7 @@ def is_store(path: Path) -> bool:
 
 def is_draft(path: Path) -> bool:
     """Whether this is the output of a command that is still running, or that was killed."""
-    return path.match(".unfinished-*") or path.match(".*.fetching")
+    return path.match(".unfinished-*") or path.match(".*.resumable")
 
 
 def matches(pattern: str | Path) -> list[Path]:
@@ -60,7 +67,7 @@ def _names(given: object) -> list[str]:
         return [str(given)] if given else []
     parts = [given, *getattr(given, "variables", {}).values()]
     notes = [getattr(part, "encoding", {}) for part in parts]
-    return [name for note in notes for name in [note.get("source"), *note.get("paths", ())] if name]
+    return [name for note in notes for name in [note.get("source"), *note.get(PATHS, ())] if name]
 
 
 def is_own_product(path: Path) -> bool:
@@ -80,7 +87,42 @@ def is_own_product(path: Path) -> bool:
         return False
 
 
+def grib_attributes(path: Path) -> dict[str, Any]:
+    """The global attributes of a forecast that weatherzoo wrote as GRIB. Other files have none."""
+    with path.open("rb") as stream:
+        if GRIB_MARK not in (head := stream.read(200)):
+            return {}
+        first = head + stream.read(min(int.from_bytes(head[8:16]), 2**24))
+    return json.JSONDecoder().raw_decode(first.partition(GRIB_MARK)[2].decode("latin-1"))[0]
+
+
 def has_our_attributes(attributes: Mapping[Any, Any]) -> bool:
     """Whether these global attributes are those of a file that weatherzoo computed."""
     source = str(attributes.get("source"))
     return source.startswith("weatherzoo ") and "format_version" in attributes
+
+
+def public_name(location: str) -> str:
+    """A path or URL as results record it. They are passed on, so it has no folder or password."""
+    if "://" not in location or location.startswith("file://"):
+        return PurePath(location).name
+    return public_url(location)
+
+
+def public_url(location: object) -> str:
+    """A path as it is, or a URL without its secrets, even if they have a space in them."""
+    return without_secrets(str(location).replace(" ", "\0")).replace("\0", " ")
+
+
+def split_login(url: str) -> tuple[str, dict[str, str]]:
+    """A base URL without its login, and the login as headers, which no library's error quotes."""
+    scheme, separator, place = (bare := public_url(url)).partition("://")
+    if not url.endswith(place) or "?" in place:
+        raise WeatherZooError(
+            f"File names are added to {bare}, so it cannot end in a query (?…). "
+            "Put any login before the host, as USER:PASSWORD@HOST."
+        )
+    if not (login := url.removeprefix(scheme + separator).removesuffix(place)[:-1]):
+        return bare, {}
+    pair = unquote_to_bytes(login if ":" in login else f"{login}:")
+    return bare, {"Authorization": f"Basic {b64encode(pair).decode()}"}

@@ -6,7 +6,7 @@ not survive a fork, and threads share one frame cache.
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from typing import TypeVar
@@ -19,20 +19,20 @@ from weatherzoo.training.dataset.samples import Batch, Sample, make_batch, read_
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 from weatherzoo.training.state.replay import ReplayBuffer
-from weatherzoo.training.transfer import Uploader
+from weatherzoo.training.transfer import Uploader, threads_on
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, device: torch.device
 ) -> Generator[Result, None, None]:
     """Like `map`, but each thread works on one of the next items meanwhile."""
     if not threads:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(threads, "weatherzoo-reader") as pool:
+    with threads_on(device, threads, "weatherzoo-reader") as pool:
         waiting: deque[Future[Result]] = deque()
         for item in items:
             waiting.append(pool.submit(function, item))
@@ -48,8 +48,8 @@ def read_ahead(
     """The frames of each pass, in order. Only one pass waits on the device at a time."""
     upload = Uploader(device)
     read = partial(read_frames, plan.cache, pin=upload.overlaps)
-    with closing(map_ahead(read, passes, plan.config.data.workers)) as on_host:
-        yield from map_ahead(upload, on_host, int(upload.overlaps))
+    with closing(map_ahead(read, passes, plan.config.data.workers, device)) as on_host:
+        yield from map_ahead(upload, on_host, int(upload.overlaps), device)
 
 
 class Loader:
@@ -74,14 +74,14 @@ class Loader:
     def passes(self, step: int) -> Iterator[tuple[list[Sample], Batch, bool]]:
         """Each micro-batch, and whether it is the step's last."""
         schedule, passes = self.schedule, self.schedule.passes(step)
-        slots = iter(schedule.processes.share(schedule.config.training.batch_size))
+        places = iter(schedule.processes.share(schedule.config.training.batch_size))
         for number, samples in enumerate(passes, 1):
             samples, frames, state = (
                 self._replayed.result() if self._replayed else (samples, next(self._frames), None)
             )
             batch = make_batch(self.forecaster, samples, frames, state)
             del frames  # a whole copy, which need not last through the pass
-            draws = (schedule.random(Draw.NOISE, step, next(slots)) for _ in samples)
+            draws = (schedule.random(Draw.NOISE, step, next(places)) for _ in samples)
             noise = schedule.noise(self.forecaster, samples[0].steps, draws)
             yield samples, batch._replace(noise=noise), number == len(passes)
 
@@ -112,7 +112,7 @@ class Loader:
             samples, state = self.replay.read(entries)
             return samples, upload(read(samples, inputs=False)), upload(state)
 
-        with ThreadPoolExecutor(1, "weatherzoo-replay") as pool:
+        with threads_on(upload.device, 1, "weatherzoo-replay") as pool:
             for step in steps:
                 random = schedule.random(Draw.REPLAY, step, schedule.processes.rank)
                 for samples in schedule.passes(step):

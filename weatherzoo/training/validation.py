@@ -1,5 +1,6 @@
-"""One step ahead on the validation period, beside persistence."""
+"""How a model does on the validation period: beside persistence, and beside its training period."""
 
+import math
 from contextlib import closing
 from typing import NamedTuple
 
@@ -7,12 +8,17 @@ import numpy as np
 import torch
 
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.training.dataset.samples import make_batch
+from weatherzoo.runtime.processes import Processes
+from weatherzoo.training.dataset.samples import Samples, make_batch, read_frames
 from weatherzoo.training.loader import read_ahead
+from weatherzoo.training.losses import FULL_INFLATION_HOURS
 from weatherzoo.training.objective import Loss, predict_step, share_with_values
+from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 
 CHANNELS_SHOWN = 4
+TINY = 1e-12  # keeps the ratio of a constant channel finite
+INFLATION_CELLS = 2**23  # in all the samples of one period, of which there are 8 to 64
 
 
 class Validation(NamedTuple):
@@ -76,3 +82,38 @@ def validate(
         f"validation loss {scores.valid_loss:.4g}; RMSE (persistence): "
         f"normalised {scores.valid_rmse:.3g} ({scores.persistence_rmse:.3g}), {shown}"
     )
+
+
+@torch.no_grad()
+def measure_inflation(forecaster: TorchForecaster, plan: Plan, processes: Processes) -> np.ndarray:
+    """By channel, a model's 24 h RMSE in the validation period over that in the training period.
+
+    The CRPS teaches a spread that fits the smaller error, so it must aim wider by this factor.
+    Each RMSE is taken over persistence's, since a few days of validation may be calm or stormy.
+    """
+    task, cache, periods = plan.card.task, plan.cache, (plan.held_out, plan.period)
+    count = min(max(INFLATION_CELLS // math.prod(plan.card.grid.shape), 8), 64)
+    longest = range(math.ceil(FULL_INFLATION_HOURS / task.step_hours), 0, -1)
+    steps = next(n for n in longest if all(len(Samples(cache, period, n)) for period in periods))
+    areas = forecaster.mean.new_tensor(forecaster.grid.area_weights())
+
+    def relative_error(period: np.ndarray) -> np.ndarray:
+        samples, squares = Samples(cache, period, steps), np.zeros((2, len(task.channels)))
+        chosen = np.unique(np.linspace(0, len(samples) - 1, count).astype(int))
+        for index in chosen[processes.share(len(chosen))]:
+            sample = [samples[index]]
+            batch = make_batch(forecaster, sample, read_frames(cache, sample).to(forecaster.device))
+            state = batch.state
+            for step in range(steps):
+                ahead = predict_step(forecaster, batch, step, state).mean
+                state = torch.cat([state[:, 1:], ahead[:, None]], 1)
+            errors = torch.cat([state[:, -1], batch.state[:, -1]]) - batch.targets[:, -1]
+            squares += (
+                (forecaster.rules.fill_masked(errors, 0).square().mean(-1) @ areas).cpu().numpy()
+            )
+        ours, persistence = processes.sum(squares) + TINY
+        return np.sqrt(ours / persistence)
+
+    with forecaster.evaluating():
+        new, seen = map(relative_error, periods)
+    return (new / seen).clip(1, 2).round(2)

@@ -41,9 +41,9 @@ def tokens_of(model: TorchForecaster, name: str, layout: WindowLayout) -> Tokens
         edges = np.linspace(north, south, rows + 1)
         return Tokens(layout, (edges[1:] + edges[:-1]) / 2, channels)
     in_task = set(model.task.channels)
-    for slot, level in zip(model.task.slots, where.level, strict=True):
-        if levels and level >= 0 and slot in in_task:
-            channels[level].add(slot)
+    for channel, level in zip(model.task.padded_channels, where.level, strict=True):
+        if levels and level >= 0 and channel in in_task:
+            channels[level].add(channel)
     latitude = np.bincount(where.row, model.grid.latitude) / np.bincount(where.row)
     return Tokens(layout, latitude, channels)
 
@@ -70,7 +70,7 @@ def move_bias(table: Tensor, old: Tokens, new: Tokens) -> tuple[Tensor, Tensor]:
     places = (np.ravel_multi_index(tuple(at), old.layout.window) for at in (found.query, found.key))
     moved = table[kind, :, old.layout.bias_rows()[tuple(places)]].transpose(1, 2)
     if not new.layout.conventions.exact_mask:
-        # These conventions attend to padding, which the weights know only at the old edges.
+        # Inexact masks attend to padding, which the weights know only at the old edges.
         moved = moved.masked_fill(torch.from_numpy(found.sees_padding.any(0))[:, None], SOFT_MASK)
     return moved, torch.from_numpy(found.sees_new.any(0))[:, None]
 
