@@ -47,9 +47,9 @@ training: {{steps: 20000, batch_size: 8}}
 - A task may have {MAX_FIELDS:,} fields, with up to {MAX_LISTED:,} names or levels in one key.
 """
 MODELS = """\
-`name` is `pangu`, `fengwu` or a [registered model](python.md). A registered model has `residual`,
-`clock` and `mean_state`, and a key for each keyword argument of its class. With `start_from`, the
-name and any other key may be left out, and are that model's.
+`name` is `pangu`, `fengwu`, `fengwu-released` or a [registered model](python.md). A registered
+model has `residual`, `clock` and `mean_state`, and a key for each keyword argument of its class.
+With `start_from`, the name and any other key may be left out, and are that model's.
 """
 LOSSES = """\
 A [registered loss](python.md) also has a key for each of its own arguments.
@@ -59,7 +59,7 @@ A [registered loss](python.md) also has a key for each of its own arguments.
 def reference() -> str:
     parts = [INTRODUCTION, "## Top level\n", _table("", Config)]
     parts += ["## `model`\n", MODELS]
-    for name in ("pangu", "fengwu"):
+    for name in ("pangu", "fengwu", "fengwu-released"):
         parts += [f"### `name: {name}`\n", _table("model.", config_class(name))]
     for name, field in Config.model_fields.items():
         if isinstance(field.default, BaseModel) and name != "model":

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from weatherzoo.models import FengWu, Fields, Network, Pangu
+from weatherzoo.models import FengWu, Fields, Network, Pangu, ReleasedFengWu
+from weatherzoo.training.config.schema import LoraConfig, TrainingConfig
+from weatherzoo.training.trainable import choose_trainable
 
 GRID = (721, 1440)
 
@@ -45,9 +47,9 @@ class MemoryLedger(TorchDispatchMode):
         self.total -= size
 
 
-def _as_on_cuda(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """The kernel that CUDA takes for float32 with a bias. Its gradient has one bias a window."""
-    each = bias.expand(len(query), -1, -1, -1)
+def _as_on_cuda(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """The kernel that CUDA takes for float32. A bias gets a gradient for each window."""
+    each = None if bias is None else bias.expand(len(query), -1, -1, -1)
     kernel = torch.ops.aten._scaled_dot_product_efficient_attention
     return kernel(query, key, value, each, compute_log_sumexp=torch.is_grad_enabled())[0]
 
@@ -64,7 +66,8 @@ def peak_bytes(network: Network, trains: bool) -> int:
         network.to_empty(device="meta")
         state = torch.empty(1, fields.frames, fields.channels, *fields.grid, device="meta")
         context = torch.empty(1, fields.context, *fields.grid, device="meta")
-        moments = [torch.empty(2, *p.shape, device="meta") for p in network.parameters() if trains]
+        trained = [one for one in network.parameters() if trains and one.requires_grad]
+        moments = [torch.empty(2, *one.shape, device="meta") for one in trained]
         prediction = network(state, context)
         if trains:
             (prediction[0] - state[:, -1]).abs().mean().backward()
@@ -77,7 +80,13 @@ def simulated_memory(_: Path) -> Iterator[str]:
         networks = {
             "Pangu-Weather": Pangu(Fields(GRID, context=3)),
             "FengWu at 37 levels": FengWu(Fields(GRID, levels=37, frames=2), log_variance=True),
+            "The released FengWu": ReleasedFengWu(Fields(GRID, frames=2)),
         }
     for name, network in networks.items():
         forward, step = (peak_bytes(network, trains) / 1e9 for trains in (False, True))
-        yield f"{name} at 0.25°, simulated GPU: forward {forward:.2f} GB, training {step:.2f} GB"
+        network.zero_grad()
+        choose_trainable(network, TrainingConfig(lora=LoraConfig()))
+        yield (
+            f"{name} at 0.25°, simulated GPU: forward {forward:.2f} GB, training {step:.2f} GB, "
+            f"with LoRA {peak_bytes(network, trains=True) / 1e9:.2f} GB"
+        )

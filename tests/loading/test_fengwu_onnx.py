@@ -30,7 +30,7 @@ def stand_ins(tmp_path_factory):
 
 
 def read(path):
-    return read_fengwu_onnx(OnnxFile(path))
+    return read_fengwu_onnx(OnnxFile(path))[0]
 
 
 def check_import(path, sizes):

@@ -112,11 +112,11 @@ def test_other_statistics_for_the_output_are_refused(cli, tmp_path, tensors):
 def test_other_files_and_options_get_advice(cli, tmp_path):
     path, out = tmp_path / "model.onnx", ("--out", tmp_path / "model.safetensors")
     graphs.write_graph(path, {"input": (1, 138, 5, 8)}, {"output": (1, 138, 5, 8)})
-    assert "runs it as it is" in cli("import", path, *out).err
+    assert "data_mean.npy and data_std.npy beside it" in cli("import", path, *out).err
     graphs.write_graph(path, {"input": (1, 3, 5, 8)}, {"output": (1,)})
-    assert "not a published Pangu-Weather file" in cli("import", path, *out).err
+    assert "not a published Pangu-Weather or FengWu file" in cli("import", path, *out).err
     assert "only:\n  - --legacy-mask" in cli("import", path, *out, "--legacy-mask").err
-    assert "neither an .onnx nor an .mdlus" in cli("import", tmp_path / "model.pt", *out).err
+    assert "neither an .onnx, an .mdlus nor" in cli("import", tmp_path / "model.h5", *out).err
 
 
 @pytest.mark.parametrize("error", [0, 0.01])

@@ -32,11 +32,20 @@ TINY = {"dim": 8, "window": (2, 2, 4), "mlp_ratio": 1, "drop_path": 0}
 NEW_STYLE = {"residual": True, "clock": ("day",), "mean_state": True}
 PANGU = TINY | {"name": "pangu", "patch": (2, 2, 2), "depths": (2, 1, 1, 2), "heads": (2,) * 4}
 FENGWU = TINY | {"name": "fengwu", "patch": (2, 2), "depths": (2, 1, 2), "heads": (2, 2)}
+RELEASED = {
+    "name": "fengwu-released",
+    "dim": 8,
+    "depths": (2, 1),
+    "heads": (1, 2),
+    "window": (2, 4),
+}
+RELEASED |= {"fuser_dim": 16, "fuser_depths": (1, 2), "fuser_heads": 2, "log_variance": False}
 SHIFT = (1, 1, 2)
 PUBLISHED = replace(PUBLISHED_PANGU, shift=SHIFT)
 MODELS = {
     "pangu": (PANGU | NEW_STYLE, NATIVE),
     "fengwu": (FENGWU | NEW_STYLE | {"window": (6, 2, 4)}, NATIVE),
+    "released": (RELEASED | NEW_STYLE, NATIVE),
     "published": (PANGU | {"built_in_maps": True}, PUBLISHED),
     "dense": (PANGU | {"built_in_maps": True}, replace(PUBLISHED, dense_bias=True)),
     "physicsnemo": (PANGU, replace(PHYSICSNEMO, shift=SHIFT, top_down=True)),
@@ -82,7 +91,7 @@ def build(kind, task=TASK, grid=GRID, seed=0, **options):
         forcing_statistics=Statistics(*random.uniform(0.5, 2, (3, len(task.forcing)))),
     )
     for name, tensor in forecaster.network.state_dict().items():
-        if "bias_table" in name or name.startswith("static"):
+        if name.endswith("_table") or name.startswith("static"):
             tensor.normal_()
     return forecaster.eval()
 
@@ -152,7 +161,7 @@ GROWTH = {
 }
 
 
-@pytest.mark.parametrize("kind", ["pangu", "fengwu", "registered"])
+@pytest.mark.parametrize("kind", ["pangu", "fengwu", "released", "registered"])
 @pytest.mark.parametrize("change", GROWTH)
 def test_new_levels_and_tokens_leave_the_old_alone(kind, change):
     parent, child, _ = pair(kind, *GROWTH[change])
@@ -168,14 +177,14 @@ def test_a_token_level_on_top_leaves_the_old_alone(kind, levels):
     assert_same(forecast(parent), forecast(child))
 
 
-@pytest.mark.parametrize("kind", ["pangu", "fengwu"])
+@pytest.mark.parametrize("kind", ["pangu", "fengwu", "released"])
 def test_other_inputs_and_outputs_of_the_model_can_be_added(kind):
     parent, child, report = pair(kind, clock=("year", "day"), log_variance=True)
     assert_same(forecast(parent), forecast(child))
     assert {name.split(".")[-2].split("_")[0] for name in report.new} == {"embed", "recover"}
 
 
-@pytest.mark.parametrize("kind", ["pangu", "fengwu", "published"])
+@pytest.mark.parametrize("kind", ["pangu", "fengwu", "released", "published"])
 def test_with_noise_at_zero_the_model_is_its_parent(kind):
     parent, child, report = pair(kind, noise=4)
     assert_same(forecast(parent), forecast(child))
@@ -250,7 +259,10 @@ def test_far_from_its_edges_a_cut_out_is_forecast_as_before(kind):
     """The box starts on a window of the coarsest stage, and crosses 0°."""
     globe = Grid.globe(96, 160)
     box = cut(globe, (globe.latitude[16], globe.longitude[128], globe.latitude[79], 177.75))
-    parent, child, report = pair(kind, grid=box.grid, old_grid=globe)
+    # A block on the whole grid would see the edges from anywhere.
+    options = {"fuser_depths": (0, 2)} if kind == "released" else {}
+    parent, child = build(kind, grid=globe, **options), build(kind, TASK, box.grid, 1, **options)
+    report = adapt(parent, child)
 
     def within(channel, hours, _):
         return noise_field(channel, hours, globe)[box.rows][:, box.columns]
@@ -303,6 +315,40 @@ def test_the_bias_follows_latitude_and_the_distance_in_tokens(grid, block):
     assert len(errors) > 50 and max(errors) < 28 and np.mean(errors) < 10
 
 
+@pytest.mark.parametrize(
+    "grid", [Grid.globe(49, 96), Grid.globe(17, 32), cut(Grid.globe(33, 64), "62,-45,-10,40").grid]
+)
+def test_position_tables_follow_the_coordinates(grid):
+    def places(grid, table, cells):
+        """Latitude, and the cosine and sine of longitude, at the centres of tokens this large."""
+        (north, second, *_), (west, next_one, *_) = grid.latitude, grid.longitude
+        row, column = np.indices(table.shape[:2])
+        latitude = north + (second - north) * (cells * row + cells / 2)
+        longitude = np.deg2rad(west + (next_one - west) * (cells * column + (cells - 1) / 2))
+        return torch.tensor(np.stack([latitude, np.cos(longitude), np.sin(longitude)], -1)).float()
+
+    old = Grid.globe(33, 64)
+    parent, child = build("released", grid=old), build("released", grid=grid, seed=1)
+    tables = {"branches.1.position_table": 2, "fuser.position_table": 4}
+    before, after = parent.network.state_dict(), child.network.state_dict()
+    for name, cells in tables.items():
+        before[name][..., :3] = places(old, before[name], cells)
+    report = adapt(parent, child)
+    for name, cells in tables.items():
+        expected, outermost = places(grid, after[name], cells), before[name][0, 0, 0]
+        expected[..., 0].clamp_(-outermost, outermost)
+        # A chord of 22.5° departs from its arc by 0.019.
+        torch.testing.assert_close(after[name][..., :3], expected, rtol=1e-3, atol=0.021)
+    assert not report.new
+
+
+def test_a_new_branch_joins_the_fuser_at_zero_and_can_learn():
+    _, child, report = pair("released", after=changed(TASK, upper=(Z, T, Q)))
+    joins = child.network.branches[3].to_fuser.weight
+    child(torch.randn(1, 2, 7, *GRID.shape), TIME).sum().backward()
+    assert not joins.any() and joins.grad.any() and "branches.3.to_fuser.weight" in report.new
+
+
 def test_maps_are_the_datas_or_else_interpolated():
     fine, task = Grid.globe(25, 48), changed(TASK, static=(LAND, "soil_type"))
     parent, child = build("published", task), build("published", task, fine, seed=1)
@@ -326,6 +372,8 @@ def test_maps_are_not_invented_outside_the_parents_area():
     box = cut(GRID, "60,0,0,180").grid
     with pytest.raises(WeatherZooError, match=r"maps of its own .* Choose an area inside"):
         pair("published", old_grid=box)
+    with pytest.raises(WeatherZooError, match="position_table.* Choose an area inside"):
+        pair("released", old_grid=box)
     parent, child = build("pangu", grid=box), build("pangu")
     assert not static_problems(parent.card, child.card, [Channel(LAND)])
     child.static[:] = math.nan

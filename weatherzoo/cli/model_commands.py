@@ -28,7 +28,8 @@ def import_(
     file: Annotated[
         Path,
         typer.Argument(
-            help="A published pangu_weather_N.onnx, its model's name, or PhysicsNeMo's .mdlus."
+            help="A published .onnx file or its model's name, a .pth of the FengWu authors' code, "
+            "or PhysicsNeMo's .mdlus."
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="CHECKPOINT", help="The .safetensors to write.")],
@@ -67,7 +68,7 @@ def import_(
     ] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Make a checkpoint from published Pangu-Weather or PhysicsNeMo weights."""
+    """Make a checkpoint from published Pangu-Weather, FengWu or PhysicsNeMo weights."""
     from weatherzoo.domain.times import parse_hours
     from weatherzoo.loading.importing import import_weights
     from weatherzoo.loading.mdlus_import import Setting
@@ -85,7 +86,7 @@ def import_(
     forecaster = import_weights(file, out, setting, verify=verify, overwrite=overwrite)
     count = sum(parameter.numel() for parameter in forecaster.parameters())
     print(f"Wrote {out}: {forecaster.description}, {count:,} parameters.")
-    if verify:
+    if "verified" in forecaster.card.origin:
         print(f"It matches the file in ONNX Runtime within {forecaster.card.origin['verified']}.")
 
 

@@ -250,8 +250,8 @@ class TorchForecaster(Forecaster):
             super().check_deviation()
         if not self.card.has_trained_variance:
             raise WeatherZooError(
-                f"The model ({self.description}) was trained with a loss that leaves its standard "
-                "deviation untrained. --deviation needs loss.name=nll."
+                f"The model ({self.description}) has an untrained standard deviation, or one whose "
+                "bounds were not imported. --deviation needs training with loss.name=nll."
             )
 
     def with_deviation(

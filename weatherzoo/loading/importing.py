@@ -8,52 +8,62 @@ from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.loading.mdlus_import import Setting, import_mdlus
 from weatherzoo.loading.published.cache import ensure_original
-from weatherzoo.loading.published.catalogue import PANGU_NOTICE, published_model
+from weatherzoo.loading.published.catalogue import FENGWU_NOTICE, PANGU_NOTICE, published_model
+from weatherzoo.loading.published.fengwu_checkpoint import read_fengwu_checkpoint
+from weatherzoo.loading.published.fengwu_weights import statistics_beside
 from weatherzoo.runtime.files import check_output
 
 log = logging.getLogger(__name__)
+
+TORCH_SUFFIXES = (".pth", ".pt", ".ckpt")
 
 
 def import_weights(
     file: Path, out: Path, setting: Setting, *, verify: bool = False, overwrite: bool = False
 ) -> TorchForecaster:
-    """Import a `.mdlus` file, or a published Pangu-Weather by its file or its name.
+    """Import a `.mdlus` file, or a checkpoint of FengWu's authors, or a published file or name.
 
     With `verify`, nothing is written unless one step matches the ONNX file's own, and the card's
-    origin records how closely.
+    origin records how closely. FengWu's ONNX files are always verified.
     """
     file, out = file.expanduser(), out.expanduser()
     check_output(out, overwrite, [file, setting.mean, setting.std, setting.static, setting.grid])
     if out.suffix.lower() == ".onnx":
         raise WeatherZooError(f"{out} would be a checkpoint. End its name in .safetensors.")
-    if file.suffix.lower() == ".onnx" or published_model(file):
+    suffix = file.suffix.lower()
+    if suffix == ".onnx" or published_model(file):
         forecaster = _import_published(file, setting, verify)
-    elif file.suffix.lower() != ".mdlus":
-        raise WeatherZooError(f"{file} is neither an .onnx nor an .mdlus file.")
+    elif suffix not in (".mdlus", *TORCH_SUFFIXES):
+        raise WeatherZooError(f"{file} is neither an .onnx, an .mdlus nor a .pth file.")
     elif verify:
-        raise WeatherZooError("--verify is for .onnx files: an .mdlus holds no network to run.")
-    else:
+        raise WeatherZooError(f"--verify is for .onnx files: {file} holds no network to run.")
+    elif suffix == ".mdlus":
         forecaster = import_mdlus(file, setting)
+    else:
+        _refuse_mdlus_options(setting)
+        weights = read_fengwu_checkpoint(file)
+        forecaster = weights.forecaster(file, statistics_beside(file), setting.step_hours)
     save_checkpoint(forecaster, out)
     return forecaster
 
 
-def _import_published(file: Path, setting: Setting, verify: bool) -> TorchForecaster:
+def _refuse_mdlus_options(setting: Setting) -> None:
     given = [name for name, value in vars(setting).items() if value and name != "step_hours"]
     options = [f"--{name.replace('_', '-')}" for name in given]
     refuse("These options are for .mdlus files only", options)
+
+
+def _import_published(file: Path, setting: Setting, verify: bool) -> TorchForecaster:
+    _refuse_mdlus_options(setting)
     require_extra("onnx", "onnx", *["onnxruntime"] * verify)
-    from weatherzoo.loading.onnx.file import OnnxFile
-    from weatherzoo.loading.published.pangu_weights import import_pangu
+    from weatherzoo.loading.published.onnx_import import import_onnx
 
     model = published_model(file)
-    if model and not model.is_imported:
-        raise WeatherZooError(f"{file} cannot be imported. `rollout --model` runs it as it is.")
     file = ensure_original(model) if model else file
-    forecaster = import_pangu(OnnxFile(file), setting.step_hours)
+    forecaster = import_onnx(file, setting.step_hours)
     if not model:  # the cache has shown the licence of a named one
-        log.info("%s", PANGU_NOTICE)
-    if verify:
+        log.info("%s", PANGU_NOTICE if forecaster.card.model.name == "pangu" else FENGWU_NOTICE)
+    if verify and "verified" not in forecaster.card.origin:
         from weatherzoo.loading.onnx.comparison import check_agreement
 
         consequence = f"the import does not reproduce {file}. Please report this"

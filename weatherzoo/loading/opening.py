@@ -40,18 +40,22 @@ def load(
     check_precision(precision)
     file = model_file(path)
     published = published_model(path)
+    if published and not published.is_cached:
+        check_device(device)  # before any download
+        file = ensure_cached(published)
     if _is_onnx(file):
         from weatherzoo.loading.onnx.forecaster import load_onnx
         from weatherzoo.loading.onnx.session import check_runtime
 
-        check_runtime(path, device, precision)  # before any download
-        return load_onnx(ensure_cached(published) if published else file, device, precision)
+        check_runtime(path, device, precision)  # before the file is read
+        return load_onnx(file, device, precision)
     device = check_device(device)
-    if published:
-        ensure_cached(published)
     # Given the folder, `load_checkpoint` warns if its run is unfinished.
     forecaster = load_checkpoint(Path(path) if Path(path).expanduser().is_dir() else file)
     forecaster.file, forecaster.checkpoint = file.absolute(), fingerprint(file)
+    if published and published.has_fallback:
+        # A plain call then keeps no activations, whichever way the model runs.
+        forecaster.requires_grad_(False)
     return as_forecaster(forecaster, device, precision)
 
 
@@ -107,7 +111,14 @@ def model_files(*models: ModelLike) -> list[Path]:
 
 def resolve_device(device: str, paths: Iterable[ModelLike]) -> str:
     """With an ONNX file among the models, `auto` is limited to what ONNX Runtime has."""
-    if device != "auto" or not any(map(_is_onnx, model_files(*paths))):
+    if device != "auto":
+        return device
+    paths = list(paths)
+    files = model_files(*paths)
+    if torch.cuda.is_available():  # only the import tells whether a model falls back on ONNX
+        named = (published_model(one) for one in paths if not isinstance(one, Forecaster))
+        files += [ensure_cached(one) for one in named if one and one.has_fallback]
+    if not any(map(_is_onnx, files)):
         return device
     from weatherzoo.loading.onnx.session import check_runtime
 

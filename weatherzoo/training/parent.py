@@ -38,7 +38,7 @@ def open_trainable(
         name = model if isinstance(model, str | PathLike) else f"A {type(model).__name__}"
         raise WeatherZooError(
             f"{name} cannot be trained. Start from a checkpoint; `weatherzoo import` makes one "
-            "from the published Pangu-Weather's ONNX file."
+            "from a published ONNX file."
         )
     return forecaster
 

@@ -124,12 +124,13 @@ def _activation_bytes(
         if isinstance(block, Block) and is_kept:
             layer, hidden = block.attention, block.mlp_in.out_features / block.attention.dim
             values = batch * math.prod(layer.layout.resolution) * layer.dim
-            bias = layer.layout.types * layer.heads * layer.places**2
+            bias = 0 if layer.rotary else layer.layout.types * layer.heads * layer.places**2
             # Two inputs of layer norms; their outputs, query, key, value and the attention's
             # output; and the MLP's hidden layer around the GELU, which a CPU mostly redoes.
             whole = 2 * 4 * values + width * (values * (7 + 2 * hidden) + bias)
             kept += 4 * values if training.recompute_activations else whole
-            in_hand = max(in_hand, whole * min(1, piece / values))
+            share = 1 if layer.layout.types == 1 else min(1, piece / values)
+            in_hand = max(in_hand, whole * share)
             largest = max(largest, 4 * values)
     # Resampling and recovery keep four token grids, and the backward pass has three in hand.
     network = steps * (kept + 4 * largest) + in_hand + 3 * largest

@@ -9,21 +9,18 @@ import torch
 from torch import Tensor
 
 from weatherzoo.domain.task import Channel
-from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Forecaster, Statistics
 from weatherzoo.forecaster.card import Training
 from weatherzoo.forecaster.checkpoint import fingerprint
 from weatherzoo.forecaster.tensor_file import CARD_KEY
-from weatherzoo.loading.npy_files import read_array
 from weatherzoo.loading.onnx.file import OnnxFile
 from weatherzoo.loading.onnx.metadata import Metadata, read_metadata
 from weatherzoo.loading.onnx.session import Session
 from weatherzoo.loading.published import ports as published
 from weatherzoo.loading.published.catalogue import FENGWU_TASK, HISTORY
+from weatherzoo.loading.published.fengwu_weights import statistics_beside
 from weatherzoo.loading.published.pangu_weights import stored_statistics
-
-# FengWu's statistics by their authors' names, and by those of the copy on Hugging Face.
-FENGWU_STATISTICS = (("data_mean.npy", "data_std.npy"), ("global_means.npy", "global_stds.npy"))
 
 
 class OnnxForecaster(Forecaster):
@@ -136,7 +133,7 @@ def load_onnx(
             session, Metadata("published Pangu-Weather", task, grid, statistics, HISTORY)
         )
     elif published.has_fengwu_ports(file):
-        grid, statistics = published.grid_of(file.inputs["input"]), _fengwu_statistics(file.path)
+        grid, statistics = published.grid_of(file.inputs["input"]), statistics_beside(file.path)
         return _FengWuPorts(
             session, Metadata("published FengWu", FENGWU_TASK, grid, statistics, HISTORY)
         )
@@ -144,13 +141,3 @@ def load_onnx(
         f"{file.path} is not a weatherzoo export, and has the ports of neither the published "
         f"Pangu-Weather nor FengWu ({file.ports})."
     )
-
-
-def _fengwu_statistics(path: Path) -> Statistics:
-    problems: list[str] = []
-    shape = (len(FENGWU_TASK.channels),)
-    names = max(FENGWU_STATISTICS, key=lambda pair: path.with_name(pair[0]).exists())
-    mean = read_array(path.with_name(names[0]), shape, problems)
-    std = read_array(path.with_name(names[1]), shape, problems, positive=True)
-    refuse(f"{path} needs FengWu's published data_mean.npy and data_std.npy beside it", problems)
-    return Statistics(mean, std)

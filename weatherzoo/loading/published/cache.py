@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import requests
@@ -31,15 +32,29 @@ log = logging.getLogger(__name__)
 CHUNK_BYTES = 2**20
 
 
+class _UnwritableCache(WeatherZooError):
+    def __init__(self, error: OSError) -> None:
+        super().__init__(
+            f"Cannot write to the cache {cache_folder()} ({error.strerror}). Set "
+            "WEATHERZOO_CACHE to a folder that you can write to."
+        )
+
+
 def ensure_cached(model: PublishedModel) -> Path:
-    """The model's file, which the first call downloads and, for Pangu-Weather, imports."""
-    if not model.is_cached:  # asked first without the lock, since a shared cache may be read-only
-        require_extra("onnx", "onnx")
+    """The model's checkpoint, which the first call downloads and imports, or its fallback."""
+    if model.is_cached:  # asked first without the lock, since a shared cache may be read-only
+        return model.path
+    require_extra("onnx", "onnx", *["onnxruntime"] * model.has_fallback)
+    try:
         with _locked(model):
             if not model.is_cached:
-                original = _gather(model)
-                if model.is_imported:
-                    _import(model, original)
+                _gather(model)
+                (_import_or_fall_back if model.has_fallback else _import)(model)
+    except _UnwritableCache as error:
+        if not (model.has_fallback and model.is_downloaded):
+            raise
+        _warn_once(f"{_in_runtime(model)} {error}")
+        return model.original
     return model.path
 
 
@@ -60,10 +75,7 @@ def _locked(model: PublishedModel) -> Iterator[None]:
             log.info("Waiting for another process, which is fetching %s.", model.name)
             held.enter_context(holding(lock, wait=True))
         except OSError as error:
-            raise WeatherZooError(
-                f"Cannot write to the cache {cache_folder()} ({error.strerror}). Set "
-                "WEATHERZOO_CACHE to a folder that you can write to."
-            ) from error
+            raise _UnwritableCache(error) from error
         yield
 
 
@@ -78,16 +90,52 @@ def _gather(model: PublishedModel) -> Path:
                 f"{path} is not the published file: {problem}. Replace it, or delete it so that "
                 "it is downloaded."
             )
-    return cache_folder() / model.files[0].name
+    return model.original
 
 
-def _import(model: PublishedModel, original: Path) -> None:
+def _import(model: PublishedModel) -> None:
     from weatherzoo.forecaster.checkpoint import save_checkpoint
-    from weatherzoo.loading.onnx.file import OnnxFile
-    from weatherzoo.loading.published.pangu_weights import import_pangu
+    from weatherzoo.loading.published.onnx_import import import_onnx
 
-    log.info("Importing %s, which is done only once.", original.name)
-    save_checkpoint(import_pangu(OnnxFile(original)), model.path)
+    log.info("Importing %s, which is done only once.", model.original.name)
+    save_checkpoint(import_onnx(model.original), model.checkpoint)
+
+
+def _import_or_fall_back(model: PublishedModel) -> None:
+    """A failure leaves a note, so that later loads do not repeat it."""
+    attempt = cache_folder() / f".{model.name}.importing"  # stays if the process is killed
+    was_killed = attempt.exists()
+    try:
+        attempt.touch()
+    except OSError as error:
+        raise _UnwritableCache(error) from error
+    try:
+        if was_killed:
+            raise WeatherZooError("The last import was killed, perhaps for lack of memory.")
+        _import(model)
+    except Exception as error:  # whatever stops the import, the file itself may still run
+        reason = str(error) if isinstance(error, WeatherZooError) else f"{error!r}."
+        message = (
+            f"{_in_runtime(model)} {reason} To try again, delete {model.failure_note}. Unless "
+            "memory or disk space was the cause, please send us this message, with the SHA-256 of "
+            f"{model.original.name} ({model.original.stat().st_size:,} bytes)."
+        )
+        try:
+            model.failure_note.write_text(f"{message}\n", encoding="utf-8")
+        except OSError as failure:
+            raise _UnwritableCache(failure) from failure
+        log.warning("%s", message)
+    finally:
+        attempt.unlink(missing_ok=True)
+
+
+def _in_runtime(model: PublishedModel) -> str:
+    return f"{model.name} was not imported, so it runs in ONNX Runtime, without gradients."
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _download(model: PublishedModel, file: RemoteFile, path: Path) -> None:
@@ -163,7 +211,9 @@ def describe_models() -> str:
         rows.append((name, "6 h", "2.5°", size, "Apache-2.0", "in the package"))
     for model in MODELS.values():
         size = decimal(model.files[0].size) if model.files[0].size else "not known"
-        where = "in the cache" if model.is_cached else "downloaded on first use"
+        is_here = model.is_cached or model.is_downloaded
+        where = "in the cache" if is_here else "downloaded on first use"
+        where += ", for ONNX Runtime" * model.falls_back
         rows.append((model.name, f"{model.task.step_hours} h", "0.25°", size, LICENCE, where))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from weatherzoo import __version__
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
 from weatherzoo.domain.variables import STANDARD_LEVELS
@@ -53,19 +54,38 @@ class PublishedModel:
     files: tuple[RemoteFile, ...]  # the network first
     publishers: tuple[str, ...]  # base URLs, each with all the files
     notice: str
-    is_imported: bool  # into a checkpoint; otherwise ONNX Runtime runs the file as it is
+    has_fallback: bool = False  # if the import fails, ONNX Runtime runs the file as it is
     grid: Grid = GRID
+
+    @property
+    def original(self) -> Path:
+        return cache_folder() / self.files[0].name
+
+    @property
+    def checkpoint(self) -> Path:
+        return cache_folder() / f"{self.name}.safetensors"
+
+    @property
+    def failure_note(self) -> Path:
+        """Says why the import failed. The name has the version, so that a later one tries again."""
+        return cache_folder() / f"{self.name}.not-imported-by-{__version__}.txt"
+
+    @property
+    def is_downloaded(self) -> bool:
+        return all((cache_folder() / one.name).is_file() for one in self.files)
+
+    @property
+    def falls_back(self) -> bool:
+        return self.failure_note.is_file() and self.is_downloaded and not self.checkpoint.is_file()
 
     @property
     def path(self) -> Path:
         """The file in the cache that `load` opens."""
-        name = f"{self.name}.safetensors" if self.is_imported else self.files[0].name
-        return cache_folder() / name
+        return self.original if self.falls_back else self.checkpoint
 
     @property
     def is_cached(self) -> bool:
-        beside = () if self.is_imported else self.files
-        return self.path.is_file() and all((cache_folder() / one.name).is_file() for one in beside)
+        return self.path.is_file()
 
 
 def _pangu(hours: int, sha256: str, others: tuple[str, ...] = ()) -> PublishedModel:
@@ -75,7 +95,6 @@ def _pangu(hours: int, sha256: str, others: tuple[str, ...] = ()) -> PublishedMo
         (RemoteFile(f"pangu_weather_{hours}.onnx", 1_181_711_187, sha256),),
         (*others, f"{_HUGGING_FACE}/pangu"),
         PANGU_NOTICE,
-        is_imported=True,
     )
 
 
@@ -91,7 +110,7 @@ MODELS = {
             tuple(map(RemoteFile, ("fengwu_v1.onnx", "global_means.npy", "global_stds.npy"))),
             (f"{_HUGGING_FACE}/fengwu",),
             FENGWU_NOTICE,
-            is_imported=False,
+            has_fallback=True,
         ),
     )
 }

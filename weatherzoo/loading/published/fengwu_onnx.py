@@ -46,8 +46,8 @@ _WEIGHTED: dict[str, Kind] = {
 }
 
 
-def read_fengwu_onnx(file: OnnxFile) -> FengWuWeights:
-    """The file's weights, once they have given the same step as ONNX Runtime on the CPU.
+def read_fengwu_onnx(file: OnnxFile) -> tuple[FengWuWeights, float]:
+    """The file's weights, and by how many standard deviations a step differs from ONNX Runtime's.
 
     A `WeatherZooError` says why the file is another network (`AnotherNetwork`), or that this
     machine cannot hold the comparison.
@@ -59,8 +59,7 @@ def read_fengwu_onnx(file: OnnxFile) -> FengWuWeights:
     layers, reads = graph.layers()
     weights = assemble(file.path, layers, (rows, columns) if rows and columns else None)
     _check_channels(file, weights, reads)
-    _compare(file, weights)
-    return weights
+    return weights, _compare(file, weights)
 
 
 class _Graph:
@@ -252,7 +251,7 @@ def _check_channels(file: OnnxFile, weights: FengWuWeights, reads: list[list[int
 
 
 @torch.inference_mode()
-def _compare(file: OnnxFile, weights: FengWuWeights) -> None:
+def _compare(file: OnnxFile, weights: FengWuWeights) -> float:
     """Take one step from seeded noise both ways, with the means and the log-variances."""
     fields, needed = weights.fields, _comparison_bytes(weights)
     if needed > memory_of():
@@ -276,7 +275,7 @@ def _compare(file: OnnxFile, weights: FengWuWeights) -> None:
             f"its tensors fit, but one step differs from ONNX Runtime's by {difference:.2g} "
             f"standard deviations, and the limit is {TOLERANCE:g}",
         )
-    log.info("The two differ by at most %.1e standard deviations.", difference)
+    return difference
 
 
 def _comparison_bytes(weights: FengWuWeights) -> int:

@@ -7,7 +7,7 @@ data meets them. The sizes follow from those lists, and so does each tensor's na
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,11 +16,22 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from weatherzoo.errors import WeatherZooError
+from weatherzoo import __version__
+from weatherzoo.domain.grid import Grid
+from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.forecaster.base import Statistics
+from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.model_config import config_class
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.loading.npy_files import read_array
+from weatherzoo.loading.published.catalogue import FENGWU_TASK, HISTORY
 from weatherzoo.models import Fields, ReleasedFengWu
 
 # The sizes that leave no trace in a weight's shape, as the authors' published config has them.
 HEADS, FUSER_HEADS, WINDOW, WHOLE_GRID_BLOCKS = (3, 6, 6), 6, (6, 12), 4
+# FengWu's statistics by their authors' names, and by those of the copy on Hugging Face.
+STATISTICS = (("data_mean.npy", "data_std.npy"), ("global_means.npy", "global_stds.npy"))
+
 
 Kind = Literal["convolution", "transposed convolution", "table", "norm", "linear map", "attention"]
 
@@ -39,6 +50,42 @@ class FengWuWeights(NamedTuple):
             network = ReleasedFengWu(self.fields, **self.sizes)
         network.load_state_dict(self.state, assign=True)
         return network.eval()
+
+    def forecaster(
+        self, path: Path, statistics: Statistics, step_hours: int | None, **origin: str
+    ) -> TorchForecaster:
+        """The network on the released files' task, with as many frames as it reads."""
+        fields, step = self.fields, step_hours or FENGWU_TASK.step_hours
+        if (fields.surface, fields.upper, fields.levels) != (4, 5, 13):
+            raise AnotherNetwork(
+                path,
+                f"it forecasts {fields.surface} surface fields and {fields.upper} variables at "
+                f"{fields.levels} levels, not 4 and 5 at 13",
+            )
+        card = Card(
+            model=config_class("fengwu-released").model_validate(self.sizes),
+            task=replace(FENGWU_TASK, step_hours=step, frames=fields.frames),
+            grid=Grid.globe(*fields.grid),
+            history=HISTORY,
+            has_change_std=False,
+            # The authors' loss bounds the log-variance by maps that are not part of the network.
+            has_trained_variance=False,
+            origin={"weatherzoo": __version__, "imported": path.name} | origin,
+        )
+        with torch.random.fork_rng(devices=[]):
+            forecaster = TorchForecaster(card, statistics)
+        forecaster.network.load_state_dict(self.state, assign=True)
+        return forecaster.eval()
+
+
+def statistics_beside(path: Path) -> Statistics:
+    problems: list[str] = []
+    shape = (len(FENGWU_TASK.channels),)
+    names = max(STATISTICS, key=lambda pair: path.with_name(pair[0]).exists())
+    mean = read_array(path.with_name(names[0]), shape, problems)
+    std = read_array(path.with_name(names[1]), shape, problems, positive=True)
+    refuse(f"{path} needs FengWu's published data_mean.npy and data_std.npy beside it", problems)
+    return Statistics(mean, std)
 
 
 class AnotherNetwork(WeatherZooError):

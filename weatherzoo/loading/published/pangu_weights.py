@@ -9,12 +9,11 @@ from torch import Tensor
 
 from weatherzoo import __version__
 from weatherzoo.domain.task import Task
-from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.errors import refuse
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, PanguConfig
 from weatherzoo.forecaster.checkpoint import list_names
 from weatherzoo.forecaster.sizing import meta_model
-from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.layers.windows import WindowLayout
@@ -42,15 +41,6 @@ _STATISTICS_SHAPES = {
 
 
 def import_pangu(file: OnnxFile, step_hours: int | None = None) -> TorchForecaster:
-    if CARD_KEY in file.metadata:
-        raise WeatherZooError(f"{file.path} is a weatherzoo export. Use its checkpoint.")
-    if published.has_fengwu_ports(file):
-        raise WeatherZooError(
-            f"{file.path} has the published FengWu's ports. That network differs from the "
-            "paper's, so it cannot be imported. `weatherzoo rollout --model` runs it as it is."
-        )
-    if not published.has_pangu_ports(file):
-        raise WeatherZooError(f"{file.path} is not a published Pangu-Weather file ({file.ports}).")
     card = Card(
         model=SIZES,
         conventions=PUBLISHED_PANGU,

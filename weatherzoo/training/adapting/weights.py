@@ -7,8 +7,8 @@ from torch import Tensor
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.models.roles import OnGrid, Reads, Serves, Writes
-from weatherzoo.training.adapting.maps import covers, is_cut_out, move_maps
+from weatherzoo.models.roles import Joins, OnGrid, OnTokens, Reads, Serves, Writes
+from weatherzoo.training.adapting.maps import covers, is_cut_out, move_maps, token_shares
 from weatherzoo.training.adapting.position_bias import move_bias, tokens_of
 from weatherzoo.training.adapting.projections import (
     Blocks,
@@ -69,6 +69,11 @@ class Weights:
             return self._carry_projection(layer, role, tensor, old)
         if isinstance(role, OnGrid):
             return self._carry_maps(name, role, tensor, old)
+        if isinstance(role, OnTokens):
+            return self._carry_table(name, role, tensor, old)
+        if isinstance(role, Joins) and name.startswith(self.new_modules):
+            tensor.zero_()
+            return Carried.NEW
         if part == "bias_table" and layer in self.layers:
             return self._carry_bias(layer, tensor, old)
         if old.shape != tensor.shape:
@@ -99,17 +104,30 @@ class Weights:
             theirs = np.take(self.parent.task.levels, np.asarray(old_role.levels))
             gaps = abs(np.subtract.outer(np.take(self.child.task.levels, role.levels), theirs))
             old, is_copy = old[..., gaps.argmin(1), :, :], is_copy and not gaps.min(1).any()
-        if not covers(before, after):
-            raise WeatherZooError(
-                f"The model holds maps of its own ({name}) on {before}, so it cannot be adapted "
-                f"to {after}. Choose an area inside its grid."
-            )
+        self._require_cover(name)
         if not before.matches(after):
             old = move_maps(old[..., : before.shape[0], : before.shape[1]], before, after)
             padding = (0, tensor.shape[-1] - after.shape[1], 0, tensor.shape[-2] - after.shape[0])
             old = F.pad(old.reshape(-1, *after.shape), padding, "replicate")
         tensor.copy_(old.reshape(tensor.shape))
         return Carried.KEPT if is_copy else Carried.INTERPOLATED
+
+    def _carry_table(self, name: str, role: OnTokens, table: Tensor, old: Tensor) -> Carried:
+        old_role = self.old_roles[self._source(name)]
+        assert isinstance(old_role, OnTokens)
+        self._require_cover(name)
+        rows, columns = token_shares(old_role, self.parent.grid, role, self.child.grid)
+        table.copy_(columns @ torch.tensordot(rows, old, 1))
+        is_copy = all((shares.amax(1) == 1).all() for shares in (rows, columns))
+        return Carried.KEPT if is_copy else Carried.INTERPOLATED
+
+    def _require_cover(self, name: str) -> None:
+        before, after = self.parent.grid, self.child.grid
+        if not covers(before, after):
+            raise WeatherZooError(
+                f"The model holds maps of its own ({name}) on {before}, so it cannot be adapted "
+                f"to {after}. Choose an area inside its grid."
+            )
 
     def _carry_bias(self, layer: str, table: Tensor, old: Tensor) -> Carried:
         source = self._source(layer)

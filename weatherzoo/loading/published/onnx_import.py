@@ -1,0 +1,34 @@
+"""A published ONNX file of either kind, known by its ports, as a native forecaster."""
+
+from pathlib import Path
+
+from weatherzoo.errors import WeatherZooError, require_extra
+from weatherzoo.forecaster.tensor_file import CARD_KEY
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.loading.onnx.file import OnnxFile
+from weatherzoo.loading.published.catalogue import FENGWU_TASK, LICENCE
+from weatherzoo.loading.published.fengwu_weights import statistics_beside
+from weatherzoo.loading.published.pangu_weights import import_pangu
+from weatherzoo.loading.published.ports import has_fengwu_ports, has_pangu_ports
+
+
+def import_onnx(path: Path, step_hours: int | None = None) -> TorchForecaster:
+    """FengWu is always compared with ONNX Runtime, and its card's origin records how closely."""
+    file = OnnxFile(path)
+    if CARD_KEY in file.metadata:
+        raise WeatherZooError(f"{path} is a weatherzoo export. Use its checkpoint.")
+    if has_pangu_ports(file):
+        return import_pangu(file, step_hours)
+    if not has_fengwu_ports(file):
+        raise WeatherZooError(
+            f"{path} is not a published Pangu-Weather or FengWu file ({file.ports})."
+        )
+    if step_hours not in (None, FENGWU_TASK.step_hours):
+        raise WeatherZooError("The published FengWu has a step of 6 h. Leave out --step.")
+    require_extra("onnx", "onnxruntime")
+    from weatherzoo.loading.published.fengwu_onnx import read_fengwu_onnx
+
+    statistics = statistics_beside(path)  # before the long work
+    weights, difference = read_fengwu_onnx(file)
+    verified = f"{difference:.1e} standard deviations"
+    return weights.forecaster(path, statistics, step_hours, licence=LICENCE, verified=verified)
