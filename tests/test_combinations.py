@@ -54,9 +54,14 @@ FACTORS = {
     "adapting": {"fresh": Value(), "adapted": Value()},
     "weights": {"whole": Value(), "lora": Value({"training.lora.rank": 2})},
     "noise": {"quiet": Value(), "noisy": Value({"model.noise": 3, "loss.name": "crps"})},
+    "validation": {
+        "step": Value(),
+        "lead": Value({"training.valid_lead": "24h", "training.keep": 1}),
+    },
     "hierarchy": {"6h": Value(), "6h+12h": Value()},
     "members": {"single": Value(), "members": Value(rollout={"members": 3})},
     "format": {"nc": Value(), "zarr": Value(), "grib2": Value()},
+    "files": {"one": Value(), "each": Value()},
     "resuming": {"unbroken": Value(), "resumed": Value()},
     "export": {"torch": Value(), "onnx": Value()},
 }
@@ -241,7 +246,8 @@ def test_members_differ_and_each_step_changes_the_weather(run):
 @cases()
 def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
     """It is written in the case's format, by its exported models, and with its interruption."""
-    models, out = list(run.models), run.folder / f"forecast.{run.case['format']}"
+    stem = "forecast" + "_{init}_{lead}" * (run.case["files"] == "each")
+    models, out = list(run.models), run.folder / f"{stem}.{run.case['format']}"
     if run.case["export"] == "onnx":
         models[0] = run.folder / "model.onnx"
         weatherzoo.export(run.models[0], models[0])
@@ -257,7 +263,8 @@ def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
         assert rest.calls < whole.calls and written.attrs == unbroken.attrs
         assert_close(written, unbroken, 1e-4 * (out.suffix == ".grib2"))  # GRIB packs in 24 bits
 
-    tables = (weatherzoo.score(one, DATA).query("lead_hours > 0") for one in (out, run.forecast))
+    scored = out if out.exists() else written, run.forecast
+    tables = (weatherzoo.score(one, DATA).query("lead_hours > 0") for one in scored)
     ours, theirs = (one.sort_values(["variable", "level", "lead_hours"]) for one in tables)
     ours, theirs = (
         one.drop(columns=["bias", "rank_histogram"], errors="ignore").reset_index(drop=True)
@@ -266,6 +273,17 @@ def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-3, atol=0)
     assert (ours.rmse > 0).all() and not ours.trained_on.any()
     assert (ours.cases == np.where(ours.lead_hours < 18, 2, 3)).all()
+
+
+@cases()
+def test_a_forecast_starts_at_the_truth_and_has_the_storms_of_its_first_member(run):
+    start = run.forecast.isel(time=[-1])
+    values = weatherzoo.point(start, (20, 10), truth=DATA).query("init == time")
+    np.testing.assert_allclose(values.msl, values.msl_truth, 1e-6 + 1e-2 * ("number" in start.dims))
+    first = start.isel(number=0, missing_dims="ignore").drop_vars("number", errors="ignore")
+    tracks = weatherzoo.track(start, against=weatherzoo.track(first))
+    tracks = tracks[tracks.number == 0] if "number" in tracks else tracks
+    assert tracks.error_km.max() == 0 and not tracks.lost.any()
 
 
 @cases("resumed")
