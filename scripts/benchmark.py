@@ -24,6 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from scripts.benchmarks.cases import CASES, OURS, PEERS, PHYSICSNEMO
 from scripts.benchmarks.commands import full_size_commands, tiny_commands
 from scripts.benchmarks.processes import run_apart
+from scripts.benchmarks.released_fengwu import released_fengwu
 from scripts.benchmarks.simulation import simulated_memory
 from scripts.benchmarks.writing import writing
 
@@ -32,6 +33,7 @@ REPORTS = {
     "gpu-memory": simulated_memory,
     "tiny-commands": tiny_commands,
     "721-commands": full_size_commands,
+    "released-fengwu": released_fengwu,
 }
 EARLIER = "earlier "  # before a contender's name, when it runs in the checkout of --against
 

@@ -21,7 +21,7 @@ from weatherzoo.loading.published.catalogue import LEVELS, MODELS
 
 GROUPS = (4, *[13] * 5)
 SIZES = plain_fengwu.Sizes((9, 16), GROUPS, depths=(1,), heads=(2,), fuser_depths=(1, 2))
-MEAN, STD = (values.reshape(69, 1, 1) for values in graphs.moments(graphs.FENGWU_ORDER))
+MEAN, STD = (torch.tensor(one).view(69, 1, 1) for one in graphs.moments(graphs.FENGWU_ORDER))
 NAME = "fengwu-v1"
 
 

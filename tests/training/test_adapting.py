@@ -372,7 +372,7 @@ def test_maps_are_not_invented_outside_the_parents_area():
     box = cut(GRID, "60,0,0,180").grid
     with pytest.raises(WeatherZooError, match=r"maps of its own .* Choose an area inside"):
         pair("published", old_grid=box)
-    with pytest.raises(WeatherZooError, match="position_table.* Choose an area inside"):
+    with pytest.raises(WeatherZooError, match=r"position_table.* Choose an area inside"):
         pair("released", old_grid=box)
     parent, child = build("pangu", grid=box), build("pangu")
     assert not static_problems(parent.card, child.card, [Channel(LAND)])

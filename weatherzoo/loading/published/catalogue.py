@@ -13,7 +13,9 @@ from weatherzoo.runtime.files import cache_folder
 
 # Small models that come with the package, trained on ERA5 at 2.5° with a step of 6 h.
 _ASSETS = Path(__file__).parents[2] / "assets"
-PACKAGED = {path.stem: path for path in sorted(_ASSETS.glob("*.safetensors"), reverse=True)}
+PACKAGED: dict[str, Path] = {
+    path.stem: path for path in sorted(_ASSETS.glob("*.safetensors"), reverse=True)
+}
 
 GRID = Grid.globe(721, 1440)
 LEVELS = tuple(map(float, STANDARD_LEVELS))
@@ -98,7 +100,7 @@ def _pangu(hours: int, sha256: str, others: tuple[str, ...] = ()) -> PublishedMo
     )
 
 
-MODELS = {
+MODELS: dict[str, PublishedModel] = {
     model.name: model
     for model in (
         _pangu(24, "613a5c140a1399abcaffb4dbce32af373a1f5f56c515704f5be61925bb9fdcfd", _ECMWF),
