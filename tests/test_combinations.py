@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xarray as xr
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import weatherzoo
@@ -33,6 +34,14 @@ FENGWU = {"name": "fengwu", "patch": [2, 2], "depths": [1, 1, 1], "heads": [1, 1
 SIZES = {"dim": 8, "window": [2, 2, 4], "mlp_ratio": 1, "drop_path": 0}
 RELEASED = {"name": "fengwu-released", "dim": 4, "depths": [1], "heads": [1], "window": [2, 4]}
 FUSER = {"fuser_dim": 8, "fuser_depths": [1, 0], "fuser_heads": 1}
+
+DATA = synthetic_atmosphere(9, 16, 22, (500, 850), extra=["sst", "tp06"])
+DRAIN = xr.Dataset({"msl": (-3 * np.cos(np.deg2rad(DATA.latitude))).assign_attrs(units="hPa")})
+EXPERIMENT = {
+    "tendency": DRAIN.broadcast_like(DATA.longitude),
+    "nudge": "0,330,-25,30",
+    "nudge_time": "12h",
+}
 
 # No two values have the same name.
 FACTORS = {
@@ -60,6 +69,7 @@ FACTORS = {
     },
     "hierarchy": {"6h": Value(), "6h+12h": Value()},
     "members": {"single": Value(), "members": Value(rollout={"members": 3})},
+    "experiment": {"free": Value(), "steered": Value(rollout=EXPERIMENT)},
     "format": {"nc": Value(), "zarr": Value(), "grib2": Value()},
     "files": {"one": Value(), "each": Value()},
     "resuming": {"unbroken": Value(), "resumed": Value()},
@@ -78,7 +88,6 @@ CONFIG = {
 FORECASTS = {"init": ["2020-01-03T06", "2020-01-05T00", "2020-01-05T06"], "lead": "18h"}
 LEAD = "prediction_timedelta"
 
-DATA = synthetic_atmosphere(9, 16, 22, (500, 850), extra=["sst", "tp06"])
 DATA["cp06"] = (DATA.tp06 / 2).assign_attrs(units="m")
 DATA["stl1"] = DATA["2m_temperature"]
 DATA["tcc"] = (DATA["10m_v_component_of_wind"] / 40 + 0.5).clip(0, 1).assign_attrs(units="1")
@@ -284,6 +293,22 @@ def test_a_forecast_starts_at_the_truth_and_has_the_storms_of_its_first_member(r
     tracks = weatherzoo.track(start, against=weatherzoo.track(first))
     tracks = tracks[tracks.number == 0] if "number" in tracks else tracks
     assert tracks.error_km.max() == 0 and not tracks.lost.any()
+
+
+@cases("free")
+def test_a_rollout_from_an_analysis_follows_it(run):
+    init, options = FORECASTS["init"][1], {"boundary": "boundary" in run.options, "device": "cpu"}
+    seen = weatherzoo.point(DATA, [(20, 10), (-10, 350)], variables="msl")
+    options |= {"observations": seen.assign(msl=seen.msl + 50), "window": "12h", "iterations": 3}
+    analyses = weatherzoo.assimilate(run.models[0], DATA, init, **options)
+    *_, before, after, _ = analyses.fit.split()
+    assert float(after) < float(before)
+    forecast = weatherzoo.rollout(run.models[0], analyses, init, lead="6h", device="cpu").isel(
+        time=0
+    )
+    inside = {"latitude": slice(1, -1), "longitude": slice(1, -1)}
+    ours, theirs = forecast.isel({LEAD: 1} | inside), analyses.isel({"time": -2} | inside)
+    assert_close(ours, theirs[list(ours)], 1e-3)
 
 
 @cases("resumed")

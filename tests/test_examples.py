@@ -25,7 +25,7 @@ def example(tmp_path, monkeypatch):
 
 def test_each_is_short():
     lengths = [len(path.read_text().splitlines()) for path in EXAMPLES.glob("*.py")]
-    assert len(lengths) == 3
+    assert len(lengths) == 5
     assert max(lengths) < 60
 
 
@@ -47,3 +47,16 @@ def test_a_loss_of_ones_own(example, capsys):
 def test_the_sensitivity_picture(example):
     example("sensitivity.py", 1)
     assert imread("sensitivity.png").std() > 0
+
+
+def test_without_its_drift_a_mean_state_moves_only_if_it_is_heated(example, capsys):
+    example("heating.py", 4)
+    control, heated = (float(line.split()[-2]) for line in capsys.readouterr().out.splitlines())
+    assert control < 0.5 and 20 < heated < 100 and imread("heating.png").std() > 0
+
+
+def test_a_small_change_improves_the_storms_forecast(example, capsys):
+    example("optimised_start.py", 2)
+    lines = capsys.readouterr().out.splitlines()
+    before, after, change = (float(line.partition(": ")[2].split()[0]) for line in lines)
+    assert after < 0.9 * before and change < 300 and imread("optimised_start.png").std() > 0

@@ -13,11 +13,19 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Task
+from weatherzoo.domain.variables import STANDARD_LEVELS
+from weatherzoo.forecaster.card import Card
+from weatherzoo.forecaster.sizing import meta_model
+from weatherzoo.layers.conventions import PUBLISHED_PANGU
+from weatherzoo.loading.published.pangu_weights import SIZES
 from weatherzoo.models import FengWu, Fields, Network, Pangu, ReleasedFengWu
 from weatherzoo.training.config.schema import LoraConfig, TrainingConfig
 from weatherzoo.training.trainable import choose_trainable
 
 GRID = (721, 1440)
+GPU_BYTES = 80 * 10**9
 
 
 class MemoryLedger(TorchDispatchMode):
@@ -75,6 +83,23 @@ def peak_bytes(network: Network, trains: bool) -> int:
     return ledger.peak
 
 
+def unroll_bytes(steps: int) -> int:
+    """Of the published Pangu-Weather's gradient through some steps, all of which are kept."""
+    task = Task.of(6, ["msl", "u10", "v10", "t2m"], "zqtuv", STANDARD_LEVELS)
+    card = Card(model=SIZES, conventions=PUBLISHED_PANGU, task=task, grid=Grid.globe(*GRID))
+    model = meta_model(card).eval()
+    with (
+        patch("torch.nn.functional.scaled_dot_product_attention", _as_on_cuda),
+        patch("weatherzoo.forecaster.recomputation.memory_of", lambda _: GPU_BYTES),
+        MemoryLedger() as ledger,
+    ):
+        model.to_empty(device="meta")
+        state = torch.empty(1, 1, len(task.channels), *GRID, device="meta", requires_grad=True)
+        states = list(model.unroll(state, 0, steps))
+        states[-1].mean().backward()
+    return ledger.peak
+
+
 def simulated_memory(_: Path) -> Iterator[str]:
     with torch.device("meta"):
         networks = {
@@ -90,3 +115,6 @@ def simulated_memory(_: Path) -> Iterator[str]:
             f"{name} at 0.25°, simulated GPU: forward {forward:.2f} GB, training {step:.2f} GB, "
             f"with LoRA {peak_bytes(network, trains=True) / 1e9:.2f} GB"
         )
+    for steps in (1, 20):
+        size = unroll_bytes(steps) / 1e9
+        yield f"The published Pangu-Weather's gradient through {steps} steps: {size:.2f} GB"

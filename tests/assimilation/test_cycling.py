@@ -123,7 +123,7 @@ def test_a_known_outcome_in_a_box_equals_the_kalman_formula():
     options = {
         "window": "12h",
         "area": "60,330,30,30",
-        "background_error": "t2m=2",
+        "background_error": "t2m=4",
         "error": "t2m=0.3",
     }
     found = assimilate(
@@ -132,8 +132,14 @@ def test_a_known_outcome_in_a_box_equals_the_kalman_formula():
     cells = [12 * row + column for row in (1, 2) for column in (11, 0, 1)]
     bands = -np.diff(np.sin(np.deg2rad([75, 45, 15]))).repeat(3)
     worth = 6371**2 * bands * np.pi / 6 / (2 * np.pi * KM**2) * 12 / 24
-    expected = kalman(FIRST_GUESS, b_matrix(2), (M @ M)[cells], outcome[cells], 0.09 / worth)
+    expected = kalman(FIRST_GUESS, b_matrix(4), (M @ M)[cells], outcome[cells], 0.09 / worth)
     np.testing.assert_allclose(found[T2M][0].values.ravel() - 280, expected, atol=0.01)
+
+
+def test_an_outcome_out_of_reach_leaves_the_start_plausible():
+    options = {"observations": data_of(FIRST_GUESS + 30, [6]), "window": "6h", "error": "t2m=0.1"}
+    found = assimilate(Westerlies(), BACKGROUND, **options)
+    assert 0.9 < abs(found - BACKGROUND)[T2M].max() < 2.5 * 0.4 + 1e-4
 
 
 def test_derived_fields_and_other_levels_are_fitted():
@@ -192,7 +198,7 @@ def test_a_forecast_knows_if_its_analysis_has_seen_the_future(tmp_path):
     for data in (tmp_path / "a.nc", weatherzoo.open_era5(found)):
         made = (rollout(Westerlies(), data, START + n * HOUR, lead="6h") for n in range(0, 25, 6))
         assert ["future_inputs" in one.attrs for one in made] == [True, True, False, True, False]
-    with pytest.raises(WeatherZooError, match="a.nc"):  # never the background in its place
+    with pytest.raises(WeatherZooError, match=r"a\.nc"):  # never the background in its place
         rollout(Westerlies(), [tmp_path / "a.nc", BACKGROUND], START, lead="6h")
 
 

@@ -236,5 +236,5 @@ def test_only_an_unchanged_file_resumes(tmp_path):
         rollout(model, DATA, START, **options)
     with pytest.raises(WeatherZooError, match="intervene cannot resume"):
         rollout(model, DATA, START, **options, intervene=lambda state, _: state)
-    with pytest.raises(WeatherZooError, match="t.nc"):
+    with pytest.raises(WeatherZooError, match=r"t\.nc"):
         rollout(model, DATA, START, **options | {"out": tmp_path / "t.nc", "overwrite": True})

@@ -141,7 +141,9 @@ def test_two_processes_finish_a_killed_run_with_the_values_of_one(tmp_path):
     DATA.to_netcdf(tmp_path / "data.nc")
     fengwu().save(model := tmp_path / "m.safetensors")
     (tmp_path / "command.py").write_text(COMMAND)
-    options = [word for key, value in OPTIONS.items() for word in (f"--{key}", str(value))]
+    (DATA[[T2M]].isel(time=0) - 280).to_netcdf(bump := tmp_path / "bump.nc")
+    given = OPTIONS | {"increment": bump, "tendency": bump, "nudge": "50,0,0,90"}
+    options = [word for key, value in given.items() for word in (f"--{key}", str(value))]
     words = ["rollout", "data.nc", "--model", model.name, "--out", "f.zarr", "--device", "cpu"]
 
     def run(launcher, fatal, *more):
@@ -154,5 +156,5 @@ def test_two_processes_finish_a_killed_run_with_the_values_of_one(tmp_path):
     assert result.returncode == 0, result.stderr
     assert "".join(sorted((tmp_path / "calls").read_text())) == "-----00001111"
     with xr.open_dataset(tmp_path / "f.zarr") as shared:
-        xr.testing.assert_identical(shared, rollout(model, tmp_path / "data.nc", **OPTIONS))
+        xr.testing.assert_identical(shared, rollout(model, tmp_path / "data.nc", **given))
     assert not list(tmp_path.glob(".*"))

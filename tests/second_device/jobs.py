@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-
+import xarray as xr
 import weatherzoo
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.forecasting.files import ForecastFiles
@@ -56,6 +56,22 @@ def train_in_two_sittings(*args, **options):
 def rollout(folders, device, precision="float32", init="2020-01-01T12", **options):
     models = [weatherzoo.load(folder, device, precision) for folder in folders]
     return weatherzoo.rollout(models, atmosphere(), init, **options).load()
+
+
+def experiment(folder, device):
+    """An analysis from stations and one from maps, and a steered forecast from the second."""
+    data, init, model = atmosphere(), "2020-01-01T12", weatherzoo.load(folder, device)
+    options = {"window": "12h", "iterations": 2, "boundary": True}
+    seen = weatherzoo.point(data, [(20, 40), (-10, 100)], variables="msl,sst,z500")
+    found = [
+        weatherzoo.assimilate(model, data, init, observations=one, **options)
+        for one in (seen, data)
+    ]
+    bump = xr.Dataset({"msl": data.latitude + 0 * data.longitude})
+    shift = model.to_tensor(bump)
+    steered = {"increment": bump, "tendency": bump, "nudge": "30,0,0,90", "nudge_time": "6h"}
+    steered["intervene"] = lambda state, _: state + shift
+    return [*found, weatherzoo.rollout(model, found[1], init, lead="12h", **steered)]
 
 
 def evaluate(folder, device, **options):

@@ -258,3 +258,9 @@ def test_an_ensemble_model_draws_the_cpus_noise_and_sends_only_that(on_device, t
     extra, steps = added(shorter, longer), 2
     assert size(extra, "to device") <= steps * SMALL, extra
     assert len(waits(extra)) <= steps + 1, waits(extra)
+
+
+def test_analyses_and_interventions_give_the_cpus_values(on_device, trained):
+    found, _ = on_device(jobs.experiment, trained / "kinds")
+    for ours, theirs in zip(found, jobs.experiment(trained / "kinds", "cpu"), strict=True):
+        xr.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ from weatherzoo.errors import Problems, WeatherZooError, for_caller
 from weatherzoo.evaluation.csv_files import TableLike, is_table
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.plan import RolloutPlan
-from weatherzoo.forecasting.rollouts import plan_rollout
+from weatherzoo.forecasting.rollouts import open_models
 from weatherzoo.forecasting.starts import Starts
 from weatherzoo.loading.opening import ModelLike, model_files
 from weatherzoo.runtime import storage
@@ -123,7 +123,10 @@ def assimilate(
     problems.refuse("The assimilation cannot start")
     shared: dict[str, Any] = {"regrid": regrid, "boundary": boundary, "persist": persist}
     options = Options(init, f"{hours * cycles}h", device=device, precision=precision, **shared)
-    plan = plan_rollout([model], sources, options, problems)
+    models = open_models([model], options)
+    plan = RolloutPlan(
+        models, sources, replace(options, members=1 if models.has_noise else None), problems
+    )
     times = _times(plan, hours)
     forecaster = plan.models.first
     evidence: Evidence = (
@@ -231,7 +234,9 @@ class Cycles:
         derived = np.fmax(changes, distances(model, observed, start, erring))
         spread = [amplitudes.get(one, size) for one, size in zip(observed, derived, strict=True)]
         expected = np.hypot(errors, spread)
-        return Minimiser(model, root, errors, expected, self.iterations, self.tolerance)
+        return Minimiser(
+            model, root, errors, expected, self.iterations, self.tolerance, self.evidence.is_outcome
+        )
 
     def _run_from(self, step: int, steps: int) -> Callable[[Tensor], Iterator[Tensor]]:
         """The model's run from the start of one of all the steps, with its forcings and rim."""
@@ -342,7 +347,7 @@ def _times(plan: RolloutPlan, window_hours: int) -> np.ndarray:
     model = plan.models.first
     if not model.has_gradients:
         raise model.needs_pytorch("assimilate, since it has no gradients")
-    if len(plan.times) > 1 or plan.members.numbers is not None:
+    if len(plan.times) > 1 or plan.inputs.frames.members is not None:
         raise WeatherZooError("The background must be one state: one --init, and one member.")
     if window_hours % model.task.step_hours:
         raise WeatherZooError(

@@ -19,6 +19,8 @@ from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
 
+LIMIT = 2.5  # background errors, which an increment nears smoothly if it is fitted to an outcome
+
 # From a window's initial frames to its states: the newest frame, and then each step's.
 Run = Callable[[Tensor], Iterator[Tensor]]
 
@@ -47,6 +49,7 @@ class Minimiser:
     expected: np.ndarray
     iterations: int
     tolerance: float
+    is_outcome: bool
 
     def analyse(
         self, background: Tensor, run: Run, window: Window, advance: Callable[[], None]
@@ -103,7 +106,13 @@ class Minimiser:
 
     def _frames(self, background: Tensor, control: Tensor) -> Tensor:
         """An increment takes no value further out of its bounds than the background has it."""
-        frames = background + self.root(control)
+        increment = self.root(control)
+        if self.is_outcome:
+            # A model's own error would else be put into the start, as weather that was not there.
+            within = increment.clamp(-self.root.amplitudes, self.root.amplitudes)
+            room = (LIMIT - 1) * self.root.amplitudes.clamp(min=1e-30)
+            increment = within + room * torch.tanh((increment - within) / room)
+        frames = background + increment
         bounds = np.array([_bounds(one) for one in self.model.task.channels]).T
         if np.isinf(bounds).all():
             return frames

@@ -79,7 +79,7 @@ def rollout(
     if out is None:
         if resume or distributed:
             raise WeatherZooError("resume and distributed need a file to write. Pass out=FILE.")
-        return _in_memory(plan_rollout(models, sources, options, Problems()), progress)
+        return _in_memory(_plan(models, sources, options, Problems()), progress)
 
     name, problems = Path(out).expanduser(), Problems()
     inputs = [*sources, *model_files(*models), options.increment, options.tendency]
@@ -88,7 +88,7 @@ def rollout(
         check_output(name, overwrite or resume or has_placeholders(name), inputs)
     with join(models, options) if distributed else nullcontext() as processes:
         options = replace(options, device=processes.device) if processes else options
-        plan = plan_rollout(models, sources, options, problems)
+        plan = _plan(models, sources, options, problems)
         formats.check_fit(plan.blank, name)
         files = ForecastFiles(
             plan.blank, file_names(plan.blank, name), plan.selection.channels, plan.chunks
@@ -154,7 +154,7 @@ def iterate(
     members. The arguments and the data are checked at once. Changing a Dataset does not change
     the later ones.
     """
-    plan = plan_rollout(as_list(model), as_list(data), Options(init, lead, **keywords), Problems())
+    plan = _plan(as_list(model), as_list(data), Options(init, lead, **keywords), Problems())
     check_room(plan.blank.isel({LEAD: 0}).nbytes, None)
     starts, cutter = Starts(plan, plan.batches, math.inf), Cutter(plan)
     plan.blank.attrs[RECIPE] = plan.recipe(starts.checksums)
@@ -182,7 +182,7 @@ def _in_memory(plan: RolloutPlan, progress: bool) -> xr.Dataset:
     return plan.blank.copy(data=arrays)
 
 
-def plan_rollout(
+def _plan(
     models: list[ModelLike], sources: list[Source], options: Options, problems: Problems
 ) -> RolloutPlan:
     return RolloutPlan(open_models(models, options), sources, options, problems)

@@ -145,9 +145,18 @@ def _cut(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int = 1)
 
 
 def _recomputing(layer: Recomputable, function: Function) -> Function:
-    if layer.recompute and torch.is_grad_enabled():
-        return lambda *inputs: checkpoint(function, *inputs, use_reentrant=False)
-    return function
+    if not (layer.recompute and torch.is_grad_enabled()):
+        return function
+
+    def as_at_first(*inputs: Any) -> Tensor:
+        """The setting may have been taken back since, but the work must be redone the same way."""
+        setting, layer.recompute = layer.recompute, True
+        try:
+            return function(*inputs)
+        finally:
+            layer.recompute = setting
+
+    return lambda *inputs: checkpoint(as_at_first, *inputs, use_reentrant=False)
 
 
 def _by_windows(

@@ -1,0 +1,42 @@
+"""A steady heating on a mean state, after Hakim and Masanam (2024).  python examples/heating.py
+
+A mean state is not at rest in a model, so the model's own drift is taken off at every step. All
+that then happens is the response. `sample` has no temperature, so here the heating is the fall in
+pressure that it causes. With Pangu-Weather, name the field t500 and give it in K a day.
+"""
+
+import numpy as np
+import torch
+import xarray as xr
+
+import weatherzoo
+
+INIT, STEPS = np.datetime64("2026-02-01T06"), 12
+
+
+def main() -> None:
+    model, era5 = weatherzoo.load("sample"), weatherzoo.open_era5("sample")
+    mean = era5.mean("time").expand_dims(time=[INIT - np.timedelta64(6, "h"), INIT])
+    rest, _ = model.inputs(mean, INIT)
+
+    def without_drift(state: torch.Tensor, time: np.ndarray) -> torch.Tensor:
+        """The drift depends on the time of day, so it is measured at each step."""
+        return state - model(rest, time - np.timedelta64(6, "h")) + rest[:, -1]
+
+    east = (era5.longitude - 160) * np.cos(np.deg2rad(era5.latitude))
+    bell = np.exp(-(east**2 + (era5.latitude - 35) ** 2) / 2 / 7**2)
+    heating = xr.Dataset({"msl": (-0.5 * bell).assign_attrs(units="hPa/day")})
+
+    options = {"lead": f"{6 * STEPS}h", "intervene": without_drift}
+    control = weatherzoo.rollout(model, mean, INIT, **options)
+    heated = weatherzoo.rollout(model, mean, INIT, tendency=heating, **options)
+    for name, run in {"control": control, "heated": heated}.items():
+        pressure = run.mean_sea_level_pressure
+        print(f"{name}: moves by up to {float(abs(pressure - pressure[:, 0]).max()):.1f} Pa")
+    weatherzoo.plot_map(
+        heated, minus=control, area="75,110,5,280", out="heating.png", overwrite=True
+    )
+
+
+if __name__ == "__main__":
+    main()
