@@ -78,7 +78,8 @@ def _patterns(names: Sequence[str], others: Iterable[str]) -> str:
     """A module's name stands for all in it, unless it holds `others`, and * for any block."""
     mixed = {module for name in others for module in _modules(name)}
     whole = (next(one for one in _modules(name) if one not in mixed) for name in names)
-    patterns = (re.sub(r".*(stage\d|fuser)\.\d+\.", "*.", name) for name in whole)
+    block = r".*(stage\d|fuser|coder\.\d|whole_grid|windows)\.\d+\."
+    patterns = (re.sub(block, "*.", name) for name in whole)
     return abridged(list(dict.fromkeys(patterns)))
 
 
