@@ -4,6 +4,7 @@ import errno
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -52,6 +53,8 @@ def assert_forecasts_as_the_stand_in(model, sizes=SIZES):
 
 
 def test_a_file_is_imported_and_compared_unasked(cli, folder):
+    graph = onnx.load(folder / "fengwu_v1.onnx")
+    onnx.save(onnx.compose.add_prefix(graph, "own "), folder / "fengwu_v1.onnx")  # the ports too
     result = cli("import", folder / "fengwu_v1.onnx", "--out", folder / "out.safetensors")
     assert "matches the file in ONNX Runtime" in result.out and "CC BY-NC-SA" in result.err
     model = weatherzoo.load(folder / "out.safetensors")

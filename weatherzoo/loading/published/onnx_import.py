@@ -19,11 +19,12 @@ def import_onnx(path: Path, step_hours: int | None = None) -> TorchForecaster:
         raise WeatherZooError(f"{path} is a weatherzoo export. Use its checkpoint.")
     if has_pangu_ports(file):
         return import_pangu(file, step_hours)
-    if not has_fengwu_ports(file):
+    # An export of the authors' code names its port freely, and may read one frame or two.
+    if [shape[1:-2] for shape in file.inputs.values()] not in ([(69,)], [(138,)]):
         raise WeatherZooError(
             f"{path} is not a published Pangu-Weather or FengWu file ({file.ports})."
         )
-    if step_hours not in (None, FENGWU_TASK.step_hours):
+    if has_fengwu_ports(file) and step_hours not in (None, FENGWU_TASK.step_hours):
         raise WeatherZooError("The published FengWu has a step of 6 h. Leave out --step.")
     require_extra("onnx", "onnxruntime")
     from weatherzoo.loading.published.fengwu_onnx import read_fengwu_onnx
