@@ -8,8 +8,7 @@ import weatherzoo
 from tests.forecasting.fakes import START
 from tests.forecasting.kinds import DATA, every_kind
 from weatherzoo.forecaster import recomputation
-
-
+from weatherzoo.layers.tuning import products
 def gradients(model, state, time, **options):
     """Of the state and of the weights, and how often the model ran."""
     calls, state = [], state.clone().requires_grad_()
@@ -27,6 +26,7 @@ def gradients(model, state, time, **options):
 @pytest.mark.parametrize("case", ["noise", "drop path", "evaluating"])
 def test_the_gradients_are_the_same_when_there_is_no_room(monkeypatch, case):
     if case == "noise":
+        monkeypatch.setattr(products, "_is_wide_on_cpu", lambda *_: True)  # as at full size
         model = weatherzoo.load("sample-ensemble")
         inputs = model.inputs("sample", "2026-02-01")
     else:
