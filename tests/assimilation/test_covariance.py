@@ -42,7 +42,7 @@ def test_frames_and_levels_are_correlated_and_variables_are_not():
     task = Task.of(6, ["t2m"], ["t", "z"], [500, 700], frames=2)
     found = column_of_b(CovarianceRoot(task, GLOBE, np.arange(1.0, 6), 900), 1, 1, 9, 9)[..., 9, 9]
     expected = np.array([0, 4, 6 * np.exp(-((np.log(1.4) / 0.3) ** 2) / 2), 0, 0])
-    np.testing.assert_allclose(found, [np.exp(-6 / 24) * expected, expected], atol=1e-4)
+    np.testing.assert_allclose(found, [np.exp(-6 / 96) * expected, expected], atol=1e-4)
 
 
 def test_a_pole_has_one_wind():

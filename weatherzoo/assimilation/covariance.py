@@ -12,7 +12,7 @@ from weatherzoo.domain.task import Channel, Task
 from weatherzoo.evaluation.sphere import RADIUS_KM
 
 DEPTH = 0.3  # the vertical length scale, in the logarithm of pressure: about 2.3 km
-MEMORY_HOURS = 24  # over which the errors of two input frames lose their correlation by 1/e
+MEMORY_HOURS = 96  # over which the errors of two input frames lose their correlation by 1/e
 REACH = 4  # standard deviations, beyond which a Gaussian counts as zero
 
 
