@@ -9,6 +9,8 @@ from tests.forecasting.fakes import START
 from tests.forecasting.kinds import DATA, every_kind
 from weatherzoo.forecaster import recomputation
 from weatherzoo.layers.tuning import products
+
+
 def gradients(model, state, time, **options):
     """Of the state and of the weights, and how often the model ran."""
     calls, state = [], state.clone().requires_grad_()

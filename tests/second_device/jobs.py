@@ -7,6 +7,7 @@ from unittest.mock import patch
 import pytest
 import torch
 import xarray as xr
+
 import weatherzoo
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.forecasting.files import ForecastFiles

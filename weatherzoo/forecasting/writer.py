@@ -20,6 +20,8 @@ from weatherzoo.forecasting.formats import Place
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.stepping import Step
 from weatherzoo.runtime.devices import can_pin
+from weatherzoo.runtime.reading import Waiting
+from weatherzoo.runtime.transfer import host_buffer
 from weatherzoo.runtime.write_queue import Write, WriteQueue
 
 
@@ -33,9 +35,9 @@ class Cutter:
         self._columns = columns if isinstance(columns, slice) else torch.tensor(columns).to(device)
         self._channels: dict[str, int | slice | Tensor] = {}
         self._absent: dict[str, Tensor] = {}  # the levels that only other variables have
-        self._plan, self._derived = plan, by_variable(plan.derived)
+        self._plan = plan
         for name in chosen.variables:
-            if name in self._derived:
+            if name in by_variable(plan.derived):
                 continue
             if name not in chosen.upper:
                 self._channels[name] = plan.task.channels.index(Channel(name))
@@ -66,21 +68,32 @@ class Cutter:
                     if name in self._absent:
                         maps = maps.index_fill(1, self._absent[name], math.nan)
                     yield name + suffix, maps.unflatten(0, forecasts)
-        for name, own in self._derived.items():
-            levels = own if None in own else self._plan.selection.levels
-            maps = torch.stack([self._derive(Channel(name, one), step.state) for one in levels], 1)
-            yield name, (maps[:, 0] if None in own else maps).unflatten(0, forecasts)
+        for name, maps in self._derived(step.state) if self._plan.derived else ():
+            yield name, maps[..., self._rows, :][..., self._columns].unflatten(0, forecasts)
 
-    def _derive(self, channel: Channel, state: Tensor) -> Tensor:
-        """It is cut out last, so that differences at the area's edge are centred."""
-        if parts := self._plan.derived.get(channel):
-            units = (to_era5(one) for one in parts)  # an old model may have others
-            held = (state[:, self._plan.task.channels.index(one)] for one in parts)
-            given = [one * unit.scale + unit.offset for one, unit in zip(held, units, strict=True)]
-            maps = derive(channel, parts, torch.stack(given, 1), self._plan.models.first.grid)
-        else:
-            maps = torch.full_like(state[:, 0], math.nan)
-        return maps[:, self._rows][..., self._columns]
+    def _derived(self, state: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """On the whole grid, so that the differences at an area's edge are centred."""
+        plan, channels = self._plan, self._plan.task.channels
+        units = {
+            at: way for at, one in enumerate(channels) if not (way := to_era5(one)).is_identity
+        }
+        state = state.clone() if units else state
+        for at, unit in units.items():  # an old model keeps the units that it was trained in
+            state[:, at] = state[:, at] * unit.scale + unit.offset
+
+        def one_map(channel: Channel) -> Tensor:
+            if channel not in plan.derived:  # a level that only other variables have
+                return torch.full_like(state[:, 0], math.nan)
+            return derive(channel, channels, state, plan.models.first.grid)
+
+        for name, own in by_variable(plan.derived).items():
+            if None in own:
+                yield name, one_map(Channel(name))
+            else:
+                yield (
+                    name,
+                    torch.stack([one_map(Channel(name, at)) for at in plan.selection.levels], 1),
+                )
 
 
 class MemoryWriter:
@@ -115,11 +128,14 @@ class FileWriter:
         self._cutter, self._files, self._queue, self.finish = Cutter(plan), files, queue, finish
         self._downloader = _Downloader(plan.models.first.device)
         self._free: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        remedy = "Write less with --every, --variables, --levels or --area. A .nc file is fastest."
+        self._waiting = Waiting("its forecast to be written", remedy)
 
     def take(self, step: Step, batch: ForecastBatch, position: int) -> None:
         place = self._cutter.place(batch, position)
         for name, field in self._cutter.fields(step, batch):
-            self._queue.make_room(field.nbytes)
+            with self._waiting:
+                self._queue.make_room(field.nbytes)
             free = self._free[field.shape]
             buffer = free.pop() if free else self._downloader.new_buffer(field.shape)
             wait, encode = self._downloader.start(field, buffer), self._files.encoder(name, place)
@@ -149,9 +165,7 @@ class _Downloader:
             self._copying = self._gpu.Stream(device)
 
     def new_buffer(self, shape: torch.Size) -> Tensor:
-        if self._overlaps:
-            return torch.empty(shape, dtype=torch.float32, pin_memory=True)
-        return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
+        return host_buffer(shape, pin=self._overlaps)
 
     def start(self, field: Tensor, buffer: Tensor) -> Callable[[], None]:
         """The result, called on any thread, returns when the buffer is full."""
