@@ -5,6 +5,8 @@ that then happens is the response. `sample` has no temperature, so here the heat
 pressure that it causes. With Pangu-Weather, name the field t500 and give it in K a day.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 import xarray as xr
@@ -27,9 +29,9 @@ def main() -> None:
     bell = np.exp(-(east**2 + (era5.latitude - 35) ** 2) / 2 / 7**2)
     heating = xr.Dataset({"msl": (-0.5 * bell).assign_attrs(units="hPa/day")})
 
-    options = {"lead": f"{6 * STEPS}h", "intervene": without_drift}
-    control = weatherzoo.rollout(model, mean, INIT, **options)
-    heated = weatherzoo.rollout(model, mean, INIT, tendency=heating, **options)
+    rollout = partial(weatherzoo.rollout, model, mean, INIT, lead=f"{6 * STEPS}h")
+    control = rollout(intervene=without_drift)
+    heated = rollout(intervene=without_drift, tendency=heating)
     for name, run in {"control": control, "heated": heated}.items():
         pressure = run.mean_sea_level_pressure
         print(f"{name}: moves by up to {float(abs(pressure - pressure[:, 0]).max()):.1f} Pa")

@@ -175,3 +175,18 @@ def test_a_sum_that_was_unknown_keeps_the_hour_and_the_units_that_it_was_trained
         ("slp", ""),
         ("convective_precipitation_1hr", "mm"),
     ]
+
+
+def test_frozen_analyses_still_open_and_say_what_they_have_seen():
+    path, model = FROZEN.parent / "analyses_v1.nc", FROZEN / "model.safetensors"
+    forecast, stored = rollout(model, path, INIT, lead="6h"), xr.load_dataset(path)
+    np.testing.assert_allclose(forecast.temperature[0], stored.temperature[-2:], rtol=1e-6)
+    assert "assimilated observations" in forecast.future_inputs
+
+
+def test_the_frozen_grib_of_version_3_scores_as_its_forecast(released):
+    pytest.importorskip("eccodes")
+    ours, theirs = (
+        score(one, ERA5, variables="msl") for one in (FROZEN.parent / "forecast_v3.grib2", released)
+    )
+    pd.testing.assert_frame_equal(ours[["rmse", "cases"]], theirs[["rmse", "cases"]], atol=0.1)

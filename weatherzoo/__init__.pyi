@@ -1,7 +1,7 @@
 from . import layers as layers
 from . import models as models
 from . import physicsnemo as physicsnemo
-from .assimilation.cycling import assimilate as assimilate
+from .assimilation.job import assimilate as assimilate
 from .data.era5 import open_era5 as open_era5
 from .errors import WeatherZooError as WeatherZooError
 from .evaluation.climatologies import climatology as climatology

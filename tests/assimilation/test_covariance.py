@@ -32,7 +32,7 @@ def vectors(grid):
     ],
 )
 def test_it_is_a_gaussian_of_distance_across_the_seam_and_the_poles(grid, km, row, column):
-    root = CovarianceRoot(Task.of(6, ["msl"]), grid, np.array([3.0]), km)
+    root = CovarianceRoot(Task.of(6, ["msl"]), grid, np.array([3.0]), km, 24)
     chords = 6371 * np.linalg.norm(vectors(grid) - vectors(grid)[row, column], axis=-1)
     found = column_of_b(root, 0, 0, row, column)[0, 0]
     np.testing.assert_allclose(found / 9, np.exp(-((chords / km) ** 2) / 2), atol=0.02)
@@ -40,13 +40,15 @@ def test_it_is_a_gaussian_of_distance_across_the_seam_and_the_poles(grid, km, ro
 
 def test_frames_and_levels_are_correlated_and_variables_are_not():
     task = Task.of(6, ["t2m"], ["t", "z"], [500, 700], frames=2)
-    found = column_of_b(CovarianceRoot(task, GLOBE, np.arange(1.0, 6), 900), 1, 1, 9, 9)[..., 9, 9]
+    found = column_of_b(CovarianceRoot(task, GLOBE, np.arange(1.0, 6), 900, 96), 1, 1, 9, 9)[
+        ..., 9, 9
+    ]
     expected = np.array([0, 4, 6 * np.exp(-((np.log(1.4) / 0.3) ** 2) / 2), 0, 0])
     np.testing.assert_allclose(found, [np.exp(-6 / 96) * expected, expected], atol=1e-4)
 
 
 def test_a_pole_has_one_wind():
-    root = CovarianceRoot(Task.of(6, ["v10", "u10"]), GLOBE, np.ones(2), 900)
+    root = CovarianceRoot(Task.of(6, ["v10", "u10"]), GLOBE, np.ones(2), 900, 96)
     v, u = root(torch.randn(root.shape, generator=torch.Generator().manual_seed(0)))[
         0, :, 0
     ].numpy()

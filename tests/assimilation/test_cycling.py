@@ -67,7 +67,7 @@ TABLE = pd.DataFrame(
 
 
 def b_matrix(size):
-    root = CovarianceRoot(Task.of(6, ["t2m"]), GRID, np.array([size]), KM)
+    root = CovarianceRoot(Task.of(6, ["t2m"]), GRID, np.array([size]), KM, 24)
     half = torch.autograd.functional.jacobian(root, torch.zeros(root.shape), vectorize=True)
     return (half := half.reshape(CELLS, -1).double().numpy()) @ half.T
 

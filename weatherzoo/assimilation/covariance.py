@@ -12,7 +12,6 @@ from weatherzoo.domain.task import Channel, Task
 from weatherzoo.evaluation.sphere import RADIUS_KM
 
 DEPTH = 0.3  # the vertical length scale, in the logarithm of pressure: about 2.3 km
-MEMORY_HOURS = 96  # over which the errors of two input frames lose their correlation by 1/e
 REACH = 4  # standard deviations, beyond which a Gaussian counts as zero
 
 
@@ -31,7 +30,10 @@ class CovarianceRoot(nn.Module):
     waves: Tensor
     directions: Tensor
 
-    def __init__(self, task: Task, grid: Grid, amplitudes: np.ndarray, km: float) -> None:
+    def __init__(
+        self, task: Task, grid: Grid, amplitudes: np.ndarray, km: float, memory: float
+    ) -> None:
+        """Over `memory` hours, the correlation of two input frames falls by 1/e."""
         super().__init__()
         channels = task.channels
         self._winds = _wind_pairs(channels)
@@ -43,7 +45,7 @@ class CovarianceRoot(nn.Module):
         phases = np.outer(np.arange(rings.shape[-1]), np.deg2rad(grid.longitude))
         constants = {
             "amplitudes": amplitudes[:, None, None],
-            "between_frames": _root(np.exp(-abs(hours[:, None] - hours) / MEMORY_HOURS)),
+            "between_frames": _root(np.exp(-abs(hours[:, None] - hours) / memory)),
             "between_levels": _root(_vertical_correlation(fields)),
             "between_rings": rings,
             "waves": np.stack([np.cos(phases), np.sin(phases)], 1),

@@ -23,6 +23,8 @@ from weatherzoo.forecaster.base import Forecaster
 Sizes: TypeAlias = Mapping[str, float | str] | Names
 
 OBSERVED_SHARE = 0.2  # of a day's change: 1 hPa of pressure, as a station on a coarse grid has
+# A background's error: its share of a day's change, and the hours for which it lasts.
+OF_A_FORECAST, OF_AN_ANALYSIS = (1.0, 96), (OBSERVED_SHARE, 24)
 
 
 def daily_changes(

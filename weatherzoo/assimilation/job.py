@@ -1,0 +1,223 @@
+"""`assimilate` from the top: check, run the cycles, and write the analyses."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+
+from weatherzoo.arguments import Names, Sources, as_list
+from weatherzoo.assimilation.analyses import Record, fill, fit_table
+from weatherzoo.assimilation.cycling import Cycles
+from weatherzoo.assimilation.error_sizes import (
+    Sizes,
+    parse_sizes,
+)
+from weatherzoo.assimilation.gridded import Gridded
+from weatherzoo.assimilation.observing import Evidence
+from weatherzoo.assimilation.tabulated import Tabulated
+from weatherzoo.domain.area import Area
+from weatherzoo.domain.times import HOUR, Duration, Time, parse_hours
+from weatherzoo.errors import Problems, WeatherZooError
+from weatherzoo.evaluation.csv_files import TableLike, is_table
+from weatherzoo.forecasting.options import Options
+from weatherzoo.forecasting.plan import RolloutPlan
+from weatherzoo.forecasting.rollouts import open_models
+from weatherzoo.loading.opening import ModelLike, model_files
+from weatherzoo.runtime import storage
+from weatherzoo.runtime.files import check_output
+from weatherzoo.runtime.output import RECIPE, Output, locked_output
+
+log = logging.getLogger(__name__)
+
+LENGTH_SCALES = 50, 5000  # km
+MAX_ITERATIONS = 10_000
+
+
+def assimilate(
+    model: ModelLike,
+    data: Sources,
+    init: Time | None = None,
+    *,
+    observations: TableLike | Sources,
+    window: Duration = "24h",
+    cycles: int = 1,
+    error: Sizes | None = None,
+    background_error: Sizes | None = None,
+    length_scale: float = 700,
+    variables: Names | None = None,
+    area: Area | None = None,
+    iterations: int = 50,
+    tolerance: float = 0.02,
+    regrid: bool = False,
+    boundary: bool = False,
+    persist: Names | None = None,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    progress: bool = False,
+) -> xr.Dataset:
+    """Strong-constraint 4D-Var: fit a model's initial frames to the observations in each window.
+
+    Args:
+        model: A forecaster with gradients, its path or its name.
+        data: Whatever `open_era5` takes. It gives the first background, and any forcings.
+        init: The start of the first window. By default, the last possible time.
+        observations: A table, as a CSV file or a DataFrame. Or gridded data, which optimises the
+            initial state for a known outcome: all its maps at the ends of steps are used.
+        window: The length of a window, a multiple of the model's step.
+        cycles: The number of windows. Each one's background is the end of the one before.
+        error: The observations' standard errors, such as `{"msl": 100}`, in ERA5's units. By
+            default a fifth of a day's usual change.
+        background_error: Likewise for the model's channels. By default a day's usual change
+            or, beside gridded data, a fifth of that.
+        length_scale: The distance in km at which increments are correlated by 0.61.
+        variables: Use only these of the observations, such as `msl` or `z500`.
+        area: Use only the observations in this box: north, west, south and east.
+        iterations: The most runs of the model, forward and back, for each window.
+        tolerance: A window has converged when its gradient has fallen to this share.
+        regrid: Bring `data` and gridded observations to the model's grid.
+        boundary: Take a regional model's rim from `data`, as in `rollout`.
+        persist: Forcings to hold at their initial values, as in `rollout`.
+        device: Where to run, as in `rollout`.
+        precision: The arithmetic inside the network, as in `rollout`.
+        out: A `.nc` or `.zarr` file to write. Without it, the analyses are held in memory.
+        overwrite: Replace `out` if it exists.
+        resume: Finish interrupted cycles into `out`.
+        progress: Show a progress bar.
+
+    Returns:
+        Float32 fields along `time`: the first window's analysed input frames, and then every step.
+        The attribute `fit` is a table of the departures before and after.
+    """
+    problems, sources = Problems(), as_list(data)
+    observed = [observations] if is_table(observations) else as_list(observations)
+    path = None if out is None else Path(out).expanduser()
+    with problems:
+        _check_numbers(cycles, length_scale, iterations, tolerance)
+    with problems:
+        if path:
+            storage.check_format(path)
+            check_output(path, overwrite or resume, [*sources, *observed, *model_files(model)])
+        elif resume:
+            raise WeatherZooError("--resume needs a file to write. Pass out=FILE.")
+    with problems:
+        if not observed or (len(observed) > 1 and any(map(is_table, observed))):
+            raise WeatherZooError("--observations takes one table, or gridded data.")
+    with problems:
+        hours = parse_hours(window)
+    problems.refuse("The assimilation cannot start")
+    shared: dict[str, Any] = {"regrid": regrid, "boundary": boundary, "persist": persist}
+    options = Options(init, f"{hours * cycles}h", device=device, precision=precision, **shared)
+    if (models := open_models([model], options)).has_noise:
+        options = replace(options, members=1)
+    plan = RolloutPlan(models, sources, options, problems)
+    times = _times(plan, hours)
+    forecaster = plan.models.first
+    evidence: Evidence = (
+        Tabulated(observed[0], forecaster, times, variables, area)
+        if is_table(observed[0])
+        else Gridded(observed, forecaster, times, variables, area, regrid, length_scale)
+    )
+    job = Cycles(
+        plan,
+        evidence,
+        times,
+        steps=hours // forecaster.task.step_hours,
+        errors=parse_sizes(error, evidence.channels, "--error"),
+        amplitudes=parse_sizes(background_error, forecaster.task.prognostic, "--background-error"),
+        km=length_scale,
+        iterations=iterations,
+        tolerance=tolerance,
+    )
+    with torch.inference_mode(False), forecaster.evaluating():
+        if path is None:
+            return _in_memory(job, progress)
+        return _to_file(job, path, overwrite, resume, progress)
+
+
+def _in_memory(job: Cycles, progress: bool) -> xr.Dataset:
+    storage.check_room(job.blank.nbytes, None, "Pass out=FILE.")
+    arrays = {name: np.empty(field.shape, np.float32) for name, field in job.blank.items()}
+    records = []
+    for cycle, (states, record) in enumerate(job.run(0, None, progress)):
+        fill(arrays, job.plan, cycle * job.steps, states)
+        records.append(record)
+    return _with_fit(job, records).copy(data=arrays)
+
+
+def _to_file(job: Cycles, path: Path, overwrite: bool, resume: bool, progress: bool) -> xr.Dataset:
+    """Each window is a part, whose note is its record."""
+    if resume and job.plan.why_it_cannot_resume:
+        raise WeatherZooError(job.plan.why_it_cannot_resume)
+    storage.check_names(job.blank, path)
+    with locked_output(path, overwrite) as output:
+        if resume and path.exists() and not overwrite:
+            with storage.open_stored(path) as finished:
+                output.adopt(path, finished.attrs, job.blank.attrs[RECIPE])
+            log.info("%s is finished already, so there is nothing to resume.", path)
+            return storage.open_stored(path)
+        storage.check_room(3 * job.blank.nbytes, path, "Make fewer --cycles.")
+        notes = output.begin(job.blank.attrs[RECIPE], resume)
+        done = next(cycle for cycle in range(job.count + 1) if str(cycle) not in notes)
+        records = [Record(*notes[str(cycle)]) for cycle in range(done)]
+        if done:
+            log.info("Resuming: %d of %d windows are finished.", done, job.count)
+        last = np.load(_part(output, done - 1)) if done else None
+        for cycle, (states, record) in enumerate(job.run(done, last, progress), done):
+            with storage.writing(path):
+                np.save(_part(output, cycle), states)
+                output.finish_part(str(cycle), [_part(output, cycle)], record)
+            records.append(record)
+        with storage.create(_with_fit(job, records), output.draft) as arrays:
+            for cycle in range(job.count):
+                fill(arrays, job.plan, cycle * job.steps, np.load(_part(output, cycle), "r"))
+        output.publish(output.draft)
+    return storage.open_stored(path)
+
+
+def _part(output: Output, cycle: int) -> Path:
+    return output.folder / f"{cycle}.npy"
+
+
+def _with_fit(job: Cycles, records: Sequence[Record]) -> xr.Dataset:
+    converged = f"{sum(one.has_converged for one in records)} of {len(records)} windows"
+    return job.blank.assign_attrs(
+        fit=fit_table(job.evidence.channels, records), converged=converged
+    )
+
+
+def _check_numbers(cycles: int, km: float, iterations: int, tolerance: float) -> None:
+    ranges = {
+        "--cycles": (cycles, 1, 100_000),
+        "--length-scale (km)": (km, *LENGTH_SCALES),
+        "--iterations": (iterations, 1, MAX_ITERATIONS),
+        "--tolerance": (tolerance, 0, 1),
+    }
+    wrong = [
+        f"{name} must be from {low} to {high}, not {value}."
+        for name, (value, low, high) in ranges.items()
+        if not low <= value <= high
+    ]
+    if wrong:
+        raise WeatherZooError(" ".join(wrong))
+
+
+def _times(plan: RolloutPlan, window_hours: int) -> np.ndarray:
+    """The start and the end of every step, if the plan is one that can be assimilated."""
+    model = plan.models.first
+    if not model.has_gradients:
+        raise model.needs_pytorch("assimilate, since it has no gradients")
+    if len(plan.times) > 1 or plan.inputs.frames.members is not None:
+        raise WeatherZooError("The background must be one state: one --init, and one member.")
+    if window_hours % model.task.step_hours:
+        raise WeatherZooError(
+            f"--window must be a multiple of the step, {model.task.step_hours} h."
+        )
+    return plan.times[0] + np.array(plan.steps.leads) * HOUR
