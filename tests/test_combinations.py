@@ -273,6 +273,14 @@ def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
 
 
 @cases()
+def test_scores_without_a_file_are_those_of_the_forecast(run):
+    scored = {"variables": "msl" + {"rain": ",tp", "ocean": ",sst"}.get(run.case["kinds"], "")}
+    ours = weatherzoo.evaluate(run.models, DATA, **run.options, **scored, device="cpu")
+    theirs = weatherzoo.score(run.forecast, DATA, **scored)
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-9, atol=0)
+
+
+@cases()
 def test_a_forecast_starts_at_the_truth_and_has_the_storms_of_its_first_member(run):
     start = run.forecast.isel(time=[-1])
     values = weatherzoo.point(start, (20, 10), truth=DATA).query("init == time")

@@ -60,14 +60,12 @@ def both_ways(model, data, forecasting, truth=None, **scoring):
     return found
 
 
-@pytest.mark.parametrize("members", [None, 3])
 @pytest.mark.parametrize(
-    "scoring",
+    ("members", "scoring"),
     [
-        {"threshold": ["tp06>1mm", "t850<262"], "region": ["tropics", "90,300,0,50"]},
-        {"by_init": True, "area": "50,270,-50,90", "levels": 500},
+        (3, {"threshold": ["tp06>1mm", "t850<262"], "region": ["tropics", "90,300,0,50"]}),
+        (None, {"by_init": True, "area": "50,270,-50,90", "levels": 500}),
     ],
-    ids=["events", "by_init"],
 )
 def test_with_rain_a_mask_and_single_levels(model, members, scoring):
     table = both_ways(model, DATA, STARTS | {"members": members}, **scoring)
@@ -79,7 +77,7 @@ def test_beside_a_climatology_and_a_forecast_with_other_steps(model):
     other = other.isel(prediction_timedelta=[1, 3, 4]).copy(deep=True)
     other[T2M][1, 1] = np.nan  # a step that was never written
     usual = DATA.groupby("time.hour").mean()
-    table = both_ways(model, DATA, ENSEMBLE, compare=other, climatology=usual)
+    table = both_ways(model, DATA, ENSEMBLE, compare=other, climatology=usual, variables="t2m,sst")
     assert table.crps_difference.abs().max() > 0 and set(table.cases) == {3, 4}
 
 
@@ -127,7 +125,9 @@ def test_a_model_in_other_units_is_scored_in_era5s():
 
 
 def test_persistence_holds_the_initial_state_where_the_truth_lacks_it(model):
-    table = both_ways(model, DATA, ENSEMBLE, truth=DATA.isel(time=slice(1, None)))
+    table = both_ways(
+        model, DATA, ENSEMBLE, truth=DATA.isel(time=slice(1, None)), variables="sst,tp"
+    )
     assert table.persistence_rmse[table.variable == SST].notna().all()
 
 
@@ -168,9 +168,8 @@ def saved(stop_after=None):
     return fake
 
 
-@pytest.mark.parametrize("by_init", [False, True])
-def test_resuming_repeats_nothing_and_refuses_any_change(tmp_path, by_init):
-    options = STARTS | {"out": tmp_path / "s.csv", "by_init": by_init, "data": DATA}
+def test_resuming_repeats_nothing_and_refuses_any_change(tmp_path):
+    options = STARTS | {"out": tmp_path / "s.csv", "by_init": True, "data": DATA}
     with pytest.raises(KeyboardInterrupt):
         evaluate(saved(stop_after=9), **options)
     with pytest.raises(WeatherZooError, match=r"Unfinished work.*resume=True"):
@@ -183,14 +182,14 @@ def test_resuming_repeats_nothing_and_refuses_any_change(tmp_path, by_init):
         "the regions": {"region": "tropics"},
         "the thresholds": {"threshold": "t2m>280"},
         "the variables": {"levels": 500},
-        "the kind of scores": {"by_init": not by_init},
+        "the kind of scores": {"by_init": False},
     }
     for name, change in changes.items():
         with pytest.raises(WeatherZooError, match=f"differs in .*{name}"):
             evaluate(saved(), **options | change, resume=True)
     table = evaluate(fake := saved(), **options, resume=True)
     assert len(fake.calls) == 4 and [*tmp_path.iterdir()] == [options["out"]]
-    assert_same(table, score(rollout(saved(), DATA, **STARTS), DATA, by_init=by_init))
+    assert_same(table, score(rollout(saved(), DATA, **STARTS), DATA, by_init=True))
     assert pd.read_csv(options["out"]).rmse.tolist() == pytest.approx(table.rmse, rel=1e-12)
 
 

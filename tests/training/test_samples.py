@@ -8,6 +8,7 @@ from weatherzoo import WeatherZooError
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.processes import Processes
+from weatherzoo.training import loader
 from weatherzoo.training.dataset import cache as cache_module
 from weatherzoo.training.dataset.samples import Sample, make_batch, read_frames
 from weatherzoo.training.dataset.statistics import measure_statistics
@@ -99,9 +100,19 @@ def test_the_cache_keeps_to_its_cap(config, monkeypatch):
     plan = plan_for(config, "data.cache_gb=1.6e-5")  # ten frames of 1,536 bytes
     plan.cache.fill(plan.times)
     read, asked = plan.cache.frames.read, []
-    monkeypatch.setattr(plan.cache.frames, "read", lambda t, m: asked.extend(t) or read(t, m))
+    monkeypatch.setattr(plan.cache.frames, "read", lambda t, *m: asked.extend(t) or read(t, *m))
     np.testing.assert_array_equal(plan.cache.read(plan.times, None), as_channels(atmosphere()))
     assert len(asked) == 20
+
+
+def test_as_many_threads_read_ahead_as_the_cores_and_the_memory_allow(config, monkeypatch):
+    monkeypatch.setattr(loader, "READERS", 4)
+    uncached = plan_for(config, "data.cache_gb=0", "training.batch_size=2")
+    assert loader.count_workers(plan_for(config)) == 1 and loader.count_workers(uncached) == 4
+    one_pass = read_frames(uncached.cache, [uncached.train[1][0]] * 2).nbytes
+    monkeypatch.setattr(loader, "memory_of", lambda: 16 * 2 * one_pass)
+    assert loader.count_workers(uncached) == 2
+    assert loader.count_workers(plan_for(config, "data.workers=0")) == 0
 
 
 def test_members_are_separate_series(config, tmp_path):

@@ -170,6 +170,9 @@ class Forecast:
 
     def subset(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
         """Some of its initial times, leads and cells."""
+        is_all = len(times) == len(self.times) and len(leads) == len(self.leads)
+        if is_all and box.grid == self.grid:
+            return self  # with what is known of its gaps
         starts = as_slice(np.searchsorted(self.times, times))
         where = {"time": starts, "latitude": box.rows, "longitude": box.columns}
         indices = np.searchsorted(self.leads, leads).tolist()

@@ -116,8 +116,8 @@ class _Stepper:
         return torch.stack(list(self.forcings.values()), 1)
 
     def _check_finite(self, state: Tensor, lead: int) -> None:
-        # NaN and infinity show in a map's extremes, which need no mask as large as the state.
-        finite = state.amin((2, 3)).isfinite() & state.amax((2, 3)).isfinite()
+        # NaN and infinity show in a map's sum, which needs no mask as large as the state.
+        finite = state.sum((2, 3)).isfinite()
         if self.gaps is not None:
             finite[:, self.masked] = (state[:, self.masked].isfinite() | self.gaps).all(3).all(2)
         if len(faults := np.argwhere(~finite.cpu().numpy())):

@@ -139,7 +139,8 @@ class _Downloader:
     def start(self, field: Tensor, buffer: Tensor) -> Callable[[], None]:
         """The result, called on any thread, returns when the buffer is full."""
         if not self._overlaps:
-            buffer.copy_(field)
+            # PyTorch would share the copy among the cores, and wait for those that are writing.
+            np.copyto(buffer.numpy(), field.cpu().numpy())
             return lambda: None
         # The next step may change the state in place, while the copy is on its way.
         field, device = field.clone(memory_format=torch.contiguous_format), field.device
