@@ -144,6 +144,14 @@ def _possible(channel: Channel, low: np.ndarray, high: np.ndarray) -> np.ndarray
     return (low >= least) & (high <= most) & (high >= _least_peak(channel))
 
 
+def is_below_any_weather(channel: Channel, values: np.ndarray) -> bool:
+    """Whether even the highest of some values is too low for the channel, as differences are."""
+    if not (known := lookup(channel.variable)) or not np.isfinite(values).any():
+        return False
+    highest = to_era5(channel).convert(np.nanmax(values))
+    return bool(highest < max(known.limits[0], _least_peak(channel)))
+
+
 def _impossible(channel: Channel, when: str, values: np.ndarray) -> str:
     known = lookup(channel.variable)
     assert known is not None

@@ -41,6 +41,16 @@ def cut(grid: Grid, area: Area | None) -> Cut:
     return Cut(band, span, Grid(tuple(latitude[band].tolist()), tuple(kept.tolist())))
 
 
+def cells_in(grid: Grid, area: Area) -> np.ndarray:
+    """(latitude, longitude): true in the box."""
+    return contains(area, np.array(grid.latitude)[:, None], np.array(grid.longitude))
+
+
+def format_area(area: Area) -> str:
+    """As N,W,S,E."""
+    return ",".join(f"{at:.7g}" for at in parse_area(area))
+
+
 def _width(west: float, east: float) -> float:
     return east - west if east >= west else (east - west) % 360
 
@@ -98,4 +108,4 @@ def interior(grid: Grid) -> str:
     inside = ~rim(grid)
     latitude = np.array(grid.latitude)[inside.any(1)]
     longitude = np.array(grid.longitude)[inside.any(0)]
-    return ",".join(f"{at:.7g}" for at in (latitude[0], longitude[0], latitude[-1], longitude[-1]))
+    return format_area((latitude[0], longitude[0], latitude[-1], longitude[-1]))

@@ -96,7 +96,7 @@ def evaluate(
     with problems:
         if path:
             inputs = as_list(sources, model_files(*models), truth, compare, climatology)
-            check_csv(path, overwrite, inputs)
+            check_csv(path, overwrite, [*inputs, asked.increment, asked.tendency])
     with rollouts.join(models, asked) if distributed else nullcontext() as processes:
         options = replace(asked, device=processes.device) if processes else asked
         opened = rollouts.open_models(models, options)
@@ -172,13 +172,12 @@ class _Job:
 
     def begin(self, output: Output, resume: bool) -> None:
         """Take over the finished parts that were made from the same data."""
-        # Only a model's file can show later that its weights are the same.
-        if all(self.plan.models.checkpoints):
+        if not self.plan.why_it_cannot_resume:
             self.output = output
             for one in self.measure.comparisons:
                 one.checksums = {}
         elif resume:
-            raise WeatherZooError("Only a model that is as in its file can resume. Save it first.")
+            raise WeatherZooError(self.plan.why_it_cannot_resume)
         notes = output.intact_parts(self.recipe, resume)
         finished = [block for block in self.left if block.name in notes]
         mine = self._share(finished)

@@ -14,7 +14,7 @@ from weatherzoo.data.annotations import coverage_of
 from weatherzoo.data.lazy import as_slice, borrow
 from weatherzoo.data.masks import common_mask, placeholder_points
 from weatherzoo.data.summary import holdings
-from weatherzoo.domain.area import Cut, cut
+from weatherzoo.domain.area import Cut, cells_in, cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task
@@ -22,6 +22,7 @@ from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variable_table import SST
 from weatherzoo.domain.variables import DEVIATION, accumulation_hours, is_basic
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecasting.layout import NUDGED
 
 MASK_STEPS = 4  # that are looked at to find a forecast's mask
 
@@ -81,6 +82,12 @@ class Forecast:
                 f"All of {grid} lies in the forecast's rim, which was copied from the data. The "
                 f"forecast itself is {self.attrs['boundary_interior']} (N,W,S,E)."
             ) from None
+
+    def nudged(self, grid: Grid) -> np.ndarray:
+        """(latitude, longitude): the cells that were drawn to the data, and so show no skill."""
+        if NUDGED not in self.attrs:
+            return np.zeros(grid.shape, bool)
+        return cells_in(grid, self.attrs[NUDGED])
 
     def units(self, name: str) -> str:
         return self.first[name].attrs.get("units", "")
@@ -170,6 +177,9 @@ class Forecast:
 
     def subset(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
         """Some of its initial times, leads and cells."""
+        is_all = len(times) == len(self.times) and len(leads) == len(self.leads)
+        if is_all and box.grid == self.grid:
+            return self  # with what is known of its gaps
         starts = as_slice(np.searchsorted(self.times, times))
         where = {"time": starts, "latitude": box.rows, "longitude": box.columns}
         indices = np.searchsorted(self.leads, leads).tolist()

@@ -57,16 +57,19 @@ class Observations:
 
 
 def read_observations(
-    given: TableLike | Table, channels: Collection[Channel] | None = None
+    given: TableLike | Table,
+    channels: Collection[Channel] | None = None,
+    between_levels: bool = False,
 ) -> Observations:
     """A CSV file or DataFrame with `time`, `latitude`, `longitude` and a column for each channel.
 
     With a model's or a forecast's `channels`, only columns that those hold or that can be derived
     from them are read, and a variable that no table knows is converted to its channel's units.
+    With `between_levels`, so are those on a level between two of theirs.
     A fill value, such as -9999, counts as an empty cell. Other impossible values are kept.
     """
     table = given if isinstance(given, Table) else read_table(given, KEYS)
-    columns = _channels_in(table, channels)
+    columns = _channels_in(table, channels, between_levels)
     numbers = table.numbers("latitude", "longitude", *columns).join(table.times("time"))
     numbers = _placed(table, numbers, KEYS)
 
@@ -82,6 +85,19 @@ def read_observations(
     times, latitude, longitude = (numbers[name].to_numpy() for name in KEYS)
     rows = numbers.index.to_numpy()
     return Observations(table.label, rows, times, latitude, longitude, station, values)
+
+
+def levels_around(channel: Channel, channels: Collection[Channel]) -> dict[Channel, float]:
+    """What gives a channel: itself, or its shares of the nearest levels, in log pressure."""
+    if can_derive(channel, channels) or (hpa := channel.level) is None:
+        return {channel: 1} if can_derive(channel, channels) else {}
+    levels = {one.level for one in channels if one.level}
+    held = [level for level in levels if can_derive(Channel(channel.variable, level), channels)]
+    if not held or not min(held) < hpa < max(held):
+        return {}
+    above, below = max(at for at in held if at < hpa), min(at for at in held if at > hpa)
+    share = np.log(hpa / above) / np.log(below / above)
+    return {Channel(channel.variable, above): 1 - share, Channel(channel.variable, below): share}
 
 
 def _placed(table: Table, numbers: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -111,7 +127,9 @@ def table_among(truth: Sequence) -> TableLike | None:
     return tables[0] if tables else None
 
 
-def _channels_in(table: Table, channels: Collection[Channel] | None) -> dict[str, Channel]:
+def _channels_in(
+    table: Table, channels: Collection[Channel] | None, between_levels: bool
+) -> dict[str, Channel]:
     names = [name for name in table.cells if name not in (*KEYS, *LABELS)]
     names = [name for name in names if not name.endswith("_truth")]
     meant = {name: _meaning(name, names, channels or ()) for name in names}
@@ -122,7 +140,8 @@ def _channels_in(table: Table, channels: Collection[Channel] | None) -> dict[str
                 table.numbers(name)
                 found[name] = meant[name]
     else:
-        found = {name: one for name, one in meant.items() if can_derive(one, channels)}
+        is_usable = levels_around if between_levels else can_derive
+        found = {name: one for name, one in meant.items() if is_usable(one, channels)}
     if not found:
         raise WeatherZooError(
             f"{table.label} has no column for {abridged(channels or ['a variable'])}"

@@ -42,6 +42,11 @@ def of_differences(usual: Chart, note: str = "") -> Chart:
     return Chart(usual.title + note, usual.units, usual.scale)
 
 
+def signed(chart: Chart, note: str = "") -> Chart:
+    """For differences of either sign, on a scale that is centred on zero."""
+    return of_differences(chart, note)._replace(palette="signed")
+
+
 def convert(values: np.ndarray, shown: Chart) -> np.ndarray:
     return values * shown.scale + shown.offset
 

@@ -11,7 +11,7 @@ import torch
 from weatherzoo.arguments import Source, as_list
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.layers.tuning.memory import keep_freed_memory
+from weatherzoo.layers.tuning.pieces import keep_freed_memory
 from weatherzoo.loading.opening import ModelLike
 from weatherzoo.runtime.devices import check_device, check_precision
 from weatherzoo.runtime.processes import Processes, join_processes, process_count

@@ -32,6 +32,7 @@ from weatherzoo.evaluation.observations import KEYS, read_observations, table_am
 from weatherzoo.evaluation.reference import open_on_grid, require_box
 from weatherzoo.evaluation.scores.comparison import Comparison
 from weatherzoo.evaluation.scores.stations import StationComparison, Stations
+from weatherzoo.forecasting.layout import INTERVENTIONS
 from weatherzoo.runtime.inputs import public_url
 
 log = logging.getLogger(__name__)
@@ -72,6 +73,12 @@ def match(
         if not (inside := forecast.own_part(grid).grid).matches(grid):
             log.info("The rim of %s was copied from the data, and is left out.", label)
             grid = inside
+        if done := forecast.attrs.get(INTERVENTIONS):
+            log.warning("%s is an experiment. %s", label, done)
+        if (nudged := forecast.nudged(grid)).all():
+            raise WeatherZooError(f"All that would be scored of {label} was nudged to the data.")
+        if nudged.any():
+            log.info("The nudged box of %s is left out.", label)
         if forecast.future_inputs:
             log.warning(
                 "%s read %s from after its initial time, as no real forecast could.",

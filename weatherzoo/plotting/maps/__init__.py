@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
-from weatherzoo.arguments import Source, as_list
+from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import Duration, Time
 from weatherzoo.errors import WeatherZooError
@@ -40,6 +40,7 @@ def plot_map(
     area: Area | None = None,
     track: TracksLike | Sequence[TracksLike] | None = None,
     strike: float | None = None,
+    minus: Sources | None = None,
     regrid: bool = False,
     spread: bool = False,
     threshold: str | None = None,
@@ -71,7 +72,8 @@ def plot_map(
             list has its own colour.
         strike: Show the share of members in which a storm of the first `track` passes within so
             many km, up to `lead`.
-        regrid: Bring the truth to the forecast's grid.
+        minus: A control forecast, or analyses, to take off. The scale is then centred on zero.
+        regrid: Bring the truth or the control to the forecast's grid.
         spread: Show an ensemble's standard deviation, in place of its mean.
         threshold: Show the chance of an event, such as `msl<980hPa`.
         wind: Draw arrows of the wind at the field's level, or at 10 m. Of an ensemble, the mean.
@@ -90,14 +92,22 @@ def plot_map(
     animate = path is not None and path.suffix.lower() == ".gif"
     tables = [] if track is None else list(track) if isinstance(track, list | tuple) else [track]
     if path is not None:
-        check_picture(path, overwrite, [data, *sources, *truth, *tables], (*STILL, ".gif"))
+        inputs = [data, *sources, *truth, *tables, *as_list(minus)]
+        check_picture(path, overwrite, inputs, (*STILL, ".gif"))
     dpi = dpi if dpi is not None else ANIMATION_DPI if animate else DPI
     if not MIN_DPI <= dpi <= MAX_DPI:
         raise WeatherZooError(f"--dpi must be from {MIN_DPI} to {MAX_DPI}, not {dpi:g}.")
     tracks = read_track_sets(tables)
 
     area = POLAR_AREAS.get(projection) if area is None else area
-    needs_time = truth or spread or wind or any(one is not None for one in (init, lead, threshold))
+    needs_time = (
+        truth or spread or wind or any(one is not None for one in (init, lead, threshold, minus))
+    )
+    if minus is not None and (truth or spread or wind or threshold or strike is not None):
+        raise WeatherZooError(
+            "--minus shows one difference, and takes no truth, --spread, --threshold, --strike or "
+            "--wind. Put a pattern of several files in quotes."
+        )
     if wind and strike is not None:
         raise WeatherZooError("--strike covers many times, so it cannot go with --wind.")
     if strike is not None:
@@ -124,6 +134,7 @@ def plot_map(
             spread=spread,
             threshold=threshold,
             wind=wind,
+            minus=minus,
             animate=animate,
             tracks=tracks,
         )

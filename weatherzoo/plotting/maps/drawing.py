@@ -15,7 +15,7 @@ from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.plotting.charts import of_differences, typeset
+from weatherzoo.plotting.charts import signed, typeset
 from weatherzoo.plotting.maps.arrows import draw_arrows
 from weatherzoo.plotting.maps.colours import ColourRange, Scale, colour_scale
 from weatherzoo.plotting.maps.panels import Panel
@@ -54,9 +54,7 @@ class Drawing:
         scale = colour_scale(fields, chart, colours, limits, banded=not is_plain)
         contents = [(maps, scale, chart.contours is not None) for maps in fields]
         if scenes.error is not None:
-            error_scale = colour_scale(
-                [scenes.error], of_differences(chart)._replace(palette="signed")
-            )
+            error_scale = colour_scale([scenes.error], signed(chart))
             contents.append((scenes.error, error_scale, False))
 
         self._is_ours = axes is None

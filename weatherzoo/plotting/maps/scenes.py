@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
 
@@ -14,7 +14,7 @@ from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.data.readers.coordinates import find
 from weatherzoo.data.readers.orientation import orientation_of
 from weatherzoo.data.summary import holdings
-from weatherzoo.domain.area import Area, Cut
+from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task
@@ -27,8 +27,9 @@ from weatherzoo.evaluation.forecasts import find_forecast, index_of, open_analys
 from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.evaluation.reference import frames_of, open_on_grid
 from weatherzoo.evaluation.sphere import area_mean
-from weatherzoo.plotting.charts import chart_of, convert, format_moment, of_differences
+from weatherzoo.plotting.charts import chart_of, convert, format_moment, of_differences, signed
 from weatherzoo.plotting.maps.arrows import Arrows, read_arrows, winds_beside
+from weatherzoo.plotting.maps.responses import as_stored, control_maps
 from weatherzoo.plotting.maps.tracks import (
     TrackSet,
     belonging,
@@ -56,7 +57,7 @@ class Scenes:
     valid: Sequence[np.datetime64] | np.ndarray = ()  # a plain field has no time
     captions: list[str] = field(default_factory=lambda: [""])
     is_chance: bool = False
-    rmse: Sequence[float] = ()  # of each frame's error, without a rim that was copied
+    rmse: Sequence[float] = ()  # of each frame's error, where it was not taken from the data
     tracks: Sequence[TrackSet] = ()
     limits: tuple[float, float] | None = None  # of the colours, where the values do not set them
     arrows: Arrows | None = None
@@ -75,6 +76,7 @@ def read_scenes(
     spread: bool = False,
     threshold: str | None = None,
     wind: bool = False,
+    minus: Sources | None = None,
     animate: bool = False,
     tracks: Sequence[TrackSet] = (),
 ) -> Scenes:
@@ -122,10 +124,18 @@ def read_scenes(
     else:
         predicted = over_members(np.mean)
         error = None if observed is None else (predicted - observed) * chart.scale
+        stated = replace(channel, units=forecast.units(name))
+        if minus is None:
+            chart = as_stored(chart, stated, predicted)
+        else:
+            control, whose = control_maps(
+                minus, stated, forecast.times[start], valid, box.grid, regrid
+            )
+            predicted, chart = predicted - control, signed(chart, f", minus {whose}")
     _warn_of_holes(forecast, channel, predicted, start, leads, box)
     panels = {"": predicted} if observed is None else {titles[0]: predicted, titles[1]: observed}
     panels = {title: convert(maps, chart) for title, maps in panels.items()}
-    rmse = [] if error is None else [_rmse(one, forecast.own_part(box.grid)) for one in error]
+    rmse = [] if error is None else [_rmse(one, forecast, box.grid) for one in error]
     tracks = [belonging(one, forecast, start) for one in tracks]
     limits = None if threshold is None else (0, 100)
     arrows = read_arrows(forecast, winds, start, leads, box, data) if wind else None
@@ -183,8 +193,10 @@ def strike_scenes(
     )
 
 
-def _rmse(error: np.ndarray, part: Cut) -> float:
-    return np.sqrt(area_mean(np.square(error[part.rows][:, part.columns], dtype=float), part.grid))
+def _rmse(error: np.ndarray, forecast: Forecast, grid: Grid) -> float:
+    rows, columns, inside = forecast.own_part(grid)
+    squares = np.square(np.where(forecast.nudged(grid), np.nan, error), dtype=float)
+    return np.sqrt(area_mean(squares[rows][:, columns], inside))
 
 
 def _chance(event: Event, members: np.ndarray, axis: int) -> np.ndarray:

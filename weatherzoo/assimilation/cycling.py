@@ -1,0 +1,153 @@
+"""One window after another, each from the end of the last, with a report on each."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weatherzoo.assimilation.analyses import Record, blank_analyses, fit_table
+from weatherzoo.assimilation.covariance import CovarianceRoot
+from weatherzoo.assimilation.error_sizes import (
+    OBSERVED_SHARE,
+    OF_A_FORECAST,
+    OF_AN_ANALYSIS,
+    daily_changes,
+    distances,
+)
+from weatherzoo.assimilation.observing import Evidence
+from weatherzoo.assimilation.variational import Minimiser
+from weatherzoo.data.plausibility import to_era5
+from weatherzoo.domain.task import channel_names
+from weatherzoo.domain.times import HOUR, format_time
+from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.forecasting.plan import RolloutPlan
+from weatherzoo.forecasting.starts import Starts
+from weatherzoo.runtime.output import RECIPE, recipe_of
+from weatherzoo.runtime.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Cycles:
+    """`times` are the start and the end of every step, and a window has `steps` of those.
+
+    `errors` are by observed channel, and `amplitudes` by prognostic one. NaN takes the default.
+    """
+
+    plan: RolloutPlan
+    evidence: Evidence
+    times: np.ndarray
+    steps: int
+    errors: np.ndarray
+    amplitudes: np.ndarray
+    km: float
+    iterations: int
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        self.model, self.batch = self.plan.models.first, self.plan.batches[0]
+        self.count = (len(self.times) - 1) // self.steps
+        (self._start,) = Starts(self.plan, self.plan.batches, np.inf)
+        of_rollout = self.plan.recipe({self.batch.name: self._start.checksum})
+        deciding = {
+            "the background or its model": of_rollout,
+            "the observations": [channel_names(self.evidence.channels), self.evidence.checksum],
+            "the window": self.steps,
+            "the errors": [self.errors.tolist(), self.amplitudes.tolist(), self.km],
+            "the iterations or tolerance": [self.iterations, self.tolerance],
+        }
+        self.blank = blank_analyses(self.plan, self.times, self.steps, self.evidence.label)
+        self.blank.attrs[RECIPE] = recipe_of(deciding)
+
+    def run(
+        self, first: int, last_states: np.ndarray | None, progress: bool
+    ) -> Iterator[tuple[np.ndarray, Record]]:
+        """Each window's states from the `first` on, given those of the window before."""
+        with progress_bar(progress) as bar:
+            most = self.iterations + 1
+            job = bar.add_task("Assimilating", total=self.count * most, completed=first * most)
+            for cycle in range(first, self.count):
+                background = self._background
+                if last_states is not None:
+                    frames = last_states[-self.model.task.frames :]
+                    background = torch.tensor(frames).to(self.model.device)
+                span = slice(cycle * self.steps, (cycle + 1) * self.steps + 1)
+                window = self.evidence.window(span)
+                run = self._run_from(span.start, self.steps)
+                found = self._minimiser.analyse(background, run, window, partial(bar.advance, job))
+                bar.update(job, completed=(cycle + 1) * most)
+                record = Record.of(window, found, found.gradient <= self.tolerance)
+                self._report(self.times[span.start], record, found.gradient, found.runs)
+                yield (last_states := found.states), record
+
+    @cached_property
+    def _background(self) -> Tensor:
+        frames = np.concatenate([*self._start.states.values()])
+        return torch.from_numpy(frames).to(self.model.device)
+
+    @cached_property
+    def _minimiser(self) -> Minimiser:
+        model, observed, own = self.model, self.evidence.channels, self.model.task.prognostic
+        with torch.no_grad():
+            start, stepped = self._run_from(0, 1)(self._background)
+        share, memory = OF_AN_ANALYSIS if self.evidence.is_outcome else OF_A_FORECAST
+        usual = share * daily_changes(model, own, start, stepped)
+        given = np.where(np.isnan(self.amplitudes), usual, self.amplitudes)
+        amplitudes = dict(zip(own, given, strict=True))
+        changes = daily_changes(model, observed, start, stepped)
+        errors = np.where(np.isnan(self.errors), OBSERVED_SHARE * changes, self.errors)
+        if still := [str(one) for one, size in zip(observed, errors, strict=True) if not size > 0]:
+            raise WeatherZooError(f"The model does not change {', '.join(still)}. Pass --error.")
+        sizes = [amplitudes.get(one, 0) / to_era5(one).scale for one in model.task.channels]
+        root = CovarianceRoot(model.task, model.grid, np.array(sizes), self.km, memory).to(
+            model.device
+        )
+        drawn = np.random.default_rng(0).standard_normal(root.shape, np.float32)
+        erring = start + root(torch.from_numpy(drawn).to(model.device))[-1]
+        # The background's error in a derived field shows in a typical increment, or in a day.
+        derived = np.fmax(changes, distances(model, observed, start, erring))
+        spread = [amplitudes.get(one, size) for one, size in zip(observed, derived, strict=True)]
+        expected = np.hypot(errors, spread)
+        return Minimiser(
+            model, root, errors, expected, self.iterations, self.tolerance, self.evidence.is_outcome
+        )
+
+    def _run_from(self, step: int, steps: int) -> Callable[[Tensor], Iterator[Tensor]]:
+        """The model's run from the start of one of all the steps, with its forcings and rim."""
+        model, hours, forcing = self.model, self.model.task.step_hours, None
+        if model.task.forcing:
+            leads = hours * np.arange(step + 1 - model.task.frames, step + steps + 1)
+            read = partial(self.plan.inputs.forcing, model, self.batch)
+            forcing = torch.stack([read(lead) for lead in leads.tolist()], 1)
+
+        def with_rim(state: Tensor, time: np.ndarray) -> Tensor:
+            lead = int((time[0] - self.times[0]) / HOUR)
+            for one in self.plan.interventions:
+                state = one.after_step(state, self.batch, lead, hours)
+            return state
+
+        def run(frames: Tensor) -> Iterator[Tensor]:
+            yield frames[-1]
+            states = model.unroll(
+                frames[None], self.times[step], steps, forcing, intervene=with_rim
+            )
+            yield from (state[0] for state in states)
+
+        return run
+
+    def _report(self, start: np.datetime64, record: Record, gradient: float, runs: int) -> None:
+        window = f"The window from {format_time(start)}"
+        if not any(record.used):
+            log.warning("%s has no observations to use, so it is a plain forecast.", window)
+        log.info("%s, in %d runs:\n%s", window, runs, fit_table(self.evidence.channels, [record]))
+        if not record.has_converged:
+            notice = (
+                f"{window} has not converged: after {runs} runs, {gradient:.0%} of the gradient "
+                "is left. Raise --iterations or --error, or shorten --window."
+            )
+            log.warning(for_caller(notice))
