@@ -118,18 +118,18 @@ def training(folder: str) -> dict[str, float]:
     than a GPU would. So the same samples are read again, beside nothing but the sleep.
     """
     from weatherzoo.runtime.reading import Waiting
-    from weatherzoo.training import loader
+    from weatherzoo.training.loader import Loader, read_ahead
 
-    loaders, close = [], loader.Loader.close
     with (
         tempfile.TemporaryDirectory(dir=folder) as out,
-        patch.object(loader.Loader, "close", lambda self: loaders.append(self) or close(self)),
+        patch.object(Loader, "close", autospec=True, side_effect=Loader.close) as close,
     ):
         settings = {"training.steps": SAMPLES}
         weatherzoo.train(CONFIG, f"{folder}/era5.zarr", out=out, settings=settings, device="cpu")
-    whole, alone, schedule = loaders[0].waiting, Waiting("", ""), loaders[0].schedule
+    [loader] = close.call_args.args
+    whole, alone, schedule = loader.waiting, Waiting("", ""), loader.schedule
     passes = [one for step in range(SAMPLES) for one in schedule.passes(step)] * 2
-    with closing(loader.read_ahead(schedule.plan, passes, torch.device("cpu"))) as coming:
+    with closing(read_ahead(schedule.plan, passes, torch.device("cpu"))) as coming:
         for _ in passes:
             with alone:
                 next(coming)

@@ -46,17 +46,15 @@ class _Load:
         # One request for each lead or for each initial time, whichever there are fewer of.
         few, many = sorted(along, key=lambda dim: len(np.unique(along[dim])))
         plane = [self.variable.sizes[dim] for dim in self.plane]
-        shape, maps = (len(times), *map(len, others), *plane), None
+        maps = np.empty((len(times), *map(len, others), *plane))
         for at in np.unique(along[few]).tolist():
             rows = along[few] == at
-            part = self._merged(
-                wanted | {few: slice(at, at + 1), many: as_slice(along[many][rows])}
-            )
+            place = {few: slice(at, at + 1), many: as_slice(along[many][rows])}
+            part = self._merged(wanted | place).reshape(-1, *maps.shape[1:])
             if rows.all():
-                return part.reshape(shape)
-            maps = np.empty(shape, part.dtype) if maps is None else maps
-            maps[rows] = part.reshape(-1, *shape[1:])
-        return np.empty(shape) if maps is None else maps
+                return part
+            maps[rows] = part
+        return maps
 
     def _merged(self, wanted: dict) -> np.ndarray:
         maps = self._read(wanted | self.versions[0])

@@ -35,6 +35,7 @@ def with_large_chunks(data: xr.Dataset, store: Path) -> xr.Dataset:
         with suppress(OSError, ValueError, LookupError, TypeError):
             stated = json.loads((folder / ".zarray").read_bytes())
             is_plain = all(stated[key] == value for key, value in _PLAIN.items())
+            is_plain = is_plain and np.isnan(variable.encoding.get("_FillValue", np.nan))
             if is_plain and stated["compressor"]["id"] == "blosc" and variable.dtype == "<f4":
                 chunks = _Chunks(variable, folder, stated.get("dimension_separator", "."))
                 lazy: Any = indexing.LazilyIndexedArray(chunks)
