@@ -103,7 +103,7 @@ def measure(folder: str, row: str) -> dict[str, float]:
         "a lead: plain read of both": (lambda: sum(1 for _ in _pairs(folder)), LEADS),
         "a lead: score": (lambda: weatherzoo.score(f"{folder}/f.nc", era5), LEADS),
         "a lead: the scores package": (lambda: _with_scores_package(folder), LEADS),
-        "a lead: evaluate, 1 initial time": (lambda: _evaluate(folder, 1), LEADS),
+        "a lead: evaluate, 2 initial times": (lambda: _evaluate(folder, 2), 2 * LEADS),
         "a lead: evaluate, 4 initial times": (lambda: _evaluate(folder, 4), 4 * LEADS),
     }
     jobs["a frame: plain read"][0]()  # imports the readers
@@ -140,7 +140,7 @@ def training(folder: str) -> dict[str, float]:
 ROWS = [
     *(f"a frame: {how}" for how in ("plain read", "model.inputs")),
     *(f"a lead: {how}" for how in ("plain read of both", "score", "the scores package")),
-    *(f"a lead: evaluate, {times}" for times in ("1 initial time", "4 initial times")),
+    *(f"a lead: evaluate, {times}" for times in ("2 initial times", "4 initial times")),
 ]
 
 

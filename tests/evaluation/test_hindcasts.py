@@ -77,7 +77,9 @@ def test_beside_a_climatology_and_a_forecast_with_other_steps(model):
     other = other.isel(prediction_timedelta=[1, 3, 4]).copy(deep=True)
     other[T2M][1, 1] = np.nan  # a step that was never written
     usual = DATA.groupby("time.hour").mean()
-    table = both_ways(model, DATA, ENSEMBLE, compare=other, climatology=usual, variables="t2m,sst")
+    table = both_ways(
+        model, DATA, ENSEMBLE, compare=other, climatology=usual, variables="t2m,sst,tp"
+    )
     assert table.crps_difference.abs().max() > 0 and set(table.cases) == {3, 4}
 
 

@@ -244,7 +244,9 @@ class _Scorer:
         self._on_host = not can_pin(device)
         if not self._on_host:
             upload = Uploader(device)
-            measure.send = lambda values: upload(torch.from_numpy(np.require(values, None, ["C", "W"])))
+            measure.send = lambda values: upload(
+                torch.from_numpy(np.require(values, None, ["C", "W"]))
+            )
         self._masks = [measure.send(one.mask) if one.is_masked else None for one in comparisons]
         self._first_states: dict[int, Array] = {}  # for persistence, where the truth lacks them
         reads = (read for block in blocks for lead in self._reads(block) for _, read in lead)

@@ -1,7 +1,7 @@
 """The formats in which a forecast can be written, chosen by the file's suffix."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -10,14 +10,13 @@ from typing import Any, Protocol
 import netCDF4
 import numpy as np
 import xarray as xr
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from weatherzoo.data.readers.containers import few_open_files
 from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.forecasting.layout import open_grib_forecast
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.inputs import grib_attributes
+from weatherzoo.runtime.netcdf_lock import NETCDF
 from weatherzoo.runtime.write_queue import Write
 
 GRIB_SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
@@ -73,7 +72,7 @@ def finish(path: Path, attributes: Mapping[Any, Any]) -> None:
         elif storage.is_zarr(path):
             storage.add_zarr_attributes(path, attributes)
         else:
-            with _netcdf_alone(), netCDF4.Dataset(path, "a") as file:
+            with NETCDF, netCDF4.Dataset(path, "a") as file:
                 file.setncatts(dict(attributes))
 
 
@@ -98,13 +97,6 @@ def is_grib(path: Path) -> bool:
     return path.suffix.lower() in GRIB_SUFFIXES
 
 
-@contextmanager
-def _netcdf_alone() -> Iterator[None]:
-    """The library is not thread-safe. Our readers take the first lock, and xarray's the second."""
-    with few_open_files(), NETCDF4_PYTHON_LOCK:
-        yield
-
-
 class _NetCDFFile:
     def __init__(self, blank: xr.Dataset, path: Path) -> None:
         self._blank, self._path = blank, path
@@ -114,7 +106,7 @@ class _NetCDFFile:
         return partial(self._write, name, place, values)
 
     def _write(self, name: str, place: Place, values: np.ndarray) -> list[Path]:
-        with storage.writing(self._path), _netcdf_alone():
+        with storage.writing(self._path), NETCDF:
             if self._file is None:
                 is_new = not self._path.exists()
                 self._file = netCDF4.Dataset(self._path, "w" if is_new else "a")
@@ -127,7 +119,7 @@ class _NetCDFFile:
     def close(self) -> None:
         file, self._file = self._file, None
         if file is not None:
-            with storage.writing(self._path), _netcdf_alone():
+            with storage.writing(self._path), NETCDF:
                 file.close()
 
 

@@ -82,7 +82,9 @@ def is_own_product(path: Path) -> bool:
             return bool(grib_attributes(path))
         import netCDF4  # slow to import, and `--help` loads this module
 
-        with netCDF4.Dataset(path.absolute()) as file:
+        from weatherzoo.runtime.netcdf_lock import NETCDF
+
+        with NETCDF, netCDF4.Dataset(path.absolute()) as file:
             return has_our_attributes(file.__dict__)
     except (OSError, ValueError):
         return False

@@ -19,6 +19,7 @@ from rich.filesize import decimal
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import nearest_existing, remove
 from weatherzoo.runtime.memory import memory_of
+from weatherzoo.runtime.netcdf_lock import NETCDF
 
 # As classes, since for a name xarray first imports every plugin.
 ENGINES = {".nc": xr.backends.NetCDF4BackendEntrypoint, ".zarr": xr.backends.ZarrBackendEntrypoint}
@@ -196,7 +197,7 @@ def _fits_zarr(name: str) -> bool:
 
 
 def _fits_netcdf(name: str) -> bool:
-    with netCDF4.Dataset("names", "w", diskless=True) as scratch:
+    with NETCDF, netCDF4.Dataset("names", "w", diskless=True) as scratch:
         try:
             # A dimension's name obeys the same rules, and a slash in it does not make a group.
             scratch.createDimension(name, 1)
@@ -229,4 +230,8 @@ class _Array:
 
 def open_stored(path: Path) -> xr.Dataset:
     """Open, lazily, what `create` wrote."""
-    return xr.open_dataset(path, engine=ENGINES[path.suffix.lower()], decode_timedelta=True)
+    engine = ENGINES[path.suffix.lower()]
+    if is_zarr(path):
+        return xr.open_dataset(path, engine=engine, decode_timedelta=True)
+    with NETCDF:
+        return xr.open_dataset(path, engine=engine, decode_timedelta=True, lock=NETCDF)

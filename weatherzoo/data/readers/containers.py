@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import netCDF4
@@ -14,19 +13,18 @@ import xarray as xr
 from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.runtime.inputs import split_login
+from weatherzoo.runtime.netcdf_lock import NETCDF
 
 # xarray would take any field in seconds for a duration, so we decode forecast steps ourselves.
 _LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_timedelta": False}
 _THROUGH_PROXY = {"trust_env": True}  # aiohttp ignores http_proxy and https_proxy without it
 OPEN_FILES = 16
-_NETCDF = Lock()
 
 
 @contextmanager
 def few_open_files() -> Iterator[None]:
     """Limit the open netCDF files while reading, since each keeps a cache of chunks."""
-    # Locked, since closing one file while another thread reads is not safe in HDF5.
-    with _NETCDF, xr.set_options(file_cache_maxsize=OPEN_FILES):
+    with NETCDF, xr.set_options(file_cache_maxsize=OPEN_FILES):
         yield
 
 
@@ -57,8 +55,9 @@ def open_zarr(location: str) -> xr.Dataset:
 def open_netcdf(location: str, decode_times: bool = True) -> xr.Dataset:
     # Closed at once, so that hundreds can be opened. xarray opens it again to read.
     with (
+        NETCDF,
         naming_damage(),
-        xr.backends.NetCDF4DataStore.open(str(Path(location).absolute())) as store,
+        xr.backends.NetCDF4DataStore.open(str(Path(location).absolute()), lock=NETCDF) as store,
     ):
         check_length(store.ds)
         # HDF5 can crash on reading strings, such as `expver`, from a file that is open twice.
