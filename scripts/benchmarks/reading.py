@@ -103,7 +103,7 @@ def measure(folder: str, row: str) -> dict[str, float]:
         "a lead: plain read of both": (lambda: sum(1 for _ in _pairs(folder)), LEADS),
         "a lead: score": (lambda: weatherzoo.score(f"{folder}/f.nc", era5), LEADS),
         "a lead: the scores package": (lambda: _with_scores_package(folder), LEADS),
-        "a lead: evaluate, 1 initial time": (lambda: _evaluate(folder, 1), LEADS),
+        "a lead: evaluate, 2 initial times": (lambda: _evaluate(folder, 2), 2 * LEADS),
         "a lead: evaluate, 4 initial times": (lambda: _evaluate(folder, 4), 4 * LEADS),
     }
     jobs["a frame: plain read"][0]()  # imports the readers
@@ -118,18 +118,18 @@ def training(folder: str) -> dict[str, float]:
     than a GPU would. So the same samples are read again, beside nothing but the sleep.
     """
     from weatherzoo.runtime.reading import Waiting
-    from weatherzoo.training import loader
+    from weatherzoo.training.loader import Loader, read_ahead
 
-    loaders, close = [], loader.Loader.close
     with (
         tempfile.TemporaryDirectory(dir=folder) as out,
-        patch.object(loader.Loader, "close", lambda self: loaders.append(self) or close(self)),
+        patch.object(Loader, "close", autospec=True, side_effect=Loader.close) as close,
     ):
         settings = {"training.steps": SAMPLES}
         weatherzoo.train(CONFIG, f"{folder}/era5.zarr", out=out, settings=settings, device="cpu")
-    whole, alone, schedule = loaders[0].waiting, Waiting("", ""), loaders[0].schedule
+    [loader] = close.call_args.args
+    whole, alone, schedule = loader.waiting, Waiting("", ""), loader.schedule
     passes = [one for step in range(SAMPLES) for one in schedule.passes(step)] * 2
-    with closing(loader.read_ahead(schedule.plan, passes, torch.device("cpu"))) as coming:
+    with closing(read_ahead(schedule.plan, passes, torch.device("cpu"))) as coming:
         for _ in passes:
             with alone:
                 next(coming)
@@ -140,7 +140,7 @@ def training(folder: str) -> dict[str, float]:
 ROWS = [
     *(f"a frame: {how}" for how in ("plain read", "model.inputs")),
     *(f"a lead: {how}" for how in ("plain read of both", "score", "the scores package")),
-    *(f"a lead: evaluate, {times}" for times in ("1 initial time", "4 initial times")),
+    *(f"a lead: evaluate, {times}" for times in ("2 initial times", "4 initial times")),
 ]
 
 
