@@ -21,7 +21,7 @@ Picture = Annotated[Path, typer.Option(help="The .png, .pdf or .svg to write.")]
 def map_(
     paths: Annotated[list[str], typer.Argument(help="A forecast or analyses, then any truth.")],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg; or a .gif of all the leads.")],
-    variable: Annotated[str | None, typer.Option(help="Like t2m or z500. Default: msl.")] = None,
+    variable: Annotated[str | None, typer.Option(help="Like z500 or ws10. Default: msl.")] = None,
     level: Annotated[float | None, typer.Option(help="In hPa. Default: nearest 500.")] = None,
     init: Annotated[str | None, typer.Option(help="The initial time. Default: the first.")] = None,
     lead: Annotated[str | None, typer.Option(help="Such as 24h. Default: the last.")] = None,
@@ -35,8 +35,11 @@ def map_(
             help="Show the share of members whose first --track passes within so many km."
         ),
     ] = None,
+    minus: Annotated[
+        str | None, typer.Option(help="Show the difference from this control forecast.")
+    ] = None,
     regrid: Annotated[
-        bool, typer.Option("--regrid", help="Bring the truth to the forecast's grid.")
+        bool, typer.Option("--regrid", help="Bring the truth or control to the forecast's grid.")
     ] = False,
     spread: Annotated[
         bool, typer.Option("--spread", help="Show an ensemble's spread, not its mean.")
@@ -44,6 +47,9 @@ def map_(
     threshold: Annotated[
         str | None, typer.Option(help="Show the chance of this event, like 'msl<980hPa'.")
     ] = None,
+    wind: Annotated[
+        bool, typer.Option("--wind", help="Draw arrows of the wind at the field's level.")
+    ] = False,
     projection: Annotated[
         Literal["robinson", "north-polar", "south-polar", "flat"] | None,
         typer.Option(help="Default: the one that suits the area."),
@@ -72,9 +78,11 @@ def map_(
         area=area,
         track=track,
         strike=strike,
+        minus=minus,
         regrid=regrid,
         spread=spread,
         threshold=threshold,
+        wind=wind,
         projection=projection,
         centre=centre,
         colours=colours,

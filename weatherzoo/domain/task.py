@@ -171,12 +171,17 @@ def by_variable(channels: Iterable[Channel]) -> LevelsByVariable:
 
 
 def ingredients_of(channel: Channel, channels: Collection[Channel]) -> list[Channel]:
-    """Those of `channels` from which a channel is derived, by variable and level, or else none."""
+    """What a channel is derived from, by variable and level. Empty if `channels` lack any of it.
+
+    A column's total may need a humidity that is not among them, but is derived in its turn.
+    """
     known = lookup(channel.variable)
     if known is None or (known.kind == "upper") != (channel.level is not None):
         return []
     levels: Sequence[float | None] = known.ingredient_levels or [channel.level]
     if known.is_column:
+        moist = {Channel("specific_humidity", one.level) for one in channels}
+        channels = [*channels, *(one for one in moist if ingredients_of(one, channels))]
         held = (
             {one.level for one in channels if one.variable == name} for name in known.ingredients
         )

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from weatherzoo.arguments import Sources, as_list
+from weatherzoo.domain.area import contains
 from weatherzoo.domain.times import HOUR, Time, format_period, format_time, parse_time, within
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.evaluation.csv_files import write_csv
@@ -39,6 +40,7 @@ from weatherzoo.evaluation.trackers import (
     Weather,
     link,
 )
+from weatherzoo.forecasting.layout import NUDGED
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.progress import progress_bar
 
@@ -246,6 +248,10 @@ def _cases(best: pd.DataFrame, forecast: Forecast) -> pd.DataFrame:
     cases = pd.concat(parts[1:] or parts, ignore_index=True)
     grid = forecast.own_part(forecast.grid).grid
     cases = cases[covers(grid, cases.latitude.to_numpy(), cases.longitude.to_numpy())]
+    if NUDGED in forecast.attrs:
+        places = cases.latitude.to_numpy(), cases.longitude.to_numpy()
+        if (cases := cases[~contains(forecast.attrs[NUDGED], *places)]).empty:
+            raise WeatherZooError("The best tracks have no storm outside the nudged box.")
     if cases.empty:
         raise WeatherZooError(
             f"The best tracks have no storm on the grid {grid} at the valid times in "

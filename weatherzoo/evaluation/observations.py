@@ -2,18 +2,19 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from weatherzoo.data.derived import can_derive
 from weatherzoo.domain.task import Channel, by_variable, parse_channel
 from weatherzoo.domain.units import SAME, Unit, conversion, unit_of
 from weatherzoo.domain.variables import accumulation_hours, era5_units, lookup, quantity
 from weatherzoo.errors import Problems, WeatherZooError, abridged
-from weatherzoo.evaluation.csv_files import Table, TableLike, read_table
+from weatherzoo.evaluation.csv_files import Table, TableLike, is_table, read_table
 
 log = logging.getLogger(__name__)
 
@@ -56,25 +57,21 @@ class Observations:
 
 
 def read_observations(
-    given: TableLike, channels: Collection[Channel] | None = None
+    given: TableLike | Table,
+    channels: Collection[Channel] | None = None,
+    between_levels: bool = False,
 ) -> Observations:
     """A CSV file or DataFrame with `time`, `latitude`, `longitude` and a column for each channel.
 
     With a model's or a forecast's `channels`, only columns that those hold or that can be derived
     from them are read, and a variable that no table knows is converted to its channel's units.
+    With `between_levels`, so are those on a level between two of theirs.
     A fill value, such as -9999, counts as an empty cell. Other impossible values are kept.
     """
-    table = read_table(given, KEYS)
-    columns = _channels_in(table, channels)
+    table = given if isinstance(given, Table) else read_table(given, KEYS)
+    columns = _channels_in(table, channels, between_levels)
     numbers = table.numbers("latitude", "longitude", *columns).join(table.times("time"))
-    is_placed = numbers[KEYS].notna().all(axis=1)
-    if len(lost := numbers.index[~is_placed & numbers[[*columns]].notna().any(axis=1)]):
-        log.warning(
-            "%s: left out for lack of a time or place: row %s.", table.label, abridged(lost)
-        )
-    if (numbers := numbers[is_placed]).empty:
-        raise WeatherZooError(f"{table.label} has no row with a time, a latitude and a longitude.")
-    table.require_degrees(numbers)
+    numbers = _placed(table, numbers, KEYS)
 
     values = {}
     for name, channel in columns.items():
@@ -84,13 +81,55 @@ def read_observations(
             notice = "%s: %d fill values in %s, such as %g, count as empty cells."
             log.warning(notice, table.label, is_fill.sum(), name, written[is_fill][0])
         values[channel] = np.where(is_fill, np.nan, converted)
-    station = table.text("station")[is_placed].to_numpy() if "station" in table else None
+    station = table.text("station").loc[numbers.index].to_numpy() if "station" in table else None
     times, latitude, longitude = (numbers[name].to_numpy() for name in KEYS)
     rows = numbers.index.to_numpy()
     return Observations(table.label, rows, times, latitude, longitude, station, values)
 
 
-def _channels_in(table: Table, channels: Collection[Channel] | None) -> dict[str, Channel]:
+def levels_around(channel: Channel, channels: Collection[Channel]) -> dict[Channel, float]:
+    """What gives a channel: itself, or its shares of the nearest levels, in log pressure."""
+    if can_derive(channel, channels) or (hpa := channel.level) is None:
+        return {channel: 1} if can_derive(channel, channels) else {}
+    levels = {one.level for one in channels if one.level}
+    held = [level for level in levels if can_derive(Channel(channel.variable, level), channels)]
+    if not held or not min(held) < hpa < max(held):
+        return {}
+    above, below = max(at for at in held if at < hpa), min(at for at in held if at > hpa)
+    share = np.log(hpa / above) / np.log(below / above)
+    return {Channel(channel.variable, above): 1 - share, Channel(channel.variable, below): share}
+
+
+def _placed(table: Table, numbers: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The rows that have all the `keys`."""
+    if (kept := numbers.dropna(subset=keys)).empty:
+        raise WeatherZooError(f"{table.label} has no row with all of {', '.join(keys)}.")
+    if len(lost := numbers.dropna(how="all").index.difference(kept.index)):
+        notice = "%s: left out for lack of a %s: row %s."
+        log.warning(notice, table.label, " or ".join(keys), abridged(lost))
+    table.require_degrees(kept)
+    return kept
+
+
+def read_places(given: TableLike) -> pd.DataFrame:
+    """The distinct rows of a table's `station`, if it has one, `latitude` and `longitude`."""
+    table = read_table(given, KEYS[1:], ["station"])
+    places = _placed(table, table.numbers(*KEYS[1:]), KEYS[1:])
+    if "station" in table:
+        places.insert(0, "station", table.text("station"))
+    return places.drop_duplicates()
+
+
+def table_among(truth: Sequence) -> TableLike | None:
+    """The table of observations, if that is what the truth is."""
+    if (tables := list(filter(is_table, truth))) and len(truth) > 1:
+        raise WeatherZooError("The truth is one table of observations, or gridded data alone.")
+    return tables[0] if tables else None
+
+
+def _channels_in(
+    table: Table, channels: Collection[Channel] | None, between_levels: bool
+) -> dict[str, Channel]:
     names = [name for name in table.cells if name not in (*KEYS, *LABELS)]
     names = [name for name in names if not name.endswith("_truth")]
     meant = {name: _meaning(name, names, channels or ()) for name in names}
@@ -101,7 +140,8 @@ def _channels_in(table: Table, channels: Collection[Channel] | None) -> dict[str
                 table.numbers(name)
                 found[name] = meant[name]
     else:
-        found = {name: one for name, one in meant.items() if can_derive(one, channels)}
+        is_usable = levels_around if between_levels else can_derive
+        found = {name: one for name, one in meant.items() if is_usable(one, channels)}
     if not found:
         raise WeatherZooError(
             f"{table.label} has no column for {abridged(channels or ['a variable'])}"

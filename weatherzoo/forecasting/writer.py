@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from weatherzoo.domain.task import Channel
+from weatherzoo.data.derived import derive
+from weatherzoo.data.plausibility import to_era5
+from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.variables import DEVIATION
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.files import ForecastFiles
@@ -33,7 +35,10 @@ class Cutter:
         self._columns = columns if isinstance(columns, slice) else torch.tensor(columns).to(device)
         self._channels: dict[str, int | slice | Tensor] = {}
         self._absent: dict[str, Tensor] = {}  # the levels that only other variables have
+        self._plan = plan
         for name in chosen.variables:
+            if name in by_variable(plan.derived):
+                continue
             if name not in chosen.upper:
                 self._channels[name] = plan.task.channels.index(Channel(name))
                 continue
@@ -63,6 +68,32 @@ class Cutter:
                     if name in self._absent:
                         maps = maps.index_fill(1, self._absent[name], math.nan)
                     yield name + suffix, maps.unflatten(0, forecasts)
+        for name, maps in self._derived(step.state) if self._plan.derived else ():
+            yield name, maps[..., self._rows, :][..., self._columns].unflatten(0, forecasts)
+
+    def _derived(self, state: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """On the whole grid, so that the differences at an area's edge are centred."""
+        plan, channels = self._plan, self._plan.task.channels
+        units = {
+            at: way for at, one in enumerate(channels) if not (way := to_era5(one)).is_identity
+        }
+        state = state.clone() if units else state
+        for at, unit in units.items():  # an old model keeps the units that it was trained in
+            state[:, at] = state[:, at] * unit.scale + unit.offset
+
+        def one_map(channel: Channel) -> Tensor:
+            if channel not in plan.derived:  # a level that only other variables have
+                return torch.full_like(state[:, 0], math.nan)
+            return derive(channel, channels, state, plan.models.first.grid)
+
+        for name, own in by_variable(plan.derived).items():
+            if None in own:
+                yield name, one_map(Channel(name))
+            else:
+                yield (
+                    name,
+                    torch.stack([one_map(Channel(name, at)) for at in plan.selection.levels], 1),
+                )
 
 
 class MemoryWriter:

@@ -15,7 +15,8 @@ from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.plotting.charts import of_differences, typeset
+from weatherzoo.plotting.charts import signed, typeset
+from weatherzoo.plotting.maps.arrows import draw_arrows
 from weatherzoo.plotting.maps.colours import ColourRange, Scale, colour_scale
 from weatherzoo.plotting.maps.panels import Panel
 from weatherzoo.plotting.maps.projections import Projection, View
@@ -53,9 +54,7 @@ class Drawing:
         scale = colour_scale(fields, chart, colours, limits, banded=not is_plain)
         contents = [(maps, scale, chart.contours is not None) for maps in fields]
         if scenes.error is not None:
-            error_scale = colour_scale(
-                [scenes.error], of_differences(chart)._replace(palette="signed")
-            )
+            error_scale = colour_scale([scenes.error], signed(chart))
             contents.append((scenes.error, error_scale, False))
 
         self._is_ours = axes is None
@@ -86,10 +85,15 @@ class Drawing:
             for _ in range(3):
                 self.figure.draw_without_rendering()
             self.figure.set_layout_engine("none")
+        self._quivers = (
+            [] if scenes.arrows is None else draw_arrows(axes, view, grid, scenes.arrows)
+        )
         self.show(0)
 
     def show(self, frame: int) -> None:
         self._write_titles(frame)
+        for quiver, vectors in self._quivers:
+            quiver.set_UVC(*vectors[frame])
         for panel in self._panels:
             panel.show(frame, self._scenes.valid[frame] if len(self._scenes.valid) else None)
 

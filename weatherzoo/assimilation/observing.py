@@ -1,0 +1,76 @@
+"""The observation operator H: what tables and gridded data have in common.
+
+A window's states are (channel, latitude, longitude) tensors at its start and after each step.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weatherzoo.arguments import Names, as_words
+from weatherzoo.data.derived import derive
+from weatherzoo.data.plausibility import to_era5
+from weatherzoo.domain.task import Channel, by_variable, parse_channel
+from weatherzoo.domain.variables import quantity
+from weatherzoo.errors import WeatherZooError, abridged
+from weatherzoo.forecaster.base import Forecaster
+
+
+class Window(Protocol):
+    """One window's observations. Each array has an entry for each observed channel."""
+
+    used: np.ndarray
+    rejected: np.ndarray
+    weights: np.ndarray  # how many independent observations those that are used are worth
+
+    def screen(self, background: Sequence[Tensor], expected: np.ndarray) -> None:
+        """Reject gross errors. `expected` is the standard deviation of a usual departure."""
+
+    def squares(self, states: Iterable[Tensor]) -> Tensor:
+        """The weighted sums of the squared departures, in ERA5's units."""
+
+
+class Evidence(Protocol):
+    """All the observations. `times` are the first window's start, and the end of every step."""
+
+    label: str
+    channels: list[Channel]
+    is_outcome: bool  # whether it is the known weather after an analysis, which needs little change
+    checksum: int
+
+    def window(self, steps: slice) -> Window:
+        """Those from just after the first of these `times` to the last."""
+
+
+def maps_of(model: Forecaster, channels: Sequence[Channel], state: Tensor) -> Tensor:
+    """Some stored or derived channels of a state, in ERA5's units."""
+    own = model.task.channels
+    units = [to_era5(one) for one in own]
+    if not all(unit.is_identity for unit in units):
+        scale, offset = state.new_tensor([unit[1:] for unit in units]).T[..., None, None]
+        state = state * scale + offset
+    if set(channels) <= set(own):  # one gather, since each one's gradient is a whole state
+        return state[[own.index(one) for one in channels]]
+    return torch.stack([derive(one, own, state, model.grid) for one in channels])
+
+
+def named(word: str, channels: Sequence[Channel]) -> list[Channel]:
+    """Those of the channels that a word such as `msl`, `z` or `z500` means."""
+    meant = parse_channel(word, by_variable(one for one in channels if one.level))
+    kin = [one for one in channels if meant.variable in (one.variable, quantity(one.variable))]
+    return [one for one in kin if meant.level in (None, one.level)]
+
+
+def chosen(variables: Names | None, channels: list[Channel], label: str) -> list[Channel]:
+    """Those of the channels that `variables` name, in the observations called `label`."""
+    if variables is None:
+        return channels
+    if absent := [word for word in as_words(variables) or [""] if not named(word, channels)]:
+        raise WeatherZooError(
+            f"--variables names '{', '.join(absent)}', but {label} and the model share only "
+            f"{abridged(channels) or 'nothing'}."
+        )
+    return [one for one in channels if any(named(word, [one]) for word in as_words(variables))]

@@ -1,0 +1,60 @@
+"""Maps of differences: a forecast less its control, or a file that holds such a difference."""
+
+from pathlib import Path
+
+import numpy as np
+
+from weatherzoo.arguments import Sources
+from weatherzoo.data.plausibility import is_below_any_weather
+from weatherzoo.data.regrid import regridder
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import format_time
+from weatherzoo.domain.units import SAME, conversion
+from weatherzoo.domain.variable_table import Chart
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.evaluation.forecasts import index_of, label_of, open_series
+from weatherzoo.evaluation.reference import require_box
+from weatherzoo.plotting.charts import format_moment, signed
+
+
+def as_stored(chart: Chart, channel: Channel, maps: np.ndarray) -> Chart:
+    """A file of differences bears a field's name, but has one colour on that field's scale."""
+    return signed(chart, ": difference") if is_below_any_weather(channel, maps) else chart
+
+
+def control_maps(
+    source: Sources,
+    channel: Channel,
+    init: np.datetime64,
+    valid: np.ndarray,
+    grid: Grid,
+    regrid: bool,
+) -> tuple[np.ndarray, str]:
+    """The control's ensemble mean, (time, latitude, longitude) in the channel's units.
+
+    Its name comes second. It is the run from `init`, or else the only one.
+    """
+    control, name = open_series(source, None, [channel.variable]), label_of(source)
+    if not control.has(channel):
+        raise WeatherZooError(f"{name} has no {channel}.")
+    try:
+        start = 0 if len(control.times) == 1 else index_of(init, control.times)
+    except WeatherZooError as error:
+        raise WeatherZooError(f"{name} has no such initial time. {error}") from None
+    own = control.times[start] + control.leads
+    if len(lacking := np.setdiff1d(valid, own)):
+        raise WeatherZooError(f"{name} is not valid at {format_time(lacking[0])}. Set --lead.")
+    units = control.units(channel.variable)
+    if not (unit := conversion(units, channel.units) if units and channel.units else SAME):
+        raise WeatherZooError(f"{name} has {channel} in {units}, and not in {channel.units}.")
+    box = None if regrid else require_box(control.grid, grid, "control")
+    members = (
+        control.read(channel.variable, [channel.level], [start], lead, box=box)[0, :, 0]
+        for lead in np.searchsorted(own, valid)
+    )
+    maps = unit.convert(np.stack([one.mean(0) for one in members]))
+    name = Path(name).name if isinstance(source, str | Path) else "the control"
+    if not control.analyses and control.times[start] != init:
+        name += f" from {format_moment(control.times[start])}"
+    return regridder(control.grid, grid, channel.variable)(maps) if regrid else maps, name
