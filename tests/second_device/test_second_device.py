@@ -49,6 +49,7 @@ def trained(tmp_path_factory):
         jobs.train(name, folder / name, RICH, device="cpu")
     jobs.train("pangu", folder / "kinds", KINDS, device="cpu")
     jobs.train("pangu", folder / "one frame", {"task.frames": 1}, device="cpu")
+    jobs.train("pangu", folder / "winds", {"task.upper": ["q", "u", "v"]}, device="cpu")
     return folder
 
 
@@ -214,7 +215,7 @@ def test_a_written_step_takes_no_new_buffer_and_no_wait(on_device, trained, tmp_
     [
         ("kinds", {"threshold": "tp>1mm", "region": ["tropics", "50,20,0,90"], "boundary": True}),
         ("pangu", {"spectra": True, "variables": "msl"}),
-        ("pangu", {"variables": "msl,vo850,ivt", "stations": [(12, -3), (80, 100), (-90, 7)]}),
+        ("winds", {"variables": "msl,vo850,ivt", "stations": [(12, -3), (80, 100), (-90, 7)]}),
     ],
 )
 def test_scores_are_the_cpus(on_device, trained, name, options):
