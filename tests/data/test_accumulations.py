@@ -236,3 +236,9 @@ def test_rain_in_deep_chunks_takes_no_more_requests_than_pressure(
         score(forecast.assign(msl=forecast[TP06].drop_attrs() + 1e5), store)
     # One more, to see whether the rain has a mask.
     assert 0 < requests[stored] <= requests[MSL] + 1, requests
+
+
+def test_steady_rain_after_a_blank_start_is_no_running_total():
+    rain = xr.full_like(RAIN, 1e-3).where(RAIN.time > HOURS[1])
+    data = provide(open_era5(BASE.assign(tp=rain)), [TP06])
+    np.testing.assert_allclose(data[TP06][7:9], 6e-3, 1e-6)

@@ -1,5 +1,7 @@
 """Increments, tendencies, nudging and hooks, against loops that are written by hand."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -21,6 +23,7 @@ from tests.forecasting.kinds import DATA as WITH_SEA
 from tests.forecasting.kinds import LAND, SST, Forced, Rainy, every_kind
 from weatherzoo import WeatherZooError, evaluate, iterate, rollout, score
 from weatherzoo.domain.grid import Grid
+from weatherzoo.forecasting import formats
 
 DATA, LEAD = make_data(), "prediction_timedelta"
 PATTERN = np.arange(40, dtype="f").reshape(5, 8) / 16
@@ -238,3 +241,21 @@ def test_only_an_unchanged_file_resumes(tmp_path):
         rollout(model, DATA, START, **options, intervene=lambda state, _: state)
     with pytest.raises(WeatherZooError, match=r"t\.nc"):
         rollout(model, DATA, START, **options | {"out": tmp_path / "t.nc", "overwrite": True})
+
+
+def test_no_netcdf_is_written_while_a_hook_runs(tmp_path, monkeypatch):
+    """The hook may open a file, which would crash the library."""
+    write, written, seen = formats._NetCDFFile._write, [], []
+
+    def slowly(*arguments):
+        time.sleep(0.01)
+        written.append(write(*arguments))
+        return written[-1]
+
+    def hook(state, _):
+        seen.append(len(written))
+        return state
+
+    monkeypatch.setattr(formats._NetCDFFile, "_write", slowly)
+    rollout(Fake(), DATA, START, lead="12h", intervene=hook, out=tmp_path / "f.nc").close()
+    assert seen == [4, 8]

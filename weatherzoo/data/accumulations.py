@@ -193,7 +193,8 @@ def _is_no_running_total(
     one are read, until one falls.
     """
     stride = max(1, round((prod(maps.shape[-2:]) / 2**16) ** 0.5))
-    maps = np.nan_to_num(maps[..., ::stride, ::stride])
+    stored = maps[..., ::stride, ::stride]
+    maps = np.nan_to_num(stored)
     known = lookup(steps.name)
     is_signed = known is not None and known.limits[0] == -known.limits[1]
     if not maps.any():
@@ -204,13 +205,14 @@ def _is_no_running_total(
             first = np.clip(suspect - reach, 0, max(len(steps.held) - 2 * reach - 1, 0))
             positions = np.arange(first, min(first + 2 * reach + 1, len(steps.held)))
             positions = positions[steps.held[positions].any(1)]
-            maps = np.nan_to_num(steps.read(positions, members, stride))
+            maps = np.nan_to_num(stored := steps.read(positions, members, stride))
         sizes, noise = abs(maps).reshape(len(maps), -1), abs(maps).max() * 1e-4
         hours = np.diff(steps.seconds[positions]) / 3600
         clock = steps.valid[positions[:-1]].astype("datetime64[h]").astype(int)
         # Totals start again after 00 UTC or, in buckets and short forecasts, every 6 or 12 h.
         may_restart = (clock % (2 * hours).clip(6, 24) == 0) & (hours < 24)
-        pairs = (hours <= 24) & ~may_restart
+        is_blank = np.isnan(stored).reshape(sizes.shape).all(1)  # as a forecast's lead 0 is
+        pairs = (hours <= 24) & ~may_restart & ~is_blank[:-1]
         rises = np.diff(sizes, axis=0)
         if (falls := (rises[pairs] < -noise).any()) and not is_signed:
             return True

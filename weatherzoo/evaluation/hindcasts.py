@@ -253,7 +253,7 @@ class _Scorer:
         self._first_states: dict[int, Array] = {}  # for persistence, where the truth lacks them
         reads = (read for block in blocks for lead in self._reads(block) for _, read in lead)
         pool = threads_on(device, READERS, "weatherzoo-reader")
-        self._coming = map_ahead(call, reads, pool, len(comparisons))
+        self._coming = map_ahead(call, reads, pool, len(comparisons) * plan.can_overlap)
         self._waiting = Waiting("the truth", "Score less with --every, --variables or --levels.")
         self._begin()
 

@@ -57,6 +57,8 @@ class Delivery:
         self.needs_copy = self.is_in_parts and not is_one_store
         self.drafts = files.drafts_in(output.draft)
         self.target = files.at(np.array([[output.store]])) if self.is_in_parts else self.drafts
+        if self.needs_copy:  # no user will read these parts
+            self.target.stored_chunks = plan.chunks
         self.finished: dict[str, int] = {}  # the checksums of earlier runs' parts
 
     def is_finished(self) -> bool:
@@ -95,7 +97,7 @@ class Delivery:
         output.prepare(plan.recipe(), keep=bool(self.finished))
         with processes.together():
             if self.is_in_parts and processes.first:
-                storage.lay_out_zarr(plan.blank, output.store, plan.chunks)
+                storage.lay_out_zarr(plan.blank, output.store, self.target.stored_chunks)
         return starts
 
     @contextmanager

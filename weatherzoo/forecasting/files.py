@@ -28,6 +28,7 @@ from weatherzoo.runtime.inputs import PATHS
 from weatherzoo.runtime.write_queue import OnFiles, Write, WriteQueue
 
 MAX_FILES = 250_000
+CHUNK_TIMES = 5  # in a Zarr chunk at most: more make fewer files, but a forecast slower to read
 MAX_QUEUED = 600 * 10**6  # bytes: two steps of 69 channels at 0.25°
 _PLACEHOLDER = re.compile(r"\{(init|lead)(?::([^{}]*))?\}")
 _READING = Lock()
@@ -80,6 +81,8 @@ class ForecastFiles:
         chunks: Mapping[str, int],
     ) -> None:
         self.blank, self.paths, self.channels, self.chunks = blank, paths, channels, chunks
+        times = max(n for n in range(1, CHUNK_TIMES + 1) if chunks.get("time", 1) % n == 0)
+        self.stored_chunks = {**chunks, "time": times}  # a batch fills whole ones
         self.times = self.leads = 0  # how far along each axis the writing has come
         self._filling: dict[tuple[int, int], File] = {}
         self._open: list[File] = []
@@ -185,7 +188,9 @@ class ForecastFiles:
             blank, path = self.blank.isel(part), self.paths[row, column]
             with storage.writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            self._filling[row, column] = formats.new_file(blank, path, self.channels, self.chunks)
+            self._filling[row, column] = formats.new_file(
+                blank, path, self.channels, self.stored_chunks
+            )
         return self._filling[row, column]
 
     def _write(self, files: list[File], writes: list[Write]) -> list[Path]:

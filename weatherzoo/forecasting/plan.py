@@ -90,6 +90,14 @@ class RolloutPlan:
         )
 
     @property
+    def can_overlap(self) -> bool:
+        """Whether files may be read and written during a step.
+
+        A user's function may open netCDF files, and that library crashes on two threads at once.
+        """
+        return self.options.intervene is None
+
+    @property
     def why_it_cannot_resume(self) -> str:
         """Empty if the recipe can show later that all is the same."""
         if not all(self.models.checkpoints):

@@ -45,6 +45,7 @@ class Starts:
 
     def __init__(self, plan: RolloutPlan, batches: Sequence[ForecastBatch], room: float) -> None:
         self.batches, self._is_on_cpu = batches, plan.models.first.device.type == "cpu"
+        self._can_overlap = plan.can_overlap
         self._ready: deque[Start] = deque()
         self.checksums: dict[str, int] = {}
         self._unread = _read(plan, batches)
@@ -57,7 +58,8 @@ class Starts:
         with ThreadPoolExecutor(1, "weatherzoo-reader") as reader:
             while self._ready:
                 start = self._ready.popleft()
-                is_early = not (self._is_on_cpu and start.size > MOST_MEANWHILE)
+                is_slow = self._is_on_cpu and start.size > MOST_MEANWHILE
+                is_early = self._can_overlap and not is_slow
                 coming = reader.submit(self._read_next) if is_early and not self._ready else None
                 yield start
                 try:

@@ -130,6 +130,7 @@ class FileWriter:
         self._free: dict[torch.Size, list[Tensor]] = defaultdict(list)
         remedy = "Write less with --every, --variables, --levels or --area. A .nc file is fastest."
         self._waiting = Waiting("its forecast to be written", remedy)
+        self._can_overlap = plan.can_overlap or files.paths[0, 0].suffix.lower() != ".nc"
 
     def take(self, step: Step, batch: ForecastBatch, position: int) -> None:
         place = self._cutter.place(batch, position)
@@ -140,6 +141,8 @@ class FileWriter:
             buffer = free.pop() if free else self._downloader.new_buffer(field.shape)
             wait, encode = self._downloader.start(field, buffer), self._files.encoder(name, place)
             self._queue.put(partial(self._encode, wait, encode, buffer), field.nbytes)
+        if not self._can_overlap:
+            self._queue.make_room(math.inf)
 
     def _encode(
         self, wait: Callable[[], None], encode: Callable[[np.ndarray], Write], buffer: Tensor

@@ -33,7 +33,7 @@ class WriteQueue:
         self._unflushed: set[Path] = set()
         self._unflushed_bytes = 0
 
-    def make_room(self, size: int) -> None:
+    def make_room(self, size: float) -> None:
         """Wait until `size` more bytes fit, or the queue is empty."""
         held = self._held
         while held and (held[0][0].done() or size + sum(one for _, one in held) > self._room):
