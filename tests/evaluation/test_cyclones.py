@@ -312,6 +312,14 @@ def test_only_what_was_forecast_is_a_case():
     ]
 
 
+def test_a_storm_is_followed_through_a_nudged_box_and_is_no_case_there():
+    forecast = as_forecast(lows(TRUE))
+    whole, (north, east) = track(forecast, against=BEST), BEST.loc[1, ["latitude", "longitude"]]
+    forecast.attrs = {"nudged_area": f"{north + 1},{east - 1},{north - 1},{east + 1}"}
+    expected = whole.drop(index=1).reset_index(drop=True)
+    pd.testing.assert_frame_equal(track(forecast, against=BEST), expected)
+
+
 def test_a_storm_that_forms_late_is_picked_up_between_the_best_tracks_times():
     path = line((15, 2.5, 30), (15, -7.5, 30), 9)
     best = BEST.assign(longitude=[2.5, 0, 357.5, 355, 352.5], msl=98_000 - 600 * np.arange(5))

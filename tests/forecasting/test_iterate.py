@@ -63,7 +63,8 @@ def test_mistakes_are_refused_at_the_call():
 def test_the_docstring_and_the_command_have_every_option():
     command = inspect.signature(forecast_commands.rollout).parameters
     for option in fields(Options)[2:]:
-        assert f"`{option.name}`" in rollout.__doc__ and option.name in command
+        assert f"`{option.name}`" in rollout.__doc__
+        assert (option.name in command) == (option.name != "intervene")  # which is a function
 
 
 def test_a_path_serves_as_a_model_and_takes_a_precision(tmp_path):

@@ -248,10 +248,6 @@ def _cases(best: pd.DataFrame, forecast: Forecast) -> pd.DataFrame:
     cases = pd.concat(parts[1:] or parts, ignore_index=True)
     grid = forecast.own_part(forecast.grid).grid
     cases = cases[covers(grid, cases.latitude.to_numpy(), cases.longitude.to_numpy())]
-    if NUDGED in forecast.attrs:
-        places = cases.latitude.to_numpy(), cases.longitude.to_numpy()
-        if (cases := cases[~contains(forecast.attrs[NUDGED], *places)]).empty:
-            raise WeatherZooError("The best tracks have no storm outside the nudged box.")
     if cases.empty:
         raise WeatherZooError(
             f"The best tracks have no storm on the grid {grid} at the valid times in "
@@ -299,6 +295,11 @@ def _with_errors(tracks: pd.DataFrame, cases: pd.DataFrame, forecast: Forecast) 
     if tracks.empty:
         raise WeatherZooError("The forecast has no values at the times of the best tracks.")
     best = tracks[["track", "time"]].merge(cases, "left")
+    if NUDGED in forecast.attrs:  # a storm is followed through the box, but is no case there
+        inside = contains(forecast.attrs[NUDGED], best.latitude.values, best.longitude.values)
+        if inside.all():
+            raise WeatherZooError("The best tracks have no storm outside the nudged box.")
+        tracks, best = (one[~inside].reset_index(drop=True) for one in (tracks, best))
     if "name" in cases:
         names = tracks.track.map(cases.groupby("track").name.first())
         tracks.insert(tracks.columns.get_loc("time"), "name", names)

@@ -67,8 +67,8 @@ def rollout(
         keywords: The command's other options: `every`, `members`, `seed`, `perturbation`,
             `deviation`, `regrid`, `boundary`, `increment`, `tendency`, `nudge`, `nudge_time`,
             `persist`, `variables`, `levels`, `area`, `device` and `precision`. And
-            `intervene(state, time)`, which returns the state to keep after each step: `state` is
-            (batch, channel, latitude, longitude), and `time` its valid times, as datetime64.
+            `intervene`, a function of (state, time) that returns the state to keep after each
+            step: (batch, channel, latitude, longitude), whose valid times are datetime64.
 
     Returns:
         Float32 fields in ERA5's units, with the dimensions `time` (the initial time),
