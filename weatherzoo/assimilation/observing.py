@@ -42,7 +42,7 @@ class Evidence(Protocol):
     checksum: int
 
     def window(self, steps: slice) -> Window:
-        """Those from just after the first of these `times` to the last."""
+        """The observations after the first of `times[steps]`, up to and including the last."""
 
 
 def maps_of(model: Forecaster, channels: Sequence[Channel], state: Tensor) -> Tensor:
@@ -58,14 +58,14 @@ def maps_of(model: Forecaster, channels: Sequence[Channel], state: Tensor) -> Te
 
 
 def named(word: str, channels: Sequence[Channel]) -> list[Channel]:
-    """Those of the channels that a word such as `msl`, `z` or `z500` means."""
+    """The channels that a word such as `msl`, `z` or `z500` means."""
     meant = parse_channel(word, by_variable(one for one in channels if one.level))
     kin = [one for one in channels if meant.variable in (one.variable, quantity(one.variable))]
     return [one for one in kin if meant.level in (None, one.level)]
 
 
 def chosen(variables: Names | None, channels: list[Channel], label: str) -> list[Channel]:
-    """Those of the channels that `variables` name, in the observations called `label`."""
+    """The channels that `variables` name. `label` names the observations in an error."""
     if variables is None:
         return channels
     if absent := [word for word in as_words(variables) or [""] if not named(word, channels)]:

@@ -68,7 +68,7 @@ def open_forecast(
 
 
 def other_files(forecast: Sources, beside: Sequence[Source]) -> list[Source]:
-    """Those of a forecast's own files that a shell has put among the next arguments."""
+    """The forecast's other files, which a shell has put among the next arguments."""
     ours = list(
         takewhile(lambda one: isinstance(one, str | Path) and is_own_product(Path(one)), beside)
     )

@@ -45,7 +45,7 @@ def file_names(blank: xr.Dataset, name: Path) -> np.ndarray:
     leads = (blank[LEAD].values // HOUR).tolist()[: None if "lead" in named else 1]
     if (count := len(times) * len(leads)) > MAX_FILES:
         raise WeatherZooError(f"{name} would be {count:,} files; the limit is {MAX_FILES:,}.")
-    # These sort in order, and hold nothing that a file system refuses.
+    # The usual formats give names that sort in order, and that no file system refuses.
     usual = {
         "init": "%Y%m%d%H" + "%M" * bool(np.any(times.minute)),
         "lead": f"0{max(3, len(str(leads[-1])))}d",

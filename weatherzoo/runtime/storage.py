@@ -110,7 +110,7 @@ def open_to_fill(blank: xr.Dataset, file: netCDF4.Dataset) -> None:
 
 
 def compressor() -> Any:
-    """That of every store we write, and the default of Zarr's format 2."""
+    """The compressor of every store we write, and the default of Zarr's format 2."""
     from numcodecs import Blosc
 
     return Blosc("lz4", 5, Blosc.SHUFFLE)

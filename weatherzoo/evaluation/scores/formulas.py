@@ -93,7 +93,7 @@ def _sums(values: Values, weights: Array, events: Sequence[Event | None]) -> dic
         sums["crps"] = (dot(abs(errors), weights) - pairs).mean(0)
         sums["spread"] = dot((errors - error) ** 2, weights).sum(0) / (size - 1)
         # Where members equal the truth, as with no rain, the tied ranks share the point evenly.
-        # That is the mean of all the ways to break the tie at random.
+        # An even share is the mean of all the ways to break the tie at random.
         least, most = _double((errors < 0).sum(0)), _double((errors <= 0).sum(0))
         is_rank = (ranks[..., None] >= least) & (ranks[..., None] <= most)
         histogram = dot(_double(is_rank), weights / (most - least + 1))

@@ -69,7 +69,7 @@ def read_fengwu_checkpoint(path: str | Path) -> FengWuWeights:
     fuser = [tensors.layer("linear map", "enc.proj"), tensors.table("net.pos_embed")]
     for group, count in enumerate(fuser_heads):
         is_whole = options.use_globalattn and not group
-        # Their shifts alternate within a group, and ours through all the windowed blocks.
+        # The authors' shifts alternate within a group, and ours through all the windowed blocks.
         if not is_whole and group < groups - 1 and tensors.count(f"net.layers.{group}.blocks") % 2:
             raise AnotherNetwork(path, "a group in its fuser has an odd number of blocks")
         fuser += _blocks(tensors, f"net.layers.{group}", count, None if is_whole else window)
