@@ -16,7 +16,7 @@ import xarray as xr
 
 import weatherzoo
 from scripts.experiments import VARIABLE, make_parser, run
-from weatherzoo.data.regrid import regrid
+from weatherzoo.data.physics.regrid import regrid
 from weatherzoo.domain.area import interior
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.base import Forecaster

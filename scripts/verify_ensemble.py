@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import weatherzoo
 from scripts.experiments import VARIABLE, run
 from weatherzoo.domain.times import HOUR
-from weatherzoo.evaluation.scores.bootstrap import interval
+from weatherzoo.scoring.bootstrap import interval
 
 LEADS = [6, 24, 72]
 WAVENUMBERS = np.arange(5, 21)

@@ -7,7 +7,7 @@ import xarray as xr
 from tests.data.weather import HOUR, MSL, ORO, T2M, TASK, save, weather, write_grib
 from tests.tasks import changed
 from weatherzoo import WeatherZooError
-from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.data.frames import Frames
 from weatherzoo.data.plausibility import check_range
 from weatherzoo.domain.grid import Grid

@@ -23,7 +23,7 @@ from tests.forecasting.kinds import DATA as WITH_SEA
 from tests.forecasting.kinds import LAND, SST, Forced, Rainy, every_kind
 from weatherzoo import WeatherZooError, evaluate, iterate, rollout, score
 from weatherzoo.domain.grid import Grid
-from weatherzoo.forecasting import formats
+from weatherzoo.forecasting.output import formats
 
 DATA, LEAD = make_data(), "prediction_timedelta"
 PATTERN = np.arange(40, dtype="f").reshape(5, 8) / 16

@@ -11,8 +11,9 @@ import xarray as xr
 from tests.forecasting.fakes import HOUR, START, STATISTICS, T2M, Fake, make_data, make_task
 from weatherzoo import WeatherZooError, iterate, rollout
 from weatherzoo.data.frames import Frames
-from weatherzoo.forecasting import batches, delivery, formats, rollouts
-from weatherzoo.forecasting.files import ForecastFiles
+from weatherzoo.forecasting import batches, rollouts
+from weatherzoo.forecasting.output import delivery, formats
+from weatherzoo.forecasting.output.files import ForecastFiles
 
 DATA = make_data()
 OPTIONS = {"init": "2020-01-01T06/2020-01-02T00/6h", "lead": "12h"}

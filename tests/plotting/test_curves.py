@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.evaluation.cases import FORECAST, TRUTH
 from tests.forecasting.fakes import T2M
+from tests.scoring.cases import FORECAST, TRUTH
 from weatherzoo import WeatherZooError, score
 from weatherzoo.plotting.curves import plot_scores
 from weatherzoo.plotting.scorecards import plot_scorecard

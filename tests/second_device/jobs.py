@@ -10,8 +10,8 @@ import xarray as xr
 
 import weatherzoo
 from weatherzoo.data.synthetic import synthetic_atmosphere
-from weatherzoo.forecasting.files import ForecastFiles
-from weatherzoo.forecasting.writer import FileWriter, _Downloader
+from weatherzoo.forecasting.output.files import ForecastFiles
+from weatherzoo.forecasting.output.writer import FileWriter, _Downloader
 from weatherzoo.runtime import devices
 from weatherzoo.training.run import Run
 

@@ -9,12 +9,12 @@ import xarray as xr
 
 from weatherzoo.assimilation.observing import Window
 from weatherzoo.assimilation.variational import Analysis
-from weatherzoo.data.annotations import WINDOWS
+from weatherzoo.data.assembly.annotations import WINDOWS
 from weatherzoo.data.forcings import is_solar
 from weatherzoo.domain.task import Channel, by_variable, channel_names
 from weatherzoo.domain.times import HOUR, LEAD, format_time
 from weatherzoo.domain.variables import era5_units
-from weatherzoo.forecasting.layout import forecast_axes, variable_attributes
+from weatherzoo.forecasting.output.layout import forecast_axes, variable_attributes
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime.storage import Arrays, blank_dataset

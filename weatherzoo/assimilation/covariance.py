@@ -8,8 +8,8 @@ from einops import einsum
 from torch import Tensor, nn
 
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.sphere import RADIUS_KM
 from weatherzoo.domain.task import Channel, Task
-from weatherzoo.evaluation.sphere import RADIUS_KM
 
 DEPTH = 0.3  # the vertical length scale, in the logarithm of pressure: about 2.3 km
 REACH = 4  # standard deviations, beyond which a Gaussian counts as zero

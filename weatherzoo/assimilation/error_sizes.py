@@ -16,8 +16,8 @@ from weatherzoo.domain.task import Channel
 from weatherzoo.domain.units import conversion
 from weatherzoo.domain.variables import era5_units
 from weatherzoo.errors import WeatherZooError, abridged
-from weatherzoo.evaluation.observations import levels_around
 from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.tables.observations import levels_around
 
 # Such as {"msl": 100}, {"msl": "1hPa"} or "msl=100,t=1".
 Sizes: TypeAlias = Mapping[str, float | str] | Names

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from weatherzoo.arguments import Names, Source, as_words
 from weatherzoo.assimilation.observing import Window, chosen, maps_of
-from weatherzoo.data.derived import can_derive
+from weatherzoo.data.forecasts.reference import frames_of, open_on_grid
+from weatherzoo.data.physics.derived import can_derive
 from weatherzoo.data.summary import describe_origin, describe_times, holdings
 from weatherzoo.data.supply import provide
 from weatherzoo.domain.area import Area, cut
+from weatherzoo.domain.sphere import RADIUS_KM
 from weatherzoo.domain.task import Channel, by_variable, parse_channel
 from weatherzoo.domain.variables import era5_units
 from weatherzoo.errors import WeatherZooError, abridged
-from weatherzoo.evaluation.reference import frames_of, open_on_grid
-from weatherzoo.evaluation.sphere import RADIUS_KM
 from weatherzoo.forecaster.base import Forecaster
 
 

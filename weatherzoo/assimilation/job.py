@@ -23,7 +23,6 @@ from weatherzoo.assimilation.tabulated import Tabulated
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import HOUR, Duration, Time, parse_hours
 from weatherzoo.errors import Problems, WeatherZooError
-from weatherzoo.evaluation.csv_files import TableLike, is_table
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.rollouts import open_models
@@ -31,6 +30,7 @@ from weatherzoo.loading.opening import ModelLike, model_files
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.output import RECIPE, Output, locked_output
+from weatherzoo.tables.csv_files import TableLike, is_table
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from weatherzoo.arguments import Names, as_words
-from weatherzoo.data.derived import derive
+from weatherzoo.data.physics.derived import derive
 from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.task import Channel, by_variable, parse_channel
 from weatherzoo.domain.variables import quantity

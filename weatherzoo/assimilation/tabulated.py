@@ -14,15 +14,15 @@ from weatherzoo.arguments import Names
 from weatherzoo.assimilation.observing import Window, chosen, maps_of
 from weatherzoo.data.summary import describe_times
 from weatherzoo.domain.area import Area, cut
+from weatherzoo.domain.interpolation import corners_of, covers
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import format_period
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.csv_files import TableLike
-from weatherzoo.evaluation.observations import levels_around, read_observations
-from weatherzoo.evaluation.points import corners_of, covers
 from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.runtime.inputs import public_name
+from weatherzoo.tables.csv_files import TableLike
+from weatherzoo.tables.observations import levels_around, read_observations
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import pandas as pd
 
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.scores.metrics import score
-from weatherzoo.evaluation.scores.tables import field_names
 from weatherzoo.forecasting.rollouts import rollout
 from weatherzoo.plotting.curves import plot_scores
 from weatherzoo.plotting.maps import plot_map
 from weatherzoo.runtime.files import atomic_output, check_output
+from weatherzoo.scoring.metrics import score
+from weatherzoo.scoring.text import field_names
 from weatherzoo.training.job import train
 
 log = logging.getLogger(__name__)

@@ -111,8 +111,9 @@ def score(
     ] = False,
 ) -> None:
     """Score a forecast or a model against the truth, beside persistence and climatology."""
-    from weatherzoo.evaluation.csv_files import as_csv, check_csv, write_csv
-    from weatherzoo.evaluation.scores import metrics, tables
+    from weatherzoo.scoring import metrics
+    from weatherzoo.scoring import text as tables
+    from weatherzoo.tables.csv_files import as_csv, check_csv, write_csv
 
     declared = context.command.params
     of_model = {
@@ -226,7 +227,7 @@ def track(
     overwrite: Overwrite = False,
 ) -> None:
     """Follow cyclones, and compare them with best tracks."""
-    from weatherzoo.evaluation.track_tables import errors_table, track_errors
+    from weatherzoo.cyclones.errors import errors_table, track_errors
 
     tracks = weatherzoo.track(
         data,

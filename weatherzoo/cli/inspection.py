@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.data.forcings import Forcings
+from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.forecasts.opening import find_forecast
 from weatherzoo.data.frames import Frames, variables_of
 from weatherzoo.data.summary import describe_data, describe_levels, describe_times
 from weatherzoo.domain.task import AS_IMPORTED, Channel, channel_names
@@ -17,8 +19,6 @@ from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variable_table import LAND
 from weatherzoo.domain.variables import DEVIATION, era5_units, short_name
 from weatherzoo.errors import Problems, WeatherZooError
-from weatherzoo.evaluation.forecasts import find_forecast
-from weatherzoo.evaluation.lazy_forecast import Forecast
 from weatherzoo.runtime.inputs import public_url
 
 if TYPE_CHECKING:

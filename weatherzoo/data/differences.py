@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.arguments import Source
+from weatherzoo.data.physics.regrid import box_of, regridder
 from weatherzoo.data.readers.containers import open_netcdf, open_zarr
 from weatherzoo.data.readers.coordinates import find, levels_of
 from weatherzoo.data.readers.orientation import orientation_of
 from weatherzoo.data.readers.sources import find_sources
-from weatherzoo.data.regrid import box_of, regridder
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task, parse_channel
 from weatherzoo.domain.units import conversion, unit_of

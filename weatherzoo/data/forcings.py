@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from weatherzoo.data.frames import ChannelReader, Mask, as_times
-from weatherzoo.data.solar import solar_radiation
+from weatherzoo.data.physics.solar import solar_radiation
 from weatherzoo.data.summary import describe_times
 from weatherzoo.data.supply import holds
 from weatherzoo.domain.grid import Grid

@@ -11,10 +11,15 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from weatherzoo.data import regrid as regridding
-from weatherzoo.data.annotations import coverage_of
-from weatherzoo.data.lazy import borrow
-from weatherzoo.data.masks import are_few, common_mask, fill_from_neighbours, placeholder_points
+from weatherzoo.data.assembly.annotations import coverage_of
+from weatherzoo.data.assembly.lazy import borrow
+from weatherzoo.data.physics import regrid as regridding
+from weatherzoo.data.physics.masks import (
+    are_few,
+    common_mask,
+    fill_from_neighbours,
+    placeholder_points,
+)
 from weatherzoo.data.plausibility import check_values, is_sound
 from weatherzoo.data.summary import (
     both_names,

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from weatherzoo.data.masks import FEW
+from weatherzoo.data.physics.masks import FEW
 from weatherzoo.domain.task import Channel, Role
 from weatherzoo.domain.units import SAME, Unit, conversion
 from weatherzoo.domain.variable_table import SOLAR

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.annotations import coverage_of, holding_of, origin_of
+from weatherzoo.data.assembly.annotations import coverage_of, holding_of, origin_of
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Role, Task
 from weatherzoo.domain.times import HOUR, format_time

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import xarray as xr
 
-from weatherzoo.data.accumulations import summed
-from weatherzoo.data.annotations import origin_of, with_origin
-from weatherzoo.data.derived import with_derived, with_derived_like
+from weatherzoo.data.assembly.annotations import origin_of, with_origin
+from weatherzoo.data.physics.accumulations import summed
+from weatherzoo.data.physics.derived import with_derived, with_derived_like
 from weatherzoo.data.summary import (
     both_names,
     describe_holdings,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.solar import solar_radiation
+from weatherzoo.data.physics.solar import solar_radiation
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.variable_table import GRAVITY

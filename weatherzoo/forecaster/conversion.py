@@ -8,7 +8,7 @@ import xarray as xr
 from torch import Tensor
 
 from weatherzoo.arguments import Sources, as_list
-from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.data.frames import variables_of
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task

@@ -11,13 +11,13 @@ import xarray as xr
 from torch import Tensor
 
 from weatherzoo.arguments import Names, Source, as_words
-from weatherzoo.data.annotations import WINDOWS
-from weatherzoo.data.era5 import assemble
+from weatherzoo.data.assembly.annotations import WINDOWS
+from weatherzoo.data.assembly.era5 import assemble
+from weatherzoo.data.assembly.runs import assemble_forecast, is_forecast, run_of
 from weatherzoo.data.forcings import Forcings, Held, is_solar
 from weatherzoo.data.frames import Frames, variables_of
 from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output, with_sets_named
 from weatherzoo.data.readers.stored import StoredField
-from weatherzoo.data.runs import assemble_forecast, is_forecast, run_of
 from weatherzoo.data.summary import describe_origin
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import by_variable

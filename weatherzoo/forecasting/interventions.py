@@ -10,6 +10,7 @@ import xarray as xr
 from torch import Tensor
 
 from weatherzoo.arguments import Source
+from weatherzoo.data.assembly.annotations import INTERVENTIONS, NUDGED
 from weatherzoo.data.differences import difference_maps, open_difference
 from weatherzoo.data.plausibility import MAX_DEVIATIONS, to_era5
 from weatherzoo.domain.area import cells_in, format_area, interior, rim
@@ -21,7 +22,6 @@ from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecaster.conversion import Intervene, hooked
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.inputs import Inputs, send
-from weatherzoo.forecasting.layout import INTERVENTIONS, NUDGED
 from weatherzoo.forecasting.options import Options
 from weatherzoo.runtime.inputs import public_name
 

@@ -7,8 +7,8 @@ import xarray as xr
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Source
-from weatherzoo.data.derived import RECORD
-from weatherzoo.data.regrid import regrid
+from weatherzoo.data.physics.derived import RECORD
+from weatherzoo.data.physics.regrid import regrid
 from weatherzoo.data.summary import describe_origin
 from weatherzoo.domain.area import rim
 from weatherzoo.domain.grid import Grid
@@ -22,16 +22,16 @@ from weatherzoo.forecasting.batches import batches_of
 from weatherzoo.forecasting.hierarchy import plan_steps
 from weatherzoo.forecasting.inputs import Inputs
 from weatherzoo.forecasting.interventions import attributes_of, interventions_of
-from weatherzoo.forecasting.layout import (
+from weatherzoo.forecasting.members import Members
+from weatherzoo.forecasting.model_set import ModelSet, summed_channels, written_task
+from weatherzoo.forecasting.options import Options
+from weatherzoo.forecasting.output.layout import (
     add_deviations,
     add_land,
     blank_forecast,
     derived_in,
     derived_record,
 )
-from weatherzoo.forecasting.members import Members
-from weatherzoo.forecasting.model_set import ModelSet, summed_channels, written_task
-from weatherzoo.forecasting.options import Options
 from weatherzoo.runtime.output import recipe_of
 
 log = logging.getLogger(__name__)

@@ -15,16 +15,16 @@ import xarray as xr
 from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.domain.times import LEAD, Duration
 from weatherzoo.errors import Problems, WeatherZooError
-from weatherzoo.forecasting import formats
 from weatherzoo.forecasting.batches import ForecastBatch
-from weatherzoo.forecasting.delivery import Delivery, check_room
-from weatherzoo.forecasting.files import ForecastFiles, file_names, has_placeholders
 from weatherzoo.forecasting.model_set import ModelSet
 from weatherzoo.forecasting.options import Options, When
+from weatherzoo.forecasting.output import formats
+from weatherzoo.forecasting.output.delivery import Delivery, check_room
+from weatherzoo.forecasting.output.files import ForecastFiles, file_names, has_placeholders
+from weatherzoo.forecasting.output.writer import Cutter, MemoryWriter
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import ROOM, Starts, checksums_of
 from weatherzoo.forecasting.stepping import Step, autoregress
-from weatherzoo.forecasting.writer import Cutter, MemoryWriter
 from weatherzoo.loading.opening import ModelLike, as_forecaster, model_files, resolve_device
 from weatherzoo.runtime.files import check_output, check_outputs
 from weatherzoo.runtime.output import RECIPE, locked_output

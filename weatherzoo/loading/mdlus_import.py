@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from weatherzoo import __version__
-from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import AS_IMPORTED, Channel, Role, Task
 from weatherzoo.domain.variables import STANDARD_LEVELS, long_name, lookup, short_name

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
+from weatherzoo.data.forecasts.forecast import Forecast
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.units import conversion
 from weatherzoo.domain.variable_table import Chart
 from weatherzoo.domain.variables import DEVIATION, accumulation_hours, era5_units, lookup
-from weatherzoo.evaluation.lazy_forecast import Forecast
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _EXPONENT = re.compile(r"(?:(?<=[A-Za-z])|(?<=\b10)(?=-)|\*\*|\^)(-?\d)\b")

@@ -11,9 +11,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, MultipleLocator, NullFormatter, StrMethodFormatter
 
-from weatherzoo.evaluation.scores.tables import field_names
 from weatherzoo.plotting.charts import typeset
 from weatherzoo.plotting.pictures import headline_fields, save, style
+from weatherzoo.scoring.text import field_names
 
 MAX_PANELS = 12  # of one kind
 MAX_HOURS = 120  # longer leads are shown in days

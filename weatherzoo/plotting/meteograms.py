@@ -1,9 +1,7 @@
-"""The weather at places: as a table, and drawn against time."""
+"""The weather at places, drawn against time."""
 
 import logging
 from collections.abc import Sequence
-from numbers import Real
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,19 +10,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from weatherzoo.arguments import Levels, Names, Sources, as_list
-from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.selection import Selection
+from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.forecasts.series import TRUTH
 from weatherzoo.domain.task import Channel
-from weatherzoo.domain.times import Time, parse_time
 from weatherzoo.domain.variables import accumulation_hours
-from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.csv_files import TableLike, is_table, write_csv
-from weatherzoo.evaluation.forecasts import index_of, open_series
-from weatherzoo.evaluation.lazy_forecast import Forecast
-from weatherzoo.evaluation.observations import read_observations, read_places, table_among
-from weatherzoo.evaluation.points import TRUTH, covered, series_at, with_observed, with_truth
-from weatherzoo.evaluation.sphere import Position, parse_position
 from weatherzoo.plotting.charts import (
     chart_of,
     convert,
@@ -33,7 +22,7 @@ from weatherzoo.plotting.charts import (
     format_moment,
     typeset,
 )
-from weatherzoo.plotting.pictures import STILL, check_picture, headline_fields, save, style
+from weatherzoo.plotting.pictures import headline_fields, style
 
 log = logging.getLogger(__name__)
 
@@ -43,78 +32,6 @@ MAX_PANELS = 10
 MAX_MARKED = 100  # times, from which on a line has no markers
 MAX_PLACES = 10  # in a picture: Matplotlib has so many colours
 TRUE: dict = {"color": "black", "linestyle": "--", "linewidth": 1.3, "marker": "x", "markersize": 4}
-
-
-def point(
-    data: Sources,
-    at: Position | TableLike | Sequence[Position | TableLike],
-    *,
-    truth: Sources | TableLike = (),
-    out: str | Path | None = None,
-    init: Time | None = None,
-    variables: Names | None = None,
-    levels: Levels | None = None,
-    regrid: bool = False,
-    overwrite: bool = False,
-) -> pd.DataFrame:
-    """A forecast or analyses at places, interpolated bilinearly.
-
-    `at` is a latitude and a longitude in degrees, a table with those columns, or a list of such.
-    `init` chooses one initial time or, of analyses, the first time. `out` is a .csv, or a .png,
-    .pdf or .svg for a meteogram. `regrid` brings sources on several grids to one.
-
-    The result has the columns `latitude`, `longitude`, `init`, `time`, `number` (ensembles only)
-    and one for each channel, such as `msl` or `z500`, in ERA5's units. A table's `station` comes
-    first. With analyses or a table of observations as the `truth`, each channel that they have
-    gains a column such as `msl_truth`.
-    """
-    is_one = is_table(at) or isinstance(at, str | Path) or all(isinstance(x, Real) for x in at)
-    given: list = [at] if is_one else [*at]  # type: ignore[misc]
-    sources = as_list(truth)
-    path = None if out is None else Path(out).expanduser()
-    if path is not None:
-        check_picture(
-            path, overwrite, as_list(data, truth, filter(is_table, given)), (".csv", *STILL)
-        )
-    is_picture = path is not None and path.suffix.lower() in STILL
-
-    forecast = open_series(data, init, variables, regrid)
-    places = _places(given, forecast.grid)
-    if is_picture and len(places) > MAX_PLACES:
-        raise WeatherZooError(f"A meteogram holds {MAX_PLACES} places. For more, write a .csv.")
-    selection = Selection(forecast.task, forecast.grid, variables, levels)
-    channels = forecast.without_omitted(selection.channels)
-    starts = np.arange(len(forecast.times))
-    if init is not None:
-        starts = starts[[index_of(parse_time(init), forecast.times)]]
-    table = series_at(forecast, places[PLACE].values.tolist(), channels, starts)
-    if "station" in places:
-        table.insert(0, "station", places.station.to_numpy().repeat(len(table) // len(places)))
-    named = {forecast.name_of(channel): channel for channel in channels}
-    if (observed := table_among(sources)) is not None:
-        table = with_observed(table, named, read_observations(observed, forecast.task.channels))
-    elif sources:
-        scored = [] if forecast.analyses else as_list(data)
-        table = with_truth(table, named, sources, scored, forecast.attrs)
-    if path is not None and is_picture:
-        save(draw_meteogram(table, forecast, channels), path)
-    elif path is not None:
-        write_csv(table, path)
-    return table
-
-
-def _places(given: list, grid: Grid) -> pd.DataFrame:
-    """A list of stations often covers more than a forecast, so those outside it are left out."""
-    if not given:
-        raise WeatherZooError("Give a place as --at.")
-    parts = []
-    for one in given:
-        if is_table(one):
-            rows = read_places(one)
-            parts.append(rows[covered(grid, *rows[PLACE].values.T)])
-        else:
-            parts.append(pd.DataFrame([parse_position(one)], columns=PLACE))
-    return pd.concat(parts).drop_duplicates()
 
 
 @style

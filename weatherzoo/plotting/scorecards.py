@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
-from weatherzoo.evaluation.scores.tables import field_names
 from weatherzoo.plotting.curves import lead_units
 from weatherzoo.plotting.pictures import save, style
+from weatherzoo.scoring.text import field_names
 
 SCORES = {"rmse": "RMSE", "crps": "CRPS", "acc": "1 − ACC", "brier": "Brier score"}
 EDGES = (-50, -20, -10, -5, -2, -1, 1, 2, 5, 10, 20, 50)  # per cent

@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.csv_files import read_table
 from weatherzoo.plotting.pictures import save, style
+from weatherzoo.tables.csv_files import read_table
 
 # By column: its panel, its name and its line. Each run has its own colour.
 CURVES: dict[str, tuple[int, str, dict]] = {

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from weatherzoo.data.annotations import holding_of
+from weatherzoo.data.assembly.annotations import holding_of
 from weatherzoo.data.plausibility import GapError, to_era5
 from weatherzoo.data.summary import describe_times, holdings
 from weatherzoo.domain.task import Task, by_variable, parse_channel

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Source, as_list
-from weatherzoo.data.era5 import assemble, common_grid
+from weatherzoo.data.assembly.era5 import assemble, common_grid
 from weatherzoo.data.forcings import Forcings
 from weatherzoo.data.frames import Frames, with_masks
 from weatherzoo.data.readers.gather import gather

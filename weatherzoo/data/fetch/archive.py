@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from rich.filesize import decimal
 
-from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.data.fetch.download import (
     TO_GO_ON,
     plan_parts,
@@ -22,9 +22,9 @@ from weatherzoo.data.fetch.download import (
 from weatherzoo.data.fetch.network import retrying
 from weatherzoo.data.fetch.stores import DEFAULT_RESOLUTION, choose_store, grid_at
 from weatherzoo.data.frames import ChannelReader, Frames, with_masks
+from weatherzoo.data.physics.regrid import is_finer
 from weatherzoo.data.readers.containers import open_zarr
 from weatherzoo.data.readers.stored import UnreadableError
-from weatherzoo.data.regrid import is_finer
 from weatherzoo.data.summary import describe_times, names_by_kind
 from weatherzoo.domain.area import Area, cut
 from weatherzoo.domain.grid import Grid

@@ -11,7 +11,7 @@ from weatherzoo.data.fetch.archive import USUAL, ChooseTask, fetch_archive
 from weatherzoo.data.fetch.operational import fetch_states
 from weatherzoo.data.fetch.services import SERVICES
 from weatherzoo.data.fetch.stores import STORES, grid_at
-from weatherzoo.data.regrid import box_of
+from weatherzoo.data.physics.regrid import box_of
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.times import parse_period, parse_time

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from weatherzoo.data.annotations import WINDOWS, Renamed, origin_of
+from weatherzoo.data.assembly.annotations import WINDOWS, Renamed, origin_of
 from weatherzoo.data.readers.containers import open_zarr
 from weatherzoo.data.readers.header import Header, HeaderIndex, dataset_header
 from weatherzoo.data.readers.labelled import labelled_fields

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.annotations import holding_of
-from weatherzoo.data.lazy import as_slice
+from weatherzoo.data.assembly.annotations import holding_of
+from weatherzoo.data.assembly.lazy import as_slice
 from weatherzoo.data.readers.axes import TIME_ROLES, Axes
 from weatherzoo.data.readers.coordinates import by_role, named_role
 from weatherzoo.data.readers.dates import as_dates

@@ -17,7 +17,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from weatherzoo.data.lazy import as_slice
+from weatherzoo.data.assembly.lazy import as_slice
 
 LEAST_VALUES = 2**19
 _PLAIN = {"zarr_format": 2, "dtype": "<f4", "order": "C", "filters": None, "fill_value": "NaN"}

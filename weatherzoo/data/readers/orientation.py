@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weatherzoo.data.lazy import as_slice
+from weatherzoo.data.assembly.lazy import as_slice
 from weatherzoo.domain.grid import TOLERANCE, Grid
 from weatherzoo.errors import WeatherZooError
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.annotations import holding_of
+from weatherzoo.data.assembly.annotations import holding_of
 from weatherzoo.data.readers.axes import Axes
 from weatherzoo.data.readers.dates import as_dates, as_durations, has_durations
 from weatherzoo.data.readers.header import Header

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.masks import without_fill_values
+from weatherzoo.data.physics.masks import without_fill_values
 from weatherzoo.data.readers.orientation import Orientation
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.units import SAME, Unit, unit_of

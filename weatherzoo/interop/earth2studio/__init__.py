@@ -4,7 +4,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from weatherzoo.arguments import Sources, as_list
-from weatherzoo.data.era5 import open_era5
+from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.interop.earth2studio.tensors import TensorPrognostic
 from weatherzoo.loading.opening import ModelLike, as_forecaster

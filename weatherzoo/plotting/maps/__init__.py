@@ -11,17 +11,17 @@ from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
 from weatherzoo.arguments import Source, Sources, as_list
+from weatherzoo.data.forecasts.opening import open_raw
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import Duration, Time
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import open_raw
-from weatherzoo.evaluation.track_tables import TracksLike
 from weatherzoo.plotting.maps.colours import ColourRange
 from weatherzoo.plotting.maps.drawing import Drawing
 from weatherzoo.plotting.maps.projections import POLAR_AREAS, Projection
 from weatherzoo.plotting.maps.scenes import plain_scene, read_scenes, strike_scenes
 from weatherzoo.plotting.maps.tracks import read_track_sets
 from weatherzoo.plotting.pictures import DPI, STILL, check_picture, save, style
+from weatherzoo.tables.tracks import TracksLike
 
 ANIMATION_DPI = 90
 MIN_DPI, MAX_DPI = 30, 1200

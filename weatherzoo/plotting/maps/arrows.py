@@ -8,13 +8,13 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.quiver import Quiver
 
+from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.forecasts.reference import frames_of
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variable_table import WINDS
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.lazy_forecast import Forecast
-from weatherzoo.evaluation.reference import frames_of
 from weatherzoo.plotting.maps.basemap import INK
 from weatherzoo.plotting.maps.projections import View
 

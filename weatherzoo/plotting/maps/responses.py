@@ -5,16 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from weatherzoo.arguments import Sources
+from weatherzoo.data.forecasts.opening import index_of, label_of, open_series
+from weatherzoo.data.forecasts.reference import require_box
+from weatherzoo.data.physics.regrid import regridder
 from weatherzoo.data.plausibility import is_below_any_weather
-from weatherzoo.data.regrid import regridder
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import format_time
 from weatherzoo.domain.units import SAME, conversion
 from weatherzoo.domain.variable_table import Chart
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.forecasts import index_of, label_of, open_series
-from weatherzoo.evaluation.reference import require_box
 from weatherzoo.plotting.charts import format_moment, signed
 
 

@@ -11,22 +11,22 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from weatherzoo.arguments import Source, Sources, as_list
+from weatherzoo.data.forecasts.events import Event, field_in, parse_event
+from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.forecasts.opening import find_forecast, index_of, open_analyses, open_series
+from weatherzoo.data.forecasts.reference import frames_of, open_on_grid
 from weatherzoo.data.readers.coordinates import find
 from weatherzoo.data.readers.orientation import orientation_of
 from weatherzoo.data.summary import holdings
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.sphere import area_mean
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, Duration, Time, parse_hours, parse_time
 from weatherzoo.domain.variable_table import Chart
 from weatherzoo.domain.variables import long_name
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.evaluation.events import Event, field_in, parse_event
-from weatherzoo.evaluation.forecasts import find_forecast, index_of, open_analyses, open_series
-from weatherzoo.evaluation.lazy_forecast import Forecast
-from weatherzoo.evaluation.reference import frames_of, open_on_grid
-from weatherzoo.evaluation.sphere import area_mean
 from weatherzoo.plotting.charts import chart_of, convert, format_moment, of_differences, signed
 from weatherzoo.plotting.maps.arrows import Arrows, read_arrows, winds_beside
 from weatherzoo.plotting.maps.responses import as_stored, control_maps

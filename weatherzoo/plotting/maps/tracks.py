@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from weatherzoo.data.forecasts.forecast import Forecast
 from weatherzoo.domain.area import Area, corners, cut
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.sphere import RADIUS_KM, cells_near, to_vectors
 from weatherzoo.domain.times import format_time
 from weatherzoo.errors import WeatherZooError, abridged
-from weatherzoo.evaluation.lazy_forecast import Forecast
-from weatherzoo.evaluation.sphere import RADIUS_KM, cells_near, to_vectors
-from weatherzoo.evaluation.track_tables import KEYS, TracksLike, read_tracks
+from weatherzoo.tables.tracks import KEYS, TracksLike, read_tracks
 
 log = logging.getLogger(__name__)
 

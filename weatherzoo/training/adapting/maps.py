@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from weatherzoo.data.regrid import regridder
+from weatherzoo.data.physics.regrid import regridder
 from weatherzoo.domain.grid import TOLERANCE, Grid
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.models.roles import OnTokens

@@ -1,0 +1,1 @@
+"""Cyclone tracks, and their errors against a best track."""

@@ -1,0 +1,57 @@
+"""The errors of forecast tracks against a best track, by lead."""
+
+import numpy as np
+import pandas as pd
+
+from weatherzoo.errors import WeatherZooError
+
+
+def track_errors(tracks: pd.DataFrame) -> pd.DataFrame:
+    """By lead, the errors in what `track` returned with `against`.
+
+    A case is a member's forecast of a storm, at a time at which the best track has it. Of the
+    `cases`, some are `lost`, and `median_km` counts those as infinitely far. `error_km`, `msl_bias`
+    and `msl_mae` in Pa, and `wind_bias` and `wind_mae` in m/s, are means of the others. Cases that
+    the model was `trained_on` have rows of their own.
+    """
+    if "lost" not in tracks:
+        raise WeatherZooError("These tracks have no errors. Follow the storms with --against.")
+    cases = tracks[tracks.lost | tracks.error_km.notna()]
+    cases = cases.assign(
+        far=cases.error_km.fillna(np.inf), msl=cases.msl_error.abs(), wind=cases.wind_error.abs()
+    )
+    by_lead = cases.groupby(["trained_on", "lead_hours"], as_index=False).agg(
+        storms=("track", "nunique"),
+        cases=("lost", "size"),
+        lost=("lost", "sum"),
+        error_km=("error_km", "mean"),
+        median_km=("far", "median"),
+        msl_bias=("msl_error", "mean"),
+        msl_mae=("msl", "mean"),
+        wind_bias=("wind_error", "mean"),
+        wind_mae=("wind", "mean"),
+    )
+    return by_lead[[*by_lead.columns[1:], "trained_on"]]
+
+
+def errors_table(errors: pd.DataFrame) -> str:
+    """`track_errors` as text, in the units of charts."""
+    shown = errors[["storms", "cases", "lost"]].copy()
+    shown.insert(0, "lead", errors.lead_hours.map("{:g} h".format))
+    if errors.trained_on.any():
+        shown.insert(1, "trained on", errors.trained_on.map({True: "yes", False: "no"}))
+    figures = {
+        "mean km": (errors.error_km, 0),
+        "median km": (errors.median_km, 0),
+        "bias hPa": (errors.msl_bias / 100, 1),
+        "mae hPa": (errors.msl_mae / 100, 1),
+        "bias m/s": (errors.wind_bias, 1),
+        "mae m/s": (errors.wind_mae, 1),
+    }
+    for heading, (values, digits) in figures.items():
+        if values.notna().any():
+            words = values.map(f"{{:z.{digits}f}}".format)
+            shown[heading] = words.replace({"nan": "-", "inf": "lost"})
+    text = shown.to_string(index=False, col_space=dict.fromkeys(shown.columns[4:], 9))
+    note = "\nThe means leave out the lost cases. The median counts them as the farthest."
+    return text + note * bool(errors.lost.any())

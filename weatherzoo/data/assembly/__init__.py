@@ -1,0 +1,1 @@
+"""From the readers' labelled pieces to one canonical dataset."""

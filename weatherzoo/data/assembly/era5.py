@@ -1,0 +1,231 @@
+"""The same weather, however it was saved, as one canonical dataset."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.arguments import as_list
+from weatherzoo.data.assembly.annotations import (
+    WINDOWS,
+    Origin,
+    Renamed,
+    coverage_of,
+    holding_of,
+    with_origin,
+)
+from weatherzoo.data.assembly.mosaic import Mosaic
+from weatherzoo.data.assembly.triage import Triage
+from weatherzoo.data.physics.accumulations import without_running_totals
+from weatherzoo.data.physics.derived import with_derived, with_era5_humidity, with_stored_names
+from weatherzoo.data.physics.regrid import is_finer
+from weatherzoo.data.readers.gather import Contents, gather
+from weatherzoo.data.readers.stored import AXES, StoredField
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.times import LEAD
+from weatherzoo.domain.units import conversion
+from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variables import (
+    accumulation_hours,
+    era5_units,
+    is_basic,
+    is_column,
+    short_name,
+)
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.inputs import PATHS
+
+log = logging.getLogger(__name__)
+
+STATIC_COPIES = 4  # compared with each other; an archive may repeat them in every file
+_AXIS_UNITS = {"level": "hPa", "latitude": "degrees_north", "longitude": "degrees_east"}
+
+
+def open_era5(
+    *sources: str | Path | xr.Dataset,
+    grid: Grid | None = None,
+    needed: Iterable[str] | None = None,
+    regrid: bool = False,
+) -> xr.Dataset:
+    """Open netCDF, GRIB and Zarr files, zips, folders, Zarr URLs and datasets as one, lazily.
+
+    The result has long variable names, ERA5's units, float32 values, and the dimensions `time`
+    (valid time), `number` (if there are several members), `level` (hPa, ascending), `latitude`
+    (north to south) and `longitude` (ascending from a value in [0, 360)). Static fields have only
+    the last two. Values are read when asked for; `.chunk()` gives dask arrays. The name `sample`
+    stands for the real week of ERA5 that comes with the package.
+
+    With `grid`, every source is regridded to it, and with `regrid` to that of the published
+    models' variables, or else the finest. Otherwise the needed variables must share one grid, but
+    for static fields on a finer one.
+
+    `needed` names the variables that matter; by default, the published models' and their like.
+    Any other that cannot be read beside them is left out with a warning. A named one that is
+    absent, such as vorticity, is derived, unless it is a column's total. A forecast of ours is left
+    out if other data has any of its variables.
+
+    A variable that lacks some of the others' times or levels is named in a warning and reads as
+    NaN there. Training and rollouts treat it as missing there.
+    """
+    contents = gather(as_list(*sources))
+    return assemble(contents, grid or (common_grid(contents, needed) if regrid else None), needed)
+
+
+def common_grid(contents: Contents, needed: Iterable[str] | None) -> Grid | None:
+    """The grid to bring sources to that lie on several, or None if they share one."""
+    return Triage(needed, contents).common_grid(contents.fields)
+
+
+def assemble(
+    contents: Contents, grid: Grid | None, needed: Iterable[str] | None, by_lead: bool = False
+) -> xr.Dataset:
+    """`open_era5`, of what `gather` has found. With `by_lead`, it is laid out as a forecast."""
+    triage = Triage(needed, contents)
+    regrid_all = grid is not None
+    stored = contents.fields
+    if grid is None and stored:
+        grid, stored = triage.on_one_grid(stored)
+    labels = _labels(stored, by_lead)
+    groups = _by_variable(stored)
+    lands = groups.get(LAND, [])
+
+    fields, notes = {}, [*contents.notes]
+    for name, group in groups.items() if by_lead else sorted(groups.items()):
+        assert grid is not None
+        with triage.unless_unneeded(group[0]):
+            if not any("time" in field.labels for field in group):
+                group = _static_copies(group, grid, regrid_all)
+            fields[name] = _variable(group, labels, grid, lands)
+            notes += [note for field in group for note in field.notes]
+            others = {id(field.grid): field.grid for field in group}.values()
+            notes += [f"{name} regridded from {one}" for one in others if not one.matches(grid)]
+    kept = [field for name in fields for field in groups[name]]
+    left_out = triage.report(kept)
+
+    assert grid is not None, "with no field at all, `report` refuses"
+    labels = {
+        axis: at for axis, at in labels.items() if any(axis in one.dims for one in fields.values())
+    }
+    labels |= {"latitude": np.array(grid.latitude), "longitude": np.array(grid.longitude)}
+    data = xr.Dataset(
+        fields,
+        labels,
+        {key: contents.attrs[key] for key in {"synthetic", WINDOWS} & {*contents.attrs}},
+    )
+    for axis in _AXIS_UNITS.keys() & labels.keys():
+        data[axis].attrs["units"] = _AXIS_UNITS[axis]
+    data.encoding[PATHS] = list(dict.fromkeys(contents.paths))
+    origin = Origin(
+        tuple(dict.fromkeys(field.source for field in kept)),
+        tuple(dict.fromkeys(contents.origins)),
+        tuple(dict.fromkeys(notes)),
+        contents.left_out | left_out,
+        contents.renamed | {field.alias: _renamed(field) for field in kept if field.alias},
+    )
+    data = with_origin(without_running_totals(data, kept), origin)
+    data = with_stored_names(with_era5_humidity(data, kept), triage.named)
+    if by_lead:
+        return data
+    for name in ("specific_humidity", *triage.named):
+        data = data if is_column(name) else with_derived(data, name)  # see `ChannelReader`
+    _warn_of_gaps(data, stored)
+    return data
+
+
+def _renamed(field: StoredField) -> Renamed:
+    levels = field.labels.get("level", np.empty(0))
+    is_in_name = len(levels) == 1 and field.alias.endswith(f"{levels[0]:g}")
+    return Renamed(field.name, float(levels[0]) if is_in_name else None, field.units, field.unit)
+
+
+def _labels(fields: list[StoredField], by_lead: bool) -> dict[str, np.ndarray]:
+    along = {axis: [one.labels[axis] for one in fields if axis in one.labels] for axis in AXES}
+    if by_lead:
+        dated = (one for one in fields if one.starts is not None)
+        runs = {(id(one.starts), id(one.labels["time"])): one for one in dated}.values()
+        leads: dict = {"time": [one.starts for one in runs], LEAD: [one.leads for one in runs]}
+        along = leads | {axis: along[axis] for axis in AXES[1:]}
+    labels = {
+        axis: np.unique(np.concatenate(list({id(at): at for at in arrays}.values())))
+        for axis, arrays in along.items()
+        if arrays
+    }
+    if len(labels.get("number", ())) == 1:
+        if not by_lead:
+            del labels["number"]
+    elif "number" in labels and any(
+        "time" in field.labels and "number" not in field.labels for field in fields
+    ):
+        labels["number"] = np.union1d(labels["number"], [0])  # a control run often has no number
+    return labels
+
+
+def _by_variable(fields: list[StoredField]) -> dict[str, list[StoredField]]:
+    """GRIB has one name for `t` aloft and at the ground, so the second gets a name of its own."""
+    aloft = {field.name for field in fields if "level" in field.labels}
+    groups = defaultdict(list)
+    for field in fields:
+        if field.hours is not None and not field.hours.any() and accumulation_hours(field.name):
+            continue  # a sum over no time
+        if field.name in aloft and "level" not in field.labels:
+            field = replace(field, name=f"{field.name}_at_surface")
+        groups[field.name].append(field)
+    return groups
+
+
+def _variable(
+    group: list[StoredField], labels: dict[str, np.ndarray], grid: Grid, lands: list[StoredField]
+) -> xr.Variable:
+    name, changing = group[0].name, [field for field in group if "time" in field.labels]
+    if changing and (still := next((one for one in group if "time" not in one.labels), None)):
+        raise WeatherZooError(f"{still.source}: {name} has no time, but has elsewhere.")
+    own = {"time", LEAD, "number", *group[0].labels} if changing else set()
+    mosaic = Mosaic(group, {axis: labels[axis] for axis in labels if axis in own}, grid, lands)
+    if is_basic(name) and changing:
+        mosaic.probe_overlaps()
+    variable = mosaic.variable()
+    if units := era5_units(name) or _shared_units(group):
+        variable.attrs["units"] = units
+    return variable
+
+
+def _static_copies(group: list[StoredField], grid: Grid, regrid_all: bool) -> list[StoredField]:
+    """The copies on the grid itself, or else the finest."""
+    if matching := [field for field in group if field.grid.matches(grid)]:
+        return matching[:STATIC_COPIES]
+    finest = max(group, key=lambda field: prod(field.grid.shape))
+    if not (regrid_all or is_finer(finest.grid, grid)):
+        raise WeatherZooError(
+            f"{finest.source} has {finest.name} on {finest.grid}, which is coarser than the "
+            f"other data's {grid}. Give static fields on that grid or a finer one, or pass "
+            "--regrid."
+        )
+    return [finest]
+
+
+def _shared_units(group: list[StoredField]) -> str:
+    """The units of a variable that is not in the table, which must be alike in all files."""
+    declared = {one.units.replace("**", "").replace("^", ""): one for one in group if one.units}
+    first, *others = [*declared.values()] or group[:1]
+    for other in others:
+        if not ((unit := conversion(other.units, first.units)) and unit.is_identity):
+            raise WeatherZooError(
+                f"{first.name} is in '{first.units}' in {first.source} and in '{other.units}' in "
+                f"{other.source}. Convert them to one unit."
+            )
+    return first.units
+
+
+def _warn_of_gaps(data: xr.Dataset, fields: list[StoredField]) -> None:
+    warned_before = {field.name for field in fields if field.coverage is not None}
+    names = [str(name) for name in data if holding_of(data.variables[name]).coverage is not None]
+    names = [name for name in names if not coverage_of(data[name]).all()]
+    if new := [short_name(name) for name in names if name not in warned_before]:
+        log.warning(
+            "Missing at some of the other variables' times, levels or members: %s.", ", ".join(new)
+        )

@@ -1,0 +1,218 @@
+"""One variable put together from its stored fields, by their labels and never by position."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import prod
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.data.assembly.annotations import Holding, with_holding
+from weatherzoo.data.assembly.lazy import as_slice, lazy_maps
+from weatherzoo.data.physics.regrid import regridder
+from weatherzoo.data.readers.stored import AXES, StoredField
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import LEAD, format_time
+from weatherzoo.domain.variables import lookup
+from weatherzoo.errors import WeatherZooError
+
+# So many cells of a variable's overlaps are compared on opening, and the rest when they are read.
+PROBE_CELLS = 2**21
+_ONLY = np.zeros(1, int)  # the one position along an axis that a variable lacks
+
+
+class Mosaic:
+    """The maps of one variable, wherever each of them is stored."""
+
+    def __init__(
+        self,
+        fields: list[StoredField],
+        labels: dict[str, np.ndarray],
+        grid: Grid,
+        lands: Sequence[StoredField] = (),
+    ) -> None:
+        """`labels` are ascending, along those of AXES that the variable has.
+
+        A forecast has its leads after its initial times. `lands` are the data's land-sea masks.
+        """
+        # Where fields overlap, the most precise gives the value, whatever the order of the files.
+        self.fields = sorted(fields, key=lambda field: (_packing(field), field.source))
+        self.name, self.labels, self.grid, self.lands = fields[0].name, labels, grid, lands
+        self.axes = [labels.get(axis, _ONLY) for axis in AXES]
+        self.held = [
+            [field.labels.get(axis, _ONLY) if axis in labels else _ONLY for axis in AXES]
+            for field in self.fields
+        ]
+        if LEAD in labels:  # each lead of each initial time is one step, and they are counted
+            self.axes[0] = np.arange(len(labels["time"]) * len(labels[LEAD]))
+            for field, held in zip(self.fields, self.held, strict=True):
+                run = np.searchsorted(labels["time"], field.labels["time"] - field.leads)
+                held[0] = run * len(labels[LEAD]) + np.searchsorted(labels[LEAD], field.leads)
+        self.spans = np.array([(times.min(), times.max()) for times, _, _ in self.held])
+        self.masks = [_mask(field) for field in self.fields]
+        self._orders: dict[int, list[np.ndarray]] = {}
+        for source in {id(field.grid): field.grid for field in fields}.values():
+            if not source.matches(grid):
+                regridder(source, grid, self.name)  # refuses now what it could not do later
+
+    def variable(self) -> xr.Variable:
+        """The lazy variable, annotated with the maps that it lacks."""
+        shape = (*map(len, self.labels.values()), *self.grid.shape)
+        cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.fields))
+        variable = lazy_maps([*self.labels, "latitude", "longitude"], shape, self.read, cells)
+        coverage = None
+        if not self._is_whole():
+            covered = (self._counts > 0).reshape(shape[:-2])
+            coverage = xr.DataArray(covered, self.labels, list(self.labels))
+        hours = None
+        if not lookup(self.name) and (
+            sums := [one.hours for one in self.fields if one.hours is not None]
+        ):
+            periods = np.unique(np.concatenate(sums))
+            hours = int(periods[0]) if len(periods) == 1 else 0
+        return with_holding(variable, Holding(coverage, hours))
+
+    def _is_whole(self) -> bool:
+        """Whether one field has it all: a short cut for stores of a million times."""
+        times, *others = self.held[0]
+        same = map(np.array_equal, [times, *map(np.sort, others)], self.axes)
+        return self.masks[0] is None and all(same)
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        """How many fields hold each map."""
+        counts = np.zeros([*map(len, self.axes)], np.uint16)
+        for held, mask in zip(self.held, self.masks, strict=True):
+            counts[np.ix_(*map(np.searchsorted, self.axes, held))] += True if mask is None else mask
+        return counts
+
+    def probe_overlaps(self) -> None:
+        """Compare a spread of the maps that several files hold, to refuse a mix-up early."""
+        if len({field.source for field in self.fields}) == 1:
+            return
+        are_runs = all(one.starts is not None for one in self.fields)
+        if LEAD not in self.labels and are_runs and any(one.has_leads for one in self.fields):
+            return  # two forecasts differ at most times, but not at all that can be started from
+        repeated = self._counts > 1
+        if repeated.any():
+            _, member, level = np.unravel_index(repeated.argmax(), repeated.shape)
+            times = np.flatnonzero(repeated[:, member, level])
+            count = min(len(times), max(1, PROBE_CELLS // prod(self.grid.shape)), 64)
+            spread = times[np.linspace(0, len(times) - 1, count).astype(int)]
+            self._assemble([spread, np.array([member]), np.array([level])])
+
+    def read(self, *positions: np.ndarray) -> np.ndarray:
+        """The maps at ascending positions along the variable's axes; NaN where it has none."""
+        given = dict(zip(self.labels, positions, strict=True))
+        if LEAD in given:
+            given["time"] = (given["time"][:, None] * len(self.labels[LEAD]) + given[LEAD]).ravel()
+        maps = self._assemble([given.get(axis, _ONLY) for axis in AXES])
+        return maps.reshape(*map(len, positions), *self.grid.shape)
+
+    def _assemble(self, positions: list[np.ndarray]) -> np.ndarray:
+        wanted = [axis[at] for axis, at in zip(self.axes, positions, strict=True)]
+        shape = (*map(len, wanted), *self.grid.shape)
+        given_by: dict[tuple, tuple[StoredField, int]] = {}  # a field, and the position of a time
+        starts = np.searchsorted(wanted[0], self.spans[:, 0])
+        stops = np.searchsorted(wanted[0], self.spans[:, 1], "right")
+        indices = np.flatnonzero(starts < stops).tolist()
+        result = np.empty(shape, np.float32)
+        for index in indices:
+            held, places = self._locate(index, wanted)
+            if not all(map(len, held)):
+                continue
+            maps, mask = self._maps(index, held), self.masks[index]
+            is_there = np.ones(maps.shape[:3], bool) if mask is None else mask[np.ix_(*held)]
+            is_all = maps.shape == shape and all(len({*at}) == len(at) for at in places)
+            if is_all and len(indices) == 1 and is_there.all():  # no copy is needed
+                times, members, levels = (as_slice(np.argsort(at)) for at in places)
+                return maps[times][:, members][:, :, levels]
+            for t, m, z in np.argwhere(is_there).tolist():
+                place, values = (places[0][t], places[1][m], places[2][z]), maps[t, m, z]
+                source = self.fields[index], held[0][t]
+                if place not in given_by:
+                    result[place], given_by[place] = values, source
+                else:
+                    level = wanted[2][place[2]] if "level" in self.labels else None
+                    pair = given_by[place], source
+                    _compare(result[place], values, pair, Channel(self.name, level))
+                    np.copyto(result[place], values, where=np.isnan(result[place]))
+        for place in set(np.ndindex(result.shape[:3])) - given_by.keys():
+            result[place] = np.nan
+        return result
+
+    def _locate(self, index: int, wanted: list[np.ndarray]) -> Iterator[tuple[np.ndarray, ...]]:
+        """Along each axis, a field's positions of what is wanted, and their places among that."""
+        if index not in self._orders:
+            self._orders[index] = [np.argsort(one, kind="stable") for one in self.held[index]]
+        return zip(*map(_matches, self.held[index], self._orders[index], wanted), strict=True)
+
+    def _maps(self, index: int, held: Sequence[np.ndarray]) -> np.ndarray:
+        """A field's maps at these positions, on the grid."""
+        field = self.fields[index]
+        maps = field.read(*held)
+        if not field.grid.matches(self.grid):
+            change = regridder(field.grid, self.grid, self.name)
+            lands = [one for one in self.lands if change.is_at_sea and one.grid.matches(field.grid)]
+            maps = change(maps, lands[0].read(_ONLY, _ONLY, _ONLY)[0, 0, 0] if lands else None)
+        return maps
+
+
+def _matches(
+    labels: np.ndarray, order: np.ndarray, wanted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ascending positions of all the labels that are wanted, and their places among those."""
+    first, stop = (
+        np.searchsorted(labels, wanted, "left", order),
+        np.searchsorted(labels, wanted, "right", order),
+    )
+    places = np.repeat(np.arange(len(wanted)), stop - first)
+    held = order[np.arange(len(places)) + (stop - (stop - first).cumsum())[places]]
+    return np.sort(held), places[held.argsort()]
+
+
+def _compare(
+    first: np.ndarray,
+    second: np.ndarray,
+    pair: tuple[tuple[StoredField, int], ...],
+    channel: Channel,
+) -> None:
+    """Refuse two maps that differ by more than their packing. Each is a field's, at a position."""
+    both = np.isfinite(first) & np.isfinite(second)
+    if not both.any():
+        return
+    first, second = first[both], second[both]
+    # A float file of ERA5 still carries the 16-bit packing of the GRIB it was made from.
+    rounding = np.ptp(first) / 2**15 + np.abs(first).max() * 1e-6
+    packing = sum(_packing(field) for field, _ in pair)
+    if (difference := np.abs(first - second).max()) <= packing + rounding:
+        return
+    (field, time), _ = pair
+    when = f" at {format_time(field.labels['time'][time])}" if "time" in field.labels else ""
+    are_runs = any(field.has_leads for field, _ in pair)
+    one, other = (
+        f"{field} (the forecast from {format_time(field.starts[time])})"
+        if field.starts is not None and are_runs
+        else str(field)
+        for field, time in pair
+    )
+    where = f"{one} has two maps that disagree" if one == other else f"{one} and {other} disagree"
+    raise WeatherZooError(
+        f"{where} about {channel}{when}, by up to {difference:.4g}. Give only one of them."
+    )
+
+
+def _packing(field: StoredField) -> float:
+    return field.packing * field.unit.scale
+
+
+def _mask(field: StoredField) -> np.ndarray | None:
+    """Which maps are real, in a field of a dataset that was put together before."""
+    if (coverage := field.coverage) is None:
+        return None
+    shared = {axis: labels for axis, labels in field.labels.items() if axis in coverage.dims}
+    coverage = coverage.any([axis for axis in coverage.dims if axis not in shared])
+    coverage = coverage.reindex(shared, fill_value=True)
+    mask = coverage.expand_dims([axis for axis in AXES if axis not in shared]).transpose(*AXES)
+    return np.broadcast_to(mask.values, [len(field.labels.get(axis, _ONLY)) for axis in AXES])

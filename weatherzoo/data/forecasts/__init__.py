@@ -1,0 +1,1 @@
+"""Reading forecasts, and the data that they are compared with."""

@@ -1,0 +1,228 @@
+"""A forecast with canonical names, units and orientation, read a few maps at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.arguments import as_words
+from weatherzoo.data.assembly.annotations import NUDGED, coverage_of
+from weatherzoo.data.assembly.lazy import as_slice, borrow
+from weatherzoo.data.physics.masks import common_mask, placeholder_points
+from weatherzoo.data.summary import holdings
+from weatherzoo.domain.area import Cut, cells_in, cut
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel, Task
+from weatherzoo.domain.times import HOUR, format_time
+from weatherzoo.domain.variable_table import SST
+from weatherzoo.domain.variables import DEVIATION, accumulation_hours, is_basic
+from weatherzoo.errors import WeatherZooError
+
+MASK_STEPS = 4  # that are looked at to find a forecast's mask
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A forecast that is read one variable and lead at a time. Analyses can pose as one."""
+
+    first: xr.Dataset  # the first lead, whose `time` holds the initial times
+    leads: np.ndarray  # ascending
+    field: Callable[[str, int], xr.DataArray]  # by name and index in `leads`; shaped as in `first`
+    attrs: dict
+    analyses: bool = False
+    is_planned: bool = False  # it is still to be made, and its values show only where it has any
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.first.time.values
+
+    @property
+    def members(self) -> np.ndarray | None:
+        return self.first.number.values if "number" in self.first.dims else None
+
+    @property
+    def size(self) -> int:
+        return self.first.sizes.get("number", 1)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid.of(self.first)
+
+    @cached_property
+    def task(self) -> Task:
+        return holdings(self.first)
+
+    @property
+    def deviations(self) -> set[str]:
+        """The variables that hold another's predicted standard deviation."""
+        return {f"{name}{DEVIATION}" for name in self.first} & set(self.first)
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The periods whose weather its model has seen, as far as it says."""
+        return as_words(str(self.attrs.get("trained_on", "")))
+
+    @property
+    def future_inputs(self) -> str:
+        """What it read from after its initial time, in words."""
+        return str(self.attrs.get("future_inputs", ""))
+
+    def own_part(self, grid: Grid) -> Cut:
+        """The box of a grid that was forecast, and not copied from the data as a rim."""
+        try:
+            return cut(grid, self.attrs.get("boundary_interior"))
+        except WeatherZooError:
+            raise WeatherZooError(
+                f"All of {grid} lies in the forecast's rim, which was copied from the data. The "
+                f"forecast itself is {self.attrs['boundary_interior']} (N,W,S,E)."
+            ) from None
+
+    def nudged(self, grid: Grid) -> np.ndarray:
+        """(latitude, longitude): the cells that were drawn to the data, and so show no skill."""
+        if NUDGED not in self.attrs:
+            return np.zeros(grid.shape, bool)
+        return cells_in(grid, self.attrs[NUDGED])
+
+    def units(self, name: str) -> str:
+        return self.first[name].attrs.get("units", "")
+
+    def name_of(self, channel: Channel) -> str:
+        """A short name that no other of its channels has."""
+        return self.task.names[self.task.channels.index(channel)]
+
+    def describe_step(self, start: int, lead: int) -> str:
+        time = self.times[start]
+        if self.analyses:
+            return f"at {format_time(time + self.leads[lead])}"
+        return f"at a lead of {self.leads[lead] / HOUR:g} h from {format_time(time)}"
+
+    def has(self, channel: Channel) -> bool:
+        """A model of single channels, such as z500 and t850, writes NaN on the other levels."""
+        return channel in self.task.channels and channel not in self._gaps(channel.variable).omitted
+
+    def without_omitted(self, channels: Sequence[Channel]) -> list[Channel]:
+        if not (kept := list(filter(self.has, channels))):
+            names = ", ".join(map(self.name_of, channels))
+            raise WeatherZooError(f"The forecast does not have {names}: there it holds only NaN.")
+        return kept
+
+    def is_diagnostic(self, channel: Channel) -> bool:
+        """Whether it is forecast without being read, so that lead 0 has no value of it."""
+        return channel in self._gaps(channel.variable).diagnostic
+
+    def held(self, name: str) -> np.ndarray:
+        """(initial time, lead): whether its files have a variable at that step."""
+        return self._held(name)
+
+    @cached_property
+    def _held(self) -> Callable[[str], np.ndarray]:
+        @cache
+        def held(name: str) -> np.ndarray:
+            each = (coverage_of(self.field(name, lead)) for lead in range(len(self.leads)))
+            return np.stack([one.values.reshape(len(self.times), -1).any(1) for one in each], 1)
+
+        return held
+
+    def mask(self, name: str, levels: Sequence[float | None]) -> np.ndarray:
+        """(level, latitude, longitude): where a field is NaN from its first values to its last.
+
+        Variables such as temperature have a value everywhere, so they are never masked.
+        """
+        mask = np.zeros((len(levels), *self.grid.shape), bool)
+        for points, level in zip(mask, () if is_basic(name) else levels, strict=False):
+            steps = np.argwhere(self.held(name))
+            steps = steps[steps[:, 1] >= self.is_diagnostic(Channel(name, level))]
+            spread = steps[np.linspace(0, len(steps) - 1, min(len(steps), MASK_STEPS)).astype(int)]
+            maps = (self.read(name, [level], [start], lead, member=0) for start, lead in spread)
+            if (found := common_mask(np.isnan(one[0, 0, 0]) for one in maps)) is not None:
+                points[:] = found
+        return mask
+
+    @cached_property
+    def _gaps(self) -> Callable[[str], "_Gaps"]:
+        return cache(partial(_find_gaps, self))
+
+    def read(
+        self,
+        name: str,
+        levels: Sequence[float | None],
+        starts: Sequence[int] | np.ndarray,
+        lead: int,
+        member: int | None = None,
+        box: Cut | Selection | None = None,
+    ) -> np.ndarray:
+        """(time, member, level, latitude, longitude), read-only.
+
+        `starts`, `lead` and `member` are indices.
+        """
+        field = self.field(name, int(lead))
+        where: dict = {"time": np.asarray(starts)}
+        if member is not None and "number" in field.dims:
+            where["number"] = [member]
+        if box is not None:
+            where |= {"latitude": box.rows, "longitude": box.columns}
+        if "level" in field.dims:
+            where["level"] = field.indexes["level"].get_indexer(levels)
+        maps = borrow(field.variable.isel(where))
+        if name == SST:
+            each = [placeholder_points(one) for one in maps.reshape(-1, *maps.shape[-2:])]
+            maps = np.where(np.reshape(each, maps.shape), np.nan, maps)
+        return maps.reshape(len(starts), -1, len(levels), *maps.shape[-2:])
+
+    def subset(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
+        """Some of its initial times, leads and cells."""
+        is_all = len(times) == len(self.times) and len(leads) == len(self.leads)
+        if is_all and box.grid == self.grid:
+            return self  # with what is known of its gaps
+        starts = as_slice(np.searchsorted(self.times, times))
+        where = {"time": starts, "latitude": box.rows, "longitude": box.columns}
+        indices = np.searchsorted(self.leads, leads).tolist()
+
+        @cache
+        def field(name: str, lead: int) -> xr.DataArray:
+            return self.field(name, indices[lead]).isel(where)
+
+        first = self.first.isel(where).assign_coords(longitude=list(box.grid.longitude))
+        return replace(self, first=first, leads=leads, field=field)
+
+
+class _Gaps(NamedTuple):
+    omitted: set[Channel]
+    diagnostic: set[Channel]
+
+
+def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
+    """A file does not say why a map is empty, so a few of its steps are looked at."""
+    channels = [one for one in forecast.task.channels if one.variable == name]
+    levels = [one.level for one in channels]
+    if forecast.analyses:
+        return _Gaps(set(), set())
+    held = forecast.held(name)
+
+    def empty_at(lead: int) -> set[Channel]:
+        empty, starts = set(channels), np.flatnonzero(held[:, lead])
+        for start in {*starts[:1], *starts[-1:]}:
+            if empty:
+                maps = forecast.read(name, levels, [start], lead, member=0)[0, 0]
+                is_empty = np.array([np.isnan(one[0, 0]) and np.isnan(one).all() for one in maps])
+                if accumulation_hours(name) and not forecast.leads[lead]:
+                    is_empty |= ~np.nan_to_num(maps).any((1, 2))  # others write 0 for no value
+                empty &= set(compress(channels, is_empty))
+        return empty
+
+    if not (at_first := empty_at(0)):
+        return _Gaps(set(), set())
+    leads = np.flatnonzero(held.any(0))
+    throughout = at_first
+    for lead in {*leads[leads > 0][:1], *leads[-1:]}:
+        throughout = throughout & empty_at(lead)
+    return _Gaps(
+        # A variable with no values at all was never written, which is reported when it is read.
+        omitted=throughout if len(throughout) < len(channels) else set(),
+        diagnostic=set() if forecast.leads[0] else at_first - throughout,
+    )

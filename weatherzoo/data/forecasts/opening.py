@@ -1,0 +1,162 @@
+"""Opening any forecast, or analyses in its place."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.arguments import Names, Source, Sources, as_list, as_words
+from weatherzoo.data.assembly.era5 import assemble, common_grid, open_era5
+from weatherzoo.data.assembly.runs import assemble_forecast, gather_forecast, is_forecast
+from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.readers.containers import open_netcdf, open_zarr
+from weatherzoo.data.readers.gather import Contents, are_parts
+from weatherzoo.data.readers.sources import find_sources
+from weatherzoo.data.summary import describe_times
+from weatherzoo.data.supply import provide, why_left_out
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import parse_channel
+from weatherzoo.domain.times import LEAD, Time, format_time, parse_time
+from weatherzoo.domain.variables import accumulation_hours, quantity
+from weatherzoo.errors import WeatherZooError, refuse
+from weatherzoo.migrations import lift_result
+from weatherzoo.runtime.inputs import is_own_product, public_url
+
+
+def open_raw(source: Source) -> xr.Dataset | None:
+    """A dataset as it is stored, if the source is one netCDF file or Zarr store."""
+    if isinstance(source, xr.Dataset):
+        return lift_result(source, label_of(source))
+    found = list(find_sources(source))
+    if len(found) > 1 or found[0].kind == "grib":
+        return None
+    try:
+        raw = (open_zarr if found[0].kind == "zarr" else open_netcdf)(found[0].location)
+    except ValueError as error:  # ours, and xarray's when it cannot decode
+        raise WeatherZooError(f"{label_of(source)}: {error}") from error
+    return lift_result(raw, label_of(source))
+
+
+def label_of(given: Sources) -> str:
+    source = as_list(given)[0]
+    return "The dataset" if isinstance(source, xr.Dataset) else public_url(source)
+
+
+def open_forecast(
+    given: Sources,
+    grid: Grid | None = None,
+    variables: Names | None = None,
+    like: Sequence[str] = (),
+    attrs: Mapping | None = None,
+) -> Forecast:
+    """A forecast in one file or several. With `grid`, it is regridded.
+
+    The `variables` are derived or summed, and so are those named in `like`, where that can be,
+    and as in the forecast whose attributes are `attrs`.
+    """
+    contents = gather_forecast(as_list(given))
+    if contents.changing and not any(field.has_leads for field in contents.fields):
+        raise WeatherZooError(
+            f"{label_of(given)} is not a forecast, which has initial times and leads: as axes, as "
+            "GRIB's steps, or as a coordinate init_time beside its times. "
+            "The forecast comes first, then the truth. Put a pattern of several files in quotes."
+        )
+    return _forecast(contents, label_of(given), grid, variables, like, attrs)
+
+
+def other_files(forecast: Sources, beside: Sequence[Source]) -> list[Source]:
+    """The forecast's other files, which a shell has put among the next arguments."""
+    ours = list(
+        takewhile(lambda one: isinstance(one, str | Path) and is_own_product(Path(one)), beside)
+    )
+    files = (gather_forecast(as_list(one)) for one in [forecast, *ours])
+    return ours if ours and are_parts(list(files)) else []
+
+
+def find_forecast(source: Source) -> Forecast | None:
+    """The forecast in a source, unless it holds other data."""
+    contents = gather_forecast([source])
+    return (
+        _forecast(contents, label_of(source), None, None) if is_forecast(contents.fields) else None
+    )
+
+
+def _forecast(
+    contents: Contents,
+    label: str,
+    grid: Grid | None,
+    variables: Names | None,
+    like: Sequence[str] = (),
+    attrs: Mapping | None = None,
+) -> Forecast:
+    data = lift_result(assemble_forecast(contents, grid, _needed(variables) or like), label)
+    if LEAD not in data.dims:
+        raise WeatherZooError(f"{label} has only static fields.")
+    data = provide(_with_variables(data, variables), like, attrs)
+    data = data.isel(number=0, drop=True) if data.sizes.get("number") == 1 else data
+
+    @cache
+    def field(name: str, lead: int) -> xr.DataArray:
+        return data[name].isel({LEAD: lead})
+
+    return Forecast(data.isel({LEAD: 0}), data[LEAD].values, field, dict(data.attrs))
+
+
+def open_series(
+    given: Sources,
+    start: Time | None = None,
+    variables: Names | None = None,
+    regrid: bool = False,
+) -> Forecast:
+    """A forecast, or else analyses as if they were one, from `start` or their first time.
+
+    With `regrid`, sources on several grids are brought to one.
+    """
+    contents, needed = gather_forecast(as_list(given)), _needed(variables)
+    grid = common_grid(contents, needed) if regrid else None
+    if is_forecast(contents.fields):
+        return _forecast(contents, label_of(given), grid, variables)
+    data = _with_variables(assemble(contents, grid, needed), variables)
+    if "time" not in data.dims:
+        raise WeatherZooError(f"{label_of(given)} has only static fields.")
+    if start is not None:
+        data = data.isel(time=slice(index_of(parse_time(start), data.time.values), None))
+    leads = data.time.values - data.time.values[0]
+
+    def field(name: str, lead: int) -> xr.DataArray:
+        return data[name].isel(time=[lead])
+
+    return Forecast(data.isel(time=[0]), leads, field, dict(data.attrs), analyses=True)
+
+
+def open_analyses(
+    sources: Sequence[Source], variables: Names | None, regrid: bool = False
+) -> xr.Dataset:
+    """The `variables` are derived or summed if need be. Others are kept if they can be read."""
+    return _with_variables(open_era5(*sources, needed=_needed(variables), regrid=regrid), variables)
+
+
+def _needed(variables: Names | None) -> list[str] | None:
+    return (
+        None if variables is None else [parse_channel(one).variable for one in as_words(variables)]
+    )
+
+
+def _with_variables(data: xr.Dataset, variables: Names | None) -> xr.Dataset:
+    """`tp` names no period, so it is whichever sums of rain there are."""
+    held = [*map(str, data)]
+    needed = _needed(variables) or [name for name in held if accumulation_hours(name)]
+    sums = {quantity(name) for name in held if accumulation_hours(name)}
+    needed = [name for name in needed if name in held or name not in sums]
+    data = provide(data, needed)
+    refuse("The data does not fit", why_left_out(data, [one for one in needed if one not in data]))
+    return data
+
+
+def index_of(time: np.datetime64, times: np.ndarray) -> int:
+    if time not in times:
+        raise WeatherZooError(f"{format_time(time)} is not among {describe_times(times)}.")
+    return int(np.searchsorted(times, time))

@@ -1,0 +1,326 @@
+"""Fields that follow from others, in analyses, forecasts and a model's states alike.
+
+To add one, give its row in the variable table `ingredients`, and put its formula in `FORMULAS`.
+A formula takes NumPy arrays or torch tensors, and is differentiable.
+"""
+
+import logging
+import re
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial, reduce
+from math import prod
+from operator import and_
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.data.assembly.annotations import (
+    Holding,
+    coverage_of,
+    origin_of,
+    with_holding,
+    with_origin,
+)
+from weatherzoo.data.assembly.lazy import lazy_maps
+from weatherzoo.data.readers.stored import StoredField
+from weatherzoo.data.summary import describe_levels, levels_held
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.task import Channel, by_variable, ingredients_of
+from weatherzoo.domain.units import Unit
+from weatherzoo.domain.variable_table import GRAVITY
+from weatherzoo.domain.variables import era5_units, ingredients, is_column, is_upper, short_name
+from weatherzoo.errors import WeatherZooError, abridged
+
+log = logging.getLogger(__name__)
+
+Maps = TypeVar("Maps", bound=Any)  # a NumPy array or a torch tensor
+
+EARTH_RADIUS = 6_371_229  # m, as in ERA5
+
+# The global attribute that lists those derived fields whose values depend on how they were made.
+RECORD = "derived_fields"
+DIFFERENCED = ("vorticity", "divergence")
+# Only these can be derived from their ingredients' means.
+LINEAR = (*DIFFERENCED, "thickness", "total_column_water_vapour")
+
+_MASS_RATIO = 287.0597 / 461.5250  # water vapour to dry air
+_FREEZING, _ALL_ICE = 273.16, 250.16  # K
+
+
+def _library(maps: Any) -> Any:
+    """Whoever has a tensor has imported torch, which takes seconds."""
+    return np if isinstance(maps, np.ndarray) else sys.modules["torch"]
+
+
+def _beside(maps: Maps, constants: np.ndarray) -> Maps:
+    """Constants of the maps' type, and on their device."""
+    return _library(maps).asarray(constants, dtype=maps.dtype, device=maps.device)
+
+
+def _saturation(temperature: Maps) -> Maps:
+    """ERA5's vapour pressure in Pa: over water, over ice, or a blend of both."""
+    above, exp = temperature - _FREEZING, _library(temperature).exp
+    water = 611.21 * exp(17.502 * above / (temperature - 32.19))
+    ice = 611.21 * exp(22.587 * above / (temperature + 0.7))
+    liquid = ((temperature - _ALL_ICE) / (_FREEZING - _ALL_ICE)).clip(0, 1) ** 2
+    return liquid * water + (1 - liquid) * ice
+
+
+def specific_humidity(relative: Maps, temperature: Maps, hpa: np.ndarray) -> Maps:
+    """In kg/kg, from % and K."""
+    vapour = relative / 100 * _saturation(temperature)
+    return _MASS_RATIO * vapour / (_beside(vapour, 100 * hpa) - (1 - _MASS_RATIO) * vapour)
+
+
+def relative_humidity(specific: Maps, temperature: Maps, hpa: np.ndarray) -> Maps:
+    """In %, from kg/kg and K."""
+    vapour = _beside(specific, 100 * hpa) * specific / (_MASS_RATIO + (1 - _MASS_RATIO) * specific)
+    return 100 * vapour / _saturation(temperature)
+
+
+def speed(u: Maps, v: Maps) -> Maps:
+    """A vector's length. At calm, where a root's gradient is infinite, the gradient is zero."""
+    square = u * u + v * v
+    is_calm = square == 0
+    return (square + is_calm) ** 0.5 * ~is_calm
+
+
+def column_total(maps: Maps, hpa: np.ndarray) -> Maps:
+    """The trapezoid rule over mass, from (…, level, latitude, longitude), with one level left."""
+    padded = np.pad(100.0 * hpa.ravel(), 1, "edge")
+    mass = (padded[2:] - padded[:-2]) / (2 * GRAVITY)  # kg m-2 that each level stands for
+    return (maps * _beside(maps, mass[:, None, None])).sum(-3)[..., None, :, :]
+
+
+def _slope(maps: Maps, degrees: Sequence[float], wraps: bool) -> Maps:
+    """Per radian along the last axis. Differences are centred, and one-sided at the ends."""
+    first, last = maps[..., :1], maps[..., -1:]
+    padded = _library(maps).concatenate([last, maps, first] if wraps else [first, maps, last], -1)
+    ends = (degrees[-1] - 360, degrees[0] + 360) if wraps else (degrees[0], degrees[-1])
+    along = np.deg2rad([ends[0], *degrees, ends[1]])
+    return (padded[..., 2:] - padded[..., :-2]) / _beside(maps, along[2:] - along[:-2])
+
+
+def vorticity(u: Maps, v: Maps, grid: Grid) -> Maps:
+    """Relative vorticity in s⁻¹, from winds (…, latitude, longitude) in m/s."""
+    latitude, is_pole = np.deg2rad(grid.latitude), np.abs(grid.latitude) == 90
+    cosine = np.cos(latitude)[:, None]
+    eastward = _slope(v, grid.longitude, grid.wraps)
+    northward = _slope(u.mT, grid.latitude, False).mT
+    curvature = u * _beside(u, np.sin(latitude)[:, None])
+    secant = _beside(u, ~is_pole[:, None] / cosine)
+    result = ((eastward + curvature) * secant - northward) / EARTH_RADIUS
+    for pole, beside in ((0, 1), (-1, -2)):
+        if is_pole[pole]:
+            # The formula fails at a pole: take the circulation along the next row over its area.
+            area = EARTH_RADIUS * (np.sin(latitude[pole]) - np.sin(latitude[beside]))
+            mean = u[..., beside, :].mean(-1)[..., None] * float(cosine[beside, 0] / area)
+            result[..., pole, :] = mean if grid.wraps else result[..., beside, :]
+    return result
+
+
+# Each takes the grid, its ingredients' levels in hPa as (level, 1, 1), and their maps as
+# (…, level, latitude, longitude). A surface field has one level.
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "specific_humidity": lambda grid, hpa, r, t: specific_humidity(r, t, hpa),
+    "relative_humidity": lambda grid, hpa, q, t: relative_humidity(q, t, hpa),
+    "vorticity": lambda grid, hpa, u, v: vorticity(u, v, grid),
+    "divergence": lambda grid, hpa, u, v: vorticity(-v, u, grid),  # of the wind turned left
+    "wind_speed": lambda grid, hpa, u, v: speed(u, v),
+    "10m_wind_speed": lambda grid, hpa, u, v: speed(u, v),
+    "100m_wind_speed": lambda grid, hpa, u, v: speed(u, v),
+    "thickness": lambda grid, hpa, z: (z[..., :1, :, :] - z[..., 1:, :, :]) / GRAVITY,
+    "total_column_water_vapour": lambda grid, hpa, q: column_total(q, hpa),
+    "integrated_vapor_transport": lambda grid, hpa, q, u, v: speed(
+        column_total(q * u, hpa), column_total(q * v, hpa)
+    ),
+}
+
+
+def _parts(channel: Channel, channels: Collection[Channel], grid: Grid | None) -> list[Channel]:
+    has_no_neighbours = grid is not None and min(grid.shape) < 2
+    if has_no_neighbours and channel.variable in DIFFERENCED:
+        return []
+    return ingredients_of(channel, channels)
+
+
+def can_derive(channel: Channel, channels: Collection[Channel], grid: Grid | None = None) -> bool:
+    """Whether `derive` can give a channel: it is among `channels`, or its ingredients are."""
+    return channel in channels or bool(_parts(channel, channels, grid))
+
+
+def derive(channel: Channel, channels: Sequence[Channel], state: Maps, grid: Grid) -> Maps:
+    """A channel's map (…, latitude, longitude), as stored or else derived, in ERA5's units.
+
+    `state` is an array or tensor (…, channel, latitude, longitude) of `channels`, in ERA5's units.
+    """
+    if channel in channels:
+        return state[..., channels.index(channel), :, :]
+    if not (parts := by_variable(_parts(channel, channels, grid))):
+        raise WeatherZooError(f"{channel} cannot be derived from {abridged(channels)}.")
+    stack, inputs = _library(state).stack, []
+    for name, levels in parts.items():
+        maps = [derive(Channel(name, level), channels, state, grid) for level in levels]
+        inputs.append(stack(maps, -3))
+    hpa = np.array(levels, float)[:, None, None]
+    return FORMULAS[channel.variable](grid, hpa, *inputs)[..., 0, :, :]
+
+
+def record_of(levels: Mapping[str, Sequence[float | None]]) -> str:
+    """The attribute `RECORD`, from the levels of each derived field's ingredients."""
+    names = [name for name in levels if name in DIFFERENCED or is_column(name)]
+    return "; ".join(name + _over(name, levels[name]) for name in names)
+
+
+def recorded(attrs: Mapping) -> dict[str, list[float | None]]:
+    """The fields that a dataset's attributes call derived. Only a column's total has levels."""
+    entries = (one.strip().partition(" ") for one in str(attrs.get(RECORD, "")).split(";"))
+    return {
+        name: [*map(float, re.findall(r"\d+\.?\d*", rest))] for name, _, rest in entries if name
+    }
+
+
+def _over(name: str, levels: Sequence[float | None]) -> str:
+    return f" over {describe_levels(filter(None, levels))}" if is_column(name) else ""
+
+
+def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
+    """A canonical dataset with that field added, lazily, if it lacks it and has what it takes."""
+    if name in data or not (levels := _levels_used(data := _with_humidity(data, name), name)):
+        return data
+    short = " and ".join(map(short_name, ingredients(name))) + _over(name, levels)
+    log.warning("The data has no %s, so it is derived from %s.", name.replace("_", " "), short)
+    return _with(data, name, levels)
+
+
+def with_derived_like(data: xr.Dataset, name: str, attrs: Mapping) -> xr.Dataset:
+    """As `with_derived`, for data that is compared with a forecast with these attributes.
+
+    Totals depend on the levels, and differences are smoother than a stored field. So where the
+    forecast's are derived, the data's are derived alike, or a perfect forecast would have errors.
+    """
+    theirs = recorded(attrs).get(name)
+    levels = _levels_used(data := _with_humidity(data, name) if theirs else data, name)
+    if name in DIFFERENCED and name in data and theirs is not None and "level" in data[name].dims:
+        return _with(data, name, levels) if {*levels_held(data[name])} <= {*levels} else data
+    if not is_column(name):
+        return with_derived(data, name)
+    if theirs and {*theirs} <= {*levels}:
+        return _with(data, name, theirs)
+    own = recorded(data.attrs).get(name)
+    is_comparable = not (own and theirs) or own == theirs
+    if is_comparable if name in data else not levels:
+        return data
+    raise WeatherZooError(
+        f"its total{_over(name, own or levels)} is not the forecast's"
+        f"{_over(name, theirs) if theirs else ' whole column'}."
+    )
+
+
+def _with_humidity(data: xr.Dataset, name: str) -> xr.Dataset:
+    """FengWu and GFS have only the relative one."""
+    return with_derived(data, "specific_humidity") if is_column(name) else data
+
+
+def _with(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Dataset:
+    note = f"{name} derived from {' and '.join(ingredients(name))}{_over(name, levels)}"
+    origin, data = origin_of(data), data.assign({name: _derived(data, name, levels)})
+    if record := record_of(recorded(data.attrs) | {name: levels}):
+        data = data.assign_attrs({RECORD: record})
+    return with_origin(data, origin, conversions=(*origin.conversions, note))
+
+
+def _levels_used(data: xr.Dataset, name: str) -> list[float | None]:
+    """The levels of a field's ingredients that go into it. Empty if it cannot be derived."""
+    if not ingredients(name) or not all(one in data for one in ingredients(name)):
+        return []
+    held = [
+        Channel(one, level)
+        for one in ingredients(name)
+        for level in (levels_held(data[one]).tolist() if "level" in data[one].dims else [None])
+    ]
+    own = dict.fromkeys(one.level for one in held) if is_upper(name) else [None]
+    parts = (_parts(Channel(name, level), held, Grid.of(data)) for level in own)
+    return list(dict.fromkeys(one.level for group in parts for one in group))
+
+
+def _derived(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Variable:
+    inputs, grid = [data[one] for one in ingredients(name)], Grid.of(data)
+    if None not in levels and not is_upper(name):
+        inputs = [one.sel(level=levels) for one in inputs]
+    coverage, sizes = reduce(and_, map(coverage_of, inputs)), dict(inputs[0].sizes)
+    depth = 1
+    if "level" in sizes and not is_upper(name):
+        coverage, depth = coverage.all("level"), sizes.pop("level")
+    hpa = None if None in levels else inputs[0].level.values[:, None, None]
+    read = partial(_read, name, grid, hpa, [one.variable for one in inputs])
+    derived = lazy_maps([*sizes], (*sizes.values(),), read, 8 * depth * prod(grid.shape))
+    derived.attrs["units"] = era5_units(name)
+    return with_holding(derived, Holding(coverage))
+
+
+def _read(
+    name: str,
+    grid: Grid,
+    hpa: np.ndarray | None,
+    inputs: list[xr.Variable],
+    *positions: np.ndarray,
+) -> np.ndarray:
+    maps = [one[positions].values for one in inputs]
+    if hpa is None:
+        return FORMULAS[name](grid, hpa, *maps)
+    if is_upper(name):
+        return FORMULAS[name](grid, hpa[positions[-1]], *maps)
+    return FORMULAS[name](grid, hpa, *maps)[..., 0, :, :]
+
+
+def with_era5_humidity(data: xr.Dataset, fields: Sequence[StoredField]) -> xr.Dataset:
+    """Replace WeatherBench 2's relative humidity, which is over water at all temperatures.
+
+    It is a fraction with no units, which shows only when a map is read.
+    """
+    name = "relative_humidity"
+    unstated = [one for one in fields if one.name == name and not one.units]
+    if not unstated or not (levels := _levels_used(data, name)):
+        return data
+    derived = _derived(data, name, levels)
+    stored, held = data.variables[name], coverage_of(data[name])
+    read = partial(_read_humidity, unstated[0], stored, derived)
+    either = lazy_maps(stored.dims, stored.shape, read, 8 * prod(stored.shape[-2:]))
+    either.attrs = stored.attrs
+    return data.assign({name: with_holding(either, Holding(held))})
+
+
+def _read_humidity(
+    field: StoredField, stored: xr.Variable, derived: xr.Variable, *positions: np.ndarray
+) -> np.ndarray:
+    # Reading the stored maps settles their units.
+    maps = stored[positions].values if field.units != "1" else None
+    return derived[positions].values if maps is None or field.units == "1" else maps
+
+
+def with_stored_names(data: xr.Dataset, needed: Collection[str]) -> xr.Dataset:
+    """Give a field that is asked for by its file's name, such as `slp`, that name and its units."""
+    renamed = origin_of(data).renamed
+    asked = {name: renamed[name] for name in needed if name in renamed and name not in data}
+    asked = {name: one for name, one in asked.items() if one.variable in data}
+    restored = {}
+    for name, (variable, level, units, unit) in asked.items():
+        field = data[variable] if level is None else data[variable].sel(level=level)
+        read = partial(_read_back, field.variable, unit)
+        restored[name] = lazy_maps(field.dims, field.shape, read, 2 * prod(field.shape[-2:]))
+        restored[name].attrs = {"units": units} if units else {}
+        with_holding(restored[name], Holding(coverage_of(field)))
+    data = data.assign(restored).drop_vars({one.variable for one in asked.values()} - {*needed})
+    if any(one.level for one in asked.values()):  # which may now be no variable's
+        levels = {
+            level for one in data.values() if "level" in one.dims for level in levels_held(one)
+        }
+        return data.sel(level=sorted(levels)) if levels else data.drop_dims("level")
+    return data
+
+
+def _read_back(field: xr.Variable, unit: Unit, *positions: np.ndarray) -> np.ndarray:
+    return (field[positions].values.astype(np.float64) - unit.offset) / unit.scale

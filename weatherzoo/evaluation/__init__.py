@@ -1,1 +1,0 @@
-"""What follows a rollout: scores, spectra, climatologies and cyclone tracks."""

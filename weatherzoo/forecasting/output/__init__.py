@@ -1,0 +1,1 @@
+"""Writing forecasts: their layout, formats and files."""

@@ -1,0 +1,238 @@
+"""A forecast's file or, with `{init}` and `{lead}` in the name, its file for each of those."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
+from itertools import product
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from weatherzoo.data.assembly.lazy import as_slice, lazy_maps
+from weatherzoo.data.readers.containers import few_open_files
+from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import HOUR, LEAD
+from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variables import era5_units
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecasting.output import formats
+from weatherzoo.forecasting.output.formats import File, Place
+from weatherzoo.forecasting.output.layout import variable_attributes
+from weatherzoo.runtime import storage
+from weatherzoo.runtime.inputs import PATHS
+from weatherzoo.runtime.write_queue import OnFiles, Write, WriteQueue
+
+MAX_FILES = 250_000
+CHUNK_TIMES = 5  # in a Zarr chunk at most: more make fewer files, but a forecast slower to read
+MAX_QUEUED = 600 * 10**6  # bytes: two steps of 69 channels at 0.25°
+_PLACEHOLDER = re.compile(r"\{(init|lead)(?::([^{}]*))?\}")
+_READING = Lock()
+
+
+def has_placeholders(name: Path) -> bool:
+    return bool(_PLACEHOLDER.search(str(name)))
+
+
+def file_names(blank: xr.Dataset, name: Path) -> np.ndarray:
+    """The paths by initial time and lead. An axis that the name does not mention has one."""
+    named = {match[1] for match in _PLACEHOLDER.finditer(str(name))}
+    times = pd.DatetimeIndex(blank.time.values)[: None if "init" in named else 1]
+    leads = (blank[LEAD].values // HOUR).tolist()[: None if "lead" in named else 1]
+    if (count := len(times) * len(leads)) > MAX_FILES:
+        raise WeatherZooError(f"{name} would be {count:,} files; the limit is {MAX_FILES:,}.")
+    # The usual formats give names that sort in order, and that no file system refuses.
+    usual = {
+        "init": "%Y%m%d%H" + "%M" * bool(np.any(times.minute)),
+        "lead": f"0{max(3, len(str(leads[-1])))}d",
+    }
+
+    def filled(**labels: object) -> Path:
+        def label(match: re.Match) -> str:
+            return format(labels[match[1]], match[2] or usual[match[1]])
+
+        return Path(_PLACEHOLDER.sub(label, str(name)))
+
+    try:
+        paths = [filled(init=time, lead=lead) for time, lead in product(times, leads)]
+    except ValueError as error:
+        raise WeatherZooError(
+            f"{name} cannot be filled in ({error}). Write {{lead:02d}} or {{init:%Y%m%d%H}}."
+        ) from None
+    if len(set(paths)) < count:
+        raise WeatherZooError(f"{name} gives several files one name. Use plain {{init}}.")
+    return np.array(paths).reshape(len(times), len(leads))
+
+
+class ForecastFiles:
+    """`paths` are as `file_names` gives them. `chunks` has the initial times and members that
+    come together, by dimension, and `channels` are those of `blank` that have values.
+    """
+
+    def __init__(
+        self,
+        blank: xr.Dataset,
+        paths: np.ndarray,
+        channels: Collection[Channel],
+        chunks: Mapping[str, int],
+    ) -> None:
+        self.blank, self.paths, self.channels, self.chunks = blank, paths, channels, chunks
+        times = max(n for n in range(1, CHUNK_TIMES + 1) if chunks.get("time", 1) % n == 0)
+        self.stored_chunks = {**chunks, "time": times}  # a batch fills whole ones
+        self.times = self.leads = 0  # how far along each axis the writing has come
+        self._filling: dict[tuple[int, int], File] = {}
+        self._open: list[File] = []
+
+    @property
+    def file_shape(self) -> tuple[int, int]:
+        """The initial times and the leads in each file."""
+        rows, columns = self.paths.shape
+        return self.blank.sizes["time"] // rows, self.blank.sizes[LEAD] // columns
+
+    def at(self, paths: np.ndarray, blank: xr.Dataset | None = None) -> "ForecastFiles":
+        """The same forecast, or its beginning `blank`, in other files."""
+        blank = self.blank if blank is None else blank
+        return ForecastFiles(blank, paths, self.channels, self.chunks)
+
+    def drafts_in(self, folder: Path) -> "ForecastFiles":
+        """Files of the same names, each in a folder of its own."""
+        paths = [folder / str(number) / path.name for number, path in enumerate(self.paths.flat)]
+        return self.at(np.array(paths).reshape(self.paths.shape))
+
+    @contextmanager
+    def writing(self, flush: OnFiles) -> Iterator[WriteQueue]:
+        """A queue with room for two steps. At the end all is written, and the files are closed."""
+        step = self.blank.isel({LEAD: 0} | {dim: slice(n) for dim, n in self.chunks.items()})
+        room = min(MAX_QUEUED, 2 * sum(field.nbytes for field in step.values()))
+        try:
+            with WriteQueue(room, flush) as queue:
+                yield queue
+        except BaseException:
+            with suppress(WeatherZooError):  # closing may fail too, which would hide the cause
+                self._close()
+            raise
+        self._close()
+
+    def encoder(self, name: str, place: Place) -> Callable[[np.ndarray], Write]:
+        """For one variable at one place. Initial times must come in order."""
+        time_span, lead_span, *members = place
+        by_time, by_lead = (count > 1 for count in self.paths.shape)
+        if by_time and time_span.stop > self.times:
+            self._filling = {}  # the earlier files are whole
+        self.times, self.leads = time_span.stop, max(self.leads, lead_span.stop)
+        column, leads = (lead_span.start, slice(0, 1)) if by_lead else (0, lead_span)
+        if not by_time:
+            parts = [(self._file(0, column), (time_span, leads, *members), slice(None))]
+        else:
+            parts = [
+                (self._file(row, column), (slice(0, 1), leads, *members), slice(at, at + 1))
+                for at, row in enumerate(range(time_span.start, time_span.stop))
+            ]
+
+        def encode(values: np.ndarray) -> Write:
+            writes = [file.encode(name, within, values[rows]) for file, within, rows in parts]
+            return partial(self._write, [file for file, *_ in parts], writes)
+
+        return encode
+
+    def fill_from(self, source: "ForecastFiles", flush: OnFiles) -> None:
+        """Copy what these files are to hold from others."""
+        lengths = {dim: self.chunks.get(dim, 1) for dim in ("time", "number", LEAD)}
+        spans = {
+            dim: [slice(at, min(at + length, size)) for at in range(0, size, length)]
+            for dim, length in lengths.items()
+            if (size := self.blank.sizes.get(dim))
+        }
+
+        def read_and_encode(maps: xr.Variable, encode: Callable[[np.ndarray], Write]) -> Write:
+            return encode(maps.values)
+
+        with source.open() as forecast, self.writing(flush) as queue:
+            for time_span, *members, lead_span in product(*spans.values()):
+                place = time_span, lead_span, *members
+                for name in map(str, self.blank):
+                    maps, encode = forecast.variables[name][place], self.encoder(name, place)
+                    queue.put(partial(read_and_encode, maps, encode), maps.nbytes)
+
+    def finish(self, attributes: Mapping[Any, Any]) -> None:
+        """Give the files that have been begun their global attributes."""
+        for path in filter(Path.exists, self.paths.flat):
+            formats.finish(path, attributes)
+
+    def open(self) -> xr.Dataset:
+        """The whole forecast, lazily. Whatever has not been written is NaN."""
+        is_grib = formats.is_grib(self.paths[0, 0])
+        if self.paths.size == 1 and not is_grib:
+            return formats.open_written(self.paths[0, 0])
+        # Opening many files, or finding all the messages in one, can take longer than writing.
+        reader, forecast = _Reader(self.blank, self.paths), self.blank.copy()
+        for name, field in self.blank.variables.items():
+            if name in self.blank.data_vars:
+                read, cells = partial(reader.read, str(name)), field.shape[-2] * field.shape[-1]
+                forecast[name] = lazy_maps(field.dims, field.shape, read, cells)
+                in_grib = variable_attributes(str(name), era5_units(str(name)))
+                forecast[name].attrs = in_grib if is_grib else field.attrs
+        forecast = forecast.drop_vars([LAND] * is_grib, errors="ignore")
+        forecast.encoding[PATHS] = [str(path.absolute()) for path in self.paths.flat]
+        forecast.set_close(reader.close)
+        return forecast
+
+    def _file(self, row: int, column: int) -> File:
+        if (row, column) not in self._filling:
+            axes = zip(("time", LEAD), (row, column), self.paths.shape, strict=True)
+            part = {dim: slice(at, at + 1) for dim, at, count in axes if count > 1}
+            blank, path = self.blank.isel(part), self.paths[row, column]
+            with storage.writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._filling[row, column] = formats.new_file(
+                blank, path, self.channels, self.stored_chunks
+            )
+        return self._filling[row, column]
+
+    def _write(self, files: list[File], writes: list[Write]) -> list[Path]:
+        if files != self._open:  # only those of one step are open, however many there are
+            self._close()
+            self._open = files
+        return [path for write in writes for path in write()]
+
+    def _close(self) -> None:
+        with ExitStack() as closing:
+            for file in self._open:
+                closing.callback(file.close)
+
+
+class _Reader:
+    """Opens each file when its values are first asked for."""
+
+    def __init__(self, blank: xr.Dataset, paths: np.ndarray) -> None:
+        self._blank, self._paths = blank, np.vectorize(Path.absolute)(paths)
+        self._opened: dict[Path, xr.Dataset] = {}
+
+    def read(self, name: str, *positions: np.ndarray) -> np.ndarray:
+        field = self._blank[name]
+        maps = np.full([*map(len, positions), *field.shape[-2:]], np.nan, np.float32)
+        labels = {
+            dim: field[dim].values[at] for dim, at in zip(field.dims, positions, strict=False)
+        }
+        rows, columns = (
+            along if count > 1 else np.zeros(1, int)
+            for along, count in zip(positions, self._paths.shape, strict=False)
+        )
+        for path in self._paths[np.ix_(rows, columns)].flat:
+            with _READING, few_open_files() if path.suffix.lower() == ".nc" else nullcontext():
+                if path not in self._opened:
+                    self._opened[path] = formats.open_written(path)
+                stored = self._opened[path]
+                found = [stored.get_index(dim).get_indexer(one) for dim, one in labels.items()]
+                if name in stored and all((at >= 0).any() for at in found):
+                    held = stored.variables[name][tuple(as_slice(at[at >= 0]) for at in found)]
+                    maps[np.ix_(*(at >= 0 for at in found))] = held.values
+        return maps
+
+    def close(self) -> None:
+        while self._opened:
+            self._opened.popitem()[1].close()

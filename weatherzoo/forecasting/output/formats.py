@@ -1,0 +1,166 @@
+"""The formats in which a forecast can be written, chosen by the file's suffix."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any, Protocol
+
+import netCDF4
+import numpy as np
+import xarray as xr
+
+from weatherzoo.domain.task import Channel
+from weatherzoo.errors import WeatherZooError, require_extra
+from weatherzoo.forecasting.output.layout import open_grib_forecast
+from weatherzoo.runtime import storage
+from weatherzoo.runtime.inputs import grib_attributes
+from weatherzoo.runtime.netcdf_lock import NETCDF
+from weatherzoo.runtime.write_queue import Write
+
+GRIB_SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
+
+Place = tuple[slice, ...]  # of a batch's step, along time, lead and any members
+
+
+class File(Protocol):
+    """One file that is being filled. Its first write makes it."""
+
+    def encode(self, name: str, place: Place, values: np.ndarray) -> Write:
+        """Any thread may call this. The writes are called in order, and `values` last till then."""
+
+    def close(self) -> None:
+        """A later write opens it again."""
+
+
+def check_suffix(path: Path) -> None:
+    if is_grib(path):
+        require_extra("grib", "cfgrib", "eccodes")
+    elif path.suffix.lower() not in storage.ENGINES:
+        raise WeatherZooError(f"The name {path} must end in .nc (netCDF), .zarr or .grib2.")
+
+
+def check_fit(blank: xr.Dataset, path: Path) -> None:
+    """Refuse a forecast that the format cannot hold."""
+    if is_grib(path):
+        from weatherzoo.forecasting.output.grib_writing import check_grib
+
+        check_grib(blank)
+    else:
+        storage.check_names(blank, path)
+
+
+def new_file(
+    blank: xr.Dataset, path: Path, channels: Collection[Channel], chunks: Mapping[str, int]
+) -> File:
+    """`chunks` has the initial times and members that come together, by dimension."""
+    if is_grib(path):
+        from weatherzoo.forecasting.output.grib_writing import GribFile
+
+        return GribFile(blank, path, channels)
+    return _ZarrFile(blank, path, chunks) if storage.is_zarr(path) else _NetCDFFile(blank, path)
+
+
+def finish(path: Path, attributes: Mapping[Any, Any]) -> None:
+    """Give a closed file its global attributes, of which the recipe is known only at the end."""
+    with storage.writing(path):
+        if is_grib(path):
+            from weatherzoo.forecasting.output.grib_writing import finish_grib
+
+            finish_grib(path, attributes)
+        elif storage.is_zarr(path):
+            storage.add_zarr_attributes(path, attributes)
+        else:
+            with NETCDF, netCDF4.Dataset(path, "a") as file:
+                file.setncatts(dict(attributes))
+
+
+def open_written(path: Path) -> xr.Dataset:
+    """Open a finished file, lazily."""
+    if is_grib(path):
+        return open_grib_forecast([path])
+    return storage.open_stored(path)
+
+
+def attributes_of(path: Path) -> dict:
+    """A forecast's attributes, or none if the file is anything else."""
+    with suppress(OSError, ValueError, KeyError):
+        if is_grib(path):
+            return grib_attributes(path)
+        with open_written(path) as written:
+            return written.attrs
+    return {}
+
+
+def is_grib(path: Path) -> bool:
+    return path.suffix.lower() in GRIB_SUFFIXES
+
+
+class _NetCDFFile:
+    def __init__(self, blank: xr.Dataset, path: Path) -> None:
+        self._blank, self._path = blank, path
+        self._file: netCDF4.Dataset | None = None
+
+    def encode(self, name: str, place: Place, values: np.ndarray) -> Write:
+        return partial(self._write, name, place, values)
+
+    def _write(self, name: str, place: Place, values: np.ndarray) -> list[Path]:
+        with storage.writing(self._path), NETCDF:
+            if self._file is None:
+                is_new = not self._path.exists()
+                self._file = netCDF4.Dataset(self._path, "w" if is_new else "a")
+                if is_new:
+                    storage.lay_out_netcdf(self._blank, self._file)
+                storage.open_to_fill(self._blank, self._file)
+            self._file[name][place] = values
+        return [self._path]
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with storage.writing(self._path), NETCDF:
+                file.close()
+
+
+class _ZarrFile:
+    """A place is whole chunks, each a file. The library's own writing costs a millisecond a call,
+    and two more copies of the values.
+    """
+
+    def __init__(self, blank: xr.Dataset, path: Path, chunks: Mapping[str, int]) -> None:
+        self._blank, self._path, self._chunks = blank, path, chunks
+
+    def encode(self, name: str, place: Place, values: np.ndarray) -> Write:
+        field, files = self._blank.variables[name], {}
+        shape = storage.zarr_chunks(field, self._chunks)
+        along = map(_chunks_in, place, field.shape, shape)
+        for indices, parts in (zip(*one, strict=True) for one in product(*along)):
+            chunk = values[parts]
+            if chunk.shape != shape:  # at the end of an axis
+                chunk, known = np.full(shape, np.nan, np.float32), chunk
+                chunk[tuple(map(slice, known.shape))] = known
+            key = ".".join(map(str, indices + (0,) * (field.ndim - len(place))))
+            files[self._path / name / key] = storage.compressor().encode(
+                np.ascontiguousarray(chunk)
+            )
+        return partial(self._write, files)
+
+    def _write(self, files: dict[Path, bytes]) -> Collection[Path]:
+        if not self._path.exists():
+            storage.lay_out_zarr(self._blank, self._path, self._chunks)
+        with storage.writing(self._path):
+            for file, content in files.items():
+                file.write_bytes(content)
+        return list(files)
+
+    def close(self) -> None:
+        pass
+
+
+def _chunks_in(span: slice, size: int, length: int) -> list[tuple[int, slice]]:
+    """Along one axis, each chunk that a span fills, and the part of the span that goes there."""
+    positions = range(size)[span]
+    return [
+        (positions[at] // length, slice(at, at + length)) for at in range(0, len(positions), length)
+    ]

@@ -1,0 +1,1 @@
+"""Forecasts against the truth: scores, spectra and climatologies."""

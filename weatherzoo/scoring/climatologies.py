@@ -1,0 +1,254 @@
+"""The usual weather by hour of the day and day of the year: making it, and reading it."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from functools import partial, reduce
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from weatherzoo import __version__
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words
+from weatherzoo.data.forecasts.opening import label_of, open_analyses, open_raw
+from weatherzoo.data.forecasts.reference import frames_of, mask_of, open_on_grid
+from weatherzoo.data.frames import Frames
+from weatherzoo.data.physics.derived import LINEAR
+from weatherzoo.data.physics.masks import are_few
+from weatherzoo.data.summary import describe_times, holdings
+from weatherzoo.data.supply import why_left_out
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel, LevelsByVariable, Task, by_variable
+from weatherzoo.domain.times import (
+    HOUR,
+    days_in,
+    holds_much_of_one_weather,
+    parse_period,
+    periods_of,
+    within,
+)
+from weatherzoo.domain.variables import accumulation_hours, ingredients, long_name
+from weatherzoo.errors import WeatherZooError, abridged
+from weatherzoo.migrations import VERSIONS
+from weatherzoo.runtime import storage
+from weatherzoo.runtime.files import check_output
+from weatherzoo.runtime.output import locked_output
+from weatherzoo.runtime.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+
+DAYS = 366
+REACH = 30  # days to each side, over which the weights of the running mean fall to 0
+SUM_VALUES = 2**26  # the sums held at once, which decides how many levels are averaged together
+READ_VALUES = 2**22  # the values read at once
+
+
+def climatology(
+    data: Sources,
+    out: str | Path | None = None,
+    *,
+    time: str | None = None,
+    variables: Names | None = None,
+    levels: Levels | None = None,
+    regrid: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> xr.Dataset:
+    """The usual weather of a period, for `score(climatology=...)`.
+
+    `time` is `START/END`, and should be the training period; by default it is all the data. The
+    result is in ERA5's units, along (hour, dayofyear, level, latitude, longitude). A period that
+    leaves part of the year uncovered gives no `dayofyear`. With `out`, a .nc or .zarr name, the
+    result is written there piece by piece, and returned as a lazy dataset. `regrid` brings sources
+    on several grids to one.
+    """
+    sources, path = as_list(data), None if out is None else Path(out).expanduser()
+    if path is not None:
+        storage.check_format(path)
+        check_output(path, overwrite, sources)
+    era5 = open_analyses(sources, variables, regrid)
+    if not (task := holdings(era5)).channels or "number" in era5.dims:
+        raise WeatherZooError("A climatology needs fields that change in time, and no members.")
+    selection = Selection(task, Grid.of(era5), variables, levels)
+    fields = by_variable(selection.channels)
+    times = _common_times(era5, fields, time)
+    by_hour = {hour: times[times.hour == hour] for hour in np.unique(times.hour)}
+    window = _window(list(by_hour.values()))
+
+    axes: dict = {"hour": list(by_hour)}
+    axes |= {"dayofyear": np.arange(1, DAYS + 1)} if len(window) > 1 else {}
+    axes |= {"level": era5.level.sel(level=selection.levels)} if selection.upper else {}
+    axes |= {"latitude": era5.latitude, "longitude": era5.longitude}
+    attrs = era5.attrs | {
+        "source": f"weatherzoo {__version__}",
+        "format_version": VERSIONS["climatology"],
+        "period": describe_times(times.values),
+        "periods": ", ".join(periods_of(times.values)),
+    }
+    described = {name: era5[name].attrs for name in fields}
+    blank = storage.blank_dataset(axes, described, attrs, selection.upper)
+    storage.check_room(blank.nbytes, path, "Write less with --variables or --levels.")
+
+    def fill(arrays: storage.Arrays) -> None:
+        group_size = max(1, SUM_VALUES // (len(window) * prod(selection.grid.shape)))
+        groups = [
+            (name, own[first : first + group_size])
+            for name, own in fields.items()
+            for first in range(0, len(own), group_size)
+        ]
+        with progress_bar(progress) as bar:
+            job = bar.add_task("Averaging", total=len(times) * sum(map(len, fields.values())))
+            for name, group in groups:
+                frames = frames_of(era5, name, group)
+                frames.fix_mask(frames.find_mask(times))
+                for at, hourly in enumerate(by_hour.values()):
+                    means = _running_mean(frames, hourly, window, partial(bar.advance, job))
+                    for level, mean in zip(group, means.swapaxes(0, 1), strict=True):
+                        index = () if level is None else (selection.levels.index(level),)
+                        days = (slice(None),) if len(window) > 1 else ()
+                        arrays[name][at, *days, *index] = mean if days else mean[0]
+
+    if path is None:
+        arrays = {name: np.full(field.shape, np.nan, np.float32) for name, field in blank.items()}
+        fill(arrays)
+        return blank.copy(data=arrays)
+    with locked_output(path, overwrite) as output:
+        output.begin()
+        with storage.create(blank, output.draft) as stored:
+            fill(stored)
+        output.publish(output.draft)
+    return storage.open_stored(path)
+
+
+def _common_times(
+    data: xr.Dataset, fields: LevelsByVariable, period: str | None
+) -> pd.DatetimeIndex:
+    """The times within the period at which every field has data."""
+    each = [frames_of(data, name, levels).times for name, levels in fields.items()]
+    common, every = reduce(np.intersect1d, each), reduce(np.union1d, each)
+    start, end = parse_period(period) if period else every[[0, -1]]
+    chosen, offered = (times[(times >= start) & (times <= end)] for times in (common, every))
+    if not len(chosen):
+        raise WeatherZooError(f"The period is empty: the data has {describe_times(common)}.")
+    if len(lacking := np.setdiff1d(offered, chosen)):
+        log.warning("Left out, since some fields lack them: %s.", describe_times(lacking))
+    return pd.DatetimeIndex(chosen)
+
+
+def _window(by_hour: list[pd.DatetimeIndex]) -> np.ndarray:
+    """(day, day): the weight of each day's data in each day's mean. (1, 1) if some day has none."""
+    apart = np.abs(np.subtract.outer(np.arange(DAYS), np.arange(DAYS)))
+    window = np.maximum(1 - np.minimum(apart, DAYS - apart) / REACH, 0)
+    if all(window[:, times.day_of_year.unique() - 1].any(1).all() for times in by_hour):
+        return window
+    log.info("The period does not span a year, so the climatology is its mean for each hour.")
+    return np.ones((1, 1))
+
+
+def _running_mean(
+    frames: Frames, times: pd.DatetimeIndex, window: np.ndarray, advance: Callable[[int], None]
+) -> np.ndarray:
+    """(day, level, latitude, longitude)."""
+    shape = len(frames.task.channels), *frames.grid.shape
+    days = (times.day_of_year.to_numpy() - 1) % len(window)
+    sums = np.zeros((len(window), *shape))
+    block_size = max(1, READ_VALUES // prod(shape))
+    for first in range(0, len(times), block_size):
+        block = frames.read(times.values[first : first + block_size])
+        for day, maps in zip(days[first : first + block_size], block, strict=True):
+            sums[day] += maps
+        advance(len(block) * shape[0])
+    weights = window / (window @ np.bincount(days, minlength=len(window)))[:, None]
+    for row in range(shape[1]):  # in place, since a year of 0.25° maps is 3 GB
+        sums[:, :, row] = np.tensordot(weights, sums[:, :, row], 1)
+    return sums
+
+
+NEW_YEAR = np.datetime64("2000-01-01", "ns")  # of a leap year, in which every day has a date
+
+
+class Climatology:
+    """A file with an `hour` axis, a `dayofyear` axis or both, on the forecast's grid."""
+
+    def __init__(
+        self,
+        source: Source,
+        grid: Grid,
+        regrid: bool,
+        needed: Collection[str],
+        like: Mapping | None = None,
+    ) -> None:
+        raw = open_raw(source)
+        if raw is None or "time" in raw.dims:
+            raise WeatherZooError(
+                f"{label_of(source)} is not a climatology, which has the axes hour and dayofyear "
+                "in place of time. `weatherzoo climatology` makes one."
+            )
+        self._hourly, self._daily = "hour" in raw.dims, "dayofyear" in raw.dims
+        self._periods = as_words(str(raw.attrs.get("periods", "")))
+        # With a date for each day and hour, it opens like any other data.
+        hours = raw.hour.variable if self._hourly else 0
+        days = raw.dayofyear.variable if self._daily else 1
+        dates = xr.Variable((), NEW_YEAR) + ((days - 1) * 24 + hours) * HOUR.astype("m8[ns]")
+        raw = raw.drop_vars(["time", "step"], errors="ignore").assign_coords(valid_time=dates)
+        # The mean of a wind's speed is not the speed of the mean wind.
+        usable = {*LINEAR, *(long_name(str(name)) for name in raw)}
+        needed = [name for name in needed if name in usable or not ingredients(name)]
+        self._data = open_on_grid([raw], grid, regrid, "climatology", needed, like=like)
+        self._frames: dict[Task, Frames] = {}
+
+    def require(self, truth: Frames, valid: np.ndarray) -> None:
+        """Check that it has what `truth` reads, one variable, at these times. Call this first."""
+        channels = truth.task.channels
+        name, levels = channels[0].variable, [one.level for one in channels]
+        hint = f" For a sum, make it with --variables {Channel(name)}." * bool(
+            accumulation_hours(name)
+        )
+        if ingredients(name):
+            why = "".join(f" {one}" for one in why_left_out(self._data, [name]))
+            hint = f" Or make it with {Channel(name)} among its --variables.{why}"
+        held = holdings(self._data).channels
+        if absent := [str(one) for one in channels if one not in held]:
+            raise WeatherZooError(
+                f"The climatology lacks {', '.join(absent)}. "
+                f"Score the rest with --variables and --levels.{hint}"
+            )
+        frames = self._frames[truth.task] = frames_of(self._data, name, levels, channels[0].units)
+        holes = mask_of(frames) & ~mask_of(truth)
+        if not all(
+            are_few(*pair) for pair in zip(holes, mask_of(truth), strict=True) if pair[0].any()
+        ):
+            raise WeatherZooError(
+                f"The climatology of {Channel(name)} has {holes.sum():,} NaN values where the "
+                "truth has none. Make it from the same data as the truth."
+            )
+        frames.fix_mask(truth.mask)
+        if len(lacking := pd.DatetimeIndex(np.setdiff1d(self._dates(valid), frames.times))):
+            day = f" on day {lacking[0].day_of_year} of the year" if self._daily else ""
+            raise WeatherZooError(
+                f"The climatology has nothing for {lacking[0]:%H:%M}{day}, when the forecast is "
+                f"valid. Make it from data at the same hours.{hint}"
+            )
+
+    def refuse_if_it_holds(self, valid: np.ndarray) -> None:
+        """A mean that holds much of the scored weather is closer to it than a real climatology."""
+        if not (len(valid) and (share := within(valid, self._periods).mean())):
+            return
+        days = days_in(self._periods) * (REACH / DAYS if self._daily else 1)
+        if holds_much_of_one_weather(days / share):
+            raise WeatherZooError(
+                f"The climatology is a mean of {abridged(self._periods, 3)}, so it holds much of "
+                "the weather that is scored. Make it from the training period alone."
+            )
+
+    def read(self, truth: Frames, valid: np.ndarray) -> np.ndarray:
+        return self._frames[truth.task].read(self._dates(valid))
+
+    def _dates(self, valid: np.ndarray) -> np.ndarray:
+        times = pd.DatetimeIndex(valid)
+        hours = self._daily * 24 * (times.day_of_year - 1) + self._hourly * times.hour
+        return NEW_YEAR + hours.to_numpy() * HOUR

@@ -1,0 +1,250 @@
+"""Forecasts and the truth, cut down to the fields, times, leads and cells that all of them have."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import groupby
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
+from weatherzoo.data.assembly.annotations import INTERVENTIONS, holding_of, origin_of, with_origin
+from weatherzoo.data.forecasts.events import field_in
+from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.forecasts.opening import find_forecast, open_forecast, other_files
+from weatherzoo.data.forecasts.reference import open_on_grid, require_box
+from weatherzoo.data.summary import describe_times, holdings
+from weatherzoo.data.supply import why_left_out
+from weatherzoo.domain.area import Area, enclosing
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.selection import Selection
+from weatherzoo.domain.task import Channel, by_variable, parse_channel
+from weatherzoo.domain.times import HOUR
+from weatherzoo.domain.variables import short_name
+from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.runtime.inputs import public_url
+from weatherzoo.scoring.climatologies import Climatology
+from weatherzoo.scoring.comparison import Comparison
+from weatherzoo.scoring.stations import StationComparison, Stations
+from weatherzoo.tables.csv_files import read_table
+from weatherzoo.tables.observations import KEYS, read_observations, table_among
+
+log = logging.getLogger(__name__)
+
+GROUP_VALUES = 2**24  # levels are read together up to this: 13 at 0.25°, fewer for an ensemble
+
+
+def match(
+    sources: Sequence[Sources],
+    truth: Sequence,
+    climatology: Source | None,
+    regrid: bool,
+    variables: Names | None,
+    levels: Levels | None,
+    area: Area | None,
+    include_training: bool,
+    is_planned: bool = False,
+    threshold: str | Sequence[str] = (),
+) -> list[Comparison]:
+    """The comparisons to make, on the first forecast's grid. What is left out is reported.
+
+    With `is_planned`, the first source only stands in for a forecast that is still to be made.
+    Without `variables`, the fields that a `threshold` or a table of observations names are added.
+    """
+    sources = [[*as_list(sources[0]), *other_files(sources[0], truth)], *sources[1:]]
+    first, *others = _labels(sources)
+    table = None if (given := table_among(truth)) is None else read_table(given, KEYS)
+    words = [*map(field_in, as_list(threshold)), *(() if table is None else table.cells)]
+    named = [parse_channel(word).variable for word in words if variables is None]
+    main = replace(open_forecast(sources[0], None, variables, named), is_planned=is_planned)
+    box = area if table is None or area is None else enclosing(main.grid, area)
+    selection = Selection(main.task, main.grid, variables, levels, box)
+    grid, opened = selection.grid, {first: main}
+    for label, source in zip(others, sources[1:], strict=True):
+        onto = grid if regrid else None
+        opened[label] = open_forecast(source, onto, None, selection.variables, main.attrs)
+    for label, forecast in opened.items():
+        if not (inside := forecast.own_part(grid).grid).matches(grid):
+            log.info("The rim of %s was copied from the data, and is left out.", label)
+            grid = inside
+        if done := forecast.attrs.get(INTERVENTIONS):
+            log.warning("%s is an experiment. %s", label, done)
+        if (nudged := forecast.nudged(grid)).all():
+            raise WeatherZooError(f"All that would be scored of {label} was nudged to the data.")
+        if nudged.any():
+            log.info("The nudged box of %s is left out.", label)
+        if forecast.future_inputs:
+            log.warning(
+                "%s read %s from after its initial time, as no real forecast could.",
+                *(label, forecast.future_inputs),
+            )
+    if not (channels := [one for one in selection.channels if one.variable not in main.deviations]):
+        raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
+    channels = main.without_omitted(channels)
+
+    compare: Callable[..., Comparison] = Comparison
+    if table is None:
+        data = _open_truth(truth, grid, regrid, by_variable(channels), sources, main.attrs)
+    else:
+        stations = Stations(read_observations(table, main.task.channels), channels, grid, area)
+        data = stations.as_analyses(main.attrs)
+        compare = partial(StationComparison, stations=stations)
+    data = _without_other_periods(data, main)
+    channels = _shared(channels, holdings(data).channels, main, "the truth", data)
+    for label in others:
+        held = list(filter(opened[label].has, channels))
+        channels = _shared(channels, held, main, label, opened[label].first)
+    needed = by_variable(channels)
+    climate = (
+        None if climatology is None else Climatology(climatology, grid, regrid, needed, main.attrs)
+    )
+
+    forecasts = _same_cases(opened, grid)
+    size = sum(forecast.size for forecast in forecasts.values()) * prod(grid.shape)
+    group_size = max(1, GROUP_VALUES // size) if table is None else 1
+    comparisons = [
+        compare(forecasts, name, shared[start : start + group_size], data, climate)
+        for _, alike in groupby(channels, main.is_diagnostic)
+        for name, shared in by_variable(alike).items()
+        for start in range(0, len(shared), group_size)
+    ]
+    _check_times(comparisons, data)
+    if not include_training:
+        _leave_out_training(comparisons)
+    if climate:
+        for one in comparisons:
+            climate.require(one.truth, one.valid[one.is_scored])
+            climate.refuse_if_it_holds(one.valid[one.is_scored & one.main.leads.astype(bool)])
+    return comparisons
+
+
+def _leave_out_training(comparisons: list[Comparison]) -> None:
+    """A model errs less on the weather that it has learnt, so the two kinds never share a mean."""
+    first = comparisons[0]
+    scored = np.any([one.is_scored for one in comparisons], 0) & first.main.leads.astype(bool)
+    seen = scored & first.is_trained_on
+    if seen.any() and (scored & ~seen).any():
+        notice = (
+            f"{seen.sum():,} of the {scored.sum():,} cases lie in a period that the model was "
+            "trained on, and are left out. --include-training gives them rows of their own."
+        )
+        log.warning(for_caller(notice))
+        for one in comparisons:
+            one.is_scored &= ~one.is_trained_on
+    elif seen.any():
+        log.warning("The model was trained on all these cases, so it will do worse on new weather.")
+
+
+def _labels(sources: Sequence[Sources]) -> list[str]:
+    """The files' names, or their paths where the names are alike."""
+    paths = [
+        f"forecast {count}" if isinstance(source, xr.Dataset) else public_url(source)
+        for count, source in enumerate((as_list(one)[0] for one in sources), 1)
+    ]
+    if len(set(paths)) < len(paths):
+        raise WeatherZooError(f"{max(paths, key=paths.count)} is given twice.")
+    names = [Path(path).name for path in paths]
+    return names if len(set(names)) == len(names) else paths
+
+
+def _open_truth(
+    truth: Sequence[Source],
+    grid: Grid,
+    regrid: bool,
+    needed: Collection[str],
+    forecasts: Sequence[Sources],
+    like: dict,
+) -> xr.Dataset:
+    try:
+        return open_on_grid(truth, grid, regrid, "truth", needed, forecasts, like)
+    except WeatherZooError as error:
+        with suppress(WeatherZooError):
+            if len(truth) > 1 and find_forecast(truth[0]):
+                error.args = (f"{error}\nTo score a second forecast, put --compare before it.",)
+        raise
+
+
+def _without_other_periods(truth: xr.Dataset, forecast: Forecast) -> xr.Dataset:
+    """Only the table's sums can be brought to one period. Any other must have it already."""
+    reasons = {}
+    for name in map(str, truth.keys() & forecast.first.keys()):
+        ours, theirs = (holding_of(data[name]).hours for data in (forecast.first, truth))
+        if 0 in (ours, theirs) or (ours and theirs and ours != theirs):
+            reasons[name] = "it is not known to be summed over the same period as the forecast's."
+    origin = origin_of(truth)
+    return with_origin(truth.drop_vars(reasons), origin, left_out=origin.left_out | reasons)
+
+
+def _shared(
+    channels: list[Channel],
+    held: list[Channel],
+    main: Forecast,
+    label: str,
+    data: xr.Dataset,
+) -> list[Channel]:
+    """The first forecast's channels that the truth, or another forecast, has too."""
+    shared = [one for one in channels if one in held]
+    absent = dict.fromkeys(
+        main.name_of(one) if one.level is None or one.variable in data else short_name(one.variable)
+        for one in channels
+        if one not in shared
+    )
+    reasons = why_left_out(data, by_variable(one for one in channels if one not in shared))
+    why = "".join(f"\n  - {reason}" for reason in reasons)
+    if not shared:
+        have = ", ".join(holdings(data).names) or "static fields"
+        raise WeatherZooError(
+            f"Nothing can be scored: {label} has none of the forecast's fields "
+            f"({', '.join(absent)}), only {have}.{why}"
+        )
+    if absent:
+        log.warning("Not scored, since %s lacks them: %s.%s", label, ", ".join(absent), why)
+    return shared
+
+
+def _same_cases(forecasts: dict[str, Forecast], grid: Grid) -> dict[str, Forecast]:
+    times = reduce(np.intersect1d, [one.times for one in forecasts.values()])
+    leads = reduce(np.intersect1d, [one.leads for one in forecasts.values()])
+    extents = "".join(
+        f"\n  - {label}: {_describe(one.times, one.leads)}" for label, one in forecasts.items()
+    )
+    if len(forecasts) > 1 and not (len(times) and leads.any()):
+        raise WeatherZooError(f"The forecasts share no initial time, or no lead past 0:{extents}")
+    if any(
+        len(one.times) > len(times) or len(one.leads) > len(leads) for one in forecasts.values()
+    ):
+        log.warning(
+            "Only what all the forecasts have is scored: %s.%s", _describe(times, leads), extents
+        )
+    return {
+        label: one.subset(
+            times, leads, require_box(one.grid, grid, f"forecast {label.removeprefix('forecast ')}")
+        )
+        for label, one in forecasts.items()
+    }
+
+
+def _describe(times: np.ndarray, leads: np.ndarray) -> str:
+    return f"{describe_times(times)}; {len(leads)} leads up to {leads[-1] / HOUR:g} h"
+
+
+def _check_times(comparisons: list[Comparison], truth: xr.Dataset) -> None:
+    valid, leads = comparisons[0].valid, comparisons[0].main.leads
+    # Lead 0 verifies only the initial state, so it counts only where there is no other.
+    ahead = leads.astype(bool) | (len(leads) == 1)
+    if not any(one.is_scored[:, ahead].any() for one in comparisons):
+        raise WeatherZooError(
+            "The truth has none of the times at which the forecast is valid. The forecast has "
+            f"{describe_times(np.unique(valid[:, ahead]))}, and the truth "
+            f"{describe_times(truth.time.values)}."
+        )
+    if (unknown := np.any([one.lacks_truth for one in comparisons], 0)).any():
+        log.warning(
+            "%d of the forecast's %d steps are left out, since the truth lacks %s.",
+            *(unknown.sum(), unknown.size, describe_times(np.unique(valid[unknown]))),
+        )

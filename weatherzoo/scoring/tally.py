@@ -1,0 +1,81 @@
+"""The terms of the scores so far, which several processes or sittings can add up."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from weatherzoo.scoring.formulas import Terms
+
+
+class Key(NamedTuple):
+    comparison: int
+    region: str
+    is_trained_on: bool
+    lead: int  # an index
+    label: str
+
+
+class Tally:
+    """Unless it `keeps_times`, it holds only sums, and does not grow with the initial times."""
+
+    def __init__(self, keeps_times: bool) -> None:
+        self.keeps_times = keeps_times
+        self.blank: set[tuple[int, int]] = set()  # the starts and leads that were never written
+        self._parts: dict[Key, list[Terms]] = defaultdict(list)
+
+    def add(self, key: Key, starts: np.ndarray, terms: Terms) -> None:
+        """`starts` are the indices of the terms' initial times."""
+        self._add(key, terms | {"start": starts, "cases": np.ones(len(starts), int)})
+
+    def _add(self, key: Key, part: Terms) -> None:
+        parts = self._parts[key]
+        parts.append(part)
+        if not self.keeps_times:
+            parts[:] = [{name: one.sum(0)[None] for name, one in self._joined(key).items()}]
+
+    def merge(self, other: "Tally") -> None:
+        self.blank |= other.blank
+        for key in other.keys:
+            self._add(key, other._joined(key))
+
+    @property
+    def keys(self) -> list[Key]:
+        return list(self._parts)
+
+    def each(self, key: Key) -> tuple[np.ndarray, Terms]:
+        """The starts in order, and their terms. It must keep the times."""
+        terms = self._joined(key)
+        starts, _ = terms.pop("start"), terms.pop("cases")
+        return np.sort(starts), {name: one[starts.argsort()] for name, one in terms.items()}
+
+    def means(self, key: Key) -> tuple[int, Terms]:
+        """The number of cases, and the means of their terms."""
+        terms = self._joined(key)
+        _, cases = terms.pop("start"), int(terms.pop("cases").sum())
+        return cases, {name: one.sum(0) / cases for name, one in terms.items()}
+
+    def _joined(self, key: Key) -> Terms:
+        parts = self._parts[key]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def save(self, path: Path) -> None:
+        arrays = {
+            json.dumps([key, place, name]): np.ascontiguousarray(one)
+            for key in self.keys
+            for place, (name, one) in enumerate(self._joined(key).items())
+        }
+        save_file(arrays | {"blank": np.array([*self.blank], int)}, path)
+
+    def load(self, path: Path) -> None:
+        """Add what `save` wrote."""
+        arrays, parts = load_file(path), defaultdict[Key, Terms](dict)
+        self.blank.update(map(tuple, arrays.pop("blank").tolist()))
+        for text in sorted(arrays, key=json.loads):  # the columns keep their order
+            key, _, name = json.loads(text)
+            parts[Key(*key)][name] = arrays[text]
+        for key, part in parts.items():
+            self._add(key, part)

@@ -1,0 +1,1 @@
+"""Tables of stations, places and cyclone tracks."""
