@@ -19,7 +19,7 @@ from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card, save_ch
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.training import loop
-from weatherzoo.training.config.reading import PRESETS
+from weatherzoo.training.config.sources import PRESETS
 from weatherzoo.training.dataset.samples import Sample
 from weatherzoo.training.state.replay import ReplayBuffer
 

@@ -69,7 +69,8 @@ def fetch(
 def _request_of(user: str) -> "Request":
     from weatherzoo.data.fetch.request import Request
     from weatherzoo.loading.opening import MODEL_NAMES, model_file, task_and_grid
-    from weatherzoo.training.config.reading import PRESETS, load_config
+    from weatherzoo.training.config.reading import load_config
+    from weatherzoo.training.config.sources import PRESETS
     from weatherzoo.training.config.tasks import resolve_task
 
     config, parent, grid, inputs = None, None, None, [Path(user)]

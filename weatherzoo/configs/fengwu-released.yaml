@@ -1,6 +1,7 @@
 # The FengWu that its authors released, with the sizes and the recipe of their training code.
 # docs/training.md lists where this departs from them, and gives their second phase.
 format_version: 1
+extends: fengwu
 model:
   name: fengwu-released
   dim: 96
@@ -11,27 +12,12 @@ model:
   fuser_heads: 6
   patch: [2, 2]
   window: [6, 12]
-  log_variance: true
+  drop_path: null  # this network has none
 task:
-  step: 6h
-  frames: 2
-  surface: [u10, v10, t2m, msl]
-  upper: [z, q, u, v, t]
   levels: [50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000]
-  static: []
 data:
   workers: 2
-loss:
-  name: nll
 optimizer:
-  name: adamw
-  learning_rate: 5e-4
-  betas: [0.9, 0.9]
-  weight_decay: 0.01
   warmup: 0
 training:
   steps: 44500  # 25 epochs of 6-hourly data from 1979 to 2017
-  batch_size: 32
-  micro_batch: 1
-  checkpoint_every: 1000
-  recompute_activations: true

@@ -17,8 +17,9 @@ from weatherzoo.runtime.devices import check_device, check_precision
 from weatherzoo.runtime.processes import Processes, join_processes, process_count
 from weatherzoo.runtime.signals import deferred_signals
 from weatherzoo.training.checks import advice_on_gaps, check_plan
-from weatherzoo.training.config.reading import ConfigLike, Settings, load_config
+from weatherzoo.training.config.reading import Settings, load_config
 from weatherzoo.training.config.schema import Config
+from weatherzoo.training.config.sources import ConfigLike
 from weatherzoo.training.initial_model import preview_adapting
 from weatherzoo.training.loop import take_steps
 from weatherzoo.training.parent import open_trainable

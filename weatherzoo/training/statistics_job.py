@@ -19,7 +19,8 @@ from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.runtime.signals import deferred_signals
 from weatherzoo.runtime.storage import writing
 from weatherzoo.training.checks import check_samples
-from weatherzoo.training.config.reading import ConfigLike, Settings, load_config
+from weatherzoo.training.config.reading import Settings, load_config
+from weatherzoo.training.config.sources import ConfigLike
 from weatherzoo.training.dataset.statistics import Sums
 from weatherzoo.training.dataset.statistics_file import as_dataset
 from weatherzoo.training.loop import stop_for

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from weatherzoo import WeatherZooError
-from weatherzoo.training.config.reading import PRESETS, dump_config, load_config
+from weatherzoo.training.config.reading import dump_config, load_config
+from weatherzoo.training.config.sources import PRESETS
 
 CLEAN = """\
 model:

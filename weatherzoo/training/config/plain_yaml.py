@@ -17,8 +17,11 @@ MAX_VALUES = 20_000  # with every alias expanded
 MAX_DEPTH = 20
 
 
-def parse_yaml(text: str | bytes, source: str) -> Any:
-    """`source` names the text in messages."""
+def parse_yaml(text: str | bytes, source: str, skip_blank_sections: bool = False) -> Any:
+    """Parse YAML into dicts, lists and strings. `source` names the text in error messages.
+
+    With `skip_blank_sections`, a top-level key that has nothing after it is left out.
+    """
     count = itertools.count(1)
 
     def plain(node: yaml.Node, depth: int) -> Any:
@@ -45,7 +48,10 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
                 continue
             if key.value in mapping:
                 raise WeatherZooError(f"{place}: the key '{key.value}' is given twice. Keep one.")
-            mapping[key.value] = plain(value, depth + 1)
+            # A section whose keys are all commented out is absent. Only `null` removes one.
+            is_blank = value.value == "" and value.tag.endswith(":null")
+            if not (is_blank and node is root and skip_blank_sections):
+                mapping[key.value] = plain(value, depth + 1)
         return merged | mapping
 
     too_large = WeatherZooError(

@@ -8,7 +8,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 from pydantic import BaseModel, ValidationError
 
@@ -17,13 +16,11 @@ from weatherzoo.errors import WeatherZooError, refuse, without_secrets
 from weatherzoo.forecaster.model_config import config_class
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, parse_yaml
 from weatherzoo.training.config.schema import Config, LoraConfig, loss_class
-from weatherzoo.training.config.values import anchor_model
+from weatherzoo.training.config.sources import ConfigLike, anchor_paths, as_plain, read_values
 
-PRESETS = {path.stem: path for path in sorted(Path(__file__).parents[2].glob("configs/*.yaml"))}
 SEPARATED = r"\d+(,\d+|([.,'\s]\d{3})+)"
 NUMBERS = "Write numbers like 2000 and 0.001."
 
-ConfigLike = str | Path | Mapping[str, Any]
 # Values by dotted key, or `KEY=VALUE` as the command line has them.
 Settings = Mapping[str, Any] | Sequence[str]
 
@@ -38,36 +35,22 @@ def load_config(
 
     `options` are further values by dotted key, such as `start_from`, which win over `settings`.
     """
-    if isinstance(source, Mapping):
-        values, folder, title = _plain(source), Path.cwd(), "The config"
-    else:
-        file = _find(str(source))
-        with file.open("rb") as stream:
-            values = parse_yaml(stream.read(MAX_BYTES + 1), str(source))
-        folder, title = file.absolute().parent, f"The config {source}"
-    if not isinstance(values, dict):
-        raise WeatherZooError(f"{source} is not a config: it needs sections such as 'model:'.")
-    # As in Docker Compose, a section named x-something only holds anchors for the others.
-    values = {
-        key: value
-        for key, value in values.items()
-        if not (value is None or str(key).startswith("x-"))
-    }
-    _anchor_paths(values, folder)
+    values = read_values(source)
+    title = "The config" if isinstance(source, Mapping) else f"The config {source}"
 
     problems = []
     for setting in settings.items() if isinstance(settings, Mapping) else settings:
         try:
             key, value = _parse_setting(setting) if isinstance(setting, str) else setting
-            _assign(values, key, _plain(value))
+            _assign(values, key, as_plain(value))
         except WeatherZooError as error:
             problems.append(str(error))
     for key, value in (options or {}).items():
-        _assign(values, key, _plain(value))
+        _assign(values, key, as_plain(value))
     if data:
         are_paths = all(isinstance(one, str | os.PathLike) for one in data)
-        _assign(values, "data.paths", _plain(list(data)) if are_paths else [])
-    _anchor_paths(values, Path.cwd())
+        _assign(values, "data.paths", as_plain(list(data)) if are_paths else [])
+    anchor_paths(values, Path.cwd())
 
     try:
         config = Config.model_validate(values)
@@ -96,33 +79,11 @@ def _dump(values: dict[str, Any]) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _plain(value: Any) -> Any:
-    """A copy of a Python value, in the types that YAML gives."""
-    if isinstance(value, Mapping):
-        return {key: _plain(one) for key, one in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [_plain(one) for one in value]
-    if isinstance(value, np.ndarray | np.number):
-        return value.tolist()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
 def _parse_setting(setting: str) -> tuple[str, Any]:
     key, equals, text = setting.partition("=")
     if not (equals and text.strip()):
         raise WeatherZooError(f"--set {setting}: write it like training.steps=100.")
     return key.strip(), parse_yaml(text, f"--set {key}")
-
-
-def _find(source: str) -> Path:
-    file = PRESETS.get(source, Path(source).expanduser())
-    is_data = file.suffix.lower() in (".nc", ".grib", ".grib2", ".zip")
-    if is_data or not file.exists() or file.is_dir():
-        raise WeatherZooError(
-            f"'{source}' is neither a YAML file nor a preset. "
-            f"The config comes before the data. The presets: {', '.join(PRESETS)}."
-        )
-    return file
 
 
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:
@@ -138,20 +99,6 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         values.pop(name, None)
     else:
         values[name] = value
-
-
-def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    def anchor(path: Any) -> Any:
-        if isinstance(path, list):
-            return [anchor(one) for one in path]
-        is_local = isinstance(path, str) and path and "://" not in path
-        is_local = is_local and (path != "sample" or (folder / path).exists())
-        return str(folder / Path(path).expanduser()) if is_local else path
-
-    if isinstance(model := values.get("start_from"), str) and model:
-        values["start_from"] = anchor_model(model, folder)
-    if isinstance(data := values.get("data"), dict):
-        data |= {key: anchor(data[key]) for key in ("paths", "statistics") if key in data}
 
 
 def _ambiguous_numbers(typed: Any, read: Any, key: str = "") -> Iterator[str]:
@@ -174,6 +121,8 @@ def _explain(problem: Mapping[str, Any], values: dict[str, Any]) -> str:
     match problem["type"]:
         case "extra_forbidden" if parts[-1].isdigit():
             return f"{'.'.join(parts[:-1])}: a comma cuts a number before {parts[-1]}. {NUMBERS}"
+        case "extra_forbidden" if key == "extends":
+            return "extends: this is not a setting. Write it in the config itself."
         case "extra_forbidden":
             return f"{key}: unknown key. {_suggest(key, values)}"
         case "int_parsing" | "float_parsing" if re.fullmatch(SEPARATED, str(given)):
@@ -203,7 +152,7 @@ def _known_keys(values: dict[str, Any]) -> list[str]:
             sections[name] = by_name(values[name]["name"])
     sections["training.lora"] = LoraConfig
     keys = [f"{name}.{key}" for name, section in sections.items() for key in section.model_fields]
-    return [*Config.model_fields, *keys]
+    return ["extends", *Config.model_fields, *keys]
 
 
 def _suggest(key: str, values: dict[str, Any]) -> str:
