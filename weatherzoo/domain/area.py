@@ -12,13 +12,18 @@ Area = str | Sequence[float]
 
 
 class Cut(NamedTuple):
+    """The rows and columns of a grid that lie in a box, and the grid that they form."""
+
     rows: slice
     columns: slice | np.ndarray  # an array only where the box crosses the edge of a global grid
     grid: Grid
 
 
 def cut(grid: Grid, area: Area | None) -> Cut:
-    """The cells in `N,W,S,E`, edges included. The box runs east from W, across 0° if need be."""
+    """Select the cells of a grid that lie in the box `N,W,S,E`, edges included.
+
+    The box runs east from W, across 0° if need be. With no area, the whole grid is selected.
+    """
     if area is None:
         return Cut(slice(None), slice(None), grid)
     north, west, south, east = parse_area(area)
@@ -42,28 +47,29 @@ def cut(grid: Grid, area: Area | None) -> Cut:
 
 
 def cells_in(grid: Grid, area: Area) -> np.ndarray:
-    """(latitude, longitude): true in the box."""
+    """Return a mask of shape (latitude, longitude) that is true for the cells in the box."""
     return contains(area, np.array(grid.latitude)[:, None], np.array(grid.longitude))
 
 
 def format_area(area: Area) -> str:
-    """As N,W,S,E."""
-    return ",".join(f"{at:.7g}" for at in parse_area(area))
+    """Write a box as the text `N,W,S,E`."""
+    return ",".join(f"{degrees:.7g}" for degrees in parse_area(area))
 
 
 def _width(west: float, east: float) -> float:
+    """Return the degrees of longitude from the western edge eastward to the eastern one."""
     return east - west if east >= west else (east - west) % 360
 
 
 def contains(area: Area, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
-    """For each place, whether it lies in the box, edges included."""
+    """Tell for each latitude and longitude whether it lies in the box or on its edge."""
     north, west, south, east = parse_area(area)
     is_between = (longitude - west + TOLERANCE) % 360 <= _width(west, east) + 2 * TOLERANCE
     return is_between & (latitude <= north + TOLERANCE) & (latitude >= south - TOLERANCE)
 
 
 def enclosing(grid: Grid, area: Area) -> Area:
-    """The box that holds the cells round every place in an area."""
+    """Widen a box by one cell, so that every place in it can be interpolated from the grid."""
     north, west, south, east = parse_area(area)
     rows, columns = (
         np.abs(np.diff(axis)).max(initial=0) - 3 * TOLERANCE
@@ -74,7 +80,7 @@ def enclosing(grid: Grid, area: Area) -> Area:
 
 
 def parse_area(area: Area) -> tuple[float, float, float, float]:
-    """North, west, south and east, in degrees."""
+    """Read a box from text or four numbers, as north, west, south and east in degrees."""
     try:
         north, west, south, east = map(float, area.split(",") if isinstance(area, str) else area)
         if -90 <= south <= north <= 90 and abs(west) <= 720 and abs(east) <= 720:
@@ -87,12 +93,16 @@ def parse_area(area: Area) -> tuple[float, float, float, float]:
 
 
 def corners(grid: Grid) -> tuple[float, float, float, float]:
-    """The area that a grid's points span."""
+    """Return the box that a grid's points span, as north, west, south and east in degrees."""
     return grid.latitude[0], grid.longitude[0], grid.latitude[-1], grid.longitude[-1]
 
 
 def rim(grid: Grid) -> np.ndarray:
-    """True within a tenth of the shorter side from each open edge. A globe has no such edge."""
+    """Return a mask (latitude, longitude) of the cells that a regional model takes from outside.
+
+    The rim is a tenth of the grid's shorter side wide, and runs along each edge that is neither a
+    pole nor joined to the opposite edge. A global grid therefore has no rim.
+    """
     width = max(1, round(min(grid.shape) / 10))
     mask = np.zeros(grid.shape, bool)
     north, south = grid.latitude_edges()[[0, -1]]
@@ -104,7 +114,7 @@ def rim(grid: Grid) -> np.ndarray:
 
 
 def interior(grid: Grid) -> str:
-    """The area inside the rim, as N,W,S,E."""
+    """Return the box inside a regional grid's rim, as the text `N,W,S,E`."""
     inside = ~rim(grid)
     latitude = np.array(grid.latitude)[inside.any(1)]
     longitude = np.array(grid.longitude)[inside.any(0)]

@@ -15,37 +15,47 @@ TOLERANCE = 1e-3  # degrees: above the rounding of float32 and GRIB 1, far below
 
 @dataclass(frozen=True)
 class Grid:
+    """The points of a regular or Gaussian latitude-longitude grid.
+
+    Attributes:
+        latitude: The rows, in degrees north, from north to south.
+        longitude: The columns, in degrees east, from west to east.
+    """
+
     latitude: tuple[float, ...]
     longitude: tuple[float, ...]
 
     @classmethod
     def of(cls, data: "xr.Dataset | xr.DataArray") -> Self:
+        """Return the grid of a dataset that has `latitude` and `longitude` coordinates."""
         return cls(tuple(data.latitude.values.tolist()), tuple(data.longitude.values.tolist()))
 
     @classmethod
     def globe(cls, rows: int, columns: int) -> Self:
-        """An even grid from pole to pole and from 0° east, like ERA5's."""
+        """Make an evenly spaced grid from pole to pole and from 0° east, like ERA5's."""
         latitude = np.linspace(90, -90, rows)
         longitude = np.arange(columns) * 360 / columns
         return cls(tuple(latitude.tolist()), tuple(longitude.tolist()))
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return len(self.latitude), len(self.longitude)
 
     @property
     def wraps(self) -> bool:
-        """Whether the last column is the western neighbour of the first."""
+        """Whether the columns go round the globe, so that the last is the first one's neighbour."""
         gaps = np.diff(self.longitude, append=self.longitude[0] + 360)
         return len(gaps) > 1 and bool(np.ptp(gaps) < 0.1 * gaps[0])
 
     def matches(self, other: "Grid") -> bool:
+        """Tell whether another grid has the same points, to within a thousandth of a degree."""
         return self.shape == other.shape and np.allclose(
             self.latitude + self.longitude, other.latitude + other.longitude, 0, TOLERANCE
         )
 
     def nearest(self, latitude: float, longitude: float) -> tuple[int, int]:
-        """The row and column of the cell that holds a point, given in degrees north and east."""
+        """Return the row and column of the cell that holds a point, in degrees north and east."""
         north, south = self.latitude_edges()[[0, -1]]
         east = np.abs((np.array(self.longitude) - longitude + 180) % 360 - 180)
         half_cell = max(np.diff(self.longitude), default=1) / 2 + TOLERANCE
@@ -54,14 +64,17 @@ class Grid:
         return int(np.abs(np.array(self.latitude) - latitude).argmin()), int(east.argmin())
 
     def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
-        """As xarray takes them."""
+        """Return the `coords` of an xarray object on this grid, with their units."""
         return {
             "latitude": ("latitude", np.array(self.latitude), {"units": "degrees_north"}),
             "longitude": ("longitude", np.array(self.longitude), {"units": "degrees_east"}),
         }
 
     def latitude_edges(self) -> np.ndarray:
-        """Cell edges: halfway between rows, half a cell beyond the outer ones, cut at the poles."""
+        """Return the latitudes of the cells' edges: one more than there are rows.
+
+        Edges lie halfway between rows and half a cell beyond the outer ones, but never past a pole.
+        """
         rows = np.array(self.latitude)
         if len(rows) == 1:
             return np.clip(rows + np.array([0.5, -0.5]), -90, 90)
@@ -74,7 +87,7 @@ class Grid:
         return np.clip(edges, -90, 90)
 
     def area_weights(self) -> np.ndarray:
-        """Each row's cell area, scaled to a mean of 1."""
+        """Return the area of a cell in each row, scaled to a mean of 1."""
         areas = -np.diff(np.sin(np.deg2rad(self.latitude_edges())))
         return areas / areas.mean()
 

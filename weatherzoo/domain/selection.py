@@ -9,10 +9,19 @@ from weatherzoo.errors import refuse
 
 
 class Selection:
-    """Channels and an area; each defaults to all that there is.
+    """The channels and cells that the options `variables`, `levels` and `area` choose.
 
-    A name with a level, such as `z700`, is that one channel. One without takes `levels`.
-    `variables`, `upper` and `levels` are those that occur in `channels`, in the task's order.
+    Each option defaults to all that there is. A name with a level, such as `z700`, chooses that one
+    channel. A name without one, such as `z`, is taken on all of `levels`.
+
+    Attributes:
+        channels: The chosen channels, in the task's order.
+        variables: The long names of the variables that occur in `channels`.
+        upper: Those of `variables` that lie on pressure levels.
+        levels: The pressure levels that occur in `channels`, in hPa, ascending.
+        rows: The chosen rows of the original grid.
+        columns: The chosen columns of the original grid.
+        grid: The grid of the chosen cells.
     """
 
     def __init__(
@@ -40,31 +49,36 @@ class Selection:
         self.channels = [channel for channel in task.channels if channel in chosen]
         self.variables = list(dict.fromkeys(channel.variable for channel in self.channels))
         self.upper = [name for name in self.variables if name in task.upper]
-        self.levels = sorted({one.level for one in self.channels if one.level is not None})
+        self.levels = sorted(
+            {channel.level for channel in self.channels if channel.level is not None}
+        )
         self.rows, self.columns, self.grid = cut(grid, area)
 
 
 def with_derivable(task: Task, variables: Names | None) -> Task:
-    """The task with those of the named variables that it lacks and that can be derived from it."""
-    held, named = (
-        task.channels,
-        (parse_channel(word).variable for word in as_words(variables or ())),
-    )
+    """Add to a task the requested variables that it lacks but can derive, such as `ws10`."""
+    held = task.channels
+    named = [parse_channel(word).variable for word in as_words(variables or ())]
     lacking = [name for name in dict.fromkeys(named) if name not in by_variable(task.table)]
     possible = (Channel(name, level) for name in lacking for level in (None, *task.levels))
-    return task.with_table([*task.table, *(one for one in possible if ingredients_of(one, held))])
+    derivable = [channel for channel in possible if ingredients_of(channel, held)]
+    return task.with_table([*task.table, *derivable])
 
 
 def _ingredients_hint(word: str) -> str:
+    """Say which fields a derived variable needs. For any other variable, return no text."""
     if not (known := lookup(parse_channel(word).variable)) or not known.ingredients:
         return ""
-    levels = " and ".join(map(str, known.ingredient_levels))
-    where = f" at {levels} hPa" if levels else " at several levels" * known.is_column
+    where = ""
+    if known.ingredient_levels:
+        where = f" at {' and '.join(map(str, known.ingredient_levels))} hPa"
+    elif known.is_column:
+        where = " at several levels"
     return f" {word} is derived from {', '.join(map(short_name, known.ingredients))}{where}."
 
 
 def _on_levels(task: Task, levels: Levels | None, problems: list[str]) -> list[Channel]:
-    """The surface channels, and the others that lie on `levels`."""
+    """Return the surface channels and those on `levels`. Add any absent level to `problems`."""
     if levels is None:
         return task.channels
     asked = [_level_name(word) for word in as_words(levels) or [""]]
@@ -72,11 +86,15 @@ def _on_levels(task: Task, levels: Levels | None, problems: list[str]) -> list[C
     if absent := [name for name in asked if name not in names]:
         have = f"only {', '.join(names)} hPa" if names else "nor any other"
         problems.append(f"It has no level {_quoted(absent)}, {have}.")
-    return [one for one in task.channels if one.level is None or f"{one.level:g}" in asked]
+    return [
+        channel
+        for channel in task.channels
+        if channel.level is None or f"{channel.level:g}" in asked
+    ]
 
 
 def _named(word: str, task: Task, on_levels: list[Channel]) -> list[Channel] | None:
-    """The channels that a word means, or None if the task has no such variable."""
+    """Return the channels that a name stands for, or None if the task has no such variable."""
     held = [*task.surface, *task.upper]
     field = word.removesuffix(DEVIATION)
     suffix = word[len(field) :]
@@ -96,6 +114,7 @@ def _named(word: str, task: Task, on_levels: list[Channel]) -> list[Channel] | N
 
 
 def _holdings(task: Task) -> str:
+    """List a task's variables and levels, for a message."""
     if task.channels != task.padded_channels:
         return ", ".join(task.names)
     levels = f" at {', '.join(f'{level:g}' for level in task.levels)} hPa" if task.upper else ""

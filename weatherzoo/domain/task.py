@@ -17,6 +17,8 @@ LevelsByVariable = dict[str, list[float | None]]  # a surface field's only level
 
 
 class Role(StrEnum):
+    """How a model uses a channel: whether it reads it, forecasts it, or both."""
+
     PROGNOSTIC = "prognostic"  # read and forecast
     DIAGNOSTIC = "diagnostic"  # forecast and never read, such as rain
     FORCING = "forcing"  # given at the input times and the target time, such as sunlight
@@ -25,23 +27,30 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Channel:
-    """One map, known by its variable's long name and its level in hPa.
+    """One two-dimensional field, such as geopotential at 500 hPa, and how a task uses it.
 
-    The other columns say how a task uses the map. Comparisons pass over them, so that
-    `Channel("geopotential", 500)` finds its row in any task.
+    Two channels are equal if their variable and level are, so `Channel("geopotential", 500)` finds
+    its row in any task. `str(channel)` is its short name, such as `z500`.
+
+    Attributes:
+        variable: The variable's long name, such as `geopotential`.
+        level: The pressure level in hPa, or None for a surface field.
+        role: Whether the channel is prognostic, diagnostic, a forcing or static.
+        units: The units in which the model reads and writes it. A task fills in ERA5's.
+        bounds: The least and greatest value of a forecast, in `units`. None leaves a side open.
+        masked: Whether it is NaN at fixed points, as sea surface temperature is on land.
     """
 
     variable: str
     level: float | None = None
     role: Role = field(default=Role.PROGNOSTIC, compare=False)
-    units: str = field(default="", compare=False)  # a task fills in ERA5's
-    # The range of the forecast, in `units`. None leaves that side open.
+    units: str = field(default="", compare=False)
     bounds: tuple[float | None, float | None] = field(default=(None, None), compare=False)
-    # NaN at fixed points, as sea surface temperature is on land.
     masked: bool = field(default=False, compare=False)
 
     @property
     def is_forecast(self) -> bool:
+        """Whether the model outputs this channel, so that it is part of the state."""
         return self.role in (Role.PROGNOSTIC, Role.DIAGNOSTIC)
 
     def __str__(self) -> str:
@@ -50,10 +59,13 @@ class Channel:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A step, the number of input frames one step apart, and the table of all channels.
+    """What a model reads and forecasts, and how far ahead.
 
-    The table is put in order: the surface fields that are forecast, then each upper-air variable
-    by ascending pressure, then the forcings, then the static fields.
+    Attributes:
+        step_hours: The hours by which one call of the model advances the state.
+        table: All channels. They are sorted into the forecast surface fields, each upper-air
+            variable by ascending pressure, the forcings, and the static fields.
+        frames: The number of input states, which lie one step apart.
     """
 
     step_hours: int
@@ -61,19 +73,26 @@ class Task:
     frames: int = 1
 
     def __post_init__(self) -> None:
-        if repeated := [str(one) for one, uses in Counter(self.table).items() if uses > 1]:
+        if repeated := [str(channel) for channel, uses in Counter(self.table).items() if uses > 1]:
             raise ValueError(f"{', '.join(repeated)}: given twice")
-        aloft = by_variable(one for one in self.table if one.is_forecast and one.level is not None)
+        aloft = by_variable(
+            channel for channel in self.table if channel.is_forecast and channel.level is not None
+        )
         rank = {name: position for position, name in enumerate(aloft, 1)}
 
         def place(channel: Channel) -> tuple[int, int, float]:
-            if not channel.is_forecast:
-                return 1 + (channel.role == Role.STATIC), 0, 0
-            return (
-                (0, 0, 0) if channel.level is None else (0, rank[channel.variable], channel.level)
-            )
+            if channel.role == Role.STATIC:
+                return 2, 0, 0
+            if channel.role == Role.FORCING:
+                return 1, 0, 0
+            if channel.level is None:
+                return 0, 0, 0
+            return 0, rank[channel.variable], channel.level
 
-        rows = (replace(one, units=one.units or era5_units(one.variable)) for one in self.table)
+        rows = (
+            replace(channel, units=channel.units or era5_units(channel.variable))
+            for channel in self.table
+        )
         object.__setattr__(self, "table", tuple(sorted(rows, key=place)))
 
     @classmethod
@@ -86,7 +105,7 @@ class Task:
         static: Iterable[str] = (),
         frames: int = 1,
     ) -> Self:
-        """The task that has each upper-air variable on each level. Names may be short."""
+        """Make a task with every upper-air variable on every level, in hPa. Names may be short."""
         table = [Channel(long_name(name)) for name in surface]
         table += [Channel(long_name(name), float(level)) for name in upper for level in levels]
         table += [Channel(long_name(name), role=Role.STATIC) for name in static]
@@ -99,61 +118,74 @@ class Task:
         return hash((self.step_hours, self.table, self.frames))
 
     def with_table(self, table: Iterable[Channel]) -> Self:
+        """Return a copy of the task that has other channels."""
         return replace(self, table=tuple(table))
 
     def having(self, role: Role) -> list[Channel]:
+        """Return the channels that have a role, in the table's order."""
         return [channel for channel in self.table if channel.role == role]
 
     @property
     def channels(self) -> list[Channel]:
-        """The state's channels: the same going in and coming out, so that steps chain."""
+        """The channels of the state, in the order of a tensor's channel axis, in and out."""
         return [channel for channel in self.table if channel.is_forecast]
 
     @property
     def prognostic(self) -> list[Channel]:
-        """The channels that an initial state must have."""
+        """The channels that are both read and forecast, which an initial state must have."""
         return self.having(Role.PROGNOSTIC)
 
     @property
     def diagnostic(self) -> list[Channel]:
+        """The channels that are forecast but never read, such as rain."""
         return self.having(Role.DIAGNOSTIC)
 
     @property
     def forcing(self) -> list[Channel]:
+        """The channels that are given at every step and never forecast, such as sunlight."""
         return self.having(Role.FORCING)
 
     @property
     def static(self) -> list[Channel]:
+        """The channels that are the same at all times, such as the land-sea mask."""
         return self.having(Role.STATIC)
 
     @property
     def masked(self) -> list[Channel]:
-        """Grouped by variable, which is the order of a model's masks."""
+        """The channels that are NaN at fixed points, grouped by variable like a model's masks."""
         masked = [channel for channel in self.table if channel.masked]
-        return [one for name in by_variable(masked) for one in masked if one.variable == name]
+        return [
+            channel
+            for name in by_variable(masked)
+            for channel in masked
+            if channel.variable == name
+        ]
 
     @property
     def bounded(self) -> list[Channel]:
+        """The channels whose forecasts are kept within bounds."""
         return [channel for channel in self.table if channel.bounds != (None, None)]
 
     @property
     def surface(self) -> tuple[str, ...]:
-        """The state's variables that have no level."""
-        return tuple(one.variable for one in self.channels if one.level is None)
+        """The long names of the state's variables that have no level."""
+        return tuple(channel.variable for channel in self.channels if channel.level is None)
 
     @property
     def upper(self) -> tuple[str, ...]:
-        """The state's variables on pressure levels."""
-        return tuple(by_variable(one for one in self.channels if one.level is not None))
+        """The long names of the state's variables on pressure levels."""
+        return tuple(by_variable(channel for channel in self.channels if channel.level is not None))
 
     @property
     def levels(self) -> tuple[float, ...]:
         """The levels of any of the state's variables, in hPa, ascending."""
-        return tuple(sorted({one.level for one in self.channels if one.level is not None}))
+        return tuple(
+            sorted({channel.level for channel in self.channels if channel.level is not None})
+        )
 
     @property
     def padded_channels(self) -> list[Channel]:
-        """`channels` as a network takes them, with every upper-air variable on every level."""
+        """The channels as a network takes them: every upper-air variable on every level."""
         return Task.of(self.step_hours, self.surface, self.upper, self.levels).channels
 
     @property
@@ -163,7 +195,7 @@ class Task:
 
 
 def by_variable(channels: Iterable[Channel]) -> LevelsByVariable:
-    """Each variable's levels, in the order given."""
+    """Group channels by variable: each long name maps to its levels, in the order given."""
     levels: LevelsByVariable = {}
     for channel in channels:
         levels.setdefault(channel.variable, []).append(channel.level)
@@ -171,27 +203,34 @@ def by_variable(channels: Iterable[Channel]) -> LevelsByVariable:
 
 
 def ingredients_of(channel: Channel, channels: Collection[Channel]) -> list[Channel]:
-    """What a channel is derived from, by variable and level. Empty if `channels` lack any of it.
+    """Return the channels from which `channel` is derived, or none if `channels` lack any of them.
 
-    A column's total may need a humidity that is not among them, but is derived in its turn.
+    A column integral takes every level that its ingredients share, and needs at least two. Its
+    specific humidity may itself be derived from `channels`.
     """
     known = lookup(channel.variable)
     if known is None or (known.kind == "upper") != (channel.level is not None):
         return []
     levels: Sequence[float | None] = known.ingredient_levels or [channel.level]
     if known.is_column:
-        moist = {Channel("specific_humidity", one.level) for one in channels}
-        channels = [*channels, *(one for one in moist if ingredients_of(one, channels))]
+        moist = {Channel("specific_humidity", other.level) for other in channels}
+        channels = [*channels, *(other for other in moist if ingredients_of(other, channels))]
         held = (
-            {one.level for one in channels if one.variable == name} for name in known.ingredients
+            {other.level for other in channels if other.variable == name}
+            for name in known.ingredients
         )
         levels = sorted(filter(None, set.intersection(*held)))
+        if len(levels) < 2:
+            return []
     parts = [Channel(name, level) for name in known.ingredients for level in levels]
-    return parts if len(levels) > known.is_column and set(parts) <= set(channels) else []
+    return parts if set(parts) <= set(channels) else []
 
 
 def channel_names(channels: Sequence[Channel]) -> list[str]:
-    """Short names. Beside the 10 m wind `u10`, the wind at 10 hPa becomes `u10hPa`."""
+    """Return a distinct short name for each channel, such as `msl` or `z500`.
+
+    The wind at 10 hPa becomes `u10hPa` if the 10 m wind `u10` is among the channels too.
+    """
     uses = Counter(map(str, set(channels)))
     return [
         f"{channel}hPa" if channel.level is not None and uses[str(channel)] > 1 else str(channel)
@@ -200,13 +239,15 @@ def channel_names(channels: Sequence[Channel]) -> list[str]:
 
 
 def parse_channel(word: str, upper: Collection[str] = ()) -> Channel:
-    """A name as users type it: `msl`, `z500`, `u10hPa`, or `t` with no level.
+    """Read a channel's name as users type it: `msl`, `z500`, `u10hPa`, or `t` with no level.
 
     `upper` names upper-air variables beyond the known ones. `u10` is always the 10 m wind.
     """
     if not lookup(word) and word not in upper:
-        known = [one for one in VARIABLES if one.kind == "upper"]
-        names = [*upper, *(name for one in known for name in (one.name, *one.aliases.split()))]
+        names = list(upper)
+        for variable in VARIABLES:
+            if variable.kind == "upper":
+                names += [variable.name, *variable.aliases.split()]
         for name in sorted(names, key=len, reverse=True):
             pattern = re.escape(name) + r"_?(\d+(?:\.\d+)?)(?:hPa)?"
             if match := re.fullmatch(pattern, word, re.IGNORECASE):

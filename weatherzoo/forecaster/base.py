@@ -32,7 +32,7 @@ from weatherzoo.forecaster.recomputation import Recomputation
 
 
 class Statistics(NamedTuple):
-    """One value a channel, in physical units."""
+    """The mean and standard deviations of the training data, by channel, in physical units."""
 
     mean: np.ndarray
     std: np.ndarray
@@ -40,16 +40,23 @@ class Statistics(NamedTuple):
 
 
 class Forecaster(nn.Module):
-    """Takes the atmosphere one step ahead, in physical units. A subclass supplies `step`.
+    """A weather model that advances the atmosphere by one step, in physical units.
 
-    A state's channels are `task.channels`, and its coordinates are those of `grid`.
+    `weatherzoo.load` and `weatherzoo.train` return one. It is a `torch.nn.Module`: call it for one
+    step, or use `unroll` for several. A subclass implements `step`.
+
+    Attributes:
+        task: The step, the number of input frames, and the channels of a state, in their order.
+        grid: The latitudes and longitudes of a state.
+        precision: The arithmetic inside the network. States are always float32.
+        file: The file from which the model was loaded, if any.
     """
 
     task: Task
     grid: Grid
-    precision = "float32"  # inside the network only; see `runtime.devices`
+    precision = "float32"
     has_gradients = True
-    file: Path | None = None  # the one that it was loaded from
+    file: Path | None = None
 
     @property
     def statistics(self) -> Statistics | None:
@@ -63,21 +70,22 @@ class Forecaster(nn.Module):
 
     @property
     def history(self) -> tuple[Training, ...]:
-        """The runs that made the model, as far as they are known, the oldest first."""
+        """The known training runs of the model and its ancestors, the oldest first."""
         return ()
 
     @property
     def description(self) -> str:
+        """The model's kind and step in a few words, for messages and forecasts' attributes."""
         return f"{type(self).__name__}, {self.task.step_hours} h step"
 
     @property
     def details(self) -> dict[str, str]:
-        """More facts for `inspect`, by their headings."""
+        """Further lines for `weatherzoo inspect`, as a heading and a text each."""
         return {}
 
     @property
     def device(self) -> torch.device:
-        """Where the tensors that go in must be."""
+        """The device on which the model's inputs must lie."""
         return torch.device("cpu")
 
     @property
@@ -87,7 +95,7 @@ class Forecaster(nn.Module):
 
     @property
     def land_sea_mask(self) -> np.ndarray | None:
-        """(latitude, longitude), from 0 at sea to 1 on land, if the model holds one."""
+        """The model's land-sea mask (latitude, longitude), 0 at sea and 1 on land, if any."""
         return None
 
     @property
@@ -97,12 +105,12 @@ class Forecaster(nn.Module):
 
     @property
     def mask(self) -> dict[Channel, np.ndarray]:
-        """For each of `task.masked`, (latitude, longitude): true where it has no value."""
+        """A map (latitude, longitude) for each masked channel, true where it has no value."""
         return {}
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Turn drop path and its like off for a while, whatever a training loop left on."""
+        """Put the model in evaluation mode within a block, then restore each module's mode."""
         training = [module for module in self.modules() if module.training]
         for module in training:
             module.training = False
@@ -115,27 +123,34 @@ class Forecaster(nn.Module):
     def step(
         self, state: Tensor, time: Tensor, forcing: Tensor | None, noise: Tensor | None
     ) -> Tensor:
-        """`forward`, on inputs that have been checked."""
+        """Advance the state by one step, as `forward` does, without checking the arguments."""
         raise NotImplementedError
 
     def forward(
         self, state: Tensor, time: Times, forcing: Tensor | None = None, noise: Tensor | None = None
     ) -> Tensor:
-        """The state one step later, (batch, channel, latitude, longitude).
+        """Advance the atmosphere by one step.
 
-        `state` is (batch, frames, channel, latitude, longitude), with the oldest frame first.
-        `time` is the newest frame's: seconds since 1970 or datetimes, one for all or one each.
-        `forcing` is (batch, frames + 1, forcing, latitude, longitude), at the frames' times and
-        then the target's, for a model that has forcings other than solar radiation.
-        `noise` is (batch, *noise_shape), standard normal, for an ensemble model. The default is
-        one real draw, which follows from `time`: that of a rollout's first member.
+        Args:
+            state: The input frames in physical units, oldest first, of shape
+                (batch, frames, channel, latitude, longitude).
+            time: The time of the newest frame, as datetimes or as seconds since 1970. Give one for
+                the whole batch, or one for each item.
+            forcing: The forcings at the frames' times and at the target time, of shape
+                (batch, frames + 1, forcing, latitude, longitude). Only a model with forcings other
+                than solar radiation needs them.
+            noise: Standard normal noise of shape (batch, *noise_shape), for an ensemble model. The
+                default is the noise that a rollout's first member draws at this `time`.
+
+        Returns:
+            The state one step later, of shape (batch, channel, latitude, longitude).
         """
         return self.step(*self.checked(state, time, forcing, noise))
 
     def checked(
         self, state: Tensor, time: Times, forcing: Tensor | None, noise: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-        """The arguments of `forward` as `step` takes them, with `time` in int64 seconds."""
+        """Check the arguments of `forward`, and fill in defaults. `time` becomes int64 seconds."""
         task = self.task
         _check_shape("state", state, task.frames, len(task.channels), *self.grid.shape)
         seconds = as_seconds(time, state.shape[0])
@@ -160,8 +175,9 @@ class Forecaster(nn.Module):
     def draw_noise(
         self, seed: int, members: Iterable[int], starts: Iterable[int], lead: int
     ) -> Tensor:
-        """(batch, *noise_shape) for the step that ends `lead` hours after each start, in seconds.
+        """Draw the noise (batch, *noise_shape) of the step that ends at `lead` hours.
 
+        Each item of the batch has a member's number, and an initial time in seconds since 1970.
         The numbers come from NumPy, since torch's differ from one device to another.
         """
         keys = (
@@ -172,7 +188,9 @@ class Forecaster(nn.Module):
         return torch.from_numpy(np.stack(drawn)).to(self.device, non_blocking=True)
 
     def _first_member(self, seconds: Tensor, step: int) -> Tensor | None:
-        """Zero noise is no neutral choice. Noise also picks how the globe is turned, and a model
+        """Draw member 0's noise for a step, or return None for a deterministic model.
+
+        Zero would be a poor default. The noise also picks how the globe is turned, and a model
         that always sees it one way adds up the errors of its patches, which otherwise cancel.
         """
         if not self.noise_shape:
@@ -181,12 +199,12 @@ class Forecaster(nn.Module):
         return self.draw_noise(0, [0] * len(starts), starts, step * self.task.step_hours)
 
     def check_state(self, state: np.ndarray) -> None:
-        """Refuse (…, channel, latitude, longitude) that is far outside the training data."""
+        """Refuse states (…, channel, latitude, longitude) far outside the training data's range."""
         if (known := self.statistics) is not None:
             check_range(state, self.task.channels, known.mean, known.std)
 
     def check_forcing(self, forcing: np.ndarray) -> None:
-        """Refuse (…, forcing, latitude, longitude) that is far outside the training data."""
+        """Refuse forcings (…, forcing, latitude, longitude) far outside the training range."""
         if (known := self.forcing_statistics) is not None:
             check_range(forcing, self.task.forcing, known.mean, known.std)
 
@@ -200,18 +218,29 @@ class Forecaster(nn.Module):
     def with_deviation(
         self, state: Tensor, time: Times, forcing: Tensor | None = None, noise: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The next state, and the predicted standard deviation of this one step's error."""
+        """Advance one step like `forward`, and also predict the error's standard deviation.
+
+        Returns:
+            The next state and the deviation of this one step's error. Both are in physical units,
+            and of shape (batch, channel, latitude, longitude).
+        """
         self.check_deviation()
         raise NotImplementedError
 
     def inputs(
         self, data: Sources, init: Time | Iterable[Time], *, regrid: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """The `state` and `time` that the model takes, read from `data` and checked.
+        """Read and check the initial frames of one or several forecasts.
 
-        `data` is anything that `open_era5` takes, and `init` a time, `START/END/EVERY` or a list.
-        The batch has one item for each initial time. `state` is on the model's device.
-        `time` stays on the CPU, where checking it does not hold a GPU up.
+        Args:
+            data: Analyses, as anything that `open_era5` takes.
+            init: The initial times: a time, `START/END/EVERY` or a list.
+            regrid: Bring data on another grid to the model's.
+
+        Returns:
+            The arguments `state` and `time` of a call of the model, with one item for each initial
+            time. `state` is (batch, frames, channel, latitude, longitude), on the model's device.
+            `time` is (batch,) in seconds since 1970, and stays on the CPU.
         """
         times = parse_times(init)
         era5 = open_for(self.task, data, self.grid if regrid else None)
@@ -224,10 +253,18 @@ class Forecaster(nn.Module):
     def forcing(
         self, data: Sources | None, time: Times, steps: int = 1, *, regrid: bool = False
     ) -> Tensor:
-        """The forcings of `steps` steps from `time`, the newest frame's, on the model's device.
+        """Read and check the forcings of one or several steps.
 
-        The shape is (batch, frames + steps, forcing, latitude, longitude), in physical units.
-        Solar radiation is computed where `data` lacks it, or is None.
+        Args:
+            data: Analyses, as anything that `open_era5` takes. Solar radiation is computed where
+                they lack it, so a model with no other forcing may be given None.
+            time: The time of each item's newest input frame.
+            steps: The number of steps ahead to cover.
+            regrid: Bring data on another grid to the model's.
+
+        Returns:
+            A tensor (batch, frames + steps, forcing, latitude, longitude) in physical units, on the
+            model's device.
         """
         times = as_seconds(time).cpu().numpy().astype("datetime64[s]")
         era5 = None if data is None else open_for(self.task, data, self.grid if regrid else None)
@@ -237,7 +274,7 @@ class Forecaster(nn.Module):
         return torch.from_numpy(maps).unflatten(0, (len(times), -1)).to(self.device)
 
     def _times_around(self, times: np.ndarray, steps: int) -> np.ndarray:
-        """For each time in turn, those of the input frames and of `steps` targets."""
+        """List the times of the input frames and of `steps` targets, for each initial time."""
         leads = np.arange(1 - self.task.frames, steps + 1) * self.task.step_hours * HOUR
         return (times[:, None] + leads).ravel()
 
@@ -252,14 +289,22 @@ class Forecaster(nn.Module):
         intervene: Intervene | None = None,
         recompute: bool | None = None,
     ) -> Iterator[Tensor]:
-        """Yield the next `steps` states, each (batch, channel, latitude, longitude).
+        """Run the model for several steps, with gradients through all of them.
 
-        Gradients flow back through all the steps. `forcing` covers the frames and every step:
-        (batch, frames + steps, forcing, latitude, longitude). `noise` is (batch, steps, ...).
-        `intervene(state, time)` returns the state to keep after each step, as in `rollout`.
+        Args:
+            state: The input frames, of shape (batch, frames, channel, latitude, longitude).
+            time: The time of the newest frame, as in `forward`.
+            steps: The number of steps.
+            forcing: The forcings of the frames and of every step, of shape
+                (batch, frames + steps, forcing, latitude, longitude).
+            noise: An ensemble model's noise, of shape (batch, steps, *noise_shape).
+            intervene: A function `intervene(state, time)` that returns the state to keep after
+                each step, as in `rollout`.
+            recompute: Keep only each step's input, and redo the step in the backward pass. By
+                default this is done if the activations would take over a quarter of the memory.
 
-        With `recompute`, only each step's input is kept, and the backward pass redoes the rest. By
-        default, that is done where the activations would take over a quarter of the memory.
+        Yields:
+            Each new state in physical units, of shape (batch, channel, latitude, longitude).
         """
         task, seconds = self.task, as_seconds(time, state.shape[0])
         if forcing is not None and forcing.shape[1] < task.frames + steps:
@@ -282,18 +327,30 @@ class Forecaster(nn.Module):
             frames = (*frames[1:], kept)
 
     def to_dataset(self, fields: Tensor) -> xr.Dataset:
-        """Put names, levels and coordinates on a tensor, such as a state or its gradient.
+        """Label a tensor, such as a state or its gradient, with names, levels and coordinates.
 
-        Its axes are ([batch, [frame,]] channel, latitude, longitude). It may hold any quantity,
-        so the result declares no units.
+        Args:
+            fields: A tensor of shape ([batch, [frame,]] channel, latitude, longitude).
+
+        Returns:
+            A Dataset with a variable for each of the task's. The tensor may hold any quantity, so
+            the Dataset declares no units.
         """
         return as_dataset(fields, self.task, self.grid)
 
     def to_tensor(self, fields: xr.Dataset, *, regrid: bool = False) -> Tensor:
-        """The inverse of `to_dataset`, on the model's device. What is absent is zero.
+        """Turn a Dataset of differences, such as an increment, into a tensor of channels.
 
-        The axes are (…, channel, latitude, longitude), with the dataset's other axes first.
-        Units are converted as those of a difference, so 2 °C is 2 K. `inputs` reads weather.
+        This is the inverse of `to_dataset`. Use `inputs` to read weather itself.
+
+        Args:
+            fields: Some or all of the model's fields. Absent ones become zero. Units are converted
+                as those of a difference, so 2 °C is 2 K.
+            regrid: Bring fields on another grid to the model's.
+
+        Returns:
+            A tensor (…, channel, latitude, longitude) on the model's device, with the Dataset's
+            other axes first.
         """
         try:
             maps = difference_maps(open_difference(fields), self.task, self.grid, regrid)
@@ -311,24 +368,32 @@ class Forecaster(nn.Module):
         at: tuple[float, float],
         channel: str | None = None,
     ) -> xr.DataArray:
-        """Where one point looks in one layer: (batch, head, channel, latitude, longitude).
+        """Map the attention that one point pays to all others in one layer.
 
-        `layer` is a name such as `stage1.1.attention`, `at` a latitude and longitude, and
-        `channel` a name such as `z500`, by default the layer's first. A token covers several
-        cells and channels, and each of them shows the whole token's share of the attention.
+        Args:
+            state: The input frames, as in `forward`.
+            time: The time of the newest frame, as in `forward`.
+            forcing: The forcings, as in `forward`.
+            layer: The name of an attention layer, such as `stage1.1.attention`.
+            at: The point's latitude and longitude, in degrees.
+            channel: The point's channel, such as `z500`. The default is the layer's first.
+
+        Returns:
+            Attention weights of shape (batch, head, channel, latitude, longitude). A token covers
+            several cells and channels, and each of them shows the whole token's weight.
         """
         raise self.needs_pytorch("show its attention")
 
     def with_legacy_mask(self, legacy_mask: bool = True) -> "Forecaster":
-        """A copy that has PhysicsNeMo's longitude mask, which cuts the globe open, or lacks it."""
+        """Return a copy with PhysicsNeMo's longitude mask or, given False, without it."""
         raise self.needs_pytorch("change its mask")
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write the model, with its weights as they are now, as a checkpoint."""
+        """Write the model's present weights to a `.safetensors` checkpoint at `path`."""
         raise self.needs_pytorch("be saved as a checkpoint")
 
     def needs_pytorch(self, wish: str) -> WeatherZooError:
-        """The error for what only a checkpoint can do."""
+        """Make the error which says that an ONNX model cannot do `wish`, such as "be saved"."""
         return WeatherZooError(
             f"The model ({self.description}) cannot {wish}. That needs a PyTorch checkpoint."
         )

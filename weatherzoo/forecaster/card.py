@@ -1,4 +1,4 @@
-"""The description of a forecaster: all that is needed to build it again, but for its tensors."""
+"""A model's card: all that is needed to build the model again, except for its tensors."""
 
 import math
 from typing import Any, Literal, NamedTuple, Self
@@ -32,7 +32,7 @@ class ContextMap(NamedTuple):
 
 
 class Training(BaseModel):
-    """One run in a model's descent. Periods are `START/END`, and None means not recorded."""
+    """One training run of a model or its ancestors. A period is `START/END`; None is unknown."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -79,6 +79,8 @@ class TaskOnGrid(BaseModel):
 
 
 class Card(TaskOnGrid):
+    """The JSON description of a PyTorch model that its checkpoint and its ONNX export carry."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     model: AnyModelConfig
@@ -90,20 +92,20 @@ class Card(TaskOnGrid):
 
     @property
     def context(self) -> list[ContextMap]:
-        """The maps of `TorchForecaster.context`, in order."""
+        """The maps that the network is given beside the state, in the order of their channels."""
         task, clock = self.task, self.model.clock
         angles = ("latitude", *clock) if clock else ()
         times = range(1 - task.frames, 2)
-        return [
-            *(ContextMap("static", channel) for channel in task.static),
-            *(ContextMap("mean", channel) for channel in task.channels if self.model.mean_state),
-            *(ContextMap(wave, angle) for angle in angles for wave in ("sin", "cos")),
-            *(ContextMap("forcing", one, time) for time in times for one in task.forcing),
-        ]
+        maps = [ContextMap("static", channel) for channel in task.static]
+        if self.model.mean_state:
+            maps += [ContextMap("mean", channel) for channel in task.channels]
+        maps += [ContextMap(wave, angle) for angle in angles for wave in ("sin", "cos")]
+        maps += [ContextMap("forcing", channel, time) for time in times for channel in task.forcing]
+        return maps
 
     @property
     def fields(self) -> Fields:
-        """What the network is built for."""
+        """The sizes of the network's input: its grid, variables, levels, frames and context."""
         return Fields(
             grid=self.grid.shape,
             surface=len(self.task.surface),

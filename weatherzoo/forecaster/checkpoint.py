@@ -1,4 +1,4 @@
-"""A forecaster in one safetensors file: its tensors, and its card as JSON in the header."""
+"""Checkpoints: safetensors files with a model's tensors, and its card as JSON in the header."""
 
 import hashlib
 import json
@@ -35,7 +35,7 @@ SomeCard = TypeVar("SomeCard", bound=TaskOnGrid)
 
 
 def save_checkpoint(forecaster: TorchForecaster, path: Path) -> None:
-    """Like `forecaster.save`, for a destination that has been checked already."""
+    """Write a checkpoint, replacing any file at `path`. The caller has checked the destination."""
     write_tensors(Path(path), CARD_KEY, forecaster.card.model_dump_json(), forecaster.state_dict())
 
 
@@ -58,7 +58,9 @@ def _build_within(card: Card, stored: int, file: Path) -> TorchForecaster:
     limit = 2 * stored + 2**20  # so that a few missing tensors are still named one by one
     refusal = f"{file} does not fit its own card, which describes a far larger model than it holds."
     task = card.task
-    maps = len(task.static) + len(task.masked) + card.model.mean_state * len(task.channels)
+    maps = len(task.static) + len(task.masked)
+    if card.model.mean_state:
+        maps += len(task.channels)
     if maps * math.prod(card.grid.shape) > limit:
         raise WeatherZooError(refusal)
     # Building draws initial weights, which must not disturb the caller's random numbers.
@@ -67,13 +69,13 @@ def _build_within(card: Card, stored: int, file: Path) -> TorchForecaster:
 
 
 def read_card(path: str | Path) -> Card:
-    """A checkpoint's card, without its weights."""
+    """Read a checkpoint's card without loading its weights."""
     stored = TensorFile(locate(path), CARD_KEY, _REMEDY)
     return parse_card(stored.text, stored.constant, stored.path, Card)
 
 
 def parse_card(text: str, constants: Constants, path: Path, schema: type[SomeCard]) -> SomeCard:
-    """The card of a checkpoint or an export, of any version."""
+    """Parse the JSON card of a checkpoint or an export, migrating an older format to today's."""
     try:
         fields = lift_card(json.loads(text), constants, path)
     except WeatherZooError:
@@ -91,11 +93,12 @@ def parse_card(text: str, constants: Constants, path: Path, schema: type[SomeCar
 
 
 def field_problems(error: ValidationError) -> list[str]:
-    return [f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()]
+    """Turn pydantic's error into one line for each invalid key."""
+    return [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()]
 
 
 def tensor_problems(expected: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> list[str]:
-    """Every way in which the tensors found fall short, one line for each kind."""
+    """List the missing, unexpected, misshapen and non-finite tensors, a line for each kind."""
     shared = [name for name in expected if name in found]
     return list_names(
         {
@@ -112,6 +115,7 @@ def tensor_problems(expected: Mapping[str, Tensor], found: Mapping[str, Tensor])
 
 
 def list_names(kinds: Mapping[str, list[str]]) -> list[str]:
+    """Write a line for each kind that has names, with their number and the first eight."""
     return [
         f"{kind} ({len(names)}): {abridged(names, 8, '; ')}"
         for kind, names in kinds.items()
@@ -120,7 +124,7 @@ def list_names(kinds: Mapping[str, list[str]]) -> list[str]:
 
 
 def locate(path: str | Path) -> Path:
-    """The model file that a path means: itself, or the final weights in a training folder."""
+    """Return the model file at a path. For a training folder, that is its final weights."""
     path = Path(path).expanduser()
     if not path.exists():
         raise WeatherZooError(f"There is no model at {path}.")
@@ -132,7 +136,10 @@ def locate(path: str | Path) -> Path:
 
 
 def fingerprint(path: str | Path) -> str:
-    """A model file's name and digest. Training folders all use the same names, so add theirs."""
+    """Return a model file's name and SHA-256 digest, by which a forecast identifies its model.
+
+    All training folders use the same file names, so the name of such a file includes its folder.
+    """
     file = locate(path).absolute()
     with file.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""Between a forecaster's bare tensors and users' times and labelled data."""
+"""Conversions between a model's tensors and users' times and labelled data."""
 
 from collections.abc import Callable, Iterable
 
@@ -23,7 +23,7 @@ Intervene = Callable[[Tensor, np.ndarray], Tensor]
 
 
 def as_seconds(time: Times, batch: int | None = None) -> Tensor:
-    """int64 seconds since 1970, of shape (batch,), from numbers or datetimes."""
+    """Convert numbers or datetimes to int64 seconds since 1970, of shape (batch,)."""
     if isinstance(time, Tensor):
         if torch.compiler.is_compiling() or time.is_meta:
             return time  # it has no values to check
@@ -43,7 +43,7 @@ def as_seconds(time: Times, batch: int | None = None) -> Tensor:
 
 
 def hooked(hook: Intervene, state: Tensor, times: np.ndarray) -> Tensor:
-    """What a user's hook makes of a state. One map may serve for the whole batch."""
+    """Apply a user's `intervene` function to a state, and broadcast its result to the batch."""
     changed = hook(state, times)
     if not isinstance(changed, Tensor) or changed.shape not in (
         state.shape,
@@ -58,11 +58,12 @@ def hooked(hook: Intervene, state: Tensor, times: np.ndarray) -> Tensor:
 
 
 def open_for(task: Task, data: Sources, grid: Grid | None) -> xr.Dataset:
-    """The data, with regard only to what the task needs. A `grid` is one to regrid to."""
+    """Open the variables that a task needs, regridded to `grid` if one is given."""
     return open_era5(*as_list(data), grid=grid, needed=variables_of(task))
 
 
 def as_dataset(fields: Tensor, task: Task, grid: Grid) -> xr.Dataset:
+    """Label a tensor ([batch, [frame,]] channel, latitude, longitude) as a Dataset."""
     shape = (len(task.channels), *grid.shape)
     if fields.shape[-3:] != shape or fields.ndim > 5:
         raise WeatherZooError(

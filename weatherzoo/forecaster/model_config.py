@@ -25,7 +25,7 @@ from weatherzoo.models.registry import MODELS
 
 
 class ModelConfig(BaseModel):
-    """The keys that every model has. `config_class` adds a network's own."""
+    """The config keys that every model has. `config_class` adds those of a particular network."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())
     network_class: ClassVar[type[Network]]
@@ -51,6 +51,7 @@ class ModelConfig(BaseModel):
         return self
 
     def build(self, fields: Fields, conventions: Conventions) -> Network:
+        """Build the network, with new random weights, for inputs of the given sizes."""
         options = self.options
         if "conventions" in _keywords(self.network_class):
             options["conventions"] = conventions
@@ -66,7 +67,7 @@ class ModelConfig(BaseModel):
 
 
 def config_class(name: str) -> type[ModelConfig]:
-    """The schema of a registered model's section."""
+    """Return the pydantic schema of the `model` section for a registered model."""
     network: type = MODELS[name]
     return _schema(name, network)
 
@@ -90,11 +91,12 @@ def _schema(name: str, network: type[Network]) -> type[ModelConfig]:
 
 
 def _keywords(network: type[Network]) -> list[str]:
-    """The arguments after `fields`."""
+    """List the names of a network's constructor arguments, without the first, `fields`."""
     return list(inspect.signature(network).parameters)[1:]
 
 
 def _by_name(values: Any) -> Any:
+    """Validate a `model` section against the schema of the model that its `name` key names."""
     if not isinstance(values, dict):
         return values
     name = values.get("name")
@@ -114,9 +116,9 @@ AnyModelConfig = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(_by_name
 
 
 def config_keys(function: Callable[..., Any], after: int) -> dict[str, Any]:
-    """Fields for pydantic's `create_model`: the named arguments that follow the first `after`.
+    """Turn a function's arguments into fields for pydantic's `create_model`.
 
-    Text in an `Annotated` type is the key's description.
+    The first `after` arguments are skipped. Text in an `Annotated` type becomes the description.
     """
     hints = get_type_hints(function, include_extras=True)
     keys = {}
@@ -131,7 +133,7 @@ def config_keys(function: Callable[..., Any], after: int) -> dict[str, Any]:
 
 
 def _kind_of(default: Any) -> Any:
-    """A config's values arrive as text, so an argument with no annotation follows its default."""
+    """Infer the type of an unannotated argument from its default, so that text converts to it."""
     if isinstance(default, tuple | list) and default:
         return tuple[_kind_of(default[0]), ...]  # type: ignore[misc]
     return Any if default is ... or default is None else type(default)

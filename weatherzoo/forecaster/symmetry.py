@@ -11,14 +11,17 @@ if TYPE_CHECKING:
 
 
 def mirror_states(states: Tensor, forecaster: "TorchForecaster") -> Tensor:
-    """Normalised (..., channel, latitude, longitude), with north and south swapped."""
+    """Swap north and south in normalised states (..., channel, latitude, longitude)."""
     zero = -forecaster.mean / forecaster.std
     return _reverse(states.flip(-2), forecaster.rules.changes_sign, zero)
 
 
 def mirror_context(context: Tensor, forecaster: "TorchForecaster") -> Tensor:
-    """The latitude maps move with the rest, so the model still knows which hemisphere it sees."""
-    count = [one.kind for one in forecaster.card.context].count
+    """Swap north and south in the context maps (batch, map, latitude, longitude).
+
+    The maps of latitude are flipped too, so the model still knows which hemisphere it sees.
+    """
+    count = [context_map.kind for context_map in forecaster.card.context].count
     sizes = [count("static"), count("mean"), count("sin") + count("cos"), count("forcing")]
     static, means, angles, forcings = context.split(sizes, 1)
     if count("mean"):
@@ -31,12 +34,15 @@ def mirror_context(context: Tensor, forecaster: "TorchForecaster") -> Tensor:
 
 
 def _reverse(maps: Tensor, changes_sign: Tensor, zero: Tensor) -> Tensor:
-    """Northward becomes southward, and anticlockwise clockwise. `zero` is a normalised 0."""
+    """Negate the channels that change sign in a mirror, such as northward wind and vorticity.
+
+    The maps are normalised, and `zero` is the normalised value of a physical 0 in each channel.
+    """
     return torch.where(changes_sign, 2 * zero[:, None, None] - maps, maps)
 
 
 class GlobeView(NamedTuple):
-    """How each member of an ensemble holds the globe for one step.
+    """The rotation and reflection that each ensemble member applies to the globe for one step.
 
     Part of a network's error depends on where its patches and windows happen to lie. Members
     with different views do not share that part, so it turns into spread and leaves their mean.
@@ -47,14 +53,14 @@ class GlobeView(NamedTuple):
 
     @classmethod
     def drawn(cls, noise: Tensor, symmetries: Sequence[str], columns: int) -> "GlobeView":
-        """The first entry of the noise picks one of all the views. Zero picks the plain one."""
+        """Pick each member's view from the first entry of its noise. Zero picks the identity."""
         # A normal variable that is wrapped at its standard deviation is all but uniform.
         pick = (noise.flatten(1)[:, 0] * (2 * columns)).floor().long() % (2 * columns)
         shift = pick // 2 if "roll" in symmetries else torch.zeros_like(pick)
         return cls(shift, (pick % 2 if "mirror" in symmetries else torch.zeros_like(pick)) == 1)
 
     def of(self, maps: Tensor, mirrored: Tensor) -> Tensor:
-        """(batch, ..., latitude, longitude) in this view, given the maps and their mirror image."""
+        """Apply the views to maps (batch, ..., latitude, longitude), given their mirror image."""
         each = (-1, *[1] * (maps.ndim - 1))
         columns = torch.arange(maps.shape[-1], device=maps.device)
         sources = (columns - self.shift.view(each)) % maps.shape[-1]
@@ -62,4 +68,5 @@ class GlobeView(NamedTuple):
         return chosen.gather(-1, sources.expand_as(maps))
 
     def inverse(self) -> "GlobeView":
+        """Return the views that undo these."""
         return GlobeView(-self.shift, self.is_mirrored)

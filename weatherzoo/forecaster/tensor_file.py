@@ -25,7 +25,7 @@ class DamagedError(WeatherZooError):
 
 
 def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
-    """A CRC-32 of the text, and of the tensors' names, types, shapes and values."""
+    """Compute one CRC-32 over the text and the tensors' names, types, shapes and values."""
     total = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
         total = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), total)
@@ -36,7 +36,7 @@ def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
 
 
 def write_tensors(path: Path, key: str, text: str, tensors: Mapping[str, Tensor]) -> None:
-    """`text` goes under `key`. The file appears only when it is whole."""
+    """Write a safetensors file atomically, with `text` under `key` in its metadata."""
     # Copies, since safetensors refuses tied weights.
     copies = {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -52,7 +52,7 @@ def write_tensors(path: Path, key: str, text: str, tensors: Mapping[str, Tensor]
 
 
 def _sort_header(path: Path) -> None:
-    """safetensors writes metadata in a random order, and equal models should be equal files."""
+    """Sort the header's keys, which safetensors shuffles, so equal models give equal files."""
     with path.open("rb+") as file:
         size = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(size))
@@ -62,10 +62,14 @@ def _sort_header(path: Path) -> None:
 
 
 class TensorFile:
-    """What `write_tensors` wrote under `key`. A checksum that is absent is passed over."""
+    """Reads a file of `write_tensors`, and verifies whichever checksums it has.
+
+    Attributes:
+        text: The text that was stored under `key`.
+    """
 
     def __init__(self, path: Path, key: str, remedy: str) -> None:
-        """`remedy` ends the message if the file is damaged."""
+        """Read the header. `remedy` is the advice that ends the message if the file is damaged."""
         self.path, self._key, self._remedy = path, key, remedy
         try:
             with safe_open(path, "pt") as file:
@@ -80,12 +84,13 @@ class TensorFile:
         self._verify(TEXT_CHECKSUM_KEY, checksum({}, self.text))
 
     def tensors(self) -> dict[str, Tensor]:
+        """Load all the tensors onto the CPU, and verify their checksum."""
         tensors = load_file(self.path)
         self._verify(CHECKSUM_KEY, checksum(tensors, text_under_checksum(self._about, self._key)))
         return tensors
 
     def constant(self, name: str) -> np.ndarray | None:
-        """One small tensor, read without the others."""
+        """Read one small tensor as float64 without loading the others. None if it is absent."""
         with safe_open(self.path, "pt") as file:
             return file.get_tensor(name).double().numpy() if name in self._names else None
 

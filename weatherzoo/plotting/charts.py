@@ -16,6 +16,7 @@ _EXPONENT = re.compile(r"(?:(?<=[A-Za-z])|(?<=\b10)(?=-)|\*\*|\^)(-?\d)\b")
 
 
 def chart_of(forecast: Forecast, channel: Channel) -> Chart:
+    """Return the title, units and colours with which pictures show a forecast's channel."""
     name = channel.variable
     is_deviation = name in forecast.deviations
     usual = _usual_chart(
@@ -27,7 +28,7 @@ def chart_of(forecast: Forecast, channel: Channel) -> Chart:
 
 
 def _usual_chart(name: str, stored_units: str) -> Chart:
-    """A variable that is unknown, or whose units are, is shown as it is."""
+    """Look up a variable's chart style. Unknown variables and units are shown as stored."""
     variable = lookup(name)
     way = variable and conversion(stored_units or era5_units(name), variable.units)
     if not (variable and (chart := variable.chart) and way):
@@ -38,16 +39,17 @@ def _usual_chart(name: str, stored_units: str) -> Chart:
 
 
 def of_differences(usual: Chart, note: str = "") -> Chart:
-    """For an error or a spread, to which a unit's zero point does not apply."""
+    """Adapt a chart style to an error or a spread, which is scaled but takes no unit offset."""
     return Chart(usual.title + note, usual.units, usual.scale)
 
 
 def signed(chart: Chart, note: str = "") -> Chart:
-    """For differences of either sign, on a scale that is centred on zero."""
+    """Adapt a chart style to differences of either sign, with colours centred on zero."""
     return of_differences(chart, note)._replace(palette="signed")
 
 
 def convert(values: np.ndarray, shown: Chart) -> np.ndarray:
+    """Convert values from their stored units to the chart's, such as Pa to hPa."""
     return values * shown.scale + shown.offset
 
 
@@ -56,7 +58,7 @@ def format_moment(time: np.datetime64) -> str:
 
 
 def typeset(text: str) -> str:
-    """With superscripts: m s-1 and m s**-1 become m s⁻¹."""
+    """Write a unit's exponents as superscripts: `m s-1` and `m s**-1` become m s⁻¹."""
     return _EXPONENT.sub(lambda match: match[1].translate(_SUPERSCRIPTS), text)
 
 

@@ -56,20 +56,34 @@ def _has(rows: pd.DataFrame, column: str) -> bool:
 
 
 def _errors(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
-    for colour, label, own in _forecasts(rows):
+    """Draw RMSE, and an ensemble's CRPS and spread, against lead, with the baselines."""
+    for colour, label, forecast_rows in _forecasts(rows):
         for column, (name, line) in ERRORS.items():
-            if _has(own, column):
-                axes.plot(own.lead_hours, own[column], c=colour, label=label + name, **line)
-    axes.plot(own.lead_hours, own.persistence_rmse, label="persistence", **PERSISTENCE)
-    if _has(own, "climatology_rmse"):
-        axes.plot(own.lead_hours, own.climatology_rmse, label="climatology", **CLIMATOLOGY)
+            if _has(forecast_rows, column):
+                axes.plot(
+                    forecast_rows.lead_hours,
+                    forecast_rows[column],
+                    c=colour,
+                    label=label + name,
+                    **line,
+                )
+    axes.plot(
+        forecast_rows.lead_hours, forecast_rows.persistence_rmse, label="persistence", **PERSISTENCE
+    )
+    if _has(forecast_rows, "climatology_rmse"):
+        axes.plot(
+            forecast_rows.lead_hours,
+            forecast_rows.climatology_rmse,
+            label="climatology",
+            **CLIMATOLOGY,
+        )
     axes.set(title=title, ylabel=units, ylim=(0, None))
     _lead_axis(axes, rows)
 
 
 def _by_lead(axes: Axes, rows: pd.DataFrame, column: str, title: str) -> None:
-    for colour, _, own in _forecasts(rows):
-        axes.plot(own.lead_hours, own[column], c=colour, marker=".")
+    for colour, _, forecast_rows in _forecasts(rows):
+        axes.plot(forecast_rows.lead_hours, forecast_rows[column], c=colour, marker=".")
     axes.set_title(title)
     _lead_axis(axes, rows)
 
@@ -87,10 +101,10 @@ def _spread_skill(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
 
 
 def _rank_histogram(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
-    """Over the flat share, so that ensembles of different sizes have one ideal."""
+    """Draw the last lead's rank histogram, scaled so that a flat one is 1 for any size."""
     lead = rows.lead_hours.max()
-    for colour, _, own in _forecasts(rows[rows.lead_hours == lead]):
-        for shares in own.rank_histogram.dropna():
+    for colour, _, forecast_rows in _forecasts(rows[rows.lead_hours == lead]):
+        for shares in forecast_rows.rank_histogram.dropna():
             edges, heights = np.arange(len(shares) + 1) - 0.5, len(shares) * np.array(shares)
             axes.stairs(heights, edges, color=colour, fill=True, alpha=0.25)
             axes.stairs(heights, edges, color=colour, linewidth=1.5)
@@ -103,24 +117,29 @@ def _rank_histogram(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
 def _brier(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
     region = f", {rows.region.iloc[0]}" if "region" in rows else ""
     _by_lead(axes, rows, "brier", rows.threshold.iloc[0] + region)
-    own = rows.drop_duplicates("lead_hours")
-    axes.plot(own.lead_hours, own.persistence_brier, **PERSISTENCE)
+    forecast_rows = rows.drop_duplicates("lead_hours")
+    axes.plot(forecast_rows.lead_hours, forecast_rows.persistence_brier, **PERSISTENCE)
     axes.set(ylabel="Brier score", ylim=(0, None))
 
 
 def _differences(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
-    for colour, _, own in list(_forecasts(rows))[1:]:
+    """Draw each forecast's difference from the first against lead, with its 95% interval."""
+    for colour, _, forecast_rows in list(_forecasts(rows))[1:]:
         for column in ("rmse", "crps"):
-            if (name := f"{column}_difference") in own:
-                axes.plot(own.lead_hours, own[name], c=colour, **ERRORS[column][1])
-                low, high = own[f"{name}_low"], own[f"{name}_high"]
-                axes.fill_between(own.lead_hours, low, high, color=colour, alpha=0.2, linewidth=0)
+            if (name := f"{column}_difference") in forecast_rows:
+                axes.plot(
+                    forecast_rows.lead_hours, forecast_rows[name], c=colour, **ERRORS[column][1]
+                )
+                low, high = forecast_rows[f"{name}_low"], forecast_rows[f"{name}_high"]
+                axes.fill_between(
+                    forecast_rows.lead_hours, low, high, color=colour, alpha=0.2, linewidth=0
+                )
     axes.axhline(0, color="C0", linewidth=1)
     axes.set(title=f"{title}: difference, 95% interval", ylabel=units)
     _lead_axis(axes, rows)
 
 
-# By the column that a kind of panel needs.
+# Each kind of panel is drawn if the scores have the column under which it stands here.
 _KINDS: dict[str, Callable[[Axes, pd.DataFrame, str, str], None]] = {
     "rmse": _errors,
     "acc": _acc,
@@ -132,9 +151,10 @@ _KINDS: dict[str, Callable[[Axes, pd.DataFrame, str, str], None]] = {
 
 
 def _by_init(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
+    """Draw the RMSE at a few leads against the initial time."""
     leads = _few_leads(rows)
-    for (_, label, own), lead in product(_forecasts(rows), leads):
-        line = own[own.lead_hours == lead]
+    for (_, label, forecast_rows), lead in product(_forecasts(rows), leads):
+        line = forecast_rows[forecast_rows.lead_hours == lead]
         axes.plot(line.init, line.rmse, marker=".", label=f"{label}RMSE at {lead:g} h")
     axes.plot(line.init, line.persistence_rmse, label=f"persistence at {lead:g} h", **PERSISTENCE)
     if _has(line, "climatology_rmse"):
@@ -145,7 +165,7 @@ def _by_init(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
 
 
 def lead_units(last: float) -> tuple[int, str]:
-    """For leads up to so many hours: the hours in the unit of their axis, and its label."""
+    """Choose hours or days for an axis up to `last` hours. Return the unit's hours and a label."""
     return (1, "lead (h)") if last <= MAX_HOURS else (24, "lead (days)")
 
 
@@ -161,7 +181,7 @@ def _lead_axis(axes: Axes, rows: pd.DataFrame) -> None:
 
 
 def _few_leads(table: pd.DataFrame) -> np.ndarray:
-    """The last lead and, unless several forecasts are shown, the first and the middle one."""
+    """Choose leads to draw: the first, middle and last, or only the last for several forecasts."""
     leads = np.unique(table.lead_hours)
     leads = leads[leads > 0] if leads.any() else leads
     return np.unique(leads[[-1] if "forecast" in table else [0, (len(leads) - 1) // 2, -1]])
@@ -176,8 +196,8 @@ def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
     figure = Figure((9.5, 1 + 2.8 * len(panels)))
     rows = figure.subplots(len(panels), 2, squeeze=False)
     for (title, panel), (energy, ratio) in zip(panels.items(), rows, strict=True):
-        for (_, label, own), lead in product(_forecasts(panel), leads):
-            line = own[own.lead_hours == lead]
+        for (_, label, forecast_rows), lead in product(_forecasts(panel), leads):
+            line = forecast_rows[forecast_rows.lead_hours == lead]
             energy.plot(line.wavenumber, line.energy, label=f"{label}{lead:g} h")
             ratio.plot(line.wavenumber, line.energy / line.truth_energy)
         energy.plot(line.wavenumber, line.truth_energy, "k--", label=f"truth at {lead:g} h")
@@ -191,7 +211,7 @@ def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
 
 
 def _panels(table: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
-    """The rows of each field in each region. Of many fields, those that are usually reported."""
+    """Group the rows into titled panels by field and region. Of many fields, keep the headlines."""
     if table.trained_on.any():
         kinds = table.trained_on.map({True: "trained on", False: "new cases"})
         table = table.assign(region=table.region + ", " + kinds if "region" in table else kinds)
@@ -208,12 +228,12 @@ def _panels(table: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
 
 
 def _forecasts(rows: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    """Each forecast's colour, the start of its label, and its rows."""
+    """Yield each forecast's colour, the prefix of its labels, and its rows."""
     if "forecast" not in rows:
         yield "C0", "", rows
         return
-    for index, (name, own) in enumerate(rows.groupby("forecast", sort=False)):
-        yield f"C{index}", f"{name!s}, ", own
+    for index, (name, forecast_rows) in enumerate(rows.groupby("forecast", sort=False)):
+        yield f"C{index}", f"{name!s}, ", forecast_rows
 
 
 def _wavenumber_axis(axes: Axes) -> None:

@@ -61,7 +61,10 @@ def plot_masks(
 
 
 def influence(layout: WindowLayout, token: tuple[int, ...], blocks: int) -> np.ndarray:
-    """The block in which each token first feels `token`, or NaN. Every second block is shifted."""
+    """Count the blocks after which each token first depends on `token`. NaN means not yet.
+
+    Every second block has shifted windows. The result has the shape of the token grid.
+    """
     first = np.full(layout.resolution, np.nan)
     first[token] = 0
     flat = first.reshape(-1)
@@ -70,14 +73,16 @@ def influence(layout: WindowLayout, token: tuple[int, ...], blocks: int) -> np.n
         slots = both[block % 2]
         is_real = slots.token != PADDING
         window = np.arange(math.prod(layout.counts)).reshape(*slots.token.shape[:2], 1)
-        circle = window * (slots.region.max() + 2) + slots.region  # equal where slots attend
-        carriers = circle[is_real & ~np.isnan(flat[slots.token])]
-        reached = slots.token[slots.is_query & np.isin(circle, carriers)]
+        # Two slots attend to each other if they are in the same group.
+        group = window * (slots.region.max() + 2) + slots.region
+        carriers = group[is_real & ~np.isnan(flat[slots.token])]
+        reached = slots.token[slots.is_query & np.isin(group, carriers)]
         flat[reached] = np.fmin(flat[reached], block + 1)
     return first
 
 
 def _draw_regions(layout: WindowLayout, before: Axes, after: Axes) -> None:
+    """Colour the tokens by mask region, on the grid and then gathered into shifted windows."""
     slots = layout.slots()
     colour = np.unique_inverse(slots.region).inverse_indices.reshape(slots.region.shape)
     colour = np.where(slots.token == PADDING, np.nan, colour)
@@ -103,6 +108,7 @@ def _draw_regions(layout: WindowLayout, before: Axes, after: Axes) -> None:
 
 
 def _draw_window_masks(layout: WindowLayout, axes: Axes) -> None:
+    """Draw the query-by-key masks of the last few windows side by side."""
     region = layout.slots().region[-WINDOWS_SHOWN:, -WINDOWS_SHOWN:]
     allowed = region[..., :, None] == region[..., None, :]
     mosaic = rearrange(allowed, "lon type query key -> (type query) (lon key)")
@@ -114,6 +120,7 @@ def _draw_window_masks(layout: WindowLayout, axes: Axes) -> None:
 
 
 def _draw_influence(layout: WindowLayout, blocks: int, axes: Axes) -> None:
+    """Draw how the influence of a token in the last column spreads from block to block."""
     token = (*(size // 2 for size in layout.resolution[:-1]), layout.resolution[-1] - 1)
     first = influence(layout, token, blocks).reshape(-1, layout.resolution[-1])
     colours = colormaps["viridis"].resampled(blocks + 1)

@@ -1,4 +1,4 @@
-"""What all pictures share."""
+"""The style of all pictures, and how they are checked and saved."""
 
 import logging
 from collections.abc import Iterable
@@ -36,7 +36,7 @@ def check_picture(
 
 
 def headline_fields(names: list[str], most: int, headlines: Iterable[str]) -> list[str]:
-    """All the fields if there is room for them, and else the `headlines` among them."""
+    """Choose at most `most` fields to draw: all if they fit, or else the `headlines` among them."""
     if len(names) <= most:
         return names
     shown = ([name for name in headlines if name in names] or names)[:most]

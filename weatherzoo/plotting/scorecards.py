@@ -39,9 +39,9 @@ def plot_scorecard(scores: pd.DataFrame, path: Path) -> Figure:
     size = (cell * [len(leads), len(fields)] + 0.8) * [len(names), len(groups)] + [0.2, 1.5]
     figure = Figure(tuple(size.clip([6.4, 0], MAX_INCHES)))
     cards = figure.subplots(len(groups), len(names), squeeze=False)
-    for (label, own), line in zip(groups.items(), cards, strict=True):
+    for (label, forecast_rows), line in zip(groups.items(), cards, strict=True):
         for name, axes in zip(names, line, strict=True):
-            image = _draw_card(axes, own, name, fields, leads)
+            image = _draw_card(axes, forecast_rows, name, fields, leads)
             axes.set_title(f"{label}: {SCORES[name]}", fontsize=10)
     bar = figure.colorbar(
         image,
@@ -60,7 +60,7 @@ def plot_scorecard(scores: pd.DataFrame, path: Path) -> Figure:
     elif rows.rmse_difference_low.isna().any():
         note += " Some leads have too few cases to test."
     bar.set_label(f"change in %: blue is better, red is worse\n{note}", fontsize=9)
-    synthetic = ", on synthetic data" * scores.attrs["synthetic"]
+    synthetic = ", on synthetic data" if scores.attrs["synthetic"] else ""
     figure.suptitle(f"Errors against those of {first}{synthetic}", fontweight="bold")
     save(figure, path)
     return figure
@@ -69,6 +69,8 @@ def plot_scorecard(scores: pd.DataFrame, path: Path) -> Figure:
 def _draw_card(
     axes: Axes, rows: pd.DataFrame, name: str, fields: list[str], leads: np.ndarray
 ) -> AxesImage:
+    """Draw one score's change in per cent by field and lead, and frame the significant cells."""
+
     def card(values: pd.Series) -> np.ndarray:
         cells = values.set_axis(pd.MultiIndex.from_frame(rows[["field", "lead_hours"]]))
         return cells.unstack().reindex(index=fields, columns=leads).to_numpy(float)
@@ -87,10 +89,12 @@ def _draw_card(
     axes.add_collection(
         PatchCollection(frames, facecolor="none", edgecolor="k", linewidth=0.9, zorder=3)
     )
-    for y, x in np.argwhere(np.isfinite(change)) if len(leads) <= MAX_WRITTEN else ():
-        text = f"{change[y, x]:+z.{int(abs(change[y, x]) < 9.95)}f}".replace("-", "−")
-        ink = "white" if abs(change[y, x]) >= 20 else "black"
-        axes.text(x, y, text, ha="center", va="center_baseline", fontsize=7.5, color=ink)
+    if len(leads) <= MAX_WRITTEN:
+        for y, x in np.argwhere(np.isfinite(change)):
+            decimals = 1 if abs(change[y, x]) < 9.95 else 0
+            text = f"{change[y, x]:+z.{decimals}f}".replace("-", "−")
+            ink = "white" if abs(change[y, x]) >= 20 else "black"
+            axes.text(x, y, text, ha="center", va="center_baseline", fontsize=7.5, color=ink)
 
     hours, label = lead_units(leads[-1])
     ticks = np.flatnonzero(leads % hours == 0) if len(leads) > MAX_WRITTEN else np.array([], int)
