@@ -167,6 +167,22 @@ def test_bounds_in_other_units_are_refused(fit, bounds):
         fit({"task.bounds": bounds}, data=data)
 
 
+def test_a_new_model_never_forecasts_negative_humidity(fit):
+    humidity = (DATA.temperature - DATA.temperature.mean(["latitude", "longitude"])).clip(0) / 1e4
+    data = DATA.assign(specific_humidity=humidity.assign_attrs(units="kg kg-1"))
+    lowest = [
+        rollout(fit(settings, data=data), data, "2020-01-06", lead="24h").specific_humidity.min()
+        for settings in ({}, {"task.bounds": {"q": [None, None]}})
+    ]
+    assert lowest[0] == 0 and lowest[1] < 0
+
+
+def test_a_dry_map_that_packing_left_just_below_zero_is_accepted(fit):
+    rain = (DATA[MSL] * 0 - 3e-7).assign_attrs(units="m")
+    model = fit({"task.diagnostic": "tp"}, data=DATA.assign(total_precipitation_6hr=rain))
+    assert model.task.diagnostic[0].bounds == (0, None)
+
+
 def test_an_unknown_change_is_measured_for_every_channel_when_it_is_needed(fit):
     """An import has none. With its `std` in that place, a new variable outweighed all the rest."""
     imported = fit({"training.steps": 0, "task.upper": [], "model.residual": False} | PERIODS)

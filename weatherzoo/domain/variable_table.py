@@ -193,6 +193,19 @@ VARIABLES = (
 )
 # fmt: on
 
+# The ranges that variables have by their nature, in ERA5's units. None leaves a side open.
+# Relative humidity has no upper bound, because cold air is often supersaturated.
+_NEVER_NEGATIVE = (
+    "q r tcwv ivt ciwc clwc crwc cswc o3 tp cp lsp sf ro sro ssro "
+    "tisr ssrd strd fdir ssr tsr ws ws10 ws100"
+)
+_FRACTIONS = "tcc cc siconc"
+_LONG_NAMES = {variable.aliases.split()[0]: variable.name for variable in VARIABLES}
+NATURAL_BOUNDS: dict[str, tuple[float | None, float | None]] = {
+    **{_LONG_NAMES[name]: (0.0, None) for name in _NEVER_NEGATIVE.split()},
+    **{_LONG_NAMES[name]: (0.0, 1.0) for name in _FRACTIONS.split()},
+}
+
 # Under these names, a geopotential with no units is a height in metres.
 HEIGHT_NAMES = frozenset({"gh", "hgt", "geopotential_height", "orog", "orography"})
 

@@ -2,7 +2,7 @@
 
 import re
 
-from weatherzoo.domain.variable_table import VARIABLES, Variable
+from weatherzoo.domain.variable_table import NATURAL_BOUNDS, VARIABLES, Variable
 
 # In hPa: those of the published models and of WeatherBench 2.
 STANDARD_LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
@@ -77,6 +77,11 @@ def quantity(name: str) -> str:
 def era5_units(name: str) -> str:
     """In CF's spelling. Empty for a variable that is not in the table."""
     return variable.units if (variable := lookup(name)) else ""
+
+
+def natural_bounds(name: str) -> tuple[float | None, float | None]:
+    """The lowest and highest value that a variable can have, in ERA5's units. None is no bound."""
+    return NATURAL_BOUNDS.get(quantity(name), (None, None))
 
 
 def is_basic(name: str) -> bool:

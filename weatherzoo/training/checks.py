@@ -12,7 +12,13 @@ from weatherzoo.data.plausibility import GapError, to_era5
 from weatherzoo.data.summary import describe_times, holdings
 from weatherzoo.domain.task import Task, by_variable, parse_channel
 from weatherzoo.domain.times import HOUR, MATERIAL_SHARE, days_in, holds_much_of_one_weather, within
-from weatherzoo.domain.variables import accumulation_hours, lookup, quantity, short_name
+from weatherzoo.domain.variables import (
+    accumulation_hours,
+    lookup,
+    natural_bounds,
+    quantity,
+    short_name,
+)
 from weatherzoo.errors import WeatherZooError, for_caller, refuse
 from weatherzoo.forecaster.sizing import meta_model
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
@@ -101,11 +107,14 @@ def _bound_problems(plan: Plan) -> list[str]:
         least, most = known.limits if known else (-np.inf, np.inf)
         sides = to_era5(channel).convert(np.array([side for side in channel.bounds if side]))
         moved = np.nanmean(abs(values.clip(low, high) - values))
-        if ((sides < least) | (sides > most)).any() or moved > np.nanstd(values) / 4 + 1e-9:
+        allowed = np.nanstd(values) / 4 + 1e-9
+        if channel.bounds == natural_bounds(channel.variable):
+            allowed += 1e-4 * abs(least)  # packing can leave a dry map just below zero
+        if ((sides < least) | (sides > most)).any() or moved > allowed:
             problems[channel.variable] = (
                 f"task.bounds of {channel} are {list(channel.bounds)}, but its values run from "
                 f"{np.nanmin(values):.6g} to {np.nanmax(values):.6g}. Give the bounds in its "
-                f"units{channel.units and f' ({channel.units})'}"
+                f"units{channel.units and f' ({channel.units})'}, or lift them with [null, null]"
             )
     return list(problems.values())
 

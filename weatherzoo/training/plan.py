@@ -218,7 +218,9 @@ def _task_and_grid(
         check_kept(config, base, offered)
     if base and not config.adapt:
         return base.task, base.grid
-    task = resolve_task(config.task, offered, base.task if base else None)
+    task = resolve_task(
+        config.task, offered, base.task if base else None, saved.task if saved else None
+    )
     grid = (
         adapted_grid(config, (saved or base).grid, grid)
         if base

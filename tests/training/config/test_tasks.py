@@ -64,6 +64,36 @@ def test_bounds_and_weights_find_their_channels():
     assert values_by_channel({"mean_sea_level_pressure": 2, Z: 3}, task) == {task.channels[0]: 2}
 
 
+MOIST = task_of(1, surface=("msl", "tcc", "tp", "e"), upper=("q", T), levels=(500.0, 850.0))
+
+
+def bounds_of(task):
+    return {str(channel): channel.bounds for channel in task.bounded}
+
+
+def test_humidity_rain_and_fractions_have_their_natural_bounds():
+    task = resolve("{diagnostic: [tp, e], forcing: tisr}", offered=MOIST)
+    assert bounds_of(task) == {"tcc": (0, 1), **dict.fromkeys(["tp06", "q500", "q850"], (0, None))}
+
+
+def test_a_config_changes_or_lifts_natural_bounds_and_its_description_repeats_that():
+    task = resolve("{bounds: {q500: [null, null], tcc: [0.1, 1]}}", offered=MOIST)
+    assert bounds_of(task) == {"tcc": (0.1, 1), "tp": (0, None), "q850": (0, None)}
+    assert resolve_task(describe_task(task), MOIST) == task
+
+
+def test_only_the_channels_that_a_parent_lacks_gain_natural_bounds():
+    parent = task_of(6, surface=("msl", "tcc"), upper=("q",), levels=(500.0,))
+    assert bounds_of(resolve("{}", parent, MOIST)) == {}
+    assert bounds_of(resolve("{diagnostic: tp}", parent, MOIST)) == {"tp06": (0, None)}
+
+
+def test_a_bound_in_the_config_leaves_the_parents_other_bounds():
+    parent = resolve("{surface: [msl, tcc], upper: []}", offered=MOIST)
+    task = resolve("{bounds: {msl: [8e4, null]}}", parent, MOIST)
+    assert bounds_of(task) == {"msl": (8e4, None), "tcc": (0, 1)}
+
+
 def test_what_is_left_out_is_the_parents():
     parent = resolve("{surface: [msl, sst], upper: t850, diagnostic: tp, bounds: {tp: [0, null]}}")
     task = resolve("{step: 24h, forcing: sst, upper: [z, t]}", parent)

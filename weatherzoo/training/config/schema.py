@@ -102,7 +102,9 @@ class TaskConfig(Section):
         description="Fields that are forecast and never read. `tp` is summed over the step.",
     )
     bounds: dict[Name, Range] | None = Field(
-        default=None, description="Limits in physical units, such as `{tp: [0, null]}`."
+        default=None,
+        description="Limits in physical units, such as `{sst: [271, null]}`. Humidity, rain and "
+        "fractions have their natural ones, which `[null, null]` lifts.",
     )
 
     def given(self) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from weatherzoo.domain.variables import (
     accumulated_name,
     accumulation_hours,
     canonical_name,
+    era5_units,
     lookup,
+    natural_bounds,
     quantity,
     short_name,
     stated_hours,
@@ -18,14 +20,19 @@ from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.training.config.schema import TaskConfig
 
 MAX_FIELDS = 4096  # FengWu has 189
+UNBOUNDED = (None, None)
 
 Value = TypeVar("Value")
+Bounds = tuple[float | None, float | None]
 
 
-def resolve_task(wanted: TaskConfig, offered: Task, parent: Task | None = None) -> Task:
+def resolve_task(
+    wanted: TaskConfig, offered: Task, parent: Task | None = None, resumed: Task | None = None
+) -> Task:
     """What `wanted` leaves out is the parent's or, without one, all that is `offered`.
 
     Whether the data has the result, and which of its fields are masked, is not looked into.
+    `resumed` is the task of a run that goes on, whose unbounded channels stay unbounded.
     """
     given = wanted.given()
     inherited = describe_task(parent, for_any_step=True).given() if parent else {}
@@ -95,13 +102,33 @@ def resolve_task(wanted: TaskConfig, offered: Task, parent: Task | None = None) 
         for one, role in roles.items()
     )
     task = Task(config.step_hours, tuple(table), config.frames)
-    if strays := unmatched(given.get("bounds", {}), task):
+    return _with_bounds(task, given.get("bounds", {}), inherited.get("bounds", {}), resumed)
+
+
+def _with_bounds(
+    task: Task, given: Mapping[str, Bounds], inherited: Mapping[str, Bounds], resumed: Task | None
+) -> Task:
+    """Give each channel the config's bounds, or else the parent's, or else its natural ones."""
+    if strays := unmatched(given, task):
         raise WeatherZooError(
             f"task.bounds names {', '.join(strays)}, but the model forecasts "
             f"{', '.join(task.names)}."
         )
-    bounds = values_by_channel(config.bounds or {}, task)
-    return task.with_table(replace(one, bounds=bounds.get(one, (None, None))) for one in task.table)
+    bounds = {channel: _default_bounds(channel) for channel in task.channels}
+    bounds |= values_by_channel(inherited, task)
+    if resumed is not None:
+        bounds |= {channel: UNBOUNDED for channel in resumed.table if channel.bounds == UNBOUNDED}
+    bounds |= values_by_channel(given, task)
+    return task.with_table(
+        replace(channel, bounds=bounds.get(channel, UNBOUNDED)) for channel in task.table
+    )
+
+
+def _default_bounds(channel: Channel) -> Bounds:
+    """The natural bounds of a channel's variable, unless a parent holds it in other units."""
+    if channel.units != era5_units(channel.variable):
+        return UNBOUNDED
+    return natural_bounds(channel.variable)
 
 
 def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
@@ -127,7 +154,12 @@ def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
         "upper": upper,
         "diagnostic": [*map(word, task.diagnostic)],
         "forcing": [*map(word, task.forcing)],
-        "bounds": {word(channel): channel.bounds for channel in task.bounded},
+        # A channel without its natural bounds is listed too, or it would gain them.
+        "bounds": {
+            word(channel): channel.bounds
+            for channel in task.channels
+            if channel.bounds != UNBOUNDED or _default_bounds(channel) != UNBOUNDED
+        },
         "static": [one.variable for one in task.static],
     }
     step, frames = f"{task.step_hours}h", task.frames
