@@ -1,4 +1,4 @@
-"""Where a network runs and in what arithmetic. States are always float32."""
+"""Choose the device that a network runs on, and its precision. States are always float32."""
 
 import logging
 from collections.abc import Iterator
@@ -7,56 +7,98 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 
 from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.runtime.gpus import (
+    driver_problem,
+    gpu_count,
+    gpu_index,
+    has_tensor_cores,
+    kernel_problem,
+)
 
 log = logging.getLogger(__name__)
 
 
+class UnusableGpuError(WeatherZooError):
+    """The GPU that was asked for is there, but this build of torch cannot drive it."""
+
+
 def check_device(device: str | torch.device) -> torch.device:
-    """The device that was asked for, never a fallback. `auto` is CUDA if present, else the CPU."""
+    """Return the device that was asked for, or raise an error. Another is never substituted.
+
+    `auto` is the first GPU that this torch can drive, or else the CPU. A warning gives the reason
+    for each GPU that it passes over.
+    """
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        chosen, problems = automatic_device()
+        for problem in problems:
+            log.warning("A GPU is passed over: %s", problem)
+        return chosen
     present = _present_devices()
     kind, _, index = str(device).partition(":")
+    if kind == "cuda" and (reason := driver_problem()):
+        raise UnusableGpuError(f"Cannot use {device}: {reason}")
     if index not in ["", *map(str, range(present.get(kind, 0)))] or kind not in present:
         names = [f"{k}:0 to {k}:{n - 1}" if n > 1 else k for k, n in present.items()]
         raise WeatherZooError(f"There is no {device} device here. Use {' or '.join(names)}.")
+    if kind == "cuda" and (reason := kernel_problem(gpu_index(torch.device(device)))):
+        raise UnusableGpuError(f"Cannot use {device}: {reason}")
     return torch.device(device)
 
 
+def automatic_device() -> tuple[torch.device, list[str]]:
+    """Return the device that `auto` means, and why each GPU before it was passed over."""
+    if not gpu_count():
+        problem = driver_problem()
+        return torch.device("cpu"), [problem] if problem else []
+    current = gpu_index(torch.device("cuda"))
+    others = [index for index in range(gpu_count()) if index != current]
+    problems: list[str] = []
+    for index in [current, *others]:
+        problem = kernel_problem(index)
+        if problem is None:
+            return torch.device("cuda" if index == current else f"cuda:{index}"), problems
+        problems.append(problem)
+    return torch.device("cpu"), problems
+
+
 def choose_device(name: str | torch.device = "auto", precision: str = "float32") -> torch.device:
-    """Check the device and the precision, say what will be used, and name a faster choice."""
+    """Check the device and the precision, log what will be used, and suggest a faster choice."""
     device = check_device(name)
     log.info("Running on %s in %s.", device, check_precision(precision))
     if name == "auto" and "mps" in _present_devices():
         log.info(for_caller("--device mps would use Apple's GPU, where weatherzoo is untested."))
-    # Tensor cores take TF32 and bfloat16 from Ampere on, which has compute capability 8.
-    nvidia = device.type == "cuda" and not torch.version.hip
-    tensor_cores = nvidia and torch.cuda.get_device_capability(device) >= (8, 0)
-    if precision == "float32" and tensor_cores:
+    if precision == "float32" and has_tensor_cores(device):
         log.info(
             for_caller(
                 "float32 leaves this GPU's tensor cores idle. "
                 "--precision tf32 or bfloat16 uses them."
             )
         )
-    elif precision == "tf32" and not tensor_cores:
+    elif precision == "tf32" and not is_native(precision, device):
         log.warning("tf32 is for NVIDIA's GPUs from Ampere on. Here it is the same as float32.")
-    elif precision == "bfloat16" and (
-        (nvidia and not tensor_cores) or (device.type == "cpu" and not _cpu_has_bfloat16())
-    ):
+    elif precision == "bfloat16" and not is_native(precision, device):
         log.warning("This processor lacks bfloat16 instructions, so float32 would be faster.")
     return device
 
 
+def is_native(precision: str, device: torch.device) -> bool:
+    """Tell whether a device has instructions for a precision, so that choosing it can save time."""
+    if precision == "float32":
+        return True
+    if precision == "tf32" or (device.type == "cuda" and not torch.version.hip):
+        return has_tensor_cores(device)
+    return device.type != "cpu" or _cpu_has_bfloat16()
+
+
 def can_pin(device: torch.device) -> bool:
-    """Whether copies to this device gain from page-locked memory. Apple's GPU shares the host's."""
+    """Tell whether copies to a device gain from pinned memory. Apple's GPU shares the host's."""
     return device.type not in ("cpu", "mps")
 
 
 def _present_devices() -> dict[str, int]:
-    """How many there are of each kind."""
+    """Count the devices of each kind that is present."""
     counts = {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "cuda": gpu_count(),
         "mps": int(torch.backends.mps.is_available()),
         "cpu": 1,
     }
@@ -79,14 +121,17 @@ def check_precision(precision: str) -> str:
 
 
 def arithmetic(precision: str, device: torch.device) -> AbstractContextManager[object]:
-    """The context for a network's forward pass. float32 leaves PyTorch's settings alone."""
+    """Return the context in which a network's forward pass runs at this precision.
+
+    float32 leaves PyTorch's settings alone.
+    """
     if check_precision(precision) == "bfloat16":
         return torch.autocast(device.type, torch.bfloat16)
     return matrix_products(precision)
 
 
 def matrix_products(precision: str) -> AbstractContextManager[None]:
-    """The part of a precision that also holds for a backward pass, which autocast must not wrap."""
+    """Return the context for a backward pass: TF32 if it was chosen, but never autocast."""
     return _tf32() if precision == "tf32" else nullcontext()
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.loading.onnx.file import OnnxFile
+from weatherzoo.runtime.devices import check_device
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # The two packages install the same files, so with both present the CPU's may be the one in use.
@@ -27,7 +28,7 @@ def check_runtime(model: object, device: str | torch.device, precision: str) -> 
     """The device on which ONNX Runtime will run the model, never a fallback."""
     present = runtime_devices()
     if device == "auto":
-        device = present[0] if torch.cuda.is_available() else "cpu"
+        device = check_device("auto") if "cuda" in present else "cpu"
     problems = []
     if str(device).partition(":")[0] not in present:
         remedy = f", or {INSTALL_GPU}" if str(device).startswith("cuda") else ""
