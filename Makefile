@@ -1,10 +1,11 @@
-# Each target makes its own environment, with the tested versions of constraints.txt.
+# Each target makes its own environment, with the tested versions of constraints.txt if this Python
+# has them. TESTED_VERSIONS_ONLY=1 makes it an error if it has not.
 PYTHON ?= python3
 VENV ?= .venv
 LOWEST_VENV ?= .venv-lowest
 OUT ?= gpu-results
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := scripts/install.sh $(VENV)
 
 .PHONY: demo test lint test-lowest check-release check-earth2studio benchmark gpu-check check-goldens capture-goldens
 
@@ -14,7 +15,7 @@ demo: $(VENV)/.package
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
 
-# With each library at its floor in pyproject.toml. TORCH=2.13.0 takes that version of torch instead.
+# With each library at its floor in pyproject.toml. TORCH=VERSION takes that version of torch instead.
 test-lowest:
 	$(PYTHON) -m venv $(LOWEST_VENV)
 	$(LOWEST_VENV)/bin/python -m pip install --quiet --no-compile --editable ".[all]" \
@@ -36,7 +37,7 @@ check-release:
 check-earth2studio:
 	set -e; venv=$$(mktemp -d); trap 'rm -rf "$$venv"' EXIT; \
 	$(PYTHON) -m venv "$$venv"; \
-	install="$$venv/bin/python -m pip install --quiet --no-compile torch==2.13.0"; \
+	install="$$venv/bin/python -m pip install --quiet --no-compile $$(grep ^torch== constraints.txt)"; \
 	$$install; \
 	for version in 0.19.0 1.0.0; do \
 		$$install ".[onnx]" hypothesis pytest earth2studio==$$version; \
@@ -59,7 +60,6 @@ check-goldens capture-goldens: %-goldens: $(VENV)/.package
 
 $(VENV)/.package: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) torch==2.13.0
 	$(INSTALL) --editable .
 	touch $@
 

@@ -8,22 +8,16 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset PYTHONPATH
 
-install() {
-    "$1/bin/python" -m pip install --quiet --no-compile \
-        --constraint "$checkout/constraints.txt" "$2"
-}
-
 package=${1:-}
 if [[ -z $package ]]; then
     "${PYTHON:-python3}" -m venv tools
-    install tools build
+    tools/bin/python -m pip install --quiet --no-compile build
     tools/bin/python -m build --outdir dist "$checkout" # the sdist, then the wheel from that
     package=$(echo dist/*.whl)
 fi
 
 "${PYTHON:-python3}" -m venv user
-install user "$(grep '^torch==' "$checkout/constraints.txt")"
-install user "$package"
+"$checkout/scripts/install.sh" user --no-compile "$package"
 test -f user/lib/python*/site-packages/weatherzoo/py.typed
 user/bin/weatherzoo --version
 user/bin/weatherzoo rollout sample --model sample --lead 3d --out f.nc

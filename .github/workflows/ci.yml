@@ -8,6 +8,9 @@ on:
 permissions:
   contents: read
 
+env:
+  TESTED_VERSIONS_ONLY: "1"
+
 jobs:
   make:
     name: make ${{ matrix.targets }}
