@@ -53,9 +53,6 @@ def load(
     # Given the folder, `load_checkpoint` warns if its run is unfinished.
     forecaster = load_checkpoint(Path(path) if Path(path).expanduser().is_dir() else file)
     forecaster.file, forecaster.checkpoint = file.absolute(), fingerprint(file)
-    if published and published.has_fallback:
-        # A plain call then keeps no activations, whichever way the model runs.
-        forecaster.requires_grad_(False)
     return as_forecaster(forecaster, device, precision)
 
 
@@ -122,7 +119,7 @@ def resolve_device(device: str, paths: Iterable[ModelLike]) -> str:
         return device
     from weatherzoo.loading.onnx.session import check_runtime
 
-    return check_runtime("ONNX", device, "float32").type
+    return str(check_runtime("ONNX", device, "float32"))
 
 
 def _is_onnx(path: Path) -> bool:

@@ -88,7 +88,7 @@ def test_the_name_is_imported_once_and_can_be_differentiated(folder):
     model = weatherzoo.load(NAME)
     assert_forecasts_as_the_stand_in(model)
     state = model.denormalise(torch.randn(1, 2, 69, 9, 16))
-    assert not model(state, 0).requires_grad
+    assert all(parameter.requires_grad for parameter in model.parameters())
     model(state.requires_grad_(), 0)[0, 3, 4, 0].backward()
     assert state.grad.all()
 
