@@ -16,6 +16,7 @@ from weatherzoo.forecaster.checkpoint import fingerprint
 from weatherzoo.forecaster.tensor_file import CARD_KEY
 from weatherzoo.loading.onnx.file import OnnxFile
 from weatherzoo.loading.onnx.metadata import Metadata, read_metadata
+from weatherzoo.loading.onnx.precision import check_full_precision
 from weatherzoo.loading.onnx.session import Session
 from weatherzoo.loading.published import ports as published
 from weatherzoo.loading.published.catalogue import FENGWU_TASK, HISTORY
@@ -121,6 +122,8 @@ def load_onnx(
     `step_hours` is for a published Pangu-Weather file that has lost its name.
     """
     file = OnnxFile(path)
+    if CARD_KEY in file.metadata or published.has_pangu_ports(file):
+        check_full_precision(file)
     session = Session(file, device, precision)
     if CARD_KEY in file.metadata:
         metadata = read_metadata(file)
