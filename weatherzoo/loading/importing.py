@@ -60,7 +60,7 @@ def _import_published(file: Path, setting: Setting, verify: bool) -> TorchForeca
 
     model = published_model(file)
     file = ensure_original(model) if model else file
-    forecaster = import_onnx(file, setting.step_hours)
+    forecaster = import_onnx(file, setting.step_hours, will_verify=verify)
     if not model:  # the cache has shown the licence of a named one
         log.info("%s", PANGU_NOTICE if forecaster.card.model.name == "pangu" else FENGWU_NOTICE)
     if verify and "verified" not in forecaster.card.origin:

@@ -1,4 +1,6 @@
 import csv
+import hashlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from weatherzoo.forecaster.checkpoint import load_checkpoint
 from weatherzoo.loading.onnx.comparison import noise_inputs
 from weatherzoo.loading.onnx.file import OnnxFile
 from weatherzoo.loading.published import pangu_weights
+from weatherzoo.loading.published.catalogue import MODELS, RemoteFile
 
 SHAPE, DIM = (25, 96), 8
 
@@ -103,6 +106,18 @@ def test_wrong_tensors_are_listed_together(cli, tmp_path, tensors):
     assert [path.name for path in tmp_path.iterdir()] == ["pangu_weather_6.onnx"]
 
 
+def test_an_unknown_tensor_is_ignored_in_a_file_with_a_published_checksum(
+    cli, tmp_path, tensors, monkeypatch
+):
+    path, out = write(tmp_path, tensors | {"stray": np.zeros(2)}), tmp_path / "model.safetensors"
+    assert "unexpected (1): stray" in cli("import", path, "--out", out).err
+    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+    published = replace(MODELS["pangu-weather-6h"], files=(RemoteFile(path.name, None, checksum),))
+    monkeypatch.setitem(MODELS, published.name, published)
+    result = cli("import", path, "--out", out)
+    assert result.status == 0 and "no use for these tensors: stray" in result.err
+
+
 def test_other_statistics_for_the_output_are_refused(cli, tmp_path, tensors):
     wrong = tensors | {"/b1/Constant_3293": tensors["/b1/Constant_3293"] * 1.01}
     result = cli("import", write(tmp_path, wrong), "--out", tmp_path / "model.safetensors")
@@ -133,6 +148,7 @@ def test_verify_runs_the_file_itself(cli, tmp_path, tensors, error):
         ("Add", ["input_surface", "/surface_output_0"], "output_surface"),
     ]
     tensors = tensors | {"/upper": change[4:].reshape(5, 13, *SHAPE), "/surface": change[:4]}
+    tensors["stray"] = np.zeros(2)  # which --verify lets pass
     path = graphs.write_graph(tmp_path / "renamed.onnx", *graphs.pangu_ports(SHAPE), nodes, tensors)
     result = cli("import", path, "--out", out, "--step", "6h", "--verify")
     if error:

@@ -1,5 +1,6 @@
 """The models that go by a name: what each forecasts, where its files are, and its licence."""
 
+import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -116,6 +117,21 @@ MODELS: dict[str, PublishedModel] = {
         ),
     )
 }
+
+
+# The 1 h model has no name here, since only its authors' drives offer it.
+_PANGU_1H_SHA256 = "179e5029c453ae459dfd52f14610a6c5f5ad39f1371985744ea0ce6c546fda2a"
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def is_published_file(path: Path) -> bool:
+    """Tell by its checksum whether a file is exactly one of the published networks."""
+    known = {model.files[0].sha256 for model in MODELS.values()} | {_PANGU_1H_SHA256}
+    return sha256_of(path) in known
 
 
 def published_model(name: str | os.PathLike[str]) -> PublishedModel | None:

@@ -12,13 +12,19 @@ from weatherzoo.loading.published.pangu_weights import import_pangu
 from weatherzoo.loading.published.ports import has_fengwu_ports, has_pangu_ports
 
 
-def import_onnx(path: Path, step_hours: int | None = None) -> TorchForecaster:
-    """FengWu is always compared with ONNX Runtime, and its card's origin records how closely."""
+def import_onnx(
+    path: Path, step_hours: int | None = None, will_verify: bool = False
+) -> TorchForecaster:
+    """Import a published Pangu-Weather or FengWu ONNX file as a PyTorch forecaster.
+
+    FengWu is always compared with ONNX Runtime, and its card's origin records how closely.
+    `will_verify` says that the caller will make that comparison for Pangu-Weather.
+    """
     file = OnnxFile(path)
     if CARD_KEY in file.metadata:
         raise WeatherZooError(f"{path} is a weatherzoo export. Use its checkpoint.")
     if has_pangu_ports(file):
-        return import_pangu(file, step_hours)
+        return import_pangu(file, step_hours, will_verify)
     # An export of the authors' code names its port freely, and may read one frame or two.
     if [shape[1:-2] for shape in file.inputs.values()] not in ([(69,)], [(138,)]):
         raise WeatherZooError(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from weatherzoo import __version__
 from weatherzoo.domain.task import Task
-from weatherzoo.errors import refuse
+from weatherzoo.errors import abridged, refuse
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, PanguConfig
 from weatherzoo.forecaster.checkpoint import list_names
@@ -18,8 +18,9 @@ from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.layers.windows import WindowLayout
 from weatherzoo.loading.onnx.file import OnnxFile
+from weatherzoo.loading.onnx.precision import check_full_precision
 from weatherzoo.loading.published import ports as published
-from weatherzoo.loading.published.catalogue import HISTORY, LICENCE
+from weatherzoo.loading.published.catalogue import HISTORY, LICENCE, is_published_file
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,16 @@ _STATISTICS_SHAPES = {
 }
 
 
-def import_pangu(file: OnnxFile, step_hours: int | None = None) -> TorchForecaster:
+def import_pangu(
+    file: OnnxFile, step_hours: int | None = None, will_verify: bool = False
+) -> TorchForecaster:
+    """Build a PyTorch forecaster from the weights in a Pangu-Weather ONNX file.
+
+    An initializer that our network has no place for could be an added layer, so it is refused.
+    It is ignored if the file has a published checksum, or if the caller `will_verify` the result
+    against ONNX Runtime.
+    """
+    check_full_precision(file)
     card = Card(
         model=SIZES,
         conventions=PUBLISHED_PANGU,
@@ -54,7 +64,8 @@ def import_pangu(file: OnnxFile, step_hours: int | None = None) -> TorchForecast
             "licence": LICENCE,
         },
     )
-    refuse(f"{file.path} does not hold Pangu-Weather's tensors", _problems(file, meta_model(card)))
+    problems = _problems(file, meta_model(card), will_verify)
+    refuse(f"{file.path} does not hold Pangu-Weather's tensors", problems)
     statistics = _agreed_statistics(file, card.task)
 
     names = dict(_names())
@@ -143,17 +154,21 @@ def _stored_shape(file: OnnxFile, name: str) -> tuple[int, ...] | None:
     return None if stored is None else tuple(stored.dims)
 
 
-def _problems(file: OnnxFile, forecaster: TorchForecaster) -> list[str]:
-    """Like `tensor_problems`, but with one tensor in memory at a time."""
+def _problems(file: OnnxFile, forecaster: TorchForecaster, will_verify: bool) -> list[str]:
+    """List the file's missing, unexpected, misshapen and non-finite tensors, reading one by one."""
     state = forecaster.network.state_dict()
     expected = {
         theirs: _published_shape(ours, theirs, state[ours].shape) for ours, theirs in _names()
     } | _STATISTICS_SHAPES
     found = {name: shape for name in expected if (shape := _stored_shape(file, name)) is not None}
+    unexpected = [name for name in file.weights if name not in expected]
+    if unexpected and (will_verify or is_published_file(file.path)):
+        log.info("The import has no use for these tensors: %s.", abridged(unexpected))
+        unexpected = []
     return list_names(
         {
             "missing": [name for name in expected if name not in found],
-            "unexpected": [name for name in file.weights if name not in expected],
+            "unexpected": unexpected,
             "misshapen": [
                 f"{name} is {shape}, not {expected[name]}"
                 for name, shape in found.items()
