@@ -2,14 +2,12 @@
 
 import glob
 import json
-from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path, PurePath
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
-from weatherzoo.errors import WeatherZooError, without_secrets
+from weatherzoo.errors import without_secrets
 
 PATHS = "paths"  # the key in a Dataset's `encoding` under which `open_era5` lists its files
 GRIB_MARK = b"\0\0weatherzoo\0"  # in our GRIB files, the attributes follow it as JSON
@@ -122,17 +120,3 @@ def public_name(location: str) -> str:
 def public_url(location: object) -> str:
     """A path as it is, or a URL without its secrets, even if they have a space in them."""
     return without_secrets(str(location).replace(" ", "\0")).replace("\0", " ")
-
-
-def split_login(url: str) -> tuple[str, dict[str, str]]:
-    """A base URL without its login, and the login as headers, which no library's error quotes."""
-    scheme, separator, place = (bare := public_url(url)).partition("://")
-    if not url.endswith(place) or "?" in place:
-        raise WeatherZooError(
-            f"File names are added to {bare}, so it cannot end in a query (?…). "
-            "Put any login before the host, as USER:PASSWORD@HOST."
-        )
-    if not (login := url.removeprefix(scheme + separator).removesuffix(place)[:-1]):
-        return bare, {}
-    pair = unquote_to_bytes(login if ":" in login else f"{login}:")
-    return bare, {"Authorization": f"Basic {b64encode(pair).decode()}"}

@@ -318,7 +318,18 @@ def test_latest_stops_at_the_second_run_that_lacks_a_field(fetch, server):
         publish_run(server.folder, "gfs", RUN - back * SIX_HOURS, fields=FEW)
     result = fetch("gfs", task="surface: [sst], upper: []")
     assert result.status == 2 and "needs sst, which" in result.err
-    assert len(server.requests) == 4  # two runs are not out yet
+    assert len(server.requests) == 6  # two runs are not out yet, under either path
+
+
+def test_gfs_is_found_on_both_sides_of_its_change_of_path(fetch, server, out):
+    publish_run(server.folder, "gfs", RUN, fields=FEW)
+    file, index = publish_run(server.folder, "gfs", RUN + SIX_HOURS, fields=FEW)
+    moved = server.folder / "gfs.20260602/06/products/atmos/grib2/0p25"
+    moved.mkdir(parents=True)
+    file.rename(moved / "gfs.t06z.pres_a.0p25.f000.grib2")
+    index.rename(moved / "gfs.t06z.pres_a.0p25.f000.grib2.idx")
+    assert fetch("gfs", task="frames: 2, surface: [msl], upper: [t], levels: [500]").status == 0
+    assert_holds(out, [("msl", None), ("t", 500)], [RUN, RUN + SIX_HOURS])
 
 
 def test_the_further_fields_of_gfs(fetch, server, out):

@@ -116,9 +116,9 @@ def test_a_cut_download_goes_on(server, tmp_path, content, has_ranges):
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache" / f".{FILE}.part").write_bytes(b"left by a process that was killed")
     server.has_ranges = has_ranges
-    server.cuts = lambda _: cache.CHUNK_BYTES if len(server.requests) < 3 else None
+    server.cuts = lambda _: network.CHUNK_BYTES if len(server.requests) < 3 else None
     assert cache.ensure_original(MODELS[NAME]).read_bytes() == content
-    assert sum(server.sent) == len(content) + (0 if has_ranges else 2 * cache.CHUNK_BYTES)
+    assert sum(server.sent) == len(content) + (0 if has_ranges else 2 * network.CHUNK_BYTES)
     assert cached(tmp_path) == [FILE]
 
 

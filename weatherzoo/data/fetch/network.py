@@ -1,4 +1,4 @@
-"""What all downloads share: the mirror, and trying again."""
+"""The one HTTP downloader, with its mirror, its change of publisher and its retries."""
 
 import logging
 import os
@@ -6,15 +6,18 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from pathlib import Path
+from typing import Self, TypeVar
 
 import requests
 import tenacity
+from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 from urllib3 import Retry
 from urllib3.exceptions import ConnectTimeoutError, InvalidHeader, ProxyError
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.inputs import split_login
+from weatherzoo.runtime.logins import split_login
+from weatherzoo.runtime.progress import console
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,7 @@ FIRST_WAIT = 1  # seconds; it doubles each time
 LAST_WAIT = 120
 BRIEF_WAIT = 16
 LONGEST_WAIT = 3600  # that a server may ask for
+CHUNK_BYTES = 2**20
 TIMEOUT = (10, 60)  # seconds to connect, and between two packets
 
 
@@ -34,19 +38,6 @@ def _mirror() -> tuple[str, dict[str, str]]:
     if mirror and "://" not in mirror:
         raise WeatherZooError("WEATHERZOO_MIRROR must begin with https:// or http://.")
     return split_login(mirror)
-
-
-def base_urls(publishers: Sequence[str]) -> Sequence[str]:
-    """The addresses to try in turn. With `WEATHERZOO_MIRROR` set, no publisher is asked."""
-    mirror, _ = _mirror()
-    return [mirror.rstrip("/")] if mirror else publishers
-
-
-def new_session() -> requests.Session:
-    """A session for the `base_urls`, which logs in if the mirror has a password."""
-    session = requests.Session()
-    session.headers.update(_mirror()[1])
-    return session
 
 
 def is_passing(error: BaseException) -> bool:
@@ -82,8 +73,11 @@ def describe(error: BaseException) -> str:
     return "the download ended early" if is_passing(error) else str(error).rstrip(".")
 
 
-def retrying(when: Callable[[BaseException], bool] = is_passing) -> tenacity.Retrying:
-    """`retrying()(action, *arguments)` calls it, and again after the errors that `when` accepts."""
+def retrying(when: Callable[[BaseException], bool]) -> tenacity.Retrying:
+    """Make a caller that repeats an action after each error that `when` accepts.
+
+    It is for Zarr stores, whose requests another library makes: `retrying(when)(action, *args)`.
+    """
 
     def error_of(state: tenacity.RetryCallState) -> BaseException:
         error = state.outcome.exception() if state.outcome else None
@@ -116,17 +110,78 @@ class UnansweredError(WeatherZooError):
     @property
     def lacking(self) -> list[str]:
         """The publishers which have said that they do not have it."""
-        return [base for base, error in self.causes.items() if _is_absent(error)]
+        return [base for base, error in self.causes.items() if is_absent(error)]
 
 
 class Publishers:
-    """Servers with copies of the same files, which several threads may ask at once."""
+    """Servers with copies of the same files. Several threads may ask them at once.
+
+    If `WEATHERZOO_MIRROR` is set, the mirror takes the place of them all. Use this as a context
+    manager, which closes the connections.
+    """
 
     def __init__(self, publishers: Sequence[str]) -> None:
-        self.bases = base_urls(publishers)
+        mirror, login = _mirror()
+        self.bases = [mirror.rstrip("/")] if mirror else publishers
+        self._session = requests.Session()
+        self._session.headers.update(login)
         self.stopping = threading.Event()  # ends all waits
         self._served: dict[str, float] = {}  # when each last served a request
         self._resting: dict[str, tuple[float, Exception]] = {}  # until when, after which answer
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+
+    def get(self, url: str, headers: dict[str, str], stream: bool = False) -> requests.Response:
+        """Make one request, and raise `requests.HTTPError` unless it succeeds."""
+        response = self._session.get(url, headers=headers, stream=stream, timeout=TIMEOUT)
+        if not response.ok:
+            response.close()
+        response.raise_for_status()
+        return response
+
+    def download(self, name: str, path: Path, problem_with: Callable[[Path], str | None]) -> None:
+        """Download the file `name` from whichever publisher has it, resuming after each cut.
+
+        The file appears at `path` only once `problem_with` has found nothing wrong with it.
+        Raises `UnansweredError` if no publisher delivers it.
+        """
+        # The name is fixed, so that the next run replaces what a killed one has left.
+        part = path.with_name(f".{path.name}.part")
+
+        def download_from(base: str) -> None:
+            log.info("Downloading %s/%s into %s.", base, name, path.parent)
+            self._append(f"{base}/{name}", part, name)
+            if problem := problem_with(part):
+                part.write_bytes(b"")
+                raise AbsentError(problem)
+
+        try:
+            part.write_bytes(b"")
+            self.ask(download_from)
+            part.replace(path)
+        finally:
+            part.unlink(missing_ok=True)
+
+    def _append(self, url: str, part: Path, label: str) -> None:
+        """Download the bytes that `part` lacks, or all of them if the server ignores ranges."""
+        headers = {"Accept-Encoding": "identity"}
+        if size_so_far := part.stat().st_size:
+            headers["Range"] = f"bytes={size_so_far}-"
+        columns = *Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn()
+        with self.get(url, headers, stream=True) as response:
+            is_rest = response.status_code == requests.codes.partial_content
+            size = int(response.headers.get("Content-Length", 0)) or None
+            with (
+                part.open("ab" if is_rest else "wb") as stream,
+                Progress(*columns, console=console) as bar,
+            ):
+                job = bar.add_task(label, total=size)
+                for chunk in response.iter_content(CHUNK_BYTES):
+                    bar.advance(job, stream.write(chunk))
 
     def ask(self, request: Callable[[str], Answer], trust_first: bool = False) -> Answer:
         """Call `request` with each base URL until one serves it, and again while any is busy.
@@ -153,7 +208,7 @@ class Publishers:
                 break
             soonest = min(left, key=self._rest)
             wait = max(_back_off(count), self._rest(soonest))
-            is_brief = trust_first and _is_absent(causes[self.bases[0]])
+            is_brief = trust_first and is_absent(causes[self.bases[0]])
             if count == ROUNDS or wait > (BRIEF_WAIT if is_brief else LONGEST_WAIT):
                 break
             _warn(wait, causes[soonest])
@@ -178,7 +233,7 @@ def _warn(seconds: float, error: BaseException) -> None:
     log.warning("Trying again in %.0f s, since %s.", seconds, describe(error))
 
 
-def _is_absent(error: BaseException) -> bool:
+def is_absent(error: BaseException) -> bool:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         # A bucket may answer 403 for a file that is not there, and 416 is for one still too short.
         return error.response.status_code in (403, 404, 410, 416) and not is_passing(error)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from math import lcm
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import requests
@@ -15,14 +16,13 @@ from rich.filesize import decimal
 
 from weatherzoo.data.fetch.download import TO_GO_ON, stored_channels
 from weatherzoo.data.fetch.network import (
-    TIMEOUT,
     AbsentError,
     Answer,
     Publishers,
     UnansweredError,
-    new_session,
+    is_absent,
 )
-from weatherzoo.data.fetch.services import Service, Span
+from weatherzoo.data.fetch.services import RunPaths, Service, Span
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variables import ingredients
@@ -79,8 +79,11 @@ def fetch_states(
             f"every {RUN_HOURS} h."
         )
     starts = period and _starts(service, task, *period)
-    with new_session() as session, locked_output(out, overwrite, to_go_on=TO_GO_ON) as output:
-        download = _Download(service, task, output, session)
+    with (
+        Publishers(service.publishers) as publishers,
+        locked_output(out, overwrite, to_go_on=TO_GO_ON) as output,
+    ):
+        download = _Download(service, task, output, publishers)
         fields = [*map(str, download.channels), task.frames, task.step_hours]
         recipe = recipe_of({"--source": service.title, "the fields": fields, "--time": starts})
         if kept := output.begin(recipe, resume=True):
@@ -123,16 +126,23 @@ def _starts(
     return starts
 
 
+class _Index(NamedTuple):
+    """The URL of a run's GRIB file, and the bytes that each field takes in it."""
+
+    url: str
+    spans: dict[Channel, Span]
+
+
 class _Download:
     """Each message is a part of the output, and may come from any of the publishers."""
 
     def __init__(
-        self, service: Service, task: Task, output: Output, session: requests.Session
+        self, service: Service, task: Task, output: Output, publishers: Publishers
     ) -> None:
-        self.service, self.task, self.output, self.session = service, task, output, session
+        self.service, self.task, self.output = service, task, output
         self.channels = [one for one in stored_channels(task) if one not in task.diagnostic]
-        self.publishers = Publishers(service.publishers)
-        self._indexes: dict[str, dict[Channel, Span]] = {}  # by URL
+        self.publishers = publishers
+        self._indexes: dict[tuple[datetime, str], _Index] = {}  # by run and publisher
         self._whole: dict[str, bytes] = {}  # the last file from a server that knows no ranges
 
     def latest(self) -> tuple[datetime, list[Path]]:
@@ -211,7 +221,7 @@ class _Download:
 
     def _select(self, run: datetime, base: str) -> list[Channel]:
         """A field for each message that is needed, in the order of the file."""
-        spans = self._index(run, base)
+        spans = self._index(run, base).spans
         chosen, absent = dict[int, Channel](), []
         for channel in self.channels:
             others = ingredients(channel.variable) if channel not in spans else ()
@@ -224,25 +234,41 @@ class _Download:
             raise _MissingFieldsError(f"the model needs {abridged(absent)}, which the index lacks")
         return [chosen[start] for start in sorted(chosen)]
 
-    def _index(self, run: datetime, base: str) -> dict[Channel, Span]:
-        """Each publisher's own, since nothing promises that the copies are laid out alike."""
-        url = f"{base}/{self.service.paths(run)[1]}"
-        if url not in self._indexes:
-            text = self._get(url).text
+    def _index(self, run: datetime, base: str) -> _Index:
+        """Return a publisher's own index of a run. Another's copy may be laid out differently."""
+        if (run, base) not in self._indexes:
+            self._indexes[run, base] = self._find_index(run, base)
+        return self._indexes[run, base]
+
+    def _find_index(self, run: datetime, base: str) -> _Index:
+        """Read the index under the first of the run's possible paths that the publisher has."""
+        *earlier, last = self.service.paths(run)
+        for paths in earlier:
             try:
-                self._indexes[url] = self.service.parse_index(text)
-            except (ValueError, KeyError, IndexError, TypeError):
-                raise AbsentError("the index is cut short, or is no index") from None
-        return self._indexes[url]
+                return self._read_index(base, paths)
+            except requests.HTTPError as error:
+                if not is_absent(error):
+                    raise
+        return self._read_index(base, last)
+
+    def _read_index(self, base: str, paths: RunPaths) -> _Index:
+        text = self.publishers.get(f"{base}/{paths.index}", {}).text
+        try:
+            return _Index(f"{base}/{paths.messages}", self.service.parse_index(text))
+        except (ValueError, KeyError, IndexError, TypeError):
+            raise AbsentError("the index is cut short, or is no index") from None
 
     def _message(self, field: Channel, run: datetime, base: str) -> bytes:
-        if not (span := self._index(run, base).get(field)):
+        """Download one field's GRIB message from one publisher, and check that it is whole."""
+        url, spans = self._index(run, base)
+        if field not in spans:
             raise AbsentError(f"the index lacks {field}")
-        url, (start, end) = f"{base}/{self.service.paths(run)[0]}", span
+        start, end = spans[field]
         if whole := self._whole.get(url):
             message = whole[start:end]
         else:
-            answer = self._get(url, Range=f"bytes={start}-{'' if end is None else end - 1}")
+            last = "" if end is None else end - 1
+            answer = self.publishers.get(url, {"Range": f"bytes={start}-{last}"})
             message = answer.content
             if answer.status_code != requests.codes.partial_content:
                 self._whole, message = {url: message}, message[start:end]
@@ -250,8 +276,3 @@ class _Download:
         if not (message.startswith(b"GRIB") and message[length - 4 : length] == b"7777"):
             raise AbsentError("the file is cut short, or does not match its index")
         return message[:length]
-
-    def _get(self, url: str, **headers: str) -> requests.Response:
-        response = self.session.get(url, headers=headers, timeout=TIMEOUT)
-        response.raise_for_status()
-        return response

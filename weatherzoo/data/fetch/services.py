@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variables import accumulation_hours, long_name
@@ -34,13 +35,20 @@ _GFS_SURFACE = {
 }
 
 
+class RunPaths(NamedTuple):
+    """Where a run's GRIB file and its index lie, below a publisher's base URL."""
+
+    messages: str
+    index: str
+
+
 @dataclass(frozen=True)
 class Service:
     title: str
     credit: str
     publishers: tuple[str, ...]  # base URLs; the first is taken to have each run first
     since: datetime  # the first run at 0.25° under these paths
-    paths: Callable[[datetime], tuple[str, str]]  # of a run's messages, and of their index
+    paths: Callable[[datetime], list[RunPaths]]  # the places to look for a run, in order
     parse_index: Callable[[str], dict[Channel, Span]]
 
 
@@ -48,10 +56,10 @@ def _channel(name: str, level: float | None = None) -> Channel:
     return Channel(long_name(name), level)
 
 
-def _ifs_paths(run: datetime) -> tuple[str, str]:
+def _ifs_paths(run: datetime) -> list[RunPaths]:
     stream = "scda" if run.hour % 12 and run < IFS_ONE_STREAM else "oper"
     stem = f"{run:%Y%m%d/%H}z/ifs/0p25/{stream}/{run:%Y%m%d%H}0000-0h-{stream}-fc"
-    return f"{stem}.grib2", f"{stem}.index"
+    return [RunPaths(f"{stem}.grib2", f"{stem}.index")]
 
 
 def _ifs_index(text: str) -> dict[Channel, Span]:
@@ -68,9 +76,12 @@ def _ifs_index(text: str) -> dict[Channel, Span]:
     return spans
 
 
-def _gfs_paths(run: datetime) -> tuple[str, str]:
-    path = f"gfs.{run:%Y%m%d/%H}/atmos/gfs.t{run:%H}z.pgrb2.0p25.f000"
-    return path, f"{path}.idx"
+def _gfs_paths(run: datetime) -> list[RunPaths]:
+    """List the paths of GFS version 16 and of version 17, since the day of the change is open."""
+    folder, prefix = f"gfs.{run:%Y%m%d/%H}", f"gfs.t{run:%H}z"
+    version_16 = f"{folder}/atmos/{prefix}.pgrb2.0p25.f000"
+    version_17 = f"{folder}/products/atmos/grib2/0p25/{prefix}.pres_a.0p25.f000.grib2"
+    return [RunPaths(path, f"{path}.idx") for path in (version_16, version_17)]
 
 
 def _gfs_index(text: str) -> dict[Channel, Span]:

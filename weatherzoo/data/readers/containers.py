@@ -12,7 +12,7 @@ import xarray as xr
 
 from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.errors import WeatherZooError, require_extra
-from weatherzoo.runtime.inputs import split_login
+from weatherzoo.runtime.logins import split_login
 from weatherzoo.runtime.netcdf_lock import NETCDF
 
 # xarray would take any field in seconds for a duration, so we decode forecast steps ourselves.

@@ -1,18 +1,15 @@
 """The cache of published models: what it holds, and bringing a model into it, whole."""
 
-import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-import requests
 from filelock import Timeout
 from rich.filesize import decimal
-from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
-from weatherzoo.data.fetch.network import TIMEOUT, base_urls, describe, new_session, retrying
+from weatherzoo.data.fetch.network import Publishers, UnansweredError, describe
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.loading.npy_files import read_array
 from weatherzoo.loading.published.catalogue import (
@@ -21,15 +18,12 @@ from weatherzoo.loading.published.catalogue import (
     PACKAGED,
     PublishedModel,
     RemoteFile,
+    sha256_of,
 )
 from weatherzoo.runtime.files import cache_folder
 from weatherzoo.runtime.locks import holding
-from weatherzoo.runtime.progress import console
 
 log = logging.getLogger(__name__)
-
-
-CHUNK_BYTES = 2**20
 
 
 class _UnwritableCache(WeatherZooError):
@@ -139,55 +133,23 @@ def _warn_once(message: str) -> None:
 
 
 def _download(model: PublishedModel, file: RemoteFile, path: Path) -> None:
-    # One fixed name, so that the next run replaces what a killed one left.
-    part = path.with_name(f".{path.name}.part")
-    problems = []
-    for base in base_urls(model.publishers):
-        url = f"{base}/{file.name}"
-        log.info("Downloading %s into %s.", url, path.parent)
-        try:
-            part.write_bytes(b"")
-            retrying()(_append, url, part, file)
-            if not (problem := _problem(model, file, part)):
-                part.replace(path)
-                return
-        except requests.RequestException as error:
-            problem = describe(error)
-        finally:
-            part.unlink(missing_ok=True)
-        problems.append(f"{url}: {problem}")
-    absent = [one.name for one in model.files if not path.with_name(one.name).exists()]
-    remedy = f"Try again, or get {', '.join(absent)} in another way and put it in {path.parent}."
-    refuse(f"Cannot download {model.name}", [*problems, remedy])
-
-
-def _append(url: str, part: Path, file: RemoteFile) -> None:
-    """Download what `part` still lacks, since these large files often arrive only in part."""
-    have = part.stat().st_size
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-    columns = *Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn()
-    with (
-        new_session() as session,
-        session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response,
-    ):
-        response.raise_for_status()
-        is_rest = response.status_code == requests.codes.partial_content
-        size = int(response.headers.get("Content-Length", 0)) or None
-        with (
-            part.open("ab" if is_rest else "wb") as stream,
-            Progress(*columns, console=console) as bar,
-        ):
-            job = bar.add_task(file.name, total=size)
-            for chunk in response.iter_content(CHUNK_BYTES):
-                bar.advance(job, stream.write(chunk))
+    try:
+        with Publishers(model.publishers) as publishers:
+            publishers.download(file.name, path, partial(_problem, model, file))
+    except UnansweredError as error:
+        problems = [f"{base}/{file.name}: {describe(why)}" for base, why in error.causes.items()]
+        absent = [other.name for other in model.files if not path.with_name(other.name).exists()]
+        remedy = (
+            f"Try again, or get {', '.join(absent)} in another way and put it in {path.parent}."
+        )
+        refuse(f"Cannot download {model.name}", [*problems, remedy])
 
 
 def _problem(model: PublishedModel, file: RemoteFile, path: Path) -> str | None:
     if file.size is not None and path.stat().st_size != file.size:
         return f"it has {path.stat().st_size:,} bytes, and should have {file.size:,}"
     if file.sha256 is not None:
-        with path.open("rb") as stream:
-            found = hashlib.file_digest(stream, "sha256").hexdigest()
+        found = sha256_of(path)
         return None if found == file.sha256 else f"its SHA-256 is {found}, not {file.sha256}"
     # With no checksum to go by, it must at least be a whole file of its kind.
     if file.name.endswith(".npy"):
