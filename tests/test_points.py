@@ -6,10 +6,8 @@ from tests.forecasting.fakes import MSL, REGION, T2M, make_data
 from tests.scoring.cases import ENSEMBLE, FORECAST, LEAD, TRUTH, a_year_earlier
 from weatherzoo import WeatherZooError
 from weatherzoo.data.forecasts import series
-from weatherzoo.data.forecasts.opening import open_series
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.task import Channel
-from weatherzoo.plotting.meteograms import draw_meteogram
+from weatherzoo.plotting.meteograms import plot_meteogram
 from weatherzoo.points import point
 
 
@@ -69,7 +67,7 @@ def test_the_command_writes_a_table_in_which_names_stay_text(cli, tmp_path):
 
 def test_an_ensembles_meteogram_has_its_median_and_range(caplog):
     table = point(ENSEMBLE, (45, 90), variables="t2m")
-    figure = draw_meteogram(table, open_series(ENSEMBLE), [Channel(T2M)])
+    figure = plot_meteogram(table)
     (axes,), members = figure.axes, ENSEMBLE[T2M].values[0, :, :, 1, 2] - 273.15
     np.testing.assert_allclose(axes.lines[0].get_ydata(), np.median(members, 1), atol=1e-4)
     band = axes.collections[0].get_paths()[0].vertices[:, 1]
@@ -93,7 +91,7 @@ def test_the_truth_is_matched_by_valid_time_on_its_own_grid(caplog):
     np.testing.assert_allclose(rows.t2m_truth, there.reindex(rows.time), 1e-6)
     assert "t850_truth" not in table and "lacks t850" in caplog.text and "lacks 1 of" in caplog.text
 
-    axes = draw_meteogram(rows, open_series(ENSEMBLE), [Channel(T2M)]).axes[0]
+    axes = plot_meteogram(rows).axes[0]
     np.testing.assert_allclose(axes.lines[1].get_ydata(), there[:3] - 273.15, atol=1e-4)
     for wrong, message in ((ENSEMBLE, "truth"), (a_year_earlier(truth), "none of the forecast's")):
         with pytest.raises(WeatherZooError, match=message):

@@ -13,7 +13,12 @@ from .interop.earth2studio import to_earth2studio as to_earth2studio
 from .interop.exporting import export as export
 from .loading.opening import load as load
 from .models.registry import register_model as register_model
+from .plotting.curves import plot_scores as plot_scores
+from .plotting.curves import plot_spectra as plot_spectra
 from .plotting.maps import plot_map as plot_map
+from .plotting.masks import plot_mask as plot_mask
+from .plotting.meteograms import plot_meteogram as plot_meteogram
+from .plotting.scorecards import plot_scorecard as plot_scorecard
 from .points import point as point
 from .scoring.climatologies import climatology as climatology
 from .scoring.hindcasts import evaluate as evaluate

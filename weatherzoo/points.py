@@ -22,8 +22,8 @@ from weatherzoo.domain.sphere import Position, parse_position
 from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.times import Time, parse_time
 from weatherzoo.errors import WeatherZooError, abridged
-from weatherzoo.plotting.meteograms import MAX_PLACES, PLACE, draw_meteogram
-from weatherzoo.plotting.pictures import STILL, check_picture, save
+from weatherzoo.plotting.meteograms import PLACE, check_place_count, plot_meteogram
+from weatherzoo.plotting.pictures import STILL, check_picture
 from weatherzoo.tables.csv_files import TableLike, is_table, write_csv
 from weatherzoo.tables.observations import Observations, read_observations, read_places, table_among
 
@@ -65,8 +65,8 @@ def point(
 
     forecast = open_series(data, init, variables, regrid)
     places = _places(given, forecast.grid)
-    if is_picture and len(places) > MAX_PLACES:
-        raise WeatherZooError(f"A meteogram holds {MAX_PLACES} places. For more, write a .csv.")
+    if is_picture:
+        check_place_count(len(places))
     selection = Selection(forecast.task, forecast.grid, variables, levels)
     channels = forecast.without_omitted(selection.channels)
     starts = np.arange(len(forecast.times))
@@ -81,8 +81,19 @@ def point(
     elif sources:
         scored = [] if forecast.analyses else as_list(data)
         table = with_truth(table, named, sources, scored, forecast.attrs)
-    if path is not None and is_picture:
-        save(draw_meteogram(table, forecast, channels), path)
+    table.attrs = {
+        "channels": {
+            name: {
+                "variable": channel.variable,
+                "level": channel.level,
+                "units": forecast.units(channel.variable),
+            }
+            for name, channel in named.items()
+        },
+        "synthetic": "synthetic" in forecast.attrs,
+    }
+    if is_picture:
+        plot_meteogram(table, path, overwrite=overwrite)
     elif path is not None:
         write_csv(table, path)
     return table

@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
         patch.setattr(demo, "GRID", (7, 12))
         patch.setattr(demo, "STEPS", 3)
         patch.setattr(demo, "LEAD", "24h")
-        patch.setattr(demo, "plot_scores", lambda *_: None)  # slow, and tested on its own
+        patch.setattr(demo, "plot_scores", lambda *_, **__: None)  # slow, and tested on its own
         (folder / "summary.txt").write_text("".join(demo.run_demo(folder)))
     return folder
 

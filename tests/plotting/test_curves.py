@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import weatherzoo
 from tests.forecasting.fakes import T2M
 from tests.scoring.cases import FORECAST, TRUTH
 from weatherzoo import WeatherZooError, score
@@ -68,3 +69,20 @@ def test_a_scorecard_has_each_change_in_per_cent_and_frames_the_significant(tmp_
     framed = [path.vertices[:4].mean(0) for path in rmse.collections[0].get_paths()]
     np.testing.assert_allclose(framed, [[0, 0], [1, 1]], atol=1e-9)
     assert [one.get_text() for one in rmse.get_yticklabels()] == ["t2m", "msl"]
+
+
+def test_scores_are_drawn_alike_from_python_and_from_their_csv(tmp_path):
+    forecast = weatherzoo.rollout("sample-ensemble", "sample", "2026-02-02", lead="12h", members=3)
+    scores = weatherzoo.score(forecast, "sample", variables="msl")
+    scores.to_csv(tmp_path / "scores.csv", index=False)
+    for table in (scores, pd.read_csv(tmp_path / "scores.csv")):
+        errors, _, ranks = weatherzoo.plot_scores(table).axes
+        np.testing.assert_allclose(errors.lines[0].get_ydata(), scores.rmse)
+        assert errors.get_ylabel() == "Pa"
+        assert ranks.patches[0].get_data().values.sum() == pytest.approx(4)
+    with pytest.raises(WeatherZooError, match="lacks forecast, rmse_difference"):
+        weatherzoo.plot_scorecard(scores)
+    with pytest.raises(WeatherZooError, match=r"result of weatherzoo\.spectra"):
+        weatherzoo.plot_spectra(scores)
+    with pytest.raises(WeatherZooError, match="must end in"):
+        weatherzoo.plot_scores(scores, tmp_path / "scores.csv", overwrite=True)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import weatherzoo
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.plotting.masks import MASKS, influence
 
@@ -26,3 +27,13 @@ def test_the_command_draws_and_refuses(cli, tmp_path):
         assert cli("plot", "mask", *bad, "--out", out).status == 2
     assert cli("plot", "mask", "--grid=3,7,30", "--window=2,6,12", "--out", out).status == 0
     assert out.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_function_returns_a_figure_that_a_notebook_can_show_and_keeps_a_file(tmp_path):
+    figure = weatherzoo.plot_mask((8, 12), 4, blocks=3)
+    assert figure.get_suptitle() == "8 × 12 tokens, windows of 4 × 4, shifted by 2 × 2"
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    (out := tmp_path / "mask.png").write_text("mine")
+    with pytest.raises(weatherzoo.WeatherZooError, match="exists"):
+        weatherzoo.plot_mask(out=out)
+    assert out.read_text() == "mine"

@@ -37,7 +37,7 @@ def test_the_10_m_wind_and_the_wind_at_10_hpa_stay_apart(tmp_path):
     forecast = perfect(xr.Dataset({"u10": truth.u10 + 1, "u": truth.u + 2}))
     table = score(forecast, truth)
     assert [line.split()[0] for line in scores_table(table).splitlines()[1::3]] == ["u10", "u10hPa"]
-    panels = plot_scores(table, tmp_path / "a.png").axes
+    panels = plot_scores(table).axes
     assert {axes.get_title(): list(axes.lines[0].get_ydata()) for axes in panels} == {
         "u10": pytest.approx([1] * 3),
         "u10hPa": pytest.approx([2] * 3),

@@ -50,7 +50,7 @@ def test_spectra_and_pictures_keep_the_two_kinds_apart(tmp_path):
     assert row(spectra(SEEN, TRUTH, variables="t2m")).equals(row(new))
     for measure, plot in ((score, plot_scores), (spectra, plot_spectra)):
         table = measure(SEEN, TRUTH, variables="t2m", include_training=True)
-        titles = " ".join(one.get_title() for one in plot(table, tmp_path / "a.png").axes)
+        titles = " ".join(one.get_title() for one in plot(table).axes)
         assert "trained on" in titles and "new cases" in titles
 
 

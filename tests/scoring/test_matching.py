@@ -76,7 +76,7 @@ def test_files_of_one_name_are_told_apart(cli, tmp_path):
 
 def test_one_plot_holds_them_all(tmp_path):
     table = score(FORECAST[[T2M]], TRUTH, compare=ENSEMBLE, region="tropics,global")
-    tropics = plot_scores(table, tmp_path / "a.png").axes[0]
+    tropics = plot_scores(table).axes[0]
     lines = {line.get_label(): list(line.get_ydata()) for line in tropics.lines}
     first, second = (own(table[table.region == "tropics"], number) for number in (1, 2))
     assert tropics.get_title() == "t2m, tropics"

@@ -67,6 +67,6 @@ def test_the_table_json_and_picture_show_a_blurred_forecast(cli, tmp_path):
         *("variable", "level", "lead_hours", "region", "wavenumber", "energy", "truth_energy"),
         *("cases", "trained_on"),
     ]
-    energy, ratio = plot_spectra(spectra(*files), tmp_path / "a.png").axes
+    energy, ratio = plot_spectra(spectra(*files)).axes
     assert [line.get_label() for line in energy.lines] == ["6 h", "12 h", "truth at 12 h"]
     assert ratio.lines[1].get_xydata()[4] == pytest.approx([5, 0.25], 1e-3)

@@ -102,5 +102,5 @@ def _verify(model: str | Path, data: str | Path, init: str, lead: str, stem: Pat
     rollout(model, data, init, lead=lead, out=forecast, overwrite=True).close()
     scores = score(forecast, data)
     plot_map(forecast, data, lead="24h", out=stem.with_suffix(".png"), overwrite=True)
-    plot_scores(scores, Path(f"{stem}-scores.png"))
+    plot_scores(scores, f"{stem}-scores.png", overwrite=True)
     return scores

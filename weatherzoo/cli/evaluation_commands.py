@@ -178,9 +178,9 @@ def score(
     else:
         print((tables.spectra_table if spectra else tables.scores_table)(table))
     if plot:
-        (plot_spectra if spectra else plot_scores)(table, plot)
+        (plot_spectra if spectra else plot_scores)(table, plot, overwrite=overwrite)
     if scorecard:
-        plot_scorecard(table, scorecard)
+        plot_scorecard(table, scorecard, overwrite=overwrite)
 
 
 def climatology(

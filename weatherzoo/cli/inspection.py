@@ -13,13 +13,14 @@ from weatherzoo.data.forcings import Forcings
 from weatherzoo.data.forecasts.forecast import Forecast
 from weatherzoo.data.forecasts.opening import find_forecast
 from weatherzoo.data.frames import Frames, variables_of
-from weatherzoo.data.summary import describe_data, describe_levels, describe_times
-from weatherzoo.domain.task import AS_IMPORTED, Channel, channel_names
+from weatherzoo.data.summary import describe_data, describe_times
 from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variable_table import LAND
-from weatherzoo.domain.variables import DEVIATION, era5_units, short_name
+from weatherzoo.domain.variables import DEVIATION, short_name
 from weatherzoo.errors import Problems, WeatherZooError
+from weatherzoo.forecaster.summary import summarise
 from weatherzoo.runtime.inputs import public_url
+from weatherzoo.text import describe_levels, fact_table
 
 if TYPE_CHECKING:
     from weatherzoo.forecaster.base import Forecaster
@@ -100,47 +101,15 @@ def _forecast(path: str) -> Forecast | None:
         return None  # opened as data, it is reported together with the other faulty files
 
 
-def _lines(facts: dict[str, object]) -> str:
-    width = max(map(len, facts)) + 2
-    return "\n".join(f"{name:{width}}{fact}" for name, fact in facts.items() if fact)
-
-
 def _names(names: Sequence[str]) -> str:
     return ", ".join(map(short_name, names))
 
 
-def _channels(channels: Sequence[Channel]) -> str:
-    return ", ".join(channel_names(channels))
-
-
 def _describe_model(path: str) -> str:
     model = _load(path)
-    task = model.task
-    facts: dict[str, object] = {
-        "model": model.description if model.file else f"not downloaded, {task.step_hours} h step",
-        "grid": model.grid,
-        "frames": task.frames,
-        "surface": _names(task.surface),
-        "upper air": _names(task.upper),
-        "levels": task.upper and describe_levels(task.levels),
-        "without": _channels([one for one in task.padded_channels if one not in task.channels]),
-        "static": _channels(task.static),
-        "forcing": _channels(task.forcing),
-        "diagnostic": _channels(task.diagnostic),
-        "masked": _channels(task.masked),
-        "bounded": _channels(task.bounded),
-        "units": ", ".join(
-            {
-                f"{short_name(one.variable)} in {one.units}": 0
-                for one in task.table
-                if one.units not in (era5_units(one.variable), AS_IMPORTED)
-            }
-        ),
-        "trained on": ", ".join(period for run in model.history for period in run.periods),
-        "validated on": ", ".join(run.valid for run in model.history if run.valid),
-        "loss": ", then ".join(run.loss["name"] for run in model.history if run.loss),
-    }
-    return _lines(facts | {name: fact for name, fact in model.details.items() if name not in facts})
+    if model.file:
+        return summarise(model, model.description)
+    return summarise(model, f"not downloaded, {model.task.step_hours} h step")
 
 
 def _describe_forecast(forecast: Forecast) -> str:
@@ -156,7 +125,7 @@ def _describe_forecast(forecast: Forecast) -> str:
         "levels": task.upper and describe_levels(task.levels),
         "static": LAND in forecast.first and short_name(LAND),
     }
-    return _lines(facts | {name: forecast.attrs.get(name) for name in RECORDED})
+    return fact_table(facts | {name: forecast.attrs.get(name) for name in RECORDED})
 
 
 def _describe_fit(data: xr.Dataset, model: "Forecaster", check: bool) -> str:

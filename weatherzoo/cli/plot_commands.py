@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 import typer
 
 from weatherzoo.cli.options import Overwrite
-from weatherzoo.errors import WeatherZooError
 
 log = logging.getLogger(__name__)
 
@@ -100,19 +99,13 @@ def mask(
     grid: Annotated[str, typer.Option(help="Tokens: [levels,]rows,columns.")] = "8,8",
     window: Annotated[str, typer.Option(help="One size, or one for each axis.")] = "4",
     shift: Annotated[str | None, typer.Option(help="Likewise. Default: half the window.")] = None,
-    blocks: Annotated[int, typer.Option(min=1, max=64, help="How long to follow a token.")] = 2,
+    blocks: Annotated[int, typer.Option(help="How long to follow a token.")] = 2,
     overwrite: Overwrite = False,
 ) -> None:
     """The corrected attention mask beside Swin's and PhysicsNeMo's."""
-    from weatherzoo.plotting.masks import plot_masks
-    from weatherzoo.plotting.pictures import check_picture
+    from weatherzoo.plotting.masks import plot_mask
 
-    out = out.expanduser()
-    check_picture(out, overwrite, [])
-    resolution = _sizes(grid, 2)
-    extents = _sizes(window, len(resolution))
-    offsets = _sizes(shift, len(resolution)) if shift else tuple(size // 2 for size in extents)
-    plot_masks(resolution, extents, offsets, blocks, out)
+    plot_mask(grid, window, shift, blocks=blocks, out=out, overwrite=overwrite)
     log.info("Wrote %s.", out)
 
 
@@ -130,11 +123,3 @@ def training(
     check_picture(out, overwrite, runs)
     plot_training([run.expanduser() for run in runs], out)
     log.info("Wrote %s.", out)
-
-
-def _sizes(text: str, axes: int) -> tuple[int, ...]:
-    """One number stands for all the axes."""
-    parts = text.replace("x", ",").replace("×", ",").split(",")
-    if len(parts) > 3 or not all(part.strip().isdecimal() for part in parts):
-        raise WeatherZooError(f"'{text}' is not a size. Write it like 4, 6,12 or 2,6,12.")
-    return tuple(map(int, parts * axes if len(parts) == 1 else parts))

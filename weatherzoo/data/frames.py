@@ -24,7 +24,6 @@ from weatherzoo.data.plausibility import check_values, is_sound
 from weatherzoo.data.summary import (
     both_names,
     describe_holdings,
-    describe_levels,
     describe_times,
     names_by_kind,
 )
@@ -37,6 +36,7 @@ from weatherzoo.domain.variable_table import SST
 from weatherzoo.domain.variables import is_basic, is_column
 from weatherzoo.errors import WeatherZooError, abridged, refuse
 from weatherzoo.runtime.reading import READERS
+from weatherzoo.text import describe_levels
 
 log = logging.getLogger(__name__)
 

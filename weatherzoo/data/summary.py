@@ -1,7 +1,5 @@
 """A canonical dataset in words, for messages and for `inspect`."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import xarray as xr
 
@@ -10,6 +8,7 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Role, Task
 from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variables import long_name, short_name
+from weatherzoo.text import describe_levels
 
 
 def describe_times(times: np.ndarray) -> str:
@@ -23,10 +22,6 @@ def describe_times(times: np.ndarray) -> str:
         f"{'mostly ' if others else ''}every {usual / HOUR:g} h"
         + (f" ({others:,} of the steps differ)" if others else "")
     )
-
-
-def describe_levels(levels: Iterable[float]) -> str:
-    return ", ".join(f"{level:g}" for level in levels) + " hPa"
 
 
 def levels_held(field: xr.DataArray) -> np.ndarray:

@@ -10,7 +10,6 @@ from weatherzoo.data.physics.derived import with_derived, with_derived_like
 from weatherzoo.data.summary import (
     both_names,
     describe_holdings,
-    describe_levels,
     levels_held,
     names_by_kind,
 )
@@ -18,6 +17,7 @@ from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.units import SAME, Unit, conversion
 from weatherzoo.domain.variables import accumulation_hours, quantity
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.text import describe_levels
 
 
 def provide(data: xr.Dataset, names: Collection[str], like: Mapping | None = None) -> xr.Dataset:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-3  # degrees: above the rounding of float32 and GRIB 1, far below any cell
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Grid:
     """The points of a regular or Gaussian latitude-longitude grid.
 
@@ -90,6 +90,9 @@ class Grid:
         """Return the area of a cell in each row, scaled to a mean of 1."""
         areas = -np.diff(np.sin(np.deg2rad(self.latitude_edges())))
         return areas / areas.mean()
+
+    def __repr__(self) -> str:
+        return f"<Grid {self}>"
 
     def __str__(self) -> str:
         lat, lon = self.latitude, self.longitude

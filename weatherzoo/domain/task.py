@@ -9,6 +9,7 @@ from typing import Self
 
 from weatherzoo.domain.variable_table import VARIABLES
 from weatherzoo.domain.variables import era5_units, long_name, lookup, short_name
+from weatherzoo.text import describe_levels, fact_table
 
 # The units of a map that came with imported weights. No data can stand in for such a map.
 AS_IMPORTED = "as imported"
@@ -57,7 +58,7 @@ class Channel:
         return short_name(self.variable) + ("" if self.level is None else f"{self.level:g}")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Task:
     """What a model reads and forecasts, and how far ahead.
 
@@ -116,6 +117,35 @@ class Task:
 
     def __hash__(self) -> int:
         return hash((self.step_hours, self.table, self.frames))
+
+    def __repr__(self) -> str:
+        return fact_table({"step": f"{self.step_hours} h", **self.facts()})
+
+    def facts(self) -> dict[str, str]:
+        """Describe the frames and channels, by heading. What the task has none of is empty."""
+
+        def listed(channels: Sequence[Channel]) -> str:
+            return ", ".join(channel_names(channels))
+
+        absent = [channel for channel in self.padded_channels if channel not in self.channels]
+        unusual_units = [
+            f"{short_name(channel.variable)} in {channel.units}"
+            for channel in self.table
+            if channel.units not in (era5_units(channel.variable), AS_IMPORTED)
+        ]
+        return {
+            "frames": str(self.frames),
+            "surface": ", ".join(map(short_name, self.surface)),
+            "upper air": ", ".join(map(short_name, self.upper)),
+            "levels": describe_levels(self.levels) if self.upper else "",
+            "without": listed(absent),
+            "static": listed(self.static),
+            "forcing": listed(self.forcing),
+            "diagnostic": listed(self.diagnostic),
+            "masked": listed(self.masked),
+            "bounded": listed(self.bounded),
+            "units": ", ".join(dict.fromkeys(unusual_units)),
+        }
 
     def with_table(self, table: Iterable[Channel]) -> Self:
         """Return a copy of the task that has other channels."""

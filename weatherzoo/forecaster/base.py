@@ -29,6 +29,7 @@ from weatherzoo.forecaster.conversion import (
     open_for,
 )
 from weatherzoo.forecaster.recomputation import Recomputation
+from weatherzoo.forecaster.summary import summarise
 
 
 class Statistics(NamedTuple):
@@ -57,6 +58,10 @@ class Forecaster(nn.Module):
     precision = "float32"
     has_gradients = True
     file: Path | None = None
+
+    def __repr__(self) -> str:
+        """Summarise the model. `print(model.network)` lists its layers."""
+        return summarise(self, self.description)
 
     @property
     def statistics(self) -> Statistics | None:

@@ -1,6 +1,7 @@
 """How pictures show fields, units, times and places."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,13 @@ _EXPONENT = re.compile(r"(?:(?<=[A-Za-z])|(?<=\b10)(?=-)|\*\*|\^)(-?\d)\b")
 
 def chart_of(forecast: Forecast, channel: Channel) -> Chart:
     """Return the title, units and colours with which pictures show a forecast's channel."""
-    name = channel.variable
-    is_deviation = name in forecast.deviations
-    usual = _usual_chart(
-        name.removesuffix(DEVIATION) if is_deviation else name, forecast.units(name)
-    )
+    return chart_for(replace(channel, units=forecast.units(channel.variable)))
+
+
+def chart_for(channel: Channel) -> Chart:
+    """Return the title, units and colours for a channel that is stored in `channel.units`."""
+    is_deviation = channel.variable.endswith(DEVIATION)
+    usual = _usual_chart(channel.variable.removesuffix(DEVIATION), channel.units)
     where = "" if channel.level is None else f" at {channel.level:g} hPa"
     usual = usual._replace(title=usual.title + where)
     return of_differences(usual, ": one-step deviation") if is_deviation else usual

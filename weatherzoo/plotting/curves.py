@@ -1,5 +1,6 @@
 """Charts of scores and spectra."""
 
+import json
 from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
@@ -11,10 +12,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, MultipleLocator, NullFormatter, StrMethodFormatter
 
+from weatherzoo.domain.variables import era5_units
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.plotting.charts import typeset
-from weatherzoo.plotting.pictures import headline_fields, save, style
+from weatherzoo.plotting.pictures import Picture, deliver, headline_fields, require_columns, style
 from weatherzoo.scoring.text import field_names
 
+FIELD_COLUMNS = ["variable", "level", "trained_on"]
 MAX_PANELS = 12  # of one kind
 MAX_HOURS = 120  # longer leads are shown in days
 HEADLINES = ("z500", "t850", "q700", "u850", "v850", "msl", "t2m", "u10", "v10", "tp06")
@@ -28,9 +32,25 @@ CLIMATOLOGY: dict = {"linestyle": (0, (6, 2)), "color": "black", "linewidth": 1}
 IDEAL: dict = {"color": "black", "linewidth": 0.8}
 
 
+@checks_keywords
 @style
-def plot_scores(scores: pd.DataFrame, path: Path) -> Figure:
-    """For each field and region, a panel for each kind of score, and a colour for each forecast."""
+def plot_scores(
+    scores: pd.DataFrame, out: str | Path | None = None, *, overwrite: bool = False
+) -> Figure:
+    """Draw scores against lead, beside persistence and any climatology.
+
+    Each field and region has a panel for each kind of score, and each forecast has a colour. Scores
+    by initial time are drawn against that time. Of many fields, the headline ones are drawn.
+
+    Args:
+        scores: Rows of `weatherzoo.score` or `weatherzoo.evaluate`, or of the CSV that they write.
+        out: A `.png`, `.pdf` or `.svg` file to write.
+        overwrite: Replace `out` if it exists.
+
+    Returns:
+        The Matplotlib figure.
+    """
+    require_columns(scores, ["lead_hours", "rmse", *FIELD_COLUMNS], "weatherzoo.score")
     kinds = {"init": _by_init} if "init" in scores else _KINDS
     groups = [
         [(draw, title, rows) for column, draw in kinds.items() if _has(rows, column)]
@@ -43,12 +63,18 @@ def plot_scores(scores: pd.DataFrame, path: Path) -> Figure:
     else:
         columns = most if most <= 4 else 3
     lines = [group[at : at + columns] for group in groups for at in range(0, len(group), columns)]
-    figure = Figure((2 + 3.4 * columns, 1 + 2.6 * len(lines)))
+    figure = Picture((2 + 3.4 * columns, 1 + 2.6 * len(lines)))
     for row, line in enumerate(lines):
         for at, (draw, title, rows) in enumerate(line, row * columns + 1):
-            units = typeset(scores.attrs["units"][rows.variable.iloc[0]])
+            units = _units(scores, rows.variable.iloc[0])
             draw(figure.add_subplot(len(lines), columns, at), rows, title, units)
-    return _finish(figure, scores, path)
+    _finish(figure, scores)
+    return deliver(figure, out, overwrite)
+
+
+def _units(table: pd.DataFrame, variable: str) -> str:
+    """Typeset a variable's units. A table that was read back from CSV has ERA5's."""
+    return typeset(table.attrs.get("units", {}).get(variable, era5_units(variable)))
 
 
 def _has(rows: pd.DataFrame, column: str) -> bool:
@@ -104,7 +130,8 @@ def _rank_histogram(axes: Axes, rows: pd.DataFrame, title: str, _: str) -> None:
     """Draw the last lead's rank histogram, scaled so that a flat one is 1 for any size."""
     lead = rows.lead_hours.max()
     for colour, _, forecast_rows in _forecasts(rows[rows.lead_hours == lead]):
-        for shares in forecast_rows.rank_histogram.dropna():
+        for cell in forecast_rows.rank_histogram.dropna():
+            shares = json.loads(cell) if isinstance(cell, str) else cell  # a CSV holds it as text
             edges, heights = np.arange(len(shares) + 1) - 0.5, len(shares) * np.array(shares)
             axes.stairs(heights, edges, color=colour, fill=True, alpha=0.25)
             axes.stairs(heights, edges, color=colour, linewidth=1.5)
@@ -155,10 +182,19 @@ def _by_init(axes: Axes, rows: pd.DataFrame, title: str, units: str) -> None:
     leads = _few_leads(rows)
     for (_, label, forecast_rows), lead in product(_forecasts(rows), leads):
         line = forecast_rows[forecast_rows.lead_hours == lead]
-        axes.plot(line.init, line.rmse, marker=".", label=f"{label}RMSE at {lead:g} h")
-    axes.plot(line.init, line.persistence_rmse, label=f"persistence at {lead:g} h", **PERSISTENCE)
+        axes.plot(
+            pd.to_datetime(line.init), line.rmse, marker=".", label=f"{label}RMSE at {lead:g} h"
+        )
+    axes.plot(
+        pd.to_datetime(line.init),
+        line.persistence_rmse,
+        label=f"persistence at {lead:g} h",
+        **PERSISTENCE,
+    )
     if _has(line, "climatology_rmse"):
-        axes.plot(line.init, line.climatology_rmse, label="climatology", **CLIMATOLOGY)
+        axes.plot(
+            pd.to_datetime(line.init), line.climatology_rmse, label="climatology", **CLIMATOLOGY
+        )
     axes.set(title=title, xlabel="initial time", ylabel=units, ylim=(0, None))
     axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=7))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
@@ -187,13 +223,26 @@ def _few_leads(table: pd.DataFrame) -> np.ndarray:
     return np.unique(leads[[-1] if "forecast" in table else [0, (len(leads) - 1) // 2, -1]])
 
 
+@checks_keywords
 @style
-def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
-    """For each field and region: the spectra, and their ratio to the truth's, at a few leads."""
+def plot_spectra(
+    spectra: pd.DataFrame, out: str | Path | None = None, *, overwrite: bool = False
+) -> Figure:
+    """Draw zonal energy spectra at a few leads, and their ratio to the truth's.
+
+    Args:
+        spectra: Rows of `weatherzoo.spectra`. Each field and region gets a row of two panels.
+        out: A `.png`, `.pdf` or `.svg` file to write.
+        overwrite: Replace `out` if it exists.
+
+    Returns:
+        The Matplotlib figure.
+    """
+    require_columns(spectra, ["wavenumber", "energy", *FIELD_COLUMNS], "weatherzoo.spectra")
     leads = _few_leads(spectra)
     shown = spectra[spectra.lead_hours.isin(leads) & (spectra.wavenumber > 0)]
     panels = _panels(shown, MAX_PANELS // 2)
-    figure = Figure((9.5, 1 + 2.8 * len(panels)))
+    figure = Picture((9.5, 1 + 2.8 * len(panels)))
     rows = figure.subplots(len(panels), 2, squeeze=False)
     for (title, panel), (energy, ratio) in zip(panels.items(), rows, strict=True):
         for (_, label, forecast_rows), lead in product(_forecasts(panel), leads):
@@ -202,12 +251,13 @@ def plot_spectra(spectra: pd.DataFrame, path: Path) -> Figure:
             ratio.plot(line.wavenumber, line.energy / line.truth_energy)
         energy.plot(line.wavenumber, line.truth_energy, "k--", label=f"truth at {lead:g} h")
         ratio.axhline(1, color="black", linestyle="--")
-        units = spectra.attrs["units"][panel.variable.iloc[0]]
-        energy.set(title=title, ylabel=f"energy, m ({typeset(units)})²", yscale="log")
+        units = _units(spectra, panel.variable.iloc[0])
+        energy.set(title=title, ylabel=f"energy, m ({units})²", yscale="log")
         ratio.set(title="forecast / truth", ylim=(0, min(3, max(1.2, ratio.get_ylim()[1]))))
         for axes in (energy, ratio):
             _wavenumber_axis(axes)
-    return _finish(figure, spectra, path)
+    _finish(figure, spectra)
+    return deliver(figure, out, overwrite)
 
 
 def _panels(table: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
@@ -246,14 +296,13 @@ def _wavenumber_axis(axes: Axes) -> None:
         axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def _finish(figure: Figure, table: pd.DataFrame, path: Path) -> Figure:
+def _finish(figure: Figure, table: pd.DataFrame) -> None:
+    """Add grid lines, one legend for all panels, and a heading if the data is synthetic."""
     for axes in figure.axes:
         axes.grid(alpha=0.3)
     lines = figure.axes[0].get_lines()
     labels = [str(line.get_label()) for line in lines]
     across = int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, labels))))
     figure.legend(lines, labels, loc="outside lower center", ncols=max(1, across), frameon=False)
-    if table.attrs["synthetic"]:
+    if table.attrs.get("synthetic"):
         figure.suptitle("On synthetic data")
-    save(figure, path)
-    return figure

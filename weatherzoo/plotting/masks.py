@@ -1,6 +1,8 @@
 """Pictures of who attends to whom, under the corrected mask and under PhysicsNeMo's."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,27 +13,57 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from weatherzoo.arguments import as_words
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.layers.conventions import NATIVE, PHYSICSNEMO
 from weatherzoo.layers.windows import PADDING, WindowLayout
-from weatherzoo.plotting.pictures import save, style
+from weatherzoo.plotting.pictures import Picture, deliver, style
+
+Sizes = int | str | Sequence[int]
 
 MASKS = {"corrected": NATIVE, "Swin and PhysicsNeMo": replace(PHYSICSNEMO, legacy_mask=True)}
 MAX_TOKENS = 4_000_000
 MAX_PLACES = 1024
+MAX_BLOCKS = 64
 MAX_RULED = 20  # tokens along a side, up to which each is outlined
 WINDOWS_SHOWN = 4  # along each side of the heat map
 
 
+@checks_keywords
 @style
-def plot_masks(
-    grid: tuple[int, ...],
-    window: tuple[int, ...],
-    shift: tuple[int, ...],
-    blocks: int,
-    path: Path,
+def plot_mask(
+    grid: Sizes = (8, 8),
+    window: Sizes = 4,
+    shift: Sizes | None = None,
+    *,
+    blocks: int = 2,
+    out: str | Path | None = None,
+    overwrite: bool = False,
 ) -> Figure:
-    """A row of panels for each mask. In 3D the levels lie one below the other."""
+    """Draw the corrected attention mask above that of Swin and PhysicsNeMo.
+
+    Each mask gets a row of panels: its regions before and after the shift, the windows' masks, and
+    how far a token at the grid's edge reaches. In 3D, the levels lie one below the other.
+
+    Args:
+        grid: The numbers of tokens: (rows, columns) or (levels, rows, columns).
+        window: The window's size in tokens, along every axis or along each.
+        shift: The shift in tokens, likewise. The default is half the window.
+        blocks: For how many blocks to follow the token, from 1 to 64.
+        out: A `.png`, `.pdf` or `.svg` file to write.
+        overwrite: Replace `out` if it exists.
+
+    Returns:
+        The Matplotlib figure.
+    """
+    if not 1 <= blocks <= MAX_BLOCKS:
+        raise WeatherZooError(f"--blocks must be from 1 to {MAX_BLOCKS}, not {blocks}.")
+    grid = _parse_sizes(grid, 2)
+    window = _parse_sizes(window, len(grid))
+    if shift is None:
+        shift = [size // 2 for size in window]
+    shift = _parse_sizes(shift, len(grid))
     try:
         layout = WindowLayout(grid, window, shift)
     except ValueError as error:
@@ -42,7 +74,7 @@ def plot_masks(
             f"The limits are {MAX_TOKENS:,} tokens, padding included, and {MAX_PLACES} a window."
         )
 
-    figure = Figure((14, 7 if len(grid) == 2 else 9))
+    figure = Picture((14, 7 if len(grid) == 2 else 9))
     rows = figure.subplots(len(MASKS), 4)
     for (name, conventions), panels in zip(MASKS.items(), rows, strict=True):
         layout = replace(layout, conventions=conventions)
@@ -56,8 +88,15 @@ def plot_masks(
         panels[0].set_ylabel(f"{name} mask", fontsize="large")
     sizes = (" × ".join(map(str, size)) for size in (grid, window, shift))
     figure.suptitle("{} tokens, windows of {}, shifted by {}".format(*sizes))
-    save(figure, path)
-    return figure
+    return deliver(figure, out, overwrite)
+
+
+def _parse_sizes(given: Sizes, axes: int) -> tuple[int, ...]:
+    """Read sizes such as `4`, `6,12` or `2x6x12`. A single number stands for all the axes."""
+    words = as_words(re.sub("[x×]", ",", given) if isinstance(given, str) else given)
+    if not 1 <= len(words) <= 3 or not all(word.isdecimal() for word in words):
+        raise WeatherZooError(f"'{given}' is not a size. Write it like 4, 6,12 or 2,6,12.")
+    return tuple(map(int, words * axes if len(words) == 1 else words))
 
 
 def influence(layout: WindowLayout, token: tuple[int, ...], blocks: int) -> np.ndarray:

@@ -1,10 +1,12 @@
 """The style of all pictures, and how they are checked and saved."""
 
+import io
 import logging
 from collections.abc import Iterable
 from pathlib import Path
 
 import matplotlib
+import pandas as pd
 from matplotlib.figure import Figure
 
 from weatherzoo.errors import WeatherZooError
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 
 STILL = (".png", ".pdf", ".svg")
 DPI = 150
+NOTEBOOK_DPI = 100
 
 style = matplotlib.rc_context(
     {
@@ -27,12 +30,31 @@ style = matplotlib.rc_context(
 )
 
 
+class Picture(Figure):
+    """A Matplotlib figure that a notebook shows even if `pyplot` was never imported."""
+
+    @style
+    def _repr_png_(self) -> bytes:
+        stream = io.BytesIO()
+        self.savefig(stream, format="png", dpi=NOTEBOOK_DPI, bbox_inches="tight")
+        return stream.getvalue()
+
+
 def check_picture(
     path: Path, overwrite: bool, inputs: Iterable[object], formats: tuple[str, ...] = STILL
 ) -> None:
+    """Refuse a picture's path if its suffix is unknown, or writing it would lose a file."""
     if path.suffix.lower() not in formats:
         raise WeatherZooError(f"The name {path} must end in one of {', '.join(formats)}.")
     check_output(path, overwrite, inputs)
+
+
+def require_columns(table: pd.DataFrame, columns: Iterable[str], source: str) -> None:
+    """Refuse a table that has no rows, or that is not what the function `source` returns."""
+    if absent := [column for column in columns if column not in table]:
+        raise WeatherZooError(f"The table lacks {', '.join(absent)}. Give the result of {source}.")
+    if table.empty:
+        raise WeatherZooError("The table has no rows to draw.")
 
 
 def headline_fields(names: list[str], most: int, headlines: Iterable[str]) -> list[str]:
@@ -49,5 +71,15 @@ def headline_fields(names: list[str], most: int, headlines: Iterable[str]) -> li
 
 @style
 def save(figure: Figure, path: Path, dpi: float = DPI) -> None:
+    """Write a figure to a path that has been checked. The file appears only when it is whole."""
     with atomic_output(path) as draft:
         figure.savefig(draft, dpi=dpi, bbox_inches="tight", pad_inches=0.12)
+
+
+def deliver(figure: Figure, out: str | Path | None, overwrite: bool) -> Figure:
+    """Check and write a plotting function's `out`, if one was given, and return the figure."""
+    if out is not None:
+        path = Path(out).expanduser()
+        check_picture(path, overwrite, [])
+        save(figure, path)
+    return figure

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.plotting.curves import lead_units
-from weatherzoo.plotting.pictures import save, style
+from weatherzoo.plotting.pictures import Picture, deliver, require_columns, style
 from weatherzoo.scoring.text import field_names
 
 SCORES = {"rmse": "RMSE", "crps": "CRPS", "acc": "1 − ACC", "brier": "Brier score"}
@@ -23,9 +24,25 @@ MAX_WRITTEN = 20  # leads whose cells are large enough to hold their figures
 MAX_INCHES = 60
 
 
+@checks_keywords
 @style
-def plot_scorecard(scores: pd.DataFrame, path: Path) -> Figure:
-    """A row of cards for each compared forecast and region, with a card for each score."""
+def plot_scorecard(
+    scores: pd.DataFrame, out: str | Path | None = None, *, overwrite: bool = False
+) -> Figure:
+    """Draw by how many per cent each forecast's errors differ from the first forecast's.
+
+    Each compared forecast, region and score gets a card with a cell for each field and lead. Blue
+    is better and red is worse. A frame marks a difference that is significant at 95%.
+
+    Args:
+        scores: Rows of `weatherzoo.score` or `weatherzoo.evaluate`, called with `compare`.
+        out: A `.png`, `.pdf` or `.svg` file to write.
+        overwrite: Replace `out` if it exists.
+
+    Returns:
+        The Matplotlib figure.
+    """
+    require_columns(scores, ["forecast", "rmse_difference"], "weatherzoo.score with `compare`")
     first = scores.forecast.iloc[0]
     rows = scores.assign(field=field_names(scores))[scores.forecast != first]
     rows = rows[rows.lead_hours > 0] if rows.lead_hours.any() else rows
@@ -37,7 +54,7 @@ def plot_scorecard(scores: pd.DataFrame, path: Path) -> Figure:
 
     cell = np.array([0.46, 0.3] if len(leads) <= MAX_WRITTEN else [0.16, 0.2])
     size = (cell * [len(leads), len(fields)] + 0.8) * [len(names), len(groups)] + [0.2, 1.5]
-    figure = Figure(tuple(size.clip([6.4, 0], MAX_INCHES)))
+    figure = Picture(tuple(size.clip([6.4, 0], MAX_INCHES)))
     cards = figure.subplots(len(groups), len(names), squeeze=False)
     for (label, forecast_rows), line in zip(groups.items(), cards, strict=True):
         for name, axes in zip(names, line, strict=True):
@@ -60,10 +77,9 @@ def plot_scorecard(scores: pd.DataFrame, path: Path) -> Figure:
     elif rows.rmse_difference_low.isna().any():
         note += " Some leads have too few cases to test."
     bar.set_label(f"change in %: blue is better, red is worse\n{note}", fontsize=9)
-    synthetic = ", on synthetic data" if scores.attrs["synthetic"] else ""
+    synthetic = ", on synthetic data" if scores.attrs.get("synthetic") else ""
     figure.suptitle(f"Errors against those of {first}{synthetic}", fontweight="bold")
-    save(figure, path)
-    return figure
+    return deliver(figure, out, overwrite)
 
 
 def _draw_card(

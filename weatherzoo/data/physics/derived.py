@@ -25,13 +25,14 @@ from weatherzoo.data.assembly.annotations import (
 )
 from weatherzoo.data.assembly.lazy import lazy_maps
 from weatherzoo.data.readers.stored import StoredField
-from weatherzoo.data.summary import describe_levels, levels_held
+from weatherzoo.data.summary import levels_held
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, by_variable, ingredients_of
 from weatherzoo.domain.units import Unit
 from weatherzoo.domain.variable_table import GRAVITY
 from weatherzoo.domain.variables import era5_units, ingredients, is_column, is_upper, short_name
 from weatherzoo.errors import WeatherZooError, abridged
+from weatherzoo.text import describe_levels
 
 log = logging.getLogger(__name__)
 

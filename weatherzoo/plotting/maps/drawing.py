@@ -21,6 +21,7 @@ from weatherzoo.plotting.maps.colours import ColourRange, Scale, colour_scale
 from weatherzoo.plotting.maps.panels import Panel
 from weatherzoo.plotting.maps.projections import Projection, View
 from weatherzoo.plotting.maps.scenes import Scenes
+from weatherzoo.plotting.pictures import Picture
 from weatherzoo.runtime.files import atomic_output
 
 # Of a map's height over its width. Wide maps have the error on a second row, and belts are stacked.
@@ -146,7 +147,7 @@ def _new_axes(view: View, count: int) -> list[Axes]:
     else:
         width = min(10.6 / count, 5 / tallness)
         size, mosaic = (count * (width + 0.6), width * tallness + 1.9), "abc"[:count]
-    figure = Figure(size, layout=ConstrainedLayoutEngine(h_pad=0.06))
+    figure = Picture(size, layout=ConstrainedLayoutEngine(h_pad=0.06))
     return list(figure.subplot_mosaic(mosaic).values())
 
 
