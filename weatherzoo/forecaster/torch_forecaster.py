@@ -21,6 +21,7 @@ from weatherzoo.forecaster.channel_rules import ChannelRules
 from weatherzoo.forecaster.conversion import Times
 from weatherzoo.forecaster.symmetry import GlobeView, mirror_context, mirror_states
 from weatherzoo.forecaster.tensor_file import CARD_KEY, checksum, write_tensors
+from weatherzoo.layers.tuning.compiling import compile_layers
 from weatherzoo.runtime.devices import arithmetic
 from weatherzoo.runtime.files import check_output
 
@@ -157,6 +158,10 @@ class TorchForecaster(Forecaster):
     def mask(self) -> dict[Channel, np.ndarray]:
         return dict(zip(self.task.masked, self.rules.missing.cpu().numpy(), strict=True))
 
+    def compile_layers(self, enabled: bool = True) -> None:
+        if enabled != (self.compilation is not None):
+            self.compilation = compile_layers(self.network, enabled)
+
     def normalise(self, state: Tensor) -> Tensor:
         """(..., channel, latitude, longitude), in standard deviations from the mean."""
         return (state - _maps(self.mean)).div_(_maps(self.std))
@@ -286,6 +291,7 @@ class TorchForecaster(Forecaster):
             copy = TorchForecaster(self.card.model_copy(update={"conventions": conventions}))
         copy.load_state_dict(self.state_dict())
         copy.precision = self.precision
+        copy.compile_layers(self.compilation is not None)
         return copy.to(self.device).train(self.training)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from weatherzoo.layers.conventions import Style
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.partition import Windows
+from weatherzoo.layers.tuning.compiling import compilable
 from weatherzoo.layers.tuning.hooks import tunable
 from weatherzoo.layers.tuning.pieces import Recomputable, in_sequence, run_block, unless_dropped
 from weatherzoo.layers.tuning.products import Linear, recomputed_mlp
@@ -48,8 +49,14 @@ class Block(Recomputable):
 
     def forward(self, x: Tensor, overwrite: bool = False, noise: Tensor | None = None) -> Tensor:
         """`noise` is (batch, size). With `overwrite`, the result may take the place of `x`."""
+        # Drawing outside any compiled code gives the same random numbers with and without it.
+        return self._add_branches(x, noise, self._draw_drop_path(x), overwrite)
+
+    @compilable
+    def _add_branches(
+        self, x: Tensor, noise: Tensor | None, kept: Sequence[Tensor | None], overwrite: bool
+    ) -> Tensor:
         x, attention_norm, mlp_norm = self._with_noise(x, noise)
-        kept = self._draw_drop_path(x)
         attention = unless_dropped(self.attention, kept[0], [self.attention])
         mlp = unless_dropped(self.mlp, kept[1], [self.mlp_in, self.mlp_out])
 

@@ -9,6 +9,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from weatherzoo.layers.conventions import Style
+from weatherzoo.layers.tuning.compiling import compilable
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
 from weatherzoo.layers.tuning.products import Linear, linear
 
@@ -33,6 +34,7 @@ class PatchEmbedding(_PatchProjection):
     def __init__(self, fields: int, dim: int, patch: Sequence[int], style: Style) -> None:
         super().__init__(fields * math.prod(patch), dim, patch, style)
 
+    @compilable
     @recomputed
     def forward(self, *parts: Tensor) -> Tensor:
         x = pad(torch.cat(parts, 1) if len(parts) > 1 else parts[0], self.patch, self.style)
@@ -59,6 +61,7 @@ class PatchRecovery(_PatchProjection):
         super().__init__(dim, fields * math.prod(patch), patch, style)
         self.fields, self.grid = fields, tuple(grid)
 
+    @compilable
     def forward(self, *parts: Tensor) -> Tensor:
         x = rearrange(
             self._recover(*(part.unsqueeze(1) if self.is_flat else part for part in parts)),
@@ -87,6 +90,7 @@ class OverlappingEmbedding(_PatchProjection):
         self.kernel = (patch[0] + 1, patch[1])
         super().__init__(fields * math.prod(self.kernel), dim, patch, style)
 
+    @compilable
     @recomputed
     def forward(self, *parts: Tensor) -> Tensor:
         x = pad(torch.cat(parts, 1), self.patch[1:], self.style)
@@ -108,6 +112,7 @@ class OverlappingRecovery(_PatchProjection):
         super().__init__(dim, fields * math.prod(self.kernel), patch, style)
         self.bias = nn.Parameter(torch.zeros(fields))
 
+    @compilable
     @recomputed
     def forward(self, x: Tensor) -> Tensor:
         covered = x.shape[1] * self.patch[0] + 1, x.shape[2] * self.patch[1]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from weatherzoo.layers.conventions import Style
 from weatherzoo.layers.patches import count_cells, crop, pad
+from weatherzoo.layers.tuning.compiling import compilable
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
 from weatherzoo.layers.tuning.products import Linear
 
@@ -26,6 +27,7 @@ class Down(Recomputable):
         self.linear = Linear(4 * dim, 2 * dim, bias=False)
         self.style = style
 
+    @compilable
     @recomputed
     def forward(self, x: Tensor) -> Tensor:
         x = pad(x, (2, 2), self.style, longitude_axis=-2)
@@ -49,6 +51,7 @@ class Up(Recomputable):
         self.mix = Linear(dim, dim, bias=False) if mix else None
         self.grid, self.style = tuple(resolution[-2:]), style
 
+    @compilable
     def forward(self, x: Tensor) -> Tensor:
         x = rearrange(self._split(x), "... lat i lon dim -> ... (lat i) lon dim")
         return crop(x, self.grid, self.style, longitude_axis=-2).contiguous()
@@ -67,6 +70,7 @@ class JoinSkip(Recomputable):
         super().__init__()
         self.linear = Linear(2 * dim, dim)
 
+    @compilable
     @by_rows(axis=-3, to_axis=-3)
     @recomputed
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:

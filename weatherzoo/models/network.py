@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.patches import OverlappingRecovery, PatchRecovery
+from weatherzoo.layers.tuning.compiling import compilable
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
 from weatherzoo.models.roles import TensorRole, TokenMap
 
@@ -58,6 +59,7 @@ class Fields:
 class _BoundLogVariance(Recomputable):
     """Keep (..., lat, lon) within `LOG_VARIANCE_BOUNDS`, smoothly."""
 
+    @compilable
     @by_rows(axis=-2, to_axis=-2)
     @recomputed
     def forward(self, x: Tensor) -> Tensor:

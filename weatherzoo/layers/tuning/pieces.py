@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from weatherzoo.layers.partition import Partition, Windows
+from weatherzoo.layers.tuning.compiling import Compilable
 from weatherzoo.layers.tuning.hooks import accepts_pieces, is_tunable
 from weatherzoo.layers.tuning.threads import count_workers, share_out
 
@@ -27,7 +28,7 @@ IS_GLIBC = platform.libc_ver()[0] == "glibc"
 Function = Callable[..., Tensor]
 
 
-class Recomputable(nn.Module):
+class Recomputable(Compilable):
     """A layer that can keep only its input in training, and redo its work in the backward pass."""
 
     recompute = False
@@ -147,6 +148,8 @@ def _cut(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int = 1)
 def _recomputing(layer: Recomputable, function: Function) -> Function:
     if not (layer.recompute and torch.is_grad_enabled()):
         return function
+    if torch.compiler.is_compiling():  # the graph itself holds what is to be redone
+        return partial(checkpoint, function, use_reentrant=False)
 
     def as_at_first(*inputs: Any) -> Tensor:
         """The setting may have been taken back since, but the work must be redone the same way."""
@@ -156,7 +159,7 @@ def _recomputing(layer: Recomputable, function: Function) -> Function:
         finally:
             layer.recompute = setting
 
-    return lambda *inputs: checkpoint(as_at_first, *inputs, use_reentrant=False)
+    return partial(checkpoint, as_at_first, use_reentrant=False)
 
 
 def _by_windows(
