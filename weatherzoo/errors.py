@@ -8,6 +8,7 @@ from types import TracebackType
 
 _SWITCHES = (
     "adapt boundary by_init deviation dry_run include_training overwrite regrid resume spread wind"
+    " compile"
 )
 _VALUED = (
     "area centre climatology compare device dpi every init layout lead level levels members model "

@@ -58,6 +58,7 @@ def assimilate(
     persist: Names | None = None,
     device: str | torch.device | None = None,
     precision: str | None = None,
+    compile: bool | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -87,6 +88,7 @@ def assimilate(
         persist: Forcings to hold at their initial values, as in `rollout`.
         device: Where to run, as in `rollout`.
         precision: The arithmetic inside the network, as in `rollout`.
+        compile: Run the network through PyTorch's compiler, as in `rollout`.
         out: A `.nc` or `.zarr` file to write. Without it, the analyses are held in memory.
         overwrite: Replace `out` if it exists.
         resume: Finish interrupted cycles into `out`.
@@ -114,7 +116,8 @@ def assimilate(
         hours = parse_hours(window)
     problems.refuse("The assimilation cannot start")
     shared: dict[str, Any] = {"regrid": regrid, "boundary": boundary, "persist": persist}
-    options = Options(init, f"{hours * cycles}h", device=device, precision=precision, **shared)
+    shared |= {"device": device, "precision": precision, "compile": compile}
+    options = Options(init, f"{hours * cycles}h", **shared)
     if (models := open_models([model], options)).has_noise:
         options = replace(options, members=1)
     plan = RolloutPlan(models, sources, options, problems)

@@ -10,6 +10,7 @@ import typer
 import weatherzoo
 from weatherzoo.cli.options import (
     Boundary,
+    Compile,
     Data,
     Device,
     Increment,
@@ -106,6 +107,7 @@ def score(
     ] = None,
     device: Device = "auto",
     precision: Precision = "float32",
+    compile: Compile = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish an interrupted run into --out, or start one.")
     ] = False,

@@ -9,6 +9,7 @@ import typer
 import weatherzoo
 from weatherzoo.cli.options import (
     Boundary,
+    Compile,
     Data,
     Device,
     Increment,
@@ -86,6 +87,7 @@ def rollout(
     persist: Persist = None,
     device: Device = "auto",
     precision: Precision = "float32",
+    compile: Compile = False,
     overwrite: Overwrite = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish an interrupted rollout, or start one.")
@@ -129,6 +131,7 @@ def assimilate(
     persist: Persist = None,
     device: Device = "auto",
     precision: Precision = "float32",
+    compile: Compile = False,
     overwrite: Overwrite = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish interrupted cycles, or start them.")

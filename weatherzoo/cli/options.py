@@ -32,6 +32,9 @@ Device = Annotated[
     Literal["auto", "cpu", "cuda", "mps"],
     typer.Option(help="Where to run. auto is cuda if present, else cpu."),
 ]
+Compile = Annotated[
+    bool, typer.Option("--compile", help="Compile the network, for a long job on a GPU.")
+]
 Precision = Annotated[
     Literal["float32", "tf32", "bfloat16"],
     typer.Option(help="Arithmetic inside the network. tf32 and bfloat16 use a GPU's tensor cores."),

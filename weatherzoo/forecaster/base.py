@@ -1,5 +1,6 @@
 """What every model offers, whether it runs in PyTorch or in ONNX Runtime."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,9 @@ from weatherzoo.forecaster.conversion import (
 )
 from weatherzoo.forecaster.recomputation import Recomputation
 from weatherzoo.forecaster.summary import summarise
+from weatherzoo.layers.tuning.compiling import Compilation
+
+log = logging.getLogger(__name__)
 
 
 class Statistics(NamedTuple):
@@ -50,12 +54,14 @@ class Forecaster(nn.Module):
         task: The step, the number of input frames, and the channels of a state, in their order.
         grid: The latitudes and longitudes of a state.
         precision: The arithmetic inside the network. States are always float32.
+        compilation: After `compile_layers`, the record of what has run compiled, and why not.
         file: The file from which the model was loaded, if any.
     """
 
     task: Task
     grid: Grid
     precision = "float32"
+    compilation: Compilation | None = None
     has_gradients = True
     file: Path | None = None
 
@@ -112,6 +118,11 @@ class Forecaster(nn.Module):
     def mask(self) -> dict[Channel, np.ndarray]:
         """A map (latitude, longitude) for each masked channel, true where it has no value."""
         return {}
+
+    def compile_layers(self, enabled: bool = True) -> None:
+        """Run the network's layers through `torch.compile` from the next call on, or stop that."""
+        if enabled:
+            log.warning("The model (%s) is no PyTorch network to compile.", self.description)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

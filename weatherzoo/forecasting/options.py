@@ -37,3 +37,4 @@ class Options:
     area: Area | None = None
     device: str | torch.device | None = None
     precision: str | None = None
+    compile: bool | None = None

@@ -66,7 +66,7 @@ def rollout(
         progress: Show a progress bar.
         keywords: The command's other options: `every`, `members`, `seed`, `perturbation`,
             `deviation`, `regrid`, `boundary`, `increment`, `tendency`, `nudge`, `nudge_time`,
-            `persist`, `variables`, `levels`, `area`, `device` and `precision`. And
+            `persist`, `variables`, `levels`, `area`, `device`, `precision` and `compile`. And
             `intervene`, a function of (state, time) that returns the state to keep after each
             step: (batch, channel, latitude, longitude), whose valid times are datetime64.
 
@@ -190,7 +190,9 @@ def _plan(
 
 def open_models(models: list[ModelLike], options: Options) -> ModelSet:
     device = resolve_device("auto", models) if options.device == "auto" else options.device
-    return ModelSet([as_forecaster(model, device, options.precision) for model in models])
+    return ModelSet(
+        [as_forecaster(model, device, options.precision, options.compile) for model in models]
+    )
 
 
 def join(models: list[ModelLike], options: Options) -> AbstractContextManager[Processes]:

@@ -22,7 +22,10 @@ MODEL_NAMES = (*PACKAGED, *MODELS)
 
 
 def load(
-    path: str | PathLike[str], device: str | torch.device = "cpu", precision: str = "float32"
+    path: str | PathLike[str],
+    device: str | torch.device = "cpu",
+    precision: str = "float32",
+    compile: bool = False,
 ) -> Forecaster:
     """Open a model, ready to forecast.
 
@@ -31,7 +34,8 @@ def load(
     model is downloaded into the cache on its first use.
 
     `device` is "cpu", "cuda", "cuda:N", "mps" or "auto", and `precision`, which holds inside the
-    network only, is "float32", "tf32" or "bfloat16".
+    network only, is "float32", "tf32" or "bfloat16". With `compile`, the network's layers are
+    compiled at their first call, which pays in a long job on a GPU.
 
     `model(state, time)` maps (batch, frames, channel, latitude, longitude) to the state one step
     later, (batch, channel, latitude, longitude), in physical units. All but an ONNX file can be
@@ -48,30 +52,35 @@ def load(
         from weatherzoo.loading.onnx.session import check_runtime
 
         check_runtime(path, device, precision)  # before the file is read
-        return load_onnx(file, device, precision)
+        return as_forecaster(load_onnx(file, device, precision), compile=compile or None)
     device = check_device(device)
     # Given the folder, `load_checkpoint` warns if its run is unfinished.
     forecaster = load_checkpoint(Path(path) if Path(path).expanduser().is_dir() else file)
     forecaster.file, forecaster.checkpoint = file.absolute(), fingerprint(file)
-    return as_forecaster(forecaster, device, precision)
+    return as_forecaster(forecaster, device, precision, compile)
 
 
 def as_forecaster(
-    model: ModelLike, device: str | torch.device | None = None, precision: str | None = None
+    model: ModelLike,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    compile: bool | None = None,
 ) -> Forecaster:
     """Load a path or a name, or pass on a forecaster.
 
-    A device or precision that is given is applied to a forecaster in place, as `Module.to` would
-    do it. Without them a forecaster stays as it is, and a file opens on the CPU in float32.
+    An option that is given is applied to a forecaster in place, as `Module.to` would do it.
+    Without options a forecaster stays as it is, and a file opens on the CPU in float32.
     """
     if isinstance(model, str | PathLike):
-        return load(model, device or "cpu", precision or "float32")
+        return load(model, device or "cpu", precision or "float32", bool(compile))
     if not isinstance(model, Forecaster):
         raise WeatherZooError(f"Expected a model, a path or a name, not {type(model).__name__}.")
     if device is not None:
         model.to(check_device(resolve_device(str(device), [model])))
     if precision is not None:
         model.precision = check_precision(precision)
+    if compile is not None:
+        model.compile_layers(compile)
     return model
 
 
