@@ -13,6 +13,7 @@ import torch
 import xarray as xr
 
 import weatherzoo
+from tests.training.helpers import assert_ends_as_unbroken
 from weatherzoo import WeatherZooError, migrations, rollout, score
 from weatherzoo.domain.task import AS_IMPORTED
 from weatherzoo.interop.earth2studio.stepper import Stepper
@@ -101,8 +102,7 @@ def test_a_run_ends_as_it_would_have(tmp_path, name):
         }
     more = {"start_from": "gone", "adapt": True} if name == "tuning" else {}
     weatherzoo.train(config, ERA5, out=run, resume=True, device="cpu", **more)
-    ours, theirs = (pd.read_csv(run / one) for one in ("metrics.csv", "whole.csv"))
-    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
+    assert_ends_as_unbroken(run)
 
 
 def test_statistics_in_other_units_give_the_model_that_a_pass_over_the_data_does(tmp_path):

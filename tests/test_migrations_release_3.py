@@ -13,6 +13,7 @@ import pytest
 import xarray as xr
 
 import weatherzoo
+from tests.training.helpers import assert_ends_as_unbroken
 
 FROZEN = Path(__file__).parent / "fixtures/release_3"
 ERA5, MODEL, INIT = FROZEN / "era5.nc", FROZEN / "model.safetensors", "2020-01-05"
@@ -53,8 +54,7 @@ def test_a_forecast_scores_as_it_did(name):
 def test_a_run_ends_as_it_would_have(tmp_path, name):
     run = shutil.copytree(FROZEN / name, tmp_path / name)
     model = weatherzoo.train(run / "config.yaml", ERA5, out=run, resume=True, device="cpu")
-    resumed, unbroken = (pd.read_csv(run / file) for file in ("metrics.csv", "whole.csv"))
-    pd.testing.assert_frame_equal(resumed[unbroken.columns], unbroken, rtol=1e-4)
+    assert_ends_as_unbroken(run)
     if name == "training":
         assert_same_fields(weatherzoo.rollout(model, ERA5, INIT, lead="12h"), "forecast.nc")
 

@@ -31,7 +31,7 @@ from weatherzoo.runtime.inputs import has_our_attributes
 # The newest version of each format. A checkpoint and an ONNX export have their card's.
 VERSIONS = {
     "card": 3,
-    "run": 3,
+    "run": 4,
     "config": 1,
     "forecast": 3,
     "climatology": 2,
@@ -174,8 +174,16 @@ def _history(origin: Mapping[str, str], symmetries: list[str] | None) -> list[Va
 
 def lift_run(record: Values, constants: Constants, path: object) -> Values:
     """The record in a training folder's `resume.safetensors`."""
-    if version_of(record, "run", path) == VERSIONS["run"]:
-        return record
+    version = version_of(record, "run", path)
+    if version < 3:
+        record = _with_lifted_cards(record, constants, path)
+    if version < 4:  # the precision stood beside the config
+        record["config"]["training"]["precision"] = record["precision"]
+    return record | {"format_version": VERSIONS["run"]}
+
+
+def _with_lifted_cards(record: Values, constants: Constants, path: object) -> Values:
+    """Lift the cards in a run's record of version 1 or 2, and complete their history."""
     config, old = record["config"], record["card"]
     card = lift_card(old, lambda name: constants(f"weights/{name}"), path)
     parent = record.get("parent") and lift_card(record["parent"], lambda _: None, path)
@@ -184,7 +192,7 @@ def lift_run(record: Values, constants: Constants, path: object) -> Values:
         symmetries.remove("mirror")
     own = [run | {"loss": config["loss"], "symmetries": symmetries} for run in card["history"][-1:]]
     card["history"] = (parent["history"] if parent else card["history"][:-1]) + own
-    return record | {"format_version": VERSIONS["run"], "card": card, "parent": parent}
+    return record | {"card": card, "parent": parent}
 
 
 def _was_mirrored(task: Values) -> bool:

@@ -1,5 +1,6 @@
 import csv
 
+import pandas as pd
 import torch
 from safetensors.torch import load_file
 
@@ -33,7 +34,7 @@ def plan_for(config, *overrides, paths=()):
 
 
 def before_step(monkeypatch, number, action):
-    backward = loop._backward
+    backward = loop.backward
 
     def hooked(objective, loader, step):
         if step + 1 == number:
@@ -41,16 +42,28 @@ def before_step(monkeypatch, number, action):
             action(objective)
         return backward(objective, loader, step)
 
-    monkeypatch.setattr(loop, "_backward", hooked)
+    monkeypatch.setattr(loop, "backward", hooked)
 
 
 def interrupt(_):
     raise KeyboardInterrupt
 
 
-def rows(folder):
-    with (folder / "metrics.csv").open() as file:
-        return list(csv.DictReader(file))
+def rows(folder, name="metrics.csv"):
+    """A log's rows, without the time, which differs from run to run."""
+    with (folder / name).open() as file:
+        return [
+            {column: row[column] for column in row if column != "seconds"}
+            for row in csv.DictReader(file)
+        ]
+
+
+def assert_ends_as_unbroken(folder):
+    """Compare a frozen run that was resumed with its `whole.csv`, which has fewer columns."""
+    ours, unbroken = (pd.read_csv(folder / name) for name in ("metrics.csv", "whole.csv"))
+    if "replay_loss" not in unbroken:
+        ours["loss"] = ours.loss.fillna(ours.replay_loss)
+    pd.testing.assert_frame_equal(ours[unbroken.columns], unbroken, rtol=1e-4)
 
 
 def assert_same_run(one, other):
@@ -58,7 +71,8 @@ def assert_same_run(one, other):
     for name in ("model", "best", "resume"):
         ours, theirs = (load_file(folder / f"{name}.safetensors") for folder in (one, other))
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-    assert rows(one) == rows(other)
+    for name in ("metrics.csv", "validation.csv"):
+        assert rows(one, name) == rows(other, name)
 
 
 def assert_close_runs(one, other):

@@ -71,7 +71,9 @@ def test_accumulation_equals_one_pass(train, tmp_path):
 def test_bfloat16_is_close_and_keeps_float32_weights(train, tmp_path):
     train(*ONE_STEP)
     train(*ONE_STEP, "--precision", "bfloat16", out="half")
-    full, half = (np.float64([*rows(tmp_path / name)[0].values()]) for name in ("run", "half"))
+    full, half = (
+        np.float64([*filter(None, rows(tmp_path / name)[0].values())]) for name in ("run", "half")
+    )
     assert 0 < np.abs(half / full - 1).max() < 0.05
     assert {t.dtype for t in load_file(tmp_path / "half/model.safetensors").values()} == {
         torch.float32

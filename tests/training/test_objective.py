@@ -114,7 +114,9 @@ def test_validation_is_over_the_points_with_values(train, kinds, weather, tmp_pa
 def test_a_run_with_every_kind_resumes_and_repeats(train, cli, kinds, tmp_path, monkeypatch, how):
     settings = [*kinds, *how, "training.steps=4"]
     train(*settings, out="whole")
-    assert all(np.isfinite(float(row["loss"])) for row in rows(tmp_path / "whole"))
+    assert all(
+        np.isfinite(float(row["loss"] or row["replay_loss"])) for row in rows(tmp_path / "whole")
+    )
     before_step(monkeypatch, 3, interrupt)
     assert cli("train", tmp_path / "whole/config.yaml", "--out", tmp_path / "run").status == 130
     train(*settings, "--resume")

@@ -1,12 +1,12 @@
 """The commands that take a config."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 import weatherzoo
-from weatherzoo.cli.options import Device, Overwrite, Precision, Regrid
+from weatherzoo.cli.options import Device, Overwrite, Regrid
 
 ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a preset such as pangu-tiny.")]
 OptionalData = Annotated[
@@ -43,7 +43,10 @@ def train(
         bool, typer.Option("--dry-run", help="Check config and data, and estimate the run's size.")
     ] = False,
     device: Device = "auto",
-    precision: Precision = "float32",
+    precision: Annotated[
+        Literal["float32", "tf32", "bfloat16"] | None,
+        typer.Option(help="Arithmetic inside the network. Default: the config's, or float32."),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model, or fine-tune one."""

@@ -11,6 +11,7 @@ import torch
 from weatherzoo.arguments import Source, as_list
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.layers.tuning.pieces import keep_freed_memory
 from weatherzoo.loading.opening import ModelLike
 from weatherzoo.runtime.devices import check_device, check_precision
@@ -28,12 +29,14 @@ from weatherzoo.training.run import Run
 from weatherzoo.training.schedule import TrainingSchedule, private_random_state
 from weatherzoo.training.size_estimate import Estimate
 from weatherzoo.training.state.folder import RunFolder
+from weatherzoo.training.state.logs import OnLog
 from weatherzoo.training.state.resume import Record, continued_record, new_record
 from weatherzoo.training.trainable import choose_trainable
 
 log = logging.getLogger(__name__)
 
 
+@checks_keywords
 def train(
     config: ConfigLike,
     *data: Source | Sequence[Source],
@@ -45,46 +48,65 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
-    device: str = "auto",
-    precision: str = "float32",
+    device: str | torch.device = "auto",
+    precision: str | None = None,
+    on_log: OnLog | None = None,
 ) -> TorchForecaster:
     """Train a model into the folder `out`, and return it ready to forecast.
 
     Args:
         config: The name of a preset, the path of a YAML file, or a dict with the same sections.
-        data: Paths or datasets, in place of the config's `data.paths`.
+        *data: Paths, URLs or xarray datasets of analyses, in place of the config's `data.paths`.
+        out: The training folder, which receives the checkpoints, the config and the logs.
         settings: Changes to the config by dotted key, such as `{"training.steps": 200}`.
-        start_from: A model to fine-tune, or its path or name. It is left as it is.
-        adapt: Let the variables, levels, frames, step and grid differ from its own.
+        start_from: A model to fine-tune, or its path or name. That model is not changed.
+        adapt: Let the variables, levels, frames, step and grid differ from those of `start_from`.
         regrid: Bring the data to one grid: that of `start_from`, if there is one.
-        resume: Continue the run in `out`, if there is one.
+        resume: Continue the run in `out`, or start it if there is none.
         overwrite: Replace the run in `out`.
-        dry_run: Only check the config and the data, and print the run's size. The model that is
-            returned is then on the meta device: it has names and shapes, but no values.
+        dry_run: Check the config and the data, time a few steps, and print the run's size and
+            duration. Nothing is written.
+        device: `cpu`, `cuda`, `mps`, or `auto` for CUDA if it is present and otherwise the CPU.
+        precision: The arithmetic inside the network: `float32`, `tf32` or `bfloat16`. By default
+            it is the config's `training.precision`, which is `float32` unless it is set.
+        on_log: Called as `on_log(step, values)` after each step, on the first process only.
+            `values` is a flat dict of floats: the step's columns of `metrics.csv` and, after a
+            validation, `rmse_z500`, `persistence_rmse_z500` and the like, in each channel's units.
+
+    Returns:
+        The model after the last step, on `device`. After a dry run it is on PyTorch's meta device,
+        so it has names and shapes but no values.
+
+    Raises:
+        WeatherZooError: If the config, the data or the folder cannot be used.
 
     Ctrl-C finishes the step and saves before it raises `KeyboardInterrupt`, and SIGTERM does the
     same before `SystemExit`. The caller's random state is left as it was.
     """
-    check_precision(precision)
+    if precision is not None:
+        check_precision(precision)
     folder = RunFolder(Path(out))
     sources = as_list(*data)
     parent = None
     if not (start_from is None or isinstance(start_from, str | os.PathLike)):
         # The folder keeps a copy of a model that has no file, so that the run can be repeated.
         parent, start_from = open_trainable(start_from), folder.start
-    options = {"start_from": start_from, "adapt": adapt, "data.regrid": regrid}
-    given = load_config(
-        config, settings, sources, {key: one for key, one in options.items() if one}
-    )
+    options = {
+        "start_from": start_from,
+        "adapt": adapt,
+        "data.regrid": regrid,
+        "training.precision": precision,
+    }
+    options = {key: value for key, value in options.items() if value}
+    given = load_config(config, settings, sources, options)
+    precision = given.training.precision
     check_folder = partial(
         folder.check, given, sources, resume, overwrite, copies_parent=bool(parent)
     )
     if dry_run:
         count = process_count()
         with private_random_state(torch.device("cpu")):
-            plan, record, model = _check_run(
-                given, sources, parent, check_folder(), precision, count
-            )
+            plan, record, model = _check_run(given, sources, parent, check_folder(), count)
             with advice_on_gaps(plan.card.task):
                 plan.cache.read(plan.period[:1], plan.cache.members[0])
                 new_weights = record.new_weights if record.step else preview_adapting(plan)
@@ -94,13 +116,13 @@ def train(
 
     with join_processes(device, precision) as processes, private_random_state(processes.device):
         saved = check_folder()
-        plan, record, model = _check_run(given, sources, parent, saved, precision, processes.count)
+        plan, record, model = _check_run(given, sources, parent, saved, processes.count)
         choose_trainable(model.network, plan.config.training)
         Estimate(plan, model, processes.device, precision, processes.count).require_room()
         with folder.locked(processes):
             if check_folder() != saved:
                 raise WeatherZooError(f"Another run has just saved into {folder.path}. Try again.")
-            _train(plan, record, folder, processes)
+            _train(plan, record, folder, processes, on_log)
             return open_trainable(folder.model, processes.device, precision)
 
 
@@ -109,7 +131,6 @@ def _check_run(
     sources: Sequence[Source],
     parent: TorchForecaster | None,
     saved: Record | None,
-    precision: str,
     processes: int,
 ) -> tuple[Plan, Record, TorchForecaster]:
     """All the checks that take no long work. The model that is returned is on the meta device.
@@ -124,16 +145,18 @@ def _check_run(
     plan = make_plan(config, sources, parent, saved)
     with advice_on_gaps(plan.card.task):
         model = check_plan(plan, processes, is_new=saved is None)
-    record = new_record(plan, precision, processes)
+    record = new_record(plan, processes)
     return plan, continued_record(saved, record) if saved else record, model
 
 
-def _train(plan: Plan, record: Record, folder: RunFolder, processes: Processes) -> None:
+def _train(
+    plan: Plan, record: Record, folder: RunFolder, processes: Processes, on_log: OnLog | None
+) -> None:
     keep_freed_memory()
     with advice_on_gaps(plan.card.task):
         run = Run(plan, record, folder, processes)
     with run.writing(), deferred_signals() as signals, torch.enable_grad():
-        take_steps(run, TrainingSchedule(plan, processes), signals)
+        take_steps(run, TrainingSchedule(plan, processes), signals, on_log)
     best = f" Validation was best at step {record.best_step}." if record.best_step else ""
     log.info("The model is %s.%s", folder.model, best)
     if record.best_step == 0:

@@ -4,45 +4,58 @@ import logging
 import math
 from contextlib import closing, nullcontext
 from signal import SIGINT
+from time import monotonic
 from typing import NoReturn
 
 import torch
 from torch import nn
 
 from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.training.loader import Loader
 from weatherzoo.training.objective import Loss, Objective
 from weatherzoo.training.run import Run
 from weatherzoo.training.schedule import Draw, TrainingSchedule, seed_torch
-from weatherzoo.training.validation import criterion, validate
+from weatherzoo.training.state.logs import OnLog, flat_values
+from weatherzoo.training.validation import Validation, criterion, validate
+from weatherzoo.training.validation_schedule import ValidationSchedule
 
 log = logging.getLogger(__name__)
 
 
-def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None:
-    """Train to the last step, or until `signals` holds one."""
+def take_steps(
+    run: Run, schedule: TrainingSchedule, signals: list[int], on_log: OnLog | None = None
+) -> None:
+    """Train to the last step, or until a signal arrives in `signals`."""
     learner, processes, settings = run.learner, run.processes, schedule.config.training
     forecaster, start = learner.forecaster, run.record.step
     if not settings.steps:
         run.save()
         return
-    forecaster.network.recompute_activations(settings.recompute_activations)
-    if settings.compile:
-        forecaster.network.compile()
-    loss = Loss(schedule.config.loss, forecaster)
-    skips_weights = not forecaster.network.uses_every_weight
-    objective = processes.parallel(Objective(forecaster, loss), skips_weights=skips_weights)
+    began = monotonic() - run.record.seconds  # as though the run had never been stopped
+    objective, loss = build_objective(forecaster, schedule)
+    validations = ValidationSchedule(schedule.plan)
+
+    def finish_step(step: int, values: dict[str, float], must_save: bool = False) -> None:
+        """Validate if that is due, then record the step, save it if need be, and report it."""
+        count = validations.samples(step)
+        scores = _validate(run, loss, schedule, step, count) if count else None
+        values["seconds"] = monotonic() - began
+        run.log(step, values, scores)
+        if must_save or settings.is_checkpoint(step) or run.record.best_step == step:
+            run.save()
+        if on_log and processes.first:
+            on_log(step, flat_values(values, scores))
+
     if schedule.config.start_from and not start:
-        # The parent is the model to beat, and stays the best if none does.
-        run.log(0, _validate(run, loss, schedule, 0))
-        run.save()
+        finish_step(0, {})  # the parent is the model to beat, and stays the best if none does
     loader = Loader(schedule, forecaster, run.replay, start)
 
     with closing(loader), progress_bar(processes.first) as bar:
         progress = bar.add_task("Training", total=settings.steps, completed=start)
         for step in range(start, settings.steps):
-            parts = _backward(objective, loader, step)
+            parts = backward(objective, loader, step)
             # The one moment in a step at which the host waits for the device.
             *losses, norm = torch.stack([*parts, learner.clip_gradients()]).tolist()
             value = processes.sum([sum(losses)]).item()
@@ -50,35 +63,54 @@ def take_steps(run: Run, schedule: TrainingSchedule, signals: list[int]) -> None
             rate = schedule.learning_rate(step)
             learner.update(step, rate)
 
-            row = {"loss": value, "learning_rate": rate, "gradient_norm": norm}
-            finished = step + 1 == settings.steps
-            due = finished or (step + 1) % settings.checkpoint_every == 0
-            if due:
-                row |= _validate(run, loss, schedule, step + 1)
-            run.log(step + 1, row)
-            bar.update(progress, advance=1, description=f"Training, loss {value:.4f}")
-
+            # A replayed step starts from a forecast, so its loss is much higher than a real one's.
+            column = "replay_loss" if schedule.replays(step) else "loss"
+            values = {column: value, "learning_rate": rate, "gradient_norm": norm}
             signal = max(processes.gather(signals[0] if signals else 0))
-            if due or signal:
-                run.save()
-            if signal and not finished:
+            finish_step(step + 1, values, must_save=bool(signal))
+            description = f"Training, {column.replace('_', ' ')} {value:.4f}"
+            bar.update(progress, advance=1, description=description)
+            if signal and step + 1 < settings.steps:
                 log.info(
                     for_caller("Stopped and saved after step %d. Pass --resume to go on."), step + 1
                 )
                 stop_for(signal)
 
 
-def _validate(run: Run, loss: Loss, schedule: TrainingSchedule, step: int) -> dict[str, float]:
-    """Score the model after so many steps, and note whether it is the best so far."""
-    scores, line = validate(run.learner.averaged(), loss, schedule)
+def build_objective(
+    forecaster: TorchForecaster, schedule: TrainingSchedule
+) -> tuple[nn.Module, Loss]:
+    """Prepare the network for training. Returns the module that a step calls, and its loss."""
+    settings = schedule.config.training
+    forecaster.network.recompute_activations(settings.recompute_activations)
+    if settings.compile:
+        forecaster.network.compile()
+    loss = Loss(schedule.config.loss, forecaster)
+    skips_weights = not forecaster.network.uses_every_weight
+    objective = Objective(forecaster, loss)
+    return schedule.processes.parallel(objective, skips_weights=skips_weights), loss
+
+
+def _validate(
+    run: Run, loss: Loss, schedule: TrainingSchedule, step: int, count: int
+) -> Validation:
+    """Score the model on `count` samples, log that, and note whether it is the best so far.
+
+    Only a score on all the samples can make a model the best.
+    """
+    plan, record = schedule.plan, run.record
+    scores, line = validate(run.learner.averaged(), loss, schedule, count)
     # A long rollout may run away early in a run that is sound.
-    if step and schedule.plan.valid.steps == 1:
+    if step and plan.valid.steps == 1:
         _require_finite(run, scores.valid_loss, "validation loss")
+    if count < len(plan.valid):
+        log.info("Step %d, on %d of %d samples: %s", step, count, len(plan.valid), line)
+        return scores
     log.info("Step %d%s: %s", step, "" if step else ", the parent", line)
-    record, value = run.record, criterion(scores, schedule.plan)
+    value = criterion(scores, plan)
     if value < (math.inf if record.best_loss is None else record.best_loss):
         record.best_step, record.best_loss = step, value
-    return scores._asdict()
+    return scores
 
 
 def stop_for(signal: int) -> NoReturn:
@@ -86,7 +118,7 @@ def stop_for(signal: int) -> NoReturn:
     raise KeyboardInterrupt if signal == SIGINT else SystemExit(128 + signal)
 
 
-def _backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Tensor]:
+def backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Tensor]:
     """Accumulate a step's gradients. Returns each pass's part of the batch's mean loss."""
     schedule, processes = loader.schedule, loader.schedule.processes
     seed = schedule.random(Draw.DROP_PATH, step, processes.rank).integers(2**63)

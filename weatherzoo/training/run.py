@@ -17,7 +17,8 @@ from weatherzoo.training.initial_model import initial_model
 from weatherzoo.training.learner import Learner
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import seed_torch
-from weatherzoo.training.state.folder import Metrics, RunFolder
+from weatherzoo.training.state.folder import RunFolder
+from weatherzoo.training.state.logs import Logs
 from weatherzoo.training.state.replay import ReplayBuffer
 from weatherzoo.training.state.resume import (
     Record,
@@ -25,7 +26,7 @@ from weatherzoo.training.state.resume import (
     save_state,
 )
 from weatherzoo.training.trainable import choose_trainable, merged
-from weatherzoo.training.validation import measure_inflation
+from weatherzoo.training.validation import Validation, measure_inflation
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Run:
             forecaster = TorchForecaster(record.card)
         else:
             forecaster, record.new_weights = initial_model(plan, processes)
-        forecaster.precision = record.precision
+        forecaster.precision = config.training.precision
         choose_trainable(forecaster.network, config.training, record.new_weights)
         self.learner = Learner(forecaster.to(processes.device), config, record.new_weights)
         if config.loss.options.get("inflation", 1) is None:
@@ -63,11 +64,12 @@ class Run:
             with processes.apart():
                 cache.fill(times)
 
-        self.metrics = None
+        self.logs = None
         processes.wait()  # until all have looked at the folder as it was
         if processes.first:
             folder.prepare(config, afresh=not record.step, parent=plan.parent)
-            self.metrics = Metrics(folder, record.step, config.training.tensorboard)
+            board = folder.tensorboard if config.training.tensorboard else None
+            self.logs = Logs(folder.metrics, folder.validation, board, record.step)
             if record.step:
                 folder.publish(merged(self.learner.result), record)
         processes.wait()
@@ -105,19 +107,19 @@ class Run:
             known = notes.times[notes.values.any(1)]
             cache.scan(known[:: math.ceil(len(known) / SPOT_CHECKS)], show=False)
 
-    def log(self, step: int, values: dict[str, float]) -> None:
-        """Count so many steps as taken."""
-        self.record.step = step
-        if self.metrics:
-            self.metrics.add(step, values)
+    def log(self, step: int, values: dict[str, float], scores: Validation | None) -> None:
+        """Record that `step` steps have been taken, with the last one's values and validation."""
+        self.record.step, self.record.seconds = step, values["seconds"]
+        if self.logs:
+            self.logs.add(step, values, scores)
 
     def save(self) -> None:
         """Replacing the state file is the one moment at which a save takes effect."""
         self.replay.flush()
         self.record.replay_counts = self.processes.gather(self.replay.count)
         fingerprints = torch.from_numpy(self.fingerprints.of_all(self.processes))
-        if self.metrics:
-            self.metrics.flush()
+        if self.logs:
+            self.logs.flush()
             tensors = self.learner.tensors() | {FINGERPRINTS: fingerprints}
             save_state(self.folder.state, self.record, tensors)
         self.saved_step = self.record.step
@@ -140,8 +142,8 @@ class Run:
                 yield
             finally:
                 self.replay.close()
-                if self.metrics:
-                    self.metrics.close()
+                if self.logs:
+                    self.logs.close()
         except WeatherZooError as error:
             raise WeatherZooError(f"{error}\n{self.last_good}") from None
         except (OSError, SafetensorError) as error:

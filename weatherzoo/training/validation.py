@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from weatherzoo.domain.headlines import choose_headlines
 from weatherzoo.domain.times import HOUR
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.processes import Processes
@@ -18,21 +19,27 @@ from weatherzoo.training.objective import Loss, next_state, predict_step, share_
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 
-CHANNELS_SHOWN = 4
+CHANNELS_SHOWN = 6
 TINY = 1e-12  # keeps the ratio of a constant channel finite
 INFLATION_CELLS = 2**23  # in all the samples of one period, of which there are 8 to 64
 
 
 class Validation(NamedTuple):
-    """RMSE is weighted by area, and taken over all channels in normalised units.
+    """A model's scores on validation samples, at the lead `training.valid_lead`.
 
-    An ensemble's is that of its mean. All are at `training.valid_lead`, but for a loss of the
-    predicted deviation, which holds for one step only.
+    Each RMSE is weighted by area, and an ensemble's is that of its mean. A loss that takes the
+    predicted deviation is always that of the first step, since the deviation holds only there.
     """
 
     valid_loss: float
-    valid_rmse: float
-    persistence_rmse: float
+    valid_rmse: float  # over all channels, in normalised units
+    persistence_rmse: float  # likewise
+    valid_samples: int
+    by_channel: dict[str, tuple[float, float]]  # the RMSE and persistence's, in the channel's units
+
+    def summary(self) -> dict[str, float]:
+        """Return the scores that are single numbers, by their columns in `metrics.csv`."""
+        return {name: value for name, value in self._asdict().items() if name != "by_channel"}
 
 
 def _loss_step(plan: Plan) -> int:
@@ -47,12 +54,16 @@ def criterion(scores: Validation, plan: Plan) -> float:
 
 @torch.no_grad()
 def validate(
-    forecaster: TorchForecaster, loss: Loss, schedule: TrainingSchedule
+    forecaster: TorchForecaster, loss: Loss, schedule: TrainingSchedule, count: int
 ) -> tuple[Validation, str]:
-    """The scores, with each sample counted once, and a line about them in physical units."""
+    """Score a model on `count` validation samples, spread evenly over the period.
+
+    The processes share the samples. Returns the scores, and a line about them for the log.
+    """
     plan, processes, channels = schedule.plan, schedule.processes, forecaster.task.channels
-    passes = schedule.split([plan.valid[index] for index in processes.share(len(plan.valid))])
-    indices, members = iter(processes.share(len(plan.valid))), plan.config.loss.ensemble_size
+    mine = [(2 * place + 1) * len(plan.valid) // (2 * count) for place in processes.share(count)]
+    passes = schedule.split([plan.valid[index] for index in mine])
+    indices, members = iter(mine), plan.config.loss.ensemble_size
     areas = forecaster.mean.new_tensor(forecaster.grid.area_weights())
     shares = share_with_values(forecaster, areas)
     # Sums stay on the device until the end, so that the host never waits for it.
@@ -90,22 +101,29 @@ def validate(
             squares.append((torch.stack(rows) * areas).mean(-1).sum(1) / shares)
 
     mean_loss, mean_squares = (
-        processes.sum(torch.stack(parts).cpu().double().sum(0).numpy()) / len(plan.valid)
+        processes.sum(torch.stack(parts).cpu().double().sum(0).numpy()) / count
         for parts in (losses, squares)
     )
     rmse, persistence_rmse, deviation = np.sqrt(mean_squares.mean(1)).tolist()
-    scores = Validation(mean_loss.item(), rmse, persistence_rmse)
-    ours, persistence = np.sqrt(mean_squares[:2]) * forecaster.statistics.std
+    errors_by_channel = (np.sqrt(mean_squares[:2]) * forecaster.statistics.std).T.tolist()
+    by_channel = dict(zip(forecaster.task.names, map(tuple, errors_by_channel), strict=True))
+    scores = Validation(mean_loss.item(), rmse, persistence_rmse, count, by_channel)
+    line = _describe(scores, lead_hours=steps * hours if steps > 1 else None)
+    if members:
+        # The factor makes the ratio 1 for a calibrated ensemble of any size.
+        ratio = ((members + 1) / (members - 1)) ** 0.5 * deviation / rmse
+        line += f"; spread-skill ratio {ratio:.2f}"
+    return scores, line
+
+
+def _describe(scores: Validation, lead_hours: int | None) -> str:
+    """Put the loss and the RMSE of the headline fields in one line."""
     shown = ", ".join(
-        f"{name} {ours[index]:.4g} ({persistence[index]:.4g})"
-        for index, name in enumerate(forecaster.task.names[:CHANNELS_SHOWN])
+        "{} {:.4g} ({:.4g})".format(name, *scores.by_channel[name])
+        for name in choose_headlines(list(scores.by_channel), CHANNELS_SHOWN)
     )
-    if members:  # the factor makes it 1 for a calibrated ensemble of any size
-        shown += (
-            f"; spread-skill ratio {((members + 1) / (members - 1)) ** 0.5 * deviation / rmse:.2f}"
-        )
-    lead = f" at {steps * hours} h" * (steps > 1)
-    return scores, (
+    lead = f" at {lead_hours} h" if lead_hours else ""
+    return (
         f"validation loss {scores.valid_loss:.4g}; RMSE{lead} (persistence): "
         f"normalised {scores.valid_rmse:.3g} ({scores.persistence_rmse:.3g}), {shown}"
     )

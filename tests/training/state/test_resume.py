@@ -5,12 +5,18 @@ import signal
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from safetensors import safe_open
 
-from tests.training.helpers import REPLAY, assert_same_run, atmosphere, before_step, rows
+from tests.training.helpers import (
+    REPLAY,
+    assert_ends_as_unbroken,
+    assert_same_run,
+    atmosphere,
+    before_step,
+    rows,
+)
 from weatherzoo.forecaster.checkpoint import read_card
 
 SHORT = ["training.steps=2", "training.batch_size=1"]
@@ -117,9 +123,8 @@ def test_a_folder_of_each_format_resumes(cli, tmp_path, version, saved):
 
     assert stored_version() == version
     result = cli("train", run / "config.yaml", "--out", run, "--resume", "--device", "cpu")
-    assert f"Resuming after step {saved}" in result.err and stored_version() == 3
-    ours, theirs = (pd.read_csv(run / name) for name in ("metrics.csv", "whole.csv"))
-    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
+    assert f"Resuming after step {saved}" in result.err and stored_version() == 4
+    assert_ends_as_unbroken(run)
 
 
 def one_point(data):

@@ -307,14 +307,16 @@ class TrainingConfig(Section):
         default=0, ge=0, lt=2**63, description="For weights, data order and drop path."
     )
     checkpoint_every: int = Field(
-        default=500, ge=1, description="Steps between validating and saving."
+        default=500,
+        ge=1,
+        description="Steps between validating and saving. A short run also validates in between.",
     )
     valid_lead: WholeHours | None = Field(
         default=None,
         description="Validate a rollout to this lead, such as `72h`, and choose `best` by it. "
         "Left out: one step.",
     )
-    keep: int = Field(default=0, ge=0, description="Keep the models of so many of the last saves.")
+    keep: int = Field(default=0, ge=0, description="Keep this many of the last checkpoints.")
     roll: bool = Field(
         default=False,
         description=(
@@ -345,10 +347,17 @@ class TrainingConfig(Section):
         default=None, description="Train low-rank adapters, such as `{rank: 8}`."
     )
     recompute_activations: bool = Field(default=False, description="Activation checkpointing.")
+    precision: Literal["float32", "tf32", "bfloat16"] = Field(
+        default="float32", description="The arithmetic inside the network; `--precision` sets it."
+    )
     compile: bool = Field(default=False, description="Run the network through `torch.compile`.")
     tensorboard: bool = Field(
         default=False, description="Also log to `tensorboard/` in the folder."
     )
+
+    def is_checkpoint(self, step: int) -> bool:
+        """Whether a checkpoint is due once this many steps have been taken."""
+        return step == self.steps or step % self.checkpoint_every == 0
 
 
 class ReplayConfig(Section):

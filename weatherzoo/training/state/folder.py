@@ -1,7 +1,5 @@
 """The training folder: which files are a run's own, and the order in which they are written."""
 
-import csv
-import os
 import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
@@ -17,8 +15,8 @@ from weatherzoo.runtime.output import exclusive
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.training.config.reading import dump_config, is_dumped
 from weatherzoo.training.config.schema import Config
+from weatherzoo.training.state.logs import METRICS_COLUMNS, VALIDATION_COLUMNS, check_log
 from weatherzoo.training.state.resume import Record, read_record
-from weatherzoo.training.validation import Validation
 
 KEPT = f"step-{'[0-9]' * 9}.safetensors"
 
@@ -34,11 +32,13 @@ class RunFolder:
         if self.config.is_file() and not is_dumped(self.config.read_text("utf-8", "replace")):
             self.config = self.path / "resolved.yaml"  # the other was written by the user
         self.metrics = self.path / "metrics.csv"
+        self.validation = self.path / "validation.csv"
         self.tensorboard = self.path / "tensorboard"
 
     @property
     def files(self) -> list[Path]:
-        return [self.state, self.model, self.best, self.config, self.metrics, *self.kept]
+        logs = [self.metrics, self.validation]
+        return [self.state, self.model, self.best, self.config, *logs, *self.kept]
 
     @property
     def kept(self) -> list[Path]:
@@ -70,8 +70,10 @@ class RunFolder:
             raise WeatherZooError("Pass either --resume or --overwrite, not both.")
         files = [*self.files, *[self.start] * copies_parent]
         check_output(self.state, overwrite=True, inputs=sources or config.data.paths)
+        check_log(self.validation, VALIDATION_COLUMNS)
         # A run of no steps has nothing to resume from.
         if resume and self.state.exists() and (record := read_record(self.state)).step:
+            check_log(self.metrics, METRICS_COLUMNS)
             return record
         weights = [file for file in (self.model, self.best, *self.kept) if file.exists()]
         if resume and weights and not self.state.exists():
@@ -120,9 +122,10 @@ class RunFolder:
         save_checkpoint(forecaster, self.model)
         if record.best_step == record.step:
             save_checkpoint(forecaster, self.best)
-        if (keep := record.config.training.keep) and record.step:
+        training = record.config.training
+        if training.keep and record.step and training.is_checkpoint(record.step):
             save_checkpoint(forecaster, self.path / f"step-{record.step:09d}.safetensors")
-            for file in self.kept[:-keep]:
+            for file in self.kept[: -training.keep]:
                 file.unlink()
 
     def _remove_drafts(self) -> None:
@@ -134,49 +137,3 @@ class RunFolder:
                 drafts.append(draft)
         for draft in drafts:
             shutil.rmtree(draft)
-
-
-COLUMNS = ("step", "loss", "learning_rate", "gradient_norm", *Validation._fields)
-
-
-class Metrics:
-    """metrics.csv, with each step once, and the same numbers for TensorBoard."""
-
-    def __init__(self, folder: RunFolder, steps_taken: int, tensorboard: bool) -> None:
-        """Rows after `steps_taken` were never saved, and are dropped."""
-        with folder.metrics.open("ab+") as file:
-            file.seek(0)
-            end = 0
-            for line in file:
-                step = line.partition(b",")[0]
-                if not line.endswith(b"\n") or (step.isdigit() and int(step) > steps_taken):
-                    break
-                end += len(line)
-            file.truncate(end)
-        self.file = folder.metrics.open("a", newline="", buffering=1)
-        self.table = csv.DictWriter(self.file, COLUMNS, lineterminator="\n")
-        if not end:
-            self.table.writeheader()
-        self.board = None
-        if tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
-            self.board = SummaryWriter(
-                str(folder.tensorboard), purge_step=steps_taken + 1, filename_suffix=".weatherzoo"
-            )
-
-    def add(self, step: int, values: dict[str, float]) -> None:
-        self.table.writerow({"step": step} | {name: f"{values[name]:.7g}" for name in values})
-        if self.board:
-            for name, value in values.items():
-                self.board.add_scalar(name, value, step)
-
-    def flush(self) -> None:
-        os.fsync(self.file.fileno())
-        if self.board:
-            self.board.flush()
-
-    def close(self) -> None:
-        self.file.close()
-        if self.board:
-            self.board.close()

@@ -30,6 +30,7 @@ MAY_CHANGE = (
     "training.checkpoint_every",
     "training.keep",
     "training.recompute_activations",
+    "training.precision",
     "training.compile",
     "training.tensorboard",
     "replay.disk_gb",
@@ -44,22 +45,21 @@ class Record(BaseModel):
     card: Card
     parent: Card | None = None  # of an adapted run, whose config means nothing without it
     samples: str  # a digest of their times
-    precision: str
     replay_counts: list[int]  # by process
     new_weights: list[str] = []  # the parameters to which adapting has added
     step: int = 0  # steps taken
+    seconds: float = 0  # spent on those steps, with their validations and saves
     best_step: int | None = None
     best_loss: float | None = None
 
 
-def new_record(plan: Plan, precision: str, processes: int) -> Record:
+def new_record(plan: Plan, processes: int) -> Record:
     times = epoch_seconds(plan.times).astype("<i8").tobytes()
     return Record(
         config=plan.config,
         card=plan.card,
         parent=plan.parent.card if plan.parent and plan.config.adapt else None,
         samples=f"{len(plan.cache.members)}:{hashlib.sha256(times).hexdigest()}",
-        precision=precision,
         replay_counts=[0] * processes,
     )
 
@@ -80,11 +80,11 @@ def continued_record(saved: Record, new: Record) -> Record:
     if saved.config.replay.size and len(saved.replay_counts) != len(new.replay_counts):
         differences.append(f"the replay buffer is that of {len(saved.replay_counts)} processes")
     refuse("This is not the run that was saved. Undo these, or start a new one", differences)
-    if saved.precision != new.precision:
-        log.warning("The run was in %s, and goes on in %s.", saved.precision, new.precision)
+    precisions = saved.config.training.precision, new.config.training.precision
+    if precisions[0] != precisions[1]:
+        log.warning("The run was in %s, and goes on in %s.", *precisions)
     counts = saved.replay_counts if saved.config.replay.size else new.replay_counts
-    changes = {"config": new.config, "precision": new.precision, "replay_counts": counts}
-    return saved.model_copy(update=changes)
+    return saved.model_copy(update={"config": new.config, "replay_counts": counts})
 
 
 def save_state(path: Path, record: Record, tensors: dict[str, Tensor]) -> None:
