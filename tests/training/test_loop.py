@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -18,6 +16,7 @@ from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.checkpoint import load_checkpoint, read_card, save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
+from weatherzoo.layers.tuning import compiling
 from weatherzoo.training import loop
 from weatherzoo.training.config.sources import PRESETS
 from weatherzoo.training.dataset.samples import Sample
@@ -178,7 +177,7 @@ def test_a_compiled_run_learns_the_same(train, tmp_path, monkeypatch):
         graphs.append(graph)
         return graph
 
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    monkeypatch.setattr(compiling, "BACKEND", backend)
     settings = ["training.steps=2", "model.drop_path=0", "training.average=0.9"]
     train(*settings, out="eager")
     train(*settings, "training.compile=true")

@@ -83,8 +83,7 @@ def build_objective(
     """Prepare the network for training. Returns the module that a step calls, and its loss."""
     settings = schedule.config.training
     forecaster.network.recompute_activations(settings.recompute_activations)
-    if settings.compile:
-        forecaster.network.compile()
+    forecaster.compile_layers(settings.compile)
     loss = Loss(schedule.config.loss, forecaster)
     skips_weights = not forecaster.network.uses_every_weight
     objective = Objective(forecaster, loss)
