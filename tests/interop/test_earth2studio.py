@@ -148,7 +148,7 @@ def scale(channel, factor):
         (lambda x, coords: (x[..., np.arange(22).clip(max=10)], coords), "from -180 to 180"),
         (scale("msl", 0.01), "msl .* at 2020-01-01T06:00 .* hPa"),
         (scale("z500", np.nan), "z500 .* has NaN"),
-        (scale("z500", 2), "far outside what the model was trained on"),
+        (scale("msl", 0.86), "far outside what the model was trained on"),
     ],
 )
 def test_a_mismatch_is_refused(mistake, message):

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from weatherzoo.data.physics.masks import FEW
+from weatherzoo.domain.limits import is_outside, least_peak, limits_of
 from weatherzoo.domain.task import Channel, Role
 from weatherzoo.domain.units import SAME, Unit, conversion
 from weatherzoo.domain.variable_table import SOLAR
-from weatherzoo.domain.variables import accumulation_hours, era5_units, is_basic, lookup, quantity
+from weatherzoo.domain.variables import accumulation_hours, era5_units, is_basic, quantity
 from weatherzoo.errors import WeatherZooError, refuse
 
 MAX_DEVIATIONS = 10  # of a map's root-mean-square distance from the training mean
@@ -59,8 +60,8 @@ def check_values(
             with_gaps |= set() if is_basic(channel.variable) else {channel.variable}
         else:
             convert = to_era5(channel).convert
-            for at in np.flatnonzero(~_possible(channel, convert(low), convert(high)))[:1]:
-                problems.append(_impossible(channel, when[at], convert(defined[at])))
+            for at in np.flatnonzero(~is_possible(channel, convert(low), convert(high)))[:1]:
+                problems.append(describe_impossible(channel, when[at], convert(defined[at])))
     if problems:
         error = GapError(
             "\n  - ".join(["The data has values that cannot be used:", *_shorten(problems)])
@@ -73,7 +74,7 @@ def is_sound(channel: Channel, maps: np.ndarray) -> bool:
     """Whether `check_values` would pass a channel's (time, latitude, longitude) without a mask."""
     ends = np.array([maps.min((1, 2)), maps.max((1, 2))])
     low, high = to_era5(channel).convert(ends)
-    return bool(np.isfinite(ends).all() and _possible(channel, low, high).all())
+    return bool(np.isfinite(ends).all() and is_possible(channel, low, high).all())
 
 
 def to_era5(channel: Channel) -> Unit:
@@ -115,7 +116,7 @@ def check_range(
                 f"{_name(channel)} runs from {values.min():.6g} to {values.max():.6g}, but the "
                 f"model was trained on about {centre - 3 * spread:.6g} to "
                 f"{centre + 3 * spread:.6g} {channel.units}".rstrip()
-                + f".{_likely_unit(channel, values, near)}"
+                + f".{_unit_hint(channel, values, near)}"
             )
     refuse("The data is far outside what the model was trained on", _shorten(problems))
 
@@ -132,45 +133,55 @@ def _near(channel: Channel, centre: float, spread: float, values: np.ndarray) ->
     return bool(np.square(values - centre, dtype=np.float64).mean() <= reach**2)
 
 
-def _least_peak(channel: Channel) -> float:
-    """What a map's highest value must reach: a pressure level lies at least so high."""
-    if channel.variable != "geopotential" or not channel.level or channel.level > 900:
-        return -np.inf
-    return 287 * 185 * np.log(920 / channel.level)  # air at 185 K over a low of 920 hPa
-
-
-def _possible(channel: Channel, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    least, most = known.limits if (known := lookup(channel.variable)) else (-np.inf, np.inf)
-    return (low >= least) & (high <= most) & (high >= _least_peak(channel))
+def is_possible(channel: Channel, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """For each map, whether its least and greatest value, in ERA5's units, can be weather."""
+    least, most = limits_of(channel.variable, channel.level)
+    return (low >= least) & (high <= most) & (high >= least_peak(channel.variable, channel.level))
 
 
 def is_below_any_weather(channel: Channel, values: np.ndarray) -> bool:
     """Whether even the highest of some values is too low for the channel, as differences are."""
-    if not (known := lookup(channel.variable)) or not np.isfinite(values).any():
+    if not np.isfinite(values).any():
         return False
     highest = to_era5(channel).convert(np.nanmax(values))
-    return bool(highest < max(known.limits[0], _least_peak(channel)))
+    return bool(highest < limits_of(channel.variable, channel.level)[0])
 
 
-def _impossible(channel: Channel, when: str, values: np.ndarray) -> str:
-    known = lookup(channel.variable)
-    assert known is not None
-    least, most = max(known.limits[0], _least_peak(channel)), known.limits[1]
-    hint = _likely_unit(channel, values, lambda new: _possible(channel, new.min(), new.max()).all())
+def describe_impossible(channel: Channel, when: str, values: np.ndarray) -> str:
+    """Say why values in ERA5's units fail `is_possible`, and in which units they seem to be."""
+    least, most = limits_of(channel.variable, channel.level)
+    units = era5_units(channel.variable)
+    if is_outside(values, (least, most)).any():
+        fault = f"outside the physical limits of {least:.6g} to {most:.6g} {units}"
+    else:
+        fault = f"which is too low in {units}"
+    hint = _unit_hint(channel, values, lambda new: is_possible(channel, new.min(), new.max()))
     return (
-        f"{_name(channel)}{when} runs from {values.min():.6g} to {values.max():.6g}, outside the "
-        f"physical limits of {least:.6g} to {most:.6g} {known.units}.{hint}"
+        f"{_name(channel)}{when} runs from {values.min():.6g} to {values.max():.6g}, {fault}.{hint}"
     )
 
 
-def _likely_unit(channel: Channel, values: np.ndarray, fits: Callable) -> str:
+def likely_units(channel: Channel, values: np.ndarray, fits: Callable) -> tuple[str, str] | None:
+    """The usual mistaken units that would make the values fit, as a spelling and a description.
+
+    `fits` takes the values after their conversion to ERA5's units.
+    """
     units = era5_units(channel.variable) or channel.units
-    for spelling, label in _MISTAKES.get(units, {}).items():
-        if (unit := conversion(spelling, units)) and fits(unit.convert(values)):
-            if channel.variable.startswith("geopotential") and unit.scale < 10:
-                label += " in place of geopotential (or decametres, labelled as metres)"
-            return f" It seems to be in {label}: correct the values or their units attribute."
-    return ""
+    for spelling, description in _MISTAKES.get(units, {}).items():
+        unit = conversion(spelling, units)
+        if unit and fits(unit.convert(values)):
+            return spelling, description
+    return None
+
+
+def _unit_hint(channel: Channel, values: np.ndarray, fits: Callable) -> str:
+    """A sentence, after a space, that names the `likely_units`. Empty if there are none."""
+    if (likely := likely_units(channel, values, fits)) is None:
+        return ""
+    spelling, description = likely
+    if channel.variable.startswith("geopotential") and spelling == "m":
+        description += " in place of geopotential (or decametres, labelled as metres)"
+    return f" It seems to be in {description}: correct the values or their units attribute."
 
 
 def _name(channel: Channel) -> str:

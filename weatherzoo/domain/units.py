@@ -1,6 +1,7 @@
 """Units by their meaning, however they are spelled, and the way from one to another."""
 
 import re
+import unicodedata
 from functools import cache
 from typing import NamedTuple
 
@@ -35,19 +36,32 @@ _SIZES = {
     "cm centimeter centimetre": (1e-2, (1, 0, 0, 0)),
     "dam gpdam gpdm decameter decametre": (10, (1, 0, 0, 0)),
     "km kilometer kilometre": (1e3, (1, 0, 0, 0)),
+    "in inch inches": (0.0254, (1, 0, 0, 0)),
+    "ft foot feet": (0.3048, (1, 0, 0, 0)),
+    "mi mile": (1609.344, (1, 0, 0, 0)),
     "kg kilogram": (1, (0, 1, 0, 0)),
     "g gram": (1e-3, (0, 1, 0, 0)),
     "s sec second": (1, (0, 0, 1, 0)),
+    "min minute": (60, (0, 0, 1, 0)),
     "h hr hour": (3600, (0, 0, 1, 0)),
     "k kelvin": (1, (0, 0, 0, 1)),
     "pa pascal": (1, (-1, 1, -2, 0)),
     "hpa hectopascal mb mbar millibar": (100, (-1, 1, -2, 0)),
     "kpa kilopascal": (1e3, (-1, 1, -2, 0)),
+    "inhg": (3386.389, (-1, 1, -2, 0)),
+    "mmhg torr": (133.3224, (-1, 1, -2, 0)),
     "j joule": (1, (2, 1, -2, 0)),
+    "kj kilojoule": (1e3, (2, 1, -2, 0)),
+    "mj megajoule": (1e6, (2, 1, -2, 0)),
+    "kwh": (3.6e6, (2, 1, -2, 0)),
     "w watt": (1, (2, 1, -3, 0)),
-    "kt kts knot": (1852 / 3600, (1, 0, -1, 0)),
+    "kt kts kn knot": (1852 / 3600, (1, 0, -1, 0)),
+    "mph": (0.44704, (1, 0, -1, 0)),
+    "kph kmh kmph": (1 / 3.6, (1, 0, -1, 0)),
+    "mps": (1, (1, 0, -1, 0)),
     "pvu": (1e-6, (2, -1, -1, 1)),
     "% percent": (0.01, (0, 0, 0, 0)),
+    "okta octa": (1 / 8, (0, 0, 0, 0)),
     "1 0-1 fraction proportion dimensionless": (1, (0, 0, 0, 0)),
 }
 _WORDS = {word: meaning for words, meaning in _SIZES.items() for word in words.split()}
@@ -62,7 +76,15 @@ _TEMPERATURES = {
     "c|celsius": (1, 273.15),
     "f|fahrenheit": (5 / 9, 459.67 * 5 / 9),
 }
-_FILLER = re.compile(r"(?<=\w) ?\(\w+\)|deg(?:rees?)?|°|geopotential|of water.*|\*\*|[\^+()]")
+# Words that change nothing, such as the remark in `kg(water)`. A remark on the scale is not one.
+_FILLER = re.compile(
+    r"(?<=\w) ?\((?!tenth|hundredth)[a-z]+\)|deg(?:rees?)?|°|geopotential|of water.*|\*\*|[\^+()]"
+)
+# A factor before the units, as in `0.1 mm`, `1e-5 s-1` or `tenths of degrees C`.
+_SCALED = re.compile(r"(0\.0*1|10+|1e-?\d\d?|tenths?|hundredths?)(?: of)? +(.+)", re.IGNORECASE)
+_FRACTIONS = {"tenth": "0.1", "hundredth": "0.01"}
+# Letter case is ignored, except in these: a megametre, a millijoule and a kilonewton.
+_OTHER_PREFIX = re.compile(r"(?<![A-Za-z])(Mm|mJ|kN)(?![A-Za-z])")
 
 # Quantities that stand for one another: by ERA5's unit, the other's unit and its worth.
 _EQUIVALENTS = {"m2 s-2": ("m", GRAVITY), "m": ("kg m-2", 1e-3), "kg m-2": ("m", 1e3)}
@@ -77,6 +99,12 @@ def conversion(declared: str, wanted: str, hours: int | None = None) -> Unit | N
     source, target = _tidy(declared), _tidy(wanted)
     if re.sub(r"[*^ ]", "", declared) == re.sub(r"[*^ ]", "", wanted):
         return Unit(declared)
+    if _OTHER_PREFIX.search(declared):
+        return None
+    if scaled := _SCALED.fullmatch(declared.strip()):
+        factor = float(_FRACTIONS.get(scaled[1].lower().rstrip("s"), scaled[1]))
+        unit = conversion(scaled[2], wanted, hours)
+        return unit and Unit(declared, factor * unit.scale, unit.offset)
     old, new = _to_kelvin(source), _to_kelvin(target)
     if old or new:
         return old and new and Unit(declared, old[0] / new[0], (old[1] - new[1]) / new[0])
@@ -101,7 +129,10 @@ def _to_kelvin(text: str) -> tuple[float, float] | None:
 
 
 def _tidy(units: str) -> str:
-    text = units.lower().translate(str.maketrans("²¹⁻−_·.", "21--   "))
+    """One spelling, in lower case. Unicode's normal form turns ℃ into °C, and ² into 2."""
+    text = unicodedata.normalize("NFKC", units.replace("º", "°")).lower()
+    text = text.translate(str.maketrans("−–_·⋅.", "--    "))
+    text = re.sub(r"\b(in|mm)(?:ch|ches)? *(?:hg|of mercury)", r"\1hg", text)
     return re.sub(r" *- *", "-", _FILLER.sub("", text).replace("*", " ")).strip()
 
 

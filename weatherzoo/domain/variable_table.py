@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 GRAVITY = 9.80665  # m s-2
 
 LAND = "land_sea_mask"
+GROUND = "geopotential_at_surface"
 SST = "sea_surface_temperature"
 SOLAR = "toa_incident_solar_radiation"
 WINDS = ("u_component_of_wind", "v_component_of_wind")
@@ -112,7 +113,7 @@ _BASIC = (
              "air_temperature", 167, _celsius("2 m temperature"), height=2),
     Variable("surface_pressure", "sp", "surface", "Pa", (2.5e4, 1.15e5),
              "surface_air_pressure", 134, Chart("Surface pressure", "hPa", 0.01)),
-    Variable("geopotential_at_surface", "z_surface orog orography", "static", "m2 s-2", (-1e4, 1e5),
+    Variable(GROUND, "z_surface orog orography", "static", "m2 s-2", (-1e4, 1e5),
              "surface_geopotential", 129, Chart("Orography", "m", 1 / GRAVITY)),
     Variable(LAND, "lsm", "static", "1", (-0.01, 1.01),
              "land_area_fraction", 172),
@@ -204,6 +205,23 @@ _LONG_NAMES = {variable.aliases.split()[0]: variable.name for variable in VARIAB
 NATURAL_BOUNDS: dict[str, tuple[float | None, float | None]] = {
     **{_LONG_NAMES[name]: (0.0, None) for name in _NEVER_NEGATIVE.split()},
     **{_LONG_NAMES[name]: (0.0, 1.0) for name in _FRACTIONS.split()},
+}
+
+# Ranges just wider than anything observed, where a fill value could lie within the limits.
+RECORDS: dict[str, tuple[float, float]] = {
+    "temperature": (175, 335),
+    "2m_temperature": (180, 335),
+    "2m_dewpoint_temperature": (175, 310),
+    "skin_temperature": (175, 360),
+    "mean_sea_level_pressure": (85_000, 110_000),
+    "relative_humidity": (0, 200),
+    "specific_humidity": (0, 0.05),
+    "wind_speed": (0, 200),
+    "total_column_water_vapour": (0, 120),
+    "integrated_vapor_transport": (0, 5000),
+    GROUND: (-4500, 88_000),
+    **{f"{height}m_wind_speed": (0, 98) for height in (10, 100)},
+    **{f"{height}m_{wind}": (-98, 98) for height in (10, 100) for wind in WINDS},
 }
 
 # Under these names, a geopotential with no units is a height in metres.

@@ -52,7 +52,7 @@ def test_value(samples, row):
 def test_height_in_decametres_is_refused(samples):
     data = open_era5(samples / "height_in_decametres.grib2")
     frames = Frames(data, task_of(6, upper=("geopotential",), levels=(850,)))
-    with pytest.raises(WeatherZooError, match=r"z850.*physical limits.*decametres"):
+    with pytest.raises(WeatherZooError, match=r"z850.*too low.*decametres"):
         frames.read(frames.times)
 
 

@@ -4,32 +4,34 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from weatherzoo.domain.units import conversion
+from weatherzoo.domain.limits import can_be_weather, looks_like_fill, stands_apart
+from weatherzoo.domain.units import Unit, conversion
 from weatherzoo.domain.variables import era5_units
 
-# The last is netCDF's default.
-FILL_VALUES = (
-    *(-99, -99.9, -99.99, -999, -999.9, -9999, -9999.9, -32767, -32768, -99999, -9.99e8, -9e33),
-    *(999, 9999, 32767, 99999, -1e20, 1e20, 9.999e20, -1e30, 1e30, 9.96921e36),
-)
-FEW = 0.03  # of the points outside a mask: by so many, two masks of one coast may differ
+FEW = 0.03  # Two masks of one coast may differ by this share of the points outside them.
 
 
-def without_fill_values(maps: np.ndarray, name: str, units: str, packing: float) -> np.ndarray:
-    """Maps (…, row, column), as a file has them, with NaN for a fill value that is not declared.
+def without_fill_values(
+    maps: np.ndarray, name: str, levels: np.ndarray | None, units: str, unit: Unit, packing: float
+) -> np.ndarray:
+    """Replace the fill values that a file does not declare with NaN.
 
-    A fill value is a map's extreme, far from all its other values. In kelvin, so is 0.
+    `maps` are (…, level, row, column) in the file's `units`, and `unit` brings them to ERA5's. A
+    fill value is a map's extreme, far from its other values, and no weather. 0 K is one too.
     """
-    in_kelvin = (unit := conversion(units or era5_units(name), "K")) and unit.is_identity
-    fills, result = np.append(FILL_VALUES, [0] * bool(in_kelvin)), maps
+    to_kelvin = conversion(units or era5_units(name), "K")
+    is_in_kelvin = to_kelvin is not None and to_kelvin.is_identity
+    result = maps
     for extreme in (np.fmin, np.fmax):
         ends = extreme.reduce(maps, (-2, -1))
-        is_fill = (abs(ends[..., None] - fills) <= abs(fills) * 1e-6 + packing).any(-1)
-        for index in map(tuple, np.argwhere(is_fill)):
-            end, points = float(ends[index]), maps[index] == ends[index]
-            rest = maps[index][~points & ~np.isnan(maps[index])]
-            nearest = abs(rest - end).min() if rest.size else np.inf if end <= -999 else 0
-            if nearest > (abs(end) / 2 if abs(end) > 50 else 100):
+        is_suspect = looks_like_fill(ends, packing)
+        if is_suspect.any():
+            is_suspect &= ~can_be_weather(name, levels, ends, unit.convert(ends))
+        if is_in_kelvin:
+            is_suspect |= abs(ends) <= packing
+        for index in map(tuple, np.argwhere(is_suspect)):
+            points = maps[index] == ends[index]
+            if stands_apart(float(ends[index]), maps[index][~points & ~np.isnan(maps[index])]):
                 result = maps.astype(np.float64) if result is maps else result
                 result[index][points] = np.nan
     return result

@@ -11,8 +11,9 @@ import xarray as xr
 from weatherzoo.data.physics.masks import without_fill_values
 from weatherzoo.data.readers.orientation import Orientation
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.limits import MOIST_LEVEL, looks_like_fill
 from weatherzoo.domain.units import SAME, Unit, unit_of
-from weatherzoo.domain.variables import lookup
+from weatherzoo.domain.variables import era5_units, lookup
 from weatherzoo.errors import WeatherZooError
 
 AXES = ("time", "number", "level")
@@ -20,7 +21,9 @@ AXES = ("time", "number", "level")
 # Takes positions along AXES, and returns (time, number, level, row, column) as the source has it.
 Load = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-MOIST_LEVEL = 300  # hPa; from here down, some of the air always has a relative humidity over 3%
+HUMIDITY, IVT = "relative_humidity", "integrated_vapor_transport"
+LEAST_HUMIDITY = 3  # %. A map that stays below this holds fractions.
+LEAST_IVT = 30  # kg m-1 s-1. A map that stays below this was integrated over hPa.
 
 
 @dataclass(eq=False)
@@ -32,6 +35,7 @@ class StoredField:
     labels: dict[str, np.ndarray]  # along those of AXES that it has, in the source's order
     orientation: Orientation
     load: Load
+    stored_name: str = ""
     units: str = ""  # as declared
     unit: Unit = SAME
     packing: float = 0  # the step between the values that the source can hold, in its units
@@ -75,7 +79,7 @@ class StoredField:
 
     def declare(self, stored_name: str, usual_name: str, units: str) -> None:
         """Take note of the name and the units that the source gives, and of that name's meaning."""
-        self.units = units
+        self.stored_name, self.units = stored_name, units
         self.notes += self.orientation.changes
         if stored_name != self.name:
             self.notes.append(f"{stored_name} read as {self.name}")
@@ -87,8 +91,8 @@ class StoredField:
     def read(self, times: np.ndarray, members: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Maps in canonical orientation and units."""
         try:
-            if self.name == "relative_humidity" and not self.units:
-                self._find_humidity_units(times[:1], members[:1])
+            if self.name in (HUMIDITY, IVT) and not self.units:
+                self._infer_units(times[:1], members[:1])
             maps = self.load(times, members, levels)
         except (WeatherZooError, MemoryError):
             raise
@@ -98,17 +102,33 @@ class StoredField:
                 f"reach: {error or type(error).__name__}"
             ) from error
         maps = maps[..., self.orientation.rows, :][..., self.orientation.columns]
-        maps = without_fill_values(maps, self.name, self.units, self.packing)
+        hpa = self.labels["level"][levels] if "level" in self.labels else None
+        maps = without_fill_values(maps, self.name, hpa, self.units, self.unit, self.packing)
         return self.unit.convert(maps).astype(np.float32, copy=False)
 
-    def _find_humidity_units(self, time: np.ndarray, member: np.ndarray) -> None:
-        """WeatherBench 2 gives fractions and no units. The lowest level tells them from percent."""
+    def _infer_units(self, time: np.ndarray, member: np.ndarray) -> None:
+        """Tell from one map whether a field without units is stored as in WeatherBench 2.
+
+        There, relative humidity is a fraction, and vapour transport is integrated over hPa.
+        """
         levels = self.labels.get("level", np.array([MOIST_LEVEL]))
-        if levels.max() >= MOIST_LEVEL:
-            values = self.load(time, member, np.array([levels.argmax()]))
-            if len(values := values[np.isfinite(values)]):
-                units = "1" if values.max() < 3 else "%"
-                self.unit, self.units = unit_of(self.name, units), units
+        values = self.load(time, member, np.array([levels.argmax()]))
+        values = values[np.isfinite(values) & ~looks_like_fill(values)]
+        if not values.any():
+            return
+        if values.max() >= (LEAST_IVT if self.name == IVT else LEAST_HUMIDITY):
+            self.units = era5_units(self.name)
+        elif self.stored_name == IVT:
+            self.units = "100 kg m-1 s-1"
+        elif self.name == HUMIDITY and levels.max() >= MOIST_LEVEL:
+            self.units = "1"
+        else:
+            choices = "'kg m-1 s-1' or '100 kg m-1 s-1'" if self.name == IVT else "'%' or '1'"
+            raise WeatherZooError(
+                f"{self.source} states no units for {self.stored_name}, whose values reach only "
+                f"{values.max():.2g}. Give it the attribute units, as {choices}."
+            )
+        self.unit = unit_of(self.name, self.units)
 
 
 def _load_some(load: Load, taken: np.ndarray, times: np.ndarray, *others: np.ndarray) -> np.ndarray:
