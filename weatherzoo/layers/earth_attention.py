@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from weatherzoo.layers.conventions import NATIVE, Conventions
 from weatherzoo.layers.partition import Partition, Windows
 from weatherzoo.layers.tuning.attention import attention
+from weatherzoo.layers.tuning.constants import constant
 from weatherzoo.layers.tuning.hooks import tunable
 from weatherzoo.layers.tuning.pieces import by_windows
 from weatherzoo.layers.tuning.products import Linear
@@ -118,15 +119,9 @@ class EarthAttention(nn.Module):
         Channel i pairs with channel i + d / 2. The first half of the pairs turn with the row, and
         the others with the column. So a logit depends on how far its two tokens lie apart.
         """
-        exact, quarter = torch.promote_types(query.dtype, torch.float32), query.shape[-1] // 4
-        steps = torch.arange(quarter, dtype=exact, device=query.device)
-        frequency = ROTARY_BASE ** (-steps / quarter)
-        place, columns = torch.arange(self.places, device=query.device), self.layout.window[1]
-        row, column = place[:, None] // columns, place[:, None] % columns
-        angle = torch.cat([row * frequency, column * frequency], 1)
-        cos = torch.cat([angle.cos(), angle.cos()], 1).to(query.dtype)
-        sin = torch.cat([-angle.sin(), angle.sin()], 1).to(query.dtype)
-        query, key = (torch.addcmul(x * cos, x.roll(2 * quarter, -1), sin) for x in (query, key))
+        size = query.shape[-1]
+        cos, sin = _rotation(self.layout.window, size, query.dtype, query.device)
+        query, key = (torch.addcmul(x * cos, x.roll(size // 2, -1), sin) for x in (query, key))
         return query, key
 
     def mask(self, bias: Tensor, region: Tensor | None) -> Tensor:
@@ -191,6 +186,20 @@ class EarthAttention(nn.Module):
         neighbours = np.exp(2j * np.pi * np.arange(self.heads) / self.heads)
         distance = np.abs(offset - neighbours[:, None])
         self.bias_table.sub_(2 * torch.from_numpy(distance).to(self.bias_table))
+
+
+@constant
+def _rotation(
+    window: tuple[int, int], size: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The factors (place, d) of each channel and of its partner, for heads of this size."""
+    exact, quarter = torch.promote_types(dtype, torch.float32), size // 4
+    frequency = ROTARY_BASE ** (-torch.arange(quarter, dtype=exact, device=device) / quarter)
+    place = torch.arange(window[0] * window[1], device=device)[:, None]
+    row, column = place // window[1], place % window[1]
+    angle = torch.cat([row * frequency, column * frequency], 1)
+    cos, sin = angle.cos(), angle.sin()
+    return torch.cat([cos, cos], 1).to(dtype), torch.cat([-sin, sin], 1).to(dtype)
 
 
 def get_shift_window_mask(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from weatherzoo.layers.tuning.constants import constant, index_tensor, is_traced
 from weatherzoo.layers.tuning.hooks import tunable
 from weatherzoo.layers.windows import PADDING, WindowLayout, groups
 
@@ -22,11 +24,13 @@ class Windows(NamedTuple):
     """
 
     types: slice
-    source: Tensor  # (window, place, type): the token in each slot; padding is one past the last
+    rows: Tensor  # (window, 3, place, type): each slot's query, key and value; see `_qkv_rows`
     slot: Tensor  # (token,): the slot, flattened, in which each token is a query
     is_padded: bool
     group_sizes: list[int]
     regions: list[Tensor | None]  # for each group (type, place), or None if nothing is masked
+    # If the fused kernel is to attend within these windows: the layout, as that kernel takes it.
+    fused_layout: str | None = None
 
     def pad(self, tokens: Tensor) -> Tensor:
         """Add to (batch, token, dim) the one token of zeros that all padding slots read."""
@@ -35,10 +39,8 @@ class Windows(NamedTuple):
     def gather(self, qkv: Tensor) -> Sequence[Tensor]:
         """Padded (batch, token, 3 × dim) -> for each group (batch, window, 3, place, type, dim)."""
         thirds = rearrange(qkv, "batch token (third dim) -> batch (token third) dim", third=3)
-        third = torch.arange(3, device=qkv.device)[:, None, None]
-        rows = 3 * self.source[:, None] + third
         # Unlike indexing, `index_select` has a backward pass that is repeatable on many threads.
-        slots = thirds.index_select(1, rows.flatten()).unflatten(1, rows.shape)
+        slots = thirds.index_select(1, self.rows.flatten()).unflatten(1, self.rows.shape)
         return slots.split(self.group_sizes, 1) if len(self.regions) > 1 else [slots]
 
     def scatter(self, groups: list[Tensor]) -> Tensor:
@@ -47,51 +49,59 @@ class Windows(NamedTuple):
         return slots.flatten(1, 3).index_select(1, self.slot)
 
 
+class Piece(NamedTuple):
+    """Some window types, which can be worked out apart from the rest of the grid."""
+
+    tokens: Tensor  # where the piece's tokens lie in the flattened grid
+    windows: Windows  # over those tokens alone
+
+
 @tunable
 class Partition(nn.Module):
-    """A `WindowLayout` as index tensors, which follow the layer to its device."""
+    """A `WindowLayout` as index tensors on the layer's device."""
 
-    source: Tensor  # as in `Windows`, for all types
+    # A compiler or an exporter reads these buffers. Eager calls share tensors that are made once.
+    source: Tensor
     slot: Tensor
-    region: Tensor  # (group, type, place)
-    by_type: Tensor  # the tokens, sorted by the type of their window
-    rank: Tensor  # where each token stands in `by_type`
+    region: Tensor
 
     def __init__(self, layout: WindowLayout) -> None:
         super().__init__()
-        self.types = layout.types
-        arrays, self.starts, self.group_sizes, self.masked, self.padded = _index(layout)
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+        index = _index(layout)
+        self.layout, self.types, self.group_sizes = layout, layout.types, index.group_sizes
+        self.is_padded = bool(index.is_padded.any())
+        self.is_masked = index.is_masked.any(1).tolist()
+        for name in "source", "slot", "region":
+            self.register_buffer(name, torch.from_numpy(getattr(index, name)), persistent=False)
 
-    def tokens(self, types: slice) -> Tensor:
-        """Where in the flattened grid the tokens of these window types lie."""
-        return self.by_type[self.starts[types.start] : self.starts[types.stop]]
-
-    def windows(self, types: slice | None = None) -> Windows:
-        """The windows of the whole grid, or those of some types over `self.tokens(types)`."""
-        if types is None:
-            types, source, slot = slice(0, self.types), self.source, self.slot
+    def windows(self) -> Windows:
+        """The windows of the whole grid."""
+        if is_traced():
+            rows = _qkv_rows(self.source)
         else:
-            first, count = self.starts[types.start], len(self.tokens(types))
-            source = self.source[..., types]
-            ranks = self.rank[source.clamp(max=len(self.rank) - 1)] - first
-            source = torch.where(source == len(self.rank), count, ranks)
-            slot = self.slot[self.tokens(types)]
-            slot = slot // self.types * source.shape[-1] + slot % self.types - types.start
-        regions = [
-            self.region[group, types] if any(masked[types]) else None
-            for group, masked in enumerate(self.masked)
-        ]
-        return Windows(types, source, slot, any(self.padded[types]), self.group_sizes, regions)
+            rows = _rows_of_grid(self.layout, self.source.device)
+        regions = [self.region[at] if masks else None for at, masks in enumerate(self.is_masked)]
+        types = slice(0, self.types)
+        return Windows(types, rows, self.slot, self.is_padded, self.group_sizes, regions)
+
+    def pieces(self, borders: Sequence[int]) -> list[Piece]:
+        """Cut the grid into the runs of window types that lie between these borders."""
+        return _pieces(self.layout, self.source.device, tuple(borders))
+
+    def order_by_type(self) -> tuple[Tensor, Tensor]:
+        """The order that puts each piece's tokens after those of the last, and its inverse."""
+        return _order_by_type(self.layout, self.source.device)
 
 
 class _Index(NamedTuple):
-    arrays: dict[str, np.ndarray]
-    starts: list[int]  # where each type begins in `by_type`
+    source: np.ndarray  # (window, place, type): each slot's token; padding is one past the last
+    slot: np.ndarray  # as in `Windows`
+    region: np.ndarray  # (group, type, place)
+    by_type: np.ndarray  # the tokens, sorted by the type of their window
+    starts: np.ndarray  # where each type begins in `by_type`
     group_sizes: list[int]
-    masked: list[list[bool]]  # for each group and type
-    padded: list[bool]  # for each type
+    is_masked: np.ndarray  # (group, type)
+    is_padded: np.ndarray  # (type,)
 
 
 @lru_cache(maxsize=32)  # so that the blocks of a network share their arrays
@@ -102,19 +112,56 @@ def _index(layout: WindowLayout) -> _Index:
     # With the type last, types and heads are neighbours, and merge into one axis with no copy.
     token, is_query = slots.token.swapaxes(1, 2), slots.is_query.swapaxes(1, 2)
     slot = np.flatnonzero(is_query)[token[is_query].argsort()]
+    source = np.where(token == PADDING, len(slot), token)
     type_of_token = slot % layout.types
     by_type = type_of_token.argsort(kind="stable")
-    arrays = {
-        "source": np.where(token == PADDING, len(slot), token),
-        "slot": slot,
-        "region": region,
-        "by_type": by_type,
-        "rank": by_type.argsort(),
-    }
     return _Index(
-        {name: np.ascontiguousarray(array, np.int32) for name, array in arrays.items()},
-        starts=np.searchsorted(type_of_token[by_type], np.arange(layout.types + 1)).tolist(),
+        source=np.ascontiguousarray(source, np.int32),
+        slot=slot.astype(np.int32),
+        region=np.ascontiguousarray(region, np.int32),
+        by_type=by_type.astype(np.int32),
+        starts=np.searchsorted(type_of_token[by_type], np.arange(layout.types + 1)),
         group_sizes=[run.stop - run.start for run in runs],
-        masked=(region != region[..., :1]).any(-1).tolist(),
-        padded=(token == PADDING).any((0, 1)).tolist(),
+        is_masked=(region != region[..., :1]).any(-1),
+        is_padded=(token == PADDING).any((0, 1)),
     )
+
+
+def _qkv_rows(source: Tensor) -> Tensor:
+    """Where each slot finds its query, key and value, if every token has a row for each of them."""
+    third = torch.arange(3, dtype=source.dtype, device=source.device)
+    return 3 * source[:, None] + third[:, None, None]
+
+
+@constant
+def _rows_of_grid(layout: WindowLayout, device: torch.device) -> Tensor:
+    return _qkv_rows(index_tensor(_index(layout).source, device))
+
+
+@constant
+def _order_by_type(layout: WindowLayout, device: torch.device) -> tuple[Tensor, Tensor]:
+    by_type = _index(layout).by_type
+    return index_tensor(by_type, device), index_tensor(by_type.argsort(), device)
+
+
+@constant
+def _pieces(layout: WindowLayout, device: torch.device, borders: tuple[int, ...]) -> list[Piece]:
+    index, pieces = _index(layout), []
+    number_in_piece = np.empty(len(index.slot) + 1, np.int32)  # of each token, and of the padding
+    for start, stop in pairwise(borders):
+        types, tokens = slice(start, stop), index.by_type[index.starts[start] : index.starts[stop]]
+        number_in_piece[tokens], number_in_piece[-1] = np.arange(len(tokens)), len(tokens)
+        window_and_place, kind = np.divmod(index.slot[tokens], layout.types)
+        windows = Windows(
+            types,
+            rows=_qkv_rows(index_tensor(number_in_piece[index.source[..., types]], device)),
+            slot=index_tensor(window_and_place * (stop - start) + kind - start, device),
+            is_padded=bool(index.is_padded[types].any()),
+            group_sizes=index.group_sizes,
+            regions=[
+                index_tensor(region[types], device) if is_masked[types].any() else None
+                for region, is_masked in zip(index.region, index.is_masked, strict=True)
+            ],
+        )
+        pieces.append(Piece(index_tensor(tokens, device, np.int64), windows))
+    return pieces

@@ -8,20 +8,21 @@ import math
 import platform
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from weatherzoo.layers.partition import Partition, Windows
+from weatherzoo.layers.partition import Partition, Piece, Windows
 from weatherzoo.layers.tuning.compiling import Compilable
 from weatherzoo.layers.tuning.hooks import accepts_pieces, is_tunable
 from weatherzoo.layers.tuning.threads import count_workers, share_out
 
 # The most values (batch × tokens × width) in a piece, unless a single row of windows has more.
 CPU_PIECE = 2**19
-GPU_PIECE = 2**24
+GPU_PIECE = 2**26
 LARGE_GRID = 2**25  # values; from here on, a CPU's memory matters more than its page faults
 IS_GLIBC = platform.libc_ver()[0] == "glibc"
 
@@ -104,7 +105,7 @@ def by_rows(axis: int, to_axis: int) -> Callable[[Function], Function]:
         @wraps(method)
         def in_pieces(layer: nn.Module, *grids: Tensor) -> Tensor:
             rows = grids[0].shape[axis]
-            heights = [piece.stop - piece.start for piece in _cut(layer, grids, rows)]
+            heights = [stop - start for start, stop in pairwise(_borders(layer, grids, rows))]
             if not heights:
                 return method(layer, *grids)
             results = map(partial(method, layer), *(grid.split(heights, axis) for grid in grids))
@@ -132,8 +133,8 @@ def concatenate(parts: Iterable[Tensor], axis: int, size: int) -> Tensor:
     return out
 
 
-def _cut(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int = 1) -> list[slice]:
-    """Cut the `rows` rows of the grids into even pieces, or none if they should stay whole."""
+def _borders(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int = 1) -> list[int]:
+    """The borders that cut `rows` rows into even pieces, or none if the grids should stay whole."""
     # A compiler or an exporter would unroll the loop over pieces into a huge graph.
     if torch.compiler.is_compiling():
         return []
@@ -142,7 +143,7 @@ def _cut(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int = 1)
     count = min(rows, workers * math.ceil(rows / height / workers))
     if count == 1 or not accepts_pieces(layer):
         return []
-    return [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]
+    return [rows * at // count for at in range(count + 1)]
 
 
 def _recomputing(layer: Recomputable, function: Function) -> Function:
@@ -167,30 +168,30 @@ def _by_windows(
 ) -> Tensor:
     """Map each piece's (batch, token, dim) to the same shape, and put the grid together again."""
     workers = count_workers(layer, x, partition.types)
-    if not (pieces := _cut(layer, [x], partition.types, workers)):
+    borders = _borders(layer, [x], partition.types, workers)
+    if not borders:
         return function(x)
-    tokens = x.flatten(1, -2)
+    tokens, pieces = x.flatten(1, -2), partition.pieces(borders)
     if torch.is_grad_enabled():
         # One gather for all pieces. The backward pass of each gather fills a whole grid.
-        sizes = [len(partition.tokens(types)) for types in pieces]
-        parts = tokens.index_select(1, partition.by_type).split(sizes, 1)
-        joined = torch.cat(list(map(function, parts, map(partition.windows, pieces))), 1)
+        by_type, inverse = partition.order_by_type()
+        parts = tokens.index_select(1, by_type).split([len(piece.tokens) for piece in pieces], 1)
+        joined = torch.cat(list(map(function, parts, [piece.windows for piece in pieces])), 1)
         if x.device.type == "cpu" and x.numel() >= LARGE_GRID:
             _return_freed_memory()
             if joined.requires_grad:
                 joined.register_hook(_return_freed_memory)
-        return joined.index_select(1, partition.rank).view(x.shape)
+        return joined.index_select(1, inverse).view(x.shape)
 
     # No piece reads another's tokens, so results can take the place of inputs. Under autocast,
     # the type of the results is known only from the first.
     outputs = {x.dtype: tokens} if overwrite else {}
 
-    def write(types: slice) -> torch.dtype:
-        members = partition.tokens(types)
-        result = function(tokens.index_select(1, members), partition.windows(types))
+    def write(piece: Piece) -> torch.dtype:
+        result = function(tokens.index_select(1, piece.tokens), piece.windows)
         if result.dtype not in outputs:
             outputs.setdefault(result.dtype, result.new_empty(tokens.shape))
-        outputs[result.dtype].index_copy_(1, members.long(), result)
+        outputs[result.dtype].index_copy_(1, piece.tokens, result)
         return result.dtype
 
     return outputs[share_out(write, pieces, workers)[0]].view(x.shape)

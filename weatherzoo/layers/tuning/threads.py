@@ -21,6 +21,7 @@ from weatherzoo.layers.tuning.hooks import is_tunable
 MAX_WORKERS = 4  # each holds a piece in memory; with more threads, each worker gets several
 LEAST_VALUES = 2**18  # on a smaller grid, the workers would mostly wait for Python's lock
 
+Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
 # The first `set_num_threads` also fixes how MKL divides a product, which may change the rounding.
@@ -41,14 +42,14 @@ def count_workers(layer: nn.Module, x: Tensor, rows: int) -> int:
     return workers if is_known and torch.backends.openmp.is_available() else 1
 
 
-def share_out(work: Callable[[slice], Result], pieces: list[slice], workers: int) -> list[Result]:
+def share_out(work: Callable[[Piece], Result], pieces: list[Piece], workers: int) -> list[Result]:
     """Do the work on each piece, without gradients and under the caller's autocast."""
     if workers == 1:
         return list(map(work, pieces))
     is_inference = torch.is_inference_mode_enabled()
     dtype, is_autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
-    def run(piece: slice) -> Result:
+    def run(piece: Piece) -> Result:
         with (
             torch.inference_mode(is_inference),
             torch.no_grad(),
