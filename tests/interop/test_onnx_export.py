@@ -25,6 +25,7 @@ from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.interop import onnx_export
 from weatherzoo.interop.exporting import export
+from weatherzoo.interop.onnx_graph import trace
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.loading.opening import as_forecaster
 
@@ -119,8 +120,8 @@ def test_the_file_is_standard_and_describes_itself(either):
     metadata = {entry.key: entry.value for entry in file.metadata_props}
     assert json.loads(metadata["channels"]) == ["msl", "t500", "t850"]
     assert Card.model_validate_json(metadata["weatherzoo"]) == model.card
-    for trace in str(Path(weatherzoo.__file__).parent), "site-packages", "pkg.torch", "stack_trace":
-        assert trace.encode() not in path.read_bytes()
+    for text in str(Path(weatherzoo.__file__).parent), "site-packages", "pkg.torch", "stack_trace":
+        assert text.encode() not in path.read_bytes()
 
 
 def test_no_bias_or_mask_is_expanded_in_the_file(either):
@@ -134,7 +135,7 @@ def test_no_bias_or_mask_is_expanded_in_the_file(either):
 def test_exact_exclusion_survives():
     torch.manual_seed(0)
     layer = EarthAttention(4, 1, (8, 8), (4, 4), (2, 2))
-    graph = onnx_export.trace(layer, {"x": torch.zeros(2, 8, 8, 4)}, ["y"])
+    graph = trace(layer, {"x": torch.zeros(2, 8, 8, 4)}, ["y"])
     runtime = session(onnx_ir.to_proto(graph).SerializeToString())
     x = torch.randn(1, 8, 8, 4).numpy()
     storm = x.copy()

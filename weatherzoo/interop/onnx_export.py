@@ -2,22 +2,18 @@
 
 import copy
 import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 import onnx
 import onnx_ir as ir
 import torch
-from onnx_ir.passes import common as passes
-from onnxscript import optimizer
 from torch import Tensor, nn
 
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.checkpoint import list_names
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.interop.onnx_graph import trace
 from weatherzoo.loading.onnx.comparison import check_agreement
 from weatherzoo.loading.onnx.metadata import write_metadata
 from weatherzoo.loading.published import ports as published
@@ -26,9 +22,7 @@ from weatherzoo.runtime.files import atomic_output
 
 log = logging.getLogger(__name__)
 
-OPSET = 18
 INLINE_BYTES = 2_000_000_000  # protobuf stops at 2 GiB, and the operators need room too
-FOLDED_VALUES = 64  # folding anything larger could write an expanded bias or mask into the file
 
 Layout = Literal["native", "pangu"]
 
@@ -62,35 +56,6 @@ def export_onnx(forecaster: TorchForecaster, path: Path, layout: Layout = "nativ
 def data_path(path: Path) -> Path:
     """Where the weights go if they are too large for the file itself."""
     return path.with_name(f"{path.name}.data")
-
-
-def trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], batched: bool = True
-) -> ir.Model:
-    """The module's graph in standard operators. Batched examples must hold at least two items."""
-    batch = {0: torch.export.Dim("batch")} if batched else None
-    with torch.no_grad(), _quiet_exporter():
-        program = torch.onnx.export(
-            module.eval(),
-            kwargs=dict(inputs),
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_shapes=dict.fromkeys(inputs, batch),
-            opset_version=OPSET,
-            dynamo=True,
-            optimize=False,
-            verbose=False,
-        )
-        assert program is not None
-        model = program.model
-        optimizer.optimize_ir(model, output_size_limit=FOLDED_VALUES)
-    # Blocks share their index arrays, which the exporter writes once for each.
-    passes.DeduplicateHashedInitializersPass()(model)
-    # The exporter's notes hold stack traces, with the paths of this computer.
-    passes.ClearMetadataAndDocStringPass()(model)
-    for value in ir.convenience.create_value_mapping(model.graph).values():
-        value.metadata_props.clear()
-    return model
 
 
 class _NativePorts(nn.Module):
@@ -163,18 +128,3 @@ def _check_pangu_layout(forecaster: TorchForecaster) -> None:
     refuse("This model does not fit Pangu-Weather's ports; leave out --layout pangu", problems)
     if not forecaster.grid.matches(GRID):
         log.warning("The grid is %s, not the published files' 721 × 1440.", forecaster.grid)
-
-
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """The exporter warns of its own workings. The comparison with PyTorch judges the result."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
