@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from weatherzoo.domain.task import AS_IMPORTED
+from weatherzoo.domain.task import AS_IMPORTED, Task
 from weatherzoo.domain.variable_table import CDO_NAMES, SOLAR
 from weatherzoo.domain.variables import (
     DEVIATION,
@@ -24,6 +24,7 @@ from weatherzoo.domain.variables import (
     long_name,
     lookup,
     quantity,
+    stated_hours,
 )
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import has_our_attributes
@@ -193,6 +194,17 @@ def _with_lifted_cards(record: Values, constants: Constants, path: object) -> Va
     own = [run | {"loss": config["loss"], "symmetries": symmetries} for run in card["history"][-1:]]
     card["history"] = (parent["history"] if parent else card["history"][:-1]) + own
     return record | {"card": card, "parent": parent}
+
+
+def lift_resumed_diagnostics(words: tuple[str, ...], saved: Task) -> tuple[str, ...]:
+    """Lift `task.diagnostic` in the config with which a user resumes a run of the `saved` task.
+
+    Until version 2 of the training folder, a sum such as `cp` meant that of one hour, and not that
+    over the model's step. A run that began on one hour's sum goes on with it.
+    """
+    names = [channel.variable for channel in saved.diagnostic]
+    hourly = {quantity(name): name for name in names if stated_hours(name) == 1}
+    return tuple(hourly.get(long_name(word), word) for word in words)
 
 
 def _was_mirrored(task: Values) -> bool:

@@ -109,7 +109,7 @@ def test_a_run_that_cannot_fit_is_refused(train, tmp_path, monkeypatch, override
     monkeypatch.setattr(size_estimate, "memory_of", lambda _: 10**9)
     assert "should fit" in train("--dry-run").out
     for text in (train(override, "--dry-run").out, train(override, status=2).err):
-        assert "cannot fit" in text and "has 1.0 GB" in text and advice in text
+        assert "cannot fit" in text and "has 1.00 GB" in text and advice in text
     assert not (tmp_path / "run").exists()
 
 

@@ -40,7 +40,7 @@ def train(
         typer.Option("--regrid", help="Bring the data to one grid: the --from model's, if any."),
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check config and data, and estimate the run's size.")
+        bool, typer.Option("--dry-run", help="Check config and data; estimate memory and time.")
     ] = False,
     device: Device = "auto",
     precision: Annotated[

@@ -14,13 +14,14 @@ from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.keywords import checks_keywords
 from weatherzoo.layers.tuning.pieces import keep_freed_memory
 from weatherzoo.loading.opening import ModelLike
-from weatherzoo.runtime.devices import check_device, check_precision
+from weatherzoo.runtime.devices import check_device, check_precision, matrix_products
 from weatherzoo.runtime.processes import Processes, join_processes, process_count
 from weatherzoo.runtime.signals import deferred_signals
 from weatherzoo.training.checks import advice_on_gaps, check_plan
 from weatherzoo.training.config.reading import Settings, load_config
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.config.sources import ConfigLike
+from weatherzoo.training.duration_estimate import estimate_duration
 from weatherzoo.training.initial_model import preview_adapting
 from weatherzoo.training.loop import take_steps
 from weatherzoo.training.parent import open_trainable
@@ -34,6 +35,8 @@ from weatherzoo.training.state.resume import Record, continued_record, new_recor
 from weatherzoo.training.trainable import choose_trainable
 
 log = logging.getLogger(__name__)
+
+MOST_TIMED_FLOPS = 5e12  # in a pass that a dry run times on a CPU, where this takes about a minute
 
 
 @checks_keywords
@@ -104,26 +107,50 @@ def train(
         folder.check, given, sources, resume, overwrite, copies_parent=bool(parent)
     )
     if dry_run:
-        count = process_count()
-        with private_random_state(torch.device("cpu")):
-            plan, record, model = _check_run(given, sources, parent, check_folder(), count)
-            with advice_on_gaps(plan.card.task):
-                plan.cache.read(plan.period[:1], plan.cache.members[0])
-                new_weights = record.new_weights if record.step else preview_adapting(plan)
-            choose_trainable(model.network, plan.config.training, new_weights)
-        print(Estimate(plan, model, check_device(device), precision, count))
-        return model
+        return _dry_run(given, sources, parent, check_folder(), check_device(device))
 
     with join_processes(device, precision) as processes, private_random_state(processes.device):
         saved = check_folder()
         plan, record, model = _check_run(given, sources, parent, saved, processes.count)
         choose_trainable(model.network, plan.config.training)
-        Estimate(plan, model, processes.device, precision, processes.count).require_room()
+        Estimate(plan, model, processes.device, processes.count).require_room()
         with folder.locked(processes):
             if check_folder() != saved:
                 raise WeatherZooError(f"Another run has just saved into {folder.path}. Try again.")
             _train(plan, record, folder, processes, on_log)
             return open_trainable(folder.model, processes.device, precision)
+
+
+def _dry_run(
+    config: Config,
+    sources: Sequence[Source],
+    parent: TorchForecaster | None,
+    saved: Record | None,
+    device: torch.device,
+) -> TorchForecaster:
+    """Check a run, and print its size and duration. Returns its model on the meta device."""
+    processes = process_count()
+    with private_random_state(device):
+        plan, record, model = _check_run(config, sources, parent, saved, processes)
+        training = plan.config.training
+        with advice_on_gaps(plan.card.task):
+            plan.cache.read(plan.period[:1], plan.cache.members[0])
+            if not record.step:
+                record.new_weights = preview_adapting(plan)
+        plan.parent = None
+        choose_trainable(model.network, training, record.new_weights)
+        size = Estimate(plan, model, device, processes)
+        print(size, flush=True)
+        if record.step == training.steps:
+            print("No step is left to take.")
+        elif not size.fits:
+            print("No step was timed, since the run needs more memory than there is.")
+        elif device.type == "cpu" and size.pass_flops > MOST_TIMED_FLOPS:
+            print("No step was timed, since one would take minutes here. Time it on a GPU.")
+        else:
+            with advice_on_gaps(plan.card.task), matrix_products(training.precision):
+                print(estimate_duration(plan, record, device, processes))
+    return model
 
 
 def _check_run(

@@ -4,6 +4,7 @@ The readers are threads, not a `DataLoader`'s processes: netCDF handles and Zarr
 not survive a fork, and threads share one frame cache.
 """
 
+import math
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
@@ -13,9 +14,12 @@ import torch
 from torch import Tensor
 
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.runtime.devices import can_pin
 from weatherzoo.runtime.memory import memory_of
+from weatherzoo.runtime.processes import process_count
 from weatherzoo.runtime.reading import READERS, Waiting, map_ahead
 from weatherzoo.runtime.transfer import Uploader, threads_on
+from weatherzoo.training.config.schema import TrainingConfig
 from weatherzoo.training.dataset.samples import Batch, Sample, make_batch, read_frames
 from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
@@ -24,16 +28,45 @@ from weatherzoo.training.state.replay import ReplayBuffer
 AHEAD_SHARE = 1 / 16  # of the memory, which the processes of a node share
 
 
-def count_workers(plan: Plan) -> int:
-    """Each holds the frames of a pass. One can keep up if they are all in the cache."""
+def samples_in_a_pass(training: TrainingConfig, processes: int) -> int:
+    """Return the most samples that one process puts through the network at once."""
+    share = math.ceil(training.batch_size / processes)
+    return min(training.micro_batch or share, share)
+
+
+def pass_bytes(plan: Plan, samples: int, steps: int, pinned: bool) -> int:
+    """Return the host memory that holds a pass's frames, for samples of `steps` targets.
+
+    PyTorch rounds each block of pinned memory up to a power of two.
+    """
+    size = samples * (plan.card.task.frames + steps) * plan.cache.frame_bytes
+    return 1 << (size - 1).bit_length() if pinned else size
+
+
+def count_workers(plan: Plan, pinned: bool = False) -> int:
+    """Choose how many threads read ahead, each of which holds the frames of one pass.
+
+    One thread can keep up if all the frames are in the cache.
+    """
     cache, config = plan.cache, plan.config
     if config.data.workers is not None:
         return config.data.workers
     if cache.capacity >= len(cache.times) * len(cache.members):
         return 1
-    samples = config.training.micro_batch or config.training.batch_size
-    size = samples * (cache.task.frames + 1) * cache.frame_bytes
+    samples = samples_in_a_pass(config.training, process_count())
+    size = pass_bytes(plan, samples, max(plan.train), pinned)
     return max(1, min(READERS, int(AHEAD_SHARE * memory_of()) // size))
+
+
+def read_ahead_bytes(plan: Plan, samples: int, pinned: bool) -> int:
+    """Return the most host memory that the passes of training and validation hold together."""
+    # Beside those of the readers, one pass is in use and one may be on its way to the device.
+    passes = count_workers(plan, pinned) + (2 if pinned else 1)
+    sizes = {pass_bytes(plan, samples, steps, pinned) for steps in plan.train}
+    # Pinned blocks are kept for reuse, so those of every size add up. Training's passes wait
+    # while validation reads its own.
+    training = sum(sizes) if pinned else max(sizes)
+    return passes * (training + pass_bytes(plan, samples, 1, pinned))
 
 
 def read_ahead(
@@ -42,7 +75,7 @@ def read_ahead(
     """The frames of each pass, in order. Only one pass waits on the device at a time."""
     upload = Uploader(device)
     read = partial(read_frames, plan.cache, pin=upload.overlaps)
-    workers = count_workers(plan)
+    workers = count_workers(plan, upload.overlaps)
     readers = threads_on(device, max(workers, 1), "weatherzoo-reader")
     with closing(map_ahead(read, passes, readers, workers)) as on_host:
         sender = threads_on(device, 1, "weatherzoo-sender")
@@ -65,9 +98,10 @@ class Loader:
             one for step in steps if not schedule.replays(step) for one in schedule.passes(step)
         )
         self._frames = read_ahead(schedule.plan, real, forecaster.device)
+        workers = count_workers(schedule.plan, can_pin(forecaster.device))
         self.waiting = Waiting(
             "data",
-            f"Raise data.workers (now {count_workers(schedule.plan)}) if there are idle cores, or "
+            f"Raise data.workers (now {workers}) if there are idle cores, or "
             "data.cache_gb. Zarr that is chunked one time deep is fastest.",
         )
         self._replays = self._start_replays(steps if replay.size else range(0))

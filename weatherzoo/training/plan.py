@@ -30,12 +30,13 @@ from weatherzoo.domain.times import (
     period_without,
     within,
 )
-from weatherzoo.domain.variables import is_basic, long_name, lookup, quantity, stated_hours
+from weatherzoo.domain.variables import is_basic, long_name, lookup
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.forecaster.card import Card, Symmetry, Training
 from weatherzoo.forecaster.checkpoint import field_problems
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.conventions import NATIVE
+from weatherzoo.migrations import lift_resumed_diagnostics
 from weatherzoo.training.adapting.constants import needs_statistics
 from weatherzoo.training.augmentation import OBSTACLES, member_symmetries, usable_symmetries
 from weatherzoo.training.config.schema import GB, Config, DataConfig
@@ -44,6 +45,7 @@ from weatherzoo.training.dataset.cache import FrameCache
 from weatherzoo.training.dataset.samples import Samples
 from weatherzoo.training.dataset.statistics import Climate
 from weatherzoo.training.dataset.statistics_file import read_statistics
+from weatherzoo.training.lacking_data import refuse_lacking_fields
 from weatherzoo.training.losses import takes_log_variance
 from weatherzoo.training.parent import (
     adapted_grid,
@@ -208,11 +210,9 @@ def _named_variables(config: Config, base: Card | None) -> list[str]:
 def _task_and_grid(
     config: Config, data: xr.Dataset, base: Card | None, saved: Card | None
 ) -> tuple[Task, Grid]:
-    if saved and config.task.diagnostic:  # a run that began on one hour's `cp` goes on with it
-        hourly = [one.variable for one in saved.task.diagnostic if stated_hours(one.variable) == 1]
-        own = {quantity(name): name for name in hourly}
-        words = tuple(own.get(long_name(word), word) for word in config.task.diagnostic)
-        config = config.changed("task", diagnostic=words)
+    if saved and config.task.diagnostic:
+        diagnostics = lift_resumed_diagnostics(config.task.diagnostic, saved.task)
+        config = config.changed("task", diagnostic=diagnostics)
     offered, grid = holdings(data[sorted(map(str, data))]), Grid.of(data)
     if base:
         check_kept(config, base, offered)
@@ -247,18 +247,18 @@ def _open_cache(
     regrid = config.data.regrid
     held = holdings(data).static
     brought = [
-        one
-        for one in (base.task.static if base else ())
-        if one not in held or one.units == AS_IMPORTED
+        channel
+        for channel in (base.task.static if base else ())
+        if channel not in held or channel.units == AS_IMPORTED
     ]
-    frames = Frames(
-        data,
-        task.with_table(one for one in task.table if one not in brought),
-        grid,
-        regrid,
-    )
-    frames.require_static()
-    forcings = Forcings(data, task, grid, regrid)
+    stored = task.with_table(channel for channel in task.table if channel not in brought)
+    try:
+        frames = Frames(data, stored, grid, regrid)
+        frames.require_static()
+        forcings = Forcings(data, task, grid, regrid)
+    except WeatherZooError:
+        refuse_lacking_fields(config, data, stored, grid)
+        raise
     if not forcings.covers(frames.times).any():
         forcings.require(frames.times)
     return FrameCache(frames, forcings, task, config.data.cache_gb * GB)
