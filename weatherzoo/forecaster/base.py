@@ -155,8 +155,8 @@ class Forecaster(nn.Module):
             forcing: The forcings at the frames' times and at the target time, of shape
                 (batch, frames + 1, forcing, latitude, longitude). Only a model with forcings other
                 than solar radiation needs them.
-            noise: Standard normal noise of shape (batch, *noise_shape), for an ensemble model. The
-                default is the noise that a rollout's first member draws at this `time`.
+            noise: Standard normal noise of shape `(batch, *noise_shape)`, for an ensemble model.
+                The default is the noise that a rollout's first member draws at this `time`.
 
         Returns:
             The state one step later, of shape (batch, channel, latitude, longitude).
@@ -313,7 +313,7 @@ class Forecaster(nn.Module):
             steps: The number of steps.
             forcing: The forcings of the frames and of every step, of shape
                 (batch, frames + steps, forcing, latitude, longitude).
-            noise: An ensemble model's noise, of shape (batch, steps, *noise_shape).
+            noise: An ensemble model's noise, of shape `(batch, steps, *noise_shape)`.
             intervene: A function `intervene(state, time)` that returns the state to keep after
                 each step, as in `rollout`.
             recompute: Keep only each step's input, and redo the step in the backward pass. By
