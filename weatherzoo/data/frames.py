@@ -18,6 +18,7 @@ from weatherzoo.data.physics.masks import (
     are_few,
     common_mask,
     fill_from_neighbours,
+    may_lie_below_ground,
     placeholder_points,
 )
 from weatherzoo.data.plausibility import check_values, is_sound
@@ -144,22 +145,30 @@ class ChannelReader:
         self._mask = {one: np.asarray(mask.get(one, nowhere), bool) for one in self._masked}
         self._is_fixed = True
 
-    def find_mask(self, times: ArrayLike) -> dict[Channel, np.ndarray]:
-        """Where each masked channel is ever NaN, at some of these times that are evenly spread."""
+    def find_mask(self, times: ArrayLike, below_ground: bool = False) -> dict[Channel, np.ndarray]:
+        """Where each masked channel is ever NaN, in a survey of these times.
+
+        With `below_ground`, the lower levels may be empty under high ground. Such a mask differs
+        at every time, so all of the times are read.
+        """
         times = np.unique(as_times(times)[self.covers(times)])
-        count = min(len(times), SURVEY_TIMES, max(2, SURVEY_CELLS // prod(self.grid.shape)))
+        cells = prod(self.grid.shape)
+        count = min(len(times), SURVEY_TIMES, max(2, SURVEY_CELLS // cells))
         spread = times[np.linspace(0, len(times) - 1, count).astype(int)]
         member = None if self.members is None else self.members[0]
 
-        def gaps(channel: Channel) -> Iterator[np.ndarray]:
-            for block in np.array_split(spread, 1 + count * prod(self.grid.shape) // 2**23):
+        def gaps(channel: Channel, when: np.ndarray) -> Iterator[np.ndarray]:
+            for block in np.array_split(when, 1 + len(when) * cells // 2**23):
                 maps = np.empty((len(block), *self.grid.shape), np.float32)
                 self._copy({channel: maps}, block, member)
                 yield from np.isnan(maps)
 
-        found = {one: common_mask(gaps(one)) for one in self._masked}
-        nowhere = np.zeros(self.grid.shape, bool)
-        return {one: nowhere if points is None else points for one, points in found.items()}
+        masks = {}
+        for channel in self._masked:
+            may_move = below_ground and may_lie_below_ground(channel)
+            points = common_mask(gaps(channel, times if may_move else spread), may_move)
+            masks[channel] = np.zeros(self.grid.shape, bool) if points is None else points
+        return masks
 
     def read(self, times: ArrayLike, member: int | None = None) -> np.ndarray:
         """float32 (time, channel, latitude, longitude). `member` is one of `members`."""
@@ -200,7 +209,7 @@ class ChannelReader:
         return allowed
 
     def _copy(self, maps: Targets, times: np.ndarray, member: int | None) -> list[Channel]:
-        """The one copy of the values. Returns the channels that are masked, or look unsound."""
+        """Copy the values into `maps`. Returns the channels that have a mask, or look unsound."""
         selection: dict = {"time": np.searchsorted(self._axis, times)}
         if self.members is not None:
             if member not in self.members:
@@ -216,12 +225,15 @@ class ChannelReader:
             for at, channel in enumerate(channels):
                 own, unit = maps[channel], self._conversions[channel]
                 own[:] = values[:, at] if values.ndim == 4 else values
-                for one in own if channel.masked and name == SST else ():
-                    one[placeholder_points(one)] = np.nan
+                if channel.masked and name == SST:
+                    for sea in own:
+                        sea[placeholder_points(sea)] = np.nan
                 if not unit.is_identity:
                     own[:] = unit.convert(own)
-                # Now, while the processor's cache still has the values.
-                suspects += [channel] * (channel.masked or not is_sound(channel, own))
+                # Check now, while the processor's cache still has the values.
+                has_mask = channel.masked and self._is_fixed and self.mask[channel].any()
+                if has_mask or not is_sound(channel, own):
+                    suspects.append(channel)
             return suspects
 
         fields = by_variable(maps)

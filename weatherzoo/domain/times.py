@@ -13,6 +13,7 @@ HOUR = np.timedelta64(1, "h")
 LEAD = "prediction_timedelta"  # the axis of a forecast's leads, as WeatherBench 2 names it
 MAX_HOURS = 100 * 366 * 24
 MAX_TIMES = 100_000
+TOLERANCE, MAX_TOLERANCE_HOURS = "30min", 12  # between an observation and a valid time
 WEATHER_MEMORY = 6 * 24 * HOUR  # how long one kind of weather, and so one kind of error, lasts
 MATERIAL_SHARE = 0.02  # of a mean; a score against that mean is flattered by about as much
 Time = str | date | np.datetime64
@@ -32,6 +33,23 @@ def parse_hours(duration: Duration) -> int:
     if not (0 < hours <= MAX_HOURS and hours == int(hours)):
         raise WeatherZooError(f"'{duration}' must be whole hours, from 1 hour to 100 years.")
     return int(hours)
+
+
+def parse_tolerance(tolerance: Duration | int) -> np.timedelta64:
+    """How far an observation may lie from a valid time: `30min`, `1h`, `0` or a timedelta."""
+    text = str(tolerance).strip().lower()
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(s|sec|second|min|minute|h|hour)s?", text)
+    if isinstance(tolerance, timedelta | np.timedelta64):
+        seconds = pd.Timedelta(tolerance).total_seconds()
+    elif match:
+        seconds = float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2][0]]
+    elif re.fullmatch(r"0+(\.0*)?", text):
+        seconds = 0
+    else:
+        raise WeatherZooError(f"--tolerance is like 30min, 1h or 0, and not '{tolerance}'.")
+    if not 0 <= seconds <= MAX_TOLERANCE_HOURS * 3600:
+        raise WeatherZooError(f"--tolerance must be from 0 to {MAX_TOLERANCE_HOURS} h.")
+    return np.timedelta64(round(seconds), "s")
 
 
 def parse_time(time: Time) -> np.datetime64:

@@ -57,7 +57,7 @@ _SIZES = {
     "w watt": (1, (2, 1, -3, 0)),
     "kt kts kn knot": (1852 / 3600, (1, 0, -1, 0)),
     "mph": (0.44704, (1, 0, -1, 0)),
-    "kph kmh kmph": (1 / 3.6, (1, 0, -1, 0)),
+    "kph kmph": (1 / 3.6, (1, 0, -1, 0)),
     "mps": (1, (1, 0, -1, 0)),
     "pvu": (1e-6, (2, -1, -1, 1)),
     "% percent": (0.01, (0, 0, 0, 0)),
@@ -132,6 +132,7 @@ def _tidy(units: str) -> str:
     """One spelling, in lower case. Unicode's normal form turns ℃ into °C, and ² into 2."""
     text = unicodedata.normalize("NFKC", units.replace("º", "°")).lower()
     text = text.translate(str.maketrans("−–_·⋅.", "--    "))
+    text = re.sub(r"^kmh$", "kph", text.strip())
     text = re.sub(r"\b(in|mm)(?:ch|ches)? *(?:hg|of mercury)", r"\1hg", text)
     return re.sub(r" *- *", "-", _FILLER.sub("", text).replace("*", " ")).strip()
 

@@ -2,10 +2,14 @@
 
 import re
 
+import numpy as np
+
 from weatherzoo.domain.variable_table import NATURAL_BOUNDS, VARIABLES, Variable
 
 # In hPa: those of the published models and of WeatherBench 2.
 STANDARD_LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
+MOST_MODEL_LEVELS = 137  # The IFS has so many.
+HIGH_LEVELS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50, 70, 100, 125)  # The usual ones, in hPa.
 DEVIATION = "_std"  # ends the name of a field's predicted standard deviation
 
 _BY_NAME = {name: one for one in VARIABLES for name in (one.name, *one.aliases.split())}
@@ -112,6 +116,13 @@ def ingredients(name: str) -> tuple[str, ...]:
 def is_column(name: str) -> bool:
     """Whether a variable is derived from whatever levels there are, so that it depends on them."""
     return (variable := lookup(name)) is not None and variable.is_column
+
+
+def are_model_levels(levels: np.ndarray) -> bool:
+    """Whether levels with no units are numbered as a model's are, and so are no pressures."""
+    if not levels.size or levels.max() > MOST_MODEL_LEVELS or (levels % 1).any():
+        return False
+    return not np.isin(levels, HIGH_LEVELS).all()
 
 
 def cf_attributes(name: str, units: str) -> dict[str, str]:

@@ -229,3 +229,22 @@ def test_relative_humidity_without_units(scale):
     percent = xr.DataArray([0.5, 40, 90], {"level": TRUE.level}).broadcast_like(TRUE.temperature)
     data = open_era5((percent * scale).to_dataset(name="relative_humidity"))
     np.testing.assert_allclose(data.relative_humidity.sel(level=250), 0.5, rtol=1e-6)
+
+
+def test_coordinates_may_be_named_unlike_their_axes():
+    data = TRUE.drop_vars(["latitude", "longitude", "level"]).assign(
+        lat=("latitude", TRUE.latitude.values),
+        lon=("longitude", TRUE.longitude.values),
+        lev=("level", TRUE.level.values),
+    )
+    xr.testing.assert_equal(open_era5(data), open_era5(TRUE))
+
+
+@pytest.mark.parametrize(("levels", "are_pressures"), [([96, 105, 137], 0), ([10, 50, 100], 1)])
+def test_bare_model_levels_are_no_pressures(levels, are_pressures):
+    data = TRUE[["temperature"]].assign_coords(level=levels)
+    if are_pressures:
+        assert open_era5(data).level.values.tolist() == levels
+    else:
+        with pytest.raises(WeatherZooError, match="not pressures"):
+            open_era5(data)

@@ -96,3 +96,57 @@ def test_weatherbench_2s_relative_humidity_is_replaced_by_era5s(kelvin, ratio):
     found = open_era5(data.assign(relative_humidity=ones / 2)).relative_humidity
     np.testing.assert_allclose(found, 50 * ratio, rtol=0.02)
     np.testing.assert_array_equal(open_era5(data.assign(r=40 * ones)).relative_humidity, 40)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("H QV T U OMEGA", "z500 q500 t500 u500 w500"),  # MERRA-2
+        ("zg hus ta ua wap", "z500 q500 t500 u500 w500"),  # CMIP
+    ],
+)
+def test_other_reanalyses_on_levels(names, expected):
+    assert read(*names.split(), like=ALOFT.sel(level=[500])) == {*expected.split()}
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("SLP PS T2M U10M TQV H500 T850 U250", "msl sp t2m u10 tcwv z500 t850 u250"),
+        ("psl tas uas ta", "msl t2m u10 ta"),
+        ("PRMSL_meansealevel TMP_2maboveground UGRD_10maboveground", "msl t2m u10"),
+        ("HGT_500mb HGT_850mb RH_700mb PRES_surface TMP_surface", "z500 z850 r700 sp skt"),
+        ("TMP_80maboveground TMP_tropopause", "TMP_80maboveground TMP_tropopause"),
+    ],
+)
+def test_other_reanalyses_without_levels(names, expected):
+    assert read(*names.split()) == {*expected.split()}
+
+
+def test_a_height_in_a_name_of_wgrib2s_is_converted():
+    data = (TRUE.geopotential.sel(level=500, drop=True) / 9.80665).drop_attrs().rename("HGT_500mb")
+    np.testing.assert_allclose(open_era5(data).geopotential[:, 0], data * 9.80665, 1e-6)
+
+
+def test_a_standard_name_identifies_a_variable_only_where_it_is_sure():
+    warm = {"standard_name": "air_temperature"}
+    assert read("x", standard_name="air_pressure_at_mean_sea_level") == {"msl"}
+    assert read("x", like=ALOFT.sel(level=[500]), **warm) == {"t500"}
+    assert read("x", like=FLAT.assign_coords(height=2.0), **warm) == {"t2m"}
+    assert read("x", like=FLAT.assign_coords(height=80.0), **warm) == {"x"}
+    assert read("x", **warm) == {"x"}
+    at_2m = FLAT.assign_coords(height=2.0)
+    assert read("tasmax", like=at_2m, cell_methods="time: maximum", **warm) == {"tasmax"}
+    assert read("x", "y", like=at_2m, **warm) == {"x", "y"}
+
+
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_an_axis_of_variables_is_split_by_its_labels(tmp_path, suffix):
+    fields = {"msl": TRUE[MSL], "t2m": FLAT, "t850": ALOFT.sel(level=850, drop=True)}
+    array = xr.Dataset(fields).to_dataarray("variable").transpose("time", ...)
+    array = array.assign_attrs(units="Pa").assign_coords(variable=np.array([*fields], object))
+    (array.to_netcdf if suffix == "nc" else array.to_zarr)(path := tmp_path / f"a.{suffix}")
+    data = open_era5(path)
+    np.testing.assert_array_equal(data[T2M], FLAT)
+    np.testing.assert_array_equal(data.temperature, ALOFT.sel(level=[850]))

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from weatherzoo.domain.limits import can_be_weather, looks_like_fill, stands_apart
+from weatherzoo.domain.task import Channel
 from weatherzoo.domain.units import Unit, conversion
-from weatherzoo.domain.variables import era5_units
+from weatherzoo.domain.variables import era5_units, is_column
 
 FEW = 0.03  # Two masks of one coast may differ by this share of the points outside them.
+HIGHEST_GROUND = 400  # hPa. No level above this meets the ground on a model's grid.
 
 
 def without_fill_values(
@@ -52,9 +54,18 @@ def are_few(points: np.ndarray, mask: np.ndarray) -> bool:
     return bool(mask.any() and points.sum() <= max(2, FEW * (~mask).sum()) < (~mask).sum())
 
 
-def common_mask(gaps: Iterable[np.ndarray]) -> np.ndarray | None:
-    """The points that are ever NaN, if the masks differ by few; else those that always are.
+def may_lie_below_ground(channel: Channel) -> bool:
+    """Whether a channel needs a level that some reanalyses leave empty under high ground."""
+    if channel.level is None:
+        return channel.variable == "thickness" or is_column(channel.variable)
+    return channel.level >= HIGHEST_GROUND
 
+
+def common_mask(gaps: Iterable[np.ndarray], may_move: bool = False) -> np.ndarray | None:
+    """One mask for several maps, from where each of them is NaN.
+
+    It holds the points that are ever NaN if the masks differ by few, and else those that always
+    are. A mask that `may_move`, as the ground does with the surface pressure, may differ by many.
     A blank map has no mask, and if all are blank the result is None.
     """
     always = ever = None
@@ -64,7 +75,7 @@ def common_mask(gaps: Iterable[np.ndarray]) -> np.ndarray | None:
             ever = points if ever is None else ever | points
     if always is None or ever is None:
         return None
-    return ever if are_few(ever & ~always, always) else always
+    return ever if (may_move and always.any()) or are_few(ever & ~always, always) else always
 
 
 def fill_from_neighbours(values: np.ndarray, points: np.ndarray) -> None:

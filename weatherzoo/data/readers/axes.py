@@ -102,6 +102,17 @@ class Axes:
         """Whether a pressure level, if only a scalar, may be that of these variables."""
         return "level" in self.roles and not self.heights
 
+    @property
+    def has_level_axis(self) -> bool:
+        """Whether these variables lie along an axis of pressure levels."""
+        return any(level.dims for level in self.roles.get("level", {}).values())
+
+    @property
+    def height(self) -> float | None:
+        """The one height above the ground that an axis or a scalar gives, in metres, if any."""
+        found = list(self._own("height").values())
+        return _metres(found[0]) if len(found) == 1 and found[0].size == 1 else None
+
     @cached_property
     def heights(self) -> list[float]:
         """In metres, on the variables' own vertical axes. NaN stands for another kind of level."""

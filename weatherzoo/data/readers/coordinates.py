@@ -12,6 +12,7 @@ from weatherzoo.data.readers.dates import as_dates, as_durations, has_dates, has
 from weatherzoo.data.readers.orientation import as_decimal
 from weatherzoo.domain.times import LEAD
 from weatherzoo.domain.units import conversion
+from weatherzoo.domain.variables import are_model_levels
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import has_our_attributes
 
@@ -107,6 +108,7 @@ def _is_pressure(level: xr.Variable, name: str) -> bool:
     # With nothing to go by but `level`: model levels are numbered one by one, and sigmas end at 1.
     values = np.sort(level.values.ravel())
     numbered = (np.diff(values[values > 5]) == 1).any() or (len(values) > 1 and values[-1] <= 1)
+    numbered = numbered or are_model_levels(values)
     return set(meaning.lower().split()) <= {"level", "levels", "lev", "generic"} and not numbered
 
 

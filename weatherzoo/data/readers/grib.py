@@ -16,9 +16,9 @@ import numpy as np
 from cfgrib.messages import MISSING_VAUE_INDICATOR, FileStream
 from eccodes import GribInternalError, codes_grib_multi_support_off
 
-from weatherzoo.data.readers.names import GRIB_NAMES
 from weatherzoo.data.readers.orientation import Orientation, orientation_of
 from weatherzoo.data.readers.stored import Omission, StoredField, UnsupportedError
+from weatherzoo.domain.other_names import GRIB_NAMES
 from weatherzoo.domain.variables import accumulation_hours, canonical_name, is_static, lookup
 from weatherzoo.errors import WeatherZooError
 

@@ -26,6 +26,8 @@ from weatherzoo.domain.variables import (
 )
 from weatherzoo.errors import WeatherZooError
 
+VARIABLE_AXES = ("variable", "channel")
+
 
 @dataclass
 class _Load:
@@ -71,7 +73,7 @@ class _Load:
 
 def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omission]:
     """Each variable that may be a map: its fields, or the reason why it is left out."""
-    variables = _without_padding(header)
+    variables = _with_a_variable_for_each_label(_without_padding(header))
     coordinates = {
         name: one
         for name, one in variables.items()
@@ -91,7 +93,13 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
             "", source, f"it has no latitude and longitude, or no maps. It holds {held}."
         )
     sizes = {dim: size for one in maps.values() for dim, size in one.sizes.items()}
-    bare = {dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in sizes if dim not in variables}
+    # An axis may have its values under another of its names, as in lat(latitude).
+    labelled = {(named_role(name), *values.dims) for name, values in coordinates.items()}
+    bare = {
+        dim: xr.Variable(dim, np.arange(size))
+        for dim, size in sizes.items()
+        if dim not in variables and not (named_role(dim) and (named_role(dim), dim) in labelled)
+    }
     roles = by_role(coordinates | bare)
     names, header = Names(maps, header), header._replace(variables=variables)
 
@@ -112,6 +120,29 @@ def _is_unmarked_coordinate(name: Hashable, variable: xr.Variable) -> bool:
     role = named_role(name)
     may_be_2d = role in ("latitude", "longitude", *TIME_ROLES)
     return role is not None and variable.ndim <= 1 + may_be_2d
+
+
+def _with_a_variable_for_each_label(
+    variables: dict[Hashable, xr.Variable],
+) -> dict[Hashable, xr.Variable]:
+    """Split the arrays that lie along an axis of variables' names, as Earth2Studio's do."""
+    axes = [axis for axis in VARIABLE_AXES if axis in variables and variables[axis].dims == (axis,)]
+    if not axes or variables[axes[0]].dtype.kind not in "OSUT":
+        return variables
+    axis = axes[0]
+    labels = [
+        label.decode() if isinstance(label, bytes) else str(label)
+        for label in variables[axis].values.tolist()
+    ]
+    arrays = [array for array in variables.values() if axis in array.dims and array.ndim > 2]
+    if len(arrays) != 1 or len(set(labels)) < len(labels) or variables.keys() & set(labels):
+        return variables
+    split = {name: other for name, other in variables.items() if axis not in other.dims}
+    for position, label in enumerate(labels):
+        split[label] = arrays[0].isel({axis: position})
+        if len(labels) > 1:  # The array's attributes, such as units, cannot be every variable's.
+            split[label].attrs = {}
+    return split
 
 
 def _without_padding(header: Header) -> dict[Hashable, xr.Variable]:
