@@ -1,7 +1,7 @@
 """Opening netCDF files and Zarr stores, lazily."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,8 @@ def open_zarr(location: str) -> xr.Dataset:
         ) from error
 
 
-def open_netcdf(location: str, decode_times: bool = True) -> xr.Dataset:
+def open_netcdf(location: str, decode_times: bool = True, text: Collection[str] = ()) -> xr.Dataset:
+    """Open a netCDF file lazily. Of its variables of strings, only axes and `text` are kept."""
     # Closed at once, so that hundreds can be opened. xarray opens it again to read.
     with (
         NETCDF,
@@ -63,15 +64,16 @@ def open_netcdf(location: str, decode_times: bool = True) -> xr.Dataset:
         # HDF5 can crash on reading strings, such as `expver`, from a file that is open twice.
         stored = store.ds.variables.items()
         strings = [name for name, one in stored if one.dtype is str and name not in one.dimensions]
+        kept = [name for name in strings if name in text]
         data = xr.open_dataset(
             store,
             engine=xr.backends.StoreBackendEntrypoint,  # finding it would import every plugin
-            drop_variables=strings,
+            drop_variables=[name for name in strings if name not in kept],
             decode_times=decode_times,
             **_LAZY,
         )
-        for variable in data.variables.values():
-            if variable.ndim < 2:
+        for name, variable in data.variables.items():
+            if variable.ndim < 2 or name in kept:
                 variable.load()
         return data
 
