@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import logging
 import re
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import weatherzoo
 from tests.forecasting.kinds import DATA
 from tests.training.helpers import atmosphere
 from weatherzoo import WeatherZooError
-from weatherzoo.errors import command_line, for_caller
+from weatherzoo.errors import NoticeWording, command_line, for_caller
 
 PACKAGE = Path(weatherzoo.__file__).parent
 # Only a command reaches these.
@@ -71,3 +72,15 @@ def test_only_training_advises_settings_and_only_a_rollout_persisting(tmp_path):
     with pytest.raises(WeatherZooError, match="sst lacks") as error:
         weatherzoo.train({"task": {"forcing": "sst"}}, data, sst, out=tmp_path / "run")
     assert "persist" not in str(error.value)
+
+
+def test_a_notice_is_worded_for_python_without_its_author_seeing_to_it(caplog):
+    logging.getLogger("weatherzoo.anywhere").warning("Pass --regrid for %s.", "https://u:pw@host/a")
+    assert caplog.messages == ["Pass regrid=True for https://host/a."]
+
+
+def test_a_program_that_sets_up_no_logging_still_sees_warnings(capsys, monkeypatch):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("weatherzoo"), "handlers", [NoticeWording()])
+    logging.getLogger("weatherzoo.anywhere").warning("Pass --regrid.")
+    assert capsys.readouterr().err == "Pass regrid=True.\n"

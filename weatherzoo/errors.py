@@ -1,5 +1,6 @@
 """The one exception for users' mistakes, and how messages to users are worded."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,13 +9,14 @@ from types import TracebackType
 
 _SWITCHES = (
     "adapt boundary by_init deviation dry_run include_training overwrite regrid resume spread wind"
-    " compile"
+    " allow_unphysical compile"
 )
 _VALUED = (
     "area centre climatology compare device dpi every init layout lead level levels members model "
     "persist perturbation precision projection sample seed start threshold time variable variables"
     " against rules strike track truth increment tendency nudge nudge_time minus observations"
     " at out window cycles error background_error length_scale iterations tolerance"
+    " boundary_from blocks"
 )
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
 _KEYWORDS |= {name: f"`{name}`" for name in _VALUED.split()}
@@ -49,12 +51,40 @@ def without_secrets(text: str) -> str:
 
 
 def for_caller(message: str) -> str:
-    """A message names an option as `--regrid`. A Python caller is shown `regrid=True`."""
+    """Spell a message's options as its reader writes them: `--regrid` is `regrid=True` in Python.
+
+    Every error and every notice passes through here, so messages are written with flags.
+    """
 
     def keyword(match: re.Match) -> str:
         return _KEYWORDS.get((match[1] or "").replace("-", "_"), match[0])
 
     return message if _is_command else _OPTION.sub(keyword, _WITH_VALUE.sub(r'\1="\2"', message))
+
+
+class NoticeWording(logging.Handler):
+    """Words the package's notices for their reader, before any other handler sees them.
+
+    A filter could not do this, since it would miss the notices of the modules' own loggers.
+    """
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = for_caller(without_secrets(record.getMessage())), ()
+        # Logging prints a warning by itself only if it finds no handler, and it has found this one.
+        fallback = logging.lastResort
+        if fallback and record.levelno >= fallback.level and self._is_alone(record):
+            fallback.handle(record)
+
+    def _is_alone(self, record: logging.LogRecord) -> bool:
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger:
+            if any(handler is not self for handler in logger.handlers):
+                return False
+            logger = logger.parent if logger.propagate else None
+        return True
+
+
+logging.getLogger("weatherzoo").addHandler(NoticeWording())
 
 
 @contextmanager

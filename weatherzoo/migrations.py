@@ -229,7 +229,7 @@ def lift_result(data: xr.Dataset, path: object) -> xr.Dataset:
     if not has_our_attributes(data.attrs):
         return data
     kind = "climatology" if "period" in data.attrs or "periods" in data.attrs else "forecast"
-    if "assimilation_windows" in data.attrs:
+    if kind == "forecast" and "assimilation_windows" in data.attrs:
         version_of(data.attrs, "analyses", path)
         return data
     if version_of(data.attrs, kind, path) >= 2:  # a forecast's 3 only moved GRIB's attributes

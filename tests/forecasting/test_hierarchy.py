@@ -63,3 +63,15 @@ def test_the_fewest_calls_are_those_of_making_change(lead):
     assert (
         len(plan_steps([make_task(step) for step in (3, 24, 1, 6)], lead, lead).calls) == expected
     )
+
+
+def test_only_a_model_of_several_frames_makes_one_more_call_a_day():
+    assert not any(call.jumps or not call.advances for call in plan_steps(BOTH, 120).calls)
+    calls = plan_steps([make_task(6, frames=2), make_task(24, frames=2)], 72).calls
+    assert [call.lead for call in calls if not call.advances] == [24, 48]
+    assert {call.lead: call.jumps for call in calls if call.jumps} == {30: (24,), 54: (48,)}
+
+
+def test_the_call_for_the_rain_is_also_that_for_the_jump():
+    calls = plan_steps([make_task(6, frames=2), make_task(24)], 30, accumulate=True).calls
+    assert [(call.model, call.adds) for call in calls if call.lead == 24] == [(0, True), (1, False)]

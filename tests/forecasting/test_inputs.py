@@ -112,7 +112,11 @@ def test_a_forecast_on_a_larger_grid_gives_the_rim_and_not_the_initial_state(tmp
     outer = tmp_path / "outer.nc"
     rollout(Fake(grid=REGION, gain=5), data, START, lead="18h", out=outer).close()
     files = sorted(tmp_path.iterdir())
-    forecast = rollout(Fake(grid=box, gain=2), files, lead="12h", boundary=True)
+    with pytest.raises(WeatherZooError, match=r"outer\.nc is a forecast .* `boundary_from`"):
+        rollout(Fake(grid=box), files, lead="12h", boundary=True)
+    with pytest.raises(WeatherZooError, match=r"needs its rim .* runs of 18 h"):
+        rollout(Fake(grid=box), files[0], lead="18h", boundary_from=outer)
+    forecast = rollout(Fake(grid=box, gain=2), files[0], lead="12h", boundary_from=outer)
     gained = (forecast[T2M] - data[T2M][0].drop_vars("time"))[0]
     assert gained[:, 0, 0].values.tolist() == [1, 10, 15]
     assert gained[:, 3, 3].values.tolist() == [1, 3, 5]
@@ -134,8 +138,8 @@ def test_the_rim_is_from_the_newest_run_that_was_known_with_all_that_it_has_seen
     runs = rollout(Fake(grid=REGION, gain=5), data, data.time.values[[0, 2]], lead="18h")
     seen = {"trained_on": "2019-01-01T00:00/2019-02-01T00:00", "future_inputs": "sst"}
     runs.assign_attrs(seen).to_netcdf(outer := tmp_path / "outer.nc")
-    sources = data.isel(latitude=slice(1, 9), longitude=slice(1, 11)), outer
-    forecast = rollout(Fake(grid=BOX), sources, data.time.values[1:3], lead="12h", boundary=True)
+    box = data.isel(latitude=slice(1, 9), longitude=slice(1, 11))
+    forecast = rollout(Fake(grid=BOX), box, data.time.values[1:3], lead="12h", boundary_from=outer)
     assert rim_of(forecast) == [[1, 10, 15], [2, 7, 12]]
     assert seen.items() <= forecast.attrs.items()
 
@@ -148,6 +152,16 @@ def test_anyones_coarser_data_gives_the_rim_of_a_regional_analysis(tmp_path, is_
         part = part.assign_coords(init_time=START) if is_forecast else part
         part.to_netcdf(tmp_path / f"{step}.nc")
     analysis = make_data(REGION, steps=1).isel(latitude=slice(1, 9), longitude=slice(1, 11))
-    forecast = rollout(Fake(grid=BOX), [analysis, tmp_path], lead="12h", boundary=True, regrid=True)
+    forecast = rollout(Fake(grid=BOX), analysis, lead="12h", boundary_from=tmp_path, regrid=True)
     assert rim_of(forecast) == [[0, 21, 22]]
     assert forecast.attrs.get("future_inputs") == (None if is_forecast else "the rim")
+
+
+def test_the_nudged_box_is_from_the_data_and_the_rim_from_its_own_source():
+    data = make_data(REGION)
+    options = {"lead": "6h", "boundary_from": data + 20, "nudge": "56,360,55,361"}
+    forecast = rollout(Fake(grid=BOX, gain=5), data, START, **options)
+    gained = (forecast[T2M][0, 1] - data[T2M][0].drop_vars("time")).sel
+    at = [(59, 356), (56, 360), (57, 358)]
+    assert [gained(latitude=y, longitude=x).item() for y, x in at] == [21, 1, 5]
+    assert forecast.future_inputs == "the rim, the nudged box"

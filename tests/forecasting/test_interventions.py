@@ -185,9 +185,8 @@ def test_a_hook_sees_each_member_at_its_valid_time_and_keeps_its_own_tensor():
         seen.append((state.shape[0], time))
         return constant
 
-    found = list(
-        iterate(model, DATA, START + 6 * HOUR * np.arange(2), lead="12h", members=2, intervene=hook)
-    )
+    options = {"lead": "12h", "members": 2, "intervene": hook, "allow_unphysical": True}
+    found = list(iterate(model, DATA, START + 6 * HOUR * np.arange(2), **options))
     assert [size for size, _ in seen] == [4, 4]
     np.testing.assert_array_equal(seen[1][1], START + HOUR * np.array([12, 12, 18, 18]))
     assert (found[-1][T2M] == PATTERN + 1).all() and not found[-1][MSL].any()

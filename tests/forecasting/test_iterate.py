@@ -9,8 +9,8 @@ import xarray as xr
 
 from tests.forecasting.fakes import START, T2M, Fake, make_data, make_task
 from tests.forecasting.networks import fengwu
-from weatherzoo import WeatherZooError, rollout
-from weatherzoo.cli import forecast_commands
+from weatherzoo import WeatherZooError, evaluate, rollout
+from weatherzoo.cli import evaluation_commands, forecast_commands
 from weatherzoo.forecasting import batches
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.rollouts import iterate
@@ -22,7 +22,7 @@ LEAD = "prediction_timedelta"
 @pytest.mark.parametrize("members", [None, 3])
 def test_each_dataset_is_that_lead_of_the_rollout(monkeypatch, members):
     monkeypatch.setattr(batches, "MAX_BATCH", 2)
-    models, init = [Fake(), Fake(make_task(24), gain=100)], "2020-01-01/2020-01-01T12/6h"
+    models, init = [Fake(), Fake(make_task(24), gain=10)], "2020-01-01/2020-01-01T12/6h"
     options = {"lead": "36h", "every": "12h", "members": members, "variables": "t2m,z850"}
     whole = rollout(models, DATA, init, **options)
     steps = list(iterate(models, DATA, init, **options))
@@ -60,11 +60,22 @@ def test_mistakes_are_refused_at_the_call():
         iterate(Fake(), DATA, lead="6h", membres=2)
 
 
-def test_the_docstring_and_the_command_have_every_option():
-    command = inspect.signature(forecast_commands.rollout).parameters
+@pytest.mark.parametrize("function", [rollout, iterate, evaluate])
+def test_each_option_is_a_documented_keyword_with_one_type_and_default(function):
+    keywords = inspect.signature(function).parameters
+    assert all(f"\n        {name}: " in function.__doc__ for name in keywords)
     for option in fields(Options)[2:]:
-        assert f"`{option.name}`" in rollout.__doc__
-        assert (option.name in command) == (option.name != "intervene")  # which is a function
+        keyword = keywords[option.name]
+        assert (keyword.annotation, keyword.default) == (option.type, option.default)
+
+
+@pytest.mark.parametrize(
+    ("command", "absent"),
+    [(forecast_commands.rollout, set()), (evaluation_commands.score, {"deviation"})],
+)
+def test_the_commands_have_every_option_but_the_hook(command, absent):
+    options = {option.name for option in fields(Options)}
+    assert options - {*inspect.signature(command).parameters} == {"intervene", *absent}
 
 
 def test_a_path_serves_as_a_model_and_takes_a_precision(tmp_path):

@@ -92,11 +92,11 @@ def test_the_perlin_noise_scales_with_its_amplitude(kind):
 
 @pytest.mark.parametrize("name", [None, "f.nc", "f.zarr"])
 def test_members_take_checkpoints_of_one_step_in_turn(tmp_path, name):
-    models = [Fake(gain=1), Fake(make_task(24), gain=100), Fake(gain=2)]
+    models = [Fake(gain=1), Fake(make_task(24), gain=10), Fake(gain=2)]
     out = name and tmp_path / name
     with rollout(models, DATA, TWO_TIMES, lead="30h", members=5, out=out) as forecast:
         field = forecast[T2M].values[..., 1, 1]
-    np.testing.assert_allclose(field[:, -1] - field[:, 0], [[101, 102, 101, 102, 101]] * 2, 1e-5)
+    np.testing.assert_allclose(field[:, -1] - field[:, 0], [[11, 12, 11, 12, 11]] * 2, 1e-5)
     unperturbed = field[:, 0] == DATA[T2M].values[:2, 1, 1, None]
     assert unperturbed[:, :2].all()
     assert forecast.perturbations.endswith("members 0 to 1 have none.")

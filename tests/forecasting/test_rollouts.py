@@ -52,14 +52,29 @@ def test_the_clock_is_that_of_the_newest_frame():
 
 
 def test_the_longest_model_goes_first():
-    forecast = rollout([Fake(), Fake(make_task(24), gain=100)], DATA, START, lead="54h")
-    assert gains(forecast) == [0, 1, 2, 3, 100, 101, 102, 103, 200, 201]
+    forecast = rollout([Fake(), Fake(make_task(24), gain=10)], DATA, START, lead="54h")
+    assert gains(forecast) == [0, 1, 2, 3, 10, 11, 12, 13, 20, 21]
 
 
-def test_two_frames_come_oldest_first_from_the_data_and_the_hierarchy():
+@pytest.mark.parametrize("frames", [2, 3])
+def test_after_a_longer_step_a_model_goes_on_with_its_own_tendency(frames):
+    """It extrapolates 1 a step. The daily model adds 10, and that is no tendency of 7 a step."""
+
+    def extrapolate(state, _):
+        return state[:, -1] + (state[:, -1] - state[:, 0]) / (frames - 1)
+
+    models = [Fake(make_task(frames=frames), rule=extrapolate), Fake(make_task(24), gain=10)]
+    forecast = rollout(models, DATA, "2020-01-01T12", lead="60h")
+    assert gains(forecast) == [0, 1, 2, 3, 10, 11, 12, 13, 20, 21, 22]
+    assert len(models[0].calls) == 8 + 2
+
+
+def test_that_tendency_includes_what_is_done_to_the_forecast():
+    """Alone, the model would gain 2, 3, 4, ... a step, as each step's forcing adds to its trend."""
     trend = Fake(make_task(frames=2), rule=lambda state, _: 2 * state[:, 1] - state[:, 0])
-    forecast = rollout([trend, Fake(make_task(24), gain=100)], DATA, "2020-01-01T06", lead="30h")
-    assert gains(forecast) == [0, 1, 2, 3, 100, 197]
+    options = {"lead": "30h", "intervene": lambda state, _: state + 1}
+    forecast = rollout([trend, Fake(make_task(24), gain=10)], DATA, "2020-01-01T06", **options)
+    assert gains(forecast) == [0, 2, 5, 9, 11, 11 + 6]
 
 
 def test_models_may_order_their_channels_differently():
@@ -67,7 +82,7 @@ def test_models_may_order_their_channels_differently():
     task = make_task(24, surface=(T2M, MSL), upper=("temperature", "geopotential"))
     first = Fake(make_task(surface=(MSL, T2M)))
     other = Fake(task, rule=lambda state, _: 2 * state[:, 0] + ramp)
-    forecast = rollout([first, other], DATA, START, lead="24h", every="24h")
+    forecast = rollout([first, other], DATA, START, lead="24h", every="24h", allow_unphysical=True)
     added = forecast.isel(prediction_timedelta=1) - 2 * forecast.isel(prediction_timedelta=0)
     added = added.isel(time=0, latitude=0, longitude=0)
     assert [added[name].values.tolist() for name in task.surface + task.upper] == [
@@ -75,7 +90,7 @@ def test_models_may_order_their_channels_differently():
     ]
 
 
-@pytest.mark.parametrize(("frames", "most"), [(1, 2), (2, 4)])
+@pytest.mark.parametrize(("frames", "most"), [(1, 2), (2, 5)])
 def test_states_that_are_no_longer_needed_are_let_go(frames, most):
     made, alive = [], []
 

@@ -78,7 +78,7 @@ def test_each_model_gets_its_own_forcings_at_its_frames_and_its_target():
     rollout([short, long], DATA, "2020-01-01T06/2020-01-01T12/6h", lead="30h", members=2)
     sst = DATA[SST].values
     first = np.array([0, 0, 1, 1])[:, None]  # each forecast's first frame
-    for call, offset in zip(short.calls, [0, 1, 2, 4], strict=True):
+    for call, offset in zip(short.calls, [0, 1, 2, 3, 4], strict=True):
         np.testing.assert_array_equal(call[:, :, 0], sst[first + offset + np.arange(3)])
     sun = solar_radiation(DATA.time.values[5:8], GLOBE, 1)
     np.testing.assert_array_equal(short.calls[-1][3, :, 1], sun)

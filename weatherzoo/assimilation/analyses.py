@@ -1,6 +1,7 @@
 """The result of an assimilation: ordinary data along `time`, which records how it was made."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,6 @@ import xarray as xr
 
 from weatherzoo.assimilation.observing import Window
 from weatherzoo.assimilation.variational import Analysis
-from weatherzoo.data.assembly.annotations import WINDOWS
 from weatherzoo.data.forcings import is_solar
 from weatherzoo.domain.task import Channel, by_variable, channel_names
 from weatherzoo.domain.times import HOUR, LEAD, format_time
@@ -66,12 +66,12 @@ def blank_analyses(plan: RolloutPlan, times: np.ndarray, steps: int, observed: s
     del axes[LEAD]
     axes["time"].attrs = {"standard_name": "time"}
     ends = format_time(times[0]), format_time(times[-1]), f"{steps * model.task.step_hours}h"
-    attrs = plan.blank.attrs | {
+    record = replace(plan.provenance, observations=observed, assimilation_windows=("/".join(ends),))
+    attrs = plan.blank.attrs | record.attributes()
+    attrs |= {
         "title": "Analyses",
         "history": "Made by weatherzoo assimilate",
         "format_version": VERSIONS["analyses"],
-        "observations": observed,
-        WINDOWS: "/".join(ends),
     }
     units = {name: field.attrs.get("units", "") for name, field in plan.blank.items()}
     fields = {

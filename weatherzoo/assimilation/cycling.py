@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
@@ -23,7 +23,8 @@ from weatherzoo.assimilation.variational import Minimiser
 from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.task import channel_names
 from weatherzoo.domain.times import HOUR, format_time
-from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.errors import WeatherZooError
+from weatherzoo.forecasting.interventions import Nudging
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import Starts
 from weatherzoo.runtime.output import RECIPE, recipe_of
@@ -125,11 +126,15 @@ class Cycles:
             read = partial(self.plan.inputs.forcing, model, self.batch)
             forcing = torch.stack([read(lead) for lead in leads.tolist()], 1)
 
+        rims = [rim for rim in self.plan.interventions if isinstance(rim, Nudging)]
+
+        @cache  # each iteration needs the same values
+        def rim_at(lead: int) -> Tensor:
+            return rims[0].values_at(self.batch, lead)
+
         def with_rim(state: Tensor, time: np.ndarray) -> Tensor:
             lead = int((time[0] - self.times[0]) / HOUR)
-            for one in self.plan.interventions:
-                state = one.after_step(state, self.batch, lead, hours)
-            return state
+            return rims[0].towards(rim_at(lead), state, hours) if rims else state
 
         def run(frames: Tensor) -> Iterator[Tensor]:
             yield frames[-1]
@@ -150,4 +155,4 @@ class Cycles:
                 f"{window} has not converged: after {runs} runs, {gradient:.0%} of the gradient "
                 "is left. Raise --iterations or --error, or shorten --window."
             )
-            log.warning(for_caller(notice))
+            log.warning(notice)

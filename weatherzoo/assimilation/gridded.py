@@ -12,14 +12,17 @@ from weatherzoo.arguments import Names, Source, as_words
 from weatherzoo.assimilation.observing import Window, chosen, maps_of
 from weatherzoo.data.forecasts.reference import frames_of, open_on_grid
 from weatherzoo.data.physics.derived import can_derive
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.summary import describe_origin, describe_times, holdings
-from weatherzoo.data.supply import provide
+from weatherzoo.data.supply import why_left_out
 from weatherzoo.domain.area import Area, cut
+from weatherzoo.domain.selection import with_derivable
 from weatherzoo.domain.sphere import RADIUS_KM
-from weatherzoo.domain.task import Channel, by_variable, parse_channel
+from weatherzoo.domain.task import Channel, by_variable, ingredients_of, parse_channel
 from weatherzoo.domain.variables import era5_units
-from weatherzoo.errors import WeatherZooError, abridged
+from weatherzoo.errors import WeatherZooError, abridged, refuse
 from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecasting.output.layout import derived_record
 
 
 class Gridded:
@@ -45,7 +48,14 @@ class Gridded:
         needed = [
             *by_variable(own if variables is None else map(parse_channel, as_words(variables)))
         ]
-        data = provide(open_on_grid(sources, grid, regrid, "observed data", needed), needed)
+        offered = with_derivable(model.task, needed).channels
+        derived = {new: ingredients_of(new, own) for new in offered if new not in own}
+        like = Provenance(derived_fields=derived_record(derived, model.grid)).attributes()
+        data = open_on_grid(sources, grid, regrid, "observed data", needed, like=like)
+        refuse(
+            "The observed data does not fit",
+            why_left_out(data, by_variable(derived).keys() - {*data}),
+        )
         self.label = describe_origin(data)
         shared = [one for one in holdings(data).channels if can_derive(one, own, model.grid)]
         if variables is None and not (shared := [one for one in shared if one in own]):

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +25,7 @@ from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.rollouts import open_models
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.opening import ModelLike, model_files
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.files import check_output
@@ -38,6 +38,7 @@ LENGTH_SCALES = 50, 5000  # km
 MAX_ITERATIONS = 10_000
 
 
+@checks_keywords
 def assimilate(
     model: ModelLike,
     data: Sources,
@@ -55,6 +56,7 @@ def assimilate(
     tolerance: float = 0.02,
     regrid: bool = False,
     boundary: bool = False,
+    boundary_from: Sources | None = None,
     persist: Names | None = None,
     device: str | torch.device | None = None,
     precision: str | None = None,
@@ -85,6 +87,7 @@ def assimilate(
         tolerance: A window has converged when its gradient has fallen to this share.
         regrid: Bring `data` and gridded observations to the model's grid.
         boundary: Take a regional model's rim from `data`, as in `rollout`.
+        boundary_from: Take the rim from these analyses, or from this forecast, and not from `data`.
         persist: Forcings to hold at their initial values, as in `rollout`.
         device: Where to run, as in `rollout`.
         precision: The arithmetic inside the network, as in `rollout`.
@@ -99,14 +102,15 @@ def assimilate(
         The attribute `fit` is a table of the departures before and after.
     """
     problems, sources = Problems(), as_list(data)
-    observed = [observations] if is_table(observations) else as_list(observations)
+    observed = as_list(observations)
     path = None if out is None else Path(out).expanduser()
     with problems:
         _check_numbers(cycles, length_scale, iterations, tolerance)
     with problems:
         if path:
             storage.check_format(path)
-            check_output(path, overwrite or resume, [*sources, *observed, *model_files(model)])
+            inputs = as_list(sources, observed, model_files(model), boundary_from)
+            check_output(path, overwrite or resume, inputs)
         elif resume:
             raise WeatherZooError("--resume needs a file to write. Pass out=FILE.")
     with problems:
@@ -115,9 +119,17 @@ def assimilate(
     with problems:
         hours = parse_hours(window)
     problems.refuse("The assimilation cannot start")
-    shared: dict[str, Any] = {"regrid": regrid, "boundary": boundary, "persist": persist}
-    shared |= {"device": device, "precision": precision, "compile": compile}
-    options = Options(init, f"{hours * cycles}h", **shared)
+    options = Options(
+        init,
+        f"{hours * cycles}h",
+        regrid=regrid,
+        boundary=boundary,
+        boundary_from=boundary_from,
+        persist=persist,
+        device=device,
+        precision=precision,
+        compile=compile,
+    )
     if (models := open_models([model], options)).has_noise:
         options = replace(options, members=1)
     plan = RolloutPlan(models, sources, options, problems)

@@ -20,7 +20,7 @@ from weatherzoo.cli.model_commands import export, import_, models
 from weatherzoo.cli.out_of_memory import explain_out_of_memory
 from weatherzoo.cli.plot_commands import group
 from weatherzoo.cli.training_commands import statistics, train
-from weatherzoo.errors import command_line, without_secrets
+from weatherzoo.errors import NoticeWording, command_line, without_secrets
 from weatherzoo.runtime.signals import exit_on_signals
 
 app = typer.Typer(
@@ -74,7 +74,7 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         with suppress(OSError):  # a closed terminal must not stop a run from saving
-            print(prefix + without_secrets(record.getMessage()), file=sys.stderr)
+            print(prefix + record.getMessage(), file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -84,7 +84,7 @@ def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("weatherzoo")
-    log.handlers = [_Notices()]
+    log.handlers = [NoticeWording(), _Notices()]
     log.setLevel(logging.INFO)
     command = next(iter(sys.argv[1:] if arguments is None else arguments), "")
     with command_line():

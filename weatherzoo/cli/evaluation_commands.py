@@ -1,7 +1,7 @@
 """The commands that turn a forecast into tables."""
 
 import logging
-from itertools import dropwhile
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,22 +9,35 @@ import typer
 
 import weatherzoo
 from weatherzoo.cli.options import (
+    AllowUnphysical,
+    Area,
     Boundary,
+    BoundaryFrom,
     Compile,
     Data,
     Device,
+    Every,
     Increment,
+    Init,
+    Levels,
+    Members,
     Nudge,
     NudgeTime,
     Overwrite,
     Persist,
+    Perturbation,
     Precision,
     Regrid,
+    Seed,
     Tendency,
+    Variables,
 )
 from weatherzoo.errors import WeatherZooError
 
 log = logging.getLogger(__name__)
+
+# The options of the command `score` that need no model, beside the keywords of the function.
+_OF_THE_COMMAND = ("sources", "spectra", "json", "csv", "plot", "scorecard", "out", "overwrite")
 
 
 def score(
@@ -39,7 +52,7 @@ def score(
     ],
     compare: Annotated[
         list[str] | None,
-        typer.Option(help="Another forecast, scored on the same cases. May be repeated."),
+        typer.Option(help="Another forecast or, beside --model, another model. May be repeated."),
     ] = None,
     region: Annotated[
         list[str] | None,
@@ -68,11 +81,9 @@ def score(
     regrid: Annotated[
         bool, typer.Option("--regrid", help="Bring all else to the forecast's grid.")
     ] = False,
-    variables: Annotated[
-        str | None, typer.Option(help="Score only these, like z,msl or z500,t850.")
-    ] = None,
-    levels: Annotated[str | None, typer.Option(help="Score only these, like 500,850.")] = None,
-    area: Annotated[str | None, typer.Option(help="Score only this box: N,W,S,E.")] = None,
+    variables: Variables = None,
+    levels: Levels = None,
+    area: Area = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not a table.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Draw the result in this file.")] = None,
@@ -89,19 +100,19 @@ def score(
         ),
     ] = None,
     lead: Annotated[str | None, typer.Option(help="How far ahead, such as 10d.")] = None,
-    init: Annotated[
-        list[str] | None, typer.Option(help="An initial time, or START/END/EVERY.")
-    ] = None,
-    every: Annotated[str | None, typer.Option(help="The interval between leads.")] = None,
-    members: Annotated[int | None, typer.Option(help="Score an ensemble of this size.")] = None,
-    seed: Annotated[int, typer.Option(help="Decides the ensemble's perturbations.")] = 0,
-    perturbation: Annotated[float | None, typer.Option(help="Their amplitude.")] = None,
+    init: Init = None,
+    every: Every = None,
+    members: Members = None,
+    seed: Seed = 0,
+    perturbation: Perturbation = None,
     boundary: Boundary = False,
+    boundary_from: BoundaryFrom = None,
     increment: Increment = None,
     tendency: Tendency = None,
     nudge: Nudge = None,
     nudge_time: NudgeTime = None,
     persist: Persist = None,
+    allow_unphysical: AllowUnphysical = False,
     truth: Annotated[
         list[str] | None, typer.Option(help="Score against this, not DATA. May be repeated.")
     ] = None,
@@ -117,12 +128,16 @@ def score(
     from weatherzoo.scoring import text as tables
     from weatherzoo.tables.csv_files import as_csv, check_csv, write_csv
 
-    declared = context.command.params
+    shared = {*signature(metrics.score).parameters, *_OF_THE_COMMAND}
     of_model = {
-        one.name: context.params[one.name]
-        for one in dropwhile(lambda one: one.name != "model", declared)
-        if one.name and context.params[one.name] not in (one.default, (), [])
+        option.name: context.params[option.name]
+        for option in context.command.params
+        if option.name
+        and option.name not in shared
+        and context.params[option.name] not in (option.default, (), [])
     }
+    if truth:
+        of_model["truth"] = truth
     if model and not lead:
         raise WeatherZooError("--model needs --lead, such as 10d.")
     if of_model and not model:
@@ -191,8 +206,8 @@ def climatology(
     time: Annotated[
         str | None, typer.Option(help="START/END: the training period. Default: all the data.")
     ] = None,
-    variables: Annotated[str | None, typer.Option(help="Only these, like z,msl.")] = None,
-    levels: Annotated[str | None, typer.Option(help="Only these, like 500,850.")] = None,
+    variables: Variables = None,
+    levels: Levels = None,
     regrid: Regrid = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -258,8 +273,8 @@ def point(
         list[str] | None, typer.Option(help="Analyses (may be repeated) or a CSV of observations.")
     ] = None,
     init: Annotated[str | None, typer.Option(help="Only this initial time.")] = None,
-    variables: Annotated[str | None, typer.Option(help="Only these, like t2m,z500.")] = None,
-    levels: Annotated[str | None, typer.Option(help="Only these, like 500,850.")] = None,
+    variables: Variables = None,
+    levels: Levels = None,
     regrid: Regrid = False,
     overwrite: Overwrite = False,
 ) -> None:

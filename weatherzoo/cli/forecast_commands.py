@@ -8,17 +8,27 @@ import typer
 
 import weatherzoo
 from weatherzoo.cli.options import (
+    AllowUnphysical,
+    Area,
     Boundary,
+    BoundaryFrom,
     Compile,
     Data,
     Device,
+    Every,
     Increment,
+    Init,
+    Levels,
+    Members,
     Nudge,
     NudgeTime,
     Overwrite,
     Persist,
+    Perturbation,
     Precision,
+    Seed,
     Tendency,
+    Variables,
 )
 
 log = logging.getLogger(__name__)
@@ -53,38 +63,27 @@ def rollout(
             help="The .nc, .zarr or .grib2 file to write. {init} and {lead} give one for each."
         ),
     ],
-    init: Annotated[
-        list[str] | None,
-        typer.Option(help="An initial time, or START/END/EVERY. Default: the last possible."),
-    ] = None,
-    every: Annotated[
-        str | None, typer.Option(help="The interval between leads. Default: the shortest step.")
-    ] = None,
-    members: Annotated[int | None, typer.Option(help="Make an ensemble of this size.")] = None,
-    seed: Annotated[int, typer.Option(help="Decides the ensemble's perturbations.")] = 0,
-    perturbation: Annotated[
-        float | None,
-        typer.Option(
-            help="The Perlin noise's amplitude, in standard deviations. Default: 0.2, or 0 where "
-            "the model's own noise or the checkpoints tell the members apart."
-        ),
-    ] = None,
+    init: Init = None,
+    every: Every = None,
+    members: Members = None,
+    seed: Seed = 0,
+    perturbation: Perturbation = None,
     deviation: Annotated[
         bool,
         typer.Option("--deviation", help="Also write each step's predicted standard deviation."),
     ] = False,
     regrid: ToModelGrid = False,
-    variables: Annotated[
-        str | None, typer.Option(help="Write only these, like z,msl or z500.")
-    ] = None,
-    levels: Annotated[str | None, typer.Option(help="Write only these, like 500,850.")] = None,
-    area: Annotated[str | None, typer.Option(help="Write only this box: N,W,S,E.")] = None,
+    variables: Variables = None,
+    levels: Levels = None,
+    area: Area = None,
     boundary: Boundary = False,
+    boundary_from: BoundaryFrom = None,
     increment: Increment = None,
     tendency: Tendency = None,
     nudge: Nudge = None,
     nudge_time: NudgeTime = None,
     persist: Persist = None,
+    allow_unphysical: AllowUnphysical = False,
     device: Device = "auto",
     precision: Precision = "float32",
     compile: Compile = False,
@@ -128,6 +127,7 @@ def assimilate(
     ] = 0.02,
     regrid: ToModelGrid = False,
     boundary: Boundary = False,
+    boundary_from: BoundaryFrom = None,
     persist: Persist = None,
     device: Device = "auto",
     precision: Precision = "float32",

@@ -25,19 +25,6 @@ from weatherzoo.text import describe_levels, fact_table
 if TYPE_CHECKING:
     from weatherzoo.forecaster.base import Forecaster
 
-RECORDED = (
-    "model",
-    "checkpoint",
-    "trained_on",
-    "source",
-    "initial_state",
-    "perturbations",
-    "boundary",
-    "future_inputs",
-    "incomplete",
-    "synthetic",
-)
-
 
 def describe(
     paths: Sequence[str], model: str | None = None, check: bool = False, regrid: bool = False
@@ -125,7 +112,7 @@ def _describe_forecast(forecast: Forecast) -> str:
         "levels": task.upper and describe_levels(task.levels),
         "static": LAND in forecast.first and short_name(LAND),
     }
-    return fact_table(facts | {name: forecast.attrs.get(name) for name in RECORDED})
+    return fact_table(facts | forecast.provenance.facts())
 
 
 def _describe_fit(data: xr.Dataset, model: "Forecaster", check: bool) -> str:

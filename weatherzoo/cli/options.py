@@ -39,3 +39,30 @@ Precision = Annotated[
     Literal["float32", "tf32", "bfloat16"],
     typer.Option(help="Arithmetic inside the network. tf32 and bfloat16 use a GPU's tensor cores."),
 ]
+Init = Annotated[
+    list[str] | None,
+    typer.Option(help="An initial time, or START/END/EVERY. Default: the last possible."),
+]
+Every = Annotated[
+    str | None, typer.Option(help="The interval between leads. Default: the shortest step.")
+]
+Members = Annotated[int | None, typer.Option(help="Make an ensemble of this size.")]
+Seed = Annotated[int, typer.Option(help="Decides the ensemble's perturbations.")]
+Perturbation = Annotated[
+    float | None,
+    typer.Option(
+        help="The Perlin noise's amplitude, in standard deviations. Default: 0.2, or 0 where "
+        "the model's own noise or the checkpoints tell the members apart."
+    ),
+]
+BoundaryFrom = Annotated[
+    list[str] | None,
+    typer.Option(help="Take the rim from these analyses or this forecast. May be repeated."),
+]
+AllowUnphysical = Annotated[
+    bool,
+    typer.Option("--allow-unphysical", help="Go on past a variable's limits, and record that."),
+]
+Variables = Annotated[str | None, typer.Option(help="Only these, like z,msl or z500,t850.")]
+Levels = Annotated[str | None, typer.Option(help="Only these, in hPa, like 500,850.")]
+Area = Annotated[str | None, typer.Option(help="Only this box: N,W,S,E.")]

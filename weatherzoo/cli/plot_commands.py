@@ -18,8 +18,13 @@ Picture = Annotated[Path, typer.Option(help="The .png, .pdf or .svg to write.")]
 
 @group.command("map")
 def map_(
-    paths: Annotated[list[str], typer.Argument(help="A forecast or analyses, then any truth.")],
+    paths: Annotated[
+        list[str], typer.Argument(help="A forecast and then any truth, or files of analyses.")
+    ],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg; or a .gif of all the leads.")],
+    truth: Annotated[
+        list[str] | None, typer.Option(help="Analyses to draw beside it. May be repeated.")
+    ] = None,
     variable: Annotated[str | None, typer.Option(help="Like z500 or ws10. Default: msl.")] = None,
     level: Annotated[float | None, typer.Option(help="In hPa. Default: nearest 500.")] = None,
     init: Annotated[str | None, typer.Option(help="The initial time. Default: the first.")] = None,
@@ -65,10 +70,15 @@ def map_(
     overwrite: Overwrite = False,
 ) -> None:
     """A field, or forecast, truth and error side by side."""
+    from weatherzoo.data.forecasts.opening import find_forecast, other_files
     from weatherzoo.plotting.maps import plot_map
 
+    if not truth and len(paths) > 1 and find_forecast(paths[0]):
+        count = 1 + len(other_files(paths[0], paths[1:]))
+        paths, truth = paths[:count], paths[count:]
     plot_map(
-        *paths,
+        paths,
+        *(truth or ()),
         out=out,
         variable=variable,
         level=level,

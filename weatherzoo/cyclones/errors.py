@@ -13,14 +13,20 @@ def track_errors(tracks: pd.DataFrame) -> pd.DataFrame:
     `cases`, some are `lost`, and `median_km` counts those as infinitely far. `error_km`, `msl_bias`
     and `msl_mae` in Pa, and `wind_bias` and `wind_mae` in m/s, are means of the others. Cases that
     the model was `trained_on` have rows of their own.
+
+    So do the storms that were there `from_start`, which come first. A later storm is found only if
+    the forecast has it near the right place, so its errors are small by construction.
     """
     if "lost" not in tracks:
         raise WeatherZooError("These tracks have no errors. Follow the storms with --against.")
+    if "from_start" not in tracks:  # as in a table that an earlier release wrote
+        is_first = first_times(tracks) == tracks.init
+        tracks = tracks.assign(from_start=is_first | (not tracks.lead_hours.any()))
     cases = tracks[tracks.lost | tracks.error_km.notna()]
     cases = cases.assign(
         far=cases.error_km.fillna(np.inf), msl=cases.msl_error.abs(), wind=cases.wind_error.abs()
     )
-    by_lead = cases.groupby(["trained_on", "lead_hours"], as_index=False).agg(
+    by_lead = cases.groupby(["trained_on", "from_start", "lead_hours"], as_index=False).agg(
         storms=("track", "nunique"),
         cases=("lost", "size"),
         lost=("lost", "sum"),
@@ -31,13 +37,22 @@ def track_errors(tracks: pd.DataFrame) -> pd.DataFrame:
         wind_bias=("wind_error", "mean"),
         wind_mae=("wind", "mean"),
     )
-    return by_lead[[*by_lead.columns[1:], "trained_on"]]
+    by_lead = by_lead.sort_values(["trained_on", "from_start"], ascending=[True, False])
+    return by_lead[[*by_lead.columns[2:], "from_start", "trained_on"]].reset_index(drop=True)
+
+
+def first_times(tracks: pd.DataFrame) -> pd.Series:
+    """Give for each row the first time of its storm, in its member of its forecast."""
+    keys = [name for name in ("init", "number", "track") if name in tracks]
+    return tracks.groupby(keys).time.transform("min")
 
 
 def errors_table(errors: pd.DataFrame) -> str:
     """`track_errors` as text, in the units of charts."""
     shown = errors[["storms", "cases", "lost"]].copy()
     shown.insert(0, "lead", errors.lead_hours.map("{:g} h".format))
+    if not errors.from_start.all():
+        shown.insert(1, "formed", errors.from_start.map({True: "by the start", False: "later"}))
     if errors.trained_on.any():
         shown.insert(1, "trained on", errors.trained_on.map({True: "yes", False: "no"}))
     figures = {
@@ -53,5 +68,6 @@ def errors_table(errors: pd.DataFrame) -> str:
             words = values.map(f"{{:z.{digits}f}}".format)
             shown[heading] = words.replace({"nan": "-", "inf": "lost"})
     text = shown.to_string(index=False, col_space=dict.fromkeys(shown.columns[4:], 9))
-    note = "\nThe means leave out the lost cases. The median counts them as the farthest."
-    return text + note * bool(errors.lost.any())
+    if errors.lost.any():
+        text += "\nThe means leave out the lost cases. The median counts them as the farthest."
+    return text

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from weatherzoo.arguments import Sources, as_list
+from weatherzoo.cyclones.errors import first_times
 from weatherzoo.cyclones.trackers import (
     DATA_ENDS,
     GAP,
@@ -25,7 +26,6 @@ from weatherzoo.cyclones.trackers import (
     Weather,
     link,
 )
-from weatherzoo.data.assembly.annotations import NUDGED
 from weatherzoo.data.forecasts.forecast import Forecast
 from weatherzoo.data.forecasts.opening import open_series
 from weatherzoo.domain.area import contains
@@ -39,6 +39,7 @@ from weatherzoo.domain.sphere import (
 )
 from weatherzoo.domain.times import HOUR, Time, format_period, format_time, parse_time, within
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.tables.csv_files import write_csv
@@ -57,6 +58,7 @@ Seeds = dict[int, dict[Hashable, np.ndarray]]  # by lead and by storm: where to 
 Search = Callable[[Callable[[int], Weather], range], Iterable[dict]]
 
 
+@checks_keywords
 def track(
     data: Sources,
     start: Position | None = None,
@@ -83,8 +85,9 @@ def track(
         time: When to begin, in each forecast that is valid then. With `start`, it is by default
             the first initial time.
         against: Best tracks: IBTrACS, or a table like the result. Each of its storms is followed,
-            and named in `track`. Rows gain `error_km`, `msl_error`, `wind_error`, `trained_on` and
-            `lost`, which marks the rows of a storm that the forecast does not have.
+            and named in `track`. Rows gain `error_km`, `msl_error`, `wind_error`, `trained_on`,
+            `from_start`, which marks a storm that was there when the forecast began, and `lost`,
+            which marks the rows of a storm that the forecast does not have.
             `track_errors` sums them up.
         rules: `paper` follows a storm by the rules of the Pangu-Weather paper.
         out: A CSV file to write.
@@ -295,8 +298,11 @@ def _with_errors(tracks: pd.DataFrame, cases: pd.DataFrame, forecast: Forecast) 
     if tracks.empty:
         raise WeatherZooError("The forecast has no values at the times of the best tracks.")
     best = tracks[["track", "time"]].merge(cases, "left")
-    if NUDGED in forecast.attrs:  # a storm is followed through the box, but is no case there
-        inside = contains(forecast.attrs[NUDGED], best.latitude.values, best.longitude.values)
+    begins = first_times(tracks) - tracks.init
+    tracks = tracks.assign(from_start=forecast.analyses | (begins == forecast.leads[0]))
+    record = forecast.provenance
+    if record.nudged_area:  # a storm is followed through the box, but is no case there
+        inside = contains(record.nudged_area, best.latitude.values, best.longitude.values)
         if inside.all():
             raise WeatherZooError("The best tracks have no storm outside the nudged box.")
         tracks, best = (one[~inside].reset_index(drop=True) for one in (tracks, best))
@@ -304,12 +310,12 @@ def _with_errors(tracks: pd.DataFrame, cases: pd.DataFrame, forecast: Forecast) 
         names = tracks.track.map(cases.groupby("track").name.first())
         tracks.insert(tracks.columns.get_loc("time"), "name", names)
     places = (to_vectors(one.latitude, one.longitude) for one in (tracks, best))
-    if forecast.future_inputs:
-        log.warning("The forecast read %s from the future.", forecast.future_inputs)
+    if record.future_inputs:
+        log.warning("The forecast read %s from the future.", ", ".join(record.future_inputs))
     return tracks.assign(
         error_km=kilometres(*places).round(1),
         msl_error=(tracks.msl - best.msl).round(1),
         wind_error=(tracks.wind - best.wind).round(2),
-        trained_on=within(tracks.time.to_numpy(), forecast.trained_on),
+        trained_on=within(tracks.time.to_numpy(), record.trained_on),
         lost=tracks.latitude.isna(),
     )

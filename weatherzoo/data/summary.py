@@ -4,11 +4,12 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.data.assembly.annotations import coverage_of, holding_of, origin_of
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Role, Task
 from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variables import long_name, short_name
-from weatherzoo.text import describe_levels
+from weatherzoo.text import describe_levels, fact_table
 
 
 def describe_times(times: np.ndarray) -> str:
@@ -76,8 +77,11 @@ def describe_data(data: xr.Dataset) -> str:
         lines.append(f"members  {', '.join(map(str, data.number.values))}")
     if any(producer for _, producer in origin_of(data).producers):
         lines.append(f"from     {describe_origin(data)}")
-    if "synthetic" in data.attrs:
+    record = Provenance.read(data.attrs)
+    if record.synthetic:
         lines.append("This data is synthetic.")
+    if record.is_modelled:
+        lines += ["A model made this data.", fact_table(record.facts())]
 
     groups = {
         kind: [_describe_field(data[name]) for name in names]

@@ -12,11 +12,20 @@ MAX_LEAD_DAYS = 3660
 
 
 class Call(NamedTuple):
+    """One call of a model, which ends at `lead`. All leads are in hours.
+
+    Where one input frame did not grow out of the frame before, because a longer step made it, the
+    model would take the two forecasts' disagreement for a tendency. Such a lead is among `jumps`.
+    The model then also makes its own state at that lead, in a call that does not advance, and the
+    older frames are shifted by the difference. So it sees the better state, and its own tendency.
+    """
+
     lead: int
     model: int  # its place in the list of models
     inputs: tuple[int, ...]  # oldest first; the states at 0 and before come from the data
     advances: bool = True  # its result is the state at its lead
     adds: bool = False  # its accumulations count towards the next lead that is written
+    jumps: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,15 +65,43 @@ def plan_steps(
             f"Change {'--lead' if missed == lead else '--every'}."
         )
     adding = list(_covering_calls(tasks, last_call, [0, *wanted])) if accumulate else []
-    last_call |= {call.lead: call for call in adding if call.advances}
-    needed = {*wanted, *(call.lead for call in adding if call.advances)}
-    needed.update(hours for call in adding for hours in call.inputs)
-    for call in reversed(last_call.values()):
-        if call.lead in needed:
-            needed.update(call.inputs)
-    calls = [call for call in adding if not call.advances]
-    calls += [call for call in last_call.values() if call.lead in needed]
+    calls = _with_their_inputs(tasks, last_call, [*(last_call[at] for at in wanted), *adding])
     return StepPlan([0, *wanted], sorted(calls, key=lambda call: (call.lead, call.advances)))
+
+
+def _with_their_inputs(
+    tasks: Sequence[Task], last_call: dict[int, Call], wanted: list[Call]
+) -> list[Call]:
+    """Return the wanted calls and all those that they depend on, each once and with its jumps."""
+    found: dict[tuple[int, int], Call] = {}
+    waiting = list(wanted)
+    while waiting:
+        call = waiting.pop()
+        key = call.lead, call.model
+        if key in found:
+            found[key] = found[key]._replace(adds=found[key].adds or call.adds)
+            continue
+        if unreached := [lead for lead in call.inputs if lead > 0 and lead not in last_call]:
+            raise WeatherZooError(
+                f"The {tasks[call.model].step_hours} h model would need a frame at a lead of "
+                f"{unreached[0]} h, which no step reaches. Use steps that divide each other."
+            )
+        jumps = tuple(
+            newer
+            for older, newer in pairwise(call.inputs)
+            if not _descends(newer, older, last_call)
+        )
+        found[key] = call._replace(jumps=jumps)
+        waiting += [last_call[lead] for lead in call.inputs if lead > 0]
+        waiting += [_call(tasks, call.model, lead)._replace(advances=False) for lead in jumps]
+    return list(found.values())
+
+
+def _descends(lead: int, ancestor: int, last_call: dict[int, Call]) -> bool:
+    """Tell whether the state at `lead` was forecast from that at `ancestor`, or from the data."""
+    while lead > ancestor > 0:
+        lead = last_call[lead].inputs[-1]
+    return lead == ancestor or ancestor <= 0
 
 
 def _covering_calls(

@@ -10,19 +10,19 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from weatherzoo.arguments import Names, Source, as_words
-from weatherzoo.data.assembly.annotations import WINDOWS
+from weatherzoo.arguments import Names, Source, as_list, as_words
 from weatherzoo.data.assembly.era5 import assemble
-from weatherzoo.data.assembly.runs import assemble_forecast, is_forecast, run_of
+from weatherzoo.data.assembly.runs import assemble_forecast, gather_forecast, is_forecast, run_of
 from weatherzoo.data.forcings import Forcings, Held, is_solar
 from weatherzoo.data.frames import Frames, variables_of
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output, with_sets_named
-from weatherzoo.data.readers.stored import StoredField
-from weatherzoo.data.summary import describe_origin
+from weatherzoo.data.readers.sources import DataFile
+from weatherzoo.data.summary import describe_origin, describe_times
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import by_variable
 from weatherzoo.domain.times import HOUR, LEAD, format_time, parse_times
-from weatherzoo.domain.variables import long_name, quantity, short_name
+from weatherzoo.domain.variables import long_name, short_name
 from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecasting.batches import MAX_BATCH, ForecastBatch
@@ -42,14 +42,13 @@ class Inputs:
 
     def __init__(self, sources: Sequence[Source], models: ModelSet, options: Options) -> None:
         self.models = models
-        # The parts of the grid that the data gives at every step.
-        self._nudged = ["the rim"] * options.boundary + ["the nudged box"] * (
-            options.nudge is not None
-        )
-        self._has_seen_later = False
         first, problems = models.first, Problems()
         self.data, outer = data, _ = _open(sources, models, options)
         self.outer = None if outer is None else OuterData(outer, first)
+        # The parts of the grid that `data` gives at every step.
+        self._later_parts = ["the rim"] if options.takes_rim and outer is None else []
+        if options.nudge is not None:
+            self._later_parts.append("the nudged box")
         with problems:
             self.frames = Frames(data, first.task, first.grid, diagnostics=False, mask=first.mask)
         with problems:
@@ -63,48 +62,31 @@ class Inputs:
         problems.refuse("The data does not fit")
 
     def choose_times(self, init: When | None, plan: StepPlan) -> np.ndarray:
-        """The initial times, or else the last possible one. All that is needed must be there."""
+        """Return the initial times, or else the last possible one. Refuse data that lacks any."""
+        later = _state_leads(plan) if self._later_parts else []
+        times = initial_times(self.frames, init, plan.initial + later)
         if self.outer is not None:
-            times = initial_times(self.frames, init, plan.initial)
-            if not self.outer.choose_runs(times, self._nudged_leads(plan)):
-                log.warning(
-                    "%s lacks some of the rim's times, and is left out.",
-                    describe_origin(self.outer.data),
-                )
-                self.outer = None
-        if self.outer is None:
-            times = initial_times(self.frames, init, plan.initial + self._nudged_leads(plan))
+            self.outer.choose_runs(times, _state_leads(plan))
         for model, leads in self._forcing_leads(plan):
             for time in times:
                 self.forcings[model].require(time + np.array(leads) * HOUR, self._held(time))
-        self._has_seen_later = _lie_within_windows(times, self.data)
         return times
 
     @property
-    def from_future(self) -> list[str]:
-        """What is read from after the initial time, which no real forecast could know."""
-        forcings = (one for model in self.models.all for one in model.task.forcing)
-        names = by_variable(one for one in forcings if not is_solar(one))
+    def datasets(self) -> list[xr.Dataset]:
+        """The data and, if there is one, the rim's source."""
+        return [self.data] if self.outer is None else [self.data, self.outer.data]
+
+    def future_inputs(self, times: np.ndarray) -> tuple[str, ...]:
+        """Name what is read from after these initial times, which no real forecast could know."""
+        forcings = (channel for model in self.models.all for channel in model.task.forcing)
+        names = by_variable(channel for channel in forcings if not is_solar(channel))
         read = [name for name in names if name not in self.persisted]
-        read += ["assimilated observations"] * self._has_seen_later
-        if self.outer is None or LEAD not in self.outer.data.dims:
-            return read + self._nudged
-        inherited = str(self.outer.data.attrs.get("future_inputs", "")).split(", ")
-        return [*dict.fromkeys(filter(None, read + inherited))]
-
-    @property
-    def later_source(self) -> str:
-        """Where a rim or a nudged box comes from, in words."""
-        return "the data" if self.outer is None else describe_origin(self.outer.data)
-
-    @property
-    def trained_on(self) -> list[str]:
-        """The periods whose weather the models have seen, or the model that made the rim."""
-        outer = {} if self.outer is None else self.outer.data.attrs
-        return sorted({*self.models.trained_on, *as_words(str(outer.get("trained_on", "")))})
-
-    def _nudged_leads(self, plan: StepPlan) -> list[int]:
-        return [call.lead for call in plan.calls if call.advances and self._nudged]
+        if Provenance.read(self.data.attrs).has_seen_later(times):
+            read.append("assimilated observations")
+        if self.outer is not None and LEAD not in self.outer.data.dims:
+            read.append("the rim")
+        return (*read, *self._later_parts)
 
     def state(self, batch: ForecastBatch, states: list[np.ndarray]) -> Tensor:
         """A start's states at one lead, in a tensor of their own."""
@@ -126,8 +108,11 @@ class Inputs:
         They are read again at each step, since keeping them would make memory grow with the lead.
         """
         checksum = 0
-        for lead in self._nudged_leads(plan):
-            checksum = zlib.crc32(self.read_later(batch, lead).data, checksum)
+        for lead in _state_leads(plan):
+            if self._later_parts:
+                checksum = zlib.crc32(self.read_later(batch, lead).data, checksum)
+            if self.outer is not None:
+                checksum = zlib.crc32(self.read_rim(batch, lead).data, checksum)
         for model, leads in self._forcing_leads(plan):
             for lead in leads:
                 checksum = zlib.crc32(self._read_forcing(model, batch, lead).data, checksum)
@@ -140,13 +125,21 @@ class Inputs:
             yield from ((model, leads) for model in group if leads and model in self.forcings)
 
     def read_later(self, batch: ForecastBatch, lead: int) -> np.ndarray:
-        """The checked state of each initial time, or of each forecast if the data has members."""
-        if self.outer is not None:
-            each = [self.outer.read(batch.times, lead, member) for member in self.members_of(batch)]
-        else:
-            times = batch.times + lead * HOUR
-            each = [self.frames.read(times, member) for member in self.members_of(batch)]
-        states = each[0] if len(each) == 1 else np.stack(each, 1).reshape(-1, *each[0].shape[1:])
+        """Read the data at a lead: for each initial time, or each forecast if it has members."""
+        times = batch.times + lead * HOUR
+        return self._joined([self.frames.read(times, member) for member in self.members_of(batch)])
+
+    def read_rim(self, batch: ForecastBatch, lead: int) -> np.ndarray:
+        """As `read_later`, from the source of the rim."""
+        if (outer := self.outer) is None:
+            return self.read_later(batch, lead)
+        return self._joined([outer.read(batch.times, lead, at) for at in self.members_of(batch)])
+
+    def _joined(self, by_member: list[np.ndarray]) -> np.ndarray:
+        """Join each member's states in the order of a batch, and check them."""
+        states = by_member[0]
+        if len(by_member) > 1:
+            states = np.stack(by_member, 1).reshape(-1, *states.shape[1:])
         self.models.first.check_state(states)
         return states
 
@@ -170,15 +163,15 @@ class Inputs:
 
 
 class OuterData:
-    """The forecast, or the analyses on another grid, from which a regional model takes its rim."""
+    """The forecast or the analyses from which a regional model takes its rim."""
 
     def __init__(self, data: xr.Dataset, model: Forecaster) -> None:
         self.data, self._model = data, model
         self._runs: dict[np.datetime64, int] = {}  # by the regional forecast's initial time
         self._frames = lru_cache(maxsize=2 * MAX_BATCH)(self._open)
 
-    def choose_runs(self, times: np.ndarray, leads: Sequence[int]) -> bool:
-        """For each initial time, the newest run that was known then and lasts long enough."""
+    def choose_runs(self, times: np.ndarray, leads: Sequence[int]) -> None:
+        """Choose the latest run at or before each initial time, of those that last long enough."""
         for time in times:
             known = np.searchsorted(self.data.time.values, time, "right")
             valid = time + np.array(leads) * HOUR
@@ -188,9 +181,18 @@ class OuterData:
                 runs = np.flatnonzero(ends >= valid[-1])[::-1].tolist()
             whole = (run for run in runs if self._frames(run).covers(valid).all())
             if (run := next(whole, None)) is None:
-                return False
+                raise WeatherZooError(
+                    f"The forecast from {format_time(time)} needs its rim at "
+                    f"{describe_times(valid)}, but {describe_origin(self.data)} has "
+                    f"{self._describe()}. Shorten --lead, or give more with --boundary-from."
+                )
             self._runs[time] = run
-        return True
+
+    def _describe(self) -> str:
+        times = describe_times(self.data.time.values)
+        if LEAD not in self.data.dims:
+            return times
+        return f"runs of {self.data[LEAD].values[-1] / HOUR:g} h from {times}"
 
     def read(self, times: np.ndarray, lead: int, member: int | None) -> np.ndarray:
         """(time, channel, latitude, longitude), at `lead` hours after each initial time."""
@@ -224,58 +226,45 @@ def _persisted(names: Names | None, models: ModelSet) -> list[str]:
 def _open(
     sources: Sequence[Source], models: ModelSet, options: Options
 ) -> tuple[xr.Dataset, xr.Dataset | None]:
-    """The data and, for the rim, what lies beside it on another grid than the model's."""
+    """Open the data, and the source of the rim unless that is the data's own later times."""
     grid = models.first.grid
     needed = [name for model in models.all for name in variables_of(model.task)]
     target = grid if options.regrid else None
     data, own = gather_apart(sources)
-    if not options.boundary:
-        return assemble(with_own_output(data, own), target, needed), None
-    names = {quantity(one.variable) for one in models.first.task.prognostic}
-    # A forecast of ours on the model's own grid is an earlier result, and no rim.
-    ours = {
-        file: contents
-        for file, contents in with_sets_named(own)
-        if file.named and any(one.starts is not None for one in _elsewhere(contents, grid))
-    }
-    others = [(file, contents) for file, contents in own if file not in ours]
-    taken = [] if ours else _outer_fields(data, grid, names)
-    rest, outer = data.without(taken), data.only(taken) if taken else Contents()
-    for contents in ours.values():
-        outer.extend(contents)
-    if rest.changing or any(file.named and contents.changing for file, contents in others):
-        start = with_own_output(rest, others)
-    else:  # a forecast that is given alone is the initial state too
-        start = with_own_output(data, own)
-        outer = start if is_forecast(start.fields) else Contents()
+    if options.boundary and options.boundary_from is None:
+        _refuse_unnamed_rim(data, own, grid)
+    start = with_own_output(data, own)
     opened = assemble(start, target, needed)
+    if options.boundary_from is not None:
+        outer = gather_forecast(as_list(options.boundary_from))
+    elif options.boundary and is_forecast(start.fields):
+        outer = start  # a forecast that is given alone is both the initial state and the rim
+    else:
+        return opened, None
     if not is_forecast(outer.fields):
-        return opened, assemble(outer, target, needed) if taken else None
-    return opened, lift_result(assemble_forecast(outer, target, needed), "The outer forecast")
+        return opened, assemble(outer, target, needed)
+    return opened, lift_result(assemble_forecast(outer, target, needed), "The rim's forecast")
 
 
-def _elsewhere(contents: Contents, grid: Grid) -> list[StoredField]:
-    return [one for one in contents.fields if "time" in one.labels and not one.grid.matches(grid)]
+def _refuse_unnamed_rim(data: Contents, own: list[tuple[DataFile, Contents]], grid: Grid) -> None:
+    """Refuse a forecast on another grid beside the data, which was surely meant as the rim.
+
+    It would be left out, and the rim would then come from the data's future.
+    """
+    for file, contents in with_sets_named(own):
+        is_outer = any(
+            field.has_leads and not field.grid.matches(grid) for field in contents.fields
+        )
+        if file.named and is_outer and data.changing:
+            raise WeatherZooError(
+                f"{file.label} is a forecast on another grid. To take the rim from it, name it "
+                "with --boundary-from, and not among the data."
+            )
 
 
-def _outer_fields(data: Contents, grid: Grid, names: set[str]) -> list[StoredField]:
-    """The forecast on another grid or, if the state's `names` are on both grids, the analyses."""
-    elsewhere = _elsewhere(data, grid)
-    ahead = [one for one in elsewhere if one.has_leads and quantity(one.name) in names]
-    if is_forecast(ahead):  # its step 0 may be a file of its own
-        return [
-            one for one in elsewhere if one.starts is not None and one.grid.matches(ahead[0].grid)
-        ]
-    near = data.only([one for one in data.fields if one.grid.matches(grid)]).changing
-    return elsewhere if names <= near & data.only(elsewhere).changing else []
-
-
-def _lie_within_windows(times: np.ndarray, data: xr.Dataset) -> bool:
-    """4D-Var fits a state to all its window's observations, so only the last has seen no later."""
-    if WINDOWS not in data.attrs:
-        return False
-    ends = parse_times(data.attrs[WINDOWS])[1:]
-    return bool((~np.isin(times, ends) & (times < ends[-1])).any())
+def _state_leads(plan: StepPlan) -> list[int]:
+    """List the leads at which a step gives a new state."""
+    return [call.lead for call in plan.calls if call.advances]
 
 
 def _possible_times(frames: Frames, leads: Sequence[int]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ import xarray as xr
 from torch import Tensor
 
 from weatherzoo.arguments import Source
-from weatherzoo.data.assembly.annotations import INTERVENTIONS, NUDGED
 from weatherzoo.data.differences import difference_maps, open_difference
 from weatherzoo.data.plausibility import MAX_DEVIATIONS, to_era5
+from weatherzoo.data.provenance import Provenance
+from weatherzoo.data.summary import describe_origin
 from weatherzoo.domain.area import cells_in, format_area, interior, rim
 from weatherzoo.domain.task import Role, channel_names
 from weatherzoo.domain.times import HOUR, format_time, parse_hours
@@ -25,11 +26,13 @@ from weatherzoo.forecasting.inputs import Inputs, send
 from weatherzoo.forecasting.options import Options
 from weatherzoo.runtime.inputs import public_name
 
+Read = Callable[[ForecastBatch, int], np.ndarray]  # the states of a batch at a lead
+
 
 class Intervention:
     """States are (batch, channel, latitude, longitude), in physical units, on the device."""
 
-    attrs: dict[str, str]  # what the forecast records of it
+    record: Provenance  # what the forecast records of it
     deciding: object = None  # stands for its values in a recipe, unless no recipe could
 
     def at_start(self, frames: Sequence[Tensor]) -> None:
@@ -62,37 +65,34 @@ def interventions_of(options: Options, inputs: Inputs, frames: int) -> list[Inte
     return found
 
 
-def attributes_of(interventions: Sequence[Intervention]) -> dict[str, str]:
-    attrs = {name: text for one in interventions for name, text in one.attrs.items()}
-    return attrs | {
-        INTERVENTIONS: " ".join(
-            filter(None, (one.attrs.get(INTERVENTIONS) for one in interventions))
-        )
-    }
+class Difference(Intervention):
+    """Maps from a file or Dataset, which are added to the state."""
+
+    def __init__(
+        self, kind: str, when: str, source: Source, model: Forecaster, regrid: bool, frames: int = 1
+    ) -> None:
+        maps, words = _read(kind, source, model, regrid, frames)
+        self.record = Provenance(interventions=f"{words} was added {when}.")
+        self.deciding = [kind, zlib.crc32(maps.data)]
+        self._maps = torch.from_numpy(maps).to(model.device).expand(frames, -1, -1, -1)
 
 
-class Increment(Intervention):
-    """Added to each initial frame, or along an axis `frame`, a map for each."""
+class Increment(Difference):
+    """Adds one map to every initial frame or, along an axis `frame`, a map of its own to each."""
 
     def __init__(self, source: Source, model: Forecaster, regrid: bool, frames: int) -> None:
-        maps, words = _read("increment", source, model, regrid, frames)
-        self.attrs = {INTERVENTIONS: f"{words} was added to the initial frames."}
-        self.deciding = ["increment", zlib.crc32(maps.data)]
-        self._maps = torch.from_numpy(maps).to(model.device).expand(frames, -1, -1, -1)
+        super().__init__("increment", "to the initial frames", source, model, regrid, frames)
 
     def at_start(self, frames: Sequence[Tensor]) -> None:
         for frame, maps in zip(frames, self._maps, strict=True):
             frame.add_(maps)
 
 
-class Tendency(Intervention):
-    """A change for each day, of which a step adds its share."""
+class Tendency(Difference):
+    """Adds to each step its share of a change that is given for a day."""
 
     def __init__(self, source: Source, model: Forecaster, regrid: bool) -> None:
-        maps, words = _read("tendency", source, model, regrid)
-        self.attrs = {INTERVENTIONS: f"{words} was added for each day."}
-        self.deciding = ["tendency", zlib.crc32(maps.data)]
-        self._maps = torch.from_numpy(maps).to(model.device)
+        super().__init__("tendency", "for each day", source, model, regrid)
 
     def after_step(self, state: Tensor, batch: ForecastBatch, lead: int, hours: int) -> Tensor:
         return state + self._maps * (hours / 24)
@@ -102,18 +102,29 @@ class Nudging(Intervention):
     """Relaxes some cells to the data with an e-folding time in hours, or else replaces them."""
 
     def __init__(
-        self, inputs: Inputs, cells: np.ndarray, hours: int | None, attrs: dict[str, str]
+        self,
+        model: Forecaster,
+        read: Read,
+        cells: np.ndarray,
+        hours: int | None,
+        record: Provenance,
     ) -> None:
-        model = inputs.models.first
-        is_read = np.array([one.role == Role.PROGNOSTIC for one in model.task.channels])
-        self._inputs, self._hours, self.attrs = inputs, hours, attrs
+        is_read = np.array([channel.role == Role.PROGNOSTIC for channel in model.task.channels])
+        self._read, self._hours, self.record = read, hours, record
         self._cells = is_read[:, None, None] & cells
         self._on_device = torch.from_numpy(self._cells).to(model.device)
         self.deciding = ["nudging", zlib.crc32(cells.data), hours]
 
     def after_step(self, state: Tensor, batch: ForecastBatch, lead: int, hours: int) -> Tensor:
-        values = self._inputs.read_later(batch, lead)[:, self._cells]
-        target = state.masked_scatter(self._on_device, send(values, batch, state.device))
+        return self.towards(self.values_at(batch, lead), state, hours)
+
+    def values_at(self, batch: ForecastBatch, lead: int) -> Tensor:
+        """Read the data's values in the cells: (batch, value)."""
+        return send(self._read(batch, lead)[:, self._cells], batch, self._on_device.device)
+
+    def towards(self, values: Tensor, state: Tensor, hours: int) -> Tensor:
+        """Draw a state towards the result of `values_at`, after a step of `hours`."""
+        target = state.masked_scatter(self._on_device, values)
         return target if self._hours is None else target.lerp(state, self._kept(hours))
 
     def deviation_after(self, std: Tensor, hours: int) -> Tensor:
@@ -125,22 +136,39 @@ class Nudging(Intervention):
 
 
 def _nudging(options: Options, inputs: Inputs) -> list[Nudging]:
-    grid, source, found = inputs.models.first.grid, inputs.later_source, []
+    model, found = inputs.models.first, []
+    grid = model.grid
+    read_box: Read = inputs.read_later
+    read_rim: Read = inputs.read_rim
+    if options.nudge is not None and options.takes_rim and inputs.outer is None:
+        read_box, read_rim = _sharing(inputs.read_later)
     if options.nudge is not None:
         hours = None if options.nudge_time is None else parse_hours(options.nudge_time)
         cells, box = cells_in(grid, options.nudge), format_area(options.nudge)
         if not cells.any():
             raise WeatherZooError(f"--nudge {box} (N,W,S,E) holds no point of the grid {grid}.")
         how = f"relaxed over {hours} h to" if hours else "replaced at every step by"
-        attrs = {INTERVENTIONS: f"The box {box} was {how} {source}.", NUDGED: box}
-        found.append(Nudging(inputs, cells, hours, attrs))
+        record = Provenance(interventions=f"The box {box} was {how} the data.", nudged_area=box)
+        found.append(Nudging(model, read_box, cells, hours, record))
     elif options.nudge_time is not None:
         raise WeatherZooError("--nudge-time needs the box to relax. Pass --nudge N,W,S,E too.")
-    if options.boundary:
+    if options.takes_rim:
+        source = "the data" if inputs.outer is None else describe_origin(inputs.outer.data)
         text = f"The rim of the grid was taken from {source} at every step."
-        attrs = {"boundary": text, "boundary_interior": interior(grid)}
-        found.append(Nudging(inputs, rim(grid), None, attrs))
+        record = Provenance(boundary=text, boundary_interior=interior(grid))
+        found.append(Nudging(model, read_rim, rim(grid), None, record))
     return found
+
+
+def _sharing(read: Read) -> tuple[Read, Read]:
+    """Split a reader in two, of which the second is handed what the first has just read."""
+    held: list[np.ndarray] = []
+
+    def first(batch: ForecastBatch, lead: int) -> np.ndarray:
+        held[:] = [read(batch, lead)]
+        return held[0]
+
+    return first, lambda batch, lead: held.pop()
 
 
 class UsersHook(Intervention):
@@ -151,9 +179,8 @@ class UsersHook(Intervention):
             raise WeatherZooError("intervene must be a function of the state and the time.")
         self._hook = hook
         name = getattr(hook, "__qualname__", type(hook).__qualname__)
-        self.attrs = {
-            INTERVENTIONS: f"The function {name} was called on the state after every step."
-        }
+        text = f"The function {name} was called on the state after every step."
+        self.record = Provenance(interventions=text)
 
     def after_step(self, state: Tensor, batch: ForecastBatch, lead: int, hours: int) -> Tensor:
         times, known = batch.each_time + lead * HOUR, state.isfinite()

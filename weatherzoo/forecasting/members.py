@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from weatherzoo.domain.times import epoch_seconds
-from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.model_set import ModelSet
@@ -40,7 +40,7 @@ class Members:
         if self.amplitude and self.statistics is None:
             log.info("The model has no statistics, so each field's own deviation scales the noise.")
         if models.has_noise and self.numbers is None:
-            log.info(for_caller("This is one member of an ensemble model. --members makes more."))
+            log.info("This is one member of an ensemble model. --members makes more.")
 
     def describe(self) -> str:
         """The forecast's record of how its members came about."""

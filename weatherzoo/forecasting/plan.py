@@ -7,8 +7,9 @@ import xarray as xr
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Source
-from weatherzoo.data.physics.derived import RECORD
+from weatherzoo.data import provenance
 from weatherzoo.data.physics.regrid import regrid
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.summary import describe_origin
 from weatherzoo.domain.area import rim
 from weatherzoo.domain.grid import Grid
@@ -17,11 +18,11 @@ from weatherzoo.domain.task import channel_names
 from weatherzoo.domain.times import parse_hours
 from weatherzoo.domain.variable_table import LAND
 from weatherzoo.domain.variables import accumulation_hours
-from weatherzoo.errors import Problems, WeatherZooError, for_caller
+from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecasting.batches import batches_of
 from weatherzoo.forecasting.hierarchy import plan_steps
 from weatherzoo.forecasting.inputs import Inputs
-from weatherzoo.forecasting.interventions import attributes_of, interventions_of
+from weatherzoo.forecasting.interventions import interventions_of
 from weatherzoo.forecasting.members import Members
 from weatherzoo.forecasting.model_set import ModelSet, summed_channels, written_task
 from weatherzoo.forecasting.options import Options
@@ -36,7 +37,7 @@ from weatherzoo.runtime.output import recipe_of
 
 log = logging.getLogger(__name__)
 
-DATA = "the data's values"  # in a recipe
+UNCHECKED = "The values were allowed to pass their physical limits."
 
 
 class RolloutPlan:
@@ -59,7 +60,7 @@ class RolloutPlan:
             )
             self.derived = derived_in(self.selection, self.task, grid, options.deviation)
         with problems:
-            _check_rim(grid, options.boundary)
+            _check_rim(grid, options.takes_rim)
         for model in models.all if options.deviation else ():
             with problems:
                 model.check_deviation()
@@ -72,13 +73,15 @@ class RolloutPlan:
         self.times = self.inputs.choose_times(options.init, self.steps)
         self.members = Members(models, self.inputs.frames.members, options)
         self.batches = list(batches_of(self.times, self.members.numbers, grid, models.variants))
+        self.provenance = self._provenance()
         self.blank = self._blank()
-        if rim(grid).any() and not options.boundary:
+        if rim(grid).any() and not options.takes_rim:
             notice = (
                 "A regional model cannot know what flows in, so errors spread from its edges. "
-                "--boundary takes the rim of the grid from the data."
+                "--boundary takes the rim of the grid from the data, and --boundary-from from a "
+                "global forecast."
             )
-            log.warning(for_caller(notice))
+            log.warning(notice)
 
     @property
     def chunks(self) -> dict[str, int]:
@@ -114,27 +117,27 @@ class RolloutPlan:
         if checksums is None:
             return recipe_of(self.deciding())
         values = [checksums[batch.name] for batch in self.batches]
-        return recipe_of(self.deciding() | {DATA: values})
+        return recipe_of(self.deciding() | {provenance.DATA: values})
 
     def deciding(self) -> dict[str, object]:
         """All that decides the forecast but the data's values."""
         grid = self.selection.grid
         return {
-            "the version of weatherzoo": __version__,
+            provenance.VERSION: __version__,
             "the model": [stamp.rpartition(" ")[2] for stamp in self.models.checkpoints],
             "the precision": [model.precision for model in self.models.all],
-            "the initial times": self.times.tolist(),
-            "the leads": self.steps.leads,
+            provenance.TIMES: self.times.tolist(),
+            provenance.LEADS: self.steps.leads,
             "the members, seed or perturbation": [
                 self.blank.sizes.get("number"),
                 self.members.describe(),
             ],
             "the forcings that persist": self.inputs.persisted,
-            "the variables or levels": channel_names(self.selection.channels),
-            "the area": [grid.latitude, grid.longitude],
-            "the deviation": self.options.deviation,
+            provenance.FIELDS: channel_names(self.selection.channels),
+            provenance.AREA: [grid.latitude, grid.longitude],
+            provenance.DEVIATION: self.options.deviation,
             "the boundary or interventions": [one.deciding for one in self.interventions],
-        }
+        } | ({"whether values may be unphysical": True} if self.options.allow_unphysical else {})
 
     def _plan_accumulations(self) -> None:
         """Plan the model calls so that rain can be summed over each output interval."""
@@ -165,7 +168,7 @@ class RolloutPlan:
             one.variable: one.units or of_data.get(one.variable, "") for one in chosen.channels
         }
         blank = blank_forecast(chosen, self.times, self.steps.leads, self.members.numbers, units)
-        blank.attrs |= self._provenance()
+        blank.attrs |= self.provenance.attributes()
         if self.options.deviation:
             add_deviations(blank)
         masks = (model.land_sea_mask for model in self.models.all)
@@ -176,23 +179,24 @@ class RolloutPlan:
             add_land(blank, land[chosen.rows][:, chosen.columns])
         return blank
 
-    def _provenance(self) -> dict[str, str]:
-        """How the forecast was made, for people and for `score`."""
+    def _provenance(self) -> Provenance:
+        """Record how the forecast is made, with all that it inherits from its data."""
         models, inputs = self.models, self.inputs
-        attrs = {
-            "model": "; ".join(model.description for model in models.all),
-            "trained_on": ", ".join(inputs.trained_on),
-            "initial_state": describe_origin(inputs.data),
-            "synthetic": inputs.data.attrs.get("synthetic", ""),
-            "perturbations": self.members.describe(),
-            "persisted": ", ".join(inputs.persisted),
-            "future_inputs": ", ".join(inputs.from_future),
-            RECORD: derived_record(self.derived),
-        }
-        if any(models.checkpoints):
-            attrs["checkpoint"] = "; ".join(file or "none" for file in models.checkpoints)
-        attrs |= attributes_of(self.interventions)
-        return {name: text for name, text in attrs.items() if text}
+        files = [file or "none" for file in models.checkpoints] if any(models.checkpoints) else []
+        own = Provenance(
+            source=f"weatherzoo {__version__}",
+            model="; ".join(model.description for model in models.all),
+            checkpoint="; ".join(files),
+            trained_on=tuple(models.trained_on),
+            initial_state=describe_origin(inputs.data),
+            perturbations=self.members.describe(),
+            persisted=tuple(inputs.persisted),
+            future_inputs=inputs.future_inputs(self.times),
+            unphysical=UNCHECKED if self.options.allow_unphysical else "",
+            derived_fields=derived_record(self.derived, models.first.grid),
+        )
+        whole = Provenance.merged([own, *(action.record for action in self.interventions)])
+        return whole.growing_from(*(Provenance.read(data.attrs) for data in inputs.datasets))
 
 
 def _check_rim(grid: Grid, boundary: bool) -> None:

@@ -7,14 +7,17 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+import torch
 import xarray as xr
 
-from weatherzoo.arguments import Source, Sources, as_list
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
+from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import LEAD, Duration
 from weatherzoo.errors import Problems, WeatherZooError
+from weatherzoo.forecaster.conversion import Intervene
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.model_set import ModelSet
 from weatherzoo.forecasting.options import Options, When
@@ -25,6 +28,7 @@ from weatherzoo.forecasting.output.writer import Cutter, MemoryWriter
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import ROOM, Starts, checksums_of
 from weatherzoo.forecasting.stepping import Step, autoregress
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.opening import ModelLike, as_forecaster, model_files, resolve_device
 from weatherzoo.runtime.files import check_output, check_outputs
 from weatherzoo.runtime.output import RECIPE, locked_output
@@ -35,27 +39,72 @@ from weatherzoo.runtime.progress import progress_bar
 PATIENCE = timedelta(days=30)
 
 
+@checks_keywords
 def rollout(
     model: ModelLike | Sequence[ModelLike],
     data: Sources,
     init: When | None = None,
     *,
     lead: Duration,
+    every: Duration | None = None,
+    members: int | None = None,
+    seed: int = 0,
+    perturbation: float | None = None,
+    deviation: bool = False,
+    regrid: bool = False,
+    boundary: bool = False,
+    boundary_from: Sources | None = None,
+    increment: Source | None = None,
+    tendency: Source | None = None,
+    nudge: Area | None = None,
+    nudge_time: Duration | None = None,
+    intervene: Intervene | None = None,
+    persist: Names | None = None,
+    allow_unphysical: bool = False,
+    variables: Names | None = None,
+    levels: Levels | None = None,
+    area: Area | None = None,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    compile: bool | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     resume: bool = False,
     distributed: bool = False,
     progress: bool = False,
-    **keywords: Any,
 ) -> xr.Dataset:
     """Forecast with one model, or with several of different steps hierarchically.
 
     Args:
-        model: A forecaster, its path or its name, or a list of them. Several of one step are
-            the members of an ensemble.
-        data: Whatever `open_era5` takes.
+        model: A forecaster, its path or its name, or a list of them. Models of different steps
+            form a hierarchy, and several of one step are the members of an ensemble.
+        data: The initial states and any forcings, in any form that `open_era5` takes.
         init: A UTC time, `START/END/EVERY`, or a list of them. By default, the last possible time.
         lead: How far ahead, such as "120h" or "5d".
+        every: The interval between the leads that are kept. By default, the shortest step.
+        members: The size of an ensemble.
+        seed: Decides the members' random numbers.
+        perturbation: The amplitude of the Perlin noise on the members' initial states, in standard
+            deviations. By default 0.2, or 0 where the models themselves tell the members apart.
+        deviation: Also give each step's predicted standard deviation, as in `geopotential_std`.
+        regrid: Bring the data to the model's grid.
+        boundary: Replace a regional model's rim after each step with that of `data`.
+        boundary_from: Take the rim from these analyses, or from this forecast, and not from `data`.
+        increment: A file or Dataset of differences to add to the initial frames.
+        tendency: A file or Dataset of changes for each day, of which each step adds its share.
+        nudge: A box (north, west, south, east), in degrees, to take from `data` after each step.
+        nudge_time: Only relax that box towards the data, with this e-folding time, such as "12h".
+        intervene: A function of (state, time) that returns the state to keep after each step. The
+            state is (batch, channel, latitude, longitude), and its valid times are datetime64.
+        persist: Forcings, such as "sst", to hold at their initial values.
+        allow_unphysical: Go on when a variable passes its physical limits. The result records it.
+        variables: Keep only these, such as "z,msl" or "z500". They may be derived, as "ws10" is.
+        levels: Keep only these levels, in hPa.
+        area: Keep only this box (north, west, south, east), in degrees.
+        device: "cpu", "cuda", "cuda:N", "mps" or "auto". By default a forecaster stays where it is,
+            and a file opens on the CPU.
+        precision: The arithmetic inside the network: "float32", "tf32" or "bfloat16".
+        compile: Run the network through PyTorch's compiler, which pays for a long job on a GPU.
         out: A `.nc`, `.zarr` or `.grib2` file to write step by step, and then open lazily.
             `{init}` and `{lead}` in the name give one file for each. Without `out`, the forecast
             is held in memory.
@@ -64,25 +113,21 @@ def rollout(
         distributed: Share the forecasts among the processes that `torchrun` started. Each must
             make the same call.
         progress: Show a progress bar.
-        keywords: The command's other options: `every`, `members`, `seed`, `perturbation`,
-            `deviation`, `regrid`, `boundary`, `increment`, `tendency`, `nudge`, `nudge_time`,
-            `persist`, `variables`, `levels`, `area`, `device`, `precision` and `compile`. And
-            `intervene`, a function of (state, time) that returns the state to keep after each
-            step: (batch, channel, latitude, longitude), whose valid times are datetime64.
 
     Returns:
         Float32 fields in ERA5's units, with the dimensions `time` (the initial time),
         `prediction_timedelta` (from 0), `number` (ensembles only), `level` (hPa; upper air only),
         `latitude` and `longitude`.
     """
-    models, sources, options = as_list(model), as_list(data), Options(init, lead, **keywords)
+    options = Options.among(locals())
+    models, sources = as_list(model), as_list(data)
     if out is None:
         if resume or distributed:
             raise WeatherZooError("resume and distributed need a file to write. Pass out=FILE.")
         return _in_memory(_plan(models, sources, options, Problems()), progress)
 
     name, problems = Path(out).expanduser(), Problems()
-    inputs = [*sources, *model_files(*models), options.increment, options.tendency]
+    inputs = [*sources, *model_files(*models), *options.files]
     with problems:
         formats.check_suffix(name)
         check_output(name, overwrite or resume or has_placeholders(name), inputs)
@@ -120,9 +165,9 @@ class Consumer(Protocol):
 def forecast(
     plan: RolloutPlan, starts: Starts, consumer: Consumer, progress: bool, abreast: int = 1
 ) -> None:
-    """The loop of every rollout. Between steps, `plan.interventions` change the state.
+    """Step each batch forward, and hand the leads that are kept to the consumer.
 
-    So many batches go `abreast`: none takes a step until the consumer has had the last of all.
+    `abreast` batches advance in lockstep, so the consumer sees all members of a lead together.
     """
     positions = {lead: position for position, lead in enumerate(plan.steps.leads)}
     calls = sum(call.advances for call in plan.steps.calls)
@@ -140,21 +185,76 @@ def forecast(
                 consumer.finish(start.batch)
 
 
+@checks_keywords
 def iterate(
     model: ModelLike | Sequence[ModelLike],
     data: Sources,
     init: When | None = None,
     *,
     lead: Duration,
-    **keywords: Any,
+    every: Duration | None = None,
+    members: int | None = None,
+    seed: int = 0,
+    perturbation: float | None = None,
+    deviation: bool = False,
+    regrid: bool = False,
+    boundary: bool = False,
+    boundary_from: Sources | None = None,
+    increment: Source | None = None,
+    tendency: Source | None = None,
+    nudge: Area | None = None,
+    nudge_time: Duration | None = None,
+    intervene: Intervene | None = None,
+    persist: Names | None = None,
+    allow_unphysical: bool = False,
+    variables: Names | None = None,
+    levels: Levels | None = None,
+    area: Area | None = None,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    compile: bool | None = None,
 ) -> Iterator[xr.Dataset]:
-    """The forecast of `rollout`, one lead at a time from 0 on, each computed when it is asked for.
+    """Make the forecast of `rollout` one lead at a time, each when it is asked for.
 
-    Each Dataset is `forecast.isel(prediction_timedelta=i)`: it holds all initial times and
-    members. The arguments and the data are checked at once. Changing a Dataset does not change
-    the later ones.
+    The arguments and the data are checked at once.
+
+    Args:
+        model: A forecaster, its path or its name, or a list of them. Models of different steps
+            form a hierarchy, and several of one step are the members of an ensemble.
+        data: The initial states and any forcings, in any form that `open_era5` takes.
+        init: A UTC time, `START/END/EVERY`, or a list of them. By default, the last possible time.
+        lead: How far ahead, such as "120h" or "5d".
+        every: The interval between the leads that are kept. By default, the shortest step.
+        members: The size of an ensemble.
+        seed: Decides the members' random numbers.
+        perturbation: The amplitude of the Perlin noise on the members' initial states, in standard
+            deviations. By default 0.2, or 0 where the models themselves tell the members apart.
+        deviation: Also give each step's predicted standard deviation, as in `geopotential_std`.
+        regrid: Bring the data to the model's grid.
+        boundary: Replace a regional model's rim after each step with that of `data`.
+        boundary_from: Take the rim from these analyses, or from this forecast, and not from `data`.
+        increment: A file or Dataset of differences to add to the initial frames.
+        tendency: A file or Dataset of changes for each day, of which each step adds its share.
+        nudge: A box (north, west, south, east), in degrees, to take from `data` after each step.
+        nudge_time: Only relax that box towards the data, with this e-folding time, such as "12h".
+        intervene: A function of (state, time) that returns the state to keep after each step. The
+            state is (batch, channel, latitude, longitude), and its valid times are datetime64.
+        persist: Forcings, such as "sst", to hold at their initial values.
+        allow_unphysical: Go on when a variable passes its physical limits. The result records it.
+        variables: Keep only these, such as "z,msl" or "z500". They may be derived, as "ws10" is.
+        levels: Keep only these levels, in hPa.
+        area: Keep only this box (north, west, south, east), in degrees.
+        device: "cpu", "cuda", "cuda:N", "mps" or "auto". By default a forecaster stays where it is,
+            and a file opens on the CPU.
+        precision: The arithmetic inside the network: "float32", "tf32" or "bfloat16".
+        compile: Run the network through PyTorch's compiler, which pays for a long job on a GPU.
+
+    Returns:
+        For each lead from 0 on, `forecast.isel(prediction_timedelta=i)`, with all initial times and
+        members. Changing a Dataset does not change the later ones.
     """
-    plan = _plan(as_list(model), as_list(data), Options(init, lead, **keywords), Problems())
+    options = Options.among(locals())
+    plan = _plan(as_list(model), as_list(data), options, Problems())
     check_room(plan.blank.isel({LEAD: 0}).nbytes, None)
     starts, cutter = Starts(plan, plan.batches, math.inf), Cutter(plan)
     plan.blank.attrs[RECIPE] = plan.recipe(starts.checksums)
@@ -172,7 +272,7 @@ def iterate(
 
 
 def _in_memory(plan: RolloutPlan, progress: bool) -> xr.Dataset:
-    """Nothing would outlast a late refusal, so all the data is checked before the first step."""
+    """Make the forecast in memory. All data is checked first, since a failure keeps nothing."""
     check_room(plan.blank.nbytes, None)
     starts = Starts(plan, plan.batches, max(ROOM, plan.blank.nbytes))
     checksums = starts.checksums | checksums_of(plan, plan.batches[len(starts.checksums) :])

@@ -3,25 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from weatherzoo.domain.task import Channel
-from weatherzoo.domain.times import HOUR, epoch_seconds, format_time
-from weatherzoo.errors import WeatherZooError
+from weatherzoo.domain.times import HOUR, epoch_seconds
 from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecasting.batches import ForecastBatch
+from weatherzoo.forecasting.guard import StateGuard
 from weatherzoo.forecasting.hierarchy import Call
 from weatherzoo.forecasting.inputs import Inputs
 from weatherzoo.forecasting.members import Members
 from weatherzoo.forecasting.model_set import summed_channels, written_task
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import Start
-
-
-class NonFiniteError(WeatherZooError):
-    """A model gave NaN or infinity."""
 
 
 class Step(NamedTuple):
@@ -49,33 +44,56 @@ def autoregress(rollout: RolloutPlan, start: Start) -> Iterator[Step]:
     task, device = inputs.models.first.task, inputs.models.first.device
     summed = channel_index(task.channels, list(summed_channels(task, plan.interval)), device)
     last_use = {lead: turn for turn, call in enumerate(plan.calls) for lead in call.inputs}
+    jumps = {(lead, call.model) for call in plan.calls for lead in call.jumps}
+    guard = StateGuard(inputs.models.first, batch, rollout.options.allow_unphysical)
 
     states = {lead: inputs.state(batch, start.states.pop(lead)) for lead in plan.initial}
     members.perturb(states, batch)
     for intervention in rollout.interventions:
         intervention.at_start([*states.values()])
     yield Step(0, states[0], states[0] - states[0] if deviation else None)  # 0, or NaN in a gap
+    own_states: dict[tuple[int, int], Tensor] = {}  # what a model itself gives at each of its jumps
     total: Tensor | None = None
     for turn, call in enumerate(plan.calls):
-        if len(call.inputs) == 1 and last_use[call.inputs[0]] == turn:
-            frames = states[call.inputs[0]][:, None].contiguous()  # no copy, and no later use
-        else:
-            frames = torch.stack([states[lead] for lead in call.inputs], 1)
-        states = {lead: one for lead, one in states.items() if last_use.get(lead, turn) > turn}
+        frames = _frames(call, states, own_states, is_last=last_use[call.inputs[0]] == turn)
+        states = {lead: kept for lead, kept in states.items() if last_use.get(lead, turn) > turn}
+        own_states = {key: kept for key, kept in own_states.items() if last_use[key[0]] > turn}
         state, std = steppers[call.model](call, frames, deviation)
         del frames
+        is_kept = call.advances or (call.lead, call.model) in jumps
+        interventions = rollout.interventions if is_kept else []
+        guard.check(state, call.lead, limits=not interventions)
         if call.adds:
             total = state[:, summed] if total is None else total + state[:, summed]
-        if not call.advances:
-            continue
-        if total is not None and call.lead in written:
+        if total is not None and call.advances and call.lead in written:
             state[:, summed], total = total, None  # these are never read, so no later step changes
         hours = call.lead - call.inputs[-1]
-        for intervention in rollout.interventions:
+        for intervention in interventions:
             state = intervention.after_step(state, batch, call.lead, hours)
             std = None if std is None else intervention.deviation_after(std, hours)
-        states[call.lead] = state
-        yield Step(call.lead, state, std)
+        if interventions:
+            guard.check(state, call.lead)
+        if call.advances:
+            states[call.lead] = state
+            yield Step(call.lead, state, std)
+        elif is_kept:
+            own_states[call.lead, call.model] = state
+
+
+def _frames(
+    call: Call, states: dict[int, Tensor], own_states: dict[tuple[int, int], Tensor], is_last: bool
+) -> Tensor:
+    """Stack a call's input frames: (batch, frames, channel, latitude, longitude).
+
+    `is_last` says that no later call reads the oldest of them, which then need not be copied.
+    """
+    if len(call.inputs) == 1 and is_last:
+        return states[call.inputs[0]][:, None].contiguous()
+    frames = torch.stack([states[lead] for lead in call.inputs], 1)
+    for lead in call.jumps:
+        jump = states[lead] - own_states[lead, call.model]
+        frames[:, : call.inputs.index(lead)] += jump[:, None]
+    return frames
 
 
 class _Stepper:
@@ -91,9 +109,6 @@ class _Stepper:
         self.to_model = channel_index(shared, own, self.home)
         self.from_model = channel_index(own, shared, self.home)
         self.forcings: dict[int, Tensor] = {}
-        gaps = {one: points for one, points in model.mask.items() if one in model.task.channels}
-        self.masked = channel_index(model.task.channels, list(gaps), model.device)
-        self.gaps = torch.from_numpy(np.array([*gaps.values()])).to(model.device) if gaps else None
 
     def __call__(self, call: Call, frames: Tensor, deviation: bool) -> tuple[Tensor, Tensor | None]:
         model = self.model
@@ -102,7 +117,6 @@ class _Stepper:
         given = frames, time, self._forcing(call), self.members.noise(model, self.batch, call.lead)
         with model.evaluating():
             state, std = model.with_deviation(*given) if deviation else (model(*given), None)
-        self._check_finite(state, call.lead)
         std = None if std is None else std.to(self.home)[:, self.from_model]
         return state.to(self.home)[:, self.from_model], std
 
@@ -116,20 +130,6 @@ class _Stepper:
             for lead in (*call.inputs, call.lead)
         }
         return torch.stack(list(self.forcings.values()), 1)
-
-    def _check_finite(self, state: Tensor, lead: int) -> None:
-        # NaN and infinity show in a map's sum, which needs no mask as large as the state.
-        finite = state.sum((2, 3)).isfinite()
-        if self.gaps is not None:
-            finite[:, self.masked] = (state[:, self.masked].isfinite() | self.gaps).all(3).all(2)
-        if len(faults := np.argwhere(~finite.cpu().numpy())):
-            sample, channel = faults[0]
-            others = (faults[:, 0] == sample).sum() - 1
-            raise NonFiniteError(
-                f"The forecast from {format_time(self.batch.each_time[sample])} turned non-finite "
-                f"at a lead of {lead} h, in {self.model.task.names[channel]}"
-                f"{f' and {others} more' if others else ''}."
-            )
 
 
 def channel_index(have: list[Channel], want: list[Channel], device: torch.device) -> slice | Tensor:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.gpus import (
     driver_problem,
     gpu_count,
@@ -66,13 +66,10 @@ def choose_device(name: str | torch.device = "auto", precision: str = "float32")
     device = check_device(name)
     log.info("Running on %s in %s.", device, check_precision(precision))
     if name == "auto" and "mps" in _present_devices():
-        log.info(for_caller("--device mps would use Apple's GPU, where weatherzoo is untested."))
+        log.info("--device mps would use Apple's GPU, where weatherzoo is untested.")
     if precision == "float32" and has_tensor_cores(device):
         log.info(
-            for_caller(
-                "float32 leaves this GPU's tensor cores idle. "
-                "--precision tf32 or bfloat16 uses them."
-            )
+            "float32 leaves this GPU's tensor cores idle. --precision tf32 or bfloat16 uses them."
         )
     elif precision == "tf32" and not is_native(precision, device):
         log.warning("tf32 is for NVIDIA's GPUs from Ampere on. Here it is the same as float32.")

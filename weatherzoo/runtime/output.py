@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 from filelock import Timeout
 
-from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import check_output, move_into_place, remove
 from weatherzoo.runtime.locks import holding
 
@@ -229,9 +229,7 @@ def locked_output(
             yield output
         except BaseException as error:
             if team.first and output.parts() and not isinstance(error, WeatherZooError):
-                log.warning(
-                    "The finished parts are kept in %s. %s", output.folder, for_caller(to_go_on)
-                )
+                log.warning("The finished parts are kept in %s. %s", output.folder, (to_go_on))
             raise
         finally:
             if team.first and not output.parts():

@@ -8,8 +8,6 @@ from os import cpu_count
 from time import monotonic
 from typing import TypeVar
 
-from weatherzoo.errors import for_caller
-
 log = logging.getLogger(__name__)
 
 READERS = min(4, cpu_count() or 1)  # each holds a few copies of a variable: 150 MB at 0.25°
@@ -44,11 +42,7 @@ class Waiting:
         is_notable = self.elapsed > NOTABLE_SECONDS and self.seconds > NOTABLE_SHARE * self.elapsed
         if is_notable and not self._has_said:
             self._has_said, share = True, self.seconds / self.elapsed
-            log.info(
-                for_caller(
-                    f"The model waits {share:.0%} of the time for {self.what}. {self.remedy}"
-                )
-            )
+            log.info(f"The model waits {share:.0%} of the time for {self.what}. {self.remedy}")
 
 
 def map_ahead(

@@ -32,6 +32,7 @@ from weatherzoo.domain.times import (
 )
 from weatherzoo.domain.variables import accumulation_hours, ingredients, long_name
 from weatherzoo.errors import WeatherZooError, abridged
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.files import check_output
@@ -43,10 +44,13 @@ log = logging.getLogger(__name__)
 
 DAYS = 366
 REACH = 30  # days to each side, over which the weights of the running mean fall to 0
+SEASON = 92  # days. A longer period gets a mean for each day of the year that it comes near.
+MOST_DAYS_APART = 62  # on average, between a scored day and the days of a single mean
 SUM_VALUES = 2**26  # the sums held at once, which decides how many levels are averaged together
 READ_VALUES = 2**22  # the values read at once
 
 
+@checks_keywords
 def climatology(
     data: Sources,
     out: str | Path | None = None,
@@ -58,13 +62,21 @@ def climatology(
     overwrite: bool = False,
     progress: bool = False,
 ) -> xr.Dataset:
-    """The usual weather of a period, for `score(climatology=...)`.
+    """Average a period into the usual weather, for `score(climatology=...)`.
 
-    `time` is `START/END`, and should be the training period; by default it is all the data. The
-    result is in ERA5's units, along (hour, dayofyear, level, latitude, longitude). A period that
-    leaves part of the year uncovered gives no `dayofyear`. With `out`, a .nc or .zarr name, the
-    result is written there piece by piece, and returned as a lazy dataset. `regrid` brings sources
-    on several grids to one.
+    Args:
+        data: Analyses, in any form that `open_era5` takes.
+        out: A `.nc` or `.zarr` file to write piece by piece, and then open lazily.
+        time: `START/END`, which should be the training period. By default, all the data.
+        variables: Only these, such as "z,msl".
+        levels: Only these, in hPa.
+        regrid: Bring sources on several grids to one.
+        overwrite: Replace `out` if it exists.
+        progress: Show a progress bar.
+
+    Returns:
+        Means in ERA5's units, along (hour, dayofyear, level, latitude, longitude). There are only
+        the days of the year near the period, and no `dayofyear` if it lies within one season.
     """
     sources, path = as_list(data), None if out is None else Path(out).expanduser()
     if path is not None:
@@ -77,10 +89,10 @@ def climatology(
     fields = by_variable(selection.channels)
     times = _common_times(era5, fields, time)
     by_hour = {hour: times[times.hour == hour] for hour in np.unique(times.hour)}
-    window = _window(list(by_hour.values()))
+    days, window = _window(list(by_hour.values()))
 
     axes: dict = {"hour": list(by_hour)}
-    axes |= {"dayofyear": np.arange(1, DAYS + 1)} if len(window) > 1 else {}
+    axes |= {"dayofyear": days} if len(days) else {}
     axes |= {"level": era5.level.sel(level=selection.levels)} if selection.upper else {}
     axes |= {"latitude": era5.latitude, "longitude": era5.longitude}
     attrs = era5.attrs | {
@@ -94,7 +106,7 @@ def climatology(
     storage.check_room(blank.nbytes, path, "Write less with --variables or --levels.")
 
     def fill(arrays: storage.Arrays) -> None:
-        group_size = max(1, SUM_VALUES // (len(window) * prod(selection.grid.shape)))
+        group_size = max(1, SUM_VALUES // (window.shape[1] * prod(selection.grid.shape)))
         groups = [
             (name, own[first : first + group_size])
             for name, own in fields.items()
@@ -109,8 +121,8 @@ def climatology(
                     means = _running_mean(frames, hourly, window, partial(bar.advance, job))
                     for level, mean in zip(group, means.swapaxes(0, 1), strict=True):
                         index = () if level is None else (selection.levels.index(level),)
-                        days = (slice(None),) if len(window) > 1 else ()
-                        arrays[name][at, *days, *index] = mean if days else mean[0]
+                        span = (slice(None),) if len(days) else ()
+                        arrays[name][at, *span, *index] = mean if span else mean[0]
 
     if path is None:
         arrays = {name: np.full(field.shape, np.nan, np.float32) for name, field in blank.items()}
@@ -139,14 +151,26 @@ def _common_times(
     return pd.DatetimeIndex(chosen)
 
 
-def _window(by_hour: list[pd.DatetimeIndex]) -> np.ndarray:
-    """(day, day): the weight of each day's data in each day's mean. (1, 1) if some day has none."""
-    apart = np.abs(np.subtract.outer(np.arange(DAYS), np.arange(DAYS)))
-    window = np.maximum(1 - np.minimum(apart, DAYS - apart) / REACH, 0)
-    if all(window[:, times.day_of_year.unique() - 1].any(1).all() for times in by_hour):
-        return window
-    log.info("The period does not span a year, so the climatology is its mean for each hour.")
-    return np.ones((1, 1))
+def _window(by_hour: list[pd.DatetimeIndex]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the days of the year that get a mean, and (mean, day): each day's weight in each.
+
+    A period within one season has no such days, and one mean with the weights (1, 1).
+    """
+    window = np.maximum(1 - _days_apart(np.arange(DAYS), np.arange(DAYS)) / REACH, 0)
+    held = [times.day_of_year.unique() - 1 for times in by_hour]
+    is_near = np.all([window[:, days].any(1) for days in held], 0)
+    if is_near.sum() <= SEASON + 2 * REACH:
+        log.info("The period lies within one season, so the climatology is its mean for each hour.")
+        return np.arange(0), np.ones((1, 1))
+    if not is_near.all():
+        log.info("The climatology covers the %d days of the year near its period.", is_near.sum())
+    return 1 + np.flatnonzero(is_near), window[is_near]
+
+
+def _days_apart(days: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return (day, other): how far apart days of the year lie, the shorter way round the year."""
+    apart = np.abs(np.subtract.outer(days, others))
+    return np.minimum(apart, DAYS - apart)
 
 
 def _running_mean(
@@ -154,18 +178,18 @@ def _running_mean(
 ) -> np.ndarray:
     """(day, level, latitude, longitude)."""
     shape = len(frames.task.channels), *frames.grid.shape
-    days = (times.day_of_year.to_numpy() - 1) % len(window)
-    sums = np.zeros((len(window), *shape))
+    days = (times.day_of_year.to_numpy() - 1) % window.shape[1]
+    sums = np.zeros((window.shape[1], *shape))
     block_size = max(1, READ_VALUES // prod(shape))
     for first in range(0, len(times), block_size):
         block = frames.read(times.values[first : first + block_size])
         for day, maps in zip(days[first : first + block_size], block, strict=True):
             sums[day] += maps
         advance(len(block) * shape[0])
-    weights = window / (window @ np.bincount(days, minlength=len(window)))[:, None]
+    weights = window / (window @ np.bincount(days, minlength=len(sums)))[:, None]
     for row in range(shape[1]):  # in place, since a year of 0.25° maps is 3 GB
-        sums[:, :, row] = np.tensordot(weights, sums[:, :, row], 1)
-    return sums
+        sums[: len(window), :, row] = np.tensordot(weights, sums[:, :, row], 1)
+    return sums[: len(window)]
 
 
 NEW_YEAR = np.datetime64("2000-01-01", "ns")  # of a leap year, in which every day has a date
@@ -189,6 +213,7 @@ class Climatology:
                 "in place of time. `weatherzoo climatology` makes one."
             )
         self._hourly, self._daily = "hour" in raw.dims, "dayofyear" in raw.dims
+        self._days = raw.sizes.get("dayofyear", 1)
         self._periods = as_words(str(raw.attrs.get("periods", "")))
         # With a date for each day and hour, it opens like any other data.
         hours = raw.hour.variable if self._hourly else 0
@@ -231,14 +256,30 @@ class Climatology:
             day = f" on day {lacking[0].day_of_year} of the year" if self._daily else ""
             raise WeatherZooError(
                 f"The climatology has nothing for {lacking[0]:%H:%M}{day}, when the forecast is "
-                f"valid. Make it from data at the same hours.{hint}"
+                f"valid. Make it from data of the same season, at the same hours.{hint}"
+            )
+
+    def refuse_other_season(self, valid: np.ndarray) -> None:
+        """Refuse one mean for days of another season, whose seasonal cycle would pass for skill."""
+        if self._daily or not (self._periods and len(valid)):
+            return
+        spans = (pd.date_range(*parse_period(period), normalize=True) for period in self._periods)
+        own = np.concatenate([span.day_of_year for span in spans])
+        times = pd.DatetimeIndex(np.unique(valid.astype("M8[D]")))
+        apart = _days_apart(times.day_of_year.to_numpy(), own).mean(1)
+        if apart.max() > MOST_DAYS_APART:
+            raise WeatherZooError(
+                f"The climatology is one mean of {abridged(self._periods, 3)}, which is not the "
+                f"season of {times[apart.argmax()]:%Y-%m-%d}: its days lie {apart.max():.0f} days "
+                f"away on average, and the limit is {MOST_DAYS_APART}. Make it from a whole year, "
+                "or from the same season of other years."
             )
 
     def refuse_if_it_holds(self, valid: np.ndarray) -> None:
-        """A mean that holds much of the scored weather is closer to it than a real climatology."""
+        """Refuse a mean that holds much of the scored weather, and so lies too close to it."""
         if not (len(valid) and (share := within(valid, self._periods).mean())):
             return
-        days = days_in(self._periods) * (REACH / DAYS if self._daily else 1)
+        days = days_in(self._periods) * (REACH / self._days if self._daily else 1)
         if holds_much_of_one_weather(days / share):
             raise WeatherZooError(
                 f"The climatology is a mean of {abridged(self._periods, 3)}, so it holds much of "

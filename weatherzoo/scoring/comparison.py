@@ -14,7 +14,9 @@ import xarray as xr
 
 from weatherzoo.data.forecasts.forecast import Forecast
 from weatherzoo.data.forecasts.reference import frames_of, mask_of
+from weatherzoo.data.physics.derivations import unlike_cells
 from weatherzoo.data.physics.masks import are_few
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import within
 from weatherzoo.domain.units import conversion
@@ -79,12 +81,13 @@ class Comparison:
             is_forecast = is_forecast & forecast.held(self.name)
         has_truth = np.isin(self.valid, self.truth.times)
         self.is_scored, self.lacks_truth = is_forecast & has_truth, is_forecast & ~has_truth
-        periods = [period for one in self.forecasts.values() for period in one.trained_on]
-        self.is_trained_on = within(self.valid, periods)
+        record = Provenance.merged(forecast.provenance for forecast in self.forecasts.values())
+        self.is_trained_on = within(self.valid, record.trained_on)
         if len(main.leads) > 1 and not main.leads[0]:  # no run learns to forecast lead 0
             self.is_trained_on[:, 0] = self.is_trained_on[:, 1]
         nudged = np.any([one.nudged(main.grid) for one in self.forecasts.values()], 0)
-        self.mask = self._fix_mask() | nudged
+        sides = [self.data.attrs, *(forecast.attrs for forecast in self.forecasts.values())]
+        self.mask = self._fix_mask() | nudged | unlike_cells(self.name, sides, main.grid)
         self.is_masked = bool(self.mask.any())
         self.checksums: dict[np.datetime64, int] | None = None  # if set, of the truth that is read
 

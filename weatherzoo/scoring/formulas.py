@@ -5,14 +5,13 @@ They take NumPy's arrays or, so that a GPU can score what it forecasts, PyTorch'
 
 from collections import defaultdict
 from collections.abc import Sequence
-from importlib import import_module
 from math import prod
-from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from weatherzoo.data.forecasts.events import Event
+from weatherzoo.data.physics.derived import library_of
 from weatherzoo.domain.sphere import RADIUS_KM
 
 Array: TypeAlias = Any  # an array or a tensor
@@ -30,10 +29,6 @@ class Values(NamedTuple):
     truth: Array
     initial: Array
     climate: Array | None
-
-
-def library_of(values: Array) -> ModuleType:
-    return np if isinstance(values, np.ndarray) else import_module("torch")
 
 
 def shares(weights: np.ndarray) -> np.ndarray:

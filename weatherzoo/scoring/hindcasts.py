@@ -11,26 +11,31 @@ from dataclasses import replace
 from itertools import groupby
 from operator import call
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
 
-from weatherzoo.arguments import Names, Source, Sources, as_list, as_words
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words
 from weatherzoo.data.assembly.lazy import as_slice
 from weatherzoo.data.forecasts.reference import require_box
+from weatherzoo.data.physics.derived import library_of
+from weatherzoo.data.provenance import DATA, Provenance
+from weatherzoo.domain.area import Area
 from weatherzoo.domain.task import Task, parse_channel
 from weatherzoo.domain.times import LEAD, Duration
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import Problems, WeatherZooError
+from weatherzoo.forecaster.conversion import Intervene
 from weatherzoo.forecasting import rollouts
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.options import Options, When
-from weatherzoo.forecasting.plan import DATA, RolloutPlan
+from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import Starts, checksums_of
 from weatherzoo.forecasting.stepping import Step
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.opening import ModelLike, model_files
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.devices import can_pin
@@ -39,7 +44,7 @@ from weatherzoo.runtime.processes import Processes
 from weatherzoo.runtime.reading import READERS, Waiting, map_ahead
 from weatherzoo.runtime.transfer import Uploader, threads_on
 from weatherzoo.scoring.comparison import Cases
-from weatherzoo.scoring.formulas import Array, library_of
+from weatherzoo.scoring.formulas import Array
 from weatherzoo.scoring.matching import match
 from weatherzoo.scoring.metrics import scores_of, spectra_of
 from weatherzoo.scoring.planned_forecast import StepFields, stand_in
@@ -51,14 +56,36 @@ from weatherzoo.tables.csv_files import TableLike, as_csv, check_csv, is_table
 log = logging.getLogger(__name__)
 
 
+@checks_keywords
 def evaluate(
     model: ModelLike | Sequence[ModelLike],
     data: Sources,
     init: When | None = None,
     *,
     lead: Duration,
+    every: Duration | None = None,
+    members: int | None = None,
+    seed: int = 0,
+    perturbation: float | None = None,
+    deviation: bool = False,
+    regrid: bool = False,
+    boundary: bool = False,
+    boundary_from: Sources | None = None,
+    increment: Source | None = None,
+    tendency: Source | None = None,
+    nudge: Area | None = None,
+    nudge_time: Duration | None = None,
+    intervene: Intervene | None = None,
+    persist: Names | None = None,
+    allow_unphysical: bool = False,
+    variables: Names | None = None,
+    levels: Levels | None = None,
+    area: Area | None = None,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    compile: bool | None = None,
     truth: Sources | TableLike = (),
-    compare: Sources = (),
+    compare: Source | ModelLike | Sequence[Sources | ModelLike | Sequence[ModelLike]] = (),
     region: Regions = (),
     climatology: Source | None = None,
     threshold: str | Sequence[str] = (),
@@ -70,21 +97,61 @@ def evaluate(
     resume: bool = False,
     distributed: bool = False,
     progress: bool = False,
-    **keywords: Any,
 ) -> pd.DataFrame:
-    """The rows of `score(rollout(...), data)`, without storing the forecast.
-
-    It takes the arguments of both. `variables`, `levels` and `area` choose what is scored.
+    """Score a model's forecasts as they are made, without storing them.
 
     Args:
-        truth: Analyses, or a table of observations. By default `data`, or a table among it.
+        model: A forecaster, its path or its name, or a list of them. Models of different steps
+            form a hierarchy, and several of one step are the members of an ensemble.
+        data: The initial states and any forcings, in any form that `open_era5` takes.
+        init: A UTC time, `START/END/EVERY`, or a list of them. By default, the last possible time.
+        lead: How far ahead, such as "120h" or "5d".
+        every: The interval between the leads that are scored. By default, the shortest step.
+        members: The size of an ensemble.
+        seed: Decides the members' random numbers.
+        perturbation: The amplitude of the Perlin noise on the members' initial states, in standard
+            deviations. By default 0.2, or 0 where the models themselves tell the members apart.
+        deviation: Has no effect on the rows, since a predicted deviation is not scored.
+        regrid: Bring the data, the truth and any other forecast to the model's grid.
+        boundary: Replace a regional model's rim after each step with that of `data`.
+        boundary_from: Take the rim from these analyses, or from this forecast, and not from `data`.
+        increment: A file or Dataset of differences to add to the initial frames.
+        tendency: A file or Dataset of changes for each day, of which each step adds its share.
+        nudge: A box (north, west, south, east), in degrees, to take from `data` after each step.
+        nudge_time: Only relax that box towards the data, with this e-folding time, such as "12h".
+        intervene: A function of (state, time) that returns the state to keep after each step. The
+            state is (batch, channel, latitude, longitude), and its valid times are datetime64.
+        persist: Forcings, such as "sst", to hold at their initial values.
+        allow_unphysical: Go on when a variable passes its physical limits. The result records it.
+        variables: Score only these, such as "z,msl" or "z500". They may be derived, as "ws10" is.
+        levels: Score only these levels, in hPa.
+        area: Score only this box (north, west, south, east), in degrees.
+        device: "cpu", "cuda", "cuda:N", "mps" or "auto". By default a forecaster stays where it is,
+            and a file opens on the CPU.
+        precision: The arithmetic inside the network: "float32", "tf32" or "bfloat16".
+        compile: Run the network through PyTorch's compiler, which pays for a long job on a GPU.
+        truth: Analyses, or a table of observations. By default `data`, or a table among it. Data
+            that weatherzoo made is never the default.
+        compare: Other models or forecasts, to score on the same cases. A model runs with the same
+            options, and an inner list is one hierarchy or one forecast's files.
+        region: Names such as `tropics`, or boxes (north, west, south, east), each scored apart.
+        climatology: Adds `acc` and `climatology_rmse`.
+        threshold: Events such as `msl<980hPa`, one for a field, which add Brier scores.
+        by_init: Give a row for each initial time, in place of their mean.
+        include_training: Keep the cases that a model was trained on, in rows of their own.
         spectra: Give the rows of `spectra` instead.
         out: A `.csv` file for the rows. Until it is whole, finished work is kept beside it.
-        resume: Go on with that work.
+        overwrite: Replace `out` if it exists.
+        resume: Go on with that work, or return the rows if `out` is finished.
         distributed: Share the initial times among the processes that `torchrun` started. Each
             must make the same call, and gets all the rows.
+        progress: Show a progress bar.
+
+    Returns:
+        The rows of `score(rollout(...), truth)`, in the fields' units.
     """
-    models, sources, asked = as_list(model), as_list(data), Options(init, lead, **keywords)
+    asked = Options.among(locals())
+    models, sources = as_list(model), as_list(data)
     truth = as_list(truth, filter(is_table, sources))
     sources = [one for one in sources if not is_table(one)]
     path, problems = None if out is None else Path(out).expanduser(), Problems()
@@ -96,13 +163,18 @@ def evaluate(
     with problems:
         if path:
             inputs = as_list(sources, model_files(*models), truth, compare, climatology)
-            check_csv(path, overwrite, [*inputs, asked.increment, asked.tendency])
+            check_csv(path, overwrite, [*inputs, *asked.files])
     with rollouts.join(models, asked) if distributed else nullcontext() as processes:
         options = replace(asked, device=processes.device) if processes else asked
         opened = rollouts.open_models(models, options)
         needed = _to_forecast(opened.first.task, asked.variables)
         options = replace(options, variables=needed, levels=None, area=None)
         plan = RolloutPlan(opened, sources, options, problems)
+        if not truth and Provenance.read(plan.inputs.data.attrs).is_modelled:
+            raise WeatherZooError(
+                "The data is weatherzoo's own analyses or forecast, so a model would be scored "
+                "against a model. Name the truth with --truth."
+            )
         described = stand_in(plan)
         comparisons = match(
             [described, *as_list(compare)],

@@ -13,11 +13,12 @@ import numpy as np
 import xarray as xr
 
 from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
-from weatherzoo.data.assembly.annotations import INTERVENTIONS, holding_of, origin_of, with_origin
+from weatherzoo.data.assembly.annotations import holding_of, origin_of, with_origin
 from weatherzoo.data.forecasts.events import field_in
 from weatherzoo.data.forecasts.forecast import Forecast
 from weatherzoo.data.forecasts.opening import find_forecast, open_forecast, other_files
 from weatherzoo.data.forecasts.reference import open_on_grid, require_box
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.summary import describe_times, holdings
 from weatherzoo.data.supply import why_left_out
 from weatherzoo.domain.area import Area, enclosing
@@ -26,7 +27,7 @@ from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, by_variable, parse_channel
 from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.variables import short_name
-from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import public_url
 from weatherzoo.scoring.climatologies import Climatology
 from weatherzoo.scoring.comparison import Comparison
@@ -72,17 +73,11 @@ def match(
         if not (inside := forecast.own_part(grid).grid).matches(grid):
             log.info("The rim of %s was copied from the data, and is left out.", label)
             grid = inside
-        if done := forecast.attrs.get(INTERVENTIONS):
-            log.warning("%s is an experiment. %s", label, done)
+        _warn_of_record(label, forecast.provenance)
         if (nudged := forecast.nudged(grid)).all():
             raise WeatherZooError(f"All that would be scored of {label} was nudged to the data.")
         if nudged.any():
             log.info("The nudged box of %s is left out.", label)
-        if forecast.future_inputs:
-            log.warning(
-                "%s read %s from after its initial time, as no real forecast could.",
-                *(label, forecast.future_inputs),
-            )
     if not (channels := [one for one in selection.channels if one.variable not in main.deviations]):
         raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
     channels = main.without_omitted(channels)
@@ -119,8 +114,22 @@ def match(
     if climate:
         for one in comparisons:
             climate.require(one.truth, one.valid[one.is_scored])
+            climate.refuse_other_season(one.valid[one.is_scored])
             climate.refuse_if_it_holds(one.valid[one.is_scored & one.main.leads.astype(bool)])
     return comparisons
+
+
+def _warn_of_record(label: str, record: Provenance) -> None:
+    """Say what makes a forecast's scores unlike those of an ordinary one."""
+    if record.interventions:
+        log.warning("%s is an experiment. %s", label, record.interventions)
+    if record.future_inputs:
+        log.warning(
+            "%s read %s from after its initial time, as no real forecast could.",
+            *(label, ", ".join(record.future_inputs)),
+        )
+    if record.unphysical:
+        log.warning("%s may be unphysical. %s", label, record.unphysical)
 
 
 def _leave_out_training(comparisons: list[Comparison]) -> None:
@@ -133,7 +142,7 @@ def _leave_out_training(comparisons: list[Comparison]) -> None:
             f"{seen.sum():,} of the {scored.sum():,} cases lie in a period that the model was "
             "trained on, and are left out. --include-training gives them rows of their own."
         )
-        log.warning(for_caller(notice))
+        log.warning(notice)
         for one in comparisons:
             one.is_scored &= ~one.is_trained_on
     elif seen.any():
@@ -213,7 +222,8 @@ def _same_cases(forecasts: dict[str, Forecast], grid: Grid) -> dict[str, Forecas
     extents = "".join(
         f"\n  - {label}: {_describe(one.times, one.leads)}" for label, one in forecasts.items()
     )
-    if len(forecasts) > 1 and not (len(times) and leads.any()):
+    is_ahead = any(forecast.leads.any() for forecast in forecasts.values())  # unlike analyses
+    if len(forecasts) > 1 and not (len(times) and len(leads) and leads.any() == is_ahead):
         raise WeatherZooError(f"The forecasts share no initial time, or no lead past 0:{extents}")
     if any(
         len(one.times) > len(times) or len(one.leads) > len(leads) for one in forecasts.values()

@@ -235,7 +235,7 @@ def _rows(
         "lead_hours": hours[lead],
         "region": region,
         "forecast": label,
-        "future_inputs": comparison.forecasts[label].future_inputs,
+        "future_inputs": ", ".join(comparison.forecasts[label].provenance.future_inputs),
     }
     cells = {
         name: one.ravel() if one.ndim == 2 else one.reshape(-1, one.shape[-1]).tolist()

@@ -19,7 +19,7 @@ from weatherzoo.domain.variables import (
     quantity,
     short_name,
 )
-from weatherzoo.errors import WeatherZooError, for_caller, refuse
+from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.sizing import meta_model
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.training.adapting.constants import static_problems
@@ -208,11 +208,11 @@ def _report(plan: Plan, model: TorchForecaster) -> None:
             names = ", ".join(map(short_name, others))
             log.info("The data also has %s. To add a variable, list it under task.", names)
     if config.optimizer.new_learning_rate and not config.adapt:
-        log.warning(for_caller("optimizer.new_learning_rate does nothing without --adapt."))
+        log.warning("optimizer.new_learning_rate does nothing without --adapt.")
     if config.training.freeze and not config.start_from:
-        log.warning(for_caller("training.freeze keeps random weights. Name a model with --from."))
+        log.warning("training.freeze keeps random weights. Name a model with --from.")
     if config.replay.size and not config.start_from:
-        log.warning(for_caller("Replay is meant for a trained model. Name one with --from."))
+        log.warning("Replay is meant for a trained model. Name one with --from.")
     for name, obstacle in OBSTACLES.items():
         if getattr(config.training, name) and (cause := obstacle(plan.card)):
             log.info("%s, so training.%s does not apply.", cause, name)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from weatherzoo.arguments import Source, as_list
 from weatherzoo.domain.times import epoch_seconds
-from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.output import RECIPE, Output, locked_output, recipe_of
 from weatherzoo.runtime.processes import PATIENCE, join_processes
@@ -82,7 +82,7 @@ def statistics(
                 with writing(path):
                     result.assign_attrs({RECIPE: recipe}).to_netcdf(output.draft, engine="netcdf4")
                 output.publish(output.draft)
-    log.info(for_caller("Train with --set data.statistics=%s"), path)
+    log.info(("Train with --set data.statistics=%s"), path)
     return xr.load_dataset(path)
 
 

@@ -52,7 +52,7 @@ def messages(path, *keys):
 
 @pytest.mark.parametrize("grid", [Grid.globe(5, 8), REGION, GAUSSIAN])
 def test_cfgrib_reads_the_values_on_their_coordinates(tmp_path, grid):
-    given = Fake(grid=grid), make_data(grid), "2020-01-01/2020-01-01T18/18h"
+    given = Fake(grid=grid, gain=0.25), make_data(grid), "2020-01-01/2020-01-01T18/18h"
     options = {"lead": "600h", "every": "300h", "members": 2}
     expected = rollout(*given, **options)
     with rollout(*given, out=tmp_path / "f.grib2", **options) as ours:
@@ -171,7 +171,8 @@ def test_the_values_are_those_that_eccodes_would_pack(tmp_path, centre, spread):
     maps = np.float32(centre + spread * np.random.default_rng(0).normal(size=(2, *grid.shape)))
     model = Rainy(grid=grid)
     model.step = lambda *_: torch.from_numpy(maps)[None]
-    rollout(model, make_data(grid, 1).clip(max=300), lead="6h", out=tmp_path / "f.grib2").close()
+    data = make_data(grid, 1).clip(max=300)
+    rollout(model, data, lead="6h", out=tmp_path / "f.grib2", allow_unphysical=True).close()
     found = messages(tmp_path / "f.grib2", "values")[2:]
     for (ours,), values in zip(found, np.float64(maps) * [[[1000]], [[1]]], strict=True):
         handle = eccodes.codes_grib_new_from_samples("GRIB2")

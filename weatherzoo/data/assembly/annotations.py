@@ -11,9 +11,6 @@ from weatherzoo.domain.times import LEAD
 from weatherzoo.domain.units import Unit
 
 _KEY = "weatherzoo"
-WINDOWS = "assimilation_windows"  # an attribute of analyses: the windows' edges, as START/END/EVERY
-INTERVENTIONS = "interventions"  # the attribute that says in words what was done to a forecast
-NUDGED = "nudged_area"  # the attribute with the box that was drawn to the data, as N,W,S,E
 
 
 class Renamed(NamedTuple):

@@ -12,7 +12,6 @@ import xarray as xr
 
 from weatherzoo.arguments import as_list
 from weatherzoo.data.assembly.annotations import (
-    WINDOWS,
     Origin,
     Renamed,
     coverage_of,
@@ -24,6 +23,7 @@ from weatherzoo.data.assembly.triage import Triage
 from weatherzoo.data.physics.accumulations import without_running_totals
 from weatherzoo.data.physics.derived import with_derived, with_era5_humidity, with_stored_names
 from weatherzoo.data.physics.regrid import is_finer
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.readers.gather import Contents, gather
 from weatherzoo.data.readers.stored import AXES, StoredField
 from weatherzoo.domain.grid import Grid
@@ -112,11 +112,8 @@ def assemble(
         axis: at for axis, at in labels.items() if any(axis in one.dims for one in fields.values())
     }
     labels |= {"latitude": np.array(grid.latitude), "longitude": np.array(grid.longitude)}
-    data = xr.Dataset(
-        fields,
-        labels,
-        {key: contents.attrs[key] for key in {"synthetic", WINDOWS} & {*contents.attrs}},
-    )
+    inherited = Provenance.merged(part.provenance.passed_on() for part in contents.parts)
+    data = xr.Dataset(fields, labels, inherited.attributes())
     for axis in _AXIS_UNITS.keys() & labels.keys():
         data[axis].attrs["units"] = _AXIS_UNITS[axis]
     data.encoding[PATHS] = list(dict.fromkeys(contents.paths))

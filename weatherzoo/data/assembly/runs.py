@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 import numpy as np
 import xarray as xr
 
 from weatherzoo.data.assembly.annotations import Holding, coverage_of, with_holding
 from weatherzoo.data.assembly.era5 import assemble
-from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output
+from weatherzoo.data.provenance import DATA, Provenance
+from weatherzoo.data.readers.gather import Contents, Part, gather_apart, with_own_output
 from weatherzoo.data.readers.stored import Omission, StoredField
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.times import HOUR, LEAD
 from weatherzoo.domain.variables import quantity
+from weatherzoo.errors import WeatherZooError
 
 SHORT_RUN = 24 * HOUR  # a reanalysis strings together forecasts up to so long
 
@@ -50,10 +53,47 @@ def assemble_forecast(
 
     The dataset has all the sources' global attributes. Only `needed` fields must be readable.
     """
+    _refuse_different_runs(contents.parts)
     undated = [one for one in contents.fields if "time" in one.labels and one.starts is None]
     contents = contents.without(undated)
     contents.omissions += [Omission(one.name, one.source, "it has no leads.") for one in undated]
-    return assemble(contents, grid, needed, by_lead=True).assign_attrs(contents.attrs)
+    forecast = assemble(contents, grid, needed, by_lead=True)
+    forecast.attrs = contents.attrs | contents.provenance.attributes()
+    return forecast
+
+
+def _refuse_different_runs(parts: Sequence[Part]) -> None:
+    """Refuse forecasts of ours that are not parts of one rollout, or of one hindcast."""
+    runs: dict[Provenance, list[Part]] = defaultdict(list)
+    for part in parts:
+        if part.provenance.model and part.provenance.source.startswith("weatherzoo "):
+            runs[part.provenance].append(part)
+    if len(runs) < 2:
+        return
+
+    def refuse(first: Provenance, second: Provenance, causes: list[str]) -> NoReturn:
+        raise WeatherZooError(
+            f"{runs[first][0].label} and {runs[second][0].label} are from different runs: they "
+            f"differ in {', and in '.join(causes)}. Give the files of one run. To score both, "
+            "name the second with --compare."
+        )
+
+    first, *others = runs
+    for other in others:
+        if causes := first.differences(other):
+            refuse(first, other, causes)
+    # Where two runs hold the same maps, those are compared as they are read. But one run must not
+    # fill in the leads that another lacks, unless both read the same data.
+    seen: dict[np.datetime64, tuple[Provenance, set]] = {}
+    for record, files in runs.items():
+        own = defaultdict(set)
+        for file in files:
+            for start, leads in file.leads_by_start().items():
+                own[start] |= leads
+        for start, leads in own.items():
+            earlier, its_leads = seen.setdefault(start, (record, leads))
+            if its_leads != leads and earlier.digests.get(DATA) != record.digests.get(DATA):
+                refuse(earlier, record, [DATA])
 
 
 def run_of(forecast: xr.Dataset, index: int) -> xr.Dataset:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from weatherzoo.arguments import as_words
-from weatherzoo.data.assembly.annotations import NUDGED, coverage_of
+from weatherzoo.data.assembly.annotations import coverage_of
 from weatherzoo.data.assembly.lazy import as_slice, borrow
 from weatherzoo.data.physics.masks import common_mask, placeholder_points
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.summary import holdings
 from weatherzoo.domain.area import Cut, cells_in, cut
 from weatherzoo.domain.grid import Grid
@@ -35,7 +35,7 @@ class Forecast:
     field: Callable[[str, int], xr.DataArray]  # by name and index in `leads`; shaped as in `first`
     attrs: dict
     analyses: bool = False
-    is_planned: bool = False  # it is still to be made, and its values show only where it has any
+    is_planned: bool = False  # a placeholder for one still to be made: only its NaN are real
 
     @property
     def times(self) -> np.ndarray:
@@ -62,31 +62,26 @@ class Forecast:
         """The variables that hold another's predicted standard deviation."""
         return {f"{name}{DEVIATION}" for name in self.first} & set(self.first)
 
-    @property
-    def trained_on(self) -> list[str]:
-        """The periods whose weather its model has seen, as far as it says."""
-        return as_words(str(self.attrs.get("trained_on", "")))
-
-    @property
-    def future_inputs(self) -> str:
-        """What it read from after its initial time, in words."""
-        return str(self.attrs.get("future_inputs", ""))
+    @cached_property
+    def provenance(self) -> Provenance:
+        """How it was made, as far as its attributes say."""
+        return Provenance.read(self.attrs)
 
     def own_part(self, grid: Grid) -> Cut:
         """The box of a grid that was forecast, and not copied from the data as a rim."""
         try:
-            return cut(grid, self.attrs.get("boundary_interior"))
+            return cut(grid, self.provenance.boundary_interior or None)
         except WeatherZooError:
             raise WeatherZooError(
                 f"All of {grid} lies in the forecast's rim, which was copied from the data. The "
-                f"forecast itself is {self.attrs['boundary_interior']} (N,W,S,E)."
+                f"forecast itself is {self.provenance.boundary_interior} (N,W,S,E)."
             ) from None
 
     def nudged(self, grid: Grid) -> np.ndarray:
         """(latitude, longitude): the cells that were drawn to the data, and so show no skill."""
-        if NUDGED not in self.attrs:
+        if not self.provenance.nudged_area:
             return np.zeros(grid.shape, bool)
-        return cells_in(grid, self.attrs[NUDGED])
+        return cells_in(grid, self.provenance.nudged_area)
 
     def units(self, name: str) -> str:
         return self.first[name].attrs.get("units", "")

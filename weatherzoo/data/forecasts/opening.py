@@ -59,12 +59,27 @@ def open_forecast(
     """
     contents = gather_forecast(as_list(given))
     if contents.changing and not any(field.has_leads for field in contents.fields):
+        if contents.provenance.assimilation_windows:
+            return _at_lead_zero(contents, grid, variables, like, attrs)
         raise WeatherZooError(
             f"{label_of(given)} is not a forecast, which has initial times and leads: as axes, as "
             "GRIB's steps, or as a coordinate init_time beside its times. "
             "The forecast comes first, then the truth. Put a pattern of several files in quotes."
         )
     return _forecast(contents, label_of(given), grid, variables, like, attrs)
+
+
+def _at_lead_zero(
+    contents: Contents,
+    grid: Grid | None,
+    variables: Names | None,
+    like: Sequence[str],
+    attrs: Mapping | None,
+) -> Forecast:
+    """Open analyses of ours as forecasts that have only lead 0, one from each of their times."""
+    data = assemble(contents, grid, _needed(variables) or like)
+    data = provide(_with_variables(data, variables), like, attrs)
+    return Forecast(data, np.zeros(1, "m8[ns]"), lambda name, _: data[name], dict(data.attrs))
 
 
 def other_files(forecast: Sources, beside: Sequence[Source]) -> list[Source]:

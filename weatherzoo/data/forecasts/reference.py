@@ -9,7 +9,6 @@ import xarray as xr
 from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.data.assembly.era5 import assemble
 from weatherzoo.data.frames import Frames
-from weatherzoo.data.physics.derived import RECORD
 from weatherzoo.data.physics.regrid import box_of
 from weatherzoo.data.readers.gather import OWN_TRUTH, gather
 from weatherzoo.data.supply import provide
@@ -47,11 +46,10 @@ def open_on_grid(
         raise WeatherZooError(OWN_TRUTH)
     contents = gather(others, without=[path for path, _ in files_read(stored) if path.exists()])
     data = assemble(contents, grid if regrid else None, needed)
-    own = {key: contents.attrs[key] for key in contents.attrs.keys() & {RECORD}}
     if "number" in data.dims:
         log.warning("The %s has several members. Only the first is used.", role)
         data = data.isel(number=0, drop=True)
-    data = provide(data.assign_attrs(own), needed, like)
+    data = provide(data, needed, like)
     if grid is None:
         return data
     box = require_box(Grid.of(data), grid, role)

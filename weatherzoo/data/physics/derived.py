@@ -5,7 +5,6 @@ A formula takes NumPy arrays or torch tensors, and is differentiable.
 """
 
 import logging
-import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial, reduce
@@ -24,15 +23,25 @@ from weatherzoo.data.assembly.annotations import (
     with_origin,
 )
 from weatherzoo.data.assembly.lazy import lazy_maps
+from weatherzoo.data.physics.derivations import (
+    DIFFERENCED,
+    Derivation,
+    derivation,
+    describe_column,
+    is_whole_column,
+    record_of,
+    recorded,
+)
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.readers.stored import StoredField
 from weatherzoo.data.summary import levels_held
+from weatherzoo.domain.area import Cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, by_variable, ingredients_of
 from weatherzoo.domain.units import Unit
 from weatherzoo.domain.variable_table import GRAVITY
 from weatherzoo.domain.variables import era5_units, ingredients, is_column, is_upper, short_name
 from weatherzoo.errors import WeatherZooError, abridged
-from weatherzoo.text import describe_levels
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +49,6 @@ Maps = TypeVar("Maps", bound=Any)  # a NumPy array or a torch tensor
 
 EARTH_RADIUS = 6_371_229  # m, as in ERA5
 
-# The global attribute that lists those derived fields whose values depend on how they were made.
-RECORD = "derived_fields"
-DIFFERENCED = ("vorticity", "divergence")
 # Only these can be derived from their ingredients' means.
 LINEAR = (*DIFFERENCED, "thickness", "total_column_water_vapour")
 
@@ -50,19 +56,19 @@ _MASS_RATIO = 287.0597 / 461.5250  # water vapour to dry air
 _FREEZING, _ALL_ICE = 273.16, 250.16  # K
 
 
-def _library(maps: Any) -> Any:
-    """Whoever has a tensor has imported torch, which takes seconds."""
+def library_of(maps: Any) -> Any:
+    """Return NumPy for an array, and torch for a tensor, without the seconds of importing it."""
     return np if isinstance(maps, np.ndarray) else sys.modules["torch"]
 
 
 def _beside(maps: Maps, constants: np.ndarray) -> Maps:
     """Constants of the maps' type, and on their device."""
-    return _library(maps).asarray(constants, dtype=maps.dtype, device=maps.device)
+    return library_of(maps).asarray(constants, dtype=maps.dtype, device=maps.device)
 
 
 def _saturation(temperature: Maps) -> Maps:
     """ERA5's vapour pressure in Pa: over water, over ice, or a blend of both."""
-    above, exp = temperature - _FREEZING, _library(temperature).exp
+    above, exp = temperature - _FREEZING, library_of(temperature).exp
     water = 611.21 * exp(17.502 * above / (temperature - 32.19))
     ice = 611.21 * exp(22.587 * above / (temperature + 0.7))
     liquid = ((temperature - _ALL_ICE) / (_FREEZING - _ALL_ICE)).clip(0, 1) ** 2
@@ -98,7 +104,7 @@ def column_total(maps: Maps, hpa: np.ndarray) -> Maps:
 def _slope(maps: Maps, degrees: Sequence[float], wraps: bool) -> Maps:
     """Per radian along the last axis. Differences are centred, and one-sided at the ends."""
     first, last = maps[..., :1], maps[..., -1:]
-    padded = _library(maps).concatenate([last, maps, first] if wraps else [first, maps, last], -1)
+    padded = library_of(maps).concatenate([last, maps, first] if wraps else [first, maps, last], -1)
     ends = (degrees[-1] - 360, degrees[0] + 360) if wraps else (degrees[0], degrees[-1])
     along = np.deg2rad([ends[0], *degrees, ends[1]])
     return (padded[..., 2:] - padded[..., :-2]) / _beside(maps, along[2:] - along[:-2])
@@ -161,7 +167,7 @@ def derive(channel: Channel, channels: Sequence[Channel], state: Maps, grid: Gri
         return state[..., channels.index(channel), :, :]
     if not (parts := by_variable(_parts(channel, channels, grid))):
         raise WeatherZooError(f"{channel} cannot be derived from {abridged(channels)}.")
-    stack, inputs = _library(state).stack, []
+    stack, inputs = library_of(state).stack, []
     for name, levels in parts.items():
         maps = [derive(Channel(name, level), channels, state, grid) for level in levels]
         inputs.append(stack(maps, -3))
@@ -169,29 +175,11 @@ def derive(channel: Channel, channels: Sequence[Channel], state: Maps, grid: Gri
     return FORMULAS[channel.variable](grid, hpa, *inputs)[..., 0, :, :]
 
 
-def record_of(levels: Mapping[str, Sequence[float | None]]) -> str:
-    """The attribute `RECORD`, from the levels of each derived field's ingredients."""
-    names = [name for name in levels if name in DIFFERENCED or is_column(name)]
-    return "; ".join(name + _over(name, levels[name]) for name in names)
-
-
-def recorded(attrs: Mapping) -> dict[str, list[float | None]]:
-    """The fields that a dataset's attributes call derived. Only a column's total has levels."""
-    entries = (one.strip().partition(" ") for one in str(attrs.get(RECORD, "")).split(";"))
-    return {
-        name: [*map(float, re.findall(r"\d+\.?\d*", rest))] for name, _, rest in entries if name
-    }
-
-
-def _over(name: str, levels: Sequence[float | None]) -> str:
-    return f" over {describe_levels(filter(None, levels))}" if is_column(name) else ""
-
-
 def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
     """A canonical dataset with that field added, lazily, if it lacks it and has what it takes."""
     if name in data or not (levels := _levels_used(data := _with_humidity(data, name), name)):
         return data
-    short = " and ".join(map(short_name, ingredients(name))) + _over(name, levels)
+    short = " and ".join(map(short_name, ingredients(name))) + describe_column(name, levels)
     log.warning("The data has no %s, so it is derived from %s.", name.replace("_", " "), short)
     return _with(data, name, levels)
 
@@ -203,21 +191,33 @@ def with_derived_like(data: xr.Dataset, name: str, attrs: Mapping) -> xr.Dataset
     forecast's are derived, the data's are derived alike, or a perfect forecast would have errors.
     """
     theirs = recorded(attrs).get(name)
-    levels = _levels_used(data := _with_humidity(data, name) if theirs else data, name)
-    if name in DIFFERENCED and name in data and theirs is not None and "level" in data[name].dims:
-        return _with(data, name, levels) if {*levels_held(data[name])} <= {*levels} else data
-    if not is_column(name):
+    if is_column(name):
+        return _with_column_like(data, name, theirs.levels if theirs else ())
+    if name not in DIFFERENCED or theirs is None:
         return with_derived(data, name)
+    data, levels = with_derived(data, name), _levels_used(data, name)
+    if name in data and "level" in data[name].dims and {*levels_held(data[name])} <= {*levels}:
+        return _with(data, name, levels, theirs.box_within(Grid.of(data)))
+    return data
+
+
+def _with_column_like(data: xr.Dataset, name: str, theirs: Sequence[float | None]) -> xr.Dataset:
+    """Give the data a total like the forecast's, which is over `theirs` or else a whole column."""
+    data = _with_humidity(data, name) if theirs else data
+    levels = _levels_used(data, name)
     if theirs and {*theirs} <= {*levels}:
-        return _with(data, name, theirs)
-    own = recorded(data.attrs).get(name)
-    is_comparable = not (own and theirs) or own == theirs
-    if is_comparable if name in data else not levels:
+        return _with(data, name, list(theirs))
+    if name not in data and not levels:
         return data
-    raise WeatherZooError(
-        f"its total{_over(name, own or levels)} is not the forecast's"
-        f"{_over(name, theirs) if theirs else ' whole column'}."
+    own = recorded(data.attrs).get(name, Derivation()).levels if name in data else levels
+    if name in data and (
+        own == theirs or (not (own and theirs) and is_whole_column(own or theirs))
+    ):
+        return data
+    ours, forecasts = (
+        f"total{describe_column(name, some)}" if some else "whole column" for some in (own, theirs)
     )
+    raise WeatherZooError(f"its {ours} is not the forecast's {forecasts}.")
 
 
 def _with_humidity(data: xr.Dataset, name: str) -> xr.Dataset:
@@ -225,12 +225,16 @@ def _with_humidity(data: xr.Dataset, name: str) -> xr.Dataset:
     return with_derived(data, "specific_humidity") if is_column(name) else data
 
 
-def _with(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Dataset:
-    note = f"{name} derived from {' and '.join(ingredients(name))}{_over(name, levels)}"
-    origin, data = origin_of(data), data.assign({name: _derived(data, name, levels)})
-    if record := record_of(recorded(data.attrs) | {name: levels}):
-        data = data.assign_attrs({RECORD: record})
-    return with_origin(data, origin, conversions=(*origin.conversions, note))
+def _with(
+    data: xr.Dataset, name: str, levels: list[float | None], box: Cut | None = None
+) -> xr.Dataset:
+    """Add a derived field and its record. Within `box`, it is derived from that box alone."""
+    note = f"{name} derived from {' and '.join(ingredients(name))}{describe_column(name, levels)}"
+    origin, data = origin_of(data), data.assign({name: _derived(data, name, levels, box)})
+    way = derivation(levels, box.grid if box else Grid.of(data))
+    record = Provenance(derived_fields=record_of(recorded(data.attrs) | {name: way}))
+    conversions = dict.fromkeys([*origin.conversions, note])
+    return with_origin(data.assign_attrs(record.attributes()), origin, conversions=(*conversions,))
 
 
 def _levels_used(data: xr.Dataset, name: str) -> list[float | None]:
@@ -247,7 +251,9 @@ def _levels_used(data: xr.Dataset, name: str) -> list[float | None]:
     return list(dict.fromkeys(one.level for group in parts for one in group))
 
 
-def _derived(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Variable:
+def _derived(
+    data: xr.Dataset, name: str, levels: list[float | None], box: Cut | None = None
+) -> xr.Variable:
     inputs, grid = [data[one] for one in ingredients(name)], Grid.of(data)
     if None not in levels and not is_upper(name):
         inputs = [one.sel(level=levels) for one in inputs]
@@ -256,7 +262,7 @@ def _derived(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Vari
     if "level" in sizes and not is_upper(name):
         coverage, depth = coverage.all("level"), sizes.pop("level")
     hpa = None if None in levels else inputs[0].level.values[:, None, None]
-    read = partial(_read, name, grid, hpa, [one.variable for one in inputs])
+    read = partial(_read, name, grid, box, hpa, [one.variable for one in inputs])
     derived = lazy_maps([*sizes], (*sizes.values(),), read, 8 * depth * prod(grid.shape))
     derived.attrs["units"] = era5_units(name)
     return with_holding(derived, Holding(coverage))
@@ -265,6 +271,7 @@ def _derived(data: xr.Dataset, name: str, levels: list[float | None]) -> xr.Vari
 def _read(
     name: str,
     grid: Grid,
+    box: Cut | None,
     hpa: np.ndarray | None,
     inputs: list[xr.Variable],
     *positions: np.ndarray,
@@ -273,7 +280,13 @@ def _read(
     if hpa is None:
         return FORMULAS[name](grid, hpa, *maps)
     if is_upper(name):
-        return FORMULAS[name](grid, hpa[positions[-1]], *maps)
+        result = FORMULAS[name](grid, hpa[positions[-1]], *maps)
+        if box is not None:
+            inside = [values[..., box.rows, box.columns] for values in maps]
+            result[..., box.rows, box.columns] = FORMULAS[name](
+                box.grid, hpa[positions[-1]], *inside
+            )
+        return result
     return FORMULAS[name](grid, hpa, *maps)[..., 0, :, :]
 
 

@@ -2,13 +2,17 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
-from weatherzoo.data.assembly.annotations import WINDOWS, Renamed, origin_of
+from weatherzoo.data.assembly.annotations import Renamed, origin_of
+from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.readers.containers import open_zarr
 from weatherzoo.data.readers.header import Header, HeaderIndex, dataset_header
 from weatherzoo.data.readers.labelled import labelled_fields
@@ -25,22 +29,37 @@ from weatherzoo.runtime.inputs import (
     has_our_attributes,
     public_name,
 )
-from weatherzoo.runtime.output import RECIPE
 
 log = logging.getLogger(__name__)
 
 OWN_TRUTH = "A forecast cannot be its own truth. Give analyses after it."
 # The global attributes that may name who made the data, the most telling first.
 _PRODUCER = ("fetched_from", "GRIB_centreDescription", "institution", "source")
-# What any part of a forecast has seen, all of it has.
-_SEEN = ("trained_on", "future_inputs")
+
+
+class Part(NamedTuple):
+    """One file or dataset among the sources."""
+
+    label: str
+    provenance: Provenance
+    fields: list[StoredField]
+
+    def leads_by_start(self) -> dict[np.datetime64, set[np.timedelta64]]:
+        """Return the leads that it holds of each initial time."""
+        leads = defaultdict(set)
+        for stored in self.fields:
+            if stored.starts is not None:
+                for start, lead in zip(stored.starts, stored.leads, strict=True):
+                    leads[start].add(lead)
+        return leads
 
 
 @dataclass
 class Contents:
     fields: list[StoredField] = field(default_factory=list)
     omissions: list[Omission] = field(default_factory=list)
-    attrs: dict = field(default_factory=dict)  # the global attributes
+    attrs: dict = field(default_factory=dict)  # the global attributes; a later source wins
+    parts: list[Part] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # of datasets that were opened before
     left_out: dict[str, str] = field(default_factory=dict)  # likewise
     renamed: dict[str, Renamed] = field(default_factory=dict)  # likewise
@@ -50,15 +69,15 @@ class Contents:
     def extend(self, other: "Contents") -> None:
         self.fields += other.fields
         self.omissions += other.omissions
-        self.note(other.attrs)
+        self.attrs |= other.attrs
+        self.parts += other.parts
         self.paths += other.paths
         self.origins += other.origins
 
-    def note(self, attrs: dict) -> None:
-        """Take in one more source's global attributes."""
-        both = [key for key in _SEEN if key in attrs and key in self.attrs]
-        seen = {key: f"{self.attrs[key]}, {attrs[key]}".split(", ") for key in both}
-        self.attrs |= attrs | {key: ", ".join(dict.fromkeys(seen[key])) for key in both}
+    @property
+    def provenance(self) -> Provenance:
+        """The records of all the sources, merged."""
+        return Provenance.merged(part.provenance for part in self.parts)
 
     def only(self, fields: list[StoredField]) -> "Contents":
         """The same with some of its fields, and without the sources that then have none."""
@@ -68,6 +87,7 @@ class Contents:
         copies: dict = {
             "omissions": [*self.omissions],
             "paths": [*self.paths],
+            "parts": [*self.parts],
             "attrs": {**self.attrs},
         }
         return replace(self, fields=fields, origins=origins, **copies)
@@ -81,12 +101,14 @@ class Contents:
         """The variables that have times."""
         return {quantity(one.name) for one in self.fields if "time" in one.labels}
 
-    def add(self, found: Iterable[StoredField | Omission]) -> None:
-        for one in named_by_period(found):
-            if isinstance(one, Omission):
-                self.omissions.append(one)
-            else:
-                self.fields.append(one)
+    def add(self, label: str, attrs: dict, found: Iterable[StoredField | Omission]) -> None:
+        """Take in one source's global attributes and what was found in it."""
+        items = list(named_by_period(found))
+        fields = [item for item in items if isinstance(item, StoredField)]
+        self.omissions += [item for item in items if isinstance(item, Omission)]
+        self.fields += fields
+        self.attrs |= attrs
+        self.parts.append(Part(label, Provenance.read(attrs), fields))
 
 
 def gather(given: Sequence, without: Collection[Path] = ()) -> Contents:
@@ -105,7 +127,7 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
     static = {one.name for one in data.fields if not one.labels}
     for file, contents in own if rivals else with_sets_named(own):
         has_rival = rivals & contents.changing or (rivals and not contents.changing)
-        if file.named and (WINDOWS in contents.attrs or not has_rival):
+        if file.named and (contents.provenance.assimilation_windows or not has_rival):
             data.extend(contents.only([one for one in contents.fields if one.name not in static]))
         else:
             log.warning("%s is weatherzoo's own output, and is left out.", file.label)
@@ -119,13 +141,16 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
 
 
 def are_parts(files: Sequence[Contents]) -> bool:
-    """Whether results of ours have one recipe, and hold different steps of it."""
-    if len(recipes := {file.attrs.get(RECIPE) for file in files}) > 1 or None in recipes:
+    """Tell whether results of ours have one recipe, and hold different steps of it."""
+    parts = [part for file in files for part in file.parts]
+    if len(recipes := {part.provenance.recipe for part in parts}) > 1 or "" in recipes:
         return False
-    steps: list[tuple] = []
-    for file in files:
-        dated = [one for one in file.fields if one.starts is not None]
-        steps += {step for one in dated for step in zip(one.labels["time"], one.leads, strict=True)}
+    steps = [
+        (start, lead)
+        for part in parts
+        for start, leads in part.leads_by_start().items()
+        for lead in leads
+    ]
     return len(set(steps)) == len(steps) > 0
 
 
@@ -155,8 +180,7 @@ def gather_apart(
             if has_our_attributes(attrs):
                 own.append((source, Contents()))
             contents = own[-1][1] if has_our_attributes(attrs) else data
-            contents.note(attrs)
-            _add_file(source, header, contents)
+            _add_file(source, header, attrs, contents)
         except ValueError as error:  # ours, and xarray's when it cannot decode
             if isinstance(source, DataFile) and not looks_like_data(source):
                 log.warning("%s is left out: %s", label, error)
@@ -216,8 +240,7 @@ def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
     contents.paths += data.encoding.get(PATHS, [source])
     name = public_name(source or "a dataset in memory")
     contents.origins += origin.producers or [(name, _producer(data.attrs))]
-    contents.note(data.attrs)
-    contents.add(labelled_fields(dataset_header(data), label))
+    contents.add(label, data.attrs, labelled_fields(dataset_header(data), label))
 
 
 def _header(file: DataFile, index: HeaderIndex) -> Header | None:
@@ -227,16 +250,16 @@ def _header(file: DataFile, index: HeaderIndex) -> Header | None:
     return index.header(file.location) if file.kind == "netcdf" else None
 
 
-def _add_file(file: DataFile, header: Header | None, contents: Contents) -> None:
+def _add_file(file: DataFile, header: Header | None, attrs: dict, contents: Contents) -> None:
+    found: Iterable[StoredField | Omission]
     if header:
-        contents.add(labelled_fields(header, file.label))
-        producer = _producer(header.attrs)
+        found, producer = labelled_fields(header, file.label), _producer(header.attrs)
     else:
         require_extra("grib", "cfgrib", "eccodes")
         from weatherzoo.data.readers.grib import grib_fields
 
         found, producer = grib_fields(Path(file.location), file.label)
-        contents.add(found)
+    contents.add(file.label, attrs, found)
     contents.paths.append(file.archive or file.location)
     contents.origins.append((public_name(file.archive or file.label), producer))
 

@@ -13,15 +13,16 @@ from pathlib import Path
 
 import numpy as np
 
+from weatherzoo.data.provenance import DATA, Provenance
 from weatherzoo.domain.times import LEAD
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.batches import ForecastBatch
+from weatherzoo.forecasting.guard import BlowUpError
 from weatherzoo.forecasting.output import formats
 from weatherzoo.forecasting.output.files import ForecastFiles
 from weatherzoo.forecasting.output.writer import FileWriter
-from weatherzoo.forecasting.plan import DATA, RolloutPlan
+from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import ROOM, LateDataError, Starts, checksums_of
-from weatherzoo.forecasting.stepping import NonFiniteError
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.output import RECIPE, Output
 from weatherzoo.runtime.processes import Processes
@@ -124,11 +125,11 @@ class Delivery:
                 f"{error}\nThe forecasts so far are in {output.store}. "
                 "Mend the data, and pass --resume to go on."
             ) from None
-        except NonFiniteError as error:
+        except BlowUpError as error:
             # One process that started afresh has made all that comes before a blow-up, and no more.
             if self.finished or self.processes.count > 1:
                 raise
-            raise NonFiniteError(f"{error} {self._keep_earlier_steps(error)}") from None
+            raise BlowUpError(f"{error} {self._keep_earlier_steps(error)}") from None
 
     def publish(self, starts: Starts) -> None:
         """Once all processes have written their share, give the files their recipe and names."""
@@ -143,7 +144,8 @@ class Delivery:
 
     def _keep_earlier_steps(self, error: WeatherZooError) -> str:
         """Give what has been written other names. Returns the sentence that says which."""
-        written, attributes = self.target, self.plan.blank.attrs | {"incomplete": str(error)}
+        written = self.target
+        attributes = self.plan.blank.attrs | Provenance(incomplete=str(error)).attributes()
         written.finish(attributes)
         names = _unused_names(self.files.paths[: written.times, : written.leads])
         drafts = written.paths[: written.times, : written.leads]

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from weatherzoo import __version__
 from weatherzoo.data.assembly.runs import assemble_forecast, gather_forecast
-from weatherzoo.data.physics.derived import can_derive, record_of
+from weatherzoo.data.physics.derivations import derivation, record_of
+from weatherzoo.data.physics.derived import can_derive
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task, by_variable, ingredients_of
@@ -51,7 +51,6 @@ def blank_forecast(
     attrs = {
         "Conventions": "CF-1.11",
         "title": "Weather forecast",
-        "source": f"weatherzoo {__version__}",
         "history": "Made by weatherzoo rollout",
         "format_version": VERSIONS["forecast"],
     }
@@ -124,10 +123,14 @@ def derived_in(
     return derived
 
 
-def derived_record(derived: Mapping[Channel, list[Channel]]) -> str:
-    """Tells `score` to derive the truth alike."""
-    levels = {one: by_variable(parts)[parts[0].variable] for one, parts in derived.items()}
-    return record_of({one.variable: own for one, own in levels.items()})
+def derived_record(derived: Mapping[Channel, list[Channel]], grid: Grid) -> tuple[str, ...]:
+    """Record how the fields were derived on the model's grid, so that a truth is derived alike."""
+    return record_of(
+        {
+            channel.variable: derivation(by_variable(parts)[parts[0].variable], grid)
+            for channel, parts in derived.items()
+        }
+    )
 
 
 def add_deviations(forecast: xr.Dataset) -> None:

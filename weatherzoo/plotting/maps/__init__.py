@@ -60,8 +60,7 @@ def plot_map(
         data: A forecast or analyses, which are shown in the usual units of weather charts. Or a
             plain field, such as a gradient, which is shown as it is, cell by cell: a DataArray
             with no time axis, or a Dataset or file with no time at all.
-        truth: Analyses at the forecast's valid times. After analyses, they are more of those,
-            unless they hold the same field at the same time.
+        truth: Analyses at the valid times of `data`. Give several files of `data` as one list.
         out: A .png, .pdf or .svg to write, or a .gif of all the leads up to `lead`.
         variable: A name such as `msl`, `z` or `z500`. By default msl, or else the first.
         level: In hPa. By default the one nearest 500.

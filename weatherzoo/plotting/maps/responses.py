@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from weatherzoo.arguments import Sources
+from weatherzoo.data.forecasts.forecast import Forecast
 from weatherzoo.data.forecasts.opening import index_of, label_of, open_series
 from weatherzoo.data.forecasts.reference import require_box
+from weatherzoo.data.physics.derivations import is_whole_column, recorded
 from weatherzoo.data.physics.regrid import regridder
 from weatherzoo.data.plausibility import is_below_any_weather
 from weatherzoo.domain.grid import Grid
@@ -25,6 +27,7 @@ def as_stored(chart: Chart, channel: Channel, maps: np.ndarray) -> Chart:
 
 def control_maps(
     source: Sources,
+    forecast: Forecast,
     channel: Channel,
     init: np.datetime64,
     valid: np.ndarray,
@@ -38,6 +41,7 @@ def control_maps(
     control, name = open_series(source, None, [channel.variable]), label_of(source)
     if not control.has(channel):
         raise WeatherZooError(f"{name} has no {channel}.")
+    _check_alike(forecast, control, channel, name)
     try:
         start = 0 if len(control.times) == 1 else index_of(init, control.times)
     except WeatherZooError as error:
@@ -58,3 +62,28 @@ def control_maps(
     if not control.analyses and control.times[start] != init:
         name += f" from {format_moment(control.times[start])}"
     return regridder(control.grid, grid, channel.variable)(maps) if regrid else maps, name
+
+
+def _check_alike(forecast: Forecast, control: Forecast, channel: Channel, name: str) -> None:
+    """Refuse a control whose noise, or whose way to derive the field, would pass for a response."""
+    ours, theirs = (recorded(side.attrs).get(channel.variable) for side in (forecast, control))
+    columns = [way.levels if way else () for way in (ours, theirs)]
+    if columns[0] != columns[1] and not all(map(is_whole_column, columns)):
+        raise WeatherZooError(f"{name} has {channel} over other levels than the forecast has.")
+    if forecast.analyses or control.analyses:
+        return
+    members = [f"{side.size} member{'s' if side.size > 1 else ''}" for side in (forecast, control)]
+    if all(side.provenance.model for side in (forecast, control)):
+        noises = [side.provenance.perturbations for side in (forecast, control)]
+        members = [
+            f"{count} ({noise or 'No noise.'})"
+            for count, noise in zip(members, noises, strict=True)
+        ]
+    numbers = [
+        [0] if side.members is None else side.members.tolist() for side in (forecast, control)
+    ]
+    if members[0] != members[1] or numbers[0] != numbers[1]:
+        raise WeatherZooError(
+            f"The forecast has {members[0]}, but the control has {members[1]}, so their difference "
+            "would show noise and no response. Make both with the same --members and --seed."
+        )

@@ -11,13 +11,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from weatherzoo.arguments import Source, Sources, as_list
+from weatherzoo.cyclones.trackers import MSL
 from weatherzoo.data.forecasts.events import Event, field_in, parse_event
 from weatherzoo.data.forecasts.forecast import Forecast
-from weatherzoo.data.forecasts.opening import find_forecast, index_of, open_analyses, open_series
+from weatherzoo.data.forecasts.opening import index_of, open_series
 from weatherzoo.data.forecasts.reference import frames_of, open_on_grid
 from weatherzoo.data.readers.coordinates import find
 from weatherzoo.data.readers.orientation import orientation_of
-from weatherzoo.data.summary import holdings
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
@@ -43,7 +43,6 @@ log = logging.getLogger(__name__)
 MAX_FRAMES = 500
 MAX_STRIKE_TRACKS = 100  # more would hide the chances
 MAX_VALUES = 2**28  # in all the frames of an animation: 258 maps at 0.25°
-MSL = Channel("mean_sea_level_pressure")
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,6 @@ def read_scenes(
     """By default msl or else 500 hPa, from the first initial time, at the last lead."""
     named = variable if threshold is None else field_in(threshold)
     variables = None if named is None else [named]
-    if truth and not (regrid or _is_truth(truth, as_list(source), variables, init)):
-        source, truth = [*as_list(source), *truth], ()
     forecast = open_series(source, init, variables, regrid)
     if spread and (threshold is not None or forecast.size < 2):
         raise WeatherZooError("--spread needs an ensemble, and cannot go with --threshold.")
@@ -111,7 +108,7 @@ def read_scenes(
         members = (forecast.read(name, levels, [start], at, box=box)[0, :, 0] for at in leads)
         return np.stack([statistic(one, axis=0) for one in members])
 
-    titles, error = ("Forecast", "Truth"), None
+    titles, error = ("Analysis" if forecast.analyses else "Forecast", "Truth"), None
     if threshold is not None:
         event = parse_event(threshold, forecast)
         chart = Chart(f"Chance of {event.text}", "%", scale=100)
@@ -129,7 +126,7 @@ def read_scenes(
             chart = as_stored(chart, stated, predicted)
         else:
             control, whose = control_maps(
-                minus, stated, forecast.times[start], valid, box.grid, regrid
+                minus, forecast, stated, forecast.times[start], valid, box.grid, regrid
             )
             predicted, chart = predicted - control, signed(chart, f", minus {whose}")
     _warn_of_holes(forecast, channel, predicted, start, leads, box)
@@ -142,23 +139,6 @@ def read_scenes(
     return Scenes(
         box.grid, chart, panels, error, valid, captions, bool(limits), rmse, tracks, limits, arrows
     )
-
-
-def _is_truth(
-    others: Sequence[Source], first: list[Source], variables: list[str] | None, init: Time | None
-) -> bool:
-    """After analyses, more files are more of them, unless they hold the same map once again."""
-    if len(first) == 1 and find_forecast(first[0]):
-        return True
-    try:
-        ours, theirs = (open_analyses(sources, variables) for sources in (first, others))
-    except WeatherZooError:
-        return False  # opened together, they are reported together
-    if "time" not in ours.dims or "time" not in theirs.dims:
-        return False
-    time = ours.time.values[0] if init is None else parse_time(init)
-    shared = set(holdings(ours).channels) & set(holdings(theirs).channels)
-    return bool(shared) and time in ours.time.values and time in theirs.time.values
 
 
 def strike_scenes(
@@ -313,5 +293,5 @@ def _caption(
         lead = f"{(valid - start) / HOUR:g} h forecast from {format_moment(start)}"
         parts = [lead, f"{word} {parts[0]}"]
     parts += [] if forecast.members is None else ["mean of " * is_mean + f"{forecast.size} members"]
-    parts += ["synthetic data"] if "synthetic" in forecast.attrs else []
+    parts += ["synthetic data"] if forecast.provenance.synthetic else []
     return ", ".join(parts)
