@@ -51,7 +51,7 @@ benchmark: $(VENV)/.package
 		$(if $(PHYSICSNEMO),--physicsnemo "$(PHYSICSNEMO)") \
 		$(if $(EARTH2STUDIO),--earth2studio "$(EARTH2STUDIO)")
 
-# GPU_PYTHON skips the set-up, for a machine that has its own build of torch.
+# GPU_PYTHON skips the set-up, for an environment that has the package and its own build of torch.
 gpu-check: $(if $(GPU_PYTHON),,$(VENV)/.dev)
 	$(or $(GPU_PYTHON),$(BIN)/python) scripts/gpu_check.py "$(OUT)"
 

@@ -2,6 +2,7 @@ from . import layers as layers
 from . import models as models
 from . import physicsnemo as physicsnemo
 from .assimilation.job import assimilate as assimilate
+from .checkup.job import doctor as doctor
 from .cyclones.errors import track_errors as track_errors
 from .cyclones.tracking import track as track
 from .data.assembly.era5 import open_era5 as open_era5

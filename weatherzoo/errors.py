@@ -16,6 +16,7 @@ _VALUED = (
     "persist perturbation precision projection sample seed start threshold time variable variables"
     " against rules strike track truth increment tendency nudge nudge_time minus observations"
     " at out window cycles error background_error length_scale iterations tolerance"
+    " data reference"
     " boundary_from blocks"
 )
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}

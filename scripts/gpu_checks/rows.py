@@ -1,34 +1,24 @@
-"""What all the checks share."""
+"""The device that the checks run on, and what their rows share."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from importlib.util import find_spec
 
 import torch
 
-ON_GPU = torch.cuda.is_available()
-DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+from weatherzoo.checkup.isolation import Check
+from weatherzoo.checkup.report import Row
+from weatherzoo.runtime.devices import automatic_device
+
+DEVICE, _ = automatic_device()
+ON_GPU = DEVICE.type == "cuda"
 
 
-class Outcome(NamedTuple):
-    result: str  # passed, FAILED, measured, skipped, out of memory or out of time
-    note: str = ""
-    milliseconds: float | None = None
-    peak_gb: float | None = None
-
-
-class Check(NamedTuple):
-    name: str
-    run: Callable[[], Outcome]
-    needs: tuple[str, ...] = ()  # the modules without which it is skipped
-
-
-def verdict(passed: bool, note: str = "") -> Outcome:
-    return Outcome("passed" if passed else "FAILED", note)
-
-
-def within(error: float, limit: float, note: str = "") -> Outcome:
-    """An error that is NaN fails too."""
-    return verdict(error <= limit, f"error {error:.1e} (limit {limit:.0e}) {note}".strip())
+def needing(check: Check, *modules: str) -> Check:
+    """Return the check or, if any of these modules is not installed, one that is skipped."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        return check._replace(run=partial(Row, "skipped", f"needs {', '.join(missing)}"))
+    return check
 
 
 def attention_kernels(work: Callable[[], object]) -> str:

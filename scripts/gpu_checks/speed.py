@@ -1,18 +1,22 @@
 """The time and peak memory of a forward pass, and of a training step that recomputes."""
 
 import itertools
-import statistics
-import time
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from scripts.gpu_checks.networks import build_network, build_physicsnemo
-from scripts.gpu_checks.rows import DEVICE, ON_GPU, Check, Outcome, attention_kernels
+from scripts.gpu_checks.rows import DEVICE, ON_GPU, attention_kernels, needing
+from weatherzoo.checkup.agreement import unless_fallen_back
+from weatherzoo.checkup.isolation import Check
+from weatherzoo.checkup.report import Row
+from weatherzoo.checkup.speed import measure
+from weatherzoo.layers.tuning import compiling
 from weatherzoo.runtime.devices import arithmetic, matrix_products
 
 # `naive` is ours on PyTorch's plain attention kernel, which stores every logit. Compiling comes
@@ -21,32 +25,27 @@ VARIANTS = ["eager", "naive", "physicsnemo", "compiled"]
 
 
 def speed_checks(variant: str) -> Iterator[Check]:
-    precisions = ["bfloat16", "float32", *["tf32"] * (variant == "eager")]
-    needs = ("physicsnemo",) if variant == "physicsnemo" else ()
+    precisions = ["bfloat16", "float32", "tf32"] if variant == "eager" else ["bfloat16", "float32"]
     rows = itertools.product(precisions, ["Pangu", "FengWu"], ["forward", "train"])
     for precision, name, work in rows:
-        run = partial(_measure, variant, name, work == "train", precision)
-        yield Check(f"{name} {work}, {precision}, {variant}", run, needs)
+        run = partial(_time_step, variant, name, work == "train", precision)
+        check = Check(f"{name} {work}, {precision}, {variant}", run, is_optional=True)
+        yield needing(check, "physicsnemo") if variant == "physicsnemo" else check
 
 
-def _prepare(variant: str, name: str, trains: bool) -> tuple[nn.Module, list[Tensor]]:
+def _time_step(variant: str, name: str, trains: bool, precision: str) -> Row:
+    model: nn.Module
     if variant == "physicsnemo":
-        return build_physicsnemo(name)
-    network, inputs = build_network(name)
-    network.recompute_activations(trains)
-    if variant == "compiled":
-        torch.compiler.reset()  # or the rows before this one count towards the limit on recompiling
-        # On the CPU only the tracing is of interest, and generating code would take minutes.
-        network.compile(fullgraph=True, backend="inductor" if ON_GPU else "eager")
-    return network, inputs
-
-
-def _measure(variant: str, name: str, trains: bool, precision: str) -> Outcome:
-    model, inputs = _prepare(variant, name, trains)
+        model, inputs = build_physicsnemo(name)
+    else:
+        model, inputs = build_network(name)
+        model.recompute_activations(trains)
+    if not ON_GPU:  # a rehearsal only traces, since generating code would take minutes
+        compiling.BACKEND = "eager"
+    compilation = compiling.compile_layers(model, variant == "compiled")
     optimiser = torch.optim.AdamW(model.train(trains).parameters(), fused=True)
 
-    def step() -> float:
-        start = time.perf_counter()
+    def step() -> None:
         with (
             sdpa_kernel(SDPBackend.MATH) if variant == "naive" else nullcontext(),
             matrix_products(precision),
@@ -58,12 +57,8 @@ def _measure(variant: str, name: str, trains: bool, precision: str) -> Outcome:
                 torch.stack([output.abs().mean() for output in outputs]).sum().backward()
                 optimiser.step()
                 optimiser.zero_grad()
-        torch.get_device_module(DEVICE).synchronize()
-        return time.perf_counter() - start
 
-    step()
-    if ON_GPU:
-        torch.cuda.reset_peak_memory_stats()
-    milliseconds = round(1000 * statistics.median(step() for _ in range(3)), 1)
-    peak_gb = round(torch.cuda.max_memory_allocated() / 1e9, 2) if ON_GPU else None
-    return Outcome("measured", attention_kernels(step), milliseconds, peak_gb)
+    row = measure(step, DEVICE)
+    if compilation:
+        return unless_fallen_back(row, compilation)
+    return replace(row, note=attention_kernels(step))

@@ -10,10 +10,14 @@ from torch import Tensor
 
 from scripts import regen_reference
 from scripts.gpu_checks.networks import build_network
-from scripts.gpu_checks.rows import DEVICE, Check, Outcome, attention_kernels, verdict, within
+from scripts.gpu_checks.rows import DEVICE, attention_kernels, needing
 from tests import naive
+from weatherzoo.checkup.isolation import Check
+from weatherzoo.checkup.report import Row, verdict, within
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.runtime.devices import arithmetic
+
+TESTS = Path(__file__).parents[2] / "tests"
 
 # The papers' windows of 144 tokens and heads of 32, which decide the kernel that CUDA takes.
 WINDOW, SHIFT, DIM, HEADS = (2, 6, 12), (1, 3, 6), 64, 2
@@ -23,7 +27,7 @@ LIMITS = {"float32": 1e-4, "tf32": 5e-3, "bfloat16": 3e-2}
 
 
 def test_checks() -> Iterator[Check]:
-    yield Check("the layer's and the models' tests", _run_tests, ("pytest", "hypothesis"))
+    yield needing(Check("the layer's and the models' tests", _run_tests), "pytest", "hypothesis")
 
 
 def golden_checks(folder: Path) -> Iterator[Check]:
@@ -37,23 +41,25 @@ def precision_checks() -> Iterator[Check]:
             name = f"144-token windows, {precision}: {work}"
             yield Check(name, partial(_check_windows, precision, gradients, wrap))
     for model in ("Pangu", "FengWu"):
-        yield Check(f"{model}: bfloat16 against float32", partial(_check_network, model))
+        run = partial(_check_network, model)  # at full size, which a small GPU may not hold
+        yield Check(f"{model}: bfloat16 against float32", run, is_optional=True)
 
 
-def _run_tests() -> Outcome:
+def _run_tests() -> Row:
     import pytest
 
-    os.environ["WEATHERZOO_TEST_DEVICE"] = DEVICE.type
-    return verdict(pytest.main(["-q", "tests/layers", "tests/models"]) == 0)
+    os.environ["WEATHERZOO_TEST_DEVICE"] = str(DEVICE)
+    folders = [str(TESTS / "layers"), str(TESTS / "models")]
+    return verdict(pytest.main(["-q", *folders]) == 0)
 
 
-def _check_goldens(folder: Path) -> Outcome:
-    regen_reference.capture(folder, DEVICE.type)
+def _check_goldens(folder: Path) -> Row:
+    regen_reference.capture(folder, str(DEVICE))
     failures = regen_reference.check(folder, "cpu")
     return verdict(not failures, "; ".join(failures))
 
 
-def _check_windows(precision: str, gradients: bool, wrap: bool) -> Outcome:
+def _check_windows(precision: str, gradients: bool, wrap: bool) -> Row:
     torch.manual_seed(0)
     layer = EarthAttention(DIM, HEADS, TOKENS, WINDOW, SHIFT, wrap)
     torch.nn.init.normal_(layer.bias_table)  # large enough that a lost bias shows
@@ -62,7 +68,7 @@ def _check_windows(precision: str, gradients: bool, wrap: bool) -> Outcome:
     def with_gradients(out: Tensor) -> list[Tensor]:
         wanted = [x, *layer.parameters()]
         found = torch.autograd.grad(out, wanted, direction.to(out)) if gradients else []
-        return [one.detach().cpu() for one in (out, *found)]
+        return [tensor.detach().cpu() for tensor in (out, *found)]
 
     def run() -> list[Tensor]:
         with arithmetic(precision, DEVICE), torch.set_grad_enabled(gradients):
@@ -77,7 +83,7 @@ def _check_windows(precision: str, gradients: bool, wrap: bool) -> Outcome:
 
 
 @torch.inference_mode()
-def _check_network(name: str) -> Outcome:
+def _check_network(name: str) -> Row:
     network, inputs = build_network(name)
     expected = network.eval()(*inputs)[0].cpu().double()
     with arithmetic("bfloat16", DEVICE):

@@ -16,7 +16,7 @@ from weatherzoo import WeatherZooError, __version__
 from weatherzoo.cli.data_commands import fetch, inspect
 from weatherzoo.cli.evaluation_commands import climatology, point, score, track
 from weatherzoo.cli.forecast_commands import assimilate, demo, rollout
-from weatherzoo.cli.model_commands import export, import_, models
+from weatherzoo.cli.model_commands import doctor, export, import_, models
 from weatherzoo.cli.out_of_memory import explain_out_of_memory
 from weatherzoo.cli.plot_commands import group
 from weatherzoo.cli.training_commands import statistics, train
@@ -34,6 +34,7 @@ app = typer.Typer(
 # `--help` lists the commands in the order in which people first need them.
 for _command in (
     demo,
+    doctor,
     models,
     fetch,
     inspect,

@@ -1,4 +1,4 @@
-"""The commands that bring models in and send them out."""
+"""The commands that check the machine, and that list, import and export models."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,8 +7,39 @@ import typer
 
 import weatherzoo
 from weatherzoo.arguments import as_words
-from weatherzoo.cli.options import Overwrite
+from weatherzoo.cli.options import Device, Overwrite
 from weatherzoo.errors import WeatherZooError
+
+
+def doctor(
+    device: Device = "auto",
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="Also compare one forecast of this model with a reference. For pangu-weather-24h "
+            "and pangu-weather-6h, that is Google's run of the official code."
+        ),
+    ] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--data", metavar="DATA", help="The forecast's initial states. May be repeated."
+        ),
+    ] = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="FORECAST", help="A forecast from that data, to compare with."),
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+) -> None:
+    """Check this machine's results and speed, for a bug report.
+
+    It takes up to two minutes, and exits with status 1 if a row fails.
+    """
+    report = weatherzoo.doctor(device, model=model, data=data, reference=reference)
+    print(report.to_json() if json else report)
+    if not report.passed:
+        raise typer.Exit(1)
 
 
 def models(

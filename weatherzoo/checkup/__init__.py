@@ -1,0 +1,1 @@
+"""`weatherzoo doctor`: checks that weatherzoo computes the right values on this machine."""
