@@ -8,7 +8,6 @@ from tests.scoring.cases import FORECAST, TRUTH
 from weatherzoo import WeatherZooError, score
 from weatherzoo.plotting.curves import plot_scores
 from weatherzoo.plotting.scorecards import plot_scorecard
-from weatherzoo.plotting.training import plot_training
 
 
 def test_error_is_drawn_beside_persistence(tmp_path):
@@ -18,29 +17,6 @@ def test_error_is_drawn_beside_persistence(tmp_path):
         *(list(scores.rmse), list(scores.persistence_rmse))
     ]
     assert (axes.get_title(), axes.get_ylabel()) == ("t2m", "K")
-
-
-def test_training_curves(tmp_path):
-    file = tmp_path / "metrics.csv"
-    file.write_text("step,loss,valid_loss,valid_rmse,persistence_rmse\n1,9,,,\n2,7,8,0.5,0.6\n")
-    loss, _ = plot_training([tmp_path], tmp_path / "a.png").axes
-    assert [line.get_xydata().tolist() for line in loss.lines] == [[[1, 9], [2, 7]], [[2, 8]]]
-    file.write_text("a,b\n1,2\n")
-    with pytest.raises(WeatherZooError, match="not a training run's"):
-        plot_training([tmp_path], tmp_path / "b.png")
-
-
-def test_several_runs_have_their_own_colours_and_say_their_leads(tmp_path):
-    for name, rmse in (("a", 0.5), ("b", "inf")):
-        (tmp_path / name).mkdir()
-        rows = f"step,loss,valid_loss,valid_rmse,persistence_rmse\n0,,8,0.7,1\n1,7,8,{rmse},1\n"
-        (tmp_path / name / "metrics.csv").write_text(rows)
-    (tmp_path / "b/config.yaml").write_text("training:\n  valid_lead: 72h\n")
-    figure = plot_training([tmp_path / "a", tmp_path / "b"], tmp_path / "a.png")
-    first, _, second, _ = figure.axes[1].lines
-    assert (list(first.get_ydata()), list(second.get_ydata())) == ([0.7, 0.5], [0.7])
-    assert first.get_color() != second.get_color()
-    assert [text.get_text() for text in figure.legends[0].texts] == ["a", "b at 72 h"]
 
 
 def test_long_leads_are_ticked_in_days(tmp_path):
