@@ -73,6 +73,13 @@ def test_variables_are_named_as_elsewhere(run, words, names):
     assert titles(plot_training(run, variables=words)) == names
 
 
+def test_the_command_takes_the_same_options(cli, run):
+    command = "plot", "training", run, "--out", run / "curves.svg", "--against", "seconds"
+    assert cli(*command).status == 0 and "z850" not in (run / "curves.svg").read_text()
+    assert cli(*command, "--variables", "z850", "--overwrite").status == 0
+    assert "z850 RMSE" in (run / "curves.svg").read_text()
+
+
 def test_refusals(run):
     with pytest.raises(WeatherZooError, match=r"(?s)have the channels msl.*- z300"):
         plot_training(run, variables="z300,msl")

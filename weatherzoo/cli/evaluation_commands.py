@@ -192,8 +192,10 @@ def score(
         print(as_csv(table), end="")
     elif json:
         print(tables.as_json(table))
+    elif spectra:
+        print(tables.spectra_table(table))
     else:
-        print((tables.spectra_table if spectra else tables.scores_table)(table))
+        print(tables.scores_table(table, all_fields=bool(variables or levels)))
     if plot:
         (plot_spectra if spectra else plot_scores)(table, plot, overwrite=overwrite)
     if scorecard:

@@ -123,13 +123,16 @@ def mask(
 def training(
     runs: Annotated[list[Path], typer.Argument(help="Training folders.")],
     out: Picture,
+    variables: Annotated[
+        str | None, typer.Option(help="Channels like z500,t2m. Default: two headline fields.")
+    ] = None,
+    against: Annotated[
+        Literal["steps", "seconds"], typer.Option(help="The horizontal axis.")
+    ] = "steps",
     overwrite: Overwrite = False,
 ) -> None:
     """The loss and validation error of training runs."""
-    from weatherzoo.plotting.pictures import check_picture
     from weatherzoo.plotting.training import plot_training
 
-    out = out.expanduser()
-    check_picture(out, overwrite, runs)
-    plot_training([run.expanduser() for run in runs], out)
+    plot_training(runs, out, variables=variables, against=against, overwrite=overwrite)
     log.info("Wrote %s.", out)
