@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from weatherzoo.training.muon import Muon
+from weatherzoo.training.muon import Muon, orthogonalise
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
@@ -31,3 +31,16 @@ def test_a_convolution_steps_as_its_matrix_does_and_a_frozen_weight_stays():
         optimizer.step()
     torch.testing.assert_close(kernel.flatten(1), matrix)
     assert (frozen == 1).all() and (matrix != 1).all()
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (16, 64), (48, 16), (128, 128), (384, 128)])
+def test_each_singular_value_takes_five_newton_schulz_steps(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(2, *shape).double(), full_matrices=False)
+    values = torch.logspace(0, -5, min(shape)).double()
+    expected = values / values.norm()
+    for _ in range(5):
+        expected = 3.4445 * expected - 4.775 * expected**3 + 2.0315 * expected**5
+    with torch.no_grad():
+        result = orthogonalise((left * values @ right).float())
+    torch.testing.assert_close(result, (left * expected @ right).float(), rtol=0, atol=2e-4)
