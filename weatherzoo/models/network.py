@@ -78,6 +78,8 @@ class Network(nn.Module):
     # Whether each step gives every parameter a gradient. If so, training on several processes need
     # not search for the parameters that got none.
     uses_every_weight: bool = False
+    # Whether the network learns a vector for each position, in which it can store geography.
+    has_position_tables: bool = False
 
     def __init__(self, fields: Fields, log_variance: bool = False) -> None:
         super().__init__()

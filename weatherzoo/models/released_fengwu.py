@@ -126,6 +126,8 @@ class ReleasedFengWu(Multimodal):
     `advance` gives the log-variance without bounds, as the authors' network does.
     """
 
+    has_position_tables = True
+
     def __init__(
         self,
         fields: Fields,

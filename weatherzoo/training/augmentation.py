@@ -32,7 +32,7 @@ def member_symmetries(card: Card, config: Config, parent: Card | None) -> tuple[
 def obstacle_to_turning(card: Card) -> str | None:
     if not card.grid.wraps:
         return "The grid is regional"
-    if card.model.name == "fengwu-released" and "imported" in card.origin:
+    if card.model.network_class.has_position_tables and "imported" in card.origin:
         return "The model's position tables hold its geography"
     return "The model has built-in maps" if has_own_maps(card) else None
 
