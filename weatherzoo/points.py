@@ -7,25 +7,29 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
+from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.forecasts.ground import ground_of, open_ground, report_unknown_ground, warming
 from weatherzoo.data.forecasts.opening import index_of, open_series
 from weatherzoo.data.forecasts.reference import open_on_grid
 from weatherzoo.data.forecasts.series import TRUTH, series_at
 from weatherzoo.data.summary import describe_times, holdings
 from weatherzoo.data.supply import why_left_out
-from weatherzoo.domain.grid import TOLERANCE, Grid
-from weatherzoo.domain.interpolation import covered
+from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.interpolation import corners_of, covered
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.sphere import Position, parse_position
 from weatherzoo.domain.task import Channel, by_variable
-from weatherzoo.domain.times import Time, parse_time
+from weatherzoo.domain.times import TOLERANCE, Duration, Time, parse_time, parse_tolerance
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.plotting.meteograms import PLACE, check_place_count, plot_meteogram
 from weatherzoo.plotting.pictures import STILL, check_picture
 from weatherzoo.tables.csv_files import TableLike, is_table, write_csv
-from weatherzoo.tables.observations import Observations, read_observations, read_places, table_among
+from weatherzoo.tables.fields import SATURATION
+from weatherzoo.tables.observations import T2M, read_observations, read_places, table_among
+from weatherzoo.tables.reports import Observations, place_numbers
+from weatherzoo.tables.supplied import HUMIDITY
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +38,10 @@ def point(
     data: Sources,
     at: Position | TableLike | Sequence[Position | TableLike],
     *,
-    truth: Sources | TableLike = (),
+    truth: Sources | TableLike | Sequence[Source | TableLike] = (),
     out: str | Path | None = None,
     init: Time | None = None,
+    tolerance: Duration | int = TOLERANCE,
     variables: Names | None = None,
     levels: Levels | None = None,
     regrid: bool = False,
@@ -51,11 +56,15 @@ def point(
     The result has the columns `latitude`, `longitude`, `init`, `time`, `number` (ensembles only)
     and one for each channel, such as `msl` or `z500`, in ERA5's units. A table's `station` comes
     first. With analyses or a table of observations as the `truth`, each channel that they have
-    gains a column such as `msl_truth`.
+    gains a column such as `msl_truth`. A station's nearest report within `tolerance` counts.
+
+    Where a table gives an `elevation` and the model's ground is known, 2 m temperature is brought
+    to that height, and the column is kept. The column `humidity_over` marks relative humidity as
+    ERA5's, which is over ice in the cold.
     """
     is_one = is_table(at) or isinstance(at, str | Path) or all(isinstance(x, Real) for x in at)
     given: list = [at] if is_one else [*at]  # type: ignore[misc]
-    sources = as_list(truth)
+    sources, reach = as_list(truth), parse_tolerance(tolerance)
     path = None if out is None else Path(out).expanduser()
     if path is not None:
         check_picture(
@@ -76,11 +85,22 @@ def point(
     if "station" in places:
         table.insert(0, "station", places.station.to_numpy().repeat(len(table) // len(places)))
     named = {forecast.name_of(channel): channel for channel in channels}
-    if (observed := table_among(sources)) is not None:
-        table = with_observed(table, named, read_observations(observed, forecast.task.channels))
+    observed = table_among(sources)
+    static = [] if observed is None else [source for source in sources if source is not observed]
+    ground = open_ground(static, forecast.grid, regrid)
+    if T2M in channels and "elevation" in places:
+        _bring_to_elevation(table, places, forecast, ground)
+    if sources:
+        for name, channel in named.items():
+            forecast.check(channel, table[name].to_numpy(), " at these places")
+    if observed is not None:
+        observations = read_observations(observed, forecast.task.channels, forecast.attrs)
+        table = with_observed(table, named, observations, reach)
     elif sources:
         scored = [] if forecast.analyses else as_list(data)
         table = with_truth(table, named, sources, scored, forecast.attrs)
+    if any(channel.variable == HUMIDITY for channel in channels):
+        table[SATURATION] = "ice"
     table.attrs = {
         "channels": {
             name: {
@@ -111,6 +131,20 @@ def _places(given: list, grid: Grid) -> pd.DataFrame:
         else:
             parts.append(pd.DataFrame([parse_position(one)], columns=PLACE))
     return pd.concat(parts).drop_duplicates()
+
+
+def _bring_to_elevation(
+    table: pd.DataFrame, places: pd.DataFrame, forecast: Forecast, static_ground: np.ndarray | None
+) -> None:
+    """Correct the 2 m temperature in `series_at`'s table, in place, and add its `elevation`."""
+    own = ground_of(forecast)
+    if (ground := static_ground if own is None else own) is None:
+        report_unknown_ground("The table of places")
+        return
+    elevation, repeats = places.elevation.to_numpy(), len(table) // len(places)
+    kelvin = warming(ground, corners_of(forecast.grid, places[PLACE].to_numpy()), elevation)
+    table[forecast.name_of(T2M)] += kelvin.repeat(repeats)
+    table.insert(table.columns.get_loc("longitude") + 1, "elevation", elevation.repeat(repeats))
 
 
 def with_truth(
@@ -150,24 +184,29 @@ def with_truth(
 
 
 def with_observed(
-    table: pd.DataFrame, named: dict[str, Channel], observations: Observations
+    table: pd.DataFrame,
+    named: dict[str, Channel],
+    observations: Observations,
+    tolerance: np.timedelta64,
 ) -> pd.DataFrame:
-    """As `with_truth`, from the mean of what was observed at just those places and times."""
-    if not (found := {name: one for name, one in named.items() if one in observations.values}):
+    """As `with_truth`, from the stations at just those places. Several give their mean."""
+    observations.refuse_faults(named.values())
+    found = {name: channel for name, channel in named.items() if channel in observations.values}
+    if not found:
         raise WeatherZooError(f"{observations.label} has none of {abridged(named)}.")
-    observations.refuse_impossible(found.values())
-    values = {name + TRUTH: observations.values[one] for name, one in found.items()}
-
-    def keys(latitude: ArrayLike, longitude: ArrayLike, times: ArrayLike) -> pd.MultiIndex:
-        north, east = np.round(np.array([latitude, longitude]) / TOLERANCE)
-        return pd.MultiIndex.from_arrays([north, east % round(360 / TOLERANCE), times])
-
-    observed = keys(observations.latitude, observations.longitude, observations.times)
-    means = pd.DataFrame(values, observed).groupby(level=[0, 1, 2]).mean()
-    means = means.reindex(keys(table.latitude, table.longitude, table.time))
-    if not means.count().any():
+    sites, times = observations.reports.sites, np.unique(table.time)
+    latitude = np.append(table.latitude, sites.latitude)
+    longitude = np.append(table.longitude, sites.longitude)
+    own_places, site_places = np.split(place_numbers(latitude, longitude), [len(table)])
+    rows, columns = pd.MultiIndex.from_arrays([own_places, table.time]), {}
+    for name, channel in found.items():
+        nearest = observations.nearest(channel, times, tolerance)
+        places = site_places[observations.reports.site[nearest.reports]]
+        means = pd.Series(nearest.values).groupby([places, nearest.times]).mean()
+        columns[name + TRUTH] = means.reindex(rows).to_numpy()
+    if np.isnan(list(columns.values())).all():
         raise WeatherZooError(
             f"{observations.label} has no value at these places and times. Give the stations' own "
             "positions, or the table itself, as --at."
         )
-    return table.join(means.set_axis(table.index))
+    return table.join(pd.DataFrame(columns, table.index))

@@ -147,10 +147,92 @@ def test_rain_is_summed_over_the_tables_period_and_a_threshold_includes_its_edge
     assert found.rmse < 1e-9 and found.frequency == pytest.approx(1) and found.brier == 0
 
 
+def uniform(name, value):
+    return xr.full_like(FORECAST[T2M], value).to_dataset(name=name).isel(time=[0])
+
+
+def reports(minutes, **columns):
+    """Rows so many minutes after the first initial time."""
+    times = START + np.array(minutes) * np.timedelta64(1, "m")
+    return pd.DataFrame({"time": times, "station": "A", "lat": 10, "lon": 20} | columns)
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "expected"), [("30min", [281, 284]), ("10min", [281]), ("2h", [281, 284])]
+)
+def test_each_stations_nearest_report_within_the_tolerance_counts(tolerance, expected):
+    table = reports([293, 353, 358, 380, 690, 750], t2m=[270, 281, None, 283, 284, 285])
+    found = score(uniform("t2m", 280), table, tolerance=tolerance)
+    assert list(280 - found.bias) == expected and (found.observations == 1).all()
+    with pytest.raises(WeatherZooError, match="within 0 min"):
+        score(uniform("t2m", 280), table, tolerance=0)
+    at = point(uniform("t2m", 280), (10, 20), truth=table, tolerance=tolerance)
+    assert list(at.t2m_truth.dropna()) == expected
+
+
+def test_a_moving_ship_counts_once_and_its_namesake_too():
+    table = reports([340, 350, 370, 355], lat=[10, 10.05, 10.15, 40], t2m=[270, 281, 270, 283])
+    [found] = score(uniform("t2m", 280), table).itertuples()
+    assert (found.observations, found.bias) == (2, pytest.approx(-2))
+
+
+def test_a_sum_must_cover_its_period_and_a_silent_gauge_leaves_the_others():
+    minutes = np.arange(-307, 360, 60)  # Twelve hours, at 53 minutes past.
+    gauges = [reports(minutes, station=name, lat=lat) for lat, name in enumerate("ABC")]
+    table = pd.concat([gauges[0], gauges[1].drop(2), gauges[2].drop(8)])
+    table["tp [mm]"] = np.where(table.time > START, 1, 0.5)
+    rain = uniform("tp06", 0.004).where(lambda data: data[LEAD] > 0 * HOUR)
+    [found] = score(rain, table).itertuples()
+    assert found.observations == 2 and found.bias == pytest.approx(-0.002)
+    assert found.persistence_rmse == pytest.approx(0.003)
+    with pytest.raises(WeatherZooError, match="none of the times"):
+        score(rain, reports([240], tp06=0.001), tolerance="3h")
+    with pytest.raises(WeatherZooError, match="no gauge's reports add up"):
+        score(rain, reports([0, 360], tp=0.001))
+
+
+def test_temperature_is_brought_from_the_models_ground_to_the_stations(tmp_path, caplog):
+    flat = FORECAST[T2M].isel({"time": 0, LEAD: 0}, drop=True).drop_attrs()
+    ground = (xr.full_like(flat, 500 * 9.80665)).to_dataset(name="z_surface")
+    ground.to_netcdf(static := tmp_path / "static.nc")
+    table = reports([360] * 3, lat=[0, 10, 20], elevation=[1500, 0, None], t2m=[273.5, 283.25, 280])
+    forecast = uniform("t2m", 280)
+    carrying = forecast.assign_coords(geopotential_at_surface=ground.z_surface)
+    assert score(carrying, table).rmse.item() < 1e-4
+    assert score(forecast, table, static).rmse.item() < 1e-4
+    assert score(carrying, table, 2 * ground).rmse.item() < 1e-4  # Its own ground comes first.
+    written = point(carrying, table, variables="t2m")
+    np.testing.assert_allclose(written.t2m[::3], table.t2m, 1e-6)
+    assert score(carrying, written).rmse.max() < 1e-4
+    assert "not corrected" not in caplog.text
+    assert score(forecast, table).rmse.item() > 4 and "not corrected" in caplog.text
+
+
+def test_a_forecast_carries_the_ground_of_its_data(tmp_path):
+    data, model = make_data(), Fake(statistics=STATISTICS)
+    data["z_surface"] = xr.full_like(data[T2M].isel(time=0, drop=True), 1000 * 9.80665).drop_attrs()
+    table = TABLE.drop(columns="t850")
+    plain = weatherzoo.evaluate(model, [data, table], START, lead="6h")
+    weatherzoo.rollout(model, data, START, lead="6h", out=tmp_path / "f.nc").close()
+    found = score(tmp_path / "f.nc", table.assign(elevation=0))
+    np.testing.assert_allclose(found.bias, plain.bias + 6.5, atol=1e-3)
+    direct = weatherzoo.evaluate(model, [data, table.assign(elevation=0)], START, lead="6h")
+    pd.testing.assert_frame_equal(direct, found)
+
+
+def test_the_humidity_that_point_writes_reads_back_right():
+    levels = xr.DataArray([1.0], {"level": [300]})
+    forecast = xr.merge([uniform("t", 233.15) * levels, uniform("q", 2.36e-4) * levels])
+    written = point(forecast, PLACES, variables="r300").drop(columns="init")
+    assert score(forecast, written).rmse.max() < 1e-3
+    sonde = reports([360], r300=60, t300=233.15)  # Over water.
+    assert abs(score(forecast, sonde, variables="r300").bias.item()) < 2
+
+
 @pytest.mark.parametrize(
     ("truth", "options", "message"),
     [
-        ([TABLE.assign(msl=1013)], {}, "1013 Pa is beyond any weather"),
+        ([TABLE.assign(msl=1013)], {}, "1013 Pa, which is beyond any weather"),
         ([TABLE.assign(time=TABLE.time + HOUR)], {}, "none of the times"),
         ([TABLE], {"variables": MSL}, "Nothing can be scored"),
         ([TABLE], {"region": "1,0,0,1"}, "holds none of the places"),

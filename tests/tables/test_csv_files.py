@@ -5,6 +5,7 @@ import pytest
 from weatherzoo import WeatherZooError
 from weatherzoo.tables import csv_files
 from weatherzoo.tables.csv_files import read_table, write_csv
+from weatherzoo.tables.timestamps import read_times
 
 PLAIN = """station,time,latitude,msl
 Zürich,2026-02-01T06:00,-47.25,98000.5
@@ -17,7 +18,7 @@ GERMAN = PLAIN.replace(",", ";").replace(".", ",")
 def read(path, text, encoding="utf-8"):
     path.write_bytes(text.encode(encoding))
     table = read_table(path, ["time", "latitude"])
-    found = table.numbers("latitude", "msl").join(table.times("time"))
+    found = table.numbers("latitude", "msl").join(read_times(table))
     return found.assign(station=table.text("station")).reset_index(drop=True)
 
 
@@ -35,6 +36,15 @@ def with_times(first, second):
         ("Stations, 2026\n\nsep=,\n" + PLAIN.replace("\n", ",\n") + ",,,\n  \n", "utf-8"),
         (PLAIN.replace("msl\n", "msl\n,UTC,degrees,Pa\n").replace("5,\n", "5,#N/A\n"), "utf-8"),
         (PLAIN.replace("98000.5", '"98,000.5"').replace("-47", "−47"), "utf-8"),
+        *((PLAIN.replace("5,\n", f"5,{mark}\n"), "utf-8") for mark in ("M", "MM", "---", "***")),
+        (PLAIN.replace("-47.25", "47.25S").replace(",5,", ",5°N,"), "utf-8"),
+        (
+            PLAIN.replace("latitude", "lat [°S]").replace("-47", "47").replace(",5,", ",-5,"),
+            "utf-8",
+        ),
+        (PLAIN.replace("\nNA", "\nstation,time,latitude,msl\nNA"), "utf-8"),
+        (PLAIN.replace("msl\n", "msl,note\n").replace(".5\n", '.5,"wet,\ncold"\n'), "utf-8"),
+        (PLAIN.replace("msl\n", "msl,flag,flag\n"), "utf-8"),
         (GERMAN, "utf-8"),
         (GERMAN.replace("98000", "98.000"), "utf-8"),
         (GERMAN.replace("98000", "98\xa0000"), "cp1252"),
@@ -72,6 +82,19 @@ def test_a_table_as_it_is_saved_gives_the_same_values(tmp_path, text, encoding):
         (PLAIN.replace("latitude", "y"), "lacks the columns latitude"),
         (PLAIN.splitlines()[0], "no rows"),
         ("", "is empty"),
+        (PLAIN.replace("Zürich", '"Zürich').replace("NA", '"NA'), "row 2, has a quote"),
+        (PLAIN.replace("NA", '"NA'), "row 3, has a quote"),
+        (PLAIN.replace("98000.5", '"98000.5').replace("NA", 'NA"'), "row 2, has a quote"),
+        (PLAIN.replace("latitude", "latitude [km]"), "latitude in 'km'"),
+        (PLAIN.replace("98000.5", '"10132,1"'), "'10132,1' is not a number.*ISD"),
+        ('time,latitude,msl\n2026-02-01,5,"+0056,1"', "ISD"),
+        ("AL092011,              IRENE,     39,\n20110821, 0000,  , TS, 15.0N", "HURDAT2"),
+        ("AL, 09, 2011082100,   , BEST,   0, 150N,  590W,  45, 1006", "ATCF"),
+        ("METAR EGLL 010650Z 24010KT 9999 FEW020 08/05 Q1002", "METAR.*metpy"),
+        ("AAXX 01064 03772 12970", "SYNOP"),
+        ("#YY  MM DD hh mm PRES\n" + "2026 02 01 06 00 1002.1\n" * 2, "separated by spaces"),
+        ("PAR1\x15", "read_parquet"),
+        ("BUFR\x00", "pdbufr"),
         ("PK\x03\x04 a workbook", "Save it as CSV"),
     ],
 )
@@ -99,5 +122,5 @@ def test_what_we_write_is_read_back_as_the_dataframe_is(tmp_path):
     write_csv(given, tmp_path / "a.csv")
     for table in (read_table(one, ["time"]) for one in (given, tmp_path / "a.csv")):
         assert list(table.text("=name")) == ["=1+1", "a,b"] and table.units == {"t2m": "degC"}
-        assert list(table.times("time").time) == list(times)
+        assert list(read_times(table).time) == list(times)
         np.testing.assert_array_equal(table.numbers("t2m").t2m, [0.1 + 0.2, np.nan])

@@ -21,6 +21,7 @@ from weatherzoo.assimilation.observing import Evidence
 from weatherzoo.assimilation.tabulated import Tabulated
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import HOUR, Duration, Time, parse_hours
+from weatherzoo.domain.variable_table import GROUND
 from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.plan import RolloutPlan
@@ -135,8 +136,9 @@ def assimilate(
     plan = RolloutPlan(models, sources, options, problems)
     times = _times(plan, hours)
     forecaster = plan.models.first
+    ground = plan.blank[GROUND].values if GROUND in plan.blank.coords else None
     evidence: Evidence = (
-        Tabulated(observed[0], forecaster, times, variables, area)
+        Tabulated(observed[0], forecaster, times, variables, area, ground)
         if is_table(observed[0])
         else Gridded(observed, forecaster, times, variables, area, regrid, length_scale)
     )

@@ -16,6 +16,7 @@ from torch import Tensor
 from weatherzoo.assimilation.covariance import CovarianceRoot
 from weatherzoo.assimilation.observing import Window
 from weatherzoo.domain.task import Channel
+from weatherzoo.domain.variable_table import HUMIDITIES
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
 
@@ -129,7 +130,7 @@ class Minimiser:
 def _bounds(channel: Channel) -> tuple[float, float]:
     low, high = channel.bounds
     if low is None:
-        low = 0 if channel.variable.endswith("humidity") else -math.inf
+        low = 0 if channel.variable in HUMIDITIES else -math.inf
     return low, math.inf if high is None else high
 
 

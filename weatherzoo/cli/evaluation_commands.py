@@ -39,6 +39,10 @@ log = logging.getLogger(__name__)
 # The options of the command `score` that need no model, beside the keywords of the function.
 _OF_THE_COMMAND = ("sources", "spectra", "json", "csv", "plot", "scorecard", "out", "overwrite")
 
+Tolerance = Annotated[
+    str, typer.Option(help="How far from a valid time a station's report may lie. 0 is exact.")
+]
+
 
 def score(
     context: typer.Context,
@@ -69,6 +73,7 @@ def score(
         list[str] | None,
         typer.Option(help="An event for Brier scores, like 'msl<980hPa'. One for each field."),
     ] = None,
+    tolerance: Tolerance = "30min",
     by_init: Annotated[
         bool, typer.Option("--by-init", help="Give a row for each initial time.")
     ] = False,
@@ -173,6 +178,7 @@ def score(
     }
     if not spectra:
         options |= {"climatology": climatology, "threshold": threshold or (), "by_init": by_init}
+        options["tolerance"] = tolerance
     if model:
         from weatherzoo.runtime.processes import process_count, read_place
 
@@ -275,6 +281,7 @@ def point(
         list[str] | None, typer.Option(help="Analyses (may be repeated) or a CSV of observations.")
     ] = None,
     init: Annotated[str | None, typer.Option(help="Only this initial time.")] = None,
+    tolerance: Tolerance = "30min",
     variables: Variables = None,
     levels: Levels = None,
     regrid: Regrid = False,
@@ -287,6 +294,7 @@ def point(
         truth=truth or (),
         out=out,
         init=init,
+        tolerance=tolerance,
         variables=variables,
         levels=levels,
         regrid=regrid,

@@ -15,7 +15,7 @@ from weatherzoo.data.forecasts.opening import find_forecast
 from weatherzoo.data.frames import Frames, variables_of
 from weatherzoo.data.summary import describe_data, describe_times
 from weatherzoo.domain.times import HOUR, format_time
-from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variable_table import CARRIED
 from weatherzoo.domain.variables import DEVIATION, short_name
 from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecaster.summary import summarise
@@ -110,7 +110,7 @@ def _describe_forecast(forecast: Forecast) -> str:
         "upper air": _names([name for name in task.upper if name not in deviations]),
         "deviations": _names([name.removesuffix(DEVIATION) for name in sorted(deviations)]),
         "levels": task.upper and describe_levels(task.levels),
-        "static": LAND in forecast.first and short_name(LAND),
+        "static": ", ".join(short_name(name) for name in CARRIED if name in forecast.first),
     }
     return fact_table(facts | forecast.provenance.facts())
 

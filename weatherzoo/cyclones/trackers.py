@@ -76,9 +76,12 @@ class Weather:
         return all(map(self.forecast.has, channels))
 
     def read(self, channel: Channel) -> np.ndarray:
-        return self.forecast.read(
+        values = self.forecast.read(
             channel.variable, [channel.level], [self.start], self.lead, self.member
         )[0, 0, 0]
+        when = self.forecast.describe_step(self.start, self.lead)
+        self.forecast.check(channel, values, f" {when}")
+        return values
 
     @cached_property
     def msl(self) -> np.ndarray:

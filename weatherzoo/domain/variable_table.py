@@ -6,8 +6,10 @@ GRAVITY = 9.80665  # m s-2
 
 LAND = "land_sea_mask"
 GROUND = "geopotential_at_surface"
+CARRIED = [LAND, GROUND]  # The static fields that a forecast carries, where they are known.
 SST = "sea_surface_temperature"
 SOLAR = "toa_incident_solar_radiation"
+HUMIDITIES = ("specific_humidity", "relative_humidity")
 WINDS = ("u_component_of_wind", "v_component_of_wind")
 
 

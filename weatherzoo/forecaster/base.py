@@ -19,6 +19,7 @@ from weatherzoo.data.plausibility import check_range
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import HOUR, Time, epoch_seconds, parse_times
+from weatherzoo.domain.variable_table import LAND
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.card import Training
 from weatherzoo.forecaster.conversion import (
@@ -107,6 +108,10 @@ class Forecaster(nn.Module):
     @property
     def land_sea_mask(self) -> np.ndarray | None:
         """The model's land-sea mask (latitude, longitude), 0 at sea and 1 on land, if any."""
+        return self.static_map(LAND)
+
+    def static_map(self, variable: str) -> np.ndarray | None:
+        """One of the model's static fields (latitude, longitude) in ERA5's units, if it has it."""
         return None
 
     @property

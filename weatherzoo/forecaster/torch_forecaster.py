@@ -11,8 +11,8 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.task import AS_IMPORTED, Channel
-from weatherzoo.domain.variable_table import LAND
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.attention import attention_map
 from weatherzoo.forecaster.base import Forecaster, Statistics
@@ -144,11 +144,11 @@ class TorchForecaster(Forecaster):
         ]
         return checksum(self.state_dict(), f"{self.card.model_dump_json()}{layers}")
 
-    @property
-    def land_sea_mask(self) -> np.ndarray | None:
-        maps = zip(self.task.static, self.static, strict=True)
-        land = (values for one, values in maps if one.variable == LAND and one.units != AS_IMPORTED)
-        return next((values.cpu().numpy() for values in land), None)
+    def static_map(self, variable: str) -> np.ndarray | None:
+        for channel, values in zip(self.task.static, self.static, strict=True):
+            if channel.variable == variable and channel.units != AS_IMPORTED:
+                return to_era5(channel).convert(values.cpu().numpy())
+        return None
 
     @property
     def noise_shape(self) -> tuple[int, ...]:

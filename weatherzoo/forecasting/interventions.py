@@ -17,6 +17,7 @@ from weatherzoo.data.summary import describe_origin
 from weatherzoo.domain.area import cells_in, format_area, interior, rim
 from weatherzoo.domain.task import Role, channel_names
 from weatherzoo.domain.times import HOUR, format_time, parse_hours
+from weatherzoo.domain.variable_table import HUMIDITIES
 from weatherzoo.domain.variables import lookup
 from weatherzoo.errors import Problems, WeatherZooError, abridged
 from weatherzoo.forecaster.base import Forecaster
@@ -75,6 +76,16 @@ class Difference(Intervention):
         self.record = Provenance(interventions=f"{words} was added {when}.")
         self.deciding = [kind, zlib.crc32(maps.data)]
         self._maps = torch.from_numpy(maps).to(model.device).expand(frames, -1, -1, -1)
+        is_humidity = [channel.variable in HUMIDITIES for channel in model.task.channels]
+        self._dried = np.flatnonzero(is_humidity & (maps < 0).any((0, 2, 3))).tolist()
+
+    def _added(self, state: Tensor, change: Tensor) -> Tensor:
+        """Add a change, but take no humidity below zero, or further below it than it is."""
+        changed = state + change
+        if self._dried:
+            floor = state[:, self._dried].clamp(max=0)
+            changed[:, self._dried] = changed[:, self._dried].maximum(floor)
+        return changed
 
 
 class Increment(Difference):
@@ -85,7 +96,7 @@ class Increment(Difference):
 
     def at_start(self, frames: Sequence[Tensor]) -> None:
         for frame, maps in zip(frames, self._maps, strict=True):
-            frame.add_(maps)
+            frame.copy_(self._added(frame, maps))
 
 
 class Tendency(Difference):
@@ -95,7 +106,7 @@ class Tendency(Difference):
         super().__init__("tendency", "for each day", source, model, regrid)
 
     def after_step(self, state: Tensor, batch: ForecastBatch, lead: int, hours: int) -> Tensor:
-        return state + self._maps * (hours / 24)
+        return self._added(state, self._maps * (hours / 24))
 
 
 class Nudging(Intervention):
@@ -204,8 +215,10 @@ def _read(
         )
         for axis, size in list(with_axes.sizes.items())[:-3]:
             if size != 1 and (axis, size) != ("frame", frames):
+                for_members = " For members, add it to the data." if axis == "number" else ""
                 raise WeatherZooError(
                     f"It has {size} maps along {axis}. Choose one, as with .isel({axis}=0)."
+                    + for_members
                 )
         maps = with_axes.values.reshape(-1, *with_axes.shape[-3:])
         _check(maps, model)

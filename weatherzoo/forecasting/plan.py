@@ -16,7 +16,7 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection, with_derivable
 from weatherzoo.domain.task import channel_names
 from weatherzoo.domain.times import parse_hours
-from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variable_table import CARRIED
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecasting.batches import batches_of
@@ -28,7 +28,7 @@ from weatherzoo.forecasting.model_set import ModelSet, summed_channels, written_
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.output.layout import (
     add_deviations,
-    add_land,
+    add_static,
     blank_forecast,
     derived_in,
     derived_record,
@@ -171,12 +171,13 @@ class RolloutPlan:
         blank.attrs |= self.provenance.attributes()
         if self.options.deviation:
             add_deviations(blank)
-        masks = (model.land_sea_mask for model in self.models.all)
-        land = next((mask for mask in masks if mask is not None), None)
-        if land is None and LAND in data:
-            land = regrid(data[[LAND]], self.models.first.grid)[LAND].values
-        if land is not None:
-            add_land(blank, land[chosen.rows][:, chosen.columns])
+        for name in CARRIED:
+            own = (model.static_map(name) for model in self.models.all)
+            values = next((values for values in own if values is not None), None)
+            if values is None and name in data:
+                values = regrid(data[[name]], self.models.first.grid)[name].values
+            if values is not None:
+                add_static(blank, name, values[chosen.rows][:, chosen.columns])
         return blank
 
     def _provenance(self) -> Provenance:

@@ -94,9 +94,9 @@ class Comparison:
     def _fix_mask(self) -> np.ndarray:
         """(level, latitude, longitude): where the truth or any forecast has no values."""
         times = np.union1d(self.valid[self.is_scored], self.main.times[self.has_initial])
-        mask = self.truth.find_mask(times[-1:])
+        mask = self.truth.find_mask(times[-1:], below_ground=True)
         if any(points.any() for points in mask.values()):
-            mask = self.truth.find_mask(times)
+            mask = self.truth.find_mask(times, below_ground=True)
         own = np.any([one.mask(self.name, self.levels) for one in self.forecasts.values()], 0)
         for channel, points in zip(self.channels, own, strict=True) if mask else ():
             if not are_few(lost := mask[channel] & ~points, points) and lost.any():
@@ -188,6 +188,17 @@ class Comparison:
             initial[~known] = self.main.read(self.name, self.levels, starts[~known], 0)[:, 0]
         return self._unmasked(initial)
 
+    def _check_limits(self, label: str, values: np.ndarray, starts: np.ndarray, lead: int) -> None:
+        """Refuse a forecast whose values (time, level, …), or their extremes, are no weather."""
+        forecast = self.forecasts[label]
+        for level, channel in enumerate(self.channels):
+            try:
+                forecast.check(channel, values[:, level], "", label)
+            except WeatherZooError:  # Only now is it worth finding the case.
+                for start, own in zip(starts, values[:, level], strict=True):
+                    forecast.check(channel, own, f" {forecast.describe_step(start, lead)}", label)
+                raise
+
     def _written(self, starts: np.ndarray, lead: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The maps of the steps that every forecast has, and their places. A hole is an error."""
         predicted, in_all = {}, np.ones(len(starts), bool)
@@ -196,7 +207,10 @@ class Comparison:
                 continue
             stored = forecast.read(self.name, self.levels, starts, lead)
             predicted[label] = self._unmasked(stored)
-            if np.isfinite([predicted[label].min(), predicted[label].max()]).all():
+            ends = np.stack([stored.min((1, 3, 4)), stored.max((1, 3, 4))], -1)
+            is_finite = np.isfinite(ends).all()
+            self._check_limits(label, ends if is_finite else stored.swapaxes(1, 2), starts, lead)
+            if is_finite or np.isfinite([predicted[label].min(), predicted[label].max()]).all():
                 continue
             finite = np.isfinite(predicted[label])
             written = ~np.isnan(stored).all((2, 3, 4)).any(1)

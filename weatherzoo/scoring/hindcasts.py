@@ -25,7 +25,7 @@ from weatherzoo.data.physics.derived import library_of
 from weatherzoo.data.provenance import DATA, Provenance
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.task import Task, parse_channel
-from weatherzoo.domain.times import LEAD, Duration
+from weatherzoo.domain.times import LEAD, TOLERANCE, Duration
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecaster.conversion import Intervene
@@ -59,7 +59,7 @@ log = logging.getLogger(__name__)
 @checks_keywords
 def evaluate(
     model: ModelLike | Sequence[ModelLike],
-    data: Sources,
+    data: Sources | Sequence[Source | TableLike],
     init: When | None = None,
     *,
     lead: Duration,
@@ -84,11 +84,12 @@ def evaluate(
     device: str | torch.device | None = None,
     precision: str | None = None,
     compile: bool | None = None,
-    truth: Sources | TableLike = (),
+    truth: Sources | TableLike | Sequence[Source | TableLike] = (),
     compare: Source | ModelLike | Sequence[Sources | ModelLike | Sequence[ModelLike]] = (),
     region: Regions = (),
     climatology: Source | None = None,
     threshold: str | Sequence[str] = (),
+    tolerance: Duration | int = TOLERANCE,
     by_init: bool = False,
     include_training: bool = False,
     spectra: bool = False,
@@ -137,6 +138,7 @@ def evaluate(
         region: Names such as `tropics`, or boxes (north, west, south, east), each scored apart.
         climatology: Adds `acc` and `climatology_rmse`.
         threshold: Events such as `msl<980hPa`, one for a field, which add Brier scores.
+        tolerance: How far from a valid time a station's report may lie, such as "10min" or 0.
         by_init: Give a row for each initial time, in place of their mean.
         include_training: Keep the cases that a model was trained on, in rows of their own.
         spectra: Give the rows of `spectra` instead.
@@ -183,6 +185,7 @@ def evaluate(
             *(asked.regrid, asked.variables, asked.levels, asked.area, include_training),
             is_planned=True,
             threshold=threshold,
+            tolerance=tolerance,
         )
         measure: Measure = (
             spectra_of(comparisons, region)

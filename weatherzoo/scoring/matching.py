@@ -16,6 +16,7 @@ from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
 from weatherzoo.data.assembly.annotations import holding_of, origin_of, with_origin
 from weatherzoo.data.forecasts.events import field_in
 from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.forecasts.ground import open_ground
 from weatherzoo.data.forecasts.opening import find_forecast, open_forecast, other_files
 from weatherzoo.data.forecasts.reference import open_on_grid, require_box
 from weatherzoo.data.provenance import Provenance
@@ -25,15 +26,19 @@ from weatherzoo.domain.area import Area, enclosing
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, by_variable, parse_channel
-from weatherzoo.domain.times import HOUR
+from weatherzoo.domain.times import HOUR, TOLERANCE, Duration, parse_tolerance
 from weatherzoo.domain.variables import short_name
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.inputs import public_url
 from weatherzoo.scoring.climatologies import Climatology
 from weatherzoo.scoring.comparison import Comparison
 from weatherzoo.scoring.stations import StationComparison, Stations
-from weatherzoo.tables.csv_files import read_table
-from weatherzoo.tables.observations import KEYS, read_observations, table_among
+from weatherzoo.tables.observations import (
+    open_observations,
+    read_observations,
+    table_among,
+    variables_in,
+)
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +56,7 @@ def match(
     include_training: bool,
     is_planned: bool = False,
     threshold: str | Sequence[str] = (),
+    tolerance: Duration | int = TOLERANCE,
 ) -> list[Comparison]:
     """The comparisons to make, on the first forecast's grid. What is left out is reported.
 
@@ -59,8 +65,9 @@ def match(
     """
     sources = [[*as_list(sources[0]), *other_files(sources[0], truth)], *sources[1:]]
     first, *others = _labels(sources)
-    table = None if (given := table_among(truth)) is None else read_table(given, KEYS)
-    words = [*map(field_in, as_list(threshold)), *(() if table is None else table.cells)]
+    reach, given = parse_tolerance(tolerance), table_among(truth)
+    table = None if given is None else open_observations(given)
+    words = [*map(field_in, as_list(threshold)), *(() if table is None else variables_in(table))]
     named = [parse_channel(word).variable for word in words if variables is None]
     main = replace(open_forecast(sources[0], None, variables, named), is_planned=is_planned)
     box = area if table is None or area is None else enclosing(main.grid, area)
@@ -86,9 +93,13 @@ def match(
     if table is None:
         data = _open_truth(truth, grid, regrid, by_variable(channels), sources, main.attrs)
     else:
-        stations = Stations(read_observations(table, main.task.channels), channels, grid, area)
+        ground = open_ground([source for source in truth if source is not given], grid, regrid)
+        observations = read_observations(table, main.task.channels, main.attrs)
+        del table  # Its cells take more memory than all else.
+        times = np.union1d(main.times, main.times[:, None] + main.leads)
+        stations = Stations(observations, channels, grid, area, times, reach)
         data = stations.as_analyses(main.attrs)
-        compare = partial(StationComparison, stations=stations)
+        compare = partial(StationComparison, stations=stations, ground=ground)
     data = _without_other_periods(data, main)
     channels = _shared(channels, holdings(data).channels, main, "the truth", data)
     for label in others:
@@ -101,7 +112,7 @@ def match(
 
     forecasts = _same_cases(opened, grid)
     size = sum(forecast.size for forecast in forecasts.values()) * prod(grid.shape)
-    group_size = max(1, GROUP_VALUES // size) if table is None else 1
+    group_size = max(1, GROUP_VALUES // size) if given is None else 1
     comparisons = [
         compare(forecasts, name, shared[start : start + group_size], data, climate)
         for _, alike in groupby(channels, main.is_diagnostic)

@@ -11,6 +11,7 @@ from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
 from weatherzoo.data.forecasts.events import Event, parse_event
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.task import Channel
+from weatherzoo.domain.times import TOLERANCE, Duration
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.scoring.comparison import Comparison
 from weatherzoo.scoring.matching import match
@@ -29,6 +30,7 @@ def score(
     region: Regions = (),
     climatology: Source | None = None,
     threshold: str | Sequence[str] = (),
+    tolerance: Duration | int = TOLERANCE,
     by_init: bool = False,
     include_training: bool = False,
     regrid: bool = False,
@@ -43,12 +45,14 @@ def score(
 
     Args:
         forecast: Anyone's forecast: a dataset, a file, or the folder, pattern or list of its files.
-        truth: Analyses at the forecast's valid times, or one table of observations.
+        truth: Analyses at the forecast's valid times, or one table of observations. Beside a
+            table, a static file may give the model's ground.
         compare: Other forecasts, to score on the same cases. Their rows gain their differences
             from the first forecast, with 95% confidence intervals.
         region: Names such as `tropics`, or boxes (north, west, south, east), each scored apart.
         climatology: Adds `acc` and `climatology_rmse`.
         threshold: Events such as `msl<980hPa`, one for a field, which add Brier scores.
+        tolerance: How far from a valid time a station's report may lie, such as "10min" or 0.
         by_init: Give a row for each initial time, in place of their mean.
         include_training: Keep the cases that a model was trained on, in rows of their own. By
             default they are left out if there are others.
@@ -62,6 +66,7 @@ def score(
     comparisons = match(
         *(forecasts, truth, climatology, regrid, variables, levels, area, include_training),
         threshold=threshold,
+        tolerance=tolerance,
     )
     return scores_of(comparisons, region, threshold, by_init).of_files(progress)
 

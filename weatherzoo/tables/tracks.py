@@ -1,61 +1,135 @@
-"""Reading tables of cyclone tracks: ours and IBTrACS's."""
+"""Read tables of cyclone tracks: ours, IBTrACS and other trackers'."""
 
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from weatherzoo.data.readers.containers import open_netcdf
-from weatherzoo.domain.units import conversion
+from weatherzoo.domain.limits import is_outside, looks_like_fill, records_of
+from weatherzoo.domain.variables import era5_units
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.tables.csv_files import SYNONYMS, Table, TableLike, read_table
+from weatherzoo.tables.csv_files import TableLike, read_table
+from weatherzoo.tables.headers import SYNONYMS
+from weatherzoo.tables.table import Table
+from weatherzoo.tables.timestamps import STAMPS, read_times
+
+log = logging.getLogger(__name__)
 
 TracksLike: TypeAlias = TableLike | xr.Dataset
 
-NAMES = SYNONYMS | {"iso_time": "time"} | dict.fromkeys(("storm", "track_id", "storm_id"), "track")
-# Each intensity's units, its limits, and the columns that may hold it, with their usual units.
-# A storm takes the first that it has, since IBTrACS's recent storms have no WMO values yet.
+
+class Intensity(NamedTuple):
+    """A storm's variable, and the columns that may hold it, with their usual units.
+
+    A storm takes the first column that it has, since recent storms have no WMO values in IBTrACS.
+    """
+
+    variable: str
+    columns: dict[str, str]
+
+
 INTENSITIES = {
-    "msl": ("Pa", (80_000, 110_000), {"msl": "Pa", "wmo_pres": "mb", "usa_pres": "mb"}),
-    "wind": ("m s-1", (0, 120), {"wind": "m s-1", "wmo_wind": "kts", "usa_wind": "kts"}),
+    "msl": Intensity("mean_sea_level_pressure", {"msl": "Pa", "wmo_pres": "mb", "usa_pres": "mb"}),
+    "wind": Intensity("10m_wind_speed", {"wind": "m s-1", "wmo_wind": "kts", "usa_wind": "kts"}),
 }
-MEASURED = [column for _, _, columns in INTENSITIES.values() for column in columns]
-LABELS = ["track", "sid", "name", "track_type"]
-KEYS = ["init", "number", "track"]  # together, they tell a table's tracks apart
+MEASURED = [column for intensity in INTENSITIES.values() for column in intensity.columns]
+LABELS = ["track", "sid", "name", "track_type", "wmo_agency"]
+KEYS = ["init", "number", "track"]  # Together, these tell a table's tracks apart.
+RESULTS = ["end", "error_km", "msl_error", "wind_error", "trained_on", "lost"]  # `track` adds them.
+NAMES = SYNONYMS | dict.fromkeys(("storm", "track_id", "storm_id"), "track")
+NAMES |= dict.fromkeys(("init_time", "initial_time", "base_time"), "init")
+NAMES |= dict.fromkeys(("sample", "member", "ensemble", "ensemble_member", "realization"), "number")
+NAMES |= dict.fromkeys(("slp", "mslp", "prmsl", "minimum_sea_level_pressure"), "msl")
+NAMES |= dict.fromkeys(("wind10", "ws10", "maximum_sustained_wind_speed"), "wind")
+
+# The 10-minute mean wind as a share of the 1-minute mean (Knapp and Kruk 2010, MWR 138, table 1).
+# They count New Delhi's 3-minute winds as 1-minute ones.
+TEN_MINUTE_SHARE = 0.88
+_ONE_MINUTE_AGENCIES = r"(?i)hurdat|atcf|cphc|nhc|jtwc|tcvi|newdelhi"
 
 
 def read_tracks(given: TracksLike) -> pd.DataFrame:
-    """What `track` wrote or returned, or IBTrACS. A row with no position is a storm that was lost.
+    """Read tracks to draw, in time order. A row with no position is a storm that was lost.
 
-    The result has `latitude` and `longitude`, and the other columns that it can, in time order.
+    The result has `latitude` and `longitude`, and any of `time`, `lead_hours`, `name` and `KEYS`.
     """
-    return _tracks(_open(given, ["latitude", "longitude"]))
+    table = _open(given, ["latitude", "longitude"])
+    tracks = _tracks(table)
+    if "time" in tracks:
+        _require_one_position(table, tracks.dropna(subset="latitude"), [*tracks.filter(KEYS)])
+    table.report_unused(expected=[*RESULTS, *LABELS, "number"])
+    return tracks
 
 
 def read_best_tracks(given: TracksLike) -> pd.DataFrame:
-    """A row for each `track` and `time`, with its position, `msl` in Pa and `wind` in m/s."""
+    """Read a row for each `track` and `time`, with its position, `msl` in Pa and `wind` in m/s.
+
+    IBTrACS's winds are brought to means over 10 minutes. A column `wind` is taken as it is.
+    """
     table = _open(given, ["time", "latitude", "longitude"])
     best = _tracks(table).dropna(subset="latitude")
-    if "track" not in best:  # storms that were followed one by one differ in their `init`
+    if best.empty:
+        raise WeatherZooError(f"{table.label} has no row with a position.")
+    if "track" not in best:  # Storms that were followed one by one differ in their `init`.
         best["track"] = best.groupby("init").ngroup() + 1 if "init" in best else 1
-    best = best.drop_duplicates(["track", "time", "latitude", "longitude"])
-    problem = "comes twice in one storm. Give each storm one track, named in the column track"
-    table.require(~best.duplicated(["track", "time"]), "time", problem)
-    for name, (units, limits, columns) in INTENSITIES.items():
+    _require_one_position(table, best, ["track"])
+    for name, (variable, columns) in INTENSITIES.items():
         found = pd.Series(np.nan, best.index)
         for column in filter(best.__contains__, columns):
-            if not (unit := conversion(stated := table.units.get(column, columns[column]), units)):
-                raise WeatherZooError(f"{table.label} has {column} in '{stated}', not in {units}.")
-            values = best.pop(column) * unit.scale
-            problem = f"cannot be in {stated}. State the units in the header, like msl [hPa]"
-            table.require(values.isna() | values.between(*limits), column, problem)
+            values = _intensities(table, best.pop(column), variable, columns[column])
+            if column.endswith("_wind"):
+                values[_is_one_minute_wind(table, best, column)] *= TEN_MINUTE_SHARE
             found = found.where(found.groupby(best.track).transform("count") > 0, values)
-        best[name] = found
+        best[name] = found.groupby([best.track, best.time]).transform("mean")
+    table.report_unused(expected=[*RESULTS, *LABELS, "number"])
+    best = best.drop_duplicates(["track", "time"])
     return best.drop(columns=["init", "number"], errors="ignore")
+
+
+def _require_one_position(table: Table, tracks: pd.DataFrame, keys: list[str]) -> None:
+    """Refuse a track that is at two places at once, which would be drawn as a zigzag."""
+    distinct = tracks.drop_duplicates([*keys, "time", "latitude", "longitude"])
+    if (repeats := distinct.index[distinct.duplicated([*keys, "time"])]).empty:
+        return
+    unused = [name for name in table.header if name not in table.used]
+    raise WeatherZooError(
+        f"{table.label}, row {repeats[0]}, time: {distinct.time[repeats[0]]} comes twice in one "
+        "storm. Name each storm in a column track, and each member of an ensemble in number."
+        + (f" The columns {', '.join(unused[:12])} are not used." if unused else "")
+    )
+
+
+def _intensities(table: Table, written: pd.Series, variable: str, usual_units: str) -> pd.Series:
+    """A column in ERA5's units, with NaN for its fill values."""
+    column = str(written.name)
+    unit = table.unit(column, era5_units(variable), usual_units)
+    values = written * unit.scale
+    is_impossible = is_outside(values, records_of(variable))
+    is_fill = is_impossible & (looks_like_fill(written.to_numpy()) | (written <= 0))
+    problem = f"cannot be in {unit.label}. State the units in the header, like msl [hPa]"
+    table.require(is_fill | ~is_impossible, column, f"{problem} or wind [kt]")
+    if is_fill.any():
+        notice = "%s: %d fill values in %s, such as %g, count as empty cells."
+        log.warning(notice, table.label, is_fill.sum(), column, written[is_fill].iloc[0])
+    return values.mask(is_fill)
+
+
+def _is_one_minute_wind(table: Table, best: pd.DataFrame, column: str) -> pd.Series:
+    """For each row, whether one of IBTrACS's columns has a wind that is a mean over 1 minute."""
+    if column == "usa_wind":
+        return pd.Series(True, best.index)
+    # Miami, Honolulu and New Delhi answer for the northern oceans, but for the western Pacific.
+    by_place = (best.latitude > 0) & ~(best.longitude % 360).between(100, 180)
+    if "wmo_agency" not in table:
+        return by_place
+    agencies = table.text("wmo_agency")[best.index]
+    return by_place.where(agencies.isna(), agencies.fillna("").str.match(_ONE_MINUTE_AGENCIES))
 
 
 def _open(given: TracksLike, required: list[str]) -> Table:
@@ -65,41 +139,73 @@ def _open(given: TracksLike, required: list[str]) -> Table:
         path = Path(given).expanduser()
         if path.suffix.lower() in (".nc", ".nc4") and path.is_file():
             try:
-                given = open_netcdf(str(path))
-            except ValueError as error:  # ours, and xarray's when it cannot decode
+                given = open_netcdf(str(path), text=LABELS + list(NAMES))
+            except ValueError as error:  # Ours, and xarray's when it cannot decode.
                 raise WeatherZooError(f"{label}: {error}") from error
     if not isinstance(given, xr.Dataset):
         return read_table(given, required, optional, NAMES)
-    if not {"sid", "time", "lat", "lon"} <= set(given.variables):
-        raise WeatherZooError(f"{label} is not in IBTrACS's layout: it needs sid, time, lat, lon.")
-    names = [name for name in ("lat", "lon", *optional) if name in given.variables]
-    rows = given.reset_coords()[names].to_dataframe().dropna(subset="time")
-    for name in rows.filter(LABELS):
+    rows, others = _rows_of(given, {*optional, *NAMES, *STAMPS, "latitude", "longitude"}, label)
+    table = read_table(rows, required, optional, NAMES)
+    return replace(table, label=label, header=(*table.header, *others))
+
+
+def _rows_of(data: xr.Dataset, names: set[str], label: str) -> tuple[pd.DataFrame, list[str]]:
+    """A dataset's variables with those names, as columns with units; and the others' names."""
+    latitude = next((data[name] for name in ("lat", "latitude") if name in data.variables), None)
+    time = next((name for name in STAMPS if name in data.variables), None)
+    if latitude is None or time is None or not set(data[time].dims) <= set(latitude.dims):
+        raise WeatherZooError(
+            f"{label} holds no tracks. It needs time, lat and lon along the same axes, as in "
+            "IBTrACS."
+        )
+    columns, others = {}, []
+    for name, variable in data.variables.items():
+        is_second_time = name in STAMPS and name != time
+        if name not in names or is_second_time or not set(variable.dims) <= set(latitude.dims):
+            others.append(str(name))
+            continue
+        values = variable.set_dims(dict(latitude.sizes)).values.ravel()
+        units = variable.attrs.get("units", "") if values.dtype.kind in "iuf" else ""
+        columns[f"{name} [{units}]" if units and name != time else name] = values
+    rows = pd.DataFrame(columns).dropna(subset=time)
+    for name in rows.select_dtypes(exclude=["number", "datetime"]):
         rows[name] = [
-            one.decode("utf-8", "replace") if type(one) is bytes else one for one in rows[name]
+            cell.decode("utf-8", "replace") if isinstance(cell, bytes) else cell
+            for cell in rows[name]
         ]
-    return replace(read_table(rows, required, optional, NAMES), label=label)
+    return rows, [name for name in others if name not in data.dims]
 
 
 def _tracks(table: Table) -> pd.DataFrame:
-    is_ibtracs = "sid" in table  # whose `number` counts a season's storms
-    numbers = ["latitude", "longitude", "lead_hours", *MEASURED, *["number"] * (not is_ibtracs)]
+    numbers = ["latitude", "longitude", "lead_hours", *MEASURED]
+    if "sid" not in table:  # IBTrACS's `number` counts a season's storms.
+        numbers.append("number")
     tracks = table.numbers(*numbers)
     is_lost = tracks.latitude.isna() & tracks.longitude.isna()
     table.require_degrees(tracks[~is_lost])
     # A name in place of an initial time, such as "control", tells tracks apart all the same.
-    is_named = "init" in table and not table.text("init").dropna().str.contains(r"\d").any()
-    tracks = tracks.join(table.times("time", *["init"] * (not is_named)))
+    has_named_init = "init" in table and not table.text("init").dropna().str.contains(r"\d").any()
+    tracks = tracks.join(read_times(table) if has_named_init else read_times(table, "init"))
     if "name" in table:
         tracks["name"] = table.text("name")
-    if "time" in table:
-        table.require(is_lost | tracks.time.notna(), "time", "is no time")
-    for name in [one for one in (*LABELS[:3], *["init"] * is_named) if one in table][:1]:
-        table.require((labels := table.text(name)).notna(), name, "names no storm")
-        is_numbered = all(re.fullmatch(r"\d{1,15}(\.0*)?", one) for one in labels.unique())
-        tracks["track"] = labels.astype(float).astype(int) if is_numbered else labels
-    if "track_type" in table:  # a spur is another agency's view of a storm that is there already
+    if "time" in tracks:
+        column = next(name for name in (*STAMPS, "year") if name in table)
+        table.require(is_lost | tracks.time.notna(), column, "is no time")
+    identifiers = [name for name in ("track", "sid", "name") if name in table]
+    if has_named_init:
+        identifiers.append("init")
+    if identifiers:
+        tracks["track"] = _identifiers(table, identifiers[0])
+    if "track_type" in table:  # A spur is another agency's view of a storm that is there already.
         tracks = tracks[~table.text("track_type").fillna("").str.contains("spur")]
     for name in tracks.filter(["init", "number"]):
         table.require(tracks[name].notna(), name, "leaves its track unknown")
     return tracks.sort_values("time", kind="stable") if "time" in tracks else tracks
+
+
+def _identifiers(table: Table, name: str) -> pd.Series:
+    """A column that names each row's storm, as integers if all its cells are."""
+    labels = table.text(name)
+    table.require(labels.notna(), name, "names no storm")
+    is_numbered = all(re.fullmatch(r"\d{1,15}(\.0*)?", label) for label in labels.unique())
+    return labels.astype(float).astype(int) if is_numbered else labels

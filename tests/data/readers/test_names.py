@@ -126,6 +126,7 @@ def test_other_reanalyses_without_levels(names, expected):
 def test_a_height_in_a_name_of_wgrib2s_is_converted():
     data = (TRUE.geopotential.sel(level=500, drop=True) / 9.80665).drop_attrs().rename("HGT_500mb")
     np.testing.assert_allclose(open_era5(data).geopotential[:, 0], data * 9.80665, 1e-6)
+    np.testing.assert_allclose(open_era5(data, needed=["HGT_500mb"]).HGT_500mb, data, 1e-6)
 
 
 def test_a_standard_name_identifies_a_variable_only_where_it_is_sure():

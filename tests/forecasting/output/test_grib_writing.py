@@ -25,6 +25,7 @@ from tests.forecasting.networks import fengwu
 from tests.tasks import changed, task_of
 from weatherzoo import WeatherZooError, open_era5, rollout
 from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.limits import limits_of
 from weatherzoo.domain.variable_table import VARIABLES
 from weatherzoo.forecasting import batches
 from weatherzoo.forecasting.output import formats
@@ -94,7 +95,7 @@ def test_every_variable_of_the_table_keeps_its_name_and_values(tmp_path):
     for one in known:
         like = data.level * 0 if one.kind == "upper" else 0
         field = (data.time.dt.hour + like + data.latitude + data.longitude) * 0 + np.mean(
-            one.limits
+            limits_of(one.name, 1000)
         )
         data[one.name + "_6hr" * one.is_accumulated] = field.assign_attrs(units=one.units)
     with rollout(Fake(task, gain=0), data, lead="6h", out=tmp_path / "f.grib2") as ours:

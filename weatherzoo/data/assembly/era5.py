@@ -90,6 +90,7 @@ def assemble(
     stored = contents.fields
     if grid is None and stored:
         grid, stored = triage.on_one_grid(stored)
+    stored = _shared_among_members(stored, triage)
     labels = _labels(stored, by_lead)
     groups = _by_variable(stored)
     lands = groups.get(LAND, [])
@@ -136,8 +137,22 @@ def assemble(
 
 def _renamed(field: StoredField) -> Renamed:
     levels = field.labels.get("level", np.empty(0))
-    is_in_name = len(levels) == 1 and field.alias.endswith(f"{levels[0]:g}")
+    is_in_name = len(levels) == 1 and field.alias.removesuffix("mb").endswith(f"{levels[0]:g}")
     return Renamed(field.name, float(levels[0]) if is_in_name else None, field.units, field.unit)
+
+
+def _shared_among_members(fields: list[StoredField], triage: Triage) -> list[StoredField]:
+    """Let a variable that has no members serve them all, if a needed variable has several."""
+    numbered = [field for field in fields if "number" in field.labels]
+    if not any(triage.is_needed(field.name) for field in numbered):
+        return fields
+    numbers = np.unique(np.concatenate([field.labels["number"] for field in numbered]))
+    varying = {field.name for field in numbered}
+    plain = [field for field in fields if "time" in field.labels and "number" not in field.labels]
+    if any(field.name in varying for field in plain):
+        numbers = np.union1d(numbers, [0])  # A control run often has no number.
+    shared = {field for field in plain if field.name not in varying and len(numbers) > 1}
+    return [field.for_members(numbers) if field in shared else field for field in fields]
 
 
 def _labels(fields: list[StoredField], by_lead: bool) -> dict[str, np.ndarray]:

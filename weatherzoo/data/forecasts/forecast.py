@@ -12,6 +12,7 @@ import xarray as xr
 from weatherzoo.data.assembly.annotations import coverage_of
 from weatherzoo.data.assembly.lazy import as_slice, borrow
 from weatherzoo.data.physics.masks import common_mask, placeholder_points
+from weatherzoo.data.plausibility import describe_impossible, is_possible
 from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.summary import holdings
 from weatherzoo.domain.area import Cut, cells_in, cut
@@ -168,6 +169,18 @@ class Forecast:
             each = [placeholder_points(one) for one in maps.reshape(-1, *maps.shape[-2:])]
             maps = np.where(np.reshape(each, maps.shape), np.nan, maps)
         return maps.reshape(len(starts), -1, len(levels), *maps.shape[-2:])
+
+    def check(self, channel: Channel, values: np.ndarray, when: str, label: str = "") -> None:
+        """Refuse values that cannot be weather, unless the forecast records that it has such.
+
+        NaN is passed over. `when` follows the channel's name in the message.
+        """
+        if self.provenance.unphysical or not values.size:
+            return
+        ends = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+        if np.isfinite(ends).all() and not is_possible(channel, *ends):
+            fault = describe_impossible(channel, when, values[~np.isnan(values)])
+            raise WeatherZooError(f"{label or 'The data'}: {fault}")
 
     def subset(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
         """Some of its initial times, leads and cells."""

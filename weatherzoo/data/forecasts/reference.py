@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -9,6 +10,7 @@ import xarray as xr
 from weatherzoo.arguments import Source, Sources, as_list
 from weatherzoo.data.assembly.era5 import assemble
 from weatherzoo.data.frames import Frames
+from weatherzoo.data.physics.masks import may_lie_below_ground
 from weatherzoo.data.physics.regrid import box_of
 from weatherzoo.data.readers.gather import OWN_TRUTH, gather
 from weatherzoo.data.supply import provide
@@ -71,7 +73,11 @@ def frames_of(
     data: xr.Dataset, name: str, levels: Sequence[float | None], units: str = ""
 ) -> Frames:
     """A reader of one variable, so that the others' gaps do not matter. It converts to `units`."""
-    table = (Channel(name, level, units=units, masked=not is_basic(name)) for level in levels)
+    channels = [Channel(name, level, units=units) for level in levels]
+    table = [
+        replace(channel, masked=not is_basic(name) or may_lie_below_ground(channel))
+        for channel in channels
+    ]
     return Frames(data, Task(0, tuple(table)))
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from einops import rearrange
 
 from weatherzoo.data.forecasts.forecast import Forecast
+from weatherzoo.data.physics.masks import may_lie_below_ground
 from weatherzoo.domain.interpolation import Corners, corners_of
 from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.errors import WeatherZooError
@@ -60,6 +61,9 @@ def _interpolate(
     series = np.empty((len(forecast.leads), len(starts), forecast.size, *cover.shape), np.float32)
     block_size = max(1, BLOCK_VALUES // (forecast.size * len(levels) * prod(forecast.grid.shape)))
     is_diagnostic = np.array([forecast.is_diagnostic(Channel(name, level)) for level in levels])
+    # Some reanalyses are empty below the ground, and then so is the series.
+    is_low = np.array([may_lie_below_ground(Channel(name, level)) for level in levels])
+    is_low = is_low[:, None, None] & forecast.analyses
     blanks = 0
     for lead in range(len(forecast.leads)):
         for first in range(0, len(starts), block_size):
@@ -68,7 +72,8 @@ def _interpolate(
             is_blank = np.isnan(maps).all((-2, -1))  # (time, member, level)
             blanks += (is_blank & ~(is_diagnostic & (lead == 0))).any((1, 2)).sum()
             values = np.where(masked, 0, maps[cells])
-            if (holes := ~np.isfinite(values) & ~is_blank[..., None, None]).any():
+            may_be_empty = is_blank[..., None, None] | (is_low & np.isnan(values))
+            if (holes := ~np.isfinite(values) & ~may_be_empty).any():
                 at, _, level, *_ = np.argwhere(holes)[0]
                 raise WeatherZooError(
                     f"There are NaN or infinite values in {Channel(name, levels[level])} beside a "

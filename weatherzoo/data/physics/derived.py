@@ -66,10 +66,21 @@ def _beside(maps: Maps, constants: np.ndarray) -> Maps:
     return library_of(maps).asarray(constants, dtype=maps.dtype, device=maps.device)
 
 
+def _over_water(temperature: Maps) -> Maps:
+    """The saturation vapour pressure over liquid water, in Pa."""
+    exponent = 17.502 * (temperature - _FREEZING) / (temperature - 32.19)
+    return 611.21 * library_of(temperature).exp(exponent)
+
+
+def as_era5_humidity(over_water: Maps, temperature: Maps) -> Maps:
+    """Convert a relative humidity over water, as sondes report it, to ERA5's, at some K."""
+    return over_water * _over_water(temperature) / _saturation(temperature)
+
+
 def _saturation(temperature: Maps) -> Maps:
     """ERA5's vapour pressure in Pa: over water, over ice, or a blend of both."""
     above, exp = temperature - _FREEZING, library_of(temperature).exp
-    water = 611.21 * exp(17.502 * above / (temperature - 32.19))
+    water = _over_water(temperature)
     ice = 611.21 * exp(22.587 * above / (temperature + 0.7))
     liquid = ((temperature - _ALL_ICE) / (_FREEZING - _ALL_ICE)).clip(0, 1) ** 2
     return liquid * water + (1 - liquid) * ice

@@ -77,6 +77,11 @@ class StoredField:
             starts=None if self.starts is None else self.starts[positions],
         )
 
+    def for_members(self, numbers: np.ndarray) -> Self:
+        """The field, which has no members, with the same maps for each of these."""
+        labels = self.labels | {"number": numbers}
+        return replace(self, labels=labels, load=partial(_load_for_members, self.load))
+
     def declare(self, stored_name: str, usual_name: str, units: str) -> None:
         """Take note of the name and the units that the source gives, and of that name's meaning."""
         self.stored_name, self.units = stored_name, units
@@ -133,6 +138,12 @@ class StoredField:
 
 def _load_some(load: Load, taken: np.ndarray, times: np.ndarray, *others: np.ndarray) -> np.ndarray:
     return load(taken[times], *others)
+
+
+def _load_for_members(
+    load: Load, times: np.ndarray, members: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    return load(times, np.zeros(1, int), levels).repeat(len(members), 1)
 
 
 class Omission(NamedTuple):

@@ -17,7 +17,7 @@ from weatherzoo.data.assembly.lazy import as_slice, lazy_maps
 from weatherzoo.data.readers.containers import few_open_files
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR, LEAD
-from weatherzoo.domain.variable_table import LAND
+from weatherzoo.domain.variable_table import CARRIED
 from weatherzoo.domain.variables import era5_units
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.output import formats
@@ -176,7 +176,7 @@ class ForecastFiles:
                 forecast[name] = lazy_maps(field.dims, field.shape, read, cells)
                 in_grib = variable_attributes(str(name), era5_units(str(name)))
                 forecast[name].attrs = in_grib if is_grib else field.attrs
-        forecast = forecast.drop_vars([LAND] * is_grib, errors="ignore")
+        forecast = forecast.drop_vars(CARRIED if is_grib else [], errors="ignore")
         forecast.encoding[PATHS] = [str(path.absolute()) for path in self.paths.flat]
         forecast.set_close(reader.close)
         return forecast

@@ -13,12 +13,12 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task, by_variable, ingredients_of
 from weatherzoo.domain.times import HOUR, LEAD
-from weatherzoo.domain.variable_table import LAND
 from weatherzoo.domain.variables import (
     DEVIATION,
     accumulated_name,
     accumulation_hours,
     cf_attributes,
+    era5_units,
 )
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.migrations import VERSIONS
@@ -148,7 +148,7 @@ def add_deviations(forecast: xr.Dataset) -> None:
         forecast[name].attrs["ancillary_variables"] = f"{name}{DEVIATION}"
 
 
-def add_land(forecast: xr.Dataset, mask: np.ndarray) -> None:
-    """As a coordinate, so that the variables are still the forecast's fields and nothing else."""
-    attrs = {"standard_name": "land_area_fraction", "long_name": "land-sea mask", "units": "1"}
-    forecast.coords[LAND] = ("latitude", "longitude"), mask.astype(np.float32), attrs
+def add_static(forecast: xr.Dataset, name: str, values: np.ndarray) -> None:
+    """Add a static field as a coordinate, so that the variables are only the forecast's fields."""
+    attrs = cf_attributes(name, era5_units(name))
+    forecast.coords[name] = ("latitude", "longitude"), values.astype(np.float32), attrs
