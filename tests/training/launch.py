@@ -26,18 +26,25 @@ def _work(arguments, environment, threads, setup):
     main(arguments)
 
 
-@contextmanager
-def launched(config, out, overrides, processes=1, threads=1, command="train", setup=None):
-    """Yields the processes, and kills those that still run at the end. Each first calls `setup`."""
+def loopback_store():
+    """The store at which processes meet. `torchrun`'s agent keeps one through all restarts."""
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
-    store = torch.distributed.TCPStore(
+    return torch.distributed.TCPStore(
         "127.0.0.1",
         port,
         is_master=True,
         wait_for_workers=False,
         master_listen_fd=listener.detach(),
     )
+
+
+@contextmanager
+def launched(
+    config, out, overrides, processes=1, threads=1, command="train", setup=None, store=None
+):
+    """Yields the processes, and kills those that still run at the end. Each first calls `setup`."""
+    store = store or loopback_store()
     environment = {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(store.port),

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from importlib import import_module
-from typing import NamedTuple, TypeVar
+from time import monotonic, sleep
+from typing import Any, NamedTuple, TypeVar
+from uuid import uuid4
 
 import numpy as np
 import torch
@@ -155,7 +157,12 @@ def _process_group(kind: str, timeout: timedelta | None) -> Iterator[list[nn.Mod
     import_module("torch.distributed.nn")
     try:
         backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
-        distributed.init_process_group(backend, timeout=timeout)
+        waiting: dict[str, Any] = {} if timeout is None else {"timeout": timeout}
+        store, rank, count = next(distributed.rendezvous("env://", **waiting))
+        store = _fresh_keys(store, rank, count, timeout or distributed.default_pg_timeout)
+        distributed.init_process_group(
+            backend, store=store, rank=rank, world_size=count, timeout=timeout
+        )
     except distributed.DistError as error:
         raise WeatherZooError(
             f"The processes could not meet at MASTER_ADDR and MASTER_PORT: {error}"
@@ -167,6 +174,33 @@ def _process_group(kind: str, timeout: timedelta | None) -> Iterator[list[nn.Mod
         for wrapper in wrappers:  # a traceback may keep them alive, so empty them
             vars(wrapper).clear()
         distributed.destroy_process_group()
+
+
+def _fresh_keys(
+    store: distributed.Store, rank: int, count: int, timeout: timedelta
+) -> distributed.Store:
+    """Agree with the other processes on a part of the store that no earlier attempt has used.
+
+    `torchrun` keeps its store when it restarts the workers, so a new worker could read the address
+    of a dead one there. To prevent that, each process asks under a random name, and the first
+    process answers with its own random name, which becomes the prefix of all further keys.
+    """
+    store.set_timeout(timeout)
+    name = uuid4().hex
+    if rank:
+        store.set(f"weatherzoo/question/{rank}", name)
+        fresh = distributed.PrefixStore(store.get(f"weatherzoo/answer/{name}").decode(), store)
+        fresh.add("joined", 1)
+        return fresh
+    fresh, deadline = distributed.PrefixStore(name, store), monotonic() + timeout.total_seconds()
+    while fresh.add("joined", 0) < count - 1:
+        if monotonic() > deadline:
+            raise distributed.DistStoreError(f"not all {count} of them started in time")
+        for other in range(1, count):  # a question may be a dead worker's, so look again
+            asking = store.get(f"weatherzoo/question/{other}").decode()
+            store.set(f"weatherzoo/answer/{asking}", name)
+        sleep(0.01)
+    return fresh
 
 
 def _own_gpu(local_rank: int) -> torch.device:
