@@ -158,7 +158,7 @@ def test_derived_fields_and_other_levels_are_fitted():
 
 
 def test_gross_errors_are_counted_and_change_nothing():
-    gross = TABLE[:2].assign(t2m=[310, 15])
+    gross = TABLE[:2].assign(t2m=[310, 15], latitude=5)
     found, clean = (
         assimilate(Westerlies(), BACKGROUND, observations=table, **EXACT)
         for table in (pd.concat([TABLE, gross]), TABLE)
@@ -168,8 +168,50 @@ def test_gross_errors_are_counted_and_change_nothing():
 
 
 def test_a_poor_background_does_not_reject_good_observations():
-    found = assimilate(Westerlies(), BACKGROUND + 20, observations=TABLE, iterations=1)
+    found = assimilate(Westerlies(), data_of(20 * FIRST_GUESS), observations=TABLE, iterations=1)
     assert found.fit.splitlines()[1].split()[1:3] == ["40", "0"]
+
+
+def test_an_error_that_all_the_values_share_is_rejected(caplog):
+    found = assimilate(Westerlies(), BACKGROUND, observations=TABLE.assign(t2m=TABLE.t2m + 30))
+    assert found.fit.splitlines()[1].split()[1:3] == ["0", "40"]
+    assert "Most values of t2m are rejected" in caplog.text
+
+
+def test_a_repeated_report_weighs_no_more():
+    once, thrice = (
+        assimilate(Westerlies(), BACKGROUND, observations=table, iterations=3)
+        for table in (TABLE, pd.concat([TABLE, TABLE[:9], TABLE[:9]]))
+    )
+    xr.testing.assert_allclose(once, thrice, rtol=0, atol=1e-4)
+
+
+def test_a_long_step_takes_only_what_lies_near_its_ends(caplog):
+    daily = Westerlies(Task.of(24, ["t2m"]))
+    found = assimilate(daily, BACKGROUND, observations=TABLE, iterations=1)
+    assert found.fit.splitlines()[1].split()[1] == str(np.isin(HOURS, [0, 1, 23, 24]).sum())
+    assert "between the model's steps of 24 h" in caplog.text
+
+
+def test_temperature_is_assimilated_at_the_height_of_the_models_ground():
+    flat = BACKGROUND.assign(z_surface=xr.zeros_like(BACKGROUND[T2M][0].drop_vars("time")))
+    on_hills = TABLE.assign(elevation=1000, t2m=TABLE.t2m - 6.5)
+    expected, found = (
+        assimilate(Westerlies(), flat, observations=table, iterations=3)
+        for table in (TABLE, on_hills)
+    )
+    xr.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
+
+
+def test_a_row_between_levels_is_linear_in_the_logarithm_of_pressure():
+    model = Westerlies(Task.of(6, [], ["t"], [400, 900]), centre=[250.0, 280.0])
+    levels = xr.DataArray([-30.0, 0], {"level": [400, 900]})
+    data = (data_of(0 * FIRST_GUESS)[T2M] + levels).to_dataset(name="t")
+    # 600 hPa lies halfway in the logarithm, and 1000 hPa beyond the model's levels.
+    rows = TABLE[:3].drop(columns="t2m").assign(pressure=[600, 900, 1000], t=[265, 280, 290])
+    found = assimilate(model, data, observations=rows, iterations=3)
+    assert sum(int(line.split()[1]) for line in found.fit.splitlines()[1:]) == 2
+    assert float(abs(found.temperature - (280 + levels)).max()) < 1e-3
 
 
 def test_it_says_what_has_not_converged_and_what_had_no_observations(caplog):

@@ -40,6 +40,17 @@ def response(model=None, data=DATA, init=START, lead="12h", **options):
     return rollout(model, data, init, lead=lead, **options) - rollout(model, data, init, lead=lead)
 
 
+@pytest.mark.parametrize("kind", ["increment", "tendency"])
+def test_a_difference_takes_no_humidity_below_zero(kind):
+    data = DATA[[T2M]].assign(q=xr.full_like(DATA.temperature, 0.002))
+    data.q.values[..., 0, 0] = -1e-5  # As a published model may leave it.
+    model = Fake(make_task(surface=[T2M], upper=["specific_humidity"]), gain=0)
+    drying = maps(np.full((5, 8), -0.009, "f"), "q850")
+    found = rollout(model, data, START, lead="6h", **{kind: drying}).specific_humidity[0, -1]
+    assert (found.sel(level=850)[1:] == 0).all() and found[1, 0, 0] == np.float32(-1e-5)
+    assert (found.sel(level=500)[1:] == np.float32(0.002)).all()
+
+
 def test_zero_changes_no_bit():
     model, options = weatherzoo.load("sample-ensemble"), {"lead": "12h", "members": 2}
     zero = model.to_dataset(torch.zeros(2, *model.grid.shape))

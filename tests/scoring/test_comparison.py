@@ -202,3 +202,23 @@ def test_what_is_not_needed_blocks_nothing_and_is_named(caplog):
     assert list(point(truth, (0, 0), variables="t2m").t2m) == list(TRUTH[T2M][:, 2, 0].values)
     assert list(climatology(truth, variables="t2m")) == [T2M]
     assert read_scenes(truth, variable="t2m").grid.shape == (5, 8)
+
+
+def test_a_truth_may_be_empty_below_ground_that_moves_with_the_pressure():
+    truth, forecast = TRUTH[["temperature"]].copy(deep=True), FORECAST[["temperature"]]
+    at_850 = truth.temperature.values[:, 1]
+    at_850[:, 0] = at_850[1, 1] = at_850[3, 2] = np.nan  # Whole rows, at all times and at one.
+    found = score(forecast, truth)
+    south = score(forecast, TRUTH, area=(TRUTH.latitude.values[3], 0, -90, 360))
+    np.testing.assert_allclose(found.rmse[found.level == 850], south.rmse[south.level == 850], 1e-6)
+    np.testing.assert_allclose(found.rmse[:3], score(forecast, TRUTH).rmse[:3])
+    at_850[:, 0] = 260  # With no cell that is always empty, the gaps are not the ground.
+    with pytest.raises(WeatherZooError, match=r"t850.*NaN"):
+        score(forecast, truth)
+
+
+def test_anyones_forecast_is_checked_unless_it_says_that_it_is_unphysical():
+    heights = (FORECAST[["geopotential"]] / 9.80665).drop_attrs()
+    with pytest.raises(WeatherZooError, match=r"z500 .* at a lead of 0 h .* metres of height"):
+        score(heights, TRUTH)
+    assert score(heights.assign_attrs(unphysical="Allowed."), TRUTH).bias.max() < -1e4

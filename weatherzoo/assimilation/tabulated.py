@@ -112,7 +112,7 @@ class Tabulated:
 
     def window(self, steps: slice) -> Window:
         """The observations of one window. The first window has those at its very start too."""
-        points = _Points(self._model, len(self.channels))
+        points = _Points(self._model, self.channels)
         for kind, (channel, own) in enumerate(zip(self.channels, self._observed, strict=True)):
             first, last = np.searchsorted(own.steps, [steps.start, steps.stop - 1], "right")
             own = own.take(slice(first if steps.start else 0, last))
@@ -204,8 +204,9 @@ def _near_the_steps(observed: list[_Observed], hours: int, label: str) -> list[_
 class _Points:
     """One window's observations. Add their values and terms, and then `finish`."""
 
-    def __init__(self, model: Forecaster, channel_count: int) -> None:
-        self._model, self.rejected = model, np.zeros(channel_count, int)
+    def __init__(self, model: Forecaster, channels: list[Channel]) -> None:
+        self._model, self._channels = model, channels
+        self.rejected = np.zeros(len(channels), int)
         self._maps: list[Channel] = []
         self._terms: dict[int, list[_Terms]] = defaultdict(list)  # By step.
         self._blocks: list[tuple[int, np.ndarray]] = []
@@ -272,6 +273,11 @@ class _Points:
         before = self.used
         self._use(abs(departures) <= limits[self._kinds])
         self.rejected = self.rejected + before - self.used
+        for kind in np.flatnonzero((before >= ENOUGH) & (self.used < before / 2)):
+            log.warning(
+                "Most values of %s are rejected. Check their units, or raise --background-error.",
+                self._channels[kind],
+            )
 
     def squares(self, states: Iterable[Tensor]) -> Tensor:
         """For each observed channel, the sum of the squared departures of the values in use."""

@@ -98,7 +98,9 @@ class Comparison:
         if any(points.any() for points in mask.values()):
             mask = self.truth.find_mask(times, below_ground=True)
         own = np.any([one.mask(self.name, self.levels) for one in self.forecasts.values()], 0)
-        for channel, points in zip(self.channels, own, strict=True) if mask else ():
+        for channel, points in zip(self.channels, own, strict=True):
+            if channel not in mask:
+                continue
             if not are_few(lost := mask[channel] & ~points, points) and lost.any():
                 share = lost.sum() / (~points).sum()
                 log.warning(

@@ -82,7 +82,9 @@ def checked_values(
         message += f"It seems to be in {likely[1]}. "
     example = f"{field.name} [{likely[0]}]" if likely and not field.units else "msl [hPa]"
     return Checked(
-        values, impossible(values), f"{message}State its units in the header, like {example}."
+        values,
+        impossible(values),
+        f"{message}Correct it, or state the units in the header, like {example}.",
     )
 
 

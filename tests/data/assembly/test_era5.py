@@ -219,6 +219,15 @@ def test_members(tmp_path, container):
     assert_same(data, expected.assign({ORO: TRUE[ORO]}))
 
 
+def test_a_field_without_members_serves_all_of_them():
+    change = xr.DataArray(np.float32([1, 2]), {"number": [3, 4]})
+    data = open_era5(CHANGING.assign({T2M: CHANGING[T2M] + change}))
+    assert data.number.values.tolist() == [3, 4]
+    np.testing.assert_allclose(data[T2M].diff("number"), 1, atol=1e-4)
+    for number in (3, 4):
+        np.testing.assert_array_equal(data.temperature.sel(number=number), CHANGING.temperature)
+
+
 def test_a_run_without_a_number_is_member_zero_of_an_ensemble():
     data = open_era5(CHANGING, CHANGING.expand_dims(number=[1, 2]) + 1)
     np.testing.assert_array_equal(data[MSL].sel(number=0), TRUE[MSL])
