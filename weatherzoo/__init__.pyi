@@ -20,6 +20,7 @@ from .plotting.maps import plot_map as plot_map
 from .plotting.masks import plot_mask as plot_mask
 from .plotting.meteograms import plot_meteogram as plot_meteogram
 from .plotting.scorecards import plot_scorecard as plot_scorecard
+from .plotting.training import plot_training as plot_training
 from .points import point as point
 from .scoring.climatologies import climatology as climatology
 from .scoring.hindcasts import evaluate as evaluate

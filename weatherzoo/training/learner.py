@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.runtime.devices import matrix_products
 from weatherzoo.training.config.schema import Config
 from weatherzoo.training.muon import Muon
 
@@ -59,9 +60,14 @@ class Learner:
 
     @torch.no_grad()
     def update(self, step: int, learning_rate: float) -> None:
+        # In float32, Muon's matrix products would take a third of a large model's step on a GPU.
+        uses_tensor_cores = (
+            self.config.training.precision == "bfloat16" and self.forecaster.device.type == "cuda"
+        )
         for optimizer, factor in self.optimizers.items():
             optimizer.param_groups[0]["lr"] = learning_rate * factor
-            optimizer.step()
+            with matrix_products("tf32" if uses_tensor_cores else "float32"):
+                optimizer.step()
             optimizer.zero_grad()
         if self.result is not self.forecaster:
             # A short memory at first, or the initial weights would linger in a short run.

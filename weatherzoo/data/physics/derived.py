@@ -327,24 +327,22 @@ def _read_humidity(
 
 
 def with_stored_names(data: xr.Dataset, needed: Collection[str]) -> xr.Dataset:
-    """Give a field that is asked for by its file's name, such as `slp`, that name and its units."""
-    renamed = origin_of(data).renamed
-    asked = {name: renamed[name] for name in needed if name in renamed and name not in data}
-    asked = {name: one for name, one in asked.items() if one.variable in data}
-    restored = {}
-    for name, (variable, level, units, unit) in asked.items():
+    """Restore the file's own name and units of each field that is needed by that name.
+
+    A model that was trained on `slp` in hPa thus gets it, and not `mean_sea_level_pressure` in Pa.
+    """
+    renamed, restored, replaced = origin_of(data).renamed, {}, set()
+    for name in needed:
+        if name in data or name not in renamed or renamed[name].variable not in data:
+            continue
+        variable, level, units, unit = renamed[name]
         field = data[variable] if level is None else data[variable].sel(level=level)
         read = partial(_read_back, field.variable, unit)
         restored[name] = lazy_maps(field.dims, field.shape, read, 2 * prod(field.shape[-2:]))
         restored[name].attrs = {"units": units} if units else {}
         with_holding(restored[name], Holding(coverage_of(field)))
-    data = data.assign(restored).drop_vars({one.variable for one in asked.values()} - {*needed})
-    if any(one.level for one in asked.values()):  # which may now be no variable's
-        levels = {
-            level for one in data.values() if "level" in one.dims for level in levels_held(one)
-        }
-        return data.sel(level=sorted(levels)) if levels else data.drop_dims("level")
-    return data
+        replaced.add(variable)
+    return data.assign(restored).drop_vars(replaced - set(needed))
 
 
 def _read_back(field: xr.Variable, unit: Unit, *positions: np.ndarray) -> np.ndarray:
