@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from weatherzoo.layers.conventions import Style
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.partition import Windows
-from weatherzoo.layers.tuning.compiling import compilable
+from weatherzoo.layers.tuning.fusing import UNFUSED, Fusion, compilable_block
 from weatherzoo.layers.tuning.hooks import tunable
 from weatherzoo.layers.tuning.pieces import Recomputable, in_sequence, run_block, unless_dropped
 from weatherzoo.layers.tuning.products import Linear, recomputed_mlp
@@ -52,13 +52,19 @@ class Block(Recomputable):
         # Drawing outside any compiled code gives the same random numbers with and without it.
         return self._add_branches(x, noise, self._draw_drop_path(x), overwrite)
 
-    @compilable
+    @compilable_block
     def _add_branches(
-        self, x: Tensor, noise: Tensor | None, kept: Sequence[Tensor | None], overwrite: bool
+        self,
+        x: Tensor,
+        noise: Tensor | None,
+        kept: Sequence[Tensor | None],
+        overwrite: bool,
+        fusion: Fusion = UNFUSED,
     ) -> Tensor:
         x, attention_norm, mlp_norm = self._with_noise(x, noise)
-        attention = unless_dropped(self.attention, kept[0], [self.attention])
-        mlp = unless_dropped(self.mlp, kept[1], [self.mlp_in, self.mlp_out])
+        attention, mlp = fusion.branches(self)
+        attention = unless_dropped(attention, kept[0], [self.attention])
+        mlp = unless_dropped(mlp, kept[1], [self.mlp_in, self.mlp_out])
 
         def equations(x: Tensor, *windows: Windows) -> Tensor:
             if self.norm_first:

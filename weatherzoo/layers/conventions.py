@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+SOFT_MASK = -100.0  # what a masked pair's logit gets added, unless the mask is exact
+
 
 @dataclass(frozen=True)
 class Conventions:

@@ -17,10 +17,12 @@ import torch
 from einops import einsum, rearrange
 from torch import Tensor, nn
 
-from weatherzoo.layers.conventions import NATIVE, Conventions
+from weatherzoo.layers.conventions import NATIVE, SOFT_MASK, Conventions
 from weatherzoo.layers.partition import Partition, Windows
 from weatherzoo.layers.tuning.attention import attention
+from weatherzoo.layers.tuning.compiling import Compilable
 from weatherzoo.layers.tuning.constants import constant
+from weatherzoo.layers.tuning.fusing import compilable_attention, fusable
 from weatherzoo.layers.tuning.hooks import tunable
 from weatherzoo.layers.tuning.pieces import by_windows
 from weatherzoo.layers.tuning.products import Linear
@@ -28,7 +30,6 @@ from weatherzoo.layers.windows import PADDING, WindowLayout
 
 __all__ = ["EarthAttention", "get_shift_window_mask", "window_partition", "window_reverse"]
 
-SOFT_MASK = -100.0
 ROTARY_BASE = 10_000
 
 _TO_HEADS = "batch window qkv place type (head d) -> qkv (batch window) (type head) place d"
@@ -36,7 +37,7 @@ _FROM_HEADS = "(batch window) (type head) place d -> batch window place type (he
 
 
 @tunable
-class EarthAttention(nn.Module):
+class EarthAttention(Compilable):
     """Attention within windows, on (batch, *resolution, dim).
 
     `resolution` is (latitude, longitude) or (pressure, latitude, longitude), and need not divide
@@ -84,18 +85,25 @@ class EarthAttention(nn.Module):
         self.out = Linear(dim, dim)
         self.partition = Partition(layout)
 
+    @compilable_attention
     @by_windows
     def forward(self, x: Tensor, windows: Windows | None = None) -> Tensor:
         """`x` is the whole grid, or else the tokens (batch, token, dim) that fill `windows`."""
         windows = windows or self.partition.windows()
-        groups, mixed = windows.gather(self.qkv(windows.pad(x.flatten(1, -2)))), []
-        for qkv, region in zip(groups, windows.regions, strict=True):
-            query, key, value = rearrange(qkv, _TO_HEADS, head=self.heads)
+        qkv = self.qkv(windows.pad(x.flatten(1, -2)))
+        return self.out(self.mix(qkv, windows).view(x.shape))
+
+    @fusable
+    def mix(self, qkv: Tensor, windows: Windows) -> Tensor:
+        """Attend within `windows`: padded (batch, token, 3 × dim) -> (batch, token, dim)."""
+        mixed = []
+        for group, region in zip(windows.gather(qkv), windows.regions, strict=True):
+            query, key, value = rearrange(group, _TO_HEADS, head=self.heads)
             if self.rotary:
                 query, key = self.rotate(query, key)
             heads = attention(query, key, value, self.logit_bias(windows.types, region, query))
-            mixed.append(rearrange(heads, _FROM_HEADS, window=qkv.shape[1], head=self.heads))
-        return self.out(windows.scatter(mixed).view(x.shape))
+            mixed.append(rearrange(heads, _FROM_HEADS, window=group.shape[1], head=self.heads))
+        return windows.scatter(mixed)
 
     def logit_bias(self, types: slice, region: Tensor | None, query: Tensor) -> Tensor | None:
         """B, as (1, type × head, query, key) in the dtype of `query`, or None if B is zero."""

@@ -29,8 +29,9 @@ class Windows(NamedTuple):
     is_padded: bool
     group_sizes: list[int]
     regions: list[Tensor | None]  # for each group (type, place), or None if nothing is masked
-    # If the fused kernel is to attend within these windows: the layout, as that kernel takes it.
-    fused_layout: str | None = None
+    # If the fused kernel is to attend within the whole grid's windows: the layout as text, and the
+    # type with which the kernel was checked.
+    kernel: tuple[str, torch.dtype] | None = None
 
     def pad(self, tokens: Tensor) -> Tensor:
         """Add to (batch, token, dim) the one token of zeros that all padding slots read."""

@@ -36,6 +36,7 @@ class Compilation:
     kernel_calls: int = 0  # compiled calls whose attention ran in the fused kernel
     failure: str = ""  # why a layer could not be compiled, if one could not
     without_kernel: str = ""  # why an attention layer took PyTorch's kernel, if one did
+    kernel_failure: str = ""  # how the fused kernel failed its check, if it did
     failed_layers: set[int] = field(default_factory=set, repr=False)
 
 
@@ -98,7 +99,11 @@ def should_compile(layer: Compilable) -> bool:
 
 
 def run_compiled(
-    method: Function, layer: Compilable, inputs: tuple[Any, ...], eagerly: Callable[[], Any]
+    method: Function,
+    layer: Compilable,
+    inputs: tuple[Any, ...],
+    eagerly: Callable[[], Any],
+    has_kernel: bool = False,
 ) -> Any:
     """Return `method(layer, *inputs)` from compiled code or, if that fails, `eagerly()`."""
     compilation = layer.compilation
@@ -113,6 +118,8 @@ def run_compiled(
         failure = first_line(error)
     else:
         compilation.compiled_calls += 1
+        if has_kernel:
+            compilation.kernel_calls += 1
         return result
     # If the input is at fault, and not the compiler, this call raises the error that says so.
     result = eagerly()

@@ -18,9 +18,14 @@ def tunable(kind: ModuleClass) -> ModuleClass:
     return kind
 
 
+def is_known(module: nn.Module) -> bool:
+    """Whether `module` is of a `tunable` class."""
+    return type(module) in _TUNABLE
+
+
 def is_tunable(module: nn.Module) -> bool:
     """Whether `module` is of a `tunable` class and has no hook."""
-    return not is_hooked(module) and type(module) in _TUNABLE
+    return not is_hooked(module) and is_known(module)
 
 
 def is_hooked(module: nn.Module) -> bool:
@@ -49,5 +54,5 @@ def accepts_pieces(layer: nn.Module) -> bool:
 
 def _acts_on_each_token(module: nn.Module) -> bool:
     """True of linear layers and layer norms, and of stand-ins for them such as a LoRA layer."""
-    is_known = hasattr(module, "in_features") or hasattr(module, "normalized_shape")
-    return is_known and not any(map(is_hooked, module.modules()))
+    is_alike = hasattr(module, "in_features") or hasattr(module, "normalized_shape")
+    return is_alike and not any(map(is_hooked, module.modules()))
