@@ -20,10 +20,11 @@ from torch import Tensor
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))  # for the cases, and the tests' naive attention
 
-from scripts.golden_cases import CASES, run  # noqa: E402
+from scripts.golden_cases import CASES, Case, run  # noqa: E402
 from weatherzoo import WeatherZooError, __version__  # noqa: E402
 from weatherzoo.errors import refuse  # noqa: E402
 from weatherzoo.layers.conventions import Conventions  # noqa: E402
+from weatherzoo.layers.tuning.compiling import compile_layers  # noqa: E402
 from weatherzoo.runtime.devices import check_device  # noqa: E402
 from weatherzoo.runtime.files import atomic_output  # noqa: E402
 
@@ -32,8 +33,13 @@ MANIFEST = "manifest.json"
 TOLERANCE = 1e-4
 
 
-def check(folder: Path, device: str = "auto", legacy_mask: bool = False) -> list[str]:
-    """Compare every output with its golden tensor, and return the failures."""
+def check(
+    folder: Path, device: str = "auto", legacy_mask: bool = False, compile: bool = False
+) -> list[str]:
+    """Compare every output with its golden tensor, and return the failures.
+
+    With `compile`, a layer that could not be compiled is a failure too.
+    """
     target, manifest = check_device(device), _read_manifest(folder)
     if manifest is None:
         return [f"{folder / MANIFEST} is missing or damaged"]
@@ -42,8 +48,15 @@ def check(folder: Path, device: str = "auto", legacy_mask: bool = False) -> list
         if fault := _fault(folder, name, manifest):
             failures.append(f"{name} {fault}")
             continue
-        distance = _distance(_output(name, target, legacy_mask), _load(folder / name))
+        case = _case(name, legacy_mask)
+        compilation = compile_layers(case.module, compile)
+        distance = _distance(_output(case, target), _load(folder / name))
         print(f"{name}: off by {distance:.1e}")
+        if compilation:
+            calls = compilation.compiled_calls, compilation.kernel_calls
+            print("  compiled calls: {}; through the fused kernel: {}".format(*calls))
+            if reason := compilation.failure or compilation.kernel_failure:
+                failures.append(f"{name} left the compiled path: {reason}")
         if not distance <= TOLERANCE:
             failures.append(f"{name} differs by {distance:.1e}, more than {TOLERANCE:.0e}")
     return failures
@@ -57,7 +70,7 @@ def capture(folder: Path, device: str = "auto", legacy_mask: bool = False) -> No
             f"The files in {folder} come from a GPU, and there is none here. "
             "To replace them all the same, pass --device cpu."
         )
-    outputs = {name: _output(name, target, legacy_mask) for name in CASES}
+    outputs = {name: _output(_case(name, legacy_mask), target) for name in CASES}
     problems = []
     for name, output in outputs.items():
         error = _distance(
@@ -93,9 +106,13 @@ def capture(folder: Path, device: str = "auto", legacy_mask: bool = False) -> No
         drafts[MANIFEST].write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def _output(name: str, device: torch.device, legacy_mask: bool) -> Tensor:
+def _case(name: str, legacy_mask: bool) -> Case:
+    return CASES[name](Conventions(legacy_mask=legacy_mask))
+
+
+def _output(case: Case, device: torch.device) -> Tensor:
     with _repeatable():
-        return run(CASES[name](Conventions(legacy_mask=legacy_mask)), device)
+        return run(case, device)
 
 
 @contextmanager
@@ -149,12 +166,15 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--dir", type=Path, default=ROOT / "reference_outputs")
     parser.add_argument("--legacy-mask", action="store_true", help="mask longitude too")
+    parser.add_argument("--compile", action="store_true", help="check the compiled path")
     options = parser.parse_args(arguments)
+    if options.compile and options.action == "capture":
+        parser.error("the goldens are captured without --compile")
     try:
         if options.action == "capture":
             capture(options.dir, options.device, options.legacy_mask)
             return 0
-        failures = check(options.dir, options.device, options.legacy_mask)
+        failures = check(options.dir, options.device, options.legacy_mask, options.compile)
     except (WeatherZooError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

@@ -6,6 +6,7 @@ import torch
 
 from scripts import golden_cases, regen_reference
 from scripts.regen_reference import MANIFEST, ROOT, check, main
+from tests.compiling import graphs, kernel  # noqa: F401
 
 GOLDENS = ROOT / "reference_outputs"
 SMALLEST = "attention_2d_output.pth"
@@ -35,6 +36,15 @@ def test_the_longitude_mask_fails_every_golden(capsys):
     assert run(GOLDENS, "check", "--legacy-mask") == 1
     printed = capsys.readouterr().out
     assert all(f"FAILED: {name} differs" in printed for name in golden_cases.CASES)
+
+
+@pytest.mark.usefixtures("graphs", "kernel")
+def test_the_kernel_matches_a_golden_and_fails_it_under_the_longitude_mask(folder, capsys):
+    assert run(folder, "check", "--compile", "--device", "cpu") == 0
+    assert run(folder, "check", "--compile", "--device", "cpu", "--legacy-mask") == 1
+    printed = capsys.readouterr().out
+    assert printed.count("through the fused kernel: 1") == 2
+    assert printed.count("FAILED") == printed.count(f"FAILED: {SMALLEST} differs") == 1
 
 
 def test_weights_come_from_the_published_shake_128_stream():

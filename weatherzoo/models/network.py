@@ -8,11 +8,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from annotated_types import Interval
-from torch import Tensor, nn
+from torch import Tensor
 
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.layers.patches import OverlappingRecovery, PatchRecovery
-from weatherzoo.layers.tuning.compiling import compilable
+from weatherzoo.layers.tuning.compiling import Compilable, compilable
 from weatherzoo.layers.tuning.pieces import Recomputable, by_rows, recomputed
 from weatherzoo.models.roles import TensorRole, TokenMap
 
@@ -67,7 +67,7 @@ class _BoundLogVariance(Recomputable):
         return low + F.softplus(high - F.softplus(high - x) - low)
 
 
-class Network(nn.Module):
+class Network(Compilable):
     """The channel order and the log-variance head. A subclass supplies `advance`.
 
     A network that takes noise sets `noise_shape`, and its `advance` gets the noise as a third
@@ -104,10 +104,21 @@ class Network(nn.Module):
                 f"after the batch axis, state and context must have the shapes {expected}, "
                 f"but have {tuple(state.shape[1:]), tuple(context.shape[1:])}"
             )
-        out = self.advance(state, context, *self._noise_argument(state, noise)).to(state.dtype)
+        out = self._call_advance(state, context, *self._noise_argument(state, noise)).to(
+            state.dtype
+        )
         if self.moments == 1:
             return out[:, 0], None
         return out[:, 0], self.bound_log_variance(out[:, 1])
+
+    @compilable
+    def _call_advance(self, *inputs: Tensor) -> Tensor:
+        return self.advance(*inputs)
+
+    @property
+    def compiles_whole(self) -> bool:
+        """A network of Earth attention is compiled block by block, and any other in one piece."""
+        return not self.attention_layers()
 
     def _noise_argument(self, state: Tensor, noise: Tensor | None) -> list[Tensor]:
         if not self.noise_shape:

@@ -45,6 +45,11 @@ class Compilable(nn.Module):
 
     compilation: Compilation | None = None
 
+    @property
+    def compiles_whole(self) -> bool:
+        """Whether to compile this layer in one piece, and not the layers inside it one by one."""
+        return True
+
 
 def compile_layers(network: nn.Module, enabled: bool = True) -> Compilation | None:
     """Have the outermost compilable layers of `network` compile at their next call, or stop them.
@@ -54,7 +59,7 @@ def compile_layers(network: nn.Module, enabled: bool = True) -> Compilation | No
     compilation = Compilation() if enabled else None
 
     def mark(module: nn.Module) -> None:
-        if isinstance(module, Compilable):
+        if isinstance(module, Compilable) and module.compiles_whole:
             module.compilation = compilation
         else:
             for child in module.children():
@@ -106,15 +111,16 @@ def run_compiled(
     has_kernel: bool = False,
 ) -> Any:
     """Return `method(layer, *inputs)` from compiled code or, if that fails, `eagerly()`."""
+    # Importing Dynamo takes a second, which a run without compiling should not pay.
+    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
     compilation = layer.compilation
     assert compilation is not None
     if not compilation.compiled_calls:
         say_once(logging.INFO, "Compiling the network. Later runs take the code from a cache.")
     try:
         result = _call_compiled(method, layer, inputs)
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:
+    except (TorchDynamoException, FailOnRecompileLimitHit) as error:  # raised before any code runs
         failure = first_line(error)
     else:
         compilation.compiled_calls += 1
@@ -133,7 +139,6 @@ def run_compiled(
 
 
 def _call_compiled(method: Function, layer: Compilable, inputs: tuple[Any, ...]) -> Any:
-    # These imports take a second, which a run without compiling should not pay.
     from torch import _dynamo
     from torch._functorch import config as autograd_config
 
@@ -154,7 +159,10 @@ def _call_compiled(method: Function, layer: Compilable, inputs: tuple[Any, ...])
 
 @cache
 def _compiled(method: Function, backend: str | Function) -> Function:
-    return torch.compile(method, backend=backend, fullgraph=True, dynamic=False)
+    try:
+        return torch.compile(method, backend=backend, fullgraph=True, dynamic=False)
+    except RuntimeError as error:  # this torch has no compiler for this Python
+        raise torch._dynamo.exc.TorchDynamoException(str(error)) from error
 
 
 @cache
