@@ -1,1 +1,1 @@
-"""Models for other programs: ONNX Runtime and Earth2Studio."""
+"""Hand models to other programs: ONNX Runtime and Earth2Studio."""

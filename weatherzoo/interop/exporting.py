@@ -1,4 +1,4 @@
-"""`weatherzoo.export`: the checks that come before an export, and need no ONNX library."""
+"""`weatherzoo.export`. It checks its arguments before any ONNX library is imported."""
 
 from os import PathLike
 from pathlib import Path
@@ -19,13 +19,26 @@ def export(
 ) -> float:
     """Write a model as an ONNX file that takes and gives physical units.
 
-    `model` is a PyTorch forecaster, a checkpoint, a training folder or a name. A forecaster is
-    left as it is, and exported in float32 wherever it runs. With `layout="native"` the file maps
-    `state` (batch, frames, channel, latitude, longitude) to `next_state`; with `"pangu"` it has
-    the ports of the published Pangu-Weather.
+    The file gets its name only after one step in ONNX Runtime has matched PyTorch.
 
-    Returns the largest difference between ONNX Runtime and PyTorch over one step, in standard
-    deviations. If that is above 0.001, nothing is written.
+    Args:
+        model: A PyTorch forecaster, a checkpoint, a training folder or a name. A forecaster is left
+            as it is, and is exported in float32 whatever its device and precision.
+        out: The `.onnx` file to write. Weights past 2 GB go beside it, into `NAME.onnx.data`.
+        layout: The file's ports. With "native", it maps `state` (batch, frames, channel, latitude,
+            longitude) to `next_state` (batch, channel, latitude, longitude), and also takes `time`,
+            `forcing` and `noise` if the model does. With "pangu", it has the published
+            Pangu-Weather's `input` (5, 13, latitude, longitude) and `input_surface` (4, latitude,
+            longitude), and outputs of the same shapes.
+        overwrite: Replace `out` if it exists.
+
+    Returns:
+        The largest difference between ONNX Runtime and PyTorch over one step, in standard
+        deviations of each channel.
+
+    Raises:
+        WeatherZooError: If that difference is above 0.001, or the network cannot be traced. Nothing
+            is written then.
     """
     require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
     from weatherzoo.interop.onnx_export import data_path, export_onnx

@@ -1,4 +1,4 @@
-"""A forecaster as an ONNX file, which gets its name only once it has matched PyTorch."""
+"""Export a forecaster as an ONNX file, and verify it against PyTorch before it gets its name."""
 
 import copy
 import logging
@@ -31,7 +31,7 @@ def export_onnx(forecaster: TorchForecaster, path: Path, layout: Layout = "nativ
     """Write the file, and return its largest difference from PyTorch in standard deviations."""
     if layout == "pangu":
         _check_pangu_layout(forecaster)
-    # A copy, so that the caller's model keeps its device, precision and mode.
+    # Work on a copy, so that the caller's model keeps its device, precision and mode.
     forecaster = copy.deepcopy(forecaster).cpu().eval()
     forecaster.precision = "float32"
     with atomic_output(path) as draft:
@@ -47,18 +47,20 @@ def export_onnx(forecaster: TorchForecaster, path: Path, layout: Layout = "nativ
         onnx.checker.check_model(draft)
         difference = check_agreement(forecaster, draft, f"{path} was not written")
         if data_path(draft).exists():
-            path.unlink(missing_ok=True)  # an older graph must never meet these weights
+            path.unlink(missing_ok=True)  # so that no older graph is left with the new weights
             data_path(draft).replace(data_path(path))
             log.info("The weights are in %s. Keep it beside the ONNX file.", data_path(path))
     return difference
 
 
 def data_path(path: Path) -> Path:
-    """Where the weights go if they are too large for the file itself."""
+    """Return the path of an ONNX file's external weights, which a model past 2 GB needs."""
     return path.with_name(f"{path.name}.data")
 
 
 class _NativePorts(nn.Module):
+    """A forecaster's step, with arguments that are named as the ports of our own exports."""
+
     def __init__(self, forecaster: TorchForecaster) -> None:
         super().__init__()
         self.forecaster = forecaster
@@ -76,6 +78,8 @@ class _NativePorts(nn.Module):
 
 
 class _PanguPorts(nn.Module):
+    """A forecaster's step, with the arguments and results of the published Pangu-Weather files."""
+
     def __init__(self, forecaster: TorchForecaster) -> None:
         super().__init__()
         self.step, self.task = _NativePorts(forecaster), forecaster.task
@@ -86,7 +90,7 @@ class _PanguPorts(nn.Module):
 
 
 def _build(forecaster: TorchForecaster, layout: Layout) -> ir.Model:
-    """The examples are empty, since tracing reads no values."""
+    """Trace a forecaster with these ports, on empty tensors, and attach its metadata."""
     task, shape = forecaster.task, forecaster.grid.shape
     if layout == "pangu":
         ports = {"input": torch.empty(5, 13, *shape), "input_surface": torch.empty(4, *shape)}
@@ -106,12 +110,14 @@ def _build(forecaster: TorchForecaster, layout: Layout) -> ir.Model:
 
 
 def _save(model: ir.Model, path: Path) -> None:
+    """Write the model, with its weights in a second file if they are too large for protobuf."""
     tensors = [value.const_value for value in model.graph.initializers.values()]
     is_large = sum(tensor.nbytes for tensor in tensors if tensor is not None) > INLINE_BYTES
     ir.save(model, path, "protobuf", external_data=data_path(path).name if is_large else None)
 
 
 def _check_pangu_layout(forecaster: TorchForecaster) -> None:
+    """Refuse a model whose inputs do not fit the published Pangu-Weather's ports."""
     ours, theirs = forecaster.task.channels, published.PANGU_CHANNELS
     problems = list_names(
         {

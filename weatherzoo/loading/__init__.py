@@ -1,1 +1,1 @@
-"""Every way in which a model comes in: checkpoints, ONNX files and foreign weights."""
+"""Open checkpoints and ONNX files as forecasters, and import weights from other projects."""

@@ -1,4 +1,4 @@
-"""Foreign weights of any kind as a checkpoint."""
+"""`weatherzoo import`: convert another project's weights into a checkpoint."""
 
 import logging
 from pathlib import Path
@@ -21,7 +21,11 @@ TORCH_SUFFIXES = (".pth", ".pt", ".ckpt")
 def import_weights(
     file: Path, out: Path, setting: Setting, *, verify: bool = False, overwrite: bool = False
 ) -> TorchForecaster:
-    """Import a `.mdlus` file, or a checkpoint of FengWu's authors, or a published file or name.
+    """Convert weights, write them to `out` as a checkpoint, and return the forecaster.
+
+    `file` is a PhysicsNeMo `.mdlus` file, a PyTorch checkpoint from the FengWu authors' code, a
+    published ONNX file, or a published model's name. `setting` supplies what a `.mdlus` file does
+    not record.
 
     With `verify`, nothing is written unless one step matches the ONNX file's own, and the card's
     origin records how closely. FengWu's ONNX files are always verified.
@@ -48,20 +52,24 @@ def import_weights(
 
 
 def _refuse_mdlus_options(setting: Setting) -> None:
+    """Raise an error if any option but the step is set, since the others are for `.mdlus` files."""
     given = [name for name, value in vars(setting).items() if value and name != "step_hours"]
     options = [f"--{name.replace('_', '-')}" for name in given]
     refuse("These options are for .mdlus files only", options)
 
 
 def _import_published(file: Path, setting: Setting, verify: bool) -> TorchForecaster:
+    """Import a published ONNX file, which is downloaded first if `file` is a model's name."""
     _refuse_mdlus_options(setting)
-    require_extra("onnx", "onnx", *["onnxruntime"] * verify)
+    require_extra("onnx", "onnx")
+    if verify:
+        require_extra("onnx", "onnxruntime")
     from weatherzoo.loading.published.onnx_import import import_onnx
 
     model = published_model(file)
     file = ensure_original(model) if model else file
     forecaster = import_onnx(file, setting.step_hours, will_verify=verify)
-    if not model:  # the cache has shown the licence of a named one
+    if not model:  # for a named model, the cache has already shown the licence
         log.info("%s", PANGU_NOTICE if forecaster.card.model.name == "pangu" else FENGWU_NOTICE)
     if verify and "verified" not in forecaster.card.origin:
         from weatherzoo.loading.onnx.comparison import check_agreement

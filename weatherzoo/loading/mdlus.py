@@ -1,4 +1,7 @@
-"""Reading a `.mdlus` archive without running code from it, or believing the sizes it claims."""
+"""Read PhysicsNeMo's `.mdlus` checkpoints safely.
+
+No code from the file is run, and the sizes that it claims are checked before memory is taken.
+"""
 
 import io
 import json
@@ -21,7 +24,8 @@ from weatherzoo.forecaster.checkpoint import field_problems, tensor_problems
 CLASSES = ("Pangu", "Fengwu")
 MEMBERS = ("args.json", "model.pt")
 
-# Contents beyond both limits are refused. PhysicsNeMo does not compress, and weights hardly do.
+# A file is refused if it unpacks to over this many bytes, and to over this many times its size.
+# PhysicsNeMo does not compress its files, and trained weights hardly compress.
 UNPACKED_BYTES = 100_000_000
 UNPACKED_RATIO = 100
 MAX_PATCHES = 2**21  # in one map; 0.1° in patches of 2 × 2 has 1.6 million
@@ -46,7 +50,8 @@ class Arguments(BaseModel):
     window_size: tuple[Extent, Extent, Extent] = (2, 6, 12)
 
     @model_validator(mode="after")
-    def _limit_what_no_weight_pins_down(self) -> Self:
+    def _limit_grid_and_window(self) -> Self:
+        """Limit the grid and the window, whose index arrays can be huge beside small weights."""
         if prod(self.img_size) > MAX_PATCHES * prod((self.patch_size or (4, 4))[-2:]):
             raise ValueError(f"img_size and patch_size give over {MAX_PATCHES:,} patches in a map")
         if prod(self.window_size) > MAX_WINDOW:
@@ -55,12 +60,15 @@ class Arguments(BaseModel):
 
 
 class Mdlus(NamedTuple):
+    """The contents of a `.mdlus` file: the class's name, its arguments and its state dict."""
+
     name: str  # one of CLASSES
     arguments: dict[str, Any]  # as stored, and within the limits of `Arguments`
     state: dict[str, Tensor]
 
 
 def read_mdlus(path: str | Path) -> Mdlus:
+    """Read a `.mdlus` file of a Pangu or a Fengwu. Its tensors keep PhysicsNeMo's names."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise WeatherZooError(f"There is no file at {path}.")
@@ -81,14 +89,14 @@ def read_mdlus(path: str | Path) -> Mdlus:
         refuse(f"The arguments in {path} are not those of a usable model", field_problems(error))
     except pickle.UnpicklingError as error:
         raise WeatherZooError(f"{path} holds more than tensors, so it is not loaded.") from error
-    except Exception as error:  # tar, zip, zlib, JSON and torch each have their own
+    except Exception as error:  # tar, zip, zlib, JSON and torch each have their own errors
         raise WeatherZooError(
             f"{path} is cut short, or is not a PhysicsNeMo checkpoint (a zip or tar of model.pt "
             "and args.json)."
         ) from error
     if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):
         raise WeatherZooError(f"The model.pt in {path} is not a state dict.")
-    # A tensor of any shape can be stored as one repeated value.
+    # A huge tensor can be stored as one value with strides of 0, so check the logical size too.
     _check_size(path, sum(tensor.nbytes for tensor in state.values()))
     return Mdlus(name, arguments, state)
 
@@ -96,14 +104,18 @@ def read_mdlus(path: str | Path) -> Mdlus:
 def check_fit(
     path: str | Path, build: Callable[[], nn.Module], tensors: Mapping[str, Tensor]
 ) -> None:
-    """Refuse tensors that do not fit the network, before any memory is taken for its weights."""
+    """Raise an error unless `tensors` have the names and shapes of the network that `build` makes.
+
+    The network is built on the meta device, so it takes no memory. `path` is for the message.
+    """
     with torch.device("meta"):
         expected = build().state_dict()
     refuse(f"The tensors in {path} do not fit its arguments", tensor_problems(expected, tensors))
 
 
 def _read_members(path: Path) -> dict[str, bytes]:
-    # Tar first: the model.pt in a tar is itself a zip, which `zipfile` would find.
+    """Read `args.json` and `model.pt` from the archive, which is a zip or a tar."""
+    # Test for a tar first, since `zipfile` would find the model.pt inside it, which is a zip.
     if not tarfile.is_tarfile(path):
         with zipfile.ZipFile(path) as archive:
             sizes = {name: archive.getinfo(name).file_size for name in MEMBERS}
@@ -111,7 +123,7 @@ def _read_members(path: Path) -> dict[str, bytes]:
             return {name: archive.open(name).read(size) for name, size in sizes.items()}
     members, total = {}, 0
     with tarfile.open(path) as tar:
-        for member in tar:  # passing over a member of a compressed tar unpacks it too
+        for member in tar:  # every member counts, since even skipping one unpacks it
             total += tarfile.BLOCKSIZE + member.size
             _check_size(path, total)
             if member.isfile() and Path(member.name).name in MEMBERS:
@@ -120,6 +132,7 @@ def _read_members(path: Path) -> dict[str, bytes]:
 
 
 def _check_size(path: Path, unpacked: int) -> None:
+    """Refuse a file whose `unpacked` bytes are far more than real weights of its size could be."""
     size = path.stat().st_size
     if unpacked > max(UNPACKED_BYTES, UNPACKED_RATIO * size):
         raise WeatherZooError(

@@ -1,4 +1,7 @@
-"""A PhysicsNeMo checkpoint as a native forecaster, given what that format does not record."""
+"""Import a PhysicsNeMo checkpoint as a forecaster.
+
+The `.mdlus` format records no variables, levels, statistics or step, so the user supplies them.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -27,6 +30,7 @@ from weatherzoo.loading.npy_files import read_array
 
 log = logging.getLogger(__name__)
 
+# The orders that are assumed unless the user gives others: by class, and by number of levels.
 VARIABLES = {"Pangu": "msl,u10,v10,t2m,z,q,t,u,v", "Fengwu": "u10,v10,t2m,msl,z,r,u,v,t"}
 LEVELS = {
     13: list(reversed(STANDARD_LEVELS)),
@@ -35,13 +39,14 @@ LEVELS = {
         *(70, 50, 30, 20, 10, 7, 5, 3, 2, 1),
     ],
 }
-# The file does not say what Pangu's three masks are, and they may have been scaled in any way.
+# Pangu's three static maps get neutral names and are used as given, since the file says neither
+# what they are nor how they were scaled.
 MASKS = [Channel(f"surface_mask_{n}", role=Role.STATIC, units=AS_IMPORTED) for n in (1, 2, 3)]
 
 
 @dataclass(frozen=True)
 class Setting:
-    """How the model was fed. Each field is an option of `weatherzoo import`."""
+    """What the model's inputs were in training. Each field is an option of `weatherzoo import`."""
 
     step_hours: int | None = None
     mean: Path | None = None
@@ -54,6 +59,7 @@ class Setting:
 
 
 def import_mdlus(path: Path, setting: Setting) -> TorchForecaster:
+    """Build a forecaster from a `.mdlus` file. All mistakes in `setting` are reported together."""
     name, stored, state = read_mdlus(path)
     is_pangu = name == "Pangu"
     arguments, model = _sizes(path, is_pangu, stored)
@@ -107,6 +113,7 @@ def import_mdlus(path: Path, setting: Setting) -> TorchForecaster:
 
 
 def _sizes(path: Path, is_pangu: bool, stored: dict[str, object]) -> tuple[Arguments, ModelConfig]:
+    """Validate the file's stored arguments, and translate them into our model's config."""
     try:
         arguments = Arguments.model_validate(stored)
         refuse(f"{path} has arguments that are not known", sorted(arguments.model_extra or ()))
@@ -123,6 +130,7 @@ def _sizes(path: Path, is_pangu: bool, stored: dict[str, object]) -> tuple[Argum
 
 
 def _variables(names: Sequence[str], problems: list[str]) -> tuple[str, ...]:
+    """Return the long names of `--variables`. They must be four surface, then five upper-air."""
     variables = tuple(map(long_name, names))
     kinds = ["surface"] * 4 + ["upper"] * 5
     if (
@@ -141,6 +149,7 @@ def _variables(names: Sequence[str], problems: list[str]) -> tuple[str, ...]:
 
 
 def _levels(levels: Sequence[float] | None, count: int, problems: list[str]) -> Sequence[float]:
+    """Return `--levels` in hPa. They must be `count` distinct levels that rise or fall."""
     levels = [float(level) for level in levels or ()]
     rising = sorted({level for level in levels if 0 < level <= 1100})
     if len(levels) != count or levels not in (rising, rising[::-1]):
@@ -152,6 +161,7 @@ def _levels(levels: Sequence[float] | None, count: int, problems: list[str]) -> 
 
 
 def _grid(grid: Grid | None, arguments: Arguments, problems: list[str]) -> Grid:
+    """Return the grid of `--grid` or else a globe from pole to pole, if it fits the model."""
     rows, columns = arguments.img_size
     if grid is None:
         if rows % 2 == 0:  # such as 720 rows, without the south pole
@@ -160,7 +170,7 @@ def _grid(grid: Grid | None, arguments: Arguments, problems: list[str]) -> Grid:
     if grid.shape != (rows, columns):
         problems.append(f"--grid is {grid}, but the model is {rows} × {columns}")
     elif not grid.wraps and arguments.window_size[-1] != 12:
-        # Only then is its longitude mask at the edge of the region, where ours is.
+        # Only with 12 columns does PhysicsNeMo's longitude mask lie at the region's edge, as ours.
         problems.append("--grid is regional, which needs a model with windows 12 columns wide")
     return grid
 
@@ -168,6 +178,7 @@ def _grid(grid: Grid | None, arguments: Arguments, problems: list[str]) -> Grid:
 def _option(
     option: str, path: Path | None, shape: tuple[int, ...], what: str, problems: list[str]
 ) -> np.ndarray:
+    """Read the `.npy` file that a required option names. `what` describes it for the message."""
     if path is None:
         problems.append(f"{option} is missing: a .npy file of shape {shape} with {what}")
         return np.empty(0)
@@ -175,7 +186,10 @@ def _option(
 
 
 def _misfits(channels: list[Channel], mean: np.ndarray) -> list[str]:
-    """The means betray most mistakes of order, which would give a plausible but wrong forecast."""
+    """List the signs in the means that the channels are in another order, or in other units.
+
+    A wrong order would give a plausible but wrong forecast, and the means reveal most such cases.
+    """
     impossible = [
         f"{channel} = {value:g}"
         for channel, value in zip(channels, mean, strict=True)
@@ -193,7 +207,10 @@ def _misfits(channels: list[Channel], mean: np.ndarray) -> list[str]:
 
 
 def _reverse_levels(tensors: dict[str, Tensor], count: int) -> None:
-    """To Fengwu levels are mere channels, so they can be reordered in its first and last layers."""
+    """Reverse the order of a Fengwu's pressure levels in its weights, in place.
+
+    Fengwu treats levels as channels, so only each branch's first and last layers change.
+    """
     for branch in range(1, 6):
         for part, axis in {"embed.weight": 1, "recover.weight": 0, "recover.bias": 0}.items():
             name = f"branches.{branch}.{part}"
@@ -202,6 +219,7 @@ def _reverse_levels(tensors: dict[str, Tensor], count: int) -> None:
 
 
 def _announce(card: Card, levels: Sequence[float]) -> None:
+    """Log the assumed variables, levels and grid, and warn of what the longitude mask changes."""
     log.info(
         "The file does not record what the model was fed. Check that this is right:\n"
         "  --variables  %s, then %s\n  --levels     %s hPa\n  --grid       %s",

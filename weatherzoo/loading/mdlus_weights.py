@@ -1,15 +1,14 @@
-"""PhysicsNeMo's names and layouts of tensors, translated into ours."""
+"""Translate the names and layouts of PhysicsNeMo's tensors into ours."""
 
 import re
 from collections.abc import Mapping
 
 from torch import Tensor
 
-from weatherzoo.loading.mdlus import read_mdlus as read_mdlus
-
 MODALITIES = ("surface", "z", "r", "u", "v", "t")
 
-# Masks and indices follow from the sizes. Loading its masks would bring the seam back.
+# These buffers are dropped, since we derive masks and indices from the sizes. Loading PhysicsNeMo's
+# masks would also bring back the seam in longitude.
 _DERIVED = re.compile(r"(attn_mask|earth_position_index|device_buffer)$")
 _RENAMES = {
     r"^layer(\d)\.blocks": r"stage\1",
@@ -40,7 +39,10 @@ _RENAMES = {
 
 
 def translate(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A state dict of its Pangu or Fengwu as one of our network. Unknown names pass through."""
+    """Convert a state dict of PhysicsNeMo's Pangu or Fengwu into a state dict of our network.
+
+    A name that is not known is kept, so that loading can report it.
+    """
     ours = {}
     for theirs, tensor in state.items():
         if _DERIVED.search(theirs):
@@ -53,11 +55,12 @@ def translate(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         elif "patchembed" in theirs and tensor.ndim > 1:
             tensor = tensor.flatten(1)
         elif "patchrecovery" in theirs and tensor.ndim > 1:
-            # A transposed convolution, whose input has the skip connection last, not first.
+            # Their transposed convolution reads the skip connection last, and our layer first.
             tensor = tensor.flatten(1).roll(len(tensor) // 2, 0).T
-        elif (
-            "patchrecovery" in theirs and (weight := state.get(theirs[:-4] + "weight")) is not None
-        ):
-            tensor = tensor.repeat_interleave(weight.shape[2:].numel())
+        elif "patchrecovery" in theirs:
+            # Their bias has one value for each channel, and ours one for each cell of a patch too.
+            weight = state.get(theirs.removesuffix("bias") + "weight")
+            if weight is not None:
+                tensor = tensor.repeat_interleave(weight.shape[2:].numel())
         ours[name] = tensor
     return ours

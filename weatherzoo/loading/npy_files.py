@@ -1,4 +1,4 @@
-"""Statistics and maps that come as `.npy` files beside foreign weights."""
+"""Read the `.npy` files of statistics and maps that come with other projects' weights."""
 
 from pathlib import Path
 
@@ -8,9 +8,11 @@ import numpy as np
 def read_array(
     path: Path, shape: tuple[int, ...], problems: list[str], positive: bool = False
 ) -> np.ndarray:
-    """Finite float32 values of this shape; what is wrong with them is added to `problems`.
+    """Read a `.npy` file as float32 of this shape, and check that its values are finite.
 
-    Axes of length 1, as in (1, 69, 1, 1), are ignored.
+    Axes of length 1, as in (1, 69, 1, 1), are ignored. With `positive`, the values must be above 0.
+    If anything is wrong, a message is appended to `problems` and an array of ones is returned, so
+    that the caller can report all its problems together.
     """
     try:
         with path.expanduser().open("rb") as file:

@@ -16,7 +16,7 @@ from weatherzoo.loading.published.cache import ensure_cached
 from weatherzoo.loading.published.catalogue import MODELS, PACKAGED, PublishedModel, published_model
 from weatherzoo.runtime.devices import check_device, check_precision
 
-# What everything that takes a model accepts: the model itself, its path or its name.
+# A function that takes a model accepts the model itself, its path or its name.
 ModelLike = Forecaster | str | PathLike[str]
 MODEL_NAMES = (*PACKAGED, *MODELS)
 
@@ -29,29 +29,33 @@ def load(
 ) -> Forecaster:
     """Open a model, ready to forecast.
 
-    `path` is a checkpoint, a training folder, an ONNX file, or a name that `weatherzoo models`
-    lists, such as "sample" or "pangu-weather-24h". An existing path wins over a name. A published
-    model is downloaded into the cache on its first use.
+    Args:
+        path: A checkpoint, a training folder, an ONNX file, or a name that `weatherzoo models`
+            lists, such as "sample" or "pangu-weather-24h". An existing path wins over a name. A
+            published model is downloaded into the cache on its first use.
+        device: "cpu", "cuda", "cuda:N", "mps", or "auto" for the first usable GPU or else the CPU.
+        precision: The arithmetic inside the network: "float32", "tf32" or "bfloat16". States stay
+            in float32. An ONNX file cannot run in bfloat16.
+        compile: Compile the network's layers at their first call, which pays in a long job on a
+            GPU.
 
-    `device` is "cpu", "cuda", "cuda:N", "mps" or "auto", and `precision`, which holds inside the
-    network only, is "float32", "tf32" or "bfloat16". With `compile`, the network's layers are
-    compiled at their first call, which pays in a long job on a GPU.
-
-    `model(state, time)` maps (batch, frames, channel, latitude, longitude) to the state one step
-    later, (batch, channel, latitude, longitude), in physical units. All but an ONNX file can be
-    trained, saved and exported.
+    Returns:
+        A forecaster in evaluation mode. `model(state, time)` maps a state of shape (batch, frames,
+        channel, latitude, longitude) to the state one step later, of shape (batch, channel,
+        latitude, longitude). Both are in physical units, and `model.task.channels` lists the
+        channels with their units. All but an ONNX file can be trained, saved and exported.
     """
     check_precision(precision)
     file = model_file(path)
     published = published_model(path)
     if published and not published.is_cached:
-        check_device(device)  # before any download
+        check_device(device)  # refuse a wrong device before the download
         file = ensure_cached(published)
     if _is_onnx(file):
         from weatherzoo.loading.onnx.forecaster import load_onnx
         from weatherzoo.loading.onnx.session import check_runtime
 
-        check_runtime(path, device, precision)  # before the file is read
+        check_runtime(path, device, precision)  # refuse these before the large file is read
         return as_forecaster(load_onnx(file, device, precision), compile=compile or None)
     device = check_device(device)
     # Given the folder, `load_checkpoint` warns if its run is unfinished.
@@ -85,7 +89,7 @@ def as_forecaster(
 
 
 def model_file(path: str | PathLike[str]) -> Path:
-    """The file that a path, a training folder or a name stands for. Nothing is downloaded."""
+    """Find the file that a path, a training folder or a name means, without downloading it."""
     if published := published_model(path):
         return published.path
     if Path(path).expanduser().exists():
@@ -98,32 +102,39 @@ def model_file(path: str | PathLike[str]) -> Path:
 
 
 def task_and_grid(model: ModelLike) -> tuple[Task, Grid]:
-    """What a model takes. Nothing is downloaded, and a checkpoint's weights are not read."""
+    """Return a model's task and grid, without downloading it or reading a checkpoint's weights."""
     described: Forecaster | PublishedModel | Card
     if not isinstance(model, str | PathLike):
         described = model
     elif published := published_model(model):
         described = published
     else:
-        described = load(model) if _is_onnx(file := model_file(model)) else read_card(file)
+        file = model_file(model)
+        described = load(model) if _is_onnx(file) else read_card(file)
     return described.task, described.grid
 
 
 def model_files(*models: ModelLike) -> list[Path]:
-    """The files behind these models, which no output may replace: `inputs` for `check_output`."""
-    files = (one.file if isinstance(one, Forecaster) else model_file(one) for one in models)
+    """List the files that these models come from, so that no output is allowed to replace them."""
+    files = (model.file if isinstance(model, Forecaster) else model_file(model) for model in models)
     return [file for file in files if file]
 
 
 def resolve_device(device: str, paths: Iterable[ModelLike]) -> str:
-    """With an ONNX file among the models, `auto` is limited to what ONNX Runtime has."""
+    """Settle `auto` for models that include an ONNX file, by the devices that ONNX Runtime has.
+
+    Any other device is returned unchanged, and so is `auto` if all the models run in PyTorch.
+    """
     if device != "auto":
         return device
     paths = list(paths)
     files = model_files(*paths)
-    if torch.cuda.is_available():  # only the import tells whether a model falls back on ONNX
-        named = (published_model(one) for one in paths if not isinstance(one, Forecaster))
-        files += [ensure_cached(one) for one in named if one and one.has_fallback]
+    if torch.cuda.is_available():
+        # Whether a published model falls back on ONNX Runtime is known only after its import.
+        for path in paths:
+            published = None if isinstance(path, Forecaster) else published_model(path)
+            if published and published.has_fallback:
+                files.append(ensure_cached(published))
     if not any(map(_is_onnx, files)):
         return device
     from weatherzoo.loading.onnx.session import check_runtime
@@ -132,6 +143,7 @@ def resolve_device(device: str, paths: Iterable[ModelLike]) -> str:
 
 
 def _is_onnx(path: Path) -> bool:
+    """Tell whether a path names an ONNX file. If it does, require the libraries that run it."""
     is_onnx = path.suffix.lower() == ".onnx"
     if is_onnx:
         require_extra("onnx", "onnx", "onnxruntime")

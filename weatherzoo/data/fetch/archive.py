@@ -1,4 +1,4 @@
-"""Cutting a slice out of a Zarr store of ERA5, in a way that survives an interruption."""
+"""Download a slice of a Zarr store of ERA5, in parts that survive an interruption."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -71,11 +71,13 @@ def fetch_archive(
     skip_gaps: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Write the times of the period that are whole steps after its start, in canonical form.
+    """Download a period of ERA5 into `out`, with canonical names, units and orientation.
 
-    `choose_task` is offered the usual fields and levels that the store has, and returns
-    what to fetch.
-    Without `source`, a public store is chosen. A store that is finer than `grid` is regridded.
+    The times are the period's start and each of the task's steps after it, with any earlier frames
+    that the model needs. `choose_task` gets the usual fields and levels that the store has, and
+    returns the task to fetch. Without `source`, a public store is chosen. A store that is finer
+    than `grid` is regridded. With `skip_gaps`, times without usable data are left out, and not
+    refused.
     """
     check_format(out)
     check_output(out, overwrite, [source])
@@ -84,11 +86,12 @@ def fetch_archive(
     times = start + step * np.arange(1 - task.frames, (end - start) // step + 1)
     if source is None:
         grid = grid or grid_at(DEFAULT_RESOLUTION)
-        wanted = [*stored_channels(task), *(one for one in task.static if one.units != AS_IMPORTED)]
+        static = [channel for channel in task.static if channel.units != AS_IMPORTED]
+        wanted = [*stored_channels(task), *static]
         source = choose_store(grid, times, _levels(wanted), by_variable(wanted))
-    patiently = retrying(_may_pass if "://" in source else lambda _: False)
+    with_retries = retrying(_may_pass if "://" in source else lambda _: False)
 
-    raw = patiently(_open, source)
+    raw = with_retries(_open, source)
     data = open_era5(raw)
     task = choose_task(*_on_offer(data))
     if not task.channels:
@@ -97,8 +100,8 @@ def fetch_archive(
         log.warning("The store is coarser than %s, so its own grid is kept.", grid)
         grid = None
     grid = cut(grid or Grid.of(data), area).grid
-    # The file is for any model, so it has ERA5's units and the masks of the store.
-    table = (replace(one, units="") for one in task.table if one.units != AS_IMPORTED)
+    # The output should serve any model, so it has ERA5's units and the store's own masks.
+    table = (replace(channel, units="") for channel in task.table if channel.units != AS_IMPORTED)
     task = with_masks(data, task.with_table(table), grid, regrid=True)
     channels = stored_channels(task)
     frames = ChannelReader(data, channels, grid, regrid=True)
@@ -129,23 +132,24 @@ def fetch_archive(
 
     with locked_output(out, overwrite, to_go_on=TO_GO_ON) as output:
         check_output(output.store, True, [source])
-        gaps = output.begin(recipe, resume=True)  # by part: the positions of its unusable times
+        # Each finished part is recorded with the indices of its unusable times.
+        gaps = output.begin(recipe, resume=True)
         copies = 1 if is_zarr(out) and not skip_gaps else 2
         needed = blank.nbytes * (copies - len(gaps) / len(parts))
         check_room(int(needed), out, "Ask for a shorter period or a coarser grid.")
         if gaps:
             log.info("Continuing an earlier download, after %d of %d parts.", len(gaps), len(parts))
         elif not skip_gaps:
-            patiently(_check_ends, data, channels[0], times)
+            with_retries(_check_ends, data, channels[0], times)
         lay_out_zarr(blank, output.store)
         arrays, changing = reopen_zarr(blank, output.store), blank[list(by_variable(channels))]
-        for channel, values in zip(task.static, patiently(statics.static), strict=True):
+        for channel, values in zip(task.static, with_retries(statics.static), strict=True):
             arrays[channel.variable][...] = values
         with _keeping_parts(output, len(parts)), progress_bar() as bar:
             job = bar.add_task("Fetching", total=len(parts), completed=len(gaps))
             for part in parts:
                 if (name := f"times-{part.start}-{part.stop}") not in gaps:
-                    state, unusable = patiently(_read, frames, times[part], skip_gaps)
+                    state, unusable = with_retries(_read, frames, times[part], skip_gaps)
                     write_part(arrays, blank, channels, part, state)
                     gaps[name] = [part.start + at for at in unusable]
                     output.finish_part(
@@ -159,7 +163,7 @@ def fetch_archive(
 
 @contextmanager
 def _keeping_parts(output: Output, total: int) -> Iterator[None]:
-    """If a download fails, say what is kept and how to go on."""
+    """Add to a failed download's error how many parts are kept, and how to continue."""
     try:
         yield
     except WeatherZooError as error:
@@ -171,6 +175,7 @@ def _keeping_parts(output: Output, total: int) -> Iterator[None]:
 
 
 def _may_pass(error: BaseException) -> bool:
+    """Tell whether a failure to read a store may be temporary: no absent file or refused login."""
     cause = error.__cause__
     is_final = isinstance(cause, FileNotFoundError) or getattr(cause, "status", 0) == 401
     return isinstance(error, UnreadableError) and not is_final
@@ -179,7 +184,10 @@ def _may_pass(error: BaseException) -> bool:
 def _read(
     frames: ChannelReader, times: np.ndarray, skip_gaps: bool
 ) -> tuple[np.ndarray, list[int]]:
-    """The states, and the positions of those that are unusable, which hold NaN."""
+    """Read the states (time, channel, latitude, longitude), and list the indices of unusable times.
+
+    With `skip_gaps` an unusable time is filled with NaN, and otherwise it raises an error.
+    """
     try:
         return frames.read(times), []
     except WeatherZooError as error:
@@ -200,6 +208,7 @@ def _warn_of_gaps(times: np.ndarray) -> None:
 
 
 def _open(source: str) -> xr.Dataset:
+    """Open a Zarr store lazily. Its errors and its recorded source name it without any login."""
     try:
         raw = open_zarr(source if "://" in source else str(Path(source).expanduser()))
     except UnreadableError as error:
@@ -209,7 +218,10 @@ def _open(source: str) -> xr.Dataset:
 
 
 def _on_offer(data: xr.Dataset) -> tuple[Task, tuple[float, ...]]:
-    """The usual fields that the store has or, if it has none of them, all of its own."""
+    """Return the task and the levels that a store offers for fetching.
+
+    They are the usual fields and levels that it has or, if it has none of those, all its own.
+    """
     held = names_by_kind(data)
     surface = tuple(name for name in USUAL.surface if name in held["surface"])
     upper = tuple(name for name in USUAL.upper if name in held["upper-air"])
@@ -222,7 +234,10 @@ def _on_offer(data: xr.Dataset) -> tuple[Task, tuple[float, ...]]:
 
 
 def _check_ends(data: xr.Dataset, channel: Channel, times: np.ndarray) -> None:
-    """A store's time axis may run past its data, so look at both ends before the long part."""
+    """Read one channel at the first and the last time, to refuse a bad period before the long work.
+
+    A store's time axis may run past the end of its data.
+    """
     try:
         ChannelReader(data, [channel], Grid.of(data)).read(times[[0, -1]])
     except UnreadableError:
@@ -234,16 +249,21 @@ def _check_ends(data: xr.Dataset, channel: Channel, times: np.ndarray) -> None:
 
 
 def _levels(channels: Iterable[Channel]) -> tuple[float, ...]:
-    return tuple(sorted({one.level for one in channels if one.level is not None}))
+    return tuple(sorted({channel.level for channel in channels if channel.level is not None}))
 
 
 def _blank(
     data: xr.Dataset, frames: ChannelReader, static: Collection[Channel], times: np.ndarray
 ) -> xr.Dataset:
+    """Lay out the output: a dataset with its coordinates, variables and units, but no values."""
     labels: dict = {"time": times, "level": _levels(frames.channels)}
     labels |= {"latitude": frames.grid.latitude, "longitude": frames.grid.longitude}
-    axes = {dim: (dim, np.array(at), data[dim].attrs) for dim, at in labels.items() if len(at)}
-    declared = frames.units | {one.variable: one.units for one in static}
+    axes = {
+        dim: (dim, np.array(values), data[dim].attrs)
+        for dim, values in labels.items()
+        if len(values)
+    }
+    declared = frames.units | {channel.variable: channel.units for channel in static}
     fields = {name: {"units": unit} if unit else {} for name, unit in declared.items()}
-    upper = {one.variable for one in frames.channels if one.level is not None}
+    upper = {channel.variable for channel in frames.channels if channel.level is not None}
     return blank_dataset(axes, fields, data.attrs, upper, by_variable(static))

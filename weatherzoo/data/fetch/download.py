@@ -1,4 +1,4 @@
-"""A download in parts that follow the store's chunks, and how they become one file."""
+"""Split the download from a Zarr store into resumable parts, and join them into the output."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -24,37 +24,52 @@ TO_GO_ON = "Run the same command again to go on."
 
 
 def stored_channels(task: Task) -> list[Channel]:
-    """What a file must hold for a task: its state, and the forcings that cannot be computed."""
-    given = [one for one in task.forcing if not is_solar(one)]
+    """List the channels to fetch for a task: its state, and any forcings that are not computed."""
+    given = [channel for channel in task.forcing if not is_solar(channel)]
     return [*task.channels, *given]
 
 
 def plan_parts(
     raw: xr.Dataset, task: Task, times: np.ndarray, grid: Grid
 ) -> tuple[list[slice], int]:
-    """Runs of `times` that keep to the store's chunks, and the bytes in all the chunks needed."""
-    channels, stored, level = stored_channels(task), valid_times(raw), find(raw, "level")
-    along = stored.dims[0] if stored is not None and stored.ndim == 1 else None
+    """Split `times` into parts, and estimate the size of the download.
+
+    Returns slices into `times`, and the uncompressed bytes of all the chunks that will be read. The
+    parts follow the store's chunks in time, and each holds at most `PART_BYTES` on `grid`, or one
+    time.
+    """
+    channels, stored_times, level = stored_channels(task), valid_times(raw), find(raw, "level")
+    time_axis = (
+        stored_times.dims[0] if stored_times is not None and stored_times.ndim == 1 else None
+    )
     fields = {}
     for name, field in raw.data_vars.items():
         has_levels = level is not None and set(level.dims) <= set(field.dims)
         fields[canonical_name(str(name), has_levels)] = field
 
     def positions_of(times: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(np.isin(stored.values, times)) if stored is not None else np.empty(0)
+        return (
+            np.flatnonzero(np.isin(stored_times.values, times))
+            if stored_times is not None
+            else np.empty(0)
+        )
 
-    download, span = 0, MIN_PART_TIMES
-    derived = [one for one in channels if one.variable not in fields]
-    parts_of = [Channel(name, one.level) for one in derived for name in ingredients(one.variable)]
-    for name, levels in by_variable([*channels, *parts_of, *task.static]).items():
+    download_bytes, times_per_chunk = 0, MIN_PART_TIMES
+    derived_from = [
+        Channel(name, channel.level)
+        for channel in channels
+        if channel.variable not in fields
+        for name in ingredients(channel.variable)
+    ]
+    for name, levels in by_variable([*channels, *derived_from, *task.static]).items():
         source = name if name in fields else None
         needed = times[:1] if Channel(name) in task.static else times
         if source is None and (hours := accumulation_hours(name)):  # summed from shorter periods
-            source = next((one for one in fields if quantity(one) == quantity(name)), None)
+            source = next((other for other in fields if quantity(other) == quantity(name)), None)
             needed = times[:, None] - HOUR * np.arange(hours)
-        if source is None:  # derived from other fields
+        if source is None:  # the field is derived from others, which are counted themselves
             continue
-        field, wanted = fields[source], {along: positions_of(needed)}
+        field, wanted = fields[source], {time_axis: positions_of(needed)}
         if level is not None and level.ndim == 1:
             wanted[level.dims[0]] = np.flatnonzero(
                 np.isin(levels_of(level), [*filter(None, levels)])
@@ -63,25 +78,29 @@ def plan_parts(
         sizes = dict(field.sizes)
         for dim in wanted.keys() & sizes.keys():
             sizes[dim] = len(np.unique(wanted[dim] // chunks[dim])) * chunks[dim]
-        download += prod(sizes.values()) * np.dtype(field.encoding["dtype"]).itemsize
-        span = max(span, chunks.get(along, 1))
+        download_bytes += prod(sizes.values()) * np.dtype(field.encoding["dtype"]).itemsize
+        times_per_chunk = max(times_per_chunk, chunks.get(time_axis, 1))
 
-    if along is None or len(positions := positions_of(times)) != len(times):
+    positions = positions_of(times)
+    if time_axis is None or len(positions) != len(times):
         positions = np.arange(len(times))
-    cuts = [0, *(np.flatnonzero(np.diff(positions // span)) + 1).tolist(), len(times)]
-    most = max(1, PART_BYTES // (4 * len(channels) * prod(grid.shape)))
+    cuts = [0, *(np.flatnonzero(np.diff(positions // times_per_chunk)) + 1).tolist(), len(times)]
+    most_times = max(1, PART_BYTES // (4 * len(channels) * prod(grid.shape)))
     parts = [
-        slice(start, min(start + most, stop))
+        slice(start, min(start + most_times, stop))
         for first, stop in pairwise(cuts)
-        for start in range(first, stop, most)
+        for start in range(first, stop, most_times)
     ]
-    return parts, download
+    return parts, download_bytes
 
 
 def write_part(
     arrays: Arrays, blank: xr.Dataset, channels: Sequence[Channel], part: slice, state: np.ndarray
 ) -> None:
-    """`state` is (time, channel, latitude, longitude)."""
+    """Write `state` (time, channel, latitude, longitude) into `arrays`, at the times `part`.
+
+    `blank` is the output's layout, which says where each level goes.
+    """
     for name, levels in by_variable(channels).items():
         maps = state[:, [channels.index(Channel(name, level)) for level in levels]]
         if None in levels:
@@ -91,7 +110,7 @@ def write_part(
 
 
 def publish(output: Output, blank: xr.Dataset, gaps: list[int]) -> None:
-    """Turn the parts into the result, without the times at the positions `gaps`."""
+    """Give the finished parts the output's name and format, without the times at indices `gaps`."""
     kept = np.delete(np.arange(blank.sizes["time"]), gaps)
     if not len(kept):
         output.discard()

@@ -23,17 +23,18 @@ log = logging.getLogger(__name__)
 
 Answer = TypeVar("Answer")
 
-ATTEMPTS = 6
-ROUNDS = 20  # of all the publishers, for one request: with the waits between them, 26 minutes
+ATTEMPTS = 6  # for one read from a Zarr store
+ROUNDS = 20  # times that each busy publisher is asked; the waits between add up to 26 minutes
 FIRST_WAIT = 1  # seconds; it doubles each time
-LAST_WAIT = 120
-BRIEF_WAIT = 16
-LONGEST_WAIT = 3600  # that a server may ask for
+LAST_WAIT = 120  # seconds; the doubling stops here
+BRIEF_WAIT = 16  # seconds; the longest wait for a file that the first publisher lacks
+LONGEST_WAIT = 3600  # seconds; the longest `Retry-After` that is kept to
 CHUNK_BYTES = 2**20
 TIMEOUT = (10, 60)  # seconds to connect, and between two packets
 
 
 def _mirror() -> tuple[str, dict[str, str]]:
+    """Read `WEATHERZOO_MIRROR` as a bare URL and its login headers. The URL is empty if unset."""
     mirror = os.environ.get("WEATHERZOO_MIRROR", "").strip()
     if mirror and "://" not in mirror:
         raise WeatherZooError("WEATHERZOO_MIRROR must begin with https:// or http://.")
@@ -41,7 +42,7 @@ def _mirror() -> tuple[str, dict[str, str]]:
 
 
 def is_passing(error: BaseException) -> bool:
-    """Whether a request may succeed next time: after a busy server or a cut, but not offline."""
+    """Tell whether an error is temporary, as a busy server or a cut is. Being offline is not."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         status = error.response.status_code
         return status >= 500 or status in (408, 429) or (status == 403 and bool(asked_wait(error)))
@@ -50,7 +51,7 @@ def is_passing(error: BaseException) -> bool:
 
 
 def asked_wait(error: BaseException) -> float:
-    """The seconds that the server's `Retry-After` asks for, or 0."""
+    """Return the seconds that the server's `Retry-After` header asks for, or 0."""
     # A store is read with aiohttp, whose error has the headers itself.
     answer = error.response if isinstance(error, requests.RequestException) else error.__cause__
     headers = getattr(answer, "headers", None) or {}
@@ -60,7 +61,7 @@ def asked_wait(error: BaseException) -> float:
 
 
 def describe(error: BaseException) -> str:
-    """An error as a phrase. Those of `requests` nest several others, and may quote a password."""
+    """Word a request's error for the user. The original text is nested, and may hold a password."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         asked = f", and asks to wait {wait:.0f} s" if (wait := asked_wait(error)) else ""
         return f"the server answered {error.response.status_code} {error.response.reason}{asked}"
@@ -86,7 +87,7 @@ def retrying(when: Callable[[BaseException], bool]) -> tenacity.Retrying:
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(
-            lambda one: when(one) and asked_wait(one) <= LONGEST_WAIT
+            lambda error: when(error) and asked_wait(error) <= LONGEST_WAIT
         ),
         stop=tenacity.stop_after_attempt(ATTEMPTS),
         wait=lambda state: max(_back_off(state.attempt_number), asked_wait(error_of(state))),
@@ -96,20 +97,20 @@ def retrying(when: Callable[[BaseException], bool]) -> tenacity.Retrying:
 
 
 class AbsentError(WeatherZooError):
-    """A publisher has answered, and lacks what was asked for, or the end of it."""
+    """A publisher has answered, but its file is absent, cut short or not the right one."""
 
 
 class UnansweredError(WeatherZooError):
     """No publisher has served a request. `causes` has the last error of each, by its address."""
 
     def __init__(self, causes: dict[str, Exception], is_busy: bool) -> None:
-        super().__init__("; ".join(f"{base}: {describe(one)}" for base, one in causes.items()))
+        super().__init__("; ".join(f"{base}: {describe(why)}" for base, why in causes.items()))
         self.causes = causes
         self.is_busy = is_busy  # whether one of them may serve it later
 
     @property
     def lacking(self) -> list[str]:
-        """The publishers which have said that they do not have it."""
+        """The base URLs of the publishers that answered that they lack the file."""
         return [base for base, error in self.causes.items() if is_absent(error)]
 
 
@@ -125,9 +126,9 @@ class Publishers:
         self.bases = [mirror.rstrip("/")] if mirror else publishers
         self._session = requests.Session()
         self._session.headers.update(login)
-        self.stopping = threading.Event()  # ends all waits
+        self.stopping = threading.Event()  # setting it ends all waits
         self._served: dict[str, float] = {}  # when each last served a request
-        self._resting: dict[str, tuple[float, Exception]] = {}  # until when, after which answer
+        self._resting: dict[str, tuple[float, Exception]] = {}  # a pause's end, and its cause
 
     def __enter__(self) -> Self:
         return self
@@ -184,14 +185,16 @@ class Publishers:
                     bar.advance(job, stream.write(chunk))
 
     def ask(self, request: Callable[[str], Answer], trust_first: bool = False) -> Answer:
-        """Call `request` with each base URL until one serves it, and again while any is busy.
+        """Call `request` with each base URL in turn, and return the first answer.
 
-        With `trust_first`, the others get only a brief wait for what the first publisher lacks.
+        Publishers that are busy are asked again, with growing waits and for up to `ROUNDS` rounds.
+        The one that served last is asked first. With `trust_first`, if the first publisher lacks
+        the file, the others are waited for only briefly. Raises `UnansweredError` if none answers.
         """
         causes: dict[str, Exception] = {}
-        left = sorted(self.bases, key=lambda base: -self._served.get(base, 0))
+        candidates = sorted(self.bases, key=lambda base: -self._served.get(base, 0))
         for count in range(1, ROUNDS + 1):
-            for base in left:
+            for base in candidates:
                 if self._rest(base):
                     causes[base] = self._resting[base][1]
                     continue
@@ -199,14 +202,16 @@ class Publishers:
                     answer = request(base)
                 except (requests.RequestException, AbsentError) as error:
                     causes[base] = error
-                    if is_passing(error) and (asked := asked_wait(error)) > self._rest(base):
-                        self._resting[base] = time.monotonic() + asked, error
+                    pause = asked_wait(error)
+                    if is_passing(error) and pause > self._rest(base):
+                        self._resting[base] = time.monotonic() + pause, error
                 else:
                     self._served[base] = time.monotonic()
                     return answer
-            if not (left := [base for base in left if self._is_busy(base, causes[base])]):
+            candidates = [base for base in candidates if self._is_busy(base, causes[base])]
+            if not candidates:
                 break
-            soonest = min(left, key=self._rest)
+            soonest = min(candidates, key=self._rest)
             wait = max(_back_off(count), self._rest(soonest))
             is_brief = trust_first and is_absent(causes[self.bases[0]])
             if count == ROUNDS or wait > (BRIEF_WAIT if is_brief else LONGEST_WAIT):
@@ -214,18 +219,20 @@ class Publishers:
             _warn(wait, causes[soonest])
             if self.stopping.wait(wait):
                 break
-        raise UnansweredError({base: causes[base] for base in self.bases}, is_busy=bool(left))
+        raise UnansweredError({base: causes[base] for base in self.bases}, is_busy=bool(candidates))
 
     def _rest(self, base: str) -> float:
-        """The seconds for which a publisher must still be left alone."""
+        """Return the seconds that are left of the pause that a publisher has asked for."""
         return max(self._resting[base][0] - time.monotonic(), 0) if base in self._resting else 0
 
     def _is_busy(self, base: str, error: Exception) -> bool:
+        """Tell whether a publisher that failed with this error is worth asking again."""
         # A server that has worked and now takes no connection is full, or the network has dropped.
         return is_passing(error) or (base in self._served and _is_unreachable(error))
 
 
 def _back_off(attempt: int) -> float:
+    """Return the seconds to wait after this many failed attempts."""
     return min(FIRST_WAIT * 2 ** (attempt - 1), LAST_WAIT)
 
 
@@ -234,6 +241,7 @@ def _warn(seconds: float, error: BaseException) -> None:
 
 
 def is_absent(error: BaseException) -> bool:
+    """Tell whether an error means that the publisher lacks the file, or a part of it."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         # A bucket may answer 403 for a file that is not there, and 416 is for one still too short.
         return error.response.status_code in (403, 404, 410, 416) and not is_passing(error)
@@ -241,10 +249,12 @@ def is_absent(error: BaseException) -> bool:
 
 
 def _is_unreachable(error: BaseException) -> bool:
+    """Tell whether no connection could be made to the server or the proxy."""
     # urllib3 counts an unknown host and a refused connection among its ConnectTimeoutErrors.
     reason = getattr(error.args[0], "reason", None) if error.args else None
     return isinstance(reason, ConnectTimeoutError | ProxyError)
 
 
 def _is_untrusted(error: BaseException) -> bool:
+    """Tell whether the server's TLS certificate was rejected."""
     return isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY" in str(error)

@@ -1,4 +1,4 @@
-"""Initial states from a forecast centre: only the GRIB messages that a model needs, unchanged."""
+"""Download initial states from a forecast centre: only the GRIB messages that a model needs."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -45,11 +45,11 @@ class _MissingFieldsError(AbsentError):
 
 
 class _RunError(WeatherZooError):
-    """What each publisher said of a run, and what follows from that."""
+    """No publisher has delivered a run. The message gives each one's answer, and advice."""
 
     def __init__(self, service: Service, run: datetime, error: UnansweredError) -> None:
         self.error = error
-        self.lacks_fields = any(type(one) is _MissingFieldsError for one in error.causes.values())
+        self.lacks_fields = any(type(why) is _MissingFieldsError for why in error.causes.values())
         advice = ""
         if error.is_busy:
             advice = " The run may well be there, since a server is only busy. Try again later."
@@ -69,7 +69,10 @@ def fetch_states(
     out: Path,
     overwrite: bool = False,
 ) -> None:
-    """Write the task's input frames for each start in the period, or else for the latest run."""
+    """Download the task's input frames for each start in the period, into one GRIB file.
+
+    If `period` is None, the start is the latest complete run. The messages are not changed.
+    """
     if out.suffix.lower() not in SUFFIXES:
         raise WeatherZooError(f"{service.title} comes as GRIB, so end the name {out} in .grib2.")
     check_output(out, overwrite)
@@ -91,7 +94,8 @@ def fetch_states(
         try:
             newest, files = (starts[-1], download.messages(starts)) if starts else download.latest()
         except WeatherZooError as error:
-            if not (count := len(output.parts())):
+            count = len(output.parts())
+            if not count:
                 raise
             raise WeatherZooError(
                 f"{error}\nMessages kept in {output.folder}: {count}. {TO_GO_ON}"
@@ -112,6 +116,7 @@ def _now() -> datetime:
 def _starts(
     service: Service, task: Task, first: np.datetime64, last: np.datetime64
 ) -> list[datetime]:
+    """List the runs from `first` to `last` that are whole steps apart, or refuse those times."""
     if (first - first.astype("datetime64[D]")) % (RUN_HOURS * HOUR):
         raise WeatherZooError(
             f"--time: there is no run at {format_time(first)}, only at 00, 06, 12 and 18 UTC."
@@ -134,22 +139,30 @@ class _Index(NamedTuple):
 
 
 class _Download:
-    """Each message is a part of the output, and may come from any of the publishers."""
+    """Fetches a task's GRIB messages by byte range, each from whichever publisher answers.
+
+    Each message is kept as a part of `output`, so that an interrupted download can continue.
+    """
 
     def __init__(
         self, service: Service, task: Task, output: Output, publishers: Publishers
     ) -> None:
         self.service, self.task, self.output = service, task, output
-        self.channels = [one for one in stored_channels(task) if one not in task.diagnostic]
+        self.channels = [
+            channel for channel in stored_channels(task) if channel not in task.diagnostic
+        ]
         self.publishers = publishers
         self._indexes: dict[tuple[datetime, str], _Index] = {}  # by run and publisher
-        self._whole: dict[str, bytes] = {}  # the last file from a server that knows no ranges
+        self._whole: dict[str, bytes] = {}  # the last file from a server that ignores ranges
 
     def latest(self) -> tuple[datetime, list[Path]]:
-        """The newest complete run, and its messages. A busy server never makes a run incomplete."""
+        """Download the newest complete run, and return its time and a file for each message.
+
+        A run is passed over only if it is lacking, and never because its server is busy.
+        """
         now = _now()
         last = now.replace(hour=now.hour - now.hour % RUN_HOURS, minute=0, second=0, microsecond=0)
-        bases, lacked = self.publishers.bases, None
+        bases, missing_fields = self.publishers.bases, None
         for start in (last - back * timedelta(hours=RUN_HOURS) for back in range(LATEST_RUNS)):
             try:
                 return start, self.messages([start], is_latest=True)
@@ -158,12 +171,12 @@ class _Download:
                 if not error.lacking or (error.is_busy and bases[0] not in error.lacking):
                     raise
                 if failure.lacks_fields:
-                    if lacked:  # only the newest index can still be growing
-                        raise lacked from None
-                    lacked = failure
+                    if missing_fields:  # only the newest index can still be growing
+                        raise missing_fields from None
+                    missing_fields = failure
                 if len(error.lacking) < len(bases):
                     log.warning("Passing over the run of %s. %s.", f"{start:%Y-%m-%dT%H:%M}", error)
-        raise lacked or WeatherZooError(
+        raise missing_fields or WeatherZooError(
             f"No run of the last {LATEST_RUNS * RUN_HOURS // 24} days is complete at "
             f"{' or '.join(bases)}. Give the run's time to --time."
         )
@@ -172,25 +185,29 @@ class _Download:
         """Download what is still needed for these starts. Returns a file for each message."""
         step, frames = timedelta(hours=self.task.step_hours), range(self.task.frames)
         runs = sorted({start - back * step for start in starts for back in frames})
-        # All the indexes come first, the newest leading, so that a gap shows before the long part.
+        # Read every index first, from the newest back, so that a gap shows before the long work.
         fields = {run: self._ask(run, self._select, is_latest) for run in reversed(runs)}
         kept, total = set(self.output.parts()), sum(map(len, fields.values()))
         with progress_bar() as bar, self._connections() as pool:
             job = bar.add_task("Fetching", total=total)
             for run in runs:
-                left = [one for one in fields[run] if self._file(run, one).name not in kept]
+                left = [field for field in fields[run] if self._file(run, field).name not in kept]
                 bar.advance(job, len(fields[run]) - len(left))
-                # The first goes alone, since a server that knows no ranges sends the whole file.
+                # The first message goes alone: a server that ignores ranges sends the whole file.
                 for batch in left[:1], left[1:]:
-                    tasks = [pool.submit(self._keep, run, one, is_latest) for one in batch]
+                    tasks = [pool.submit(self._keep, run, field, is_latest) for field in batch]
                     for finished in as_completed(tasks):
                         finished.result()
                         bar.advance(job)
-        return [self._file(run, one) for run in runs for one in fields[run]]
+        return [self._file(run, field) for run in runs for field in fields[run]]
 
     @contextmanager
     def _connections(self) -> Iterator[ThreadPoolExecutor]:
-        """After an error or Ctrl-C, the messages on their way are kept, but no thread waits on."""
+        """Provide the threads that download messages.
+
+        After an error or Ctrl-C, requests that are under way finish, but queued ones are cancelled
+        and waits for a retry end at once.
+        """
         pool = ThreadPoolExecutor(CONNECTIONS)
         try:
             yield pool
@@ -200,13 +217,13 @@ class _Download:
             self.publishers.stopping.clear()
 
     def _file(self, run: datetime, field: Channel) -> Path:
+        """Return the path at which one field's message is kept until the download is complete."""
         return self.output.folder / f"{run:%Y%m%d%H}-{field}.message"
 
     def _keep(self, run: datetime, field: Channel, is_latest: bool) -> None:
-        message, file = (
-            self._ask(run, partial(self._message, field), is_latest),
-            self._file(run, field),
-        )
+        """Download one message, and record it as a finished part."""
+        message = self._ask(run, partial(self._message, field), is_latest)
+        file = self._file(run, field)
         with writing(self.output.path):
             file.write_bytes(message)
             self.output.finish_part(file.name, [file])
@@ -214,13 +231,17 @@ class _Download:
     def _ask(
         self, run: datetime, request: Callable[[datetime, str], Answer], is_latest: bool
     ) -> Answer:
+        """Call `request(run, base)` on the publishers until one answers, or raise `_RunError`."""
         try:
             return self.publishers.ask(partial(request, run), trust_first=is_latest)
         except UnansweredError as error:
             raise _RunError(self.service, run, error) from None
 
     def _select(self, run: datetime, base: str) -> list[Channel]:
-        """A field for each message that is needed, in the order of the file."""
+        """List the fields to download from a run, in the order of the publisher's file.
+
+        A channel that the run lacks is replaced by the fields that it can be derived from.
+        """
         spans = self._index(run, base).spans
         chosen, absent = dict[int, Channel](), []
         for channel in self.channels:

@@ -1,4 +1,4 @@
-"""From the options of `fetch` to a download from an archive or from a forecast centre."""
+"""Check the options of `fetch`, and hand over to the download of ERA5 or of operational states."""
 
 import logging
 from collections.abc import Sequence
@@ -24,12 +24,16 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Request:
-    """What a model or a config wants. By default, all the usual fields that are on offer."""
+    """The fields, grid and area that a model or a config needs.
+
+    `choose_task` gets the fields and levels that the source offers, and returns the task to fetch.
+    By default, all that is offered is fetched.
+    """
 
     choose_task: ChooseTask = lambda offered, levels: offered
     grid: Grid | None = None
     area: Area | None = None
-    inputs: Sequence[str | Path] = ()  # the files that say so, which the output must not replace
+    inputs: Sequence[str | Path] = ()  # the model or config, which the output must not replace
 
 
 def fetch_request(
@@ -42,10 +46,14 @@ def fetch_request(
     skip_gaps: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Write what is requested for `time`: a time, `START/END` or `latest`."""
+    """Download the requested fields for `time`, which is a time, `START/END` or `latest`.
+
+    `source` is `ifs`, `gfs`, or a Zarr store's path or URL. By default, a public store of ERA5 is
+    chosen. `resolution` is in degrees, and takes the place of the request's grid.
+    """
     check_output(out, overwrite, request.inputs)
     choose_task, grid, period = request.choose_task, request.grid, _parse_when(time)
-    # Like a model's name, that of a service gives way to a store at that path.
+    # A local store named `ifs` or `gfs` wins over the service, as a path wins over a model's name.
     if source and source.lower() in SERVICES and not is_store(Path(source)):
         given = {"--resolution": resolution not in (None, 0.25), "--skip-gaps": skip_gaps}
         unfit = [option for option in given if given[option]]
@@ -79,7 +87,7 @@ def fetch_request(
 
 
 def _parse_when(text: str) -> tuple[np.datetime64, np.datetime64] | None:
-    """The first and last time, or None for `latest`."""
+    """Parse `--time` into its first and last time. Returns None for `latest`."""
     if text.strip().lower() == "latest":
         return None
     try:

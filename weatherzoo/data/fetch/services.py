@@ -44,6 +44,8 @@ class RunPaths(NamedTuple):
 
 @dataclass(frozen=True)
 class Service:
+    """A forecast centre's open data: its servers, the paths of its runs, and its index format."""
+
     title: str
     credit: str
     publishers: tuple[str, ...]  # base URLs; the first is taken to have each run first
@@ -63,15 +65,18 @@ def _ifs_paths(run: datetime) -> list[RunPaths]:
 
 
 def _ifs_index(text: str) -> dict[Channel, Span]:
-    """One JSON object a line, with ecCodes' names, which our table of variables knows too."""
+    """Parse an ECMWF index into the byte range of each field.
+
+    Each line is a JSON object with ecCodes' short names, which our table of variables knows too.
+    """
     spans: dict[Channel, Span] = {}
     entries = map(json.loads, filter(str.strip, text.splitlines()))
-    # A run may have both `gh` and `z`, in either order. `z` needs no conversion, and so wins.
+    # A run may have both `gh` and `z`. Sorting `z` last lets it win, since it needs no conversion.
     for entry in sorted(entries, key=lambda entry: entry["param"] == "z"):
         name, span = entry["param"], (entry["_offset"], entry["_offset"] + entry["_length"])
         if entry["levtype"] == "pl":
             spans[_channel(name, float(entry["levelist"]))] = span
-        elif entry["levtype"] == "sfc" and not accumulation_hours(name):  # sums start at zero
+        elif entry["levtype"] == "sfc" and not accumulation_hours(name):  # a sum is 0 at step 0
             spans[_channel(name)] = span
     return spans
 
@@ -85,7 +90,11 @@ def _gfs_paths(run: datetime) -> list[RunPaths]:
 
 
 def _gfs_index(text: str) -> dict[Channel, Span]:
-    """Lines like `3:180:d=2026010100:TMP:500 mb:anl:`. A message ends where the next begins."""
+    """Parse a GFS index into the byte range of each field.
+
+    Its lines are like `3:180:d=2026010100:TMP:500 mb:anl:`, where 180 is the first byte. A message
+    ends where the next one begins.
+    """
     lines = [line.split(":") for line in filter(str.strip, text.splitlines())]
     starts = sorted({int(line[1]) for line in lines})
     ends = [*starts, None]

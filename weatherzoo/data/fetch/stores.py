@@ -1,4 +1,4 @@
-"""The public stores of ERA5, and the choice among them. The names are from their projects' docs."""
+"""The public Zarr stores of ERA5, and the choice among them. The names are from their docs."""
 
 import logging
 from collections.abc import Collection
@@ -24,7 +24,8 @@ WEATHERBENCH = "gs://weatherbench2/datasets/era5/1959-2023_01_10-"
 WEATHERBENCH_TIMES = np.array(["1959-01-01T00", "2023-01-10T18"], "datetime64[ns]")
 DEFAULT_RESOLUTION = 1.5
 
-# WeatherBench 2's variables, but for rain. Relative humidity can come from q and t in either store.
+# These variables are in both WeatherBench 2 and ARCO-ERA5. Rain is handled apart, by its period.
+# Relative humidity is listed since either store has the q and t that it is derived from.
 _IN_BOTH = """
 10m_u_component_of_wind 10m_v_component_of_wind 2m_dewpoint_temperature 2m_temperature
 angle_of_sub_gridscale_orography anisotropy_of_sub_gridscale_orography boundary_layer_height
@@ -42,12 +43,12 @@ type_of_low_vegetation u_component_of_wind v_component_of_wind vertical_velocity
 volumetric_soil_water_layer_1 volumetric_soil_water_layer_2 volumetric_soil_water_layer_3
 volumetric_soil_water_layer_4
 """
-_ITS_OWN = """
+_ONLY_IN_WEATHERBENCH = """
 10m_wind_speed above_ground ageostrophic_wind_speed divergence eddy_kinetic_energy
 geostrophic_wind_speed integrated_vapor_transport lapse_rate total_column_vapor vorticity
 wind_speed
 """
-_NOT_IN_ARCO = set(_ITS_OWN.split())
+_NOT_IN_ARCO = set(_ONLY_IN_WEATHERBENCH.split())
 _IN_WEATHERBENCH = set(_IN_BOTH.split()) | _NOT_IN_ARCO
 
 
@@ -72,6 +73,7 @@ STORES = {
 
 
 def grid_at(resolution: float) -> Grid:
+    """Return the grid of WeatherBench 2's store at this resolution, in degrees."""
     if resolution not in STORES:
         raise WeatherZooError(
             f"--resolution is {resolution:g}. Choose from {', '.join(map(str, sorted(STORES)))}."
@@ -82,14 +84,17 @@ def grid_at(resolution: float) -> Grid:
 def choose_store(
     grid: Grid, times: np.ndarray, levels: tuple[float, ...], variables: Collection[str] = ()
 ) -> str:
-    """The smallest store with these times, levels and variables, on this grid or a finer one."""
+    """Return the URL of the smallest public store with these times, levels and variables.
+
+    Its grid is the one that is asked for, or else 0.25°.
+    """
     first, last = WEATHERBENCH_TIMES
     lacking = [short_name(name) for name in variables if not _is_in_weatherbench(name)]
     lacking += [f"{level:g} hPa" for level in levels if level not in STANDARD_LEVELS]
     if ((times - first) % np.timedelta64(6, "h")).any() or times[0] < first or times[-1] > last:
         lacking.append("some of these times")
     if not lacking:
-        # Any grid but a store's own comes from the finest, so that it is regridded only once.
+        # A grid that no store has comes from the finest store, so that it is regridded only once.
         fitting = (store for store in STORES.values() if store.grid.matches(grid))
         return next(fitting, STORES[0.25]).url
     if others := [name for name in variables if name in _NOT_IN_ARCO and not _made_of(name)]:
@@ -102,10 +107,12 @@ def choose_store(
 
 
 def _made_of(name: str) -> tuple[str, ...]:
+    """List the variables that a field is derived from. A column total counts as having none."""
     return () if is_column(name) else ingredients(name)
 
 
 def _is_in_weatherbench(name: str) -> bool:
+    """Tell whether WeatherBench 2 stores a variable, or what it can be derived or summed from."""
     if hours := accumulation_hours(name):
         return quantity(name) == "total_precipitation" and hours % 6 == 0
     parts = _made_of(name)

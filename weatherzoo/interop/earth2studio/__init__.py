@@ -1,4 +1,4 @@
-"""Any forecaster as a prognostic model of NVIDIA's Earth2Studio, whose protocol changed at 1.0."""
+"""Wrap a forecaster as a prognostic model of NVIDIA's Earth2Studio, before or after its 1.0."""
 
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -11,10 +11,17 @@ from weatherzoo.loading.opening import ModelLike, as_forecaster
 
 
 def to_earth2studio(model: ModelLike, forcing: Sources | None = None) -> Any:
-    """A forecaster, path or name as a prognostic model of the Earth2Studio that is installed.
+    """Wrap a model so that the workflows of the installed Earth2Studio can run it.
 
-    Its states end in the axes (lead_time, variable, lat, lon), in ERA5's units. `forcing` is data,
-    as `open_era5` takes it, that holds the model's forcings. Solar radiation needs none.
+    Args:
+        model: A forecaster, its path or its name.
+        forcing: Data that holds the model's forcings at all the forecast's times, in any form that
+            `open_era5` takes. Solar radiation needs none, since it is computed.
+
+    Returns:
+        A prognostic model. Its states are tensors before Earth2Studio 1.0, and DataArrays from then
+        on. They have the axes (..., lead_time, variable, lat, lon), Earth2Studio's names for the
+        variables, and ERA5's units.
     """
     try:
         installed = version("earth2studio")

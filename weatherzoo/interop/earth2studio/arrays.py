@@ -1,4 +1,4 @@
-"""The protocol from Earth2Studio 1.0 on: DataArrays, and an iterator of forecasts alone."""
+"""The adapter for Earth2Studio 1.0 and later, whose models take and give DataArrays."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -14,21 +14,25 @@ from earth2studio.utils.cupy import from_torch
 from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.interop.earth2studio.stepper import Stepper, valid_times
 
-# What the next step needs beside the newest frame: the older ones, and the seed of its noise.
+# Beside the newest frame, the next step needs the older frames and the seed of its noise.
 History = tuple[xr.DataArray | None, int]
 
 
 class ArrayPrognostic(PrognosticMixin):
+    """A forecaster with Earth2Studio 1.0's protocol. Its iterator omits the initial state."""
+
     def __init__(self, model: Forecaster, forcing: xr.Dataset | None = None) -> None:
         self._stepper = Stepper(model, forcing)
         self.stochastic = bool(model.noise_shape)
 
     def input_coords(self) -> xr.DataArray:
+        """Describe the axes and labels that an input must have."""
         axes, batch = self._stepper.axes(), ("batch", "time")
         grid = LatLonGrid(axes.pop("lat"), axes.pop("lon"))
         return coord_array((*batch, *axes, *grid.dims), axes, dynamic=batch, grid=grid)
 
     def output_coords(self, input_coords: xr.DataArray) -> xr.DataArray:
+        """Describe the result of one step from such an input, or refuse an input that is unfit."""
         axes = {str(axis): input_coords[axis].values for axis in input_coords.dims}
         return coord_array_like(input_coords, self._stepper.output_axes(axes))
 
@@ -47,11 +51,13 @@ class ArrayPrognostic(PrognosticMixin):
         return self._default_create_iterator(x)
 
     def initialize(self, x: xr.DataArray) -> tuple[xr.DataArray, History]:
+        """Check the initial frames and take the first step. Returns its result and `History`."""
         self.output_coords(x)
         self._stepper.check_start(x.e2s.to_torch()[0], _valid_times(x))
         return self._advance(x, self._stepper.new_seed() if self.stochastic else 0)
 
     def step(self, y: xr.DataArray, state: History) -> tuple[xr.DataArray, History]:
+        """Take the next step from the last result `y`. Returns its result and `History`."""
         (older, seed), x = state, y.sel(variable=self._stepper.axes()["variable"])
         if older is not None:
             x = xr.concat([older, x], "lead_time", coords="minimal", compat="equals", join="exact")
@@ -65,5 +71,6 @@ class ArrayPrognostic(PrognosticMixin):
 
 
 def _valid_times(x: xr.DataArray) -> np.ndarray:
+    """Return the valid time of the newest frame for each item of an input's batch."""
     time = x.time.variable.set_dims(x.dims[:-4]).values if "time" in x.coords else None
     return valid_times(time, x.lead_time.values, x.shape[:-4])

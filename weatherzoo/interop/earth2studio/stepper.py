@@ -1,4 +1,4 @@
-"""What both protocols share: Earth2Studio's names for a model's axes, the checks, and one step."""
+"""The part of the Earth2Studio adapter that its two protocols share."""
 
 from collections.abc import Mapping
 
@@ -17,21 +17,24 @@ from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.devices import check_device
 
-# Winds at a height in metres. Without the m, Earth2Studio would give those at 10 or 100 hPa.
+# These winds are at a height in metres. Earth2Studio reads `u10` as 10 hPa, and needs `u10m`.
 _AT_HEIGHT = {"u10", "v10", "u100", "v100"}
 
 
 def variable_name(channel: Channel) -> str:
+    """Return Earth2Studio's name for a channel, such as `z500` or `u10m`."""
     name = str(channel)
     return f"{name}m" if channel.level is None and name in _AT_HEIGHT else name
 
 
 class Stepper:
+    """Checks inputs and advances a forecaster, with Earth2Studio's axes, names and units."""
+
     def __init__(self, model: Forecaster, forcing: xr.Dataset | None = None) -> None:
         self.model, task = model, model.task
         self.interval = task.step_hours * HOUR
         self.outputs = np.array([variable_name(channel) for channel in task.channels])
-        # Which of the outputs are inputs too: all but the diagnostics.
+        # These positions among the outputs are inputs too: all but the diagnostics.
         self.read = [task.channels.index(channel) for channel in task.prognostic]
         self._forcings = Forcings(forcing, task, model.grid, mask=model.mask)
         self._random: np.random.Generator | None = None
@@ -40,18 +43,18 @@ class Stepper:
         self._to_era5 = torch.tensor(units, dtype=torch.float32).T[..., None, None]
 
     def axes(self) -> dict[str, np.ndarray]:
-        """The last four axes of an input. Any before them are a batch."""
+        """Return the labels of an input's last four axes. Any axes before them are the batch."""
         task, grid = self.model.task, self.model.grid
         return {
             "lead_time": self.interval * np.arange(1 - task.frames, 1),
             "variable": self.outputs[self.read],
             "lat": np.array(grid.latitude),
-            # Our box across 0° runs on past 360, where Earth2Studio's sources have no column.
+            # Our longitudes in a box across 0° run past 360, but Earth2Studio's sources stop there.
             "lon": (np.array(grid.longitude) % 360).round(8),
         }
 
     def to(self, device: str | torch.device) -> None:
-        """An ONNX file stays on the device that it was loaded for."""
+        """Move a PyTorch model to a device. An ONNX file stays on the one it was loaded for."""
         device = check_device(device)
         if isinstance(self.model, TorchForecaster):
             self.model.to(device)
@@ -61,12 +64,12 @@ class Stepper:
             self._random = np.random.default_rng(seed)
 
     def new_seed(self) -> int:
-        """For the noise of a rollout's first step. Each later step takes the next number."""
+        """Draw the seed for the noise of a rollout's first step. Each later step adds 1 to it."""
         self._random = self._random or np.random.default_rng()
         return int(self._random.integers(2**62))
 
     def output_axes(self, coords: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The axes that a step changes, for an input with these. Other inputs are refused."""
+        """Check an input's coordinates, and return the output's `lead_time` and `variable`."""
         wanted = self.axes()
         if list(coords)[-4:] != list(wanted):
             raise WeatherZooError(
@@ -82,7 +85,7 @@ class Stepper:
         return {"lead_time": leads[-1:] + self.interval, "variable": self.outputs}
 
     def with_diagnostics(self, x: Tensor) -> Tensor:
-        """An input with all the output's variables. Those that it lacks are NaN."""
+        """Give an input all the output's variables, by adding the diagnostics as NaN."""
         if not self.model.task.diagnostic:
             return x
         whole = x.new_full((*x.shape[:-3], len(self.outputs), *x.shape[-2:]), torch.nan)
@@ -90,11 +93,15 @@ class Stepper:
         return whole
 
     def _as_state(self, x: Tensor) -> Tensor:
+        """Convert an input to the model's channels and units."""
         scale, offset = self._to_era5.to(x.device)
         return (self.with_diagnostics(x) - offset).div_(scale)
 
     def check_start(self, x: Tensor, valid: np.ndarray) -> None:
-        """Refuse the initial states that a rollout would. `valid` is as in `advance`."""
+        """Refuse initial frames with missing or implausible values, as `rollout` does.
+
+        `x` and `valid` are as in `advance`.
+        """
         task = self.model.task
         maps = self._as_state(x.detach().flatten(0, -4).float().cpu())
         times = valid[..., None] + self.axes()["lead_time"]
@@ -104,9 +111,10 @@ class Stepper:
 
     @torch.no_grad()
     def advance(self, x: Tensor, valid: np.ndarray, seed: int) -> Tensor:
-        """(…, frames, variable, lat, lon) to (…, 1, variable, lat, lon), on the same device.
+        """Take one step, from (…, frames, variable, lat, lon) to (…, 1, variable, lat, lon).
 
-        `valid` holds the valid time of each newest frame, and has the shape of the batch.
+        The result is on the device of `x`. `valid` holds the valid time of each newest frame, and
+        has the shape of the batch. `seed` decides an ensemble model's noise.
         """
         model, times, forcing, noise = self.model, valid.ravel(), None, None
         frames = self._as_state(x.reshape(-1, *x.shape[-4:]).to(model.device, torch.float32))
@@ -126,6 +134,7 @@ class Stepper:
         return state.reshape(*x.shape[:-4], 1, *state.shape[-3:]).to(x.device)
 
     def _check_finite(self, state: Tensor, times: np.ndarray) -> None:
+        """Raise an error if a step's result is not finite anywhere outside the model's masks."""
         is_sound, channels = state.isfinite(), self.model.task.channels
         for channel, missing in self.model.mask.items():
             if channel in channels:
@@ -136,13 +145,14 @@ class Stepper:
 
 
 def valid_times(time: np.ndarray | None, leads: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:
-    """When each newest frame holds. `time` has the initial times, and broadcasts to `batch`."""
+    """Add the newest lead to the initial times `time`, and broadcast the result to `batch`."""
     if time is None or time.dtype.kind != "M" or np.isnat(time).any():
         raise WeatherZooError("The input needs a coordinate `time`, with its initial times.")
     return np.broadcast_to(time + leads[-1], batch)
 
 
 def _difference(axis: str, given: np.ndarray, wanted: np.ndarray) -> str | None:
+    """Describe the first difference between an axis's labels and the wanted ones, if any."""
     if given.shape != wanted.shape:
         return f"{axis} has {given.size} values, but the model needs {wanted.size}."
     same = given == wanted if axis == "variable" else abs(given - wanted) <= TOLERANCE

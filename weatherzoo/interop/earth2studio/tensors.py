@@ -1,4 +1,4 @@
-"""The protocol before Earth2Studio 1.0: a tensor, and an ordered dict of its coordinates."""
+"""The adapter for Earth2Studio before 1.0, whose models take a tensor and its coordinates."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -21,17 +21,21 @@ LEAD_AXIS = -4
 
 
 class TensorPrognostic:
+    """A forecaster with the protocol of Earth2Studio 0.x."""
+
     def __init__(self, model: Forecaster, forcing: xr.Dataset | None = None) -> None:
         self._stepper = Stepper(model, forcing)
         self.stochastic = bool(model.noise_shape)
-        # The iterator applies them before and after each step, as Earth2Studio's own models do.
+        # The iterator applies these hooks before and after each step, as Earth2Studio's models do.
         self.front_hook: Hook = lambda x, coords: (x, coords)
         self.rear_hook: Hook = self.front_hook
 
     def input_coords(self) -> Coords:
+        """Describe the axes and labels that an input must have."""
         return OrderedDict(batch=np.empty(0), time=np.empty(0), **self._stepper.axes())
 
     def output_coords(self, input_coords: Coords) -> Coords:
+        """Describe the result of one step from such an input, or refuse an input that is unfit."""
         return OrderedDict(input_coords, **self._stepper.output_axes(input_coords))
 
     def to(self, device: str | torch.device) -> Self:
@@ -61,8 +65,10 @@ class TensorPrognostic:
             yield y, output
 
     def _check_start(self, x: Tensor, coords: Coords) -> None:
+        """Refuse implausible initial frames, and those whose western hemisphere is one column."""
         self._stepper.check_start(x, self._valid_times(x, coords))
-        # The workflows take the nearest column, even from a source that ends at 180°.
+        # Earth2Studio's workflows take the nearest column of a source. If the source ends at 180°,
+        # they repeat that column up to 360°.
         repeated = (x[..., 1:] == x[..., :-1]).flatten(0, -2).all(0).cpu().numpy()
         west = coords["lon"] >= 180
         in_west, in_east = repeated[west[1:] & west[:-1]], repeated[~(west[1:] | west[:-1])]
@@ -77,6 +83,7 @@ class TensorPrognostic:
         return y, self.output_coords(coords)
 
     def _valid_times(self, x: Tensor, coords: Coords) -> np.ndarray:
+        """Check an input against its coordinates, and return each newest frame's valid time."""
         self._stepper.output_axes(coords)
         sizes = {axis: len(labels) for axis, labels in coords.items()}
         if tuple(sizes.values()) != x.shape:

@@ -1,1 +1,1 @@
-"""ONNX files, read and run."""
+"""Read ONNX files, and run them in ONNX Runtime."""

@@ -1,4 +1,4 @@
-"""Whether an ONNX file computes the same step as a PyTorch forecaster."""
+"""Check that an ONNX file computes the same step as a PyTorch forecaster."""
 
 import logging
 from pathlib import Path
@@ -13,15 +13,19 @@ from weatherzoo.loading.onnx.forecaster import load_onnx
 log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-3  # standard deviations
-CHECK_TIME = -1_234_567_890  # before 1970, where the two kinds of integer remainder differ
+# This time is before 1970, since C's and Python's remainders differ for negative numbers.
+CHECK_TIME = -1_234_567_890
 
 
 @torch.no_grad()
 def check_agreement(forecaster: TorchForecaster, path: Path, consequence: str) -> float:
-    """The largest difference over one step from noise, in standard deviations, if it is small."""
+    """Run one step from noise in both, and return the largest difference in standard deviations.
+
+    Above `TOLERANCE`, this raises an error whose message ends with `consequence`.
+    """
     log.info("Comparing ONNX Runtime with PyTorch.")
     inputs = noise_inputs(forecaster)
-    # One after the other, so that their peaks of memory do not add up.
+    # The session is freed before PyTorch runs, so that their peaks of memory do not add up.
     actual = load_onnx(path, step_hours=forecaster.task.step_hours)(*inputs)
     expected = forecaster(*inputs)
     # A field that hardly varies can have a standard deviation near the rounding of its mean.
@@ -29,7 +33,7 @@ def check_agreement(forecaster: TorchForecaster, path: Path, consequence: str) -
     scale = forecaster.std.maximum(rounding / TOLERANCE)
     errors = (actual - expected).abs_()
     for channel, missing in forecaster.mask.items():
-        if channel in forecaster.task.channels:  # there, and only there, both must be NaN
+        if channel in forecaster.task.channels:  # the output must be NaN at the masked points
             at = 0, forecaster.task.channels.index(channel), torch.from_numpy(missing)
             errors[at] = torch.where(actual[at].isnan(), 0, torch.nan)
     difference = float((errors.amax((0, 2, 3)) / scale).max())
@@ -44,9 +48,10 @@ def check_agreement(forecaster: TorchForecaster, path: Path, consequence: str) -
 def noise_inputs(
     forecaster: TorchForecaster,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-    """The arguments of one call, with a batch of one: seeded noise around the training mean.
+    """Make the `state`, `time`, `forcing` and `noise` of one call, for a batch of one.
 
-    It is NaN wherever real input is, which a graph must not let through.
+    The fields are seeded noise around the training mean. Diagnostics and masked points are NaN, as
+    in real input, which tests that a graph keeps those NaNs out of the other fields.
     """
     task, shape = forecaster.task, forecaster.grid.shape
     generator = torch.Generator().manual_seed(0)

@@ -1,4 +1,4 @@
-"""What an ONNX file holds, read without running it."""
+"""Read an ONNX file's ports, metadata and tensors, without running it."""
 
 from pathlib import Path
 
@@ -14,6 +14,12 @@ Shape = tuple[int | None, ...]  # None where the file leaves a size open
 
 
 class OnnxFile:
+    """A parsed ONNX file. Opening it refuses one that is damaged or lacks its external weights.
+
+    `inputs` and `outputs` map the ports' names to their shapes. `weights` holds the initializers by
+    name, and `constants` the tensors of the `Constant` nodes by the node's name.
+    """
+
     def __init__(self, path: str | Path) -> None:
         self.path = path = Path(path).expanduser()
         if not path.is_file():
@@ -40,7 +46,7 @@ class OnnxFile:
         self._check_external_data()
 
     def tensor(self, name: str) -> Tensor:
-        """A weight, or the value of a `Constant` node."""
+        """Load an initializer, or the value of a `Constant` node, as a PyTorch tensor."""
         stored = self.weights[name] if name in self.weights else self.constants[name]
         try:
             return torch.tensor(numpy_helper.to_array(stored, str(self.path.parent)))
@@ -49,6 +55,8 @@ class OnnxFile:
 
     @property
     def ports(self) -> str:
+        """The names and shapes of the inputs and outputs, as text for a message."""
+
         def listed(ports: dict[str, Shape]) -> str:
             return ", ".join(f"{name} {shape}" for name, shape in ports.items()) or "none"
 

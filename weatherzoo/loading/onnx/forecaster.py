@@ -1,4 +1,4 @@
-"""ONNX files as forecasters: our exports, and the published Pangu-Weather and FengWu."""
+"""Run ONNX files as forecasters: our exports, and the published Pangu-Weather and FengWu."""
 
 from functools import cached_property
 from pathlib import Path
@@ -25,9 +25,10 @@ from weatherzoo.loading.published.pangu_weights import stored_statistics
 
 
 class OnnxForecaster(Forecaster):
-    """A `Forecaster` in ONNX Runtime, with the ports of our exports unless a subclass has others.
+    """A `Forecaster` that runs in ONNX Runtime, and so has no gradients.
 
-    Its tensors go in and out on the CPU, wherever the graph runs. It has no gradients.
+    Its tensors go in and out on the CPU, wherever the graph runs. This class feeds the ports of our
+    own exports, and its subclasses those of the published files.
     """
 
     has_gradients = False
@@ -83,15 +84,20 @@ class OnnxForecaster(Forecaster):
     ) -> Tensor:
         given = {"state": state, "forcing": forcing, "noise": noise}
         inputs = {
-            name: one.detach().float().cpu() for name, one in given.items() if one is not None
+            name: tensor.detach().float().cpu()
+            for name, tensor in given.items()
+            if tensor is not None
         }
         return self._advance(inputs | {"time": time.cpu()})
 
     def _advance(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Run the graph on `inputs`, which are named as the arguments of `step`."""
         return self.session.run(["next_state"], inputs)[0]
 
 
 class _PanguPorts(OnnxForecaster):
+    """A file with Pangu-Weather's ports: upper air and surface apart, and no batch axis."""
+
     def _advance(self, inputs: dict[str, Tensor]) -> Tensor:
         return torch.stack([self._advance_one(frames[0]) for frames in inputs["state"]])
 
@@ -102,12 +108,15 @@ class _PanguPorts(OnnxForecaster):
 
 
 class _FengWuPorts(OnnxForecaster):
+    """A published FengWu file, which takes and gives normalised fields."""
+
     def _advance(self, inputs: dict[str, Tensor]) -> Tensor:
         assert self.statistics is not None
         mean, std = (torch.from_numpy(values)[:, None, None] for values in self.statistics[:2])
-        # One at a time, since a file may fix its batch at 1. The log-variance follows the mean.
+        # The items run one by one, since a file may fix its batch at 1. Of the output's channels,
+        # the means come first, and the log-variances after them are dropped.
         items = (((frames - mean) / std).flatten(0, 1)[None] for frames in inputs["state"])
-        results = [self.session.run(None, {"input": one})[0][0, : len(mean)] for one in items]
+        results = [self.session.run(None, {"input": item})[0][0, : len(mean)] for item in items]
         return torch.stack(results) * std + mean
 
 

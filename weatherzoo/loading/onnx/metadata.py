@@ -1,4 +1,4 @@
-"""What an export says of itself in its metadata: written and read in one place."""
+"""Write and read the metadata that an export carries: its card, statistics and masks."""
 
 import base64
 import json
@@ -22,18 +22,23 @@ from weatherzoo.loading.onnx.file import OnnxFile
 
 
 class ExportCard(TaskOnGrid):
-    """A graph runs without the package that registered its network, so only the name is read."""
+    """An export's card, with only the name of its network and not the sizes.
+
+    The sizes cannot be validated without the package that registered the network, and the graph
+    runs without that package.
+    """
 
     network: str = Field(validation_alias=AliasPath("model", "name"))
 
 
 def write_metadata(forecaster: TorchForecaster, channels: list[Channel]) -> dict[str, str]:
-    """`channels` are in the order of the ports."""
+    """Encode a forecaster's metadata as text by key. `channels` are in the order of the ports."""
     task = forecaster.task
     known = forecaster.statistics._asdict().items()
     statistics = {name: values.tolist() for name, values in known if values is not None}
-    for name in ("forcing_mean", "forcing_std") if task.forcing else ():
-        statistics[name] = getattr(forecaster, name).tolist()
+    if task.forcing:
+        statistics["forcing_mean"] = forecaster.forcing_mean.tolist()
+        statistics["forcing_std"] = forecaster.forcing_std.tolist()
     names = channel_names([*channels, *task.forcing])
     metadata = {
         "channels": json.dumps(names[: len(channels)]),
@@ -49,7 +54,7 @@ def write_metadata(forecaster: TorchForecaster, channels: list[Channel]) -> dict
 
 
 class Metadata(NamedTuple):
-    """What is known of the model in an ONNX file."""
+    """The description of the model in an ONNX file, which a forecaster needs beside the graph."""
 
     name: str
     task: Task
@@ -61,14 +66,14 @@ class Metadata(NamedTuple):
 
 
 def read_metadata(file: OnnxFile) -> Metadata:
-    """What `write_metadata` wrote."""
+    """Decode the metadata of one of our exports, lifting an older format if need be."""
     with _naming_damage(file):
         stored = json.loads(file.metadata["statistics"])
         constants = {name: np.array(values, np.float32) for name, values in dict(stored).items()}
     card = parse_card(file.metadata[CARD_KEY], constants.get, file.path, ExportCard)
     task, shape = card.task, (len(card.task.masked), *card.grid.shape)
     with _naming_damage(file):
-        names = Statistics._fields[: 2 + card.has_change_std]
+        names = Statistics._fields if card.has_change_std else ("mean", "std")
         statistics = Statistics(*(constants[name].reshape(len(task.channels)) for name in names))
         forcing = [constants[name] for name in ("forcing_mean", "forcing_std") if name in constants]
         bits = np.frombuffer(base64.b64decode(file.metadata.get("mask", "")), np.uint8)
@@ -86,6 +91,7 @@ def read_metadata(file: OnnxFile) -> Metadata:
 
 @contextmanager
 def _naming_damage(file: OnnxFile) -> Iterator[None]:
+    """Turn an error in decoding the metadata into a message that names the file."""
     try:
         yield
     except (KeyError, TypeError, ValueError) as error:

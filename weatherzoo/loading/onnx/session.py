@@ -1,4 +1,4 @@
-"""Running a graph in ONNX Runtime, on the device that was asked for and in little memory."""
+"""Run a graph in ONNX Runtime, on the device that was asked for and in little memory."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -14,18 +14,22 @@ from weatherzoo.loading.onnx.file import OnnxFile
 from weatherzoo.runtime.devices import check_device
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-# The two packages install the same files, so with both present the CPU's may be the one in use.
+# onnxruntime and onnxruntime-gpu install the same files, so with both present CUDA may be missing.
 INSTALL_GPU = (
     "run `pip uninstall onnxruntime onnxruntime-gpu`, and then `pip install onnxruntime-gpu`"
 )
 
 
 def runtime_devices() -> list[str]:
+    """List the kinds of device that the installed ONNX Runtime supports, the fastest first."""
     return ["cuda", "cpu"] if CUDA in onnxruntime.get_available_providers() else ["cpu"]
 
 
 def check_runtime(model: object, device: str | torch.device, precision: str) -> torch.device:
-    """The device on which ONNX Runtime will run the model, never a fallback."""
+    """Return the device to run an ONNX file on, or raise an error. Another is never substituted.
+
+    The precision must be float32 or tf32. `model` names the file in the message.
+    """
     present = runtime_devices()
     if device == "auto":
         device = check_device("auto") if "cuda" in present else "cpu"
@@ -40,30 +44,37 @@ def check_runtime(model: object, device: str | torch.device, precision: str) -> 
 
 
 class Session:
-    """The graph is loaded on its first run, so that describing a file does not wait for it."""
+    """An ONNX Runtime session whose device and precision can be changed.
+
+    The graph is loaded on its first run, so that describing a file does not have to wait for it.
+    """
 
     def __init__(self, file: OnnxFile, device: str | torch.device, precision: str) -> None:
         self.path, self.inputs = file.path.absolute(), file.inputs
-        # Folding would expand the bias and mask of all the blocks in an export at once.
+        # Constant folding would expand the biases and masks of all an export's blocks at once.
         self._disabled = ["ConstantFolding"] if CARD_KEY in file.metadata else []
         self.device, self.precision = check_runtime(self.path, device, precision), precision
 
     def configure(self, device: str | torch.device, precision: str) -> None:
+        """Change the device or the precision. If either differs, the next run reloads the graph."""
         device = check_runtime(self.path, device, precision)
         if (device, precision) != (self.device, self.precision):
             self.device, self.precision = device, precision
             vars(self).pop("_session", None)
 
     def run(self, outputs: list[str] | None, inputs: Mapping[str, Tensor]) -> list[Tensor]:
-        """Tensors on the CPU, in and out. Inputs for which the graph has no port are left out."""
+        """Run the graph on CPU tensors, and return the named `outputs` (None for all) on the CPU.
+
+        Inputs for which the graph has no port are ignored.
+        """
         feeds = {name: inputs[name].contiguous().numpy() for name in self.inputs}
         session, options = self._session, onnxruntime.RunOptions()
-        # Give the memory back afterwards: a rollout may have four models.
+        # Release the session's memory after each run, since a rollout may hold four models.
         arenas = f"cpu:0;gpu:{self.device.index or 0}" if self.device.type == "cuda" else "cpu:0"
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
         try:
             return [torch.from_numpy(result) for result in session.run(outputs, feeds, options)]
-        except Exception as error:  # its errors have no other base class
+        except Exception as error:  # ONNX Runtime's errors have no other common base class
             raise WeatherZooError(f"ONNX Runtime failed to run {self.path}: {error}") from error
 
     @cached_property

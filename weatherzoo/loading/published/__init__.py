@@ -1,1 +1,1 @@
-"""The files that the authors of Pangu-Weather and FengWu published."""
+"""Download, cache and import the published Pangu-Weather and FengWu weights."""

@@ -1,4 +1,4 @@
-"""The cache of published models: what it holds, and bringing a model into it, whole."""
+"""Download published models into the cache, import them there once, and list what it holds."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -35,15 +35,23 @@ class _UnwritableCache(WeatherZooError):
 
 
 def ensure_cached(model: PublishedModel) -> Path:
-    """The model's checkpoint, which the first call downloads and imports, or its fallback."""
-    if model.is_cached:  # asked first without the lock, since a shared cache may be read-only
+    """Return the path of a model's checkpoint, downloading and importing it on the first call.
+
+    If a model that has a fallback cannot be imported, the path is that of its ONNX file.
+    """
+    if model.is_cached:  # no lock is taken for this, since a shared cache may be read-only
         return model.path
-    require_extra("onnx", "onnx", *["onnxruntime"] * model.has_fallback)
+    require_extra("onnx", "onnx")
+    if model.has_fallback:
+        require_extra("onnx", "onnxruntime")
     try:
         with _locked(model):
-            if not model.is_cached:
+            if not model.is_cached:  # another process may have done the work while we waited
                 _gather(model)
-                (_import_or_fall_back if model.has_fallback else _import)(model)
+                if model.has_fallback:
+                    _import_or_fall_back(model)
+                else:
+                    _import(model)
     except _UnwritableCache as error:
         if not (model.has_fallback and model.is_downloaded):
             raise
@@ -53,13 +61,14 @@ def ensure_cached(model: PublishedModel) -> Path:
 
 
 def ensure_original(model: PublishedModel) -> Path:
-    """The model's ONNX file as it was published."""
+    """Return the path of a model's ONNX file as it was published, downloading it if need be."""
     with _locked(model):
         return _gather(model)
 
 
 @contextmanager
 def _locked(model: PublishedModel) -> Iterator[None]:
+    """Hold a model's lock in the cache, so that only one process fetches it and the others wait."""
     lock = cache_folder() / f".{model.name}.lock"
     with ExitStack() as held:
         try:
@@ -74,12 +83,13 @@ def _locked(model: PublishedModel) -> Iterator[None]:
 
 
 def _gather(model: PublishedModel) -> Path:
+    """Show the licence, download the model's absent files, and check those already there."""
     log.info("%s", model.notice)
     for file in model.files:
         path = cache_folder() / file.name
         if not path.exists():
             _download(model, file, path)
-        elif problem := _problem(model, file, path):  # a user put it there
+        elif problem := _problem(model, file, path):  # the user may have put the file there
             raise WeatherZooError(
                 f"{path} is not the published file: {problem}. Replace it, or delete it so that "
                 "it is downloaded."
@@ -88,6 +98,7 @@ def _gather(model: PublishedModel) -> Path:
 
 
 def _import(model: PublishedModel) -> None:
+    """Convert the downloaded ONNX file into the cached checkpoint."""
     from weatherzoo.forecaster.checkpoint import save_checkpoint
     from weatherzoo.loading.published.onnx_import import import_onnx
 
@@ -96,8 +107,12 @@ def _import(model: PublishedModel) -> None:
 
 
 def _import_or_fall_back(model: PublishedModel) -> None:
-    """A failure leaves a note, so that later loads do not repeat it."""
-    attempt = cache_folder() / f".{model.name}.importing"  # stays if the process is killed
+    """Import the model or, if that fails, warn that it will run in ONNX Runtime.
+
+    A failure leaves a note in the cache, so that later loads do not try the import again.
+    """
+    # This marker outlives the import only if the process is killed.
+    attempt = cache_folder() / f".{model.name}.importing"
     was_killed = attempt.exists()
     try:
         attempt.touch()
@@ -124,6 +139,7 @@ def _import_or_fall_back(model: PublishedModel) -> None:
 
 
 def _in_runtime(model: PublishedModel) -> str:
+    """Word the notice that a model runs in ONNX Runtime."""
     return f"{model.name} was not imported, so it runs in ONNX Runtime, without gradients."
 
 
@@ -133,6 +149,7 @@ def _warn_once(message: str) -> None:
 
 
 def _download(model: PublishedModel, file: RemoteFile, path: Path) -> None:
+    """Download one of a model's files, or raise an error that says how to supply it by hand."""
     try:
         with Publishers(model.publishers) as publishers:
             publishers.download(file.name, path, partial(_problem, model, file))
@@ -146,12 +163,13 @@ def _download(model: PublishedModel, file: RemoteFile, path: Path) -> None:
 
 
 def _problem(model: PublishedModel, file: RemoteFile, path: Path) -> str | None:
+    """Say what is wrong with the copy of `file` at `path`, or return None if it is sound."""
     if file.size is not None and path.stat().st_size != file.size:
         return f"it has {path.stat().st_size:,} bytes, and should have {file.size:,}"
     if file.sha256 is not None:
         found = sha256_of(path)
         return None if found == file.sha256 else f"its SHA-256 is {found}, not {file.sha256}"
-    # With no checksum to go by, it must at least be a whole file of its kind.
+    # No checksum is known, so check at least that the file is whole and of the right kind.
     if file.name.endswith(".npy"):
         problems: list[str] = []
         read_array(path, (len(model.task.channels),), problems)
@@ -166,7 +184,7 @@ def _problem(model: PublishedModel, file: RemoteFile, path: Path) -> str | None:
 
 
 def describe_models() -> str:
-    """A table of the names, with each model's size, licence and whether it is at hand."""
+    """Write the table of `weatherzoo models`: each name's step, grid, size, licence and place."""
     rows = [("name", "step", "grid", "size", "licence", "where")]
     for name, path in PACKAGED.items():
         size = decimal(path.stat().st_size)
@@ -175,7 +193,8 @@ def describe_models() -> str:
         size = decimal(model.files[0].size) if model.files[0].size else "not known"
         is_here = model.is_cached or model.is_downloaded
         where = "in the cache" if is_here else "downloaded on first use"
-        where += ", for ONNX Runtime" * model.falls_back
+        if model.falls_back:
+            where += ", for ONNX Runtime"
         rows.append((model.name, f"{model.task.step_hours} h", "0.25°", size, LICENCE, where))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -189,6 +208,7 @@ def describe_models() -> str:
 
 
 def download_models(names: Sequence[str]) -> None:
+    """Bring these models into the cache. The packaged ones need nothing."""
     unknown = [name for name in names if name not in (*MODELS, *PACKAGED)]
     refuse(f"--download takes {', '.join(MODELS)}, but not", unknown)
     for name in names:

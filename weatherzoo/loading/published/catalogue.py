@@ -1,4 +1,4 @@
-"""The models that go by a name: what each forecasts, where its files are, and its licence."""
+"""The catalogue of named models: each one's task, files, publishers and licence."""
 
 import hashlib
 import os
@@ -45,6 +45,8 @@ _HUGGING_FACE = "https://huggingface.co/NickGeneva/earth_ai/resolve/main"
 
 @dataclass(frozen=True)
 class RemoteFile:
+    """A published file, with its size and checksum if those are known."""
+
     name: str
     size: int | None = None  # in bytes
     sha256: str | None = None
@@ -52,6 +54,8 @@ class RemoteFile:
 
 @dataclass(frozen=True)
 class PublishedModel:
+    """A model that is downloaded by its name, and the paths of its files in the cache."""
+
     name: str
     task: Task
     files: tuple[RemoteFile, ...]  # the network first
@@ -62,23 +66,29 @@ class PublishedModel:
 
     @property
     def original(self) -> Path:
+        """The path of the downloaded ONNX file."""
         return cache_folder() / self.files[0].name
 
     @property
     def checkpoint(self) -> Path:
+        """The path of the checkpoint that the import writes."""
         return cache_folder() / f"{self.name}.safetensors"
 
     @property
     def failure_note(self) -> Path:
-        """Says why the import failed. The name has the version, so that a later one tries again."""
+        """The path of the text that says why the import failed.
+
+        Its name holds weatherzoo's version, so that a later version tries the import again.
+        """
         return cache_folder() / f"{self.name}.not-imported-by-{__version__}.txt"
 
     @property
     def is_downloaded(self) -> bool:
-        return all((cache_folder() / one.name).is_file() for one in self.files)
+        return all((cache_folder() / file.name).is_file() for file in self.files)
 
     @property
     def falls_back(self) -> bool:
+        """Whether the import has failed, so that ONNX Runtime runs the downloaded file."""
         return self.failure_note.is_file() and self.is_downloaded and not self.checkpoint.is_file()
 
     @property
@@ -92,6 +102,7 @@ class PublishedModel:
 
 
 def _pangu(hours: int, sha256: str, others: tuple[str, ...] = ()) -> PublishedModel:
+    """Describe one Pangu-Weather model. `others` are publishers to ask before Hugging Face."""
     return PublishedModel(
         f"pangu-weather-{hours}h",
         replace(PANGU_TASK, step_hours=hours),
@@ -135,5 +146,5 @@ def is_published_file(path: Path) -> bool:
 
 
 def published_model(name: str | os.PathLike[str]) -> PublishedModel | None:
-    """The model that a name stands for. An existing path wins over a name."""
+    """Look a published model up by name. Returns None for another name, or an existing path."""
     return None if Path(name).exists() else MODELS.get(str(name))

@@ -1,4 +1,4 @@
-"""The weights in a PyTorch checkpoint that the FengWu authors' training code wrote."""
+"""Read the weights from a PyTorch checkpoint of the FengWu authors' training code."""
 
 import logging
 import re
@@ -24,15 +24,15 @@ from weatherzoo.loading.published.fengwu_weights import (
 
 log = logging.getLogger(__name__)
 
-OPTIONS_FILE = "training_options.yaml"  # which their code writes beside a run's checkpoints
+OPTIONS_FILE = "training_options.yaml"  # the authors' code writes it beside the checkpoints
 NETWORK = "lgunet_all"
-OF_THE_LOSS = ("max_logvar", "min_logvar")  # learnt bounds, which the forward pass does not use
+LOSS_TENSORS = ("max_logvar", "min_logvar")  # learnt bounds, which the forward pass does not use
 
 Pair = tuple[PositiveInt, PositiveInt]
 
 
 class _Options(BaseModel):
-    """The keys of the authors' config that a state dict does not show, under their own names."""
+    """The sizes that cannot be read from a state dict, under their names in the authors' config."""
 
     enc_heads: tuple[PositiveInt, ...] = HEADS
     lg_heads: tuple[PositiveInt, ...] | None = None
@@ -44,9 +44,9 @@ class _Options(BaseModel):
 
 
 def read_fengwu_checkpoint(path: str | Path) -> FengWuWeights:
-    """Read a whole checkpoint, or a bare state dict. Nothing in the file is run.
+    """Read FengWu's weights from a training checkpoint or a bare state dict, running no code in it.
 
-    Heads and windows leave no trace in a checkpoint. They come from `training_options.yaml`, if it
+    A checkpoint does not record heads and windows. They come from `training_options.yaml`, if it
     lies beside the file, and are otherwise those of the authors' published config.
     """
     path = Path(path).expanduser()
@@ -69,7 +69,8 @@ def read_fengwu_checkpoint(path: str | Path) -> FengWuWeights:
     fuser = [tensors.layer("linear map", "enc.proj"), tensors.table("net.pos_embed")]
     for group, count in enumerate(fuser_heads):
         is_whole = options.use_globalattn and not group
-        # The authors' shifts alternate within a group, and ours through all the windowed blocks.
+        # The authors start shifting anew in each group, while we alternate through all windowed
+        # blocks. The two agree only if each group but the last has an even number of blocks.
         if not is_whole and group < groups - 1 and tensors.count(f"net.layers.{group}.blocks") % 2:
             raise AnotherNetwork(path, "a group in its fuser has an odd number of blocks")
         fuser += _blocks(tensors, f"net.layers.{group}", count, None if is_whole else window)
@@ -83,13 +84,13 @@ def read_fengwu_checkpoint(path: str | Path) -> FengWuWeights:
 
 
 class _Tensors:
-    """A checkpoint's state dict, which notes the tensors that have not been asked for."""
+    """A checkpoint's state dict. `unused` holds the names of the tensors not yet taken from it."""
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise WeatherZooError(f"There is no file at {path}.")
         try:
-            # Mapping leaves the optimiser's state, twice the weights' size, on the disk.
+            # mmap leaves the optimiser's state, which is twice the weights' size, on the disk.
             stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         except Exception as error:  # a file of another kind can raise almost anything
             raise WeatherZooError(
@@ -101,19 +102,21 @@ class _Tensors:
         if not (isinstance(stored, dict) and all(map(torch.is_tensor, stored.values()))):
             raise AnotherNetwork(path, f"it holds no state dict under model.{NETWORK}")
         self.path = path
-        self.stored = {str(name).removeprefix("module."): one for name, one in stored.items()}
-        self.unused = self.stored.keys() - set(OF_THE_LOSS)
+        self.stored = {str(name).removeprefix("module."): tensor for name, tensor in stored.items()}
+        self.unused = self.stored.keys() - set(LOSS_TENSORS)
 
     def count(self, prefix: str) -> int:
-        """How many modules the list of that name holds."""
+        """Count the modules in the `ModuleList` with this name."""
         pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.")
         return len({match[1] for name in self.stored if (match := pattern.match(name))})
 
     def layer(self, kind: Kind, name: str, has_bias: bool = True) -> Layer:
+        """Take the weight and the bias of the module with this name."""
         bias = self._take(f"{name}.bias") if has_bias else None
         return Layer(kind, self._take(f"{name}.weight"), bias)
 
     def table(self, name: str) -> Layer:
+        """Take the position table with this name."""
         return Layer("table", self._take(name))
 
     def _take(self, name: str) -> Tensor:
@@ -124,6 +127,7 @@ class _Tensors:
 
 
 def _read_options(path: Path) -> _Options:
+    """Read the sizes from a run's config, or return the published ones if there is no file."""
     if not path.is_file():
         log.info("With no %s, heads and windows are taken to be the published ones.", path)
         return _Options()
@@ -138,6 +142,7 @@ def _read_options(path: Path) -> _Options:
 
 
 def _blocks(tensors: _Tensors, stage: str, heads: int, window: Pair | None) -> list[Layer]:
+    """List the layers of a stage's blocks in order. A `window` of None is the whole grid."""
     layers = []
     for number in range(tensors.count(f"{stage}.blocks")):
         block = f"{stage}.blocks.{number}"
@@ -154,6 +159,7 @@ def _blocks(tensors: _Tensors, stage: str, heads: int, window: Pair | None) -> l
 
 
 def _encoder(tensors: _Tensors, name: str, heads: tuple[int, ...], window: Pair) -> list[Layer]:
+    """List one encoder's layers in the order in which the data passes through them."""
     layers = [
         tensors.layer("convolution", f"{name}.patch_embed.proj"),
         tensors.table(f"{name}.absolute_pos_embed"),
@@ -168,6 +174,7 @@ def _encoder(tensors: _Tensors, name: str, heads: tuple[int, ...], window: Pair)
 
 
 def _decoder(tensors: _Tensors, branch: int, heads: tuple[int, ...], window: Pair) -> list[Layer]:
+    """List one decoder's layers in the order in which the data passes through them."""
     name, layers = f"dec.dec_list.{branch}", []
     for number, count in enumerate(reversed(heads)):
         stage = f"{name}.layers_up.{number}"
@@ -181,7 +188,10 @@ def _decoder(tensors: _Tensors, branch: int, heads: tuple[int, ...], window: Pai
 
 
 def _check_grid(path: Path, weights: FengWuWeights, options: _Options) -> None:
-    """The authors' code pads nothing, and masks in its own way where an axis has one window."""
+    """Refuse a grid on which our network would not compute what the authors' does.
+
+    Their code pads nothing, and masks in its own way where an axis has only one window.
+    """
     if options.stride != weights.sizes["patch"]:
         raise AnotherNetwork(path, f"its patches do not overlap by one row at {options.stride}")
     rows, columns = weights.fields.grid

@@ -1,8 +1,9 @@
-"""The weights in an ONNX file of the released FengWu, found by following its graph.
+"""Read the weights from an ONNX file of the released FengWu, by following its graph.
 
-No name in the released files is known, and a simplifier may have renamed and merged their tensors.
-So only the edges count here. The result is compared with ONNX Runtime, which shows whatever the
-edges do not: shifts, masks, rotary angles, and the order of channels inside a layer.
+The tensors' names in the released files are not known, and a simplifier may have renamed and merged
+them. So the layers are identified by how they are connected. The imported network is then compared
+with ONNX Runtime, which catches what connections cannot show: shifts, masks, rotary angles, and the
+order of channels inside a layer.
 """
 
 import logging
@@ -47,10 +48,11 @@ _WEIGHTED: dict[str, Kind] = {
 
 
 def read_fengwu_onnx(file: OnnxFile) -> tuple[FengWuWeights, float]:
-    """The file's weights, and by how many standard deviations a step differs from ONNX Runtime's.
+    """Read the file's weights, and verify them against ONNX Runtime on one step.
 
-    A `WeatherZooError` says why the file is another network (`AnotherNetwork`), or that this
-    machine cannot hold the comparison.
+    Returns the weights, and the largest difference in standard deviations of the output. Raises
+    `AnotherNetwork` if the file is not the released FengWu, and a `WeatherZooError` if this machine
+    has too little memory for the comparison.
     """
     shape = next(iter(file.inputs.values()), ())
     if len(file.inputs) != 1 or len(file.outputs) != 1 or len(shape) != 4:
@@ -63,47 +65,58 @@ def read_fengwu_onnx(file: OnnxFile) -> tuple[FengWuWeights, float]:
 
 
 class _Graph:
-    """The path of the data from the input to the output. All else is constants and shapes."""
+    """The data flow of an ONNX graph: the values that depend on the numbers in its input.
+
+    A value is a node's output, known by its name. Constants, and values that depend only on the
+    input's shape, are not part of the flow.
+    """
 
     def __init__(self, file: OnnxFile) -> None:
         self.file, self.input = file, next(iter(file.inputs))
         self.nodes = {
             value: node for node in file.model.graph.node for value in node.output if value
         }
-        # Each value that depends on the input's numbers, in order of flow, and those it comes from.
+        # This maps each value of the flow, in order, to its operands that are in the flow too.
         self.operands: dict[str, list[str]] = {self.input: []}
         for value in self._upstream(file.outputs):
-            if (node := self.nodes.get(value)) and node.op_type not in ("Shape", "Size"):
+            node = self.nodes.get(value)
+            if node and node.op_type not in ("Shape", "Size"):
                 given = node.input[:1] if node.op_type == "CastLike" else node.input
-                if operands := [one for one in given if one in self.operands]:
+                if operands := [name for name in given if name in self.operands]:
                     self.operands[value] = operands
 
     def layers(self) -> tuple[Layers, list[list[int]]]:
-        """The layers by part, and the input channels that each encoder reads.
+        """Sort the layers into encoders, fuser and decoders, and list each encoder's channels.
 
-        A layer belongs to an encoder if one convolution feeds it, and to a decoder if it feeds one
-        transposed convolution. A decoder belongs to the encoder whose skips it takes.
+        A layer belongs to an encoder if just one convolution (a patch embedding) is upstream of it,
+        and to a decoder if just one transposed convolution is downstream. A decoder is paired with
+        the encoder whose skip connections it takes.
         """
         found = self._find_layers()
-        starts: dict[str, tuple[str, ...]] = {}  # in the order in which they are joined
+        # For each value, the convolutions upstream of it, in the order in which they are joined.
+        starts: dict[str, tuple[str, ...]] = {}
         for value, operands in self.operands.items():
-            inherited = tuple(dict.fromkeys(start for one in operands for start in starts[one]))
+            inherited = tuple(
+                dict.fromkeys(start for operand in operands for start in starts[operand])
+            )
             starts[value] = (value,) if self._is(value, "Conv") else inherited
+        # For each value, the transposed convolutions downstream of it.
         ends: dict[str, set[str]] = defaultdict(set)
         for value, operands in reversed(self.operands.items()):
             ends[value] = {value} if self._is(value, "ConvTranspose") else ends[value]
-            for one in operands:
-                ends[one] |= ends[value]
+            for operand in operands:
+                ends[operand] |= ends[value]
 
         parts: dict[str, list[Layer]] = defaultdict(list)
         for value, layer in found.items():
             owners = starts[value] if len(starts[value]) == 1 else tuple(ends[value])
             parts[owners[0] if len(owners) == 1 else "fuser"].append(layer)
+        # A skip connection leads from a value of one encoder into a value of one decoder.
         skips = {
-            (starts[one][0], *ends[value])
+            (starts[operand][0], *ends[value])
             for value, operands in self.operands.items()
-            for one in operands
-            if len(starts[one]) == len(ends[value]) == 1 < len(starts[value])
+            for operand in operands
+            if len(starts[operand]) == len(ends[value]) == 1 < len(starts[value])
         }
         joined = next((several for several in starts.values() if len(several) > 1), ())
         decoder_of = {pair[0]: pair[1] for pair in skips}
@@ -124,9 +137,10 @@ class _Graph:
         return layers, [reads[start] for start in order]
 
     def _find_layers(self) -> dict[str, Layer]:
-        """Each layer, by the value that its first node gives, in order of flow."""
+        """Find all the layers in order of flow, each under the output of its first node."""
         layers: dict[str, Layer] = {}
-        # The values that are a layer's result, at most reshaped, and may yet get a scale or a bias.
+        # A layer's scale and bias can be separate nodes. So keep the layer behind each value that
+        # is its result, or a reshaping of that.
         results: dict[str, Layer] = {}
         for value, operands in list(self.operands.items())[1:]:
             node, before = self.nodes[value], results.get(operands[0])
@@ -147,14 +161,14 @@ class _Graph:
         return layers
 
     def _layer(self, node: onnx.NodeProto) -> Layer | None:
-        """The layer that a node begins, if it begins one."""
+        """Return the layer that begins at this node, or None if none does."""
         if node.op_type == "Div":  # before opset 17, a layer norm is written out
             is_norm = node.input[1] in self.operands and self._is(node.input[1], "Sqrt")
             return Layer("norm") if is_norm else None
         if node.op_type not in _WEIGHTED:
             return None
-        weight, bias = (self._constant(one) for one in [*node.input, "", ""][1:3])
-        if weight is None:  # as in the two products of an attention
+        weight, bias = (self._constant(name) for name in [*node.input, "", ""][1:3])
+        if weight is None:  # an attention's two products have no stored weight
             return None
         kind = _WEIGHTED[node.op_type]
         if kind == "linear map" and not _attribute(node, "transB"):
@@ -162,9 +176,10 @@ class _Graph:
         return Layer(kind, weight, None if bias is None else bias.flatten())
 
     def _attention(self, softmax: str, layers: dict[str, Layer]) -> Layer:
-        """Heads and window, from the rotary cosines, which are (row, column, a quarter of a head).
+        """Describe the attention around a softmax, with its heads and window if they can be found.
 
-        The way back from the softmax to `qkv` passes the product of the query with them.
+        They follow from the rotary cosines, whose shape is (row, column, head size / 4). Walking
+        back from the softmax to the `qkv` layer passes the product of the query with them.
         """
         value, cosines = self.operands[softmax][0], None
         while value not in layers and self.operands[value]:
@@ -178,13 +193,13 @@ class _Graph:
         return Layer("attention", heads=heads or None, window=tuple(cosines[:2]))
 
     def _other_operand(self, value: str) -> Tensor | None:
-        """The constant that a sum or a product with the data has, if the file stores it."""
+        """Return the stored constant of the Add or Mul that gives `value`, if it has one."""
         node = self.nodes[value]
-        others = [one for one in node.input if one not in self.operands]
+        others = [name for name in node.input if name not in self.operands]
         return self._constant(others[0]) if node.op_type in ("Add", "Mul") and others else None
 
     def _constant(self, value: str) -> Tensor | None:
-        """A stored tensor, which may have been shared, cast or transposed on its way."""
+        """Return the stored tensor behind a value, following any Identity, Cast or Transpose."""
         if value in self.file.weights:
             return self.file.tensor(value)
         node = self.nodes.get(value)
@@ -200,24 +215,29 @@ class _Graph:
         return tensor.permute(_attribute(node, "perm") or list(range(tensor.ndim))[::-1])
 
     def _channels_read(self, convolutions: Sequence[str]) -> list[list[int]]:
-        """Run the nodes before the convolutions on maps that hold their own channel's number."""
-        wanted = [self.operands[one][0] for one in convolutions]
+        """Find which of the input's channels each convolution reads, in order.
+
+        The nodes before the convolutions are run on maps that hold their own channel's number.
+        """
+        wanted = [self.operands[value][0] for value in convolutions]
         values = self._upstream(wanted)
-        nodes = {self.nodes[one].output[0]: self.nodes[one] for one in values if one in self.nodes}
+        producers = (self.nodes[value] for value in values if value in self.nodes)
+        nodes = {node.output[0]: node for node in producers}  # a node may give several values
         shape = [size or 1 for size in self.file.inputs[self.input]]
         numbers = np.broadcast_to(np.arange(shape[1], dtype=np.float32)[:, None, None], shape)
-        feeds = {one: self.file.tensor(one).numpy() for one in values if one in self.file.weights}
+        stored = [value for value in values if value in self.file.weights]
+        feeds = {value: self.file.tensor(value).numpy() for value in stored}
         opsets = {entry.domain: entry.version for entry in self.file.model.opset_import}
         try:
             graph = helper.make_graph(list(nodes.values()), "split", [], [])
             maps: Any = ReferenceEvaluator(graph, opsets).run(wanted, feeds | {self.input: numbers})
-            return [one[0, :, 0, 0].tolist() for one in maps]
+            return [stack[0, :, 0, 0].tolist() for stack in maps]
         except Exception as error:  # each operator raises errors of its own
             reason = "its encoders do not each read some of the input's channels"
             raise AnotherNetwork(self.file.path, reason) from error
 
     def _upstream(self, results: Iterable[str]) -> list[str]:
-        """The values that `results` come from, and themselves, each after all that it needs."""
+        """List `results` and all the values that they depend on, in topological order."""
         needs: dict[str, Sequence[str]] = {}
         waiting = list(results)
         while waiting:
@@ -230,17 +250,19 @@ class _Graph:
             raise WeatherZooError(f"{self.file.path} is damaged: its graph has a loop.") from error
 
     def _is(self, value: str, operator: str) -> bool:
+        """Tell whether `value` is the output of a node of this operator."""
         return value in self.nodes and self.nodes[value].op_type == operator
 
 
 def _attribute(node: onnx.NodeProto, name: str) -> Any:
+    """Return the value of a node's attribute, or None if the node lacks it."""
     return next(
-        (helper.get_attribute_value(one) for one in node.attribute if one.name == name), None
+        (helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), None
     )
 
 
 def _check_channels(file: OnnxFile, weights: FengWuWeights, reads: list[list[int]]) -> None:
-    """Each encoder must read its own channels of each frame, from the oldest frame on."""
+    """Check that each encoder reads its own modality's channels of every frame, oldest first."""
     fields = weights.fields
     numbers = np.arange(fields.frames * fields.channels).reshape(fields.frames, -1)
     ends = fields.surface + fields.levels * np.arange(fields.upper)
@@ -252,7 +274,10 @@ def _check_channels(file: OnnxFile, weights: FengWuWeights, reads: list[list[int
 
 @torch.inference_mode()
 def _compare(file: OnnxFile, weights: FengWuWeights) -> float:
-    """Take one step from seeded noise both ways, with the means and the log-variances."""
+    """Run one step from seeded noise in ONNX Runtime and in PyTorch, and compare all the output.
+
+    Returns the largest difference in standard deviations, or raises an error above `TOLERANCE`.
+    """
     fields, needed = weights.fields, _comparison_bytes(weights)
     if needed > memory_of():
         raise WeatherZooError(
@@ -263,7 +288,7 @@ def _compare(file: OnnxFile, weights: FengWuWeights) -> float:
     ((port, shape),) = file.inputs.items()
     shape = (shape[0] or 1, fields.frames, fields.channels, *fields.grid)
     state = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    # One after the other, so that the two peaks of memory do not add up.
+    # The session is freed before PyTorch runs, so that their peaks of memory do not add up.
     (theirs,) = Session(file, "cpu", "float32").run(None, {port: state.flatten(1, 2)})
     ours = weights.network().advance(state, state[:, 0, :0]).flatten(1, 2)
     if theirs.shape != ours.shape:
@@ -279,10 +304,11 @@ def _compare(file: OnnxFile, weights: FengWuWeights) -> float:
 
 
 def _comparison_bytes(weights: FengWuWeights) -> int:
-    """ONNX Runtime stores the scores of a block on the whole grid, before and after the softmax.
+    """Estimate the memory that `_compare` needs, which is 19 GB at 0.25°.
 
-    The weights are held by the file, by `weights` and by ONNX Runtime. A fourth copy's room is
-    for the other activations. At 0.25° the sum is 19 GB.
+    ONNX Runtime stores the attention scores of a block on the whole grid twice, before and after
+    the softmax. The weights are held three times: by the file, by `weights` and by ONNX Runtime.
+    The size of a fourth copy is allowed for the other activations.
     """
     tokens = math.prod(weights.state["fuser.position_table"].shape[:2])
     scores = weights.sizes["fuser_heads"] * tokens**2 if weights.sizes["fuser_depths"][0] else 0

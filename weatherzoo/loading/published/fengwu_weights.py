@@ -1,7 +1,7 @@
-"""The released FengWu's weights as ours, from the layers that a file holds.
+"""Turn a list of the released FengWu's layers into the sizes and state dict of our network.
 
 `fengwu_onnx.py` and `fengwu_checkpoint.py` each list a file's layers in the order in which the
-data meets them. The sizes follow from those lists, and so does each tensor's name.
+data passes through them. The sizes follow from those lists, and so does each tensor's name.
 """
 
 import math
@@ -27,9 +27,9 @@ from weatherzoo.loading.npy_files import read_array
 from weatherzoo.loading.published.catalogue import FENGWU_TASK, HISTORY
 from weatherzoo.models import Fields, ReleasedFengWu
 
-# The sizes that leave no trace in a weight's shape, as the authors' published config has them.
+# These sizes cannot be read from a weight's shape. The values are the authors' published ones.
 HEADS, FUSER_HEADS, WINDOW, WHOLE_GRID_BLOCKS = (3, 6, 6), 6, (6, 12), 4
-# FengWu's statistics by their authors' names, and by those of the copy on Hugging Face.
+# The files of FengWu's statistics: their authors' names, and those of the copy on Hugging Face.
 STATISTICS = (("data_mean.npy", "data_std.npy"), ("global_means.npy", "global_stds.npy"))
 
 
@@ -37,14 +37,14 @@ Kind = Literal["convolution", "transposed convolution", "table", "norm", "linear
 
 
 class FengWuWeights(NamedTuple):
-    """`ReleasedFengWu(fields, **sizes)` loads `state`. The grid is `fields.grid`."""
+    """Imported weights: `state` is a state dict for `ReleasedFengWu(fields, **sizes)`."""
 
     fields: Fields
     sizes: dict[str, Any]
     state: dict[str, Tensor]
 
     def network(self) -> ReleasedFengWu:
-        """The network in evaluation mode. Its parameters share their memory with `state`."""
+        """Build the network in evaluation mode. Its parameters share their memory with `state`."""
         # Building draws initial weights, which must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             network = ReleasedFengWu(self.fields, **self.sizes)
@@ -54,7 +54,10 @@ class FengWuWeights(NamedTuple):
     def forecaster(
         self, path: Path, statistics: Statistics, step_hours: int | None, **origin: str
     ) -> TorchForecaster:
-        """The network on the released files' task, with as many frames as it reads."""
+        """Build a forecaster with the released files' 69 channels, on a grid from pole to pole.
+
+        `path` is the file that the weights came from, and `origin` is added to the card's.
+        """
         fields, step = self.fields, step_hours or FENGWU_TASK.step_hours
         if (fields.surface, fields.upper, fields.levels) != (4, 5, 13):
             raise AnotherNetwork(
@@ -79,6 +82,7 @@ class FengWuWeights(NamedTuple):
 
 
 def statistics_beside(path: Path) -> Statistics:
+    """Read FengWu's means and standard deviations from the `.npy` files beside its weights."""
     problems: list[str] = []
     shape = (len(FENGWU_TASK.channels),)
     names = max(STATISTICS, key=lambda pair: path.with_name(pair[0]).exists())
@@ -89,7 +93,7 @@ def statistics_beside(path: Path) -> Statistics:
 
 
 class AnotherNetwork(WeatherZooError):
-    """A readable file whose network is not the released FengWu."""
+    """The error for a readable file whose network is not the released FengWu."""
 
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(f"{path} is not the released FengWu: {reason}.")
@@ -102,7 +106,7 @@ class Layer:
     kind: Kind
     weight: Tensor | None = None  # a norm may lack it, and then scales by one
     bias: Tensor | None = None
-    # Of an attention, if the file tells them.
+    # Only an attention has these, and only if the file reveals them.
     heads: int | None = None
     window: tuple[int, ...] | None = None
 
@@ -117,15 +121,18 @@ class Layers(NamedTuple):
     encoders: list[list[Layer]]
     fuser: list[Layer]  # with the linear maps into it and out of it
     decoders: list[list[Layer]]
-    places: list[int]  # of each branch's channels in those two maps
+    places: list[int]  # the position of each branch's slice in those two maps
 
 
 def assemble(path: Path, layers: Layers, grid: tuple[int, int] | None) -> FengWuWeights:
-    """Check every layer's kind and shape. A grid that is not given is taken to be the globe."""
+    """Infer the network's sizes from a file's layers, check every layer, and name its tensors.
+
+    `grid` is (rows, columns). If it is None, the position table is taken to cover the globe.
+    """
     try:
         for layer in chain(*layers.encoders, layers.fuser, *layers.decoders):
             if layer.weight is not None and not _is_possible(layer):
-                raise ValueError(f"it has {_a(layer.kind)} of shape {layer.shape}")
+                raise ValueError(f"it has {_with_article(layer.kind)} of shape {layer.shape}")
         fields, sizes = _measure(layers, grid)
         ReleasedFengWu.check_options(sizes)
         with torch.device("meta"):
@@ -143,12 +150,16 @@ def assemble(path: Path, layers: Layers, grid: tuple[int, int] | None) -> FengWu
 
 
 def _is_possible(layer: Layer) -> bool:
+    """Tell whether a layer's weight has the right number of axes for its kind, none empty."""
     axes = {"norm": [1], "linear map": [2], "table": [2, 3, 4]}.get(layer.kind, [4])
     return len(layer.shape) in axes and all(layer.shape)
 
 
 def _measure(layers: Layers, grid: tuple[int, int] | None) -> tuple[Fields, dict[str, Any]]:
-    """The sizes, from the first branch and the fuser. All else is checked against them later."""
+    """Infer the network's fields and keyword arguments from the first encoder and the fuser.
+
+    `assemble` then checks all the other layers against a network of these sizes.
+    """
     encoder, fuser = layers.encoders[0], layers.fuser
     _check_kinds("the first encoder", encoder[:8], ["convolution", "table", *_BLOCK.values()][:8])
     _check_kinds("the fuser", [*fuser[:2], *fuser[-1:]], ["linear map", "table", "linear map"])
@@ -168,10 +179,10 @@ def _measure(layers: Layers, grid: tuple[int, int] | None) -> tuple[Fields, dict
         )
     fields = Fields(grid, surface, len(upper), upper[0], frames=inputs // surface)
 
-    # A stage's blocks are those of one width, and an attention follows its `qkv`.
-    attentions = [at for at, layer in enumerate(encoder) if layer.kind == "attention"]
-    stages = {encoder[at - 1].shape[-1:]: encoder[at] for at in attentions}
-    depths = Counter(encoder[at - 1].shape[-1:] for at in attentions)
+    # Blocks of one width form a stage. An attention's width is that of the `qkv` layer before it.
+    attentions = [index for index, layer in enumerate(encoder) if layer.kind == "attention"]
+    stages = {encoder[index - 1].shape[-1:]: encoder[index] for index in attentions}
+    depths = Counter(encoder[index - 1].shape[-1:] for index in attentions)
     heads = tuple(layer.heads for layer in stages.values())
     mixing = [layer for layer in fuser if layer.kind == "attention"]
     window = encoder[attentions[0]].window
@@ -192,14 +203,17 @@ def _measure(layers: Layers, grid: tuple[int, int] | None) -> tuple[Fields, dict
 
 
 def _globe(tokens: int, patch: int) -> tuple[int, int]:
-    """From pole to pole at one spacing, a grid has twice as many tokens across as down."""
+    """Infer (rows, columns) from the number of tokens, for a globe with one spacing on both axes.
+
+    Such a grid has twice as many tokens along longitude as along latitude.
+    """
     rows = math.isqrt(tokens // 2)
     if not tokens or 2 * rows**2 != tokens:
         raise ValueError(f"its {tokens:,} tokens do not cover a globe from pole to pole")
     return rows * patch + 1, 2 * rows * patch
 
 
-# Our layers in the order in which the data meets them, each with its kind.
+# The kinds and names of some of our layers, in the order in which the data passes through them.
 Names = list[tuple[Kind, str]]
 _BLOCK: dict[str, Kind] = {
     "attention_norm": "norm",
@@ -213,14 +227,15 @@ _BLOCK: dict[str, Kind] = {
 
 
 def _parts(layers: Layers, network: ReleasedFengWu) -> Iterator[tuple[str, list[Layer], Names]]:
-    """Each part of the network, with the file's layers and ours.
+    """Yield each encoder, each decoder and the fuser: its label, the file's layers, and our names.
 
-    The file has one linear map into the fuser and one out, and each of our branches has its share.
+    The file has one linear map into the fuser and one out of it. Our network keeps a slice of each
+    in every branch, so they are split here.
     """
     into, *fuser, out_of = layers.fuser
 
     def share(tensor: Tensor | None, axis: int, place: int) -> Tensor | None:
-        # A copy, since a checkpoint cannot hold tensors that share memory.
+        # The slice is copied, since a checkpoint cannot hold tensors that share memory.
         branches = len(layers.places)
         return None if tensor is None else tensor.tensor_split(branches, axis)[place].clone()
 
@@ -248,6 +263,7 @@ def _parts(layers: Layers, network: ReleasedFengWu) -> Iterator[tuple[str, list[
 
 
 def _encoder(network: ReleasedFengWu, branch: str) -> Names:
+    """List the kinds and names of the layers in one of our encoders, in order of flow."""
     names: Names = [("convolution", f"{branch}.embed"), ("table", f"{branch}.position_table")]
     for stage in range(network.stages):
         if stage:
@@ -258,6 +274,7 @@ def _encoder(network: ReleasedFengWu, branch: str) -> Names:
 
 
 def _decoder(network: ReleasedFengWu, branch: str) -> Names:
+    """List the kinds and names of the layers in one of our decoders, in order of flow."""
     names: Names = [("linear map", f"{branch}.from_fuser")]
     for stage in reversed(range(network.stages)):
         names += [("linear map", f"{branch}.join.{stage}.linear")]
@@ -270,24 +287,30 @@ def _decoder(network: ReleasedFengWu, branch: str) -> Names:
 
 
 def _blocks(network: ReleasedFengWu, stage: str) -> Names:
+    """List the kinds and names of the layers in one of our stages, in order of flow."""
     numbers = [number for number, _ in network.get_submodule(stage).named_children()]
     return [(kind, f"{stage}.{at}.{name}") for at in numbers for name, kind in _BLOCK.items()]
 
 
 def _check_kinds(part: str, found: list[Layer], expected: Sequence[str]) -> None:
+    """Raise `ValueError` at the first layer of a `part` that is not of the expected kind."""
     kinds = zip_longest((layer.kind for layer in found), expected)
     for number, pair in enumerate(kinds, 1):
         if pair[0] != pair[1]:
-            given, wanted = (_a(kind) if kind else "absent" for kind in pair)
+            given, wanted = (_with_article(kind) if kind else "absent" for kind in pair)
             raise ValueError(f"in {part}, layer {number} should be {wanted}, but is {given}")
 
 
-def _a(kind: str) -> str:
+def _with_article(kind: str) -> str:
+    """Put the indefinite article before a kind of layer."""
     return f"an {kind}" if kind == "attention" else f"a {kind}"
 
 
 def _convert(layer: Layer, name: str, network: ReleasedFengWu) -> dict[str, Tensor]:
-    """The entries of our state dict for one layer. `network` is on the meta device."""
+    """Convert one of the file's layers into the entries of our state dict under `name`.
+
+    Its shapes are checked against `network`, which is on the meta device.
+    """
     if layer.kind == "attention":
         ours = network.attention_layers()[name]
         for what, found, size in [
@@ -308,10 +331,12 @@ def _convert(layer: Layer, name: str, network: ReleasedFengWu) -> dict[str, Tens
     if layer.weight is not None and layer.kind.endswith("convolution"):
         matrix = layer.weight.flatten(1)
         tensors["weight"] = matrix if layer.kind == "convolution" else matrix.T
-    shapes = {part: one.shape for part, one in network.get_submodule(name).named_parameters()}
+    shapes = {
+        part: parameter.shape for part, parameter in network.get_submodule(name).named_parameters()
+    }
     state = {}
     for part, tensor in tensors.items():
-        if tensor is None and part in shapes:  # a simplifier drops a sum with 0, a product with 1
+        if tensor is None and part in shapes:  # a simplifier drops a bias of 0 and a scale of 1
             tensor = torch.full(shapes[part], float(part == "weight"))
         if tensor is None:
             continue

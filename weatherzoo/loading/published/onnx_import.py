@@ -1,4 +1,4 @@
-"""A published ONNX file of either kind, known by its ports, as a native forecaster."""
+"""Recognise a published ONNX file by its ports, and import it as a PyTorch forecaster."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def import_onnx(
     require_extra("onnx", "onnxruntime")
     from weatherzoo.loading.published.fengwu_onnx import read_fengwu_onnx
 
-    statistics = statistics_beside(path)  # before the long work
+    statistics = statistics_beside(path)  # refuse missing statistics before the long work
     weights, difference = read_fengwu_onnx(file)
     verified = f"{difference:.1e} standard deviations"
     return weights.forecaster(path, statistics, step_hours, licence=LICENCE, verified=verified)

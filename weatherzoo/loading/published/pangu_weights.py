@@ -1,4 +1,4 @@
-"""A published Pangu-Weather file as a native forecaster."""
+"""Import a published Pangu-Weather ONNX file as a PyTorch forecaster."""
 
 import logging
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 SIZES = PanguConfig.model_validate({"built_in_maps": True})
 
-# Nodes with the mean and standard deviation: (upper air, surface) before and after the network.
+# The numbers of the Constant nodes that hold the statistics, as (upper air, surface).
 _INPUT_STATISTICS = {"mean": (9, 11), "std": (10, 12)}
 _OUTPUT_STATISTICS = {"mean": (3292, 3294), "std": (3291, 3293)}
 _STATISTICS_SHAPES = {
@@ -85,7 +85,10 @@ def import_pangu(
 
 
 def stored_statistics(file: OnnxFile, task: Task) -> Statistics | None:
-    """What the graph normalises its input with, if it keeps that where the published ones do."""
+    """Read the mean and standard deviation with which the graph normalises its input.
+
+    Returns None if the file does not keep them in the same nodes as the published files.
+    """
     if any(_stored_shape(file, name) != shape for name, shape in _STATISTICS_SHAPES.items()):
         return None
     found = {}
@@ -97,6 +100,7 @@ def stored_statistics(file: OnnxFile, task: Task) -> Statistics | None:
 
 
 def _agreed_statistics(file: OnnxFile, task: Task) -> Statistics:
+    """Read the input's statistics, and check that the output is denormalised with the same ones."""
     statistics = stored_statistics(file, task)
     assert statistics is not None
     problems = [] if (statistics.std > 0).all() else ["a standard deviation is not positive"]
@@ -110,7 +114,10 @@ def _agreed_statistics(file: OnnxFile, task: Task) -> Statistics:
 
 
 def _names() -> Iterator[tuple[str, str]]:
-    """(ours, theirs). The published names are serial numbers, of modules and of graph values."""
+    """Yield each tensor's name in our state dict, with its name in the published file.
+
+    The published names hold serial numbers of modules and of graph values, which are counted here.
+    """
     yield "static_upper", "/b1/Constant_17"
     yield "static_surface", "/b1/Constant_44"
     for ours, value in {"down.linear": 9066, "up.expand": 9787, "up.mix": 9788}.items():
@@ -118,7 +125,8 @@ def _names() -> Iterator[tuple[str, str]]:
     modules = {"embed_upper": 1, "embed_surface": 2, "down.norm": 26, "up.norm": 125}
     modules |= {"recover_upper": 142, "recover_surface": 143}
 
-    # A stage's first module and value. A block takes 8 modules and 13 values, or 107 if it shifts.
+    # These are the serial numbers of each stage's first module and first value. Every block uses
+    # 8 module numbers. Blocks use 107 and 13 value numbers in turn, starting with 107.
     starts = [(12, 8946), (30, 9072), (78, 9432), (129, 9794)]
     for stage, (depth, start) in enumerate(zip(SIZES.options["depths"], starts, strict=True), 1):
         for number in range(depth):
@@ -139,6 +147,7 @@ def _names() -> Iterator[tuple[str, str]]:
 
 
 def _published_shape(ours: str, theirs: str, shape: torch.Size) -> tuple[int, ...]:
+    """Work out the shape that a tensor has in the published file, from its `shape` in ours."""
     if "MatMul" in theirs:
         return tuple(reversed(shape))
     if "bias_table" in ours:
@@ -150,6 +159,7 @@ def _published_shape(ours: str, theirs: str, shape: torch.Size) -> tuple[int, ..
 
 
 def _stored_shape(file: OnnxFile, name: str) -> tuple[int, ...] | None:
+    """Return the shape of an initializer or a constant, or None if the file lacks it."""
     stored = file.weights.get(name) or file.constants.get(name)
     return None if stored is None else tuple(stored.dims)
 
@@ -180,7 +190,10 @@ def _problems(file: OnnxFile, forecaster: TorchForecaster, will_verify: bool) ->
 
 
 def _fold(bias: Tensor) -> Tensor | None:
-    """The table that expands to exactly this (1, types, heads, query, key), if there is one."""
+    """Compress an expanded position bias (1, type, head, query, key) into our table.
+
+    Returns (type, head, row), or None if no table expands to exactly these values.
+    """
     window = SIZES.options["window"]
     rows = torch.from_numpy(WindowLayout(window, window, (0, 0, 0)).bias_rows().ravel())
     pairs = bias[0].flatten(2)

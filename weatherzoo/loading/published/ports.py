@@ -1,4 +1,4 @@
-"""The ports of the published Pangu-Weather and FengWu files, and their order of fields."""
+"""The input and output ports of the published ONNX files, and the order of their fields."""
 
 import re
 from dataclasses import replace
@@ -14,7 +14,7 @@ from weatherzoo.loading.onnx.file import OnnxFile, Shape
 from weatherzoo.loading.published.catalogue import GRID, LEVELS, PANGU_TASK
 
 PANGU_INPUTS, PANGU_OUTPUTS = ["input", "input_surface"], ["output", "output_surface"]
-# What the two ports hold, one after the other. Their levels run from the ground up.
+# The channels of the upper-air port, whose levels run from the ground up, and then the surface's.
 PANGU_CHANNELS = [
     *(Channel(name, level) for name in PANGU_TASK.upper for level in reversed(LEVELS)),
     *map(Channel, PANGU_TASK.surface),
@@ -35,12 +35,18 @@ def has_fengwu_ports(file: OnnxFile) -> bool:
 
 
 def grid_of(port: Shape) -> Grid:
-    """The files store no coordinates: their grid runs from pole to pole and from 0° east."""
+    """Return the grid for a port's shape, which is 0.25° if the shape leaves its size open.
+
+    The files store no coordinates. Their grids run from pole to pole, and eastward from 0°.
+    """
     return Grid.globe(port[-2] or GRID.shape[0], port[-1] or GRID.shape[1])
 
 
 def pangu_task(path: Path, step_hours: int | None = None) -> Task:
-    """The four published files differ in their step, which only their names tell."""
+    """Return a Pangu-Weather file's task, with the step from its name or from `step_hours`.
+
+    The four published files differ in their step, but only their names say so.
+    """
     match = re.search(r"pangu_weather_(1|3|6|24)(?!\d)", path.stem.lower())
     named = int(match[1]) if match else None
     if named and step_hours and named != step_hours:
@@ -58,13 +64,13 @@ def pangu_task(path: Path, step_hours: int | None = None) -> Task:
 
 
 def to_pangu_ports(state: Tensor, task: Task) -> tuple[Tensor, Tensor]:
-    """(channel, ...) in the task's order to the upper air (5, 13, ...) and the surface (4, ...)."""
+    """Split (channel, ...) in the task's order into upper air (5, 13, ...) and surface (4, ...)."""
     order = torch.tensor([task.channels.index(channel) for channel in PANGU_CHANNELS])
     upper, surface = (state.index_select(0, part) for part in order.split([65, 4]))
     return upper.unflatten(0, (5, 13)), surface
 
 
 def from_pangu_ports(upper: Tensor, surface: Tensor, task: Task) -> Tensor:
-    """The inverse of `to_pangu_ports`."""
+    """Join upper air (5, 13, ...) and surface (4, ...) into (channel, ...) in the task's order."""
     order = torch.tensor([PANGU_CHANNELS.index(channel) for channel in task.channels])
     return torch.cat([upper.flatten(0, 1), surface]).index_select(0, order)
