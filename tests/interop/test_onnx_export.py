@@ -208,6 +208,13 @@ def test_wrong_names_are_refused_before_any_work(cli, tmp_path, pangu):
     assert "is a weatherzoo export" in result.err
 
 
+def test_wrong_keywords_are_refused(tmp_path):
+    with pytest.raises(WeatherZooError, match="`layout` must be 'native' or 'pangu'"):
+        export("sample", tmp_path / "model.onnx", layout="fengwu")
+    with pytest.raises(WeatherZooError, match="Did you mean `precision`"):
+        weatherzoo.load("sample", precison="tf32")
+
+
 def test_a_registered_model_with_every_kind_of_variable_and_noise(tmp_path):
     model, noise = with_every_kind(noise=4), torch.randn(3, 4)
     assert export(model, tmp_path / "model.onnx") < 1e-4

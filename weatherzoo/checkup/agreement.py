@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from weatherzoo.checkup.report import Row, within
+from weatherzoo.checkup.report import Result, Row, within
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.layers.tuning.compiling import Compilation, compile_layers
 from weatherzoo.models import FengWu, Fields, Network, Pangu, ReleasedFengWu
@@ -71,7 +71,7 @@ def unless_fallen_back(row: Row, compilation: Compilation) -> Row:
     from torch._dynamo.utils import counters  # slow to import
 
     if compilation.failure:
-        result = "skipped" if _NO_COMPILER.search(compilation.failure) else "FAILED"
+        result: Result = "skipped" if _NO_COMPILER.search(compilation.failure) else "FAILED"
         return Row(result, f"not compiled, so the eager path runs: {compilation.failure}")
     # With TORCH_COMPILE_DISABLE set, `torch.compile` runs the Python code and builds no graph.
     if compilation.eager_calls or not counters["stats"]["unique_graphs"]:

@@ -1,6 +1,7 @@
 """Make one forecast, and compare it channel by channel with a forecast that other code made."""
 
 import logging
+import sys
 from dataclasses import dataclass
 from os import PathLike
 from typing import Self
@@ -33,7 +34,8 @@ IN_OFFICIAL_RUN = ("pangu-weather-24h", "pangu-weather-6h")
 # The largest RMS difference, as a share of the RMS change that the reference forecasts. It is
 # provisional: it leaves room for TF32 in the reference, and has not met the real run yet.
 TOLERANCE = 2e-2
-ROUNDING = 4 * np.finfo(np.float32).eps  # of a field's RMS; a difference so small always passes
+# A difference below this share of a field's RMS is float32's rounding, and always passes.
+ROUNDING = 5e-7
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Comparison:
             expected = _maps(self.reference, variable, levels, self.start, self.lead)
             for level, *maps in zip(levels, initial, found, expected, strict=True):
                 name = ours.name_of(Channel(variable, level))
-                rows[name] = _compare_maps(*maps, units=ours.units(variable))
+                rows[name] = _compare_maps(ours.units(variable), *maps)
         by_channel = {f"forecast: {name}": row for name, row in rows.items()}
         return {"forecast": self._sum_up(rows)} | by_channel
 
@@ -154,7 +156,7 @@ def _maps(
     return forecast.read(variable, levels, [start_index], lead_index, member=0)[0, 0]
 
 
-def _compare_maps(initial: np.ndarray, found: np.ndarray, expected: np.ndarray, units: str) -> Row:
+def _compare_maps(units: str, initial: np.ndarray, found: np.ndarray, expected: np.ndarray) -> Row:
     """Compare our map of one channel with the reference's. `initial` is that at the start.
 
     The difference is measured against the change that the reference forecasts. Against a field's
@@ -168,9 +170,9 @@ def _compare_maps(initial: np.ndarray, found: np.ndarray, expected: np.ndarray, 
     expected = expected[has_value].astype(np.float64)
     difference = found[has_value] - expected
     change = expected - np.nan_to_num(initial[has_value])  # a diagnostic has no initial value
-    scale = max(_rms(change), ROUNDING * _rms(expected) / TOLERANCE, np.finfo(np.float32).tiny)
+    scale = max(_rms(change), ROUNDING * _rms(expected) / TOLERANCE, sys.float_info.min)
     note = f"RMS difference {_rms(difference):.2g}, largest {np.abs(difference).max():.2g} {units}"
-    return within(float(_rms(difference) / scale), TOLERANCE, note.strip())
+    return within(_rms(difference) / scale, TOLERANCE, note.strip())
 
 
 def _rms(values: np.ndarray) -> float:

@@ -6,10 +6,12 @@ from typing import Literal
 
 from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.opening import ModelLike, as_forecaster, model_files
 from weatherzoo.runtime.files import check_output
 
 
+@checks_keywords
 def export(
     model: ModelLike,
     out: str | PathLike[str],
@@ -46,8 +48,6 @@ def export(
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise WeatherZooError(f"The name {out} must end in .onnx.")
-    if layout not in ("native", "pangu"):
-        raise WeatherZooError(f"The layout is '{layout}'; use native or pangu.")
     for path in out, data_path(out):
         check_output(path, overwrite, model_files(model))
     forecaster = as_forecaster(model)

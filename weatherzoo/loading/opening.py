@@ -12,6 +12,7 @@ from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecaster.card import Card
 from weatherzoo.forecaster.checkpoint import fingerprint, load_checkpoint, locate, read_card
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.published.cache import ensure_cached
 from weatherzoo.loading.published.catalogue import MODELS, PACKAGED, PublishedModel, published_model
 from weatherzoo.runtime.devices import check_device, check_precision
@@ -21,6 +22,7 @@ ModelLike = Forecaster | str | PathLike[str]
 MODEL_NAMES = (*PACKAGED, *MODELS)
 
 
+@checks_keywords
 def load(
     path: str | PathLike[str],
     device: str | torch.device = "cpu",

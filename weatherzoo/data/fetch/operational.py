@@ -273,9 +273,9 @@ class _Download:
         return self._read_index(base, last)
 
     def _read_index(self, base: str, paths: RunPaths) -> _Index:
-        text = self.publishers.get(f"{base}/{paths.index}", {}).text
+        text = self.publishers.get(f"{base}/{paths.index_file}", {}).text
         try:
-            return _Index(f"{base}/{paths.messages}", self.service.parse_index(text))
+            return _Index(f"{base}/{paths.grib_file}", self.service.parse_index(text))
         except (ValueError, KeyError, IndexError, TypeError):
             raise AbsentError("the index is cut short, or is no index") from None
 

@@ -38,8 +38,8 @@ _GFS_SURFACE = {
 class RunPaths(NamedTuple):
     """Where a run's GRIB file and its index lie, below a publisher's base URL."""
 
-    messages: str
-    index: str
+    grib_file: str
+    index_file: str
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from weatherzoo.arguments import Sources, as_list
 from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.interop.earth2studio.tensors import TensorPrognostic
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.opening import ModelLike, as_forecaster
 
 
+@checks_keywords
 def to_earth2studio(model: ModelLike, forcing: Sources | None = None) -> Any:
     """Wrap a model so that the workflows of the installed Earth2Studio can run it.
 
