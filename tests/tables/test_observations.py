@@ -134,6 +134,13 @@ def test_a_column_of_units_is_used():
     assert read(table.rename(columns={"t2m_units": "unit"})) == close_to(t2m=[273.15, 273.15])
 
 
+def test_a_row_of_units_is_told_from_a_row_of_missing_values(caplog):
+    buoy = {"#YY": ["#yr", 2026], "MM": ["mo", 2], "DD": ["dy", 1], "t2m": ["degC", 7]}
+    assert read(pd.DataFrame(buoy).assign(lat=40, lon=-70)) == close_to(t2m=280.15)
+    silent = at_a_place(tp06=["M", 0.001]).assign(time=["M", START])
+    assert read(silent) == close_to(tp06=0.001) and "row 1" in caplog.text
+
+
 def test_a_long_tables_other_variables_are_named_and_not_read(caplog):
     table = at_a_place(variable=["t2m", "weather"], observation=[280, "rain"], source="x")
     assert read(table) == {"t2m": [280]} and "source, weather are not used" in caplog.text
@@ -150,7 +157,7 @@ def test_a_soundings_rows_are_read_at_their_levels(caplog):
 
 
 def test_a_stations_pressure_is_no_level():
-    assert list(read(at_a_place(pressure=[850, 1000], temperature=280, msl=1e5))) == ["msl"]
+    assert list(read(at_a_place(pressure=[630.2, 850, 1000], temperature=280, msl=1e5))) == ["msl"]
 
 
 @pytest.mark.parametrize(
@@ -228,6 +235,7 @@ def test_the_caller_decides_about_a_few_impossible_values():
         ({"msl": 1, "prmsl": 1}, "msl and prmsl, the same"),
         ({"msl": "high"}, "'high' is not a number"),
         ({"msl": 1, "latitude": 95}, "not from -90 to 90"),
+        ({"msl": "M"}, "no value of msl"),
         ({"country": "NO"}, "no column for msl.*only country"),
         ({"z500": 5500}, r"metres of height.*z500 \[m\]"),
         ({"z850": 1450}, "metres of height"),

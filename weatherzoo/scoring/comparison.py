@@ -104,7 +104,7 @@ class Comparison:
             if not are_few(lost := mask[channel] & ~points, points) and lost.any():
                 share = lost.sum() / (~points).sum()
                 log.warning(
-                    "The truth lacks %s at %.0f%% of the points, which are left out.",
+                    "The truth lacks %s at %.2g%% of the points, which are left out.",
                     channel,
                     100 * share,
                 )

@@ -15,7 +15,7 @@ from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.runtime.files import atomic_output, check_output
 from weatherzoo.tables.foreign import binary_format, text_format
 from weatherzoo.tables.headers import SYNONYMS, Heading, read_header
-from weatherzoo.tables.table import FORMULA, INDEX, Table
+from weatherzoo.tables.table import FORMULA, INDEX, MISSING, Table
 from weatherzoo.tables.timestamps import TIME_COLUMNS, has_time
 
 TableLike: TypeAlias = str | Path | pd.DataFrame
@@ -86,7 +86,7 @@ def read_table(
     cells = _without_empty_rows(cells.set_axis(list(positions), axis=1))
     units = {name: headings[at].units for name, at in positions.items()}
     if len(cells) and _is_row_of_units(cells.iloc[0].dropna(), required):
-        below = {name: str(cell).strip("# ") for name, cell in cells.iloc[0].dropna().items()}
+        below = {name: cell.strip("# ") for name, cell in cells.iloc[0].items() if _is_word(cell)}
         units = {name: stated or below.get(name, "") for name, stated in units.items()}
         cells = cells[1:]
     if cells.empty:
@@ -117,7 +117,9 @@ def _read_utf8(path: Path) -> bytes:
         raise WeatherZooError(f"{path} is empty.")
     if other := binary_format(raw):
         raise WeatherZooError(f"{path} is not CSV, but {other}.")
-    return str(UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"]).unicode_markup).encode()
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    del raw
+    return str(text).encode()
 
 
 def _lines(data: bytes) -> TextIOWrapper:
@@ -215,11 +217,21 @@ def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.drop(empty.index) if len(empty) else cells
 
 
+def _is_word(cell: object) -> bool:
+    return isinstance(cell, str) and not _MEASURED.fullmatch(cell)
+
+
 def _is_row_of_units(row: pd.Series, required: Sequence[str]) -> bool:
-    """Whether a row has no digit for its time or place, and no measured value either."""
-    keys = row[row.index.isin([*required, *TIME_COLUMNS])]
-    has_key = any(re.search(r"\d", str(cell)) for cell in keys)
-    return not has_key and not any(_MEASURED.fullmatch(str(cell)) for cell in row)
+    """Whether the cells of a row that are not empty are words, and are no time or place.
+
+    A position that was added to a DataFrame fills this row too, so beside a time it may be there.
+    """
+    is_time, is_key = row.index.isin(TIME_COLUMNS), row.index.isin([*required, *TIME_COLUMNS])
+    keys = [str(cell).strip("- ") for cell in row[is_time if is_time.any() else is_key]]
+    if any(re.search(r"\d", key) for key in keys):
+        return False
+    are_missing = any(keys) and all(MISSING.fullmatch(key) for key in keys)
+    return not are_missing and all(_is_word(cell) or cell == 1 for cell in row[~is_key])
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -34,7 +34,7 @@ UNIT_COLUMNS = ("units", "unit")
 _NO_FIELDS = {"latitude", "longitude", "elevation", "station", "init", "number", INDEX, SATURATION}
 _NO_FIELDS |= {*TIME_COLUMNS, *LEVELS, *UNIT_COLUMNS}
 
-LEAST_SURFACE_PRESSURE = 800  # hPa. A column `pressure` that goes below this holds levels.
+ABOVE_ALL_STATIONS = 500  # hPa. A column `pressure` that reaches this holds levels.
 
 
 class Field(NamedTuple):
@@ -152,10 +152,12 @@ def level_column(table: Table) -> Heading | None:
 
 
 def _spans_levels(table: Table, column: str, units: str) -> bool:
-    """Whether a column of pressures reaches higher than any that is reduced to sea level."""
+    """Whether a column of pressures holds levels, and not what stations measured."""
     written = pd.to_numeric(pd.Series(table.cells[column].unique()), errors="coerce").to_numpy()
     hpa = _in_hpa(written.astype(float), units)
-    return bool(((hpa > 120) & (hpa < LEAST_SURFACE_PRESSURE)).any())
+    hpa = hpa[(hpa > 120) & (hpa <= 1100)]  # Smaller numbers may be in other units, such as kPa.
+    are_round = (hpa % 25 == 0).all() and (hpa <= 925).any()
+    return bool(are_round or (hpa <= ABOVE_ALL_STATIONS).any())
 
 
 def _in_hpa(written: np.ndarray, units: str) -> np.ndarray:

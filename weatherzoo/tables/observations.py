@@ -97,13 +97,16 @@ class _Reader:
         kept = {*usable, *sources}
         values = {channel: found.values[channel] for channel in found.values if channel in kept}
         faults = dict(found.faults)
+        if not faults and not any(map(len, found.values.values())):
+            names = abridged(dict.fromkeys(field.name for field in fields))
+            raise WeatherZooError(f"{table.label} has no value of {names} that can be used.")
         for channel in values:
             if is_column(channel.variable) and not (channel in sources or self.is_forecast):
                 levels = column_levels(channel, self.channels, self.like)
                 if fault := part_of_column(table.label, channel, levels):
                     faults[channel] = fault
-        names = {field.name for field in fields}
-        unused = [f.name for f in every if f.name != f.column and f.name not in names]
+        read = {field.name for field in fields}
+        unused = [field.name for field in every if field.name not in {field.column, *read}]
         truths = [name for name in table.header if name.endswith("_truth")]
         table.report_unused(unused, expected=["init", "number", SATURATION, *truths])
         return replace(found, values=values, faults=faults)

@@ -52,9 +52,10 @@ class Reports:
         place = place_numbers(latitude, longitude)
         station = np.broadcast_to(-1, len(rows))
         if "station" in rows:
-            station = pd.factorize(rows.station)[0]
+            station = pd.factorize(rows.station, size_hint=1)[0].astype(np.int32)
         elevation = rows["elevation"].to_numpy() if "elevation" in rows else None
-        site = _numbered(place, station, elevation)
+        place = place.astype(np.int32)
+        site = _numbered(place, station, elevation).astype(np.int32)
         if elevation is None:
             elevation = np.broadcast_to(np.nan, len(rows))
         first = _first_of_each(site)
@@ -201,18 +202,25 @@ def place_numbers(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     around = round(360 / PLACE_STEP)
     north = np.round(latitude / PLACE_STEP).astype(np.int64)
     east = np.round(longitude / PLACE_STEP).astype(np.int64) % around
-    return pd.factorize(north * around + east)[0]
+    return _numbered(north * around + east)
 
 
 def _numbered(*columns: np.ndarray | None) -> np.ndarray:
     """Number the distinct rows of some columns from 0, in the order of their first appearance."""
-    numbers = None
-    for column in columns:
-        if column is not None:
-            codes, distinct = pd.factorize(column, use_na_sentinel=False)
-            numbers = codes if numbers is None else pd.factorize(numbers * len(distinct) + codes)[0]
-    assert numbers is not None
+    first, *others = (column for column in columns if column is not None)
+    numbers = _codes(first)
+    for column in others:
+        codes = _codes(column)
+        if codes.any():
+            numbers = _codes(numbers * (codes.max() + 1) + codes)
     return numbers
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    """Number the distinct values from 0. NaN is a value like any other."""
+    if values.dtype == np.int64 and np.diff(np.sort(values)).all():
+        return np.arange(len(values))  # Sorting takes far less memory than a large hash table.
+    return pd.factorize(values, use_na_sentinel=False, size_hint=1)[0]
 
 
 def _first_of_each(numbers: np.ndarray) -> np.ndarray:

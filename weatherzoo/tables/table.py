@@ -62,7 +62,7 @@ class Table:
 
     def convert(self, name: str, convert: Callable, dtype: type | str) -> pd.Series:
         """Convert a column with a function of a list, which gets each distinct cell's text once."""
-        codes, cells = pd.factorize(self.column(name))
+        codes, cells = pd.factorize(self.column(name), size_hint=1)
         values = np.array(convert([str(cell).strip() for cell in cells.tolist()]), dtype)
         converted = pd.api.extensions.take(values, codes, allow_fill=True)
         return pd.Series(converted, self.cells.index, values.dtype)

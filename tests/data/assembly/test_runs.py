@@ -113,6 +113,13 @@ def test_a_forecast_whose_times_are_unclear_is_refused(forecast, cause):
         score(forecast, TRUTH)
 
 
+def test_a_forecasts_members_may_differ_in_only_some_fields():
+    spread = xr.DataArray([-1.0, 1], {"number": [1, 2]})
+    table = score(OURS.assign({T2M: OURS[T2M] + spread}), TRUTH)
+    np.testing.assert_allclose(table.bias, table.lead_hours / 6, atol=0.02)
+    assert list(table.spread > 0) == list(table.variable == T2M)
+
+
 def test_forecasts_of_different_lengths_are_scored_where_they_have_steps(caplog):
     table = score([OURS.isel(time=[0]), OURS.isel({"time": [1], LEAD: [0, 1]})], TRUTH)
     assert table.query("variable == @MSL").cases.tolist() == [2, 2, 1] and not caplog.text

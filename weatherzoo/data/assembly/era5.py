@@ -90,7 +90,7 @@ def assemble(
     stored = contents.fields
     if grid is None and stored:
         grid, stored = triage.on_one_grid(stored)
-    stored = _shared_among_members(stored, triage)
+    stored = _shared_among_members(stored, triage, by_lead)
     labels = _labels(stored, by_lead)
     groups = _by_variable(stored)
     lands = groups.get(LAND, [])
@@ -141,10 +141,12 @@ def _renamed(field: StoredField) -> Renamed:
     return Renamed(field.name, float(levels[0]) if is_in_name else None, field.units, field.unit)
 
 
-def _shared_among_members(fields: list[StoredField], triage: Triage) -> list[StoredField]:
+def _shared_among_members(
+    fields: list[StoredField], triage: Triage, by_lead: bool
+) -> list[StoredField]:
     """Let a variable that has no members serve them all, if a needed variable has several."""
     numbered = [field for field in fields if "number" in field.labels]
-    if not any(triage.is_needed(field.name) for field in numbered):
+    if not any(by_lead or triage.is_needed(field.name) for field in numbered):
         return fields
     numbers = np.unique(np.concatenate([field.labels["number"] for field in numbered]))
     varying = {field.name for field in numbered}
