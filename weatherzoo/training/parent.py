@@ -1,4 +1,4 @@
-"""What a run takes over from the model that it starts from, its parent."""
+"""What a fine-tuning run inherits from the model that it starts from, its parent."""
 
 import json
 import logging
@@ -23,16 +23,18 @@ from weatherzoo.training.config.tasks import describe_task, resolve_task
 
 log = logging.getLogger(__name__)
 
-# Keys of `model` that may differ from the parent's: always, and with --adapt.
+# The keys of `model` that may always differ from the parent's.
 FREE = {"drop_path"}
+# Those that may differ with --adapt.
 ADAPTABLE = {"noise", "clock", "mean_state", "log_variance"}
-# Initialisation is past, so this says nothing any more.
+# Those that only affect how new weights are initialised.
 IGNORED = {"local_start"}
 
 
 def open_trainable(
     model: ModelLike, device: torch.device | None = None, precision: str | None = None
 ) -> TorchForecaster:
+    """Open a model, and refuse it unless it is a PyTorch model that can be trained."""
     forecaster = as_forecaster(model, device, precision)
     if not isinstance(forecaster, TorchForecaster):
         name = model if isinstance(model, str | PathLike) else f"A {type(model).__name__}"
@@ -44,11 +46,12 @@ def open_trainable(
 
 
 def has_own_maps(card: Card) -> bool:
+    """Tell whether the network holds its static fields, as the published Pangu-Weather does."""
     return bool(card.model.options.get("built_in_maps"))
 
 
 def with_named_model(config: Config, parent: Card | None) -> Config:
-    """Complete a `model` section that has no name with the parent's."""
+    """Return the config with the parent's `model` keys filled in, if it gives no `model.name`."""
     if not isinstance(config.model, ModelChanges):
         return config
     if parent is None:
@@ -61,9 +64,14 @@ def with_named_model(config: Config, parent: Card | None) -> Config:
 
 
 def check_kept(config: Config, parent: Card, offered: Task) -> None:
-    """Refuse a config that contradicts the parent in what the run cannot change."""
+    """Refuse a config that differs from the parent in something that fine-tuning cannot change.
+
+    `offered` has all the channels of the data.
+    """
     given = {key: getattr(config.model, key) for key in config.model.model_fields_set}
-    fixed = dict(parent.model).keys() - FREE - IGNORED - (ADAPTABLE if config.adapt else set())
+    fixed = dict(parent.model).keys() - FREE - IGNORED
+    if config.adapt:
+        fixed -= ADAPTABLE
     conflicts = [
         _conflict(f"model.{key}", value, getattr(parent.model, key))
         for key, value in sorted(given.items())
@@ -72,13 +80,15 @@ def check_kept(config: Config, parent: Card, offered: Task) -> None:
     if not config.adapt:
         wanted = describe_task(resolve_task(config.task, offered, parent.task))
         kept = describe_task(parent.task)
-        # The published Pangu-Weather brings its static fields with it.
-        keys = config.task.given().keys() - ({"static"} if has_own_maps(parent) else set())
+        keys = set(config.task.given())
+        if has_own_maps(parent):
+            keys.discard("static")
         for key in sorted(keys):
             ours, theirs = getattr(wanted, key), getattr(kept, key)
             if key == "levels":
                 ours = config.task.levels
-            if set(ours) != set(theirs) if isinstance(ours, tuple) else ours != theirs:
+            is_same = set(ours) == set(theirs) if isinstance(ours, tuple) else ours == theirs
+            if not is_same:
                 conflicts.append(_conflict(f"task.{key}", ours, theirs))
         if not cut(parent.grid, config.data.area).grid.matches(parent.grid):
             conflicts.append(f"data.area cuts the checkpoint's grid, {parent.grid}")
@@ -98,13 +108,16 @@ def _conflict(key: str, ours: object, theirs: object) -> str:
 
 
 def kept_model(config: Config, parent: Card) -> ModelConfig:
-    """The parent's model, with those changes from the config that `check_kept` allows."""
+    """Return the parent's `model` section, with the changes that `check_kept` allows."""
     keys = config.model.model_fields_set & dict(parent.model).keys() & (FREE | ADAPTABLE)
     return parent.model.model_copy(update={key: getattr(config.model, key) for key in keys})
 
 
 def adapted_grid(config: Config, parent: Grid, data: Grid) -> Grid:
-    """The data's grid, or with --regrid the parent's. A regional parent keeps its region."""
+    """Return an adapted model's grid: the data's, or with `data.regrid` the parent's.
+
+    It is cut to `data.area` or, if that is left out, to a regional parent's region.
+    """
     grid = parent if config.data.regrid else data
     if config.data.area is None and rim(parent).any():
         north, west, south, east = corners(parent)
@@ -118,7 +131,7 @@ def adapted_grid(config: Config, parent: Grid, data: Grid) -> Grid:
 def with_inherited_recipe(
     config: Config, loss: Mapping | None, symmetries: Collection[str]
 ) -> Config:
-    """Fill in the loss and the augmentation that the config leaves out, from an earlier run's."""
+    """Fill in the loss and augmentation that the config leaves out, from an earlier run's."""
     given = {key: value for key, value in config.loss if key in config.loss.model_fields_set}
     if "name" not in given:
         whole = load_config({"loss": dict(loss or {}) | given}).loss
@@ -130,9 +143,10 @@ def with_inherited_recipe(
 def inherited_periods(
     data: DataConfig, parent: Card, holds_sample: Callable[[str | None, str | None], bool]
 ) -> DataConfig:
-    """The periods that are left out are the parent's, so that its test days stay unseen.
+    """Fill in `data.train` and `data.valid` from the parent's last run, where the data has them.
 
-    `holds_sample(period, gap)` says whether the data has a sample in one, outside the other.
+    So the days on which the parent is tested stay unseen. `holds_sample(period, gap)` tells whether
+    the data has a sample within `period` and outside `gap`.
     """
     if not parent.history:
         return data

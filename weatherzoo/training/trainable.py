@@ -1,4 +1,4 @@
-"""Which weights a run trains: `training.freeze`, and low-rank adapters (Hu et al., 2022)."""
+"""Choose which weights a run trains: `training.freeze`, and LoRA (Hu et al., 2022)."""
 
 import copy
 import logging
@@ -39,6 +39,7 @@ class LowRankLinear(nn.Module):
         return linear(x, self.weight, self.bias) + correction
 
     def merged(self) -> nn.Linear:
+        """Return a plain linear layer whose weight includes the correction."""
         layer = Linear(self.in_features, self.out_features, device="meta")
         weight = self.weight.addmm(self.up_weight, self.down_weight, alpha=self.scale)
         layer.weight, layer.bias = nn.Parameter(weight), self.bias
@@ -46,7 +47,10 @@ class LowRankLinear(nn.Module):
 
 
 def choose_trainable(network: nn.Module, config: TrainingConfig, new: Collection[str] = ()) -> None:
-    """Add the adapters and freeze weights. LoRA still trains the parameters named in `new`."""
+    """Add any LoRA adapters to the network, and freeze the weights that must not be trained.
+
+    With LoRA, only the adapters and the parameters named in `new` are trained.
+    """
     if config.lora:
         for name, parameter in network.named_parameters():
             parameter.requires_grad_(parameter.requires_grad and name in new)
@@ -62,7 +66,10 @@ def choose_trainable(network: nn.Module, config: TrainingConfig, new: Collection
 
 @torch.no_grad()
 def merged(forecaster: TorchForecaster) -> TorchForecaster:
-    """An ordinary model that computes the same: a copy, if there are adapters to fold in."""
+    """Return the model with its LoRA adapters merged into the weights, as a copy.
+
+    A model without adapters is returned as it is.
+    """
     if not any(isinstance(module, LowRankLinear) for module in forecaster.modules()):
         return forecaster
     plain = copy.deepcopy(forecaster)
@@ -73,6 +80,7 @@ def merged(forecaster: TorchForecaster) -> TorchForecaster:
 
 
 def _add_adapters(network: nn.Module, config: LoraConfig) -> None:
+    """Replace each linear layer that `config.targets` matches by a `LowRankLinear`."""
     layers = {
         name: layer
         for name, layer in network.named_modules()
@@ -81,7 +89,7 @@ def _add_adapters(network: nn.Module, config: LoraConfig) -> None:
     }
     scale = (config.alpha or config.rank) / config.rank
     targets = _matching(layers, config.targets, "training.lora.targets", "linear layer")
-    uses = Counter(id(one) for _, one in network.named_parameters(remove_duplicate=False))
+    uses = Counter(id(weight) for _, weight in network.named_parameters(remove_duplicate=False))
     refuse(
         "A correction cannot be merged into a weight that several layers share. Leave these out "
         "of training.lora.targets",
@@ -92,14 +100,18 @@ def _add_adapters(network: nn.Module, config: LoraConfig) -> None:
 
 
 def _matching(names: Collection[str], patterns: Iterable[str], key: str, kind: str) -> list[str]:
-    """The names that a pattern matches, or that lie in a module which it matches."""
+    """Return the names that a pattern matches, or that lie in a module which a pattern matches.
+
+    A pattern that matches nothing is refused. The config's `key` and the `kind` of thing that is
+    named are for that message.
+    """
 
     def matches(name: str, pattern: str) -> bool:
         pattern = pattern.removeprefix("network.")  # as a forecaster's own names begin
         return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
-    idle = [pattern for pattern in patterns if not any(matches(name, pattern) for name in names)]
+    unused = [pattern for pattern in patterns if not any(matches(name, pattern) for name in names)]
     examples = {name.partition(".")[0]: name for name in reversed(list(names))}
     hint = f"Names look like {', '.join(reversed(examples.values()))}" if names else "There is none"
-    refuse(f"These patterns in {key} match no {kind}. {hint}", idle)
+    refuse(f"These patterns in {key} match no {kind}. {hint}", unused)
     return [name for name in names if any(matches(name, pattern) for pattern in patterns)]

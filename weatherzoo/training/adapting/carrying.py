@@ -1,4 +1,4 @@
-"""From a trained model to one for another task or grid."""
+"""Adapt a trained model, the parent, to another task or grid: the steps of `--adapt`, in order."""
 
 import torch
 from torch import Tensor
@@ -11,8 +11,9 @@ from weatherzoo.training.adapting.projections import input_labels
 from weatherzoo.training.adapting.report import Carried, Report
 from weatherzoo.training.adapting.weights import Weights
 
-PENALTIES = (2, 4, 6, 8, 12, 16, 32)  # on the attention logits of known tokens towards new ones
-FULL_PENALTY = 100
+# What may be subtracted from the attention logits of known tokens towards new ones.
+PENALTIES = (2, 4, 6, 8, 12, 16, 32)
+FULL_PENALTY = 100  # leaves the new tokens no attention at all
 LEAK = 0.02  # how far new tokens may move the first forecast, as a share of the forecast change
 
 
@@ -20,10 +21,15 @@ LEAK = 0.02  # how far new tokens may move the first forecast, as a share of the
 def adapt(
     parent: TorchForecaster, child: TorchForecaster, first: FirstForecast | None = None
 ) -> Report:
-    """Fill `child` with all that `parent` can give it. `parent` is left as it is.
+    """Copy the parent's weights and constants into `child`, as far as they apply to it.
 
-    The child is on the CPU, newly built with its own data's constants. With `first`, both
-    models make that forecast, and the report says how far they lie apart.
+    Args:
+        parent: The trained model, which is not changed.
+        child: A newly built model on the CPU, with its own data's statistics and static fields.
+        first: If given, both models make this forecast, and the report says how far they differ.
+
+    Returns:
+        A report of what was kept, interpolated, added and dropped.
     """
     interpolated = carry_constants(parent, child)
     weights = Weights(parent, child)
@@ -59,14 +65,16 @@ def adapt(
 def _hold_back(
     child: TorchForecaster, towards_new: list[tuple[Tensor, Tensor]], first: FirstForecast | None
 ) -> None:
-    """Keep known tokens from attending to new ones, by the least penalty that is enough.
+    """Lower the position bias from known tokens to new ones, so that the forecast hardly moves.
 
-    A larger one would leave no gradient, and the known variables could never gain from the new.
+    `towards_new` pairs each bias table with a mask of those entries. The smallest penalty that is
+    enough is used: a larger one would leave no gradient, and the known variables could never learn
+    from the new ones.
     """
-    unheld = [table.clone() for table, _ in towards_new]
+    originals = [table.clone() for table, _ in towards_new]
 
     def penalise(amount: int) -> None:
-        for (table, entries), values in zip(towards_new, unheld, strict=True):
+        for (table, entries), values in zip(towards_new, originals, strict=True):
             table.copy_(values - amount * entries)
 
     penalise(FULL_PENALTY)

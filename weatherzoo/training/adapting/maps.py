@@ -1,4 +1,4 @@
-"""Maps on the parent's grid, brought to the new one."""
+"""Bring maps and tables from the parent's grid to the adapted model's."""
 
 import numpy as np
 import torch
@@ -11,16 +11,20 @@ from weatherzoo.models.roles import OnTokens
 
 
 def move_maps(maps: Tensor, old: Grid, new: Grid, name: str = "") -> Tensor:
-    """(..., latitude, longitude). Points that both grids have keep their values."""
+    """Regrid maps (..., latitude, longitude). Points that both grids have keep their values.
+
+    `name` is the variable, which decides the method: soil types, for example, are not averaged.
+    """
     if old.matches(new):
         return maps
     return torch.from_numpy(regridder(old, new, name)(maps.numpy()))
 
 
 def token_shares(old: OnTokens, before: Grid, new: OnTokens, after: Grid) -> tuple[Tensor, Tensor]:
-    """Linear interpolation between tokens' centres: (new row, old row), and the same for columns.
+    """Return the weights that interpolate linearly from the old tokens' centres to the new.
 
-    Beyond the old tokens the outermost one stands in, but a global longitude goes round.
+    The first matrix is (new row, old row), and the second (new column, old column). A new token
+    beyond the old ones takes the outermost, except in longitude on a global grid, which wraps.
     """
     south = -_degrees(before.latitude, old.rows), -_degrees(after.latitude, new.rows)
     theirs, ours = _degrees(before.longitude, old.columns), _degrees(after.longitude, new.columns)
@@ -29,19 +33,21 @@ def token_shares(old: OnTokens, before: Grid, new: OnTokens, after: Grid) -> tup
 
 
 def _degrees(coordinates: tuple[float, ...], cells: np.ndarray) -> np.ndarray:
-    """At indices with fractions, which go on at the last spacing past the last cell."""
+    """Convert fractional cell indices to degrees, extrapolating past the last cell."""
     last = len(coordinates) - 1
     spacing = coordinates[last] - coordinates[last - 1] if last else 1e-6
     return np.interp(cells, range(last + 1), coordinates) + spacing * (cells - last).clip(0)
 
 
 def _shares(old: np.ndarray, new: np.ndarray, wraps: bool = False) -> Tensor:
-    shares = [np.interp(new, old, one, period=360 if wraps else None) for one in np.eye(len(old))]
+    """Return the matrix (new, old) of linear interpolation between two sets of coordinates."""
+    shares = [np.interp(new, old, unit, period=360 if wraps else None) for unit in np.eye(len(old))]
     # Rounding lets a token keep its vector exactly, also where a file rounded the coordinates.
     return torch.tensor(np.stack(shares, 1).round(3), dtype=torch.float32)
 
 
 def covers(old: Grid, new: Grid) -> bool:
+    """Tell whether maps on the `old` grid can be regridded to the whole of the `new` one."""
     try:
         return old.matches(new) or bool(regridder(old, new, ""))
     except WeatherZooError:
@@ -49,7 +55,7 @@ def covers(old: Grid, new: Grid) -> bool:
 
 
 def is_cut_out(old: Grid, new: Grid) -> bool:
-    """Whether `new` is the whole or a box of `old`."""
+    """Tell whether `new` has the same points as `old`, or as a box within it."""
     rows = abs(np.subtract.outer(new.latitude, old.latitude))
     columns = abs((np.subtract.outer(new.longitude, old.longitude) + 180) % 360 - 180)
     return all(

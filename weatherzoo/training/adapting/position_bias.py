@@ -1,4 +1,7 @@
-"""The Earth position bias, which belongs to a latitude and a pressure, on another token grid."""
+"""Move the Earth-specific position bias to another grid of tokens.
+
+Each entry of the bias belongs to a latitude and a pressure, so it follows those, not its index.
+"""
 
 from typing import NamedTuple
 
@@ -13,7 +16,7 @@ from weatherzoo.layers.windows import PADDING, WindowLayout
 
 
 class Tokens(NamedTuple):
-    """Where the tokens of one attention layer lie."""
+    """The window layout of one attention layer, and the latitudes and channels of its tokens."""
 
     layout: WindowLayout
     latitude: np.ndarray  # of each row
@@ -21,16 +24,20 @@ class Tokens(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """Along one axis, for each new (window, query, key): the old pair that stands in for it."""
+    """For each new (window, query, key) along one axis, the old pair whose bias it takes.
+
+    `window`, `query` and `key` are that old pair's indices. Every array has the new shape.
+    """
 
     window: np.ndarray
     query: np.ndarray
     key: np.ndarray
-    sees_padding: np.ndarray  # which the old layer did not have there
+    sees_padding: np.ndarray  # the key is padding, which the old pair's was not
     sees_new: np.ndarray  # the query is of a known level and the key is not
 
 
 def tokens_of(model: TorchForecaster, name: str, layout: WindowLayout) -> Tokens:
+    """Find the latitude of each row of tokens in a layer, and the channels in each token level."""
     *levels, rows, _ = layout.resolution
     channels: list[set[Channel]] = [set() for _ in range(levels[0] if levels else 0)]
     try:
@@ -49,10 +56,11 @@ def tokens_of(model: TorchForecaster, name: str, layout: WindowLayout) -> Tokens
 
 
 def move_bias(table: Tensor, old: Tokens, new: Tokens) -> tuple[Tensor, Tensor]:
-    """The new table, and where in it a known token looks at one of a new level.
+    """Build a layer's bias table for the `new` tokens from its `table` for the `old` ones.
 
     A pair of tokens takes the bias of the old pair that is as many tokens apart, at the same
-    pressure and the nearest latitude.
+    pressure and the nearest latitude. Returns the new table, and a mask of the entries in which a
+    token of a known level attends to a token of a new level.
     """
     rank = len(new.layout.window)
     axes = [_row_pairs(old, new, rank - 2), _column_pairs(old.layout, new.layout)]
@@ -76,18 +84,20 @@ def move_bias(table: Tensor, old: Tokens, new: Tokens) -> tuple[Tensor, Tensor]:
 
 
 def _row_pairs(old: Tokens, new: Tokens, axis: int) -> Pairs:
+    """Match the pairs of rows by their distance in tokens, and then by latitude."""
     ours, theirs = _windows(new.layout, axis), _windows(old.layout, axis)
     return _nearest_pairs(theirs, ours, old.latitude, new.latitude, np.arange(len(new.latitude)))
 
 
 def _column_pairs(old: WindowLayout, new: WindowLayout) -> Pairs:
-    """All the windows round a circle of latitude share one bias."""
+    """Match the pairs of columns within one window, since all longitudes share a bias."""
     theirs, ours = (np.arange(layout.window[-1]) for layout in (old, new))
     windows = ((places[None], 0 * places[None]) for places in (theirs, ours))
     return _nearest_pairs(next(windows), next(windows), theirs, ours, ours)
 
 
 def _level_pairs(old: Tokens, new: Tokens) -> Pairs:
+    """Match the pairs of token levels by the channels that they hold."""
     source, is_new = _match_levels(old.levels, new.levels)
     ours, theirs = _windows(new.layout, 0), _windows(old.layout, 0)
     pairs = _nearest_pairs(theirs, ours, np.arange(len(old.levels)), source, source)
@@ -96,7 +106,11 @@ def _level_pairs(old: Tokens, new: Tokens) -> Pairs:
 
 
 def _match_levels(old: list[set[Channel]], new: list[set[Channel]]) -> tuple[np.ndarray, ...]:
-    """For each new token level, the old one that is most like it, and whether it is a stranger."""
+    """For each new token level, find the old level that is most like it.
+
+    Returns those levels' indices, and whether each new level is one that the parent did not have. A
+    level with no channel in common takes the old level of the nearest pressure.
+    """
     common = np.array([[len(ours & theirs) for theirs in old] for ours in new])
     source, is_new = common.argmax(1), common.sum(1) == 0
     for level in np.flatnonzero(is_new):
@@ -110,12 +124,16 @@ def _match_levels(old: list[set[Channel]], new: list[set[Channel]]) -> tuple[np.
 
 
 def _pressure(channels: set[Channel]) -> float:
+    """Return the mean pressure of a token level's channels, in hPa."""
     levels = [channel.level for channel in channels if channel.level is not None]
     return float(np.mean(levels)) if levels else 1100.0  # the ground, below any level
 
 
 def _windows(layout: WindowLayout, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """The token and the mask's region at each (window, place) along an axis that has ends."""
+    """Return the token's index and the mask's region at each (window, place) along one axis.
+
+    The axis must be one that does not wrap: pressure or latitude.
+    """
     size, window, shift = layout.resolution[axis], layout.window[axis], layout.shift[axis]
     slots = WindowLayout((size, 1), (window, 1), (shift, 0), False, layout.conventions).slots()
     return slots.token[0], slots.region[0]
@@ -128,7 +146,12 @@ def _nearest_pairs(
     new_coordinate: np.ndarray,
     position: np.ndarray,
 ) -> Pairs:
-    """`position` counts the new tokens in such a way that differences compare with old ones."""
+    """For each new pair of tokens along an axis, choose an old pair whose bias was trained.
+
+    The choice is among the old pairs whose offset is closest, and falls on the one whose query has
+    the nearest coordinate. `old` and `new` are results of `_windows`. `position` numbers the new
+    tokens so that their differences can be compared with those of the old tokens' indices.
+    """
     (theirs, region), (ours, _) = old, new
     shape = (*ours.shape, ours.shape[1])
     nowhere = np.zeros(shape, bool)

@@ -1,4 +1,8 @@
-"""The first and last layers, whose weights come in one labelled block for each map."""
+"""Rearrange the weights of a network's first and last layers for other inputs and outputs.
+
+Those weights have one block for each input or output map. Each block gets a label that says which
+map it belongs to, and goes to the block of the new model that has the same label.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -14,15 +18,20 @@ from weatherzoo.models.roles import NO_MAP, Reads, Writes
 
 
 class Label(NamedTuple):
+    """What one input or output map is, in terms that are the same in the parent and the child."""
+
     kind: str
     variable: str
     level: float | None = None
-    hours: int = 0  # after the newest frame
+    hours: int = 0  # from the newest input frame, so negative for older frames
     is_used: bool = True  # the weights of an unused map have never been trained
 
 
 def input_labels(card: Card) -> list[Label]:
-    """The state's frames, then the context. A field has one label, as a channel or a forcing."""
+    """Label a model's input maps: each frame's channels, and then the context.
+
+    A field has the same label as a channel and as a forcing, so it can change its role.
+    """
     task, read = card.task, set(card.task.prognostic)
     labels = [
         _label("field", channel, task, steps, channel in read)
@@ -36,16 +45,19 @@ def input_labels(card: Card) -> list[Label]:
 
 
 def output_labels(card: Card, moments: int) -> list[Label]:
-    """A residual model forecasts changes, but values for its diagnostics. They are not alike."""
+    """Label a model's output maps: each channel's mean, and then any log-variance.
+
+    A residual model predicts changes, except for its diagnostics. A change and a value have
+    different labels, since the weights for one are of no use for the other.
+    """
     task, written = card.task, set(card.task.channels)
     changes = set(task.prognostic if card.model.residual else ())
-    return [
-        _label(
-            f"{moment} of the {'change' if channel in changes else 'value'}", channel, task, 0, used
-        )
-        for moment in ("mean", "log-variance")[:moments]
-        for channel, used in ((channel, channel in written) for channel in task.padded_channels)
-    ]
+    labels = []
+    for moment in ("mean", "log-variance")[:moments]:
+        for channel in task.padded_channels:
+            kind = f"{moment} of the {'change' if channel in changes else 'value'}"
+            labels.append(_label(kind, channel, task, 0, is_used=channel in written))
+    return labels
 
 
 def _label(kind: str, channel: Channel, task: Task, steps: int, is_used: bool = True) -> Label:
@@ -57,16 +69,19 @@ def _label(kind: str, channel: Channel, task: Task, steps: int, is_used: bool = 
 
 
 class Blocks(NamedTuple):
-    """What the blocks of one layer's weights stand for."""
+    """The labels of the blocks in one layer's weights, which are (field, level in a patch)."""
 
-    fields: list[Label]  # with no level, if the weights serve several
+    fields: list[Label]  # without a level, if several token levels share the weights
     is_used: np.ndarray  # (field, level in a patch)
-    places: dict[float | None, tuple[int, int]]  # of each pressure: token level, level in a patch
+    places: dict[float | None, tuple[int, int]]  # by pressure: (token level, level in a patch)
 
 
 def blocks_of(role: Reads | Writes, labels: list[Label]) -> Blocks:
+    """Label the blocks of a first or last layer, given the labels of all the model's maps."""
     numbers = np.asarray(role.maps)
-    labels = labels + [Label("own", str(one)) for one in range(numbers.max() + 1 - len(labels))]
+    labels = labels + [
+        Label("own", str(number)) for number in range(numbers.max() + 1 - len(labels))
+    ]
     is_shared = numbers.ndim == 3
     numbers = numbers if is_shared else numbers[None, :, None]
     fields: dict[int, Label] = {}
@@ -81,13 +96,16 @@ def blocks_of(role: Reads | Writes, labels: list[Label]) -> Blocks:
 
 
 def mixing(old: Blocks, new: Blocks) -> np.ndarray:
-    """(new block, old block): the share of each old block's weights that goes to each new one."""
+    """Return the share of each old block's weights that goes to each new one, as (new, old)."""
     shares = np.kron(_match_fields(old.fields, new.fields), _match_levels(old, new))
     return shares * np.outer(new.is_used, old.is_used)
 
 
 def mix(old: Tensor, shares: np.ndarray, axis: int, fresh: Tensor) -> Tensor:
-    """The new weights. Blocks that get no share are those of `fresh`."""
+    """Combine the blocks of the `old` weights along `axis` by the `shares` that `mixing` gives.
+
+    A new block that gets no share keeps its values from `fresh`, which has the new shape.
+    """
     old, fresh = (
         tensor.movedim(axis, 0).unflatten(0, (count, -1))
         for tensor, count in ((old, shares.shape[1]), (fresh, shares.shape[0]))
@@ -98,10 +116,11 @@ def mix(old: Tensor, shares: np.ndarray, axis: int, fresh: Tensor) -> Tensor:
 
 
 def _match_fields(old: list[Label], new: list[Label]) -> np.ndarray:
-    """A time that the new model does not see is interpolated from those that it does.
+    """Return the share of each old field's weights that goes to each new field, as (new, old).
 
-    Past its oldest frame, the state is taken as steady. To drop that frame's weights instead
-    would be far worse, since a network takes the difference of two nearly equal frames.
+    A frame at a time that the new model does not read is interpolated from those that it does.
+    Before the new model's oldest frame, the state is taken as steady. To drop the old frame's
+    weights would be far worse, since a network takes the difference of two nearly equal frames.
     """
     frames = defaultdict(list)
     for index, label in sorted(enumerate(new), key=lambda pair: pair[1].hours):
@@ -115,9 +134,10 @@ def _match_fields(old: list[Label], new: list[Label]) -> np.ndarray:
 
 
 def _match_levels(old: Blocks, new: Blocks) -> np.ndarray:
-    """Within a patch, weights follow their pressure if the known levels are grouped as before.
+    """Return which old place within a patch each new place takes its weights from, as (new, old).
 
-    If not, they keep their place: the lower level of a token, then the upper.
+    Weights follow their pressure if the known levels are grouped into tokens as before. Otherwise
+    they keep their place in the patch.
     """
     shares = np.eye(new.is_used.shape[1], old.is_used.shape[1])
     known = [(new.places[level], old.places[level]) for level in new.places.keys() & old.places]

@@ -1,4 +1,4 @@
-"""What adapting kept, interpolated and made anew, in words."""
+"""The report that tells the user what adapting kept, interpolated, added and dropped."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +23,8 @@ class Carried(Enum):
 
 @dataclass
 class Report:
+    """What became of the parent's fields and tensors. Its text goes to the log."""
+
     parent: Card
     card: Card
     carried: dict[str, Carried]  # of the network's tensors, and of interpolated static fields
@@ -34,7 +36,7 @@ class Report:
     def __str__(self) -> str:
         lines = _changes(self.parent, self.card)
         for how in Carried:
-            if names := [name for name, one in self.carried.items() if one is how]:
+            if names := [name for name, way in self.carried.items() if way is how]:
                 others = self.carried.keys() - names
                 listed = "" if how is Carried.KEPT else f" ({_patterns(names, others)})"
                 lines.append(f"Tensors {how.value}: {len(names)} of {len(self.carried)}{listed}.")
@@ -52,6 +54,7 @@ class Report:
 
 
 def _changes(parent: Card, card: Card) -> list[str]:
+    """Describe how the adapted model's channels, step, frames and grid differ from the parent's."""
     old, new, lines = parent.task, card.task, []
     for what, before, after in [
         ("Channels", old.channels, new.channels),
@@ -59,9 +62,9 @@ def _changes(parent: Card, card: Card) -> list[str]:
         ("Static fields", old.static, new.static),
     ]:
         groups = {
-            "kept": [str(one) for one in after if one in before],
-            "new": [str(one) for one in after if one not in before],
-            "dropped": [str(one) for one in before if one not in after],
+            "kept": [str(channel) for channel in after if channel in before],
+            "new": [str(channel) for channel in after if channel not in before],
+            "dropped": [str(channel) for channel in before if channel not in after],
         }
         if parts := [f"{how}: {abridged(names)}" for how, names in groups.items() if names]:
             lines.append(f"{what} {'; '.join(parts)}.")
@@ -75,14 +78,17 @@ def _changes(parent: Card, card: Card) -> list[str]:
 
 
 def _patterns(names: Sequence[str], others: Iterable[str]) -> str:
-    """A module's name stands for all in it, unless it holds `others`, and * for any block."""
+    """Abbreviate a list of tensors' names, without covering any of the `others`.
+
+    A module's name replaces those of all the tensors in it, and `*` stands for any block.
+    """
     mixed = {module for name in others for module in _modules(name)}
-    whole = (next(one for one in _modules(name) if one not in mixed) for name in names)
+    whole = (next(module for module in _modules(name) if module not in mixed) for name in names)
     block = r".*(stage\d|fuser|coder\.\d|whole_grid|windows)\.\d+\."
     patterns = (re.sub(block, "*.", name) for name in whole)
     return abridged(list(dict.fromkeys(patterns)))
 
 
 def _modules(name: str) -> Iterator[str]:
-    """From the outermost to the name itself."""
+    """Yield the dotted prefixes of a tensor's name, from the outermost module to the name."""
     return accumulate(name.split("."), "{}.{}".format)
