@@ -21,6 +21,7 @@ subtrees:
     entries:
       - file: docs/training
       - file: docs/fine-tuning
+      - file: docs/weatherbench
       - file: docs/config
       - file: docs/gpu
   - caption: Program

@@ -98,7 +98,12 @@ def test_every_preset_takes_steps(cli, era5, tmp_path, name):
     overrides = ["model.dim=12", f"model.depths={[1] * depths}", f"model.heads={[1] * heads}"]
     if name == "fengwu-released":
         overrides += ["model.heads=[1, 1, 1]", "model.fuser_dim=24", "model.fuser_depths=[1, 1]"]
-    overrides += ["training.steps=2", "training.batch_size=1"]
+    overrides += [
+        "training.steps=2",
+        "training.batch_size=1",
+        "training.compile=false",
+        "data=null",
+    ]
     overrides += [f"task.{key}=null" for key in ("surface", "upper", "levels", "static")]
     result = cli("train", name, era5, "--out", tmp_path, *(f"--set={one}" for one in overrides))
     assert result.status == 0, result.err

@@ -73,9 +73,8 @@ def _headline_rows(rows: pd.DataFrame, all_fields: bool) -> pd.DataFrame:
     if len(rows) <= SHORT_ROWS:
         return rows
     fields = pd.Series(field_names(rows), rows.index)
-    chosen = fields.unique().tolist()
-    if not all_fields:
-        chosen = choose_headlines(chosen, HEADLINE_FIELDS)
+    names = fields.unique().tolist()
+    chosen = choose_headlines(names, len(names) if all_fields else HEADLINE_FIELDS)
     if "threshold" in rows:
         chosen += fields[rows.threshold.notna()].unique().tolist()
     rows = rows[fields.isin(chosen)]

@@ -77,7 +77,8 @@ def estimate_duration(plan: Plan, record: Record, device: torch.device, processe
         pass_seconds, update_seconds = trial.time_step(length)
         each = passes * pass_seconds + update_seconds
         chained = f" on {length} chained model steps" if length > 1 else ""
-        parts[f"{count:,} steps{chained} at {format_duration(each)} each"] = count * each
+        steps = "1 step" if count == 1 else f"{count:,} steps"
+        parts[f"{steps}{chained} at {format_duration(each)} each"] = count * each
 
     validations = ValidationSchedule(plan)
     samples = sum(validations.samples(step + 1) for step in remaining)

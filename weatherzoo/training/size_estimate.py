@@ -49,6 +49,7 @@ class Estimate:
 
         self.samples = samples_in_a_pass(training, processes)
         self.weights = copies * weights + 4 * self.trained + moments
+        self.saved = copies * weights + moments
         self.frames = min(cache.capacity, len(plan.times) * len(cache.members))
         self.memory = self._memory(self.samples)
 
@@ -83,9 +84,13 @@ class Estimate:
         on_host: dict[str, float] = {"Python and its libraries": PROGRAM_BYTES}
         if plan.config.training.steps:
             activations = _activation_bytes(self.model, plan, samples, self.device)
-            on_device[f"activations of {samples} samples{scope}"] = activations
+            on_device[f"activations of a pass of {samples}{scope}"] = activations
             on_host["frame cache"] = self.frames * plan.cache.frame_bytes
             on_host["frames read ahead"] = read_ahead_bytes(plan, samples, pinned=is_apart)
+        # A save copies the state to the host. On a CPU, the copy reuses the activations' memory.
+        reused = 0 if is_apart else sum(on_device.values()) - self.weights
+        if self.saved > reused:
+            on_host["a copy for saving"] = self.saved - reused
         if not is_apart:
             return {self.device: on_device | on_host}
         on_device["the next pass's frames"] = pass_bytes(plan, samples, max(plan.train), False)
