@@ -51,6 +51,7 @@ def check_all(out: Path, rehearse: bool) -> Report:
             report.rows |= rows
     for variant in speed.VARIANTS:
         report.rows |= run(variant, list(speed.speed_checks(variant)))
+    report.rows |= run("compiled-goldens", list(values.compiled_golden_checks()))
     return report
 
 

@@ -55,7 +55,7 @@ def _train(folder: Path, model: str, precision: str) -> Row:
         f"--precision {precision} --set {' --set '.join(settings)}",
     )
     with (folder / model / "metrics.csv").open() as file:
-        first, last = (
+        first, *_, last = (
             float(row["valid_loss"]) for row in csv.DictReader(file) if row["valid_loss"]
         )
     return verdict(last < first, f"validation loss {first:.3g}, then {last:.3g}")

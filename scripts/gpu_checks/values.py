@@ -17,7 +17,7 @@ from weatherzoo.checkup.report import Row, verdict, within
 from weatherzoo.layers.earth_attention import EarthAttention
 from weatherzoo.runtime.devices import arithmetic
 
-TESTS = Path(__file__).parents[2] / "tests"
+ROOT = Path(__file__).parents[2]
 
 # The papers' windows of 144 tokens and heads of 32, which decide the kernel that CUDA takes.
 WINDOW, SHIFT, DIM, HEADS = (2, 6, 12), (1, 3, 6), 64, 2
@@ -32,6 +32,10 @@ def test_checks() -> Iterator[Check]:
 
 def golden_checks(folder: Path) -> Iterator[Check]:
     yield Check("goldens: captured here, checked on the CPU", partial(_check_goldens, folder))
+
+
+def compiled_golden_checks() -> Iterator[Check]:
+    yield Check("goldens: checked here, compiled", _check_compiled_goldens, is_optional=True)
 
 
 def precision_checks() -> Iterator[Check]:
@@ -49,13 +53,18 @@ def _run_tests() -> Row:
     import pytest
 
     os.environ["WEATHERZOO_TEST_DEVICE"] = str(DEVICE)
-    folders = [str(TESTS / "layers"), str(TESTS / "models")]
+    folders = [str(ROOT / "tests/layers"), str(ROOT / "tests/models")]
     return verdict(pytest.main(["-q", *folders]) == 0)
 
 
 def _check_goldens(folder: Path) -> Row:
     regen_reference.capture(folder, str(DEVICE))
     failures = regen_reference.check(folder, "cpu")
+    return verdict(not failures, "; ".join(failures))
+
+
+def _check_compiled_goldens() -> Row:
+    failures = regen_reference.check(ROOT / "reference_outputs", str(DEVICE), compile=True)
     return verdict(not failures, "; ".join(failures))
 
 

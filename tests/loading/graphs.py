@@ -75,7 +75,8 @@ def forecast(cli, folder, model, data, hours):
     """The state that the command line forecasts from the last time in the data."""
     data.to_netcdf(folder / "data.nc")
     arguments = "--model", model, "--lead", f"{hours}h", "--out", folder / "out.nc", "--overwrite"
-    result = cli("rollout", folder / "data.nc", *arguments, "--device", "cpu")
+    # Random weights may leave a variable's physical range.
+    result = cli("rollout", folder / "data.nc", *arguments, "--device", "cpu", "--allow-unphysical")
     assert result.status == 0, result.err
     written = xr.load_dataset(folder / "out.nc", decode_timedelta=True)
     return written.isel(time=0).sel(prediction_timedelta=np.timedelta64(hours, "h"))

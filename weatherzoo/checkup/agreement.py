@@ -76,8 +76,8 @@ def unless_fallen_back(row: Row, compilation: Compilation) -> Row:
     # With TORCH_COMPILE_DISABLE set, `torch.compile` runs the Python code and builds no graph.
     if compilation.eager_calls or not counters["stats"]["unique_graphs"]:
         return Row("skipped", "not compiled, so the eager path runs: torch.compile is switched off")
-    if kernel_failure := getattr(compilation, "kernel_failure", ""):
-        return Row("FAILED", f"the fused attention kernel is not used: {kernel_failure}")
+    if compilation.kernel_failure:
+        return Row("FAILED", f"the fused attention kernel is off: {compilation.kernel_failure}")
     if compilation.kernel_calls:
         return replace(row, note="with the fused attention kernel")
     reason = f": {compilation.without_kernel}" if compilation.without_kernel else ""
