@@ -1,4 +1,4 @@
-"""The processes of a run: one, or those that `torchrun` started."""
+"""Connect the processes that `torchrun` started, and let them share work."""
 
 import logging
 import os
@@ -29,7 +29,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Processes:
-    """This process's device and place among the others, and what they do together."""
+    """This process's device and rank, and the operations that all the processes do together.
+
+    Every process must call those operations, in the same order. With one process they are trivial.
+    """
 
     device: torch.device
     rank: int = 0
@@ -41,34 +44,34 @@ class Processes:
         return self.rank == 0
 
     def share(self, total: int) -> range:
-        """This process's part of `total` things. Each thing goes to exactly one process."""
+        """Return the indices of this process's part of `total` items. The parts do not overlap."""
         return range(total * self.rank // self.count, total * (self.rank + 1) // self.count)
 
     def sum(self, values: ArrayLike) -> np.ndarray:
-        """The sum over all processes, in float64."""
+        """Add up an array over all the processes, in float64."""
         total = np.array(values, dtype=np.float64)
         if self.count > 1:
             distributed.all_reduce(torch.from_numpy(total))
         return total
 
     def gather(self, number: int) -> list[int]:
-        """Each process's number."""
+        """Return every process's `number`, in the order of their ranks."""
         return self.sum(number * (np.arange(self.count) == self.rank)).astype(int).tolist()
 
     def collect(self, value: Value) -> list[Value]:
-        """Each process's value, which may be any object."""
+        """Return every process's `value`, which may be any picklable object, in order of rank."""
         values = [value] * self.count
         if self.count > 1:
             distributed.all_gather_object(values, value)
         return values
 
     def agree(self, value: object) -> bool:
-        """Whether all processes hold the same value."""
+        """Tell whether all the processes hold the same value."""
         return len(set(self.gather(int(digest(value)[:12], 16)))) == 1
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """All processes leave the block together. If one meets a user's mistake, all stop."""
+        """Leave the block together. If any process raises a `WeatherZooError` in it, all do."""
         try:
             yield
         except WeatherZooError:
@@ -79,9 +82,9 @@ class Processes:
 
     @contextmanager
     def apart(self) -> Iterator[None]:
-        """Each process reads by itself in the block, and at its end waits up to `PATIENCE`.
+        """Let each process work by itself in the block, and wait up to `PATIENCE` at its end.
 
-        The wait has a group of its own, so that a training step that hangs still times out soon.
+        That wait has a process group of its own, so a hung training step still times out soon.
         """
         if self.count == 1:
             yield
@@ -93,7 +96,7 @@ class Processes:
             self.sum(0)  # until none is using the group
         finally:
             distributed.destroy_process_group(patient)
-            del patient  # or a traceback would keep its threads alive
+            del patient  # otherwise a traceback would keep its threads alive
 
     def wait(self) -> None:
         """Return once all processes have come this far."""
@@ -101,7 +104,7 @@ class Processes:
             distributed.barrier()
 
     def parallel(self, module: nn.Module, skips_weights: bool = False) -> nn.Module:
-        """A module whose gradients are averaged over the processes.
+        """Wrap a module so that its gradients are averaged over the processes.
 
         `skips_weights` says that a forward pass may leave some trainable weights unused.
         """
@@ -125,9 +128,10 @@ class Processes:
 def join_processes(
     device_name: str | torch.device, precision: str, timeout: timedelta | None = None
 ) -> Iterator[Processes]:
-    """Choose this process's device, and meet the others. With tf32, backward passes use it too.
+    """Choose this process's device and connect to the other processes, for the block.
 
-    `timeout` is how long one process waits for another. PyTorch's default is 10 to 30 minutes.
+    With the precision `tf32`, that also holds for backward passes in the block. `timeout` is how
+    long one process waits for another. PyTorch's default is 10 to 30 minutes.
     """
     count = process_count()
     with matrix_products(precision):
@@ -204,6 +208,7 @@ def _fresh_keys(
 
 
 def _own_gpu(local_rank: int) -> torch.device:
+    """Make the GPU with this process's local rank the current one, and return it."""
     if local_rank >= (present := torch.cuda.device_count()):
         raise WeatherZooError(f"This node has {present} GPUs. Start one process for each.")
     torch.cuda.set_device(local_rank)
@@ -219,7 +224,7 @@ class Place(NamedTuple):
 
 
 def process_count() -> int:
-    """How many processes share the work. A dry run needs no more than this."""
+    """Return the number of processes, from `WORLD_SIZE`, without connecting to them."""
     text = os.environ.get("WORLD_SIZE", "").strip() or "1"
     if not (text.isdecimal() and int(text)):
         raise WeatherZooError(f"WORLD_SIZE is '{text}', and not a number from 1 up. {_REMEDY}.")
@@ -227,7 +232,7 @@ def process_count() -> int:
 
 
 def read_place(count: int, on_gpu: bool) -> Place:
-    """This process's place among `count`, once all that they need to meet is known to be set."""
+    """Read this process's ranks from the environment, or refuse one that is incomplete."""
     problems = [] if os.environ.get("MASTER_ADDR") else ["MASTER_ADDR is not set"]
 
     def number(name: str, limit: int) -> int:

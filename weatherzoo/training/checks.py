@@ -1,4 +1,4 @@
-"""What stops a planned run, and what its user should know before it starts. New checks go here."""
+"""Check a planned run before it starts: refuse what is wrong, and log what is worth knowing."""
 
 import logging
 import shlex
@@ -33,9 +33,10 @@ log = logging.getLogger(__name__)
 
 
 def check_plan(plan: Plan, processes: int, is_new: bool) -> TorchForecaster:
-    """Refuse or report, and return the model on the meta device, where it takes no memory.
+    """Refuse a run that cannot work, and otherwise log its summary and any warnings.
 
-    A run that resumes has passed the checks that read data or concern what it learns.
+    A run that is not `is_new` is resumed, and skips the checks that it passed when it began.
+    Returns the run's model on the meta device, where it takes no memory.
     """
     refuse("This run cannot start", _sample_problems(plan) + _config_problems(plan, processes))
     if plan.parent is not None:
@@ -51,13 +52,13 @@ def check_plan(plan: Plan, processes: int, is_new: bool) -> TorchForecaster:
 
 
 def check_samples(plan: Plan) -> None:
-    """Refuse periods that hold no sample."""
+    """Refuse a training or validation period that holds no sample."""
     refuse("This run cannot start", _sample_problems(plan))
 
 
 @contextmanager
 def advice_on_gaps(task: Task) -> Iterator[None]:
-    """To a refusal of NaN, add the settings that train without the variables that have them."""
+    """If the block meets NaN in the data, add the settings that leave those variables out."""
     try:
         yield
     except GapError as error:
@@ -80,6 +81,7 @@ def advice_on_gaps(task: Task) -> Iterator[None]:
 
 
 def _loss_problems(plan: Plan, model: TorchForecaster) -> list[str]:
+    """List the ways in which the loss does not suit the model's outputs or its noise."""
     loss, problems = plan.config.loss, []
     if takes_log_variance(loss.name) and model.network.moments == 1:
         problems.append(f"loss.name is {loss.name}, which needs model.log_variance: true")
@@ -97,7 +99,10 @@ def _loss_problems(plan: Plan, model: TorchForecaster) -> list[str]:
 
 
 def _bound_problems(plan: Plan) -> list[str]:
-    """Bounds in other units would clamp all of a field, or none of it."""
+    """List the bounds that seem to be in other units than their channel's.
+
+    Such a bound would clamp all of a field, or none of it.
+    """
     task, cache, problems = plan.card.task, plan.cache, {}
     frame = cache.frames.read(plan.period[:1], cache.members[0])[0] if task.bounded else None
     for channel in task.bounded:
@@ -120,7 +125,10 @@ def _bound_problems(plan: Plan) -> list[str]:
 
 
 def _sum_problems(plan: Plan) -> list[str]:
-    """Only the table's sums are added up over the step. Any other must cover it already."""
+    """List the unknown diagnostics that are sums over another period than the model's step.
+
+    Only known variables are added up over the step, so any other must cover it already.
+    """
     task, problems = plan.card.task, []
     for name in by_variable(task.diagnostic).keys() & plan.data.keys():
         if (hours := holding_of(plan.data[name]).hours) not in (None, task.step_hours):
@@ -134,7 +142,10 @@ def _sum_problems(plan: Plan) -> list[str]:
 
 
 def _statistics_problems(plan: Plan) -> list[str]:
-    """The mean of a short period resembles the weather in it, which must not be scored later."""
+    """Describe the fault, if the statistics are of a short period with days outside training.
+
+    The mean of a short period resembles its weather, so it would leak those days into the model.
+    """
     periods = plan.climate.periods if plan.climate else ()
     times = plan.cache.times[within(plan.cache.times, periods)]
     unseen = np.setdiff1d(times, plan.period)
@@ -147,6 +158,7 @@ def _statistics_problems(plan: Plan) -> list[str]:
 
 
 def _sample_problems(plan: Plan) -> list[str]:
+    """List the periods that hold no sample, and then the times that the data has."""
     data, task, times = plan.config.data, plan.card.task, plan.cache.times
     problems = []
     if steps := next((steps for steps, samples in plan.train.items() if not len(samples)), None):
@@ -165,6 +177,7 @@ def _sample_problems(plan: Plan) -> list[str]:
 
 
 def _config_problems(plan: Plan, processes: int) -> list[str]:
+    """List the settings that contradict each other or the number of processes."""
     config, problems = plan.config, []
     if config.training.lora and not config.start_from:
         problems.append("training.lora adds to trained weights. Name a model with --from")
@@ -181,6 +194,7 @@ def _config_problems(plan: Plan, processes: int) -> list[str]:
 
 
 def _report(plan: Plan, model: TorchForecaster) -> None:
+    """Log the run's channels, grid and samples, and any setting that will have no effect."""
     config, task, times = plan.config, plan.card.task, plan.cache.times
     log.info("Channels: %d. Grid: %s.", len(task.channels), plan.card.grid)
     log.info("%d training samples, %d for validation.", len(plan.train[1]), len(plan.valid))
@@ -202,7 +216,7 @@ def _report(plan: Plan, model: TorchForecaster) -> None:
                 accumulation_hours(name),
             )
     if plan.parent and config.adapt:
-        used = {quantity(one.variable) for one in task.table}
+        used = {quantity(channel.variable) for channel in task.table}
         offered = by_variable(holdings(plan.data).channels)
         if others := [name for name in offered if quantity(name) not in used]:
             names = ", ".join(map(short_name, others))
@@ -220,6 +234,7 @@ def _report(plan: Plan, model: TorchForecaster) -> None:
 
 
 def _report_model(plan: Plan, model: TorchForecaster) -> None:
+    """Warn of a model or loss that may not do what the user expects."""
     config, loss = plan.config, plan.config.loss
     if model.network.never_shifts:
         log.warning(

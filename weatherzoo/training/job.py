@@ -160,9 +160,10 @@ def _check_run(
     saved: Record | None,
     processes: int,
 ) -> tuple[Plan, Record, TorchForecaster]:
-    """All the checks that take no long work. The model that is returned is on the meta device.
+    """Plan a run, and make all the checks that take no long work.
 
-    `parent` is `config.start_from`, if that is loaded already.
+    `parent` is the model `config.start_from`, if that is loaded already. Returns the plan, the
+    run's record, and its model on the meta device.
     """
     if saved and saved.config.start_from:
         # The saved state has replaced that model, which need not exist any more.
@@ -179,6 +180,7 @@ def _check_run(
 def _train(
     plan: Plan, record: Record, folder: RunFolder, processes: Processes, on_log: OnLog | None
 ) -> None:
+    """Set the run up in its folder, take its steps, and log where the model is."""
     keep_freed_memory()
     with advice_on_gaps(plan.card.task):
         run = Run(plan, record, folder, processes)

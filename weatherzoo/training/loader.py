@@ -25,7 +25,7 @@ from weatherzoo.training.plan import Plan
 from weatherzoo.training.schedule import Draw, TrainingSchedule
 from weatherzoo.training.state.replay import ReplayBuffer
 
-AHEAD_SHARE = 1 / 16  # of the memory, which the processes of a node share
+AHEAD_SHARE = 1 / 16  # of a node's memory, for the frames that one process reads ahead
 
 
 def samples_in_a_pass(training: TrainingConfig, processes: int) -> int:
@@ -72,7 +72,10 @@ def read_ahead_bytes(plan: Plan, samples: int, pinned: bool) -> int:
 def read_ahead(
     plan: Plan, passes: Iterable[list[Sample]], device: torch.device
 ) -> Generator[Tensor, None, None]:
-    """The frames of each pass, in order. Only one pass waits on the device at a time."""
+    """Yield each pass's frames on the device, in order, while threads read the next ones.
+
+    A pass is one micro-batch. At most one pass waits on the device.
+    """
     upload = Uploader(device)
     read = partial(read_frames, plan.cache, pin=upload.overlaps)
     workers = count_workers(plan, upload.overlaps)
@@ -83,7 +86,10 @@ def read_ahead(
 
 
 class Loader:
-    """The training batches of consecutive steps, from `start` on. Call `keep` after each."""
+    """Supplies the training batches of consecutive steps, from the step `start` on.
+
+    Call `keep` with the predictions of each pass before taking the next.
+    """
 
     def __init__(
         self,
@@ -95,7 +101,10 @@ class Loader:
         self.schedule, self.forecaster, self.replay = schedule, forecaster, replay
         steps = range(start, schedule.config.training.steps)
         real = (
-            one for step in steps if not schedule.replays(step) for one in schedule.passes(step)
+            samples
+            for step in steps
+            if not schedule.replays(step)
+            for samples in schedule.passes(step)
         )
         self._frames = read_ahead(schedule.plan, real, forecaster.device)
         workers = count_workers(schedule.plan, can_pin(forecaster.device))
@@ -108,7 +117,7 @@ class Loader:
         self._replayed = next(self._replays, None)
 
     def passes(self, step: int) -> Iterator[tuple[list[Sample], Batch, bool]]:
-        """Each micro-batch, and whether it is the step's last."""
+        """Yield each micro-batch of a step: its samples, its batch, and whether it is the last."""
         schedule, passes = self.schedule, self.schedule.passes(step)
         places = iter(schedule.processes.share(schedule.config.training.batch_size))
         for number, samples in enumerate(passes, 1):
@@ -137,7 +146,11 @@ class Loader:
     def _start_replays(
         self, steps: range
     ) -> Generator[Future[tuple[list[Sample], Tensor, Tensor | None]] | None, None, None]:
-        """For each pass: its samples, frames and replayed state, or None if it is on real data."""
+        """Start to read each pass that replays predictions, as it is asked for.
+
+        Yields a future of the pass's samples, frames and replayed state, or None for a pass on real
+        data.
+        """
         schedule, upload = self.schedule, Uploader(self.forecaster.device)
         read = partial(read_frames, schedule.plan.cache, pin=upload.overlaps)
 

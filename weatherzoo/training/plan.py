@@ -1,4 +1,7 @@
-"""A config, completed from its data and its parent model. `checks.py` judges the result."""
+"""Plan a run: open its data, and fill in all that its config leaves to the data or the parent.
+
+`checks.py` then decides whether the planned run may start.
+"""
 
 import logging
 import math
@@ -64,39 +67,39 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Plan:
-    """All that is decided about a run before any long work."""
+    """Everything that is decided about a run before any long work begins."""
 
-    config: Config  # with nothing left to the data or a checkpoint
+    config: Config  # complete, so that it repeats the run
     card: Card
-    data: xr.Dataset  # all that was opened, on one grid but not yet on the run's
+    data: xr.Dataset  # all that was opened, on a grid that may be larger than the run's
     cache: FrameCache
     period: np.ndarray  # the times that training may use as targets
-    held_out: np.ndarray  # those of validation
+    held_out: np.ndarray  # the times that validation uses as targets
     train: dict[int, Samples]  # by the number of model steps in a sample
     valid: Samples
-    symmetries: tuple[Symmetry, ...]  # by which samples are augmented
+    symmetries: tuple[Symmetry, ...]  # those that augment the samples
     climate: Climate | None  # what `data.statistics` holds, if the run needs it
-    parent: TorchForecaster | None  # the model that a new run starts from, until it has started
+    parent: TorchForecaster | None  # a new run's parent, released once the run has started
 
     @cached_property
     def times(self) -> np.ndarray:
-        """Every time that training or validation reads."""
+        """The times of all the frames that training or validation reads."""
         task = self.card.task
         step = task.step_hours * HOUR
         times = [
-            one.times[:, None] + np.arange(1 - task.frames, one.steps + 1) * step
-            for one in (self.train[1], self.valid)
+            samples.times[:, None] + np.arange(1 - task.frames, samples.steps + 1) * step
+            for samples in (self.train[1], self.valid)
         ]
         return np.union1d(*times)
 
     @property
     def checks_first(self) -> bool:
-        """Whether every frame is read before the first step."""
+        """Whether every frame is read, and so checked, before the first step."""
         return self.config.training.steps > 0 and not self.config.data.statistics
 
     @property
     def replay_bytes(self) -> int:
-        """In each process: the buffer now, and as it was at the last save."""
+        """The disk that one process's replay buffer needs, with its copy from the last save."""
         task = self.card.task
         state = 4 * task.frames * len(task.channels) * math.prod(self.card.grid.shape)
         return 2 * self.config.replay.size * state
@@ -108,10 +111,21 @@ def make_plan(
     parent: TorchForecaster | None = None,
     saved: "Record | None" = None,
 ) -> Plan:
-    """`sources` replace the config's paths. On resuming, `saved` stands in for the parent."""
-    base = parent.card if parent else (saved.parent or saved.card) if saved else None
-    base = base if config.start_from else None
-    if not (sources := sources or config.data.paths):
+    """Open the data, and complete the config from it and from the parent.
+
+    Args:
+        config: The config as the user gave it.
+        sources: Data to use in place of the config's `data.paths`.
+        parent: The model that a new run starts from.
+        saved: The record of the run that is resumed. It stands in for the parent.
+    """
+    base = None  # the parent's card
+    if config.start_from and parent:
+        base = parent.card
+    elif config.start_from and saved:
+        base = saved.parent or saved.card
+    sources = sources or config.data.paths
+    if not sources:
         raise WeatherZooError("There is no data. Name files after the config, or set data.paths.")
     if config.adapt and not base:
         raise WeatherZooError("--adapt needs a model to adapt. Name one with --from.")
@@ -130,7 +144,7 @@ def make_plan(
     period = np.setdiff1d(_within(cache.times, config.data.train), held_out)
     if parent and not config.adapt:
         cache.fix_mask(parent.mask)
-    elif not saved:  # which has its mask
+    elif not saved:  # a resumed run takes its mask from the saved state
         times = np.union1d(period, held_out)
         cache.fix_mask(cache.frames.find_mask(times) | cache.forcings.find_mask(times))
     multi_step = _fitting(config.training.multi_step, cache, period)
@@ -156,7 +170,11 @@ def make_plan(
 
 
 def _with_recipe(config: Config, base: Card | None, saved: Config | None) -> Config:
-    """What a fine-tuning config leaves out is the parent's or, on resuming, as the run began."""
+    """Fill in the loss and the augmentation that a fine-tuning config leaves out.
+
+    A new run takes them from its parent, `base`. A resumed run takes them from its `saved` config,
+    along with the periods and any measured `loss.inflation`.
+    """
     if saved and config.loss.options.get("inflation", 1) is None:
         config = config.changed("loss", inflation=saved.loss.options.get("inflation"))
     if base and saved:
@@ -175,20 +193,26 @@ def _with_recipe(config: Config, base: Card | None, saved: Config | None) -> Con
 def _open_data(
     config: Config, sources: Sequence[Source], base: Card | None, saved: Card | None
 ) -> xr.Dataset:
-    """Sources on several grids go straight to the run's, so that none is regridded twice."""
+    """Open the sources as one dataset, with the variables that the run needs.
+
+    With `data.regrid`, each source goes straight to the run's grid, so none is regridded twice.
+    """
     contents, needed = gather(as_list(*sources)), _named_variables(config, base)
     if known := saved or base:
         needed += [
-            one.variable
-            for one in known.task.table
-            if one.role != Role.STATIC or not lookup(one.variable)
+            channel.variable
+            for channel in known.task.table
+            if channel.role != Role.STATIC or not lookup(channel.variable)
         ]
-    elif needed:  # beside them, the task has the usual variables of each list that it leaves out
-        usual = (one for one in contents.fields if is_basic(one.name) and "time" in one.labels)
+    elif needed:
+        # For each list that the config leaves out, the task has the data's usual variables.
+        usual = (
+            field for field in contents.fields if is_basic(field.name) and "time" in field.labels
+        )
         kinds = {
-            one.name: "upper" if "level" in one.labels else "surface"
-            for one in usual
-            if one.alias not in needed
+            field.name: "upper" if "level" in field.labels else "surface"
+            for field in usual
+            if field.alias not in needed
         }
         needed += [name for name, kind in kinds.items() if getattr(config.task, kind) is None]
     grid = common_grid(contents, needed or None) if config.data.regrid else None
@@ -198,7 +222,10 @@ def _open_data(
 
 
 def _named_variables(config: Config, base: Card | None) -> list[str]:
-    """Other variables in the files may be left out if they cannot be read beside these."""
+    """List the variables that the config or the parent asks for by name.
+
+    Any other variable in the files may be left out, if it cannot be read together with these.
+    """
     task = config.task.given()
     if base:
         task = describe_task(base.task).given() | (task if config.adapt else {})
@@ -210,6 +237,7 @@ def _named_variables(config: Config, base: Card | None) -> list[str]:
 def _task_and_grid(
     config: Config, data: xr.Dataset, base: Card | None, saved: Card | None
 ) -> tuple[Task, Grid]:
+    """Decide the run's task and grid, from its config, its data and any parent or saved run."""
     if saved and config.task.diagnostic:
         diagnostics = lift_resumed_diagnostics(config.task.diagnostic, saved.task)
         config = config.changed("task", diagnostic=diagnostics)
@@ -227,13 +255,17 @@ def _task_and_grid(
         else cut(grid, config.data.area).grid
     )
     if saved and _choices(saved.task) == _choices(task):
-        return saved.task, grid  # with its order, units and masks
+        return saved.task, grid  # which has the saved order, units and masks
     return with_masks(data, task, grid, config.data.regrid), grid
 
 
 def _choices(task: Task) -> tuple:
-    """All that a config's `task` section decides."""
-    return task.step_hours, task.frames, {(one, one.role, one.bounds) for one in task.table}
+    """Return the parts of a task that a config's `task` section decides, for comparison."""
+    return (
+        task.step_hours,
+        task.frames,
+        {(channel, channel.role, channel.bounds) for channel in task.table},
+    )
 
 
 def _open_cache(
@@ -243,7 +275,10 @@ def _open_cache(
     grid: Grid,
     base: Card | None,
 ) -> FrameCache:
-    """Open the training frames. The data need not have the static fields that the parent brings."""
+    """Open the task's frames and forcings behind a cache, or refuse data that lacks any field.
+
+    The data need not have the static fields that the parent holds.
+    """
     regrid = config.data.regrid
     held = holdings(data).static
     brought = [
@@ -265,6 +300,8 @@ def _open_cache(
 
 
 def _with_periods(data: DataConfig, cache: FrameCache, parent: Card | None) -> DataConfig:
+    """Fill in `data.train` and `data.valid`, from the parent or else from the data's times."""
+
     def holds_sample(period: str | None, gap: str | None) -> bool:
         times = cache.times if period is None else _within(cache.times, period)
         return len(Samples(cache, np.setdiff1d(times, _within(times, gap)))) > 0
@@ -277,7 +314,7 @@ def _with_periods(data: DataConfig, cache: FrameCache, parent: Card | None) -> D
 
 
 def _card(config: Config, task: Task, grid: Grid, base: Card | None, data: xr.Dataset) -> Card:
-    """The card, with the ancestors' history but not yet this run's."""
+    """Build the model's card, with the history of its ancestors but not yet of this run."""
     # The licence and the source of imported weights pass on to what is made from them.
     origin = (base.origin if base else {}) | {"weatherzoo": __version__}
     if "synthetic" in data.attrs:
@@ -308,15 +345,16 @@ def _card(config: Config, task: Task, grid: Grid, base: Card | None, data: xr.Da
 
 
 def _run(config: Config, symmetries: tuple[Symmetry, ...], climate: Climate | None) -> Training:
-    """This run, as its descendants will know it."""
+    """Describe this run for the card's history: its periods, its loss and its augmentation."""
     assert config.data.train is not None
     periods = climate.periods if climate else ()
     own = period_without(config.data.train, config.data.valid)
-    is_telling = holds_much_of_one_weather(days_in(periods))
+    # Statistics of a short period reveal its weather, so those days count as seen.
+    is_revealing = holds_much_of_one_weather(days_in(periods))
     return Training(
         train=config.data.train,
         valid=config.data.valid,
-        statistics=tuple(period for period in periods if is_telling and period not in own),
+        statistics=tuple(period for period in periods if is_revealing and period not in own),
         loss=config.loss.model_dump(mode="json"),
         symmetries=symmetries,
     )
@@ -325,7 +363,7 @@ def _run(config: Config, symmetries: tuple[Symmetry, ...], climate: Climate | No
 def _fitting(
     multi_step: dict[float, int], cache: FrameCache, period: np.ndarray
 ) -> dict[float, int]:
-    """The schedule, with no sample longer than the data allows."""
+    """Shorten the samples of `training.multi_step` to the longest that the period holds."""
     wanted = max(multi_step.values(), default=1)
     longest = next((n for n in range(wanted, 0, -1) if len(Samples(cache, period, n))), wanted)
     if longest < wanted:
@@ -334,6 +372,7 @@ def _fitting(
 
 
 def _valid_steps(lead: str | None, task: Task) -> int:
+    """Return the number of model steps in a validation rollout to `lead`."""
     steps, rest = divmod(parse_hours(lead) if lead else task.step_hours, task.step_hours)
     if rest:
         raise WeatherZooError(
@@ -352,6 +391,7 @@ def _within(times: np.ndarray, period: str | None) -> np.ndarray:
 
 
 def _last_tenth(times: np.ndarray, samples: Samples, task: Task) -> str | None:
+    """Return the last tenth of the times as a period, made long enough to hold a sample."""
     if not len(samples):
         return None
     start = min(times[-max(1, len(times) // 10)], samples.times[-1] + task.step_hours * HOUR)

@@ -1,4 +1,4 @@
-"""Setting a run up, new or resumed, and saving it."""
+"""Set up the state of a new or resumed run, and save it."""
 
 import logging
 import math
@@ -31,11 +31,15 @@ from weatherzoo.training.validation import Validation, measure_inflation
 log = logging.getLogger(__name__)
 
 FINGERPRINTS = "data/fingerprints"
-SPOT_CHECKS = 8
+SPOT_CHECKS = 8  # frames that a resumed run compares at its start
 
 
 class Run:
-    """All that changes as training goes on. But for replay, only the first process writes."""
+    """All that changes during training: the weights, the record, the logs and the replay buffer.
+
+    Every process has one, and must make the same calls. Only the first process writes to the
+    folder, except that each writes its own replay buffer.
+    """
 
     def __init__(self, plan: Plan, record: Record, folder: RunFolder, processes: Processes) -> None:
         self.record, self.folder, self.processes = record, folder, processes
@@ -65,7 +69,7 @@ class Run:
                 cache.fill(times)
 
         self.logs = None
-        processes.wait()  # until all have looked at the folder as it was
+        processes.wait()  # until every process has checked the folder, which now changes
         if processes.first:
             folder.prepare(config, afresh=not record.step, parent=plan.parent)
             board = folder.tensorboard if config.training.tensorboard else None
@@ -73,12 +77,15 @@ class Run:
             if record.step:
                 folder.publish(merged(self.learner.result), record)
         processes.wait()
-        plan.parent = None  # or its weights would stay in memory beside the new ones
+        plan.parent = None  # otherwise its weights would stay in memory beside the new ones
         rank, device = processes.rank, processes.device
         self.replay = ReplayBuffer(folder.replay(rank), plan, device, record.replay_counts[rank])
 
     def _fill_in_inflation(self, plan: Plan) -> Config:
-        """The one value of a config that is measured, and so is not known when it is planned."""
+        """Measure `loss.inflation` on the parent, and write it into the plan, record and card.
+
+        It is the only value of a config that takes forecasts to find, so planning leaves it open.
+        """
         inflation: float | dict[str, float] = 1.0
         if plan.parent is not None and plan.config.training.steps:
             factors = measure_inflation(self.learner.forecaster, plan, self.processes).tolist()
@@ -94,7 +101,8 @@ class Run:
         return plan.config
 
     def _restore(self, cache: FrameCache) -> None:
-        file, notes = open_state(self.folder.state), self.fingerprints
+        """Load the saved weights and optimiser, and check that a few frames are unchanged."""
+        file, fingerprints = open_state(self.folder.state), self.fingerprints
         tensors = file.tensors()
         saved = tensors.pop(FINGERPRINTS, None)
         if not self.learner.fits(tensors):
@@ -102,9 +110,9 @@ class Run:
         self.learner.restore(tensors)
         cache.fix_mask(self.learner.forecaster.mask)
         if saved is not None:
-            notes.values[:] = saved.numpy()
+            fingerprints.values[:] = saved.numpy()
             # The frames that are not read at the start are compared when training reads them.
-            known = notes.times[notes.values.any(1)]
+            known = fingerprints.times[fingerprints.values.any(1)]
             cache.scan(known[:: math.ceil(len(known) / SPOT_CHECKS)], show=False)
 
     def log(self, step: int, values: dict[str, float], scores: Validation | None) -> None:
@@ -114,7 +122,11 @@ class Run:
             self.logs.add(step, values, scores)
 
     def save(self) -> None:
-        """Replacing the state file is the one moment at which a save takes effect."""
+        """Save the state that `--resume` needs, and then the checkpoints.
+
+        The save takes effect at the moment when the state file is replaced, so a kill at any other
+        moment leaves a folder that can be resumed.
+        """
         self.replay.flush()
         self.record.replay_counts = self.processes.gather(self.replay.count)
         fingerprints = torch.from_numpy(self.fingerprints.of_all(self.processes))
@@ -130,13 +142,14 @@ class Run:
 
     @property
     def last_good(self) -> str:
+        """A sentence that tells the user which step was last saved."""
         if not self.saved_step:
             return "Nothing has been saved yet."
         return f"The last good checkpoint is of step {self.saved_step}, in {self.folder.path}."
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """If the disk, the data or the numbers fail, say what is left."""
+        """Close the logs and the replay buffer after the block, and add `last_good` to errors."""
         try:
             try:
                 yield

@@ -1,4 +1,4 @@
-"""How a model does on the validation period: beside persistence, and beside its training period."""
+"""Score a model on the validation period, beside persistence."""
 
 import math
 from contextlib import closing
@@ -21,7 +21,7 @@ from weatherzoo.training.schedule import Draw, TrainingSchedule
 
 CHANNELS_SHOWN = 6
 TINY = 1e-12  # keeps the ratio of a constant channel finite
-INFLATION_CELLS = 2**23  # in all the samples of one period, of which there are 8 to 64
+INFLATION_CELLS = 2**23  # grid cells to score in each period, within limits of 8 to 64 samples
 
 
 class Validation(NamedTuple):
@@ -43,12 +43,15 @@ class Validation(NamedTuple):
 
 
 def _loss_step(plan: Plan) -> int:
-    """The step of a validation rollout, from 0, at which the loss is taken."""
+    """Return the step of a validation rollout, counted from 0, at which the loss is taken."""
     return 0 if takes_log_variance(plan.config.loss.name) else plan.valid.steps - 1
 
 
 def criterion(scores: Validation, plan: Plan) -> float:
-    """What chooses the best model: the loss at the validation's lead, or else the RMSE there."""
+    """Return the score by which the best model is chosen.
+
+    It is the loss, unless that is taken at an earlier lead than the RMSE, which is then used.
+    """
     return scores.valid_loss if _loss_step(plan) == plan.valid.steps - 1 else scores.valid_rmse
 
 
@@ -71,22 +74,22 @@ def validate(
     forecaster.eval()
     # A rollout is read one step at a time, so that memory does not grow with its lead.
     steps, hours = plan.valid.steps, forecaster.task.step_hours
-    legs = [
+    rollouts = [
         [
-            [one._replace(time=one.time + step * hours * HOUR, steps=1) for one in samples]
+            [sample._replace(time=sample.time + step * hours * HOUR, steps=1) for sample in samples]
             for step in range(steps)
         ]
         for samples in passes
     ]
-    with closing(read_ahead(plan, chain(*legs), forecaster.device)) as read:
-        for rollout in legs:
+    with closing(read_ahead(plan, chain(*rollouts), forecaster.device)) as read:
+        for rollout in rollouts:
             draws = (schedule.random(Draw.VALIDATION_NOISE, next(indices)) for _ in rollout[0])
             noise = schedule.noise(forecaster, steps, draws)
             for step, samples in enumerate(rollout):
                 batch = make_batch(forecaster, samples, next(read))
                 batch = batch._replace(noise=None if noise is None else noise[:, step : step + 1])
                 if not step:
-                    state, held = batch.state, batch.state[:, -1]
+                    state, initial = batch.state, batch.state[:, -1]
                 prediction, target = predict_step(forecaster, batch, 0, state), batch.targets[:, 0]
                 if step == _loss_step(plan):
                     losses.append(loss(prediction, target, batch.gaps, step).sum()[None])
@@ -94,8 +97,8 @@ def validate(
                     state = next_state(state, prediction)
             forecasts = prediction.mean if members else prediction.mean[None]
             mean = forecasts.mean(0)
-            # Of the forecast, of persistence, and of the members from their mean.
-            errors = (mean - target, held - target, forecasts - mean)
+            # The forecast's error, persistence's error, and the members' spread about their mean.
+            errors = (mean - target, initial - target, forecasts - mean)
             rows = [forecaster.rules.fill_masked(error, 0).square().mean(-1) for error in errors]
             rows[2] = rows[2].mean(0)
             squares.append((torch.stack(rows) * areas).mean(-1).sum(1) / shares)
@@ -131,10 +134,11 @@ def _describe(scores: Validation, lead_hours: int | None) -> str:
 
 @torch.no_grad()
 def measure_inflation(forecaster: TorchForecaster, plan: Plan, processes: Processes) -> np.ndarray:
-    """By channel, a model's 24 h RMSE in the validation period over that in the training period.
+    """Measure how much larger a model's 24 h RMSE is on validation days than on training days.
 
-    The CRPS teaches a spread that fits the smaller error, so it must aim wider by this factor.
-    Each RMSE is taken over persistence's, since a few days of validation may be calm or stormy.
+    The CRPS teaches a spread that fits the error on training days, so it must aim wider by this
+    factor. Each RMSE is divided by persistence's, since a few days may be unusually calm or stormy.
+    Returns a factor from 1 to 2 for each channel.
     """
     task, cache, periods = plan.card.task, plan.cache, (plan.held_out, plan.period)
     count = min(max(INFLATION_CELLS // math.prod(plan.card.grid.shape), 8), 64)

@@ -1,7 +1,7 @@
-"""YAML as mappings, lists and text.
+"""Parse YAML into plain mappings, lists and strings.
 
-The schema gives each value its type, so YAML's guesses (`010` is 8, `no` is false, a date is an
-object) never apply, and no tag can build an object.
+The schema gives each value its type. So YAML's own guesses never apply, by which `010` is 8, `no`
+is false and a date is an object, and no tag can build an object.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""From a preset, a YAML file or a dict, and the user's changes, to a validated config."""
+"""Load and validate a config, with the user's settings, and explain what is wrong with it."""
 
 import os
 import re
@@ -31,9 +31,13 @@ def load_config(
     data: Sequence[Source] = (),
     options: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Read and validate a config. `data` replaces `data.paths`; datasets leave them empty.
+    """Read a config, apply the user's changes, and validate it.
 
-    `options` are further values by dotted key, such as `start_from`, which win over `settings`.
+    Args:
+        source: The name of a preset, the path of a YAML file, or a dict.
+        settings: Values by dotted key, or texts such as `training.steps=100`.
+        data: Replaces `data.paths`. If any of it is a dataset, `data.paths` is left empty.
+        options: Further values by dotted key, such as `start_from`, which win over `settings`.
     """
     values = read_values(source)
     title = "The config" if isinstance(source, Mapping) else f"The config {source}"
@@ -48,7 +52,7 @@ def load_config(
     for key, value in (options or {}).items():
         _assign(values, key, as_plain(value))
     if data:
-        are_paths = all(isinstance(one, str | os.PathLike) for one in data)
+        are_paths = all(isinstance(item, str | os.PathLike) for item in data)
         _assign(values, "data.paths", as_plain(list(data)) if are_paths else [])
     anchor_paths(values, Path.cwd())
 
@@ -62,12 +66,12 @@ def load_config(
 
 
 def dump_config(config: Config) -> str:
-    """YAML that `load_config` reads back as the same config."""
+    """Write a config as YAML that `load_config` reads back as the same config."""
     return _dump(config.model_dump(mode="json"))
 
 
 def is_dumped(text: str) -> bool:
-    """Whether this is the work of `dump_config`, with no comment or layout of a person's."""
+    """Tell whether a text is exactly what `dump_config` writes, and so not a user's own file."""
     try:
         values = yaml.safe_load(text) if len(text) <= MAX_BYTES else None
     except (yaml.YAMLError, ValueError, RecursionError):
@@ -80,6 +84,7 @@ def _dump(values: dict[str, Any]) -> str:
 
 
 def _parse_setting(setting: str) -> tuple[str, Any]:
+    """Split `KEY=VALUE` into the key and the value, which is parsed as YAML."""
     key, equals, text = setting.partition("=")
     if not (equals and text.strip()):
         raise WeatherZooError(f"--set {setting}: write it like training.steps=100.")
@@ -87,7 +92,8 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
 
 
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:
-    # A third part is a key of the user's, which may hold a dot: training.multi_step.0.8=2.
+    """Set a dotted key in nested dicts, in place. None removes the key."""
+    # The third part may itself hold a dot, as in training.multi_step.0.8=2.
     *sections, name = key.split(".", 2)
     for section in sections:
         if values.get(section) is None:
@@ -102,21 +108,22 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _ambiguous_numbers(typed: Any, read: Any, key: str = "") -> Iterator[str]:
-    """Whole numbers such as 2.000, which is two in some countries and two thousand in others."""
+    """Describe each whole number typed like 2.000, which in some countries means 2000."""
     if isinstance(typed, dict) and isinstance(read, dict):
         for name in typed:
             yield from _ambiguous_numbers(typed[name], read.get(name), f"{key}.{name}")
     elif isinstance(typed, list) and isinstance(read, list | tuple):
-        for one, other in zip(typed, read, strict=False):
-            yield from _ambiguous_numbers(one, other, key)
+        for typed_item, read_item in zip(typed, read, strict=False):
+            yield from _ambiguous_numbers(typed_item, read_item, key)
     elif isinstance(read, int) and re.fullmatch(r"[1-9]\d{0,2}\.000", str(typed)):
         yield f"{key[1:]}: {typed} could mean {read} or {1000 * read}. Write one of those."
 
 
 def _explain(problem: Mapping[str, Any], values: dict[str, Any]) -> str:
+    """Turn one of pydantic's validation errors into a sentence that names the key."""
     parts = [str(part) for part in problem["loc"] if part != "[key]"]
     if parts[0] == "model" and len(parts) > 1:
-        del parts[1]  # the model's name
+        del parts[1]  # pydantic puts the model's name there
     key, given = ".".join(parts), problem["input"]
     match problem["type"]:
         case "extra_forbidden" if parts[-1].isdigit():
@@ -145,7 +152,7 @@ def _explain(problem: Mapping[str, Any], values: dict[str, Any]) -> str:
 
 
 def _known_keys(values: dict[str, Any]) -> list[str]:
-    """With those of the model and the loss that `values` name."""
+    """List every dotted key of a config, with those of the model and loss that `values` name."""
     sections = {name: type(section) for name, section in Config() if isinstance(section, BaseModel)}
     for name, by_name in (("model", config_class), ("loss", loss_class)):
         with suppress(KeyError, TypeError, WeatherZooError):  # such a fault is reported by itself
@@ -156,11 +163,14 @@ def _known_keys(values: dict[str, Any]) -> list[str]:
 
 
 def _suggest(key: str, values: dict[str, Any]) -> str:
+    """Name the known key that an unknown one probably meant, or else list the choices."""
     known = _known_keys(values)
     section, _, name = key.rpartition(".")
     name = name.lower()
-    siblings = {one.rpartition(".")[2]: one for one in known if one.rpartition(".")[0] == section}
-    elsewhere = [one for one in known if one.rpartition(".")[2] == name]
+    siblings = {
+        other.rpartition(".")[2]: other for other in known if other.rpartition(".")[0] == section
+    }
+    elsewhere = [other for other in known if other.rpartition(".")[2] == name]
     nearest = [siblings[match] for match in get_close_matches(name, siblings, 1)]
     if guesses := ([siblings[name]] if name in siblings else elsewhere or nearest):
         return f"Did you mean {' or '.join(guesses)}?"

@@ -1,4 +1,4 @@
-"""Every key of a training config. docs/config.md is generated from this."""
+"""The sections and keys of a training config. docs/config.md is generated from them."""
 
 from collections.abc import Callable
 from functools import cache
@@ -66,6 +66,7 @@ class ModelChanges(ModelConfig):
 
 
 def _changes_if_unnamed(values: Any) -> Any:
+    """Keep a `model` section without a name unvalidated, until the parent completes it."""
     is_unnamed = isinstance(values, dict) and "name" not in values
     return (
         ModelChanges.model_construct(set(values), **{str(key): values[key] for key in values})
@@ -108,7 +109,7 @@ class TaskConfig(Section):
     )
 
     def given(self) -> dict[str, Any]:
-        """The keys that were not left out."""
+        """Return the keys that the user has set, with their values."""
         return {
             key: value for key, value in self if key in self.model_fields_set and value is not None
         }
@@ -202,17 +203,17 @@ class LossConfig(Section):
 
     @property
     def ensemble_size(self) -> int:
-        """The members for each sample, or 0 if this is the loss of a single forecast."""
+        """The number of members for each sample, or 0 if the loss is for a single forecast."""
         return self.options.get("members", 0)
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keyword arguments of the loss's function."""
+        """The keys that are passed to the loss's function as keyword arguments."""
         return {key: value for key, value in self if key not in LossConfig.model_fields}
 
 
 def loss_class(name: str) -> type[LossConfig]:
-    """The `loss` section, with a key for each option of a registered loss."""
+    """Return the class of the `loss` section, with a key for each option of the named loss."""
     return _with_options(LOSSES[name])
 
 
@@ -230,6 +231,7 @@ class LossChanges(LossConfig):
 
 
 def _loss_by_name(values: Any, info: ValidationInfo) -> Any:
+    """Validate a `loss` section with the class of the loss that it names."""
     if not isinstance(values, dict):
         return values
     if "name" not in values and info.data.get("start_from"):
@@ -374,6 +376,8 @@ class ReplayConfig(Section):
 
 
 class Config(Section):
+    """A whole training config, validated. It cannot be changed in place."""
+
     format_version: int = Field(
         default=VERSIONS["config"], ge=1, description="The version of these keys."
     )
@@ -402,11 +406,11 @@ class Config(Section):
         return version
 
     def changed(self, section: str, **values: Any) -> Self:
-        """A copy with other values, not validated, for some keys of a section."""
+        """Return a copy with other values for some keys of a section. They are not validated."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     def flat(self) -> dict[str, Any]:
-        """Every value by its dotted key."""
+        """Return every value by its dotted key, in JSON's types."""
         values: dict[str, Any] = {}
         for name, value in self.model_dump(mode="json").items():
             is_section = isinstance(value, dict)

@@ -1,4 +1,4 @@
-"""What `--resume` needs: one safetensors file, with a JSON record of how far the run has come."""
+"""Write and read `resume.safetensors`: a run's tensors, with a JSON record of its progress."""
 
 import hashlib
 import json
@@ -38,14 +38,14 @@ MAY_CHANGE = (
 
 
 class Record(BaseModel):
-    """What a run is, and how far it has come."""
+    """A run's config, card and progress, as they are stored in `resume.safetensors`."""
 
     format_version: int = VERSIONS["run"]
     config: Config
     card: Card
-    parent: Card | None = None  # of an adapted run, whose config means nothing without it
-    samples: str  # a digest of their times
-    replay_counts: list[int]  # by process
+    parent: Card | None = None  # kept for an adapted run, whose config is relative to it
+    samples: str  # the number of members, and a digest of the samples' times
+    replay_counts: list[int]  # for each process, the entries that it has added
     new_weights: list[str] = []  # the parameters to which adapting has added
     step: int = 0  # steps taken
     seconds: float = 0  # spent on those steps, with their validations and saves
@@ -54,6 +54,7 @@ class Record(BaseModel):
 
 
 def new_record(plan: Plan, processes: int) -> Record:
+    """Start the record of a planned run, at step 0."""
     times = epoch_seconds(plan.times).astype("<i8").tobytes()
     return Record(
         config=plan.config,
@@ -65,7 +66,10 @@ def new_record(plan: Plan, processes: int) -> Record:
 
 
 def continued_record(saved: Record, new: Record) -> Record:
-    """Take over the progress of a saved run, or name all that makes `new` another run."""
+    """Return the `saved` record with the config of `new`, which resumes it.
+
+    The run is refused if the two differ in anything that affects what is learnt.
+    """
     before = saved.config.model_copy(update={"task": describe_task(saved.card.task)}).flat()
     now = new.config.flat()
     differences = [
@@ -88,10 +92,12 @@ def continued_record(saved: Record, new: Record) -> Record:
 
 
 def save_state(path: Path, record: Record, tensors: dict[str, Tensor]) -> None:
+    """Write the record and the tensors to one file, atomically."""
     write_tensors(path, RECORD_KEY, record.model_dump_json(), tensors)
 
 
 def open_state(path: Path) -> TensorFile:
+    """Open a run's state file. If it is damaged, the error says how to go on."""
     remedy = (
         "The run cannot resume. Pass --overwrite to begin again or, to go on from its weights, "
         "train into a new folder with --from."
@@ -100,11 +106,14 @@ def open_state(path: Path) -> TensorFile:
 
 
 def read_record(path: Path) -> Record:
+    """Read the record in a run's state file, and lift it to the newest format."""
     file = open_state(path)
     try:
         return Record.model_validate(lift_run(json.loads(file.text), file.constant, path))
     except ValidationError as error:
-        unknown = {one["msg"] for one in error.errors() if one["type"] == "union_tag_invalid"}
+        unknown = {
+            problem["msg"] for problem in error.errors() if problem["type"] == "union_tag_invalid"
+        }
         refuse(f"The run in {path.parent} cannot resume", sorted(unknown))
         raise file.damaged("its record is not valid") from None
     except (json.JSONDecodeError, KeyError, TypeError):
