@@ -256,7 +256,7 @@ def test_members_differ_and_each_step_changes_the_weather(run):
 def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
     """It is written in the case's format, by its exported models, and with its interruption."""
     stem = "forecast" + "_{init}_{lead}" * (run.case["files"] == "each")
-    models, out = list(run.models), run.folder / f"{stem}.{run.case['format']}"
+    models, out = list(run.models), run.folder / "written" / f"{stem}.{run.case['format']}"
     if run.case["export"] == "onnx":
         models[0] = run.folder / "model.onnx"
         weatherzoo.export(run.models[0], models[0])
@@ -272,7 +272,7 @@ def test_a_file_scores_as_the_forecast_in_memory_does_however_it_was_made(run):
         assert rest.calls < whole.calls and written.attrs == unbroken.attrs
         assert_close(written, unbroken, 1e-4 * (out.suffix == ".grib2"))  # GRIB packs in 24 bits
 
-    scored = out if out.exists() else written, run.forecast
+    scored = out if out.exists() else out.parent, run.forecast
     tables = (weatherzoo.score(one, DATA).query("lead_hours > 0") for one in scored)
     ours, theirs = (one.sort_values(["variable", "level", "lead_hours"]) for one in tables)
     ours, theirs = (
@@ -317,6 +317,32 @@ def test_a_rollout_from_an_analysis_follows_it(run):
     inside = {"latitude": slice(1, -1), "longitude": slice(1, -1)}
     ours, theirs = forecast.isel({LEAD: 1} | inside), analyses.isel({"time": -2} | inside)
     assert_close(ours, theirs[list(ours)], 1e-3)
+    assert "assimilated observations" in forecast.future_inputs and forecast.earlier_models
+    assert weatherzoo.score(analyses, DATA, variables="msl").cases.sum() == analyses.sizes["time"]
+    with pytest.raises(weatherzoo.WeatherZooError, match="`truth`"):
+        weatherzoo.evaluate(run.models[0], analyses, init, lead="6h", device="cpu")
+
+
+@cases("fengwu", "6h+12h")
+def test_after_the_longer_step_a_model_of_two_frames_sees_its_own_tendency(run):
+    frames, options = [], {"init": FORECASTS["init"][1], "members": None}
+    short = weatherzoo.load(run.models[0])
+    alone = run.rollout(short, DATA, **options).mean_sea_level_pressure[0].values
+    short.register_forward_pre_hook(lambda _, given: frames.append(given[0].clone()))
+    both = run.rollout([short, run.models[1]], DATA, **options).mean_sea_level_pressure[0].values
+    older, newer = frames[-1][0, :, short.task.names.index("msl")].numpy()
+    np.testing.assert_array_equal(newer, both[2])
+    np.testing.assert_allclose(newer - older, alone[2] - alone[1], atol=0.05)
+    assert abs(both[2] - alone[2]).max() > 1
+
+
+@cases("each")
+def test_a_shorter_rollout_replaces_all_the_files_of_a_longer_one(run):
+    out = run.folder / "replaced" / f"{{init}}_{{lead}}.{run.case['format']}"
+    options = {"init": FORECASTS["init"][1], "variables": "msl", "out": out}
+    run.rollout(run.models, DATA, **options).close()
+    run.rollout(run.models[0], DATA, **options, lead="6h", seed=1, overwrite=True).close()
+    assert weatherzoo.score(out.parent, DATA).lead_hours.tolist() == [0, 6]
 
 
 @cases()

@@ -1,14 +1,8 @@
 """Pangu-Weather and FengWu on an Earth attention that keeps the globe whole."""
 
-import os
-
 import lazy_loader
 
 __version__ = "0.2.0"
-
-# HDF5 can open no netCDF file on most file systems without locks, and reads this switch as it is
-# loaded. Our outputs have locks of their own.
-os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
 
 # `__init__.pyi` lists the public names. Each is imported on first use, so that `--help` waits for
 # neither torch nor xarray.

@@ -1,5 +1,6 @@
 """Arguments that users may give as one value, as a list, or as text with commas."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
@@ -30,3 +31,8 @@ def as_words(given: Names | Levels | None) -> list[str]:
         return []
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     return [word for item in items for word in str(item).replace(",", " ").split()]
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    """Make a path with `~` expanded. As in a shell, the home of an unknown user stays as typed."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111

@@ -46,7 +46,11 @@ Constants = Callable[[str], np.ndarray | None]  # a stored tensor by its name, i
 
 def version_of(values: Mapping[Any, Any], kind: str, path: object) -> int:
     """The stored version, unless it is from a later release. Raises `KeyError` if there is none."""
-    if (version := values["format_version"]) > VERSIONS[kind]:
+    # Some tools turn every attribute into text, or into a float.
+    stored = str(values["format_version"]).strip()
+    if not re.fullmatch(r"\d{1,9}(\.0*)?", stored):
+        raise WeatherZooError(f"{path} has the format version '{stored}', which is no number.")
+    if (version := int(float(stored))) > VERSIONS[kind]:
         raise WeatherZooError(
             f"{path} has format version {version}, and this weatherzoo reads up to "
             f"{VERSIONS[kind]}. Upgrade weatherzoo."

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, local_path
 from weatherzoo.data.forecasts.forecast import Forecast
 from weatherzoo.data.forecasts.ground import ground_of, open_ground, report_unknown_ground, warming
 from weatherzoo.data.forecasts.opening import index_of, open_series
@@ -65,7 +65,7 @@ def point(
     is_one = is_table(at) or isinstance(at, str | Path) or all(isinstance(x, Real) for x in at)
     given: list = [at] if is_one else [*at]  # type: ignore[misc]
     sources, reach = as_list(truth), parse_tolerance(tolerance)
-    path = None if out is None else Path(out).expanduser()
+    path = None if out is None else local_path(out)
     if path is not None:
         check_picture(
             path, overwrite, as_list(data, truth, filter(is_table, given)), (".csv", *STILL)

@@ -335,7 +335,7 @@ def test_a_storm_that_forms_late_is_picked_up_between_the_best_tracks_times():
         (lows(TRUE), {"start": (15, 0)}, "No cyclone is near 15,0"),
         (lows(TRUE), {"start": (15, 140), "against": BEST}, "either"),
         (lows(TRUE), {"rules": "paper"}, "known storm"),
-        (lows(TRUE), {"rules": "mine"}, "anomaly or paper"),
+        (lows(TRUE), {"rules": "mine"}, "'anomaly' or 'paper'"),
         (lows(TRUE, hours=48), {}, "48 h apart"),
         (lows(TRUE), {"against": BEST.assign(time=BEST.time - 99 * HOUR)}, "They run over 2019"),
         (lows(TRUE).where(lambda one: one[MSL] > 98_500), {}, "NaN.*at 2020-01-01T00"),
@@ -354,3 +354,19 @@ def test_cells_near_a_path_are_those_near_many_points_along_it():
     away = np.min([distances(grid, *at) for at in zip(north, east, strict=True)], 0)
     near = cells_near(grid, ends, 300)
     assert near[away < 299].all() and not near[away > 301].any()
+
+
+def test_storms_that_form_later_have_errors_of_their_own():
+    """The first storm ends 4° of latitude off. The second forms at 12 h, in the right place."""
+    first, second = storm([(20, 10), (22, 10), (24, 10)]), storm([(30, 100)] * 3)
+    maps = first.msl + (second.msl - 101_000) * (second.time == second.time[-1])
+    forecast = maps.to_dataset(name="msl").assign_coords(init_time=START)
+    rows = [("A", time, 20, 10) for time in maps.time.values] + [
+        ("B", maps.time.values[-1], 30, 100)
+    ]
+    best = pd.DataFrame(rows, columns=["track", "time", "latitude", "longitude"])
+    tracks = track(forecast, against=best)
+    for table in (tracks, tracks.drop(columns="from_start")):
+        last = track_errors(table).query("lead_hours == 12")
+        assert last.from_start.tolist() == [True, False]
+        np.testing.assert_allclose(last.error_km, [4 * 111.2, 0], atol=15)

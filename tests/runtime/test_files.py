@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.runtime.disks import disk_of
 from weatherzoo import WeatherZooError
+from weatherzoo.arguments import local_path
 from weatherzoo.runtime.files import atomic_output, check_output
 
 
@@ -49,3 +51,18 @@ def test_a_signal_between_two_stores_leaves_the_old_one(tmp_path, monkeypatch):
     with pytest.raises(SystemExit), atomic_output(tmp_path / "out.zarr") as draft:
         (draft / "new").mkdir(parents=True)
     assert sorted(p.name for p in tmp_path.rglob("*")) == ["old", "out.zarr"]
+
+
+def test_a_full_disk_is_a_plain_message(tmp_path):
+    with (
+        pytest.raises(WeatherZooError, match=r"Cannot write s\.csv .* disk is not full"),
+        disk_of(100),
+        atomic_output(tmp_path / "s.csv") as draft,
+    ):
+        draft.write_bytes(bytes(1000))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_home_of_an_unknown_user_is_not_made():
+    with pytest.raises(WeatherZooError, match="no user nobody-at-all"):
+        check_output(local_path("~nobody-at-all/f.nc"), False)

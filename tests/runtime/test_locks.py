@@ -103,7 +103,7 @@ def test_netcdf_is_written_and_read_where_hdf5_cannot_lock(tmp_path):
         ["cc", "-shared", "-fPIC", "flock.c", "-o", "flock.so"], cwd=tmp_path, check=True
     )
     environment = os.environ | {"LD_PRELOAD": str(tmp_path / "flock.so")}
-    del environment["HDF5_USE_FILE_LOCKING"]
+    environment.pop("HDF5_USE_FILE_LOCKING", None)
     command = ["weatherzoo", "climatology", "sample", "--out", tmp_path / "c.nc"]
     subprocess.run([sys.executable, "-m", *command], env=environment, check=True)
     assert (tmp_path / "c.nc").stat().st_size

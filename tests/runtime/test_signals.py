@@ -3,11 +3,13 @@ import signal
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from weatherzoo.runtime.signals import deferred_signals, exit_on_signals
+from weatherzoo.runtime.files import atomic_output
+from weatherzoo.runtime.signals import UNINTERRUPTED, deferred_signals, exit_on_signals
 
 # A command that has unpacked a zip and begun its output when the signal comes.
 PROGRAM = """
@@ -53,10 +55,36 @@ def test_a_signal_leaves_no_draft_and_no_unpacked_zip(tmp_path, number):
 def test_nohup_is_respected_and_the_handlers_are_put_back():
     before = signal.getsignal(signal.SIGTERM), signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        with exit_on_signals(), deferred_signals() as received:
+        with pytest.raises(SystemExit), exit_on_signals(), deferred_signals() as received:
             signal.raise_signal(signal.SIGHUP)
             signal.raise_signal(signal.SIGTERM)
         assert received == [signal.SIGTERM]
         assert signal.getsignal(signal.SIGTERM) == before[0]
     finally:
         signal.signal(signal.SIGHUP, before[1])
+
+
+def test_a_signal_waits_for_the_outermost_uninterrupted_block():
+    before, reached = signal.getsignal(signal.SIGINT), []
+    with pytest.raises(KeyboardInterrupt), UNINTERRUPTED:
+        with UNINTERRUPTED:
+            signal.raise_signal(signal.SIGINT)
+        reached.append(True)
+    assert reached and signal.getsignal(signal.SIGINT) == before
+
+
+def test_a_signal_that_a_library_swallows_still_stops_the_command_before_its_result(tmp_path):
+    with pytest.raises(SystemExit) as ending, exit_on_signals():
+        with suppress(BaseException):
+            signal.raise_signal(signal.SIGTERM)
+        with atomic_output(tmp_path / "out") as draft:
+            draft.write_text("whole")
+    assert ending.value.code == 128 + signal.SIGTERM and not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_signals_at_random_moments_stop_a_command_and_leave_no_partial_result():
+    script = Path(__file__).parents[2] / "scripts/interrupt_at_random.py"
+    arguments = "--trials", "12", "--commands", "split", "point", "climatology"
+    done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
+    assert "stopped: 12" in done.stdout, done.stdout + done.stderr

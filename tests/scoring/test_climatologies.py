@@ -88,3 +88,23 @@ def test_a_file_of_version_1_still_serves():
     found = row(score(*others, climatology=path, variables="t2m"), lead=12).acc
     valid = FORECAST.time + FORECAST[LEAD]
     assert found == pytest.approx(acc(hourly.sel(hour=valid.dt.hour)), abs=1e-5)
+
+
+def seasonal_acc(period, day):
+    """The ACC of a forecast that knows only the seasonal cycle, and has noise of its own."""
+    days = np.arange("2019-01-01", "2020-12-31", dtype="M8[D]").astype("M8[ns]")
+    data = make_data(steps=len(days))[[T2M]].assign_coords(time=days)
+    noise = np.random.default_rng(0).normal(size=data[T2M].shape)
+    data[T2M].values = 280 + noise - 10 * np.cos(np.arange(len(days)) / 58.1)[:, None, None]
+    forecast = data.sel(time=[day]).expand_dims({LEAD: [np.timedelta64(48 * HOUR, "ns")]}, 1)
+    return score(forecast, data, climatology=climatology(data, time=period)).acc.item()
+
+
+def test_a_part_of_a_year_serves_the_days_that_it_covers():
+    assert abs(seasonal_acc("2019-01-01/2019-08-31", "2020-07-01")) < 0.4
+
+
+@pytest.mark.parametrize("period", ["2019-01-01/2019-02-28", "2019-01-01/2019-05-15"])
+def test_and_no_other_season(period):
+    with pytest.raises(WeatherZooError, match="season"):
+        seasonal_acc(period, "2020-07-01")

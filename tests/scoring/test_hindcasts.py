@@ -20,6 +20,7 @@ from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.variables import long_name
 from weatherzoo.forecasting import batches
+from weatherzoo.runtime.output import receipt_of
 from weatherzoo.scoring.tally import Tally
 
 WINDS = tuple(map(long_name, "zqtuv"))
@@ -146,13 +147,12 @@ def test_spectra(model):
     assert_same(evaluate(model, DATA, **ENSEMBLE, **options, spectra=True), expected)
 
 
-def test_what_is_kept_does_not_grow_with_the_initial_times(tmp_path, monkeypatch):
+def test_what_is_kept_does_not_grow_with_the_initial_times(monkeypatch):
     sizes, merge = [], Tally.merge
 
     def noted(self, other):
         merge(self, other)
-        self.save(tmp_path / "tally")
-        sizes.append((tmp_path / "tally").stat().st_size)
+        sizes.append(len(self.to_bytes()))
 
     monkeypatch.setattr(Tally, "merge", noted)
     evaluate(Fake(), DATA, **STARTS)
@@ -190,7 +190,10 @@ def test_resuming_repeats_nothing_and_refuses_any_change(tmp_path):
         with pytest.raises(WeatherZooError, match=f"differs in .*{name}"):
             evaluate(saved(), **options | change, resume=True)
     table = evaluate(fake := saved(), **options, resume=True)
-    assert len(fake.calls) == 4 and [*tmp_path.iterdir()] == [options["out"]]
+    assert len(fake.calls) == 4 and {*tmp_path.iterdir()} == {
+        options["out"],
+        receipt_of(options["out"]),
+    }
     assert_same(table, score(rollout(saved(), DATA, **STARTS), DATA, by_init=True))
     assert pd.read_csv(options["out"]).rmse.tolist() == pytest.approx(table.rmse, rel=1e-12)
 
@@ -264,4 +267,41 @@ def test_two_processes_finish_a_killed_run_with_the_rows_of_a_file(model, tmp_pa
     assert "".join(sorted((tmp_path / "calls").read_text())) == "-" * 9 + "0" * 16 + "1" * 16
     expected = score(rollout(model, DATA, **ENSEMBLE), DATA)
     assert_same(pd.DataFrame(json.loads(result.stdout)), expected)
-    assert len(pd.read_csv(tmp_path / "s.csv")) == len(expected) and not [*tmp_path.glob(".*")]
+    assert len(pd.read_csv(tmp_path / "s.csv")) == len(expected)
+    assert [*tmp_path.glob(".*")] == [receipt_of(tmp_path / "s.csv")]
+
+
+@pytest.mark.parametrize("members", [None, 3])
+def test_models_are_compared_as_their_forecasts_are(members):
+    """The rivals have another step, and several checkpoints, so their batches differ."""
+    rivals = [Rainy(12), [Rainy(), Rainy()]]
+    options = STARTS | {"members": members}
+    forecasts = [rollout(given, DATA, **options) for given in (Rainy(), *rivals)]
+    scored = {"variables": "t2m,tp12"}
+    found = evaluate(Rainy(), DATA, **options, **scored, compare=[*rivals, forecasts[0]])
+    expected = score(forecasts[0], DATA, **scored, compare=[*forecasts[1:], forecasts[0].copy()])
+    assert found.forecast.nunique() == 4
+    assert_same(found, expected)
+
+
+def test_compared_models_are_named_and_need_a_model_beside_them(model, tmp_path):
+    every_kind().save(other := tmp_path / "other.safetensors")
+    found = evaluate(model, DATA, **STARTS, variables="t2m", compare=other)
+    assert found.forecast.unique().tolist() == ["m.safetensors", "other.safetensors"]
+    with pytest.raises(WeatherZooError, match="beside another"):
+        score(rollout(model, DATA, lead="6h"), DATA, compare=other)
+
+
+def test_a_finished_table_is_accepted_by_its_own_job_alone(model, tmp_path):
+    out = tmp_path / "s.csv"
+    job = STARTS | {"out": out, "by_init": True}
+    first, written = evaluate(model, DATA, **job), out.stat().st_mtime_ns
+    assert_same(evaluate(model, DATA, **job, resume=True), first)
+    assert out.stat().st_mtime_ns == written
+    with pytest.raises(WeatherZooError, match="differs in the data's values"):
+        evaluate(model, DATA, **job, truth=DATA.assign({T2M: DATA[T2M] + 1}), resume=True)
+    with pytest.raises(WeatherZooError, match="differs in the leads"):
+        evaluate(model, DATA, **job | {"lead": "12h"}, resume=True)
+    out.write_text("edited")
+    with pytest.raises(WeatherZooError, match="does not record"):
+        evaluate(model, DATA, **job, resume=True)

@@ -83,14 +83,22 @@ def test_a_copied_rim_is_in_neither_the_scores_nor_a_maps_title():
     assert any("RMSE 2 " in title for title in titles)
 
 
+def winters(first):
+    return ", ".join(f"{year}-12-05/{year + 1}-01-03" for year in range(first, 2020))
+
+
 @pytest.mark.parametrize(
     ("axes", "too_short", "enough"),
-    [(["dayofyear"], "2019-04-01", "2019-02-01"), ([], "2011-01-01", "2009-01-01")],
-    ids=["by hour", "by day of the year"],
+    [
+        (["dayofyear"], winters(2011), winters(2009)),
+        ([], "2011-01-01/2020-01-03", "2009-01-01/2020-01-03"),
+        ([], winters(2011), winters(2009)),
+    ],
+    ids=["by hour", "by day of the year", "by day of one season"],
 )
 def test_a_climatology_may_hold_the_scored_weather_only_as_a_small_part(axes, too_short, enough):
-    def scores(start):
-        climate = BY_DAY.mean(axes).assign_attrs(periods=f"{start}/2020-01-03")
+    def scores(periods):
+        climate = BY_DAY.mean(axes).assign_attrs(periods=periods)
         return score(FORECAST, TRUTH, climatology=climate, variables="t2m")
 
     assert "acc" in scores(enough)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import xarray as xr
 
-from weatherzoo.arguments import Names, Sources, as_list
+from weatherzoo.arguments import Names, Source, Sources, as_list, local_path
 from weatherzoo.assimilation.analyses import Record, fill, fit_table
 from weatherzoo.assimilation.cycling import Cycles
 from weatherzoo.assimilation.error_sizes import (
@@ -45,7 +45,7 @@ def assimilate(
     data: Sources,
     init: Time | None = None,
     *,
-    observations: TableLike | Sources,
+    observations: TableLike | Sources | Sequence[Source | TableLike],
     window: Duration = "24h",
     cycles: int = 1,
     error: Sizes | None = None,
@@ -104,7 +104,7 @@ def assimilate(
     """
     problems, sources = Problems(), as_list(data)
     observed = as_list(observations)
-    path = None if out is None else Path(out).expanduser()
+    path = None if out is None else local_path(out)
     with problems:
         _check_numbers(cycles, length_scale, iterations, tolerance)
     with problems:
@@ -161,7 +161,7 @@ def assimilate(
 
 def _in_memory(job: Cycles, progress: bool) -> xr.Dataset:
     storage.check_room(job.blank.nbytes, None, "Pass out=FILE.")
-    arrays = {name: np.empty(field.shape, np.float32) for name, field in job.blank.items()}
+    arrays = storage.empty_arrays(job.blank)
     records = []
     for cycle, (states, record) in enumerate(job.run(0, None, progress)):
         fill(arrays, job.plan, cycle * job.steps, states)
@@ -174,11 +174,9 @@ def _to_file(job: Cycles, path: Path, overwrite: bool, resume: bool, progress: b
     if resume and job.plan.why_it_cannot_resume:
         raise WeatherZooError(job.plan.why_it_cannot_resume)
     storage.check_names(job.blank, path)
+    check_output(path, overwrite or resume, job.plan.inputs.datasets)
     with locked_output(path, overwrite) as output:
-        if resume and path.exists() and not overwrite:
-            with storage.open_stored(path) as finished:
-                output.adopt(path, finished.attrs, job.blank.attrs[RECIPE])
-            log.info("%s is finished already, so there is nothing to resume.", path)
+        if output.is_finished(job.blank.attrs[RECIPE], resume):
             return storage.open_stored(path)
         storage.check_room(3 * job.blank.nbytes, path, "Make fewer --cycles.")
         notes = output.begin(job.blank.attrs[RECIPE], resume)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from weatherzoo.arguments import local_path
 from weatherzoo.cli.options import Overwrite, Regrid
 from weatherzoo.errors import WeatherZooError
 
@@ -57,7 +58,7 @@ def fetch(
     fetch_request(
         request,
         time,
-        out.expanduser(),
+        local_path(out),
         resolution=resolution,
         source=source,
         skip_gaps=skip_gaps,
@@ -77,7 +78,7 @@ def _request_of(user: str) -> "Request":
     if user in PRESETS or Path(user).suffix.lower() in (".yaml", ".yml"):
         config = load_config(user)
     if model := config.start_from if config else user:
-        if not (model in MODEL_NAMES or Path(model).expanduser().exists()):
+        if not (model in MODEL_NAMES or local_path(model).exists()):
             names = ", ".join([*MODEL_NAMES, *PRESETS])
             raise WeatherZooError(f"'{model}' is not a model, a config or a preset: {names}.")
         parent, grid = task_and_grid(model)

@@ -11,6 +11,7 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.rollouts import rollout
 from weatherzoo.plotting.curves import plot_scores
 from weatherzoo.plotting.maps import plot_map
+from weatherzoo.runtime import netcdf
 from weatherzoo.runtime.files import atomic_output, check_output
 from weatherzoo.scoring.metrics import score
 from weatherzoo.scoring.text import field_names
@@ -78,7 +79,7 @@ def _train_both_models(folder: Path) -> str:
     log.info("Making a synthetic atmosphere: 69 fields of travelling waves, not real weather.")
     data = folder / "synthetic.nc"
     with atomic_output(data) as draft:
-        synthetic_atmosphere(*GRID, TIMES).to_netcdf(draft)
+        netcdf.save(synthetic_atmosphere(*GRID, TIMES), draft)
     summary = {}
     for name, sizes in MODELS.items():
         log.info("\nTraining %s.", name)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import weatherzoo
+from weatherzoo.arguments import local_path
 from weatherzoo.cli.options import (
     AllowUnphysical,
     Area,
@@ -152,13 +153,14 @@ def score(
         raise WeatherZooError("Give a forecast and then the truth, or the data and --model.")
     if json and csv:
         raise WeatherZooError("Choose one of --json and --csv.")
-    if spectra and (climatology or threshold or by_init):
-        raise WeatherZooError("Spectra take no --climatology, --threshold or --by-init.")
-    if scorecard and (spectra or by_init or not compare or scorecard == plot):
+    if spectra:
+        metrics.check_spectra_options(climatology, threshold, by_init)
+    is_one_file = plot and scorecard and plot.resolve() == scorecard.resolve()
+    if scorecard and (spectra or by_init or not compare or is_one_file):
         raise WeatherZooError(
             "--scorecard needs --compare and its own file, and takes no --spectra or --by-init."
         )
-    plot, scorecard = plot and plot.expanduser(), scorecard and scorecard.expanduser()
+    plot, scorecard = plot and local_path(plot), scorecard and local_path(scorecard)
     inputs = [*sources, *(compare or ()), *(truth or ()), climatology]
     for picture in filter(None, (plot, scorecard)):
         from weatherzoo.plotting.curves import plot_scores, plot_spectra
@@ -188,7 +190,7 @@ def score(
             return
     else:
         if out:
-            check_csv(out := out.expanduser(), overwrite, inputs)
+            check_csv(out := local_path(out), overwrite, inputs)
         table = (metrics.spectra if spectra else metrics.score)(*sources, **options)
         if out:
             write_csv(table, out)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import weatherzoo
+from weatherzoo.arguments import local_path
 from weatherzoo.cli.options import (
     AllowUnphysical,
     Area,
@@ -43,7 +44,7 @@ def demo(
     """Forecast real weather, then train, run, score and draw both models on synthetic data."""
     from weatherzoo.cli.demonstration import run_demo
 
-    for summary in run_demo(out.expanduser(), overwrite):
+    for summary in run_demo(local_path(out), overwrite):
         print(summary, flush=True)
 
 

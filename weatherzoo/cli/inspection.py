@@ -1,8 +1,6 @@
 """Files in words: data, forecasts and models, and whether the data suits a model."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +17,7 @@ from weatherzoo.domain.variable_table import CARRIED
 from weatherzoo.domain.variables import DEVIATION, short_name
 from weatherzoo.errors import Problems, WeatherZooError
 from weatherzoo.forecaster.summary import summarise
+from weatherzoo.loading.naming import is_model
 from weatherzoo.runtime.inputs import public_url
 from weatherzoo.text import describe_levels, fact_table
 
@@ -37,7 +36,7 @@ def describe(
         raise WeatherZooError("--check needs --for MODEL, the model to check the data against.")
     paragraphs, data = [], []
     for path in paths:
-        if _is_model(path):
+        if path != "sample" and is_model(path):  # `sample` names data too
             paragraphs.append(f"Model {path}\n{_describe_model(path)}")
         elif not model and (forecast := _forecast(path)):
             paragraphs.append(f"Forecast {public_url(path)}\n{_describe_forecast(forecast)}")
@@ -68,17 +67,6 @@ def _load(model: str) -> "Forecaster":
     described = Forecaster()
     described.task, described.grid = task_and_grid(model)
     return described
-
-
-def _is_model(given: str) -> bool:
-    path = Path(given).expanduser()
-    # `sample` names data too. Only a bare word is looked up, since the names come with torch.
-    if given != "sample" and re.fullmatch(r"[\w-]+", given) and not path.exists():
-        from weatherzoo.loading.opening import MODEL_NAMES
-
-        return given in MODEL_NAMES
-    in_folder = any((path / f"{name}.safetensors").exists() for name in ("model", "best"))
-    return in_folder or path.suffix.lower() in (".safetensors", ".onnx")
 
 
 def _forecast(path: str) -> Forecast | None:

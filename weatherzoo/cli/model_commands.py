@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 import weatherzoo
-from weatherzoo.arguments import as_words
+from weatherzoo.arguments import as_words, local_path
 from weatherzoo.cli.options import Device, Overwrite
 from weatherzoo.errors import WeatherZooError
 
@@ -144,6 +144,6 @@ def export(
 
     difference = weatherzoo.export(checkpoint, out, layout=layout, overwrite=overwrite)
     print(
-        f"Wrote {out} ({decimal(out.expanduser().stat().st_size)}). ONNX Runtime matches PyTorch "
+        f"Wrote {out} ({decimal(local_path(out).stat().st_size)}). ONNX Runtime matches PyTorch "
         f"within {difference:.1e} standard deviations."
     )

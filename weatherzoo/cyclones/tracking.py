@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from weatherzoo.arguments import Sources, as_list
+from weatherzoo.arguments import Sources, as_list, local_path
 from weatherzoo.cyclones.errors import first_times
 from weatherzoo.cyclones.trackers import (
     DATA_ENDS,
@@ -40,9 +40,8 @@ from weatherzoo.domain.sphere import (
 from weatherzoo.domain.times import HOUR, Time, format_period, format_time, parse_time, within
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.keywords import checks_keywords
-from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.progress import progress_bar
-from weatherzoo.tables.csv_files import write_csv
+from weatherzoo.tables.csv_files import check_csv, write_csv
 from weatherzoo.tables.tracks import TracksLike, read_best_tracks
 
 log = logging.getLogger(__name__)
@@ -95,16 +94,14 @@ def track(
         overwrite: Replace `out` if it exists.
         progress: Show a progress bar.
     """
-    if rules not in RULES:
-        raise WeatherZooError(f"--rules is {' or '.join(RULES)}, not '{rules}'.")
     if start is not None and against is not None:
         raise WeatherZooError("Pass either --start or --against, whose storms say where they are.")
     if rules == "paper" and start is None and against is None:
         raise WeatherZooError("The paper's rules follow a known storm. Pass --start or --against.")
     position = None if start is None else parse_position(start)
     if out is not None:
-        out = Path(out).expanduser()
-        check_output(out, overwrite, [*as_list(data), against])
+        out = local_path(out)
+        check_csv(out, overwrite, [*as_list(data), against])
     best = None if against is None else read_best_tracks(against)
     forecast = _open(data, time, rules, regrid)
     first = None if time is None else parse_time(time)

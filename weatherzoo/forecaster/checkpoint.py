@@ -13,6 +13,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError, abridged, refuse
 from weatherzoo.forecaster.card import Card, TaskOnGrid
 from weatherzoo.forecaster.sizing import parameter_limit
@@ -45,7 +46,7 @@ def load_checkpoint(path: str | Path) -> TorchForecaster:
     stored = TensorFile(file, CARD_KEY, _REMEDY)
     card, tensors = parse_card(stored.text, stored.constant, file, Card), stored.tensors()
     taken, _, planned = card.origin.get("steps", "").partition(" of ")
-    if planned and taken != planned and file != Path(path).expanduser():
+    if planned and taken != planned and file != local_path(path):
         log.warning("The run in %s is unfinished: step %s of %s.", path, taken, planned)
     forecaster = _build_within(card, sum(tensor.numel() for tensor in tensors.values()), file)
     refuse(f"{file} does not fit its own card", tensor_problems(forecaster.state_dict(), tensors))
@@ -125,7 +126,7 @@ def list_names(kinds: Mapping[str, list[str]]) -> list[str]:
 
 def locate(path: str | Path) -> Path:
     """Return the model file at a path. For a training folder, that is its final weights."""
-    path = Path(path).expanduser()
+    path = local_path(path)
     if not path.exists():
         raise WeatherZooError(f"There is no model at {path}.")
     if not path.is_dir():

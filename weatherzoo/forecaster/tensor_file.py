@@ -13,7 +13,7 @@ from torch import Tensor
 
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.migrations import text_under_checksum
-from weatherzoo.runtime.files import atomic_output
+from weatherzoo.runtime.files import atomic_output, cannot_write
 
 CARD_KEY = "weatherzoo"
 # The text has a checksum of its own, since it is needed long before the tensors are read.
@@ -47,7 +47,7 @@ def write_tensors(path: Path, key: str, text: str, tensors: Mapping[str, Tensor]
         try:
             save_file(copies, draft, about)
         except SafetensorError as error:
-            raise OSError(f"Cannot write {path}: {error}") from error
+            raise cannot_write(path, error) from error
         _sort_header(draft)
 
 

@@ -44,18 +44,18 @@ class ForecastBatch(NamedTuple):
 
 
 def batches_of(
-    times: np.ndarray, numbers: np.ndarray | None, grid: Grid, variants: int
+    times: np.ndarray, numbers: np.ndarray | None, grid: Grid, variants: int, together: int = 0
 ) -> Iterator[ForecastBatch]:
     """All forecasts, in batches that depend on neither the device nor the number of processes.
 
     A matrix product may round differently for another batch size, so other batches would give
     slightly different forecasts. Members take `variants` checkpoints in turn, and the members of a
-    batch have the same one.
+    batch have the same one. A batch has as many initial times as fit, or else `together`.
     """
     numbers = np.arange(1) if numbers is None else numbers
     room = min(MAX_BATCH, max(1, BATCH_CELLS // (grid.shape[0] * grid.shape[1])))
     members = min(room, math.ceil(len(numbers) / variants))
-    for time_span in _spans(range(len(times)), room // members):
+    for time_span in _spans(range(len(times)), together or room // members):
         for variant in range(variants):
             for member_span in _spans(range(variant, len(numbers), variants), members):
                 yield ForecastBatch(times[time_span], numbers[member_span], time_span, member_span)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from torch.nn.modules import module as torch_module
 
 from weatherzoo.domain.task import Channel, Task, by_variable
 from weatherzoo.domain.units import conversion
@@ -33,6 +34,15 @@ class ModelSet:
         """The periods whose weather any of the models, or an ancestor of one, has seen."""
         runs = (run for model in self.all for run in model.history)
         return sorted({period for run in runs for period in run.periods})
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether a user's function runs inside any of the models."""
+        modules = [module for model in self.all for module in model.modules()]
+        own = any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+        return own or bool(
+            torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks
+        )
 
     def of_member(self, position: int) -> list[Forecaster]:
         """The model for each of `tasks`."""

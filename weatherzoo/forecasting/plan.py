@@ -48,6 +48,9 @@ class RolloutPlan:
     ) -> None:
         """Refuse, with the `problems` found so far, all that can be seen without reading values."""
         self.models, self.options = models, options
+        # Files are read and written during a step only if no function of the user's runs then. It
+        # might open a netCDF file without our lock, and that library crashes on two threads.
+        self.can_overlap = options.intervene is None and not models.has_hooks
         self.task, grid = models.first.task, models.first.grid
         with problems:
             every = None if options.every is None else parse_hours(options.every)
@@ -83,6 +86,11 @@ class RolloutPlan:
             )
             log.warning(notice)
 
+    def batch_like(self, other: "RolloutPlan") -> None:
+        """Give each batch the initial times that those of another plan have, to run beside it."""
+        members, grid, count = self.members.numbers, self.models.first.grid, other.chunks["time"]
+        self.batches = list(batches_of(self.times, members, grid, self.models.variants, count))
+
     @property
     def chunks(self) -> dict[str, int]:
         """By dimension, how many adjacent initial times and members a full batch has."""
@@ -91,14 +99,6 @@ class RolloutPlan:
         return {"time": len(batch.times)} | (
             {"number": members} if "number" in self.blank.dims else {}
         )
-
-    @property
-    def can_overlap(self) -> bool:
-        """Whether files may be read and written during a step.
-
-        A user's function may open netCDF files, and that library crashes on two threads at once.
-        """
-        return self.options.intervene is None
 
     @property
     def why_it_cannot_resume(self) -> str:

@@ -1,7 +1,7 @@
 """A rollout from the top: plan it, read the first states, step each batch forward, and write."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from datetime import timedelta
@@ -9,11 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
 import torch
 import xarray as xr
 
-from weatherzoo.arguments import Levels, Names, Source, Sources, as_list
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, local_path
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import LEAD, Duration
 from weatherzoo.errors import Problems, WeatherZooError
@@ -23,17 +22,24 @@ from weatherzoo.forecasting.model_set import ModelSet
 from weatherzoo.forecasting.options import Options, When
 from weatherzoo.forecasting.output import formats
 from weatherzoo.forecasting.output.delivery import Delivery, check_room
-from weatherzoo.forecasting.output.files import ForecastFiles, file_names, has_placeholders
+from weatherzoo.forecasting.output.files import ForecastFiles
+from weatherzoo.forecasting.output.names import (
+    PLACEHOLDERS,
+    file_names,
+    has_placeholders,
+    stale_files,
+)
 from weatherzoo.forecasting.output.writer import Cutter, MemoryWriter
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import ROOM, Starts, checksums_of
 from weatherzoo.forecasting.stepping import Step, autoregress
 from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.opening import ModelLike, as_forecaster, model_files, resolve_device
-from weatherzoo.runtime.files import check_output, check_outputs
+from weatherzoo.runtime.files import check_name, check_output, check_outputs
 from weatherzoo.runtime.output import RECIPE, locked_output
 from weatherzoo.runtime.processes import Processes, join_processes
 from weatherzoo.runtime.progress import progress_bar
+from weatherzoo.runtime.storage import empty_arrays
 
 # One process may wait for another as long as a whole hindcast takes.
 PATIENCE = timedelta(days=30)
@@ -126,11 +132,13 @@ def rollout(
             raise WeatherZooError("resume and distributed need a file to write. Pass out=FILE.")
         return _in_memory(_plan(models, sources, options, Problems()), progress)
 
-    name, problems = Path(out).expanduser(), Problems()
+    name, problems = local_path(out), Problems()
     inputs = [*sources, *model_files(*models), *options.files]
     with problems:
         formats.check_suffix(name)
-        check_output(name, overwrite or resume or has_placeholders(name), inputs)
+        check_name(name, PLACEHOLDERS)
+        if not has_placeholders(name):
+            check_output(name, overwrite or resume, inputs)
     with join(models, options) if distributed else nullcontext() as processes:
         options = replace(options, device=processes.device) if processes else options
         plan = _plan(models, sources, options, problems)
@@ -138,12 +146,14 @@ def rollout(
         files = ForecastFiles(
             plan.blank, file_names(plan.blank, name), plan.selection.channels, plan.chunks
         )
-        check_outputs(list(files.paths.flat), overwrite or resume, inputs)
-        first = files.paths[0, 0]  # its lock stands for all
+        first, *others = paths = list(files.paths.flat)
+        record = replace(plan.provenance, recipe=plan.recipe())
+        stale = stale_files(plan.blank, name, paths, record) if overwrite else []
+        check_outputs([*paths, *stale], overwrite or resume, [*inputs, *plan.inputs.datasets])
         if not (processes and processes.agree(first)):  # each has an output of its own
             processes = Processes(plan.models.first.device)
-        with locked_output(first, overwrite, processes) as output:
-            delivery = Delivery(plan, files, output, processes, resume)
+        with locked_output(first, overwrite, processes, others=others) as output:
+            delivery = Delivery(plan, files, output, processes, resume, stale)
             if not delivery.is_finished():
                 starts = delivery.begin()
                 with delivery.writing(starts) as writer:
@@ -262,7 +272,7 @@ def iterate(
 
     def next_lead(position: int) -> xr.Dataset:
         blank = plan.blank.isel({LEAD: [position]})
-        arrays = _empty_arrays(blank)
+        arrays = empty_arrays(blank)
         for batch, steps in zip(plan.batches, running, strict=True):
             step = next(one for one in steps if one.lead == plan.steps.leads[position])
             MemoryWriter(cutter, arrays).take(step, batch, 0)
@@ -277,7 +287,7 @@ def _in_memory(plan: RolloutPlan, progress: bool) -> xr.Dataset:
     starts = Starts(plan, plan.batches, max(ROOM, plan.blank.nbytes))
     checksums = starts.checksums | checksums_of(plan, plan.batches[len(starts.checksums) :])
     plan.blank.attrs[RECIPE] = plan.recipe(checksums)
-    arrays = _empty_arrays(plan.blank)
+    arrays = empty_arrays(plan.blank)
     forecast(plan, starts, MemoryWriter(Cutter(plan), arrays), progress)
     return plan.blank.copy(data=arrays)
 
@@ -298,7 +308,3 @@ def open_models(models: list[ModelLike], options: Options) -> ModelSet:
 def join(models: list[ModelLike], options: Options) -> AbstractContextManager[Processes]:
     device = resolve_device(str(options.device or "auto"), models)
     return join_processes(device, options.precision or "float32", PATIENCE)
-
-
-def _empty_arrays(blank: xr.Dataset) -> dict[Hashable, np.ndarray]:
-    return {name: np.empty(field.shape, np.float32) for name, field in blank.items()}

@@ -9,6 +9,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import atomic_output, check_output
 
@@ -79,7 +80,7 @@ def save(figure: Figure, path: Path, dpi: float = DPI) -> None:
 def deliver(figure: Figure, out: str | Path | None, overwrite: bool) -> Figure:
     """Check and write a plotting function's `out`, if one was given, and return the figure."""
     if out is not None:
-        path = Path(out).expanduser()
+        path = local_path(out)
         check_picture(path, overwrite, [])
         save(figure, path)
     return figure

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from weatherzoo.arguments import Names, as_list, as_words
+from weatherzoo.arguments import Names, as_list, as_words, local_path
 from weatherzoo.domain.headlines import choose_headlines
 from weatherzoo.domain.task import Channel, parse_channel
 from weatherzoo.domain.times import parse_hours
@@ -67,11 +67,11 @@ def plot_training(
     Returns:
         The Matplotlib figure.
     """
-    paths = [Path(run).expanduser() for run in as_list(runs)]
+    paths = [local_path(run) for run in as_list(runs)]
     if not paths:
         raise WeatherZooError("Name at least one training folder.")
     if out is not None:
-        check_picture(Path(out).expanduser(), overwrite, paths)
+        check_picture(local_path(out), overwrite, paths)
     logs = [_RunLog(path, against) for path in paths]
     channels = _choose_channels(logs, as_words(variables))
     leads = [run.lead for run in logs]

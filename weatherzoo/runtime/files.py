@@ -1,21 +1,25 @@
 """Output that harms no input, and appears under its final name only when it is whole."""
 
+import errno
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 import platformdirs
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.inputs import files_read, is_own_product, is_store
+from weatherzoo.runtime.inputs import DATA_SUFFIXES, files_read, is_own_product, is_store, names_of
+from weatherzoo.runtime.signals import UNINTERRUPTED
 
-# The kinds of file that we write, and never pick up from a folder of data.
+# The suffixes of the files that we write, and that hold no maps.
 _NEVER_DATA = {".png", ".pdf", ".svg", ".gif", ".csv", ".yaml", ".safetensors", ".onnx", ".data"}
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def nearest_existing(path: Path) -> Path:
@@ -29,8 +33,7 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> 
     `inputs` is all that the job reads, as it was given: paths, folders, patterns and open
     Datasets. Anything else in it, such as None, is passed over.
     """
-    if re.match(r"\w\w+:/", path.as_posix()):  # it would become folders, named with its password
-        raise WeatherZooError(f"Cannot write to the URL {path}. Give a local path.")
+    check_name(path)
     _protect_inputs([path], inputs)
     target = Path(os.path.realpath(path))
     if not target.exists():
@@ -41,6 +44,22 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> 
         raise WeatherZooError(f"{path} is a folder. Give the name of a file to write.")
     elif not overwrite:
         raise WeatherZooError(f"{path} exists. Choose another name, or pass --overwrite.")
+
+
+def check_name(path: Path, placeholders: Collection[str] = ()) -> None:
+    """Refuse a name that would not mean what it seems to. It may have these `placeholders`."""
+    if re.match(r"\w\w+:/", path.as_posix()):  # it would become folders, named with its password
+        raise WeatherZooError(f"Cannot write to the URL {path}. Give a local path.")
+    new = path.absolute().relative_to(nearest_existing(path))
+    if len(path.parts) > 1 and path.parts[0].startswith("~") and not Path(path.parts[0]).exists():
+        raise WeatherZooError(f"Cannot write {path}: there is no user {path.parts[0][1:]}.")
+    found = re.finditer(r"\{([^{}:]*)[^{}]*\}", str(new))
+    if unknown := [match[0] for match in found if match[1] not in placeholders]:
+        known = " and ".join(f"{{{name}}}" for name in placeholders)
+        raise WeatherZooError(
+            f"{path} has the unknown placeholder {', '.join(unknown)}. "
+            + (f"There are only {known}." if known else "Here the name is that of one file.")
+        )
 
 
 def check_outputs(paths: Sequence[Path], overwrite: bool, inputs: Iterable[object]) -> None:
@@ -60,15 +79,27 @@ def _protect_inputs(paths: Sequence[Path], inputs: Iterable[object]) -> None:
         entered |= dict.fromkeys(_identities(filter(is_store, _folders_above(path))), path)
     if not (replaced or entered):
         return
-    for source, named in files_read(inputs):
-        if same := replaced.keys() & _identities([source]):
-            # An earlier result that lies among the data is not read with it.
-            if named or not (source.suffix.lower() in _NEVER_DATA or is_own_product(source)):
-                _refuse(replaced[same.pop()], "is also an input")
-        elif above := replaced.keys() & _identities(_folders_above(source)):
-            _refuse(replaced[above.pop()], f"holds the input {source}")
-        elif around := entered.keys() & _identities([source]):
-            _refuse(entered[around.pop()], f"lies inside the input {source}")
+    for name in names_of(inputs):
+        found = dict(files_read([name]))
+        for source, named in found.items():
+            if same := replaced.keys() & _identities([source]):
+                if named or _is_read_among(source, found):
+                    _refuse(replaced[same.pop()], "is also an input")
+            elif above := replaced.keys() & _identities(_folders_above(source)):
+                _refuse(replaced[above.pop()], f"holds the input {source}")
+            elif around := entered.keys() & _identities([source]):
+                _refuse(entered[around.pop()], f"lies inside the input {source}")
+
+
+def _is_read_among(source: Path, found: Iterable[Path]) -> bool:
+    """Tell whether one of the files in a folder or a pattern may be read as data.
+
+    An earlier result of ours is passed over if it lies beside other data.
+    """
+    if source.suffix.lower() in _NEVER_DATA:
+        return False
+    data = (path for path in found if path.suffix.lower() in DATA_SUFFIXES or is_store(path))
+    return not is_own_product(source) or all(map(is_own_product, data))
 
 
 def _refuse(path: Path, reason: str) -> NoReturn:
@@ -88,8 +119,12 @@ def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
     """Yield a draft path for a file or a Zarr store; on success it takes the place of `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".unfinished-") as folder:
+    with naming_a_full_disk(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        naming_a_full_disk(path),
+        tempfile.TemporaryDirectory(dir=path.parent, prefix=".unfinished-") as folder,
+    ):
         draft = Path(folder, path.name)
         # safetensors makes files that only their owner can read. An empty file shows which
         # permissions the output should have instead.
@@ -104,16 +139,45 @@ def atomic_output(path: Path) -> Iterator[Path]:
         move_into_place(draft, path)
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file when a write fails. Of a full disk, netCDF says only "HDF error"."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise cannot_write(path, error) from error
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    """As `writing`, for a block that also reads and computes, and so has other errors too."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise cannot_write(path, error) from error
+        raise
+
+
+def cannot_write(path: Path, error: Exception) -> WeatherZooError:
+    """Make the user's error for a write that has failed."""
+    return WeatherZooError(
+        f"Cannot write {path.name} ({getattr(error, 'strerror', None) or error}). "
+        "Check that the disk is not full, and that your quota is not used up."
+    )
+
+
 def move_into_place(draft: Path, path: Path) -> None:
     """Rename a draft. An old store goes into the draft's folder, to be deleted with that."""
     old = draft.with_name(f"old-{path.name}")
-    try:
-        if path.is_dir() or (draft.is_dir() and path.exists()):
-            path.rename(old)  # only a file can replace another in one rename
-        draft.replace(path)
-    finally:
-        if old.exists() and not path.exists():  # stopped between the two
-            old.rename(path)
+    with UNINTERRUPTED:
+        try:
+            if path.is_dir() or (draft.is_dir() and path.exists()):
+                path.rename(old)  # only a file can replace another in one rename
+            draft.replace(path)
+        finally:
+            if old.exists() and not path.exists():  # the second has failed
+                old.rename(path)
 
 
 def remove(path: Path) -> None:
@@ -125,6 +189,5 @@ def remove(path: Path) -> None:
 
 def cache_folder() -> Path:
     """`WEATHERZOO_CACHE`, or else the system's usual place."""
-    return Path(
-        os.environ.get("WEATHERZOO_CACHE") or platformdirs.user_cache_dir("weatherzoo")
-    ).expanduser()
+    folder = os.environ.get("WEATHERZOO_CACHE") or platformdirs.user_cache_dir("weatherzoo")
+    return local_path(folder)

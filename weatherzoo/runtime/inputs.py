@@ -7,8 +7,21 @@ from os import PathLike
 from pathlib import Path, PurePath
 from typing import Any
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import without_secrets
 
+DATA_SUFFIXES = {
+    ".nc",
+    ".nc4",
+    ".netcdf",
+    ".cdf",
+    ".grib",
+    ".grib1",
+    ".grib2",
+    ".grb",
+    ".grb2",
+    ".zip",
+}
 PATHS = "paths"  # the key in a Dataset's `encoding` under which `open_era5` lists its files
 GRIB_MARK = b"\0\0weatherzoo\0"  # in our GRIB files, the attributes follow it as JSON
 GRIB_SECTION = b"\0\0\0\7\2w"  # begins our local section, which ends with the format's version
@@ -26,7 +39,7 @@ def is_draft(path: Path) -> bool:
 
 def matches(pattern: str | Path) -> list[Path]:
     """What a pattern matches. Folders that exist are taken as written: `era [2020]/*.nc`."""
-    path = Path(pattern).expanduser()
+    path = local_path(pattern)
     root = next((folder for folder in path.parents if folder.is_dir()), Path())
     rest = str(path.relative_to(root))
     # Brackets are a set of characters, or else part of a name: `era [2020]*.nc`.
@@ -51,13 +64,18 @@ def contents(path: Path) -> Iterator[Path]:
 
 def files_read(inputs: Iterable[object]) -> Iterator[tuple[Path, bool]]:
     """Each local file or store behind the inputs, and whether the user named it directly."""
-    for given in {name for one in inputs for name in _names(one)}:
-        path = Path(given.removeprefix("file://")).expanduser()
+    for name in names_of(inputs):
+        path = local_path(name.removeprefix("file://"))
         for match in [path] if path.exists() else matches(path):
             for found in contents(match):
                 yield found, found == path
                 if is_store(found):  # its arrays may be links into another store
                     yield from ((array, True) for array in found.iterdir() if array.is_symlink())
+
+
+def names_of(inputs: Iterable[object]) -> set[str]:
+    """Return the paths, folders and patterns among the inputs, and behind their datasets."""
+    return {name for given in inputs for name in _names(given)}
 
 
 def _names(given: object) -> list[str]:
@@ -70,22 +88,25 @@ def _names(given: object) -> list[str]:
 
 
 def is_own_product(path: Path) -> bool:
-    """Whether weatherzoo computed this file or store: a forecast, a climatology or statistics."""
+    """Tell whether weatherzoo computed this file or store, such as a forecast or a climatology."""
+    return has_our_attributes(stored_attributes(path))
+
+
+def stored_attributes(path: Path) -> dict[str, Any]:
+    """Read the global attributes of a netCDF file, or of our own Zarr or GRIB. Others have none."""
     try:
         if path.is_dir():  # our stores are in Zarr's format 2
-            return has_our_attributes(json.loads((path / ".zattrs").read_bytes()))
+            return dict(json.loads((path / ".zattrs").read_bytes()))
         with path.open("rb") as stream:
-            head = stream.read(200)
-        if head.startswith(b"GRIB"):
-            return bool(grib_attributes(path))
-        import netCDF4  # slow to import, and `--help` loads this module
+            head = stream.read(4)
+        if head == b"GRIB":
+            return grib_attributes(path)
+        from weatherzoo.runtime import netcdf  # slow to import, and `--help` loads this module
 
-        from weatherzoo.runtime.netcdf_lock import NETCDF
-
-        with NETCDF, netCDF4.Dataset(path.absolute()) as file:
-            return has_our_attributes(file.__dict__)
-    except (OSError, ValueError):
-        return False
+        with netcdf.opened(path) as file:
+            return file.__dict__
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def grib_attributes(path: Path) -> dict[str, Any]:

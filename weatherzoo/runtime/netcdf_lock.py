@@ -1,38 +1,47 @@
-"""One thread at a time in the netCDF library, which otherwise crashes."""
+"""The lock that every call into the netCDF library holds, and that defers signals meanwhile.
 
+The library crashes on two threads at once, and swallows what a signal's handler raises.
+"""
+
+from contextlib import ExitStack
+from inspect import signature
 from threading import RLock
 
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+from xarray.backends import NetCDF4DataStore
+
+from weatherzoo.runtime.signals import UNINTERRUPTED
+
+# The lock under which xarray reads users' own datasets: the default of its public class.
+XARRAYS_LOCK = signature(NetCDF4DataStore).parameters["lock"].default
 
 
 class _Lock:
-    """xarray's lock, which guards the reading of users' datasets, made reentrant.
+    """Holds xarray's lock, reentrantly.
 
-    xarray does not hold it throughout the opening of a file. So we hold this one, and give it to
-    xarray for the files that we open.
+    xarray does not hold its lock throughout the opening of a file. So we hold this one, and give it
+    to xarray for the files that we open.
     """
 
     def __init__(self) -> None:
-        self._own, self._depth = RLock(), 0
+        self._own = RLock()
+        self._releases: list[ExitStack] = []  # one for each time that the owner has taken it
 
     def acquire(self, blocking: bool = True) -> bool:
-        if not self._own.acquire(blocking):
-            return False
-        is_held = False
-        try:
-            is_held = bool(self._depth or NETCDF4_PYTHON_LOCK.acquire(blocking))
-        finally:
-            if is_held:
-                self._depth += 1
-            else:
-                self._own.release()
-        return is_held
+        with ExitStack() as held:
+            if blocking:  # only destructors do not block, and they would swallow a signal
+                held.enter_context(UNINTERRUPTED)
+            if not self._own.acquire(blocking):
+                return False
+            held.callback(self._own.release)
+            if not self._releases:
+                if not XARRAYS_LOCK.acquire(blocking):
+                    return False
+                held.callback(XARRAYS_LOCK.release)
+            self._releases.append(held.pop_all())
+        return True
 
     def release(self) -> None:
-        self._depth -= 1
-        if not self._depth:
-            NETCDF4_PYTHON_LOCK.release()
-        self._own.release()
+        self._releases.pop().close()
 
     def __enter__(self) -> None:
         self.acquire()

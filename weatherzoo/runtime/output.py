@@ -10,7 +10,7 @@ import logging
 import os
 import shutil
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -19,8 +19,11 @@ from typing import Any, Protocol
 from filelock import Timeout
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.files import check_output, move_into_place, remove
+from weatherzoo.runtime.claims import claiming, lock_of
+from weatherzoo.runtime.files import check_output, move_into_place, naming_a_full_disk, remove
+from weatherzoo.runtime.inputs import stored_attributes
 from weatherzoo.runtime.locks import holding
+from weatherzoo.runtime.signals import UNINTERRUPTED
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +74,8 @@ def _differences(saved: object, recipe: str) -> str:
     except (ValueError, TypeError):
         return "does not record how it was made"
     changed = [name for name in now if before.get(name) != now[name]]
+    # A switch may be listed only while it is on.
+    changed += [name for name in before if name not in now and before[name] == digest(True)]
     return f"differs in {', '.join(changed)}" if changed else ""
 
 
@@ -86,6 +91,14 @@ class Output:
         self._adopted: set[Path] = set()
         self._secured: dict[Path, int] = {}  # the checksums of files that are not yet in a part
 
+    def is_finished(self, recipe: str, resume: bool) -> bool:
+        """Tell whether a job that resumes finds its own result. Any other file is refused."""
+        if not resume or self.overwrite or not self.path.exists():
+            return False
+        self.adopt(self.path, stored_attributes(self.path) or self.receipt(), recipe)
+        self.accept()
+        return True
+
     def adopt(self, path: Path, attributes: Mapping[Any, Any], recipe: str) -> None:
         """Refuse an existing file unless this recipe made it, in which case it may be replaced."""
         if cause := _differences(attributes.get(RECIPE), recipe):
@@ -93,6 +106,20 @@ class Output:
                 f"{path} exists, and {cause}. Choose another name, or pass --overwrite."
             )
         self._adopted.add(path)
+
+    def accept(self) -> None:
+        """End a job whose result is there already."""
+        log.info("%s is finished already, so there is nothing to resume.", self.path)
+        if self.team.first:
+            self.discard()  # what a kill may have left after the result got its name
+
+    def receipt(self) -> dict[str, Any]:
+        """Read what `publish` kept beside the result, or nothing if the result has changed."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            kept = json.loads(receipt_of(self.path).read_bytes())
+            if kept["checksum"] == _checksum(self.path):
+                return kept
+        return {}
 
     def refuse_to_discard(self) -> None:
         """Finished parts are given up only with `overwrite`."""
@@ -179,22 +206,41 @@ class Output:
         _flush(unfinished)
         unfinished.replace(self._marks / name)
 
-    def publish(self, whole: Path) -> None:
-        """Give a file or store in the folder its final name. Only the first process calls this."""
-        self.publish_each({self.path: whole})
+    def publish(self, whole: Path, receipt: Mapping[str, Any] | None = None) -> None:
+        """Give a file or store in the folder its final name. Only the first process calls this.
 
-    def publish_each(self, wholes: Mapping[Path, Path]) -> None:
-        """The same for several, by their final names. The first appears last."""
-        inside = [one for whole in wholes.values() for one in whole.rglob("*")]
-        for scrap in (one for one in inside if one.suffix == ".partial" and one.is_file()):
-            scrap.unlink()  # of a chunk that a kill interrupted
-        _flush_all([*wholes.values(), *filter(Path.exists, inside)])
+        A format without attributes gets a `receipt`, with its `RECIPE`, in a hidden file beside it.
+        """
+        wholes = {self.path: whole}
+        if receipt is not None:
+            draft = self.folder / "receipt.json"
+            draft.write_text(json.dumps({**receipt, "checksum": _checksum(whole)}))
+            wholes[receipt_of(self.path)] = draft
+            self._adopted.add(receipt_of(self.path))
+        self.publish_each(wholes)
+
+    def publish_each(self, wholes: Mapping[Path, Path], stale: Iterable[Path] = ()) -> None:
+        """Give several files their final names together, and take `stale` ones away.
+
+        `wholes` are by final name. No signal comes between them, and the first appears last.
+        """
+        inside = [file for whole in wholes.values() for file in whole.rglob("*")]
+        for file in inside:
+            if file.suffix == ".partial" and file.is_file():
+                file.unlink()  # the scrap of a chunk that a kill interrupted
+        flushed = {
+            self.folder / file for name in self.parts() for file in self._mark(name)["files"]
+        }
+        _flush_all(filter(Path.exists, {*wholes.values(), *inside} - flushed))
         for path in wholes:
             self._check(path)  # another program may have put a file there
-        for path, whole in reversed(list(wholes.items())):
             path.parent.mkdir(parents=True, exist_ok=True)
-            move_into_place(whole, path)
-        self.discard()
+        with UNINTERRUPTED:
+            for path in stale:
+                remove(path)
+            for path, whole in reversed(list(wholes.items())):
+                move_into_place(whole, path)
+            self.discard()
 
     def discard(self) -> None:
         """The marks go first, so that a kill here cannot leave them to vouch for deleted files."""
@@ -216,20 +262,41 @@ class Output:
         (self._marks / name).unlink()
 
 
+def has_recipe(path: Path) -> bool:
+    """Tell whether a result is there that records how it was made, and so may be a job's own."""
+    return path.exists() and (receipt_of(path).exists() or RECIPE in stored_attributes(path))
+
+
+def receipt_of(path: Path) -> Path:
+    """Return the hidden file that says how a result without attributes was made."""
+    return path.with_name(f".{path.name}.receipt")
+
+
 @contextmanager
 def locked_output(
-    path: Path, overwrite: bool, team: Team = ALONE, to_go_on: str = "Pass --resume to go on."
+    path: Path,
+    overwrite: bool,
+    team: Team = ALONE,
+    to_go_on: str = "Pass --resume to go on.",
+    others: Sequence[Path] = (),
 ) -> Iterator[Output]:
-    """Keep other writers away from `path`. If the job fails, only its finished parts are kept."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    busy = f"Another run is writing {path}. Wait for it, or choose another name."
-    with exclusive(path.with_name(f".{path.name}.lock"), team, busy):
+    """Keep other jobs away from `path`, and from the `others` that this job writes beside it.
+
+    If the job fails, only its finished parts are kept.
+    """
+    busy = "Another run is writing {}. Wait for it, or choose another name."
+    with naming_a_full_disk(path), ExitStack() as held:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        held.enter_context(exclusive(lock_of(path), team, busy.format(path)))
+        contested = held.enter_context(claiming([path, *others])) if team.first else None
+        if any(team.gather(contested is not None)):
+            raise WeatherZooError(busy.format(contested or "some of these files"))
         output = Output(path, overwrite, team)
         try:
             yield output
         except BaseException as error:
             if team.first and output.parts() and not isinstance(error, WeatherZooError):
-                log.warning("The finished parts are kept in %s. %s", output.folder, (to_go_on))
+                log.warning("The finished parts are kept in %s. %s", output.folder, to_go_on)
             raise
         finally:
             if team.first and not output.parts():
@@ -278,9 +345,11 @@ def _flush_all(paths: Iterable[Path]) -> None:
 
 
 def _forget(files: Collection[Path]) -> None:
-    for file in files if hasattr(os, "posix_fadvise") else ():
-        with suppress(OSError), file.open("rb") as stream:
-            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    """Take files out of the system's cache."""
+    if hasattr(os, "posix_fadvise"):
+        for file in files:
+            with suppress(OSError), file.open("rb") as stream:
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _flush(path: Path) -> None:

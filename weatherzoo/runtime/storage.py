@@ -3,29 +3,27 @@
 import json
 import re
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import dask.array
-import netCDF4
 import numpy as np
 import xarray as xr
 from rich.filesize import decimal
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.files import nearest_existing, remove
+from weatherzoo.runtime import netcdf
+from weatherzoo.runtime.files import nearest_existing, remove, writing
 from weatherzoo.runtime.memory import memory_of
-from weatherzoo.runtime.netcdf_lock import NETCDF
 
-# As classes, since for a name xarray first imports every plugin.
-ENGINES = {".nc": xr.backends.NetCDF4BackendEntrypoint, ".zarr": xr.backends.ZarrBackendEntrypoint}
+SUFFIXES = (".nc", ".zarr")
 
-_MAP = ("latitude", "longitude")
-_WHOLE = ("level", *_MAP)  # the axes along which a Zarr chunk is not cut
+_WHOLE = ("level", *netcdf.MAP_AXES)  # the axes along which a Zarr chunk is not cut
 Arrays = Mapping[Any, Any]  # by variable name; each takes `array[index] = values`
 
 
@@ -51,9 +49,19 @@ def blank_dataset(
     return blank
 
 
+def empty_arrays(blank: xr.Dataset) -> dict[Any, np.ndarray]:
+    """Make an array in memory for each of a blank dataset's variables, all of it to be filled."""
+    return {name: np.empty(field.shape, np.float32) for name, field in blank.items()}
+
+
 def check_format(path: Path) -> None:
-    if path.suffix.lower() not in ENGINES:
+    if path.suffix.lower() not in SUFFIXES:
         raise WeatherZooError(f"The name {path} must end in .nc (netCDF) or .zarr.")
+
+
+def free_space(path: Path) -> int:
+    """Return the bytes that are free on the disk to which `path` would be written."""
+    return shutil.disk_usage(nearest_existing(path)).free
 
 
 def check_room(size: int, path: Path | None, remedy: str) -> None:
@@ -61,8 +69,7 @@ def check_room(size: int, path: Path | None, remedy: str) -> None:
     if path is None:
         place, room = "half this machine's memory is", memory_of() // 2
     else:
-        folder = nearest_existing(path)
-        place, room = f"the free space in {folder} is", shutil.disk_usage(folder).free
+        place, room = f"the free space in {nearest_existing(path)} is", free_space(path)
     if size > room:
         raise WeatherZooError(
             f"The output would take {decimal(size)}, but {place} {decimal(room)}. {remedy}"
@@ -77,36 +84,15 @@ def create(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
         _create_zarr(blank, path, {})
         yield reopen_zarr(blank, path)
         return
-    with writing(path):
-        file = netCDF4.Dataset(path, "w")
+    writer = netcdf.Writer(blank, path)
     try:
-        with writing(path):
-            lay_out_netcdf(blank, file)
-            open_to_fill(blank, file)
-        yield {name: _Array(file[str(name)], path) for name in blank}
+        writer.open()
+        yield {name: _Array(partial(writer.write, str(name)), path) for name in blank}
     except BaseException:
-        with suppress(RuntimeError):  # closing may fail too, which would hide the cause
-            file.close()
+        with suppress(WeatherZooError):  # closing may fail too, which would hide the cause
+            writer.close()
         raise
-    with writing(path):
-        file.close()
-
-
-def lay_out_netcdf(blank: xr.Dataset, file: netCDF4.Dataset) -> None:
-    """Write the metadata into a new file. This takes none of xarray's locks."""
-    blank.drop_vars(list(blank)).dump_to_store(xr.backends.NetCDF4DataStore(file, lock=False))
-    for name, field in blank.items():
-        maps = [size if dim in _MAP else 1 for dim, size in field.sizes.items()]
-        dims = tuple(map(str, field.dims))
-        variable = file.createVariable(str(name), "f4", dims, fill_value=np.nan, chunksizes=maps)
-        variable.setncatts(field.attrs)
-
-
-def open_to_fill(blank: xr.Dataset, file: netCDF4.Dataset) -> None:
-    """Chunks are written whole and once, so a cache would only hold memory."""
-    for name in blank:
-        file[str(name)].set_auto_maskandscale(False)
-        file[str(name)].set_var_chunk_cache(size=1)
+    writer.close()
 
 
 def compressor() -> Any:
@@ -147,7 +133,7 @@ def reopen_zarr(blank: xr.Dataset, path: Path) -> Arrays:
     import zarr  # slow to import, and most forecasts are netCDF
 
     group = zarr.open_group(path, mode="r+")
-    return {name: _Array(group[str(name)], path) for name in blank}
+    return {name: _Array(group[str(name)].__setitem__, path) for name in blank}
 
 
 def lay_out_zarr(blank: xr.Dataset, path: Path, lengths: Mapping[str, int] | None = None) -> None:
@@ -182,7 +168,7 @@ def is_zarr(path: Path) -> bool:
 
 def check_names(blank: xr.Dataset, path: Path) -> None:
     """Refuse variables whose names the format cannot hold."""
-    fits = _fits_zarr if is_zarr(path) else _fits_netcdf
+    fits = _fits_zarr if is_zarr(path) else netcdf.is_valid_name
     if odd := [repr(name) for name in blank if not fits(str(name))]:
         raise WeatherZooError(
             f"{path.name} cannot hold a variable named {' or '.join(odd)}. A name that begins with "
@@ -196,42 +182,19 @@ def _fits_zarr(name: str) -> bool:
     return bool(re.fullmatch(r"[^./\\][^/\\]*", name))
 
 
-def _fits_netcdf(name: str) -> bool:
-    with NETCDF, netCDF4.Dataset("names", "w", diskless=True) as scratch:
-        try:
-            # A dimension's name obeys the same rules, and a slash in it does not make a group.
-            scratch.createDimension(name, 1)
-        except RuntimeError:
-            return False
-    return True
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Name the file when a write fails. Of a full disk, netCDF says only "HDF error"."""
-    try:
-        yield
-    except (OSError, RuntimeError) as error:
-        raise WeatherZooError(
-            f"Cannot write {path.name} ({getattr(error, 'strerror', None) or error}). "
-            "Check that the disk is not full, and that your quota is not used up."
-        ) from error
-
-
 @dataclass
 class _Array:
-    stored: Any
+    write: Callable[[Any, np.ndarray], None]
     path: Path
 
     def __setitem__(self, index: Any, values: np.ndarray) -> None:
         with writing(self.path):
-            self.stored[index] = values
+            self.write(index, values)
 
 
 def open_stored(path: Path) -> xr.Dataset:
     """Open, lazily, what `create` wrote."""
-    engine = ENGINES[path.suffix.lower()]
-    if is_zarr(path):
-        return xr.open_dataset(path, engine=engine, decode_timedelta=True)
-    with NETCDF:
-        return xr.open_dataset(path, engine=engine, decode_timedelta=True, lock=NETCDF)
+    if not is_zarr(path):
+        return netcdf.open_lazily(path)
+    engine = xr.backends.ZarrBackendEntrypoint  # for a name, xarray would import every plugin
+    return xr.open_dataset(path, engine=engine, decode_timedelta=True)

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from weatherzoo import __version__
-from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words, local_path
 from weatherzoo.data.forecasts.opening import label_of, open_analyses, open_raw
 from weatherzoo.data.forecasts.reference import frames_of, mask_of, open_on_grid
 from weatherzoo.data.frames import Frames
@@ -78,11 +78,13 @@ def climatology(
         Means in ERA5's units, along (hour, dayofyear, level, latitude, longitude). There are only
         the days of the year near the period, and no `dayofyear` if it lies within one season.
     """
-    sources, path = as_list(data), None if out is None else Path(out).expanduser()
+    sources, path = as_list(data), None if out is None else local_path(out)
     if path is not None:
         storage.check_format(path)
         check_output(path, overwrite, sources)
     era5 = open_analyses(sources, variables, regrid)
+    if path is not None:
+        check_output(path, overwrite, [era5])  # which knows the files that it reads
     if not (task := holdings(era5)).channels or "number" in era5.dims:
         raise WeatherZooError("A climatology needs fields that change in time, and no members.")
     selection = Selection(task, Grid.of(era5), variables, levels)
@@ -213,7 +215,6 @@ class Climatology:
                 "in place of time. `weatherzoo climatology` makes one."
             )
         self._hourly, self._daily = "hour" in raw.dims, "dayofyear" in raw.dims
-        self._days = raw.sizes.get("dayofyear", 1)
         self._periods = as_words(str(raw.attrs.get("periods", "")))
         # With a date for each day and hour, it opens like any other data.
         hours = raw.hour.variable if self._hourly else 0
@@ -263,10 +264,8 @@ class Climatology:
         """Refuse one mean for days of another season, whose seasonal cycle would pass for skill."""
         if self._daily or not (self._periods and len(valid)):
             return
-        spans = (pd.date_range(*parse_period(period), normalize=True) for period in self._periods)
-        own = np.concatenate([span.day_of_year for span in spans])
         times = pd.DatetimeIndex(np.unique(valid.astype("M8[D]")))
-        apart = _days_apart(times.day_of_year.to_numpy(), own).mean(1)
+        apart = _days_apart(times.day_of_year.to_numpy(), self._days_of_year()).mean(1)
         if apart.max() > MOST_DAYS_APART:
             raise WeatherZooError(
                 f"The climatology is one mean of {abridged(self._periods, 3)}, which is not the "
@@ -279,7 +278,9 @@ class Climatology:
         """Refuse a mean that holds much of the scored weather, and so lies too close to it."""
         if not (len(valid) and (share := within(valid, self._periods).mean())):
             return
-        days = days_in(self._periods) * (REACH / self._days if self._daily else 1)
+        days = days_in(self._periods)
+        if self._daily:
+            days *= min(1, REACH / len(np.unique(self._days_of_year())))
         if holds_much_of_one_weather(days / share):
             raise WeatherZooError(
                 f"The climatology is a mean of {abridged(self._periods, 3)}, so it holds much of "
@@ -288,6 +289,11 @@ class Climatology:
 
     def read(self, truth: Frames, valid: np.ndarray) -> np.ndarray:
         return self._frames[truth.task].read(self._dates(valid))
+
+    def _days_of_year(self) -> np.ndarray:
+        """List the day of the year of each day that went into the climatology."""
+        spans = (pd.date_range(*parse_period(period), normalize=True) for period in self._periods)
+        return np.concatenate([span.day_of_year for span in spans])
 
     def _dates(self, valid: np.ndarray) -> np.ndarray:
         times = pd.DatetimeIndex(valid)

@@ -1,7 +1,7 @@
 """Forecasts and the truth, cut down to the fields, times, leads and cells that all of them have."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
@@ -54,28 +54,30 @@ def match(
     levels: Levels | None,
     area: Area | None,
     include_training: bool,
-    is_planned: bool = False,
+    planned: Mapping[int, str] = {},
     threshold: str | Sequence[str] = (),
     tolerance: Duration | int = TOLERANCE,
 ) -> list[Comparison]:
     """The comparisons to make, on the first forecast's grid. What is left out is reported.
 
-    With `is_planned`, the first source only stands in for a forecast that is still to be made.
+    The sources at the positions `planned` stand in for forecasts that are still to be made, and
+    have the labels given there.
     Without `variables`, the fields that a `threshold` or a table of observations names are added.
     """
     sources = [[*as_list(sources[0]), *other_files(sources[0], truth)], *sources[1:]]
-    first, *others = _labels(sources)
+    first, *others = _labels(sources, planned)
     reach, given = parse_tolerance(tolerance), table_among(truth)
     table = None if given is None else open_observations(given)
     words = [*map(field_in, as_list(threshold)), *(() if table is None else variables_in(table))]
     named = [parse_channel(word).variable for word in words if variables is None]
-    main = replace(open_forecast(sources[0], None, variables, named), is_planned=is_planned)
+    main = replace(open_forecast(sources[0], None, variables, named), is_planned=0 in planned)
     box = area if table is None or area is None else enclosing(main.grid, area)
     selection = Selection(main.task, main.grid, variables, levels, box)
     grid, opened = selection.grid, {first: main}
-    for label, source in zip(others, sources[1:], strict=True):
-        onto = grid if regrid else None
-        opened[label] = open_forecast(source, onto, None, selection.variables, main.attrs)
+    for position, label in enumerate(others, 1):
+        onto = grid if regrid and position not in planned else None
+        other = open_forecast(sources[position], onto, None, selection.variables, main.attrs)
+        opened[label] = replace(other, is_planned=position in planned)
     for label, forecast in opened.items():
         if not (inside := forecast.own_part(grid).grid).matches(grid):
             log.info("The rim of %s was copied from the data, and is left out.", label)
@@ -160,10 +162,11 @@ def _leave_out_training(comparisons: list[Comparison]) -> None:
         log.warning("The model was trained on all these cases, so it will do worse on new weather.")
 
 
-def _labels(sources: Sequence[Sources]) -> list[str]:
+def _labels(sources: Sequence[Sources], planned: Mapping[int, str]) -> list[str]:
     """The files' names, or their paths where the names are alike."""
     paths = [
-        f"forecast {count}" if isinstance(source, xr.Dataset) else public_url(source)
+        planned.get(count - 1)
+        or (f"forecast {count}" if isinstance(source, xr.Dataset) else public_url(source))
         for count, source in enumerate((as_list(one)[0] for one in sources), 1)
     ]
     if len(set(paths)) < len(paths):

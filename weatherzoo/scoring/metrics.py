@@ -13,6 +13,7 @@ from weatherzoo.domain.area import Area
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import TOLERANCE, Duration
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.loading.naming import is_model
 from weatherzoo.scoring.comparison import Comparison
 from weatherzoo.scoring.matching import match
 from weatherzoo.scoring.regions import Region, Regions, find_regions
@@ -62,7 +63,7 @@ def score(
         area: Only this box: north, west, south, east.
         progress: Show a progress bar.
     """
-    forecasts = [forecast, *as_list(compare)]
+    forecasts = [forecast, *_stored(compare)]
     comparisons = match(
         *(forecasts, truth, climatology, regrid, variables, levels, area, include_training),
         threshold=threshold,
@@ -100,7 +101,7 @@ def spectra(
     `truth_energy` are in metres times the field's unit squared.
     """
     comparisons = match(
-        [forecast, *as_list(compare)],
+        [forecast, *_stored(compare)],
         truth,
         None,
         regrid,
@@ -110,6 +111,12 @@ def spectra(
         include_training,
     )
     return spectra_of(comparisons, region).of_files(progress)
+
+
+def check_spectra_options(climatology: object, threshold: object, by_init: bool) -> None:
+    """Refuse the options of scores that spectra do not have."""
+    if climatology is not None or threshold or by_init:
+        raise WeatherZooError("Spectra take no --climatology, --threshold or --by-init.")
 
 
 def spectra_of(comparisons: list[Comparison], region: Regions) -> Spectra:
@@ -133,6 +140,16 @@ def spectra_of(comparisons: list[Comparison], region: Regions) -> Spectra:
     if masked:
         log.warning("%s on them, and is left out.", problem)
     return Spectra(whole, regions)
+
+
+def _stored(compare: Sources) -> list:
+    """List the forecasts to compare, and refuse a model among them."""
+    if any(map(is_model, as_list(*as_list(compare)))):
+        raise WeatherZooError(
+            "A model can be compared only beside another, since it needs data to start from. Give "
+            "it as --model of `weatherzoo score` or `evaluate`, and the forecast as --compare."
+        )
+    return as_list(compare)
 
 
 def _events(texts: Sequence[str], comparisons: list[Comparison]) -> dict[Channel, Event]:

@@ -19,6 +19,7 @@ from weatherzoo.domain.variables import accumulation_hours, lookup, quantity
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.stepping import Step
+from weatherzoo.runtime.devices import can_pin
 
 
 def stand_in(plan: RolloutPlan) -> xr.Dataset:
@@ -74,7 +75,9 @@ class StepFields:
 
     def add(self, step: Step, batch: ForecastBatch) -> bool:
         """Returns whether this lead now has all its members."""
-        state = step.state.clone() if self._units else step.state
+        # Apple's GPU has no float64, so its states are scored on the host.
+        state = step.state if can_pin(step.state.device) else step.state.cpu()
+        state = state.clone() if self._units else state
         for at, unit in self._units.items():
             state[:, at] = state[:, at].double() * unit.scale + unit.offset
         self._states.append((batch, state))

@@ -2,11 +2,10 @@
 
 import json
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, save
 
 from weatherzoo.scoring.formulas import Terms
 
@@ -62,17 +61,18 @@ class Tally:
         parts = self._parts[key]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def save(self, path: Path) -> None:
+    def to_bytes(self) -> bytes:
+        """Write the tally as safetensors."""
         arrays = {
             json.dumps([key, place, name]): np.ascontiguousarray(one)
             for key in self.keys
             for place, (name, one) in enumerate(self._joined(key).items())
         }
-        save_file(arrays | {"blank": np.array([*self.blank], int)}, path)
+        return save(arrays | {"blank": np.array([*self.blank], int)})
 
-    def load(self, path: Path) -> None:
-        """Add what `save` wrote."""
-        arrays, parts = load_file(path), defaultdict[Key, Terms](dict)
+    def add_bytes(self, saved: bytes) -> None:
+        """Add what `to_bytes` gave."""
+        arrays, parts = load(saved), defaultdict[Key, Terms](dict)
         self.blank.update(map(tuple, arrays.pop("blank").tolist()))
         for text in sorted(arrays, key=json.loads):  # the columns keep their order
             key, _, name = json.loads(text)

@@ -11,6 +11,7 @@ from typing import TypeAlias, TypeGuard
 import pandas as pd
 from bs4 import UnicodeDammit
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.runtime.files import atomic_output, check_output
 from weatherzoo.tables.foreign import binary_format, text_format
@@ -65,7 +66,7 @@ def read_table(
         label, lines, frame = "The table", [], _with_index(given)
         words = list(frame.columns)
     else:
-        label, data = str(given), _read_utf8(Path(given).expanduser())
+        label, data = str(given), _read_utf8(local_path(given))
         lines = [line[: csv.field_size_limit()] for line in islice(_lines(data), MAX_TITLE_LINES)]
         line, separator, words = _find_header(lines, lacking)
     if lacking(words) == ["time"] and headings_of(words)[0].name == INDEX:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from weatherzoo.arguments import local_path
 from weatherzoo.data.readers.containers import open_netcdf
 from weatherzoo.domain.limits import is_outside, looks_like_fill, records_of
 from weatherzoo.domain.variables import era5_units
@@ -136,7 +137,7 @@ def _open(given: TracksLike, required: list[str]) -> Table:
     optional = [*KEYS, *LABELS, "time", "lead_hours", *MEASURED]
     label = "The dataset" if isinstance(given, xr.Dataset) else str(given)
     if isinstance(given, str | Path):
-        path = Path(given).expanduser()
+        path = local_path(given)
         if path.suffix.lower() in (".nc", ".nc4") and path.is_file():
             try:
                 given = open_netcdf(str(path), text=LABELS + list(NAMES))

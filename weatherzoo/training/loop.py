@@ -3,16 +3,15 @@
 import logging
 import math
 from contextlib import closing, nullcontext
-from signal import SIGINT
 from time import monotonic
-from typing import NoReturn
 
 import torch
 from torch import nn
 
-from weatherzoo.errors import WeatherZooError, for_caller
+from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.progress import progress_bar
+from weatherzoo.runtime.signals import stop_for
 from weatherzoo.training.loader import Loader
 from weatherzoo.training.objective import Loss, Objective
 from weatherzoo.training.run import Run
@@ -71,9 +70,7 @@ def take_steps(
             description = f"Training, {column.replace('_', ' ')} {value:.4f}"
             bar.update(progress, advance=1, description=description)
             if signal and step + 1 < settings.steps:
-                log.info(
-                    for_caller("Stopped and saved after step %d. Pass --resume to go on."), step + 1
-                )
+                log.info("Stopped and saved after step %d. Pass --resume to go on.", step + 1)
                 stop_for(signal)
 
 
@@ -110,11 +107,6 @@ def _validate(
     if value < (math.inf if record.best_loss is None else record.best_loss):
         record.best_step, record.best_loss = step, value
     return scores
-
-
-def stop_for(signal: int) -> NoReturn:
-    """Ctrl-C must leave a notebook's Python running."""
-    raise KeyboardInterrupt if signal == SIGINT else SystemExit(128 + signal)
 
 
 def backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Tensor]:

@@ -9,21 +9,21 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from weatherzoo.arguments import Source, as_list
+from weatherzoo.arguments import Source, as_list, local_path
 from weatherzoo.domain.times import epoch_seconds
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime import netcdf
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.output import RECIPE, Output, locked_output, recipe_of
 from weatherzoo.runtime.processes import PATIENCE, join_processes
 from weatherzoo.runtime.progress import progress_bar
-from weatherzoo.runtime.signals import deferred_signals
+from weatherzoo.runtime.signals import deferred_signals, stop_for
 from weatherzoo.runtime.storage import writing
 from weatherzoo.training.checks import check_samples
 from weatherzoo.training.config.reading import Settings, load_config
 from weatherzoo.training.config.sources import ConfigLike
 from weatherzoo.training.dataset.statistics import Sums
 from weatherzoo.training.dataset.statistics_file import as_dataset
-from weatherzoo.training.loop import stop_for
 from weatherzoo.training.parent import open_trainable
 from weatherzoo.training.plan import make_plan
 
@@ -49,14 +49,14 @@ def statistics(
     times are read, spread over the training period. `resume` finishes an interrupted pass.
     The result has `mean`, `std` and `change_std` by channel, in physical units.
     """
-    path, sources = Path(out).expanduser(), as_list(*data)
+    path, sources = local_path(out), as_list(*data)
     given = load_config(config, settings, sources).changed("data", statistics=None, cache_gb=0)
     given = given.changed("data", regrid=True) if regrid else given
     if path.suffix.lower() != ".nc":
         raise WeatherZooError(f"Statistics are written as netCDF, so end {path} in .nc.")
     if sample is not None and sample < 2:
         raise WeatherZooError(f"--sample is a number of times, from 2 up, but is {sample}.")
-    check_output(path, overwrite, [config, *(sources or given.data.paths)])
+    check_output(path, overwrite or resume, [config, *(sources or given.data.paths)])
     with join_processes("cpu", "float32", PATIENCE) as processes:
         parent = open_trainable(given.start_from) if given.start_from else None
         plan = make_plan(given, sources, parent)
@@ -65,6 +65,8 @@ def statistics(
         times = sums.in_reading_order(_spread(plan.period, sample, given.training.seed))
         recipe, left = _recipe(sums, times), np.ones(len(times), bool)
         with locked_output(path, overwrite, processes) as output:
+            if output.is_finished(recipe, resume):
+                return netcdf.load(path)
             output.begin(recipe, resume)
             for part in _parts(output):
                 left[part["done"]], sums.centre = False, part["centre"]
@@ -79,11 +81,10 @@ def statistics(
                     total[:] = sum(part[name] for part in _parts(output))
                 frames = int(sums.totals["frames"][0])
                 result = as_dataset(sums.climate(), plan.card, plan.config.data, frames)
-                with writing(path):
-                    result.assign_attrs({RECIPE: recipe}).to_netcdf(output.draft, engine="netcdf4")
+                netcdf.save(result.assign_attrs({RECIPE: recipe}), output.draft)
                 output.publish(output.draft)
-    log.info(("Train with --set data.statistics=%s"), path)
-    return xr.load_dataset(path)
+    log.info("Train with --set data.statistics=%s", path)
+    return netcdf.load(path)
 
 
 def _spread(times: np.ndarray, count: int | None, seed: int) -> np.ndarray:

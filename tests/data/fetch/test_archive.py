@@ -61,7 +61,8 @@ def test_the_default_is_the_papers_fields(cli, store, out, suffix):
     assert list(out.parent.iterdir()) == [out]
     # 3 chunks of 8 times of 11 maps, and 2 static maps, of 160 bytes; 20 times of 8 maps are kept.
     assert "download is 42.6 kB before compression, and the output 26.2 kB" in result.err
-    assert "--overwrite" in cli(*command).err
+    assert "finished already" in cli(*command).err
+    assert "differs in --time" in cli(*command, "--time", "2020-01-02").err
     assert cli(*command, "--overwrite").status == 0
 
 

@@ -226,7 +226,9 @@ def test_a_failed_download_keeps_its_messages(fetch, server, out, when):
     assert "differs in the fields" in fetch("ifs", time=when, task="upper: []").err
     assert fetch("ifs", time=when).status == 0 and ranges(server) == 1
     assert_holds(out, [("msl", None), ("t", 500)], runs)
-    assert list(out.parent.iterdir()) == [out]
+    assert list(out.parent.glob("*.resumable")) == []
+    again = fetch("ifs", time=when)
+    assert ("exists" if when == "latest" else "finished already") in again.err
 
 
 def test_latest_mixes_no_kept_message_into_a_newer_run(fetch, server, out):

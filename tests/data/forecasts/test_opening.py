@@ -98,7 +98,7 @@ def test_a_climatology_is_the_mean_of_the_speed_and_not_the_speed_of_the_mean():
     assert ((found.climatology_rmse > 1e-3) == at_midnight).all()  # other hours have one time
     with pytest.raises(WeatherZooError, match="with ws10 among its"):
         score(perfect(DATA), DATA, variables="ws10", climatology=climatology(earlier))
-    with pytest.raises(WeatherZooError, match="is not the forecast's over 500"):
+    with pytest.raises(WeatherZooError, match="is not the forecast's total over 500"):
         score(perfect(FEWER), DATA, variables="ivt", climatology=usual)
 
 

@@ -158,3 +158,13 @@ def test_two_processes_finish_a_killed_run_with_the_values_of_one(tmp_path):
     with xr.open_dataset(tmp_path / "f.zarr") as shared:
         xr.testing.assert_identical(shared, rollout(model, tmp_path / "data.nc", **given))
     assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("name", ["f.nc", "{init}.nc"])
+def test_a_hindcast_resumes_however_it_was_started(tmp_path, name):
+    whole = rollout(unbroken := saved(), DATA, **OPTIONS)
+    with pytest.raises(KeyboardInterrupt):
+        rollout(saved(stop_after=6), DATA, **OPTIONS, out=tmp_path / name)
+    with rollout(rest := saved(), DATA, **OPTIONS, out=tmp_path / name, resume=True) as resumed:
+        xr.testing.assert_equal(resumed, whole)
+    assert len(rest.calls) < len(unbroken.calls)

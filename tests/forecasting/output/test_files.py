@@ -10,7 +10,8 @@ import xarray as xr
 from tests.forecasting.fakes import HOUR, START, T2M, Fake, failing_at, make_data
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.forecasting import batches
-from weatherzoo.forecasting.output import files, formats
+from weatherzoo.forecasting.output import formats
+from weatherzoo.forecasting.output.names import file_names
 from weatherzoo.runtime import output
 
 DATA = make_data()
@@ -61,7 +62,7 @@ def test_names_sort_in_order_or_follow_their_format():
     def names(name, minutes, hours):
         times = START + np.array(minutes) * np.timedelta64(1, "m")
         blank = xr.Dataset(coords={"time": times, LEAD: np.array(hours) * HOUR})
-        return [str(path) for path in files.file_names(blank, Path(name)).flat]
+        return [str(path) for path in file_names(blank, Path(name)).flat]
 
     assert names("{lead}", [0], [0, 1200]) == ["0000", "1200"]
     assert names("{init}", [0, 90], [0]) == ["202001010000", "202001010130"]

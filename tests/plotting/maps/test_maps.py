@@ -279,10 +279,13 @@ def test_refusals_of_strikes(data, options, message):
         plot_map(data, **{"track": tracks_of(0, 0), "strike": 120} | options)
 
 
-def test_more_analyses_are_the_truth_only_if_they_hold_the_same_map():
-    msl, t2m = TRUTH[[MSL]], TRUTH[[T2M]]
-    early, late = msl.isel(time=slice(2)), msl.isel(time=slice(2, None))
-    for first, second, variable in ((msl, t2m, None), (t2m, msl, "msl"), (early, late, None)):
-        panels = read_scenes(first, [second], variable=variable, init="2020-01-01T12").panels
-        np.testing.assert_allclose(panels[""][0], msl[MSL][2] / 100, 1e-6)
-    assert read_scenes(msl + 100, [TRUTH]).error == pytest.approx(1, abs=1e-3)
+def test_after_analyses_the_truth_is_named(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TRUTH[[MSL]].to_netcdf("msl.nc"), TRUTH[[T2M]].to_netcdf("t2m.nc")
+    (TRUTH[[MSL]] + 100).to_netcdf("other.nc")
+    draw = "--dpi", "30", "--out", "map.png", "--overwrite"
+    assert cli("plot", "map", "t2m.nc", "msl.nc", *draw).status == 0
+    assert "disagree" in cli("plot", "map", "other.nc", "msl.nc", *draw).err
+    assert cli("plot", "map", "other.nc", "--truth", "msl.nc", *draw).status == 0
+    scenes = read_scenes("other.nc", [TRUTH])
+    assert scenes.error == pytest.approx(1, abs=1e-3) and "Forecast" not in scenes.panels

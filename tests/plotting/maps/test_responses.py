@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import xarray as xr
 
 from tests.forecasting.fakes import HOUR, START, Fake, make_data
 from weatherzoo import WeatherZooError, plot_map, rollout
@@ -10,7 +9,7 @@ from weatherzoo.plotting.maps.scenes import read_scenes
 
 DATA = make_data()
 STARTS = START + 6 * HOUR * np.arange(2)
-FORCED = rollout(Fake(gain=51), DATA, STARTS, lead="12h")
+FORCED = rollout(Fake(gain=51), DATA, STARTS, lead="12h", allow_unphysical=True)
 CONTROL = rollout(Fake(), DATA, STARTS, lead="18h")
 
 
@@ -19,7 +18,6 @@ CONTROL = rollout(Fake(), DATA, STARTS, lead="18h")
     [
         CONTROL,
         CONTROL.isel(time=[0]),
-        xr.concat([CONTROL - 7, CONTROL + 7], xr.DataArray([0, 1], dims="number", name="number")),
         DATA,
     ],
 )
@@ -52,3 +50,13 @@ def test_the_scale_is_centred_on_zero_for_a_file_of_differences_too(cli, tmp_pat
 def test_refusals(options, message):
     with pytest.raises(WeatherZooError, match=message):
         plot_map(FORCED, **options)
+
+
+@pytest.mark.parametrize("other", [{"members": None}, {"members": 2}, {"seed": 1}])
+def test_a_control_needs_the_same_members_and_seed(other):
+    options = {"init": START, "lead": "6h", "members": 3}
+    forced = rollout(Fake(gain=51), DATA, **options)
+    scenes = read_scenes(forced, minus=rollout(Fake(), DATA, **options))
+    np.testing.assert_allclose(scenes.panels[""], 0.5, atol=1e-3)
+    with pytest.raises(WeatherZooError, match="same `members` and `seed`"):
+        read_scenes(forced, minus=rollout(Fake(), DATA, **options | other))

@@ -34,7 +34,7 @@ from weatherzoo.domain.variables import STANDARD_LEVELS
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.inputs import public_name, public_url
-from weatherzoo.runtime.output import RECIPE, Output, locked_output, recipe_of
+from weatherzoo.runtime.output import RECIPE, Output, has_recipe, locked_output, recipe_of
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.runtime.storage import (
     blank_dataset,
@@ -80,7 +80,7 @@ def fetch_archive(
     refused.
     """
     check_format(out)
-    check_output(out, overwrite, [source])
+    check_output(out, overwrite or has_recipe(out), [source])
     task, (start, end) = choose_task(USUAL, USUAL.levels), period
     step = task.step_hours * HOUR
     times = start + step * np.arange(1 - task.frames, (end - start) // step + 1)
@@ -131,6 +131,8 @@ def fetch_archive(
     blank.attrs[RECIPE] = recipe
 
     with locked_output(out, overwrite, to_go_on=TO_GO_ON) as output:
+        if output.is_finished(recipe, resume=True):
+            return
         check_output(output.store, True, [source])
         # Each finished part is recorded with the indices of its unusable times.
         gaps = output.begin(recipe, resume=True)

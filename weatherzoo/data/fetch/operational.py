@@ -28,7 +28,7 @@ from weatherzoo.domain.times import HOUR, format_time
 from weatherzoo.domain.variables import ingredients
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.runtime.files import check_output
-from weatherzoo.runtime.output import Output, locked_output, recipe_of
+from weatherzoo.runtime.output import RECIPE, Output, has_recipe, locked_output, recipe_of
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.runtime.storage import writing
 
@@ -75,7 +75,7 @@ def fetch_states(
     """
     if out.suffix.lower() not in SUFFIXES:
         raise WeatherZooError(f"{service.title} comes as GRIB, so end the name {out} in .grib2.")
-    check_output(out, overwrite)
+    check_output(out, overwrite or (period is not None and has_recipe(out)))
     if task.frames > 1 and task.step_hours % RUN_HOURS:
         raise WeatherZooError(
             f"The model takes states {task.step_hours} h apart, but {service.title} has one "
@@ -89,6 +89,8 @@ def fetch_states(
         download = _Download(service, task, output, publishers)
         fields = [*map(str, download.channels), task.frames, task.step_hours]
         recipe = recipe_of({"--source": service.title, "the fields": fields, "--time": starts})
+        if output.is_finished(recipe, resume=True):
+            return
         if kept := output.begin(recipe, resume=True):
             log.info("Continuing an earlier download, after %d messages.", len(kept))
         try:
@@ -102,7 +104,7 @@ def fetch_states(
             ) from None
         with writing(out), output.draft.open("wb") as stream:
             size = sum(stream.write(file.read_bytes()) for file in files)
-        output.publish(output.draft)
+        output.publish(output.draft, {RECIPE: recipe} if starts else None)
     log.info(
         "Fetched %s from %s, up to the run of %s UTC. %s",
         *(decimal(size), service.title, f"{newest:%Y-%m-%dT%H:%M}", service.credit),

@@ -18,6 +18,7 @@ from weatherzoo.domain.times import parse_period, parse_time
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.inputs import is_store
+from weatherzoo.runtime.output import has_recipe
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def fetch_request(
     `source` is `ifs`, `gfs`, or a Zarr store's path or URL. By default, a public store of ERA5 is
     chosen. `resolution` is in degrees, and takes the place of the request's grid.
     """
-    check_output(out, overwrite, request.inputs)
+    check_output(out, overwrite or has_recipe(out), request.inputs)
     choose_task, grid, period = request.choose_task, request.grid, _parse_when(time)
     # A local store named `ifs` or `gfs` wins over the service, as a path wins over a model's name.
     if source and source.lower() in SERVICES and not is_store(Path(source)):

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import netCDF4
 import numpy as np
 import xarray as xr
 
 from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.errors import WeatherZooError, require_extra
+from weatherzoo.runtime import netcdf
 from weatherzoo.runtime.logins import split_login
 from weatherzoo.runtime.netcdf_lock import NETCDF
 
@@ -55,11 +55,7 @@ def open_zarr(location: str) -> xr.Dataset:
 def open_netcdf(location: str, decode_times: bool = True, text: Collection[str] = ()) -> xr.Dataset:
     """Open a netCDF file lazily. Of its variables of strings, only axes and `text` are kept."""
     # Closed at once, so that hundreds can be opened. xarray opens it again to read.
-    with (
-        NETCDF,
-        naming_damage(),
-        xr.backends.NetCDF4DataStore.open(str(Path(location).absolute()), lock=NETCDF) as store,
-    ):
+    with naming_damage(), netcdf.opened_store(location) as store:
         check_length(store.ds)
         # HDF5 can crash on reading strings, such as `expver`, from a file that is open twice.
         stored = store.ds.variables.items()
@@ -89,7 +85,7 @@ def naming_damage() -> Iterator[None]:
         ) from error
 
 
-def check_length(file: netCDF4.Dataset) -> None:
+def check_length(file: netcdf.File) -> None:
     """Refuse a truncated netCDF 3 file, whose missing end the library would read as zeros."""
     if not file.data_model.startswith("NETCDF3"):
         return

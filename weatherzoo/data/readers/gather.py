@@ -3,8 +3,9 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from weatherzoo.data.readers.large_chunks import with_large_chunks
 from weatherzoo.data.readers.periods import named_by_period
 from weatherzoo.data.readers.sources import DataFile, find_sources, looks_like_data
 from weatherzoo.data.readers.stored import Omission, StoredField
+from weatherzoo.data.readers.unchanged import Stamped, load_uninterrupted
 from weatherzoo.domain.variables import quantity
 from weatherzoo.errors import WeatherZooError, abridged, refuse, require_extra
 from weatherzoo.runtime.inputs import (
@@ -175,12 +177,13 @@ def gather_apart(
             if isinstance(source, xr.Dataset):
                 _add_dataset(source, label, data)
                 continue
+            stamped = Stamped.now(label, source.location)
             header = _header(source, index)
             attrs = header.attrs if header else grib_attributes(Path(source.location))
             if has_our_attributes(attrs):
                 own.append((source, Contents()))
             contents = own[-1][1] if has_our_attributes(attrs) else data
-            _add_file(source, header, attrs, contents)
+            _add_file(source, header, attrs, stamped, contents)
         except ValueError as error:  # ours, and xarray's when it cannot decode
             if isinstance(source, DataFile) and not looks_like_data(source):
                 log.warning("%s is left out: %s", label, error)
@@ -240,7 +243,20 @@ def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
     contents.paths += data.encoding.get(PATHS, [source])
     name = public_name(source or "a dataset in memory")
     contents.origins += origin.producers or [(name, _producer(data.attrs))]
-    contents.add(label, data.attrs, labelled_fields(dataset_header(data), label))
+    found: Iterable[StoredField | Omission] = labelled_fields(dataset_header(data), label)
+    if any("source" in variable.encoding for variable in data.variables.values()):
+        found = _guarded(found, load_uninterrupted)
+    contents.add(label, data.attrs, found)
+
+
+def _guarded(
+    found: Iterable[StoredField | Omission], guard: Callable[..., np.ndarray]
+) -> Iterator[StoredField | Omission]:
+    """Make each field read its values through `guard(load, *positions)`."""
+    for item in found:
+        if isinstance(item, StoredField):
+            item.load = partial(guard, item.load)
+        yield item
 
 
 def _header(file: DataFile, index: HeaderIndex) -> Header | None:
@@ -250,7 +266,9 @@ def _header(file: DataFile, index: HeaderIndex) -> Header | None:
     return index.header(file.location) if file.kind == "netcdf" else None
 
 
-def _add_file(file: DataFile, header: Header | None, attrs: dict, contents: Contents) -> None:
+def _add_file(
+    file: DataFile, header: Header | None, attrs: dict, stamped: Stamped, contents: Contents
+) -> None:
     found: Iterable[StoredField | Omission]
     if header:
         found, producer = labelled_fields(header, file.label), _producer(header.attrs)
@@ -259,7 +277,7 @@ def _add_file(file: DataFile, header: Header | None, attrs: dict, contents: Cont
         from weatherzoo.data.readers.grib import grib_fields
 
         found, producer = grib_fields(Path(file.location), file.label)
-    contents.add(file.label, attrs, found)
+    contents.add(file.label, attrs, _guarded(found, stamped.load) if stamped.stamp else found)
     contents.paths.append(file.archive or file.location)
     contents.origins.append((public_name(file.archive or file.label), producer))
 

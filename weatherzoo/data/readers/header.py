@@ -11,7 +11,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import netCDF4
 import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
@@ -25,6 +24,7 @@ from weatherzoo.data.readers.containers import (
     open_netcdf,
 )
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime import netcdf
 from weatherzoo.runtime.files import atomic_output, cache_folder
 
 _PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
@@ -53,7 +53,7 @@ class Description(NamedTuple):
 
 
 def describe_netcdf(location: str) -> Description:
-    with naming_damage(), few_open_files(), netCDF4.Dataset(location) as file:
+    with naming_damage(), netcdf.opened(location) as file:
         check_length(file)
         file.set_always_mask(False)
         variables = [
@@ -64,14 +64,14 @@ def describe_netcdf(location: str) -> Description:
         return Description(_attributes(file), variables)
 
 
-def _attributes(owner: netCDF4.Dataset | netCDF4.Variable) -> dict:
+def _attributes(owner: netcdf.File | netcdf.Variable) -> dict:
     return {
         key: value if isinstance(value, str) else np.asarray(value).tolist()
         for key, value in owner.__dict__.items()
     }
 
 
-def _describe_variable(stored: netCDF4.Variable) -> str:
+def _describe_variable(stored: netcdf.Variable) -> str:
     rank, dtype, values = stored.ndim, np.dtype(stored.dtype), None
     if dtype == "S1" and rank:
         rank -= 1  # text in netCDF 3 has a last axis of characters, which xarray joins

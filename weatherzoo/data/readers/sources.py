@@ -12,15 +12,22 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime.inputs import contents, is_draft, is_store, matches, public_url
+from weatherzoo.runtime.inputs import (
+    DATA_SUFFIXES,
+    contents,
+    is_draft,
+    is_store,
+    matches,
+    public_url,
+)
 
 log = logging.getLogger(__name__)
 
 
 SAMPLE = Path(__file__).parents[2] / "assets" / "sample.nc"
 
-_SUFFIXES = {".nc", ".nc4", ".netcdf", ".cdf", ".grib", ".grib1", ".grib2", ".grb", ".grb2", ".zip"}
 _COMPRESSED = (b"PK", b"\x1f\x8b", b"BZh")
 _NUMPY = b"\x93NUMPY"
 _GRIB = re.compile(rb"GRIB...[\x01\x02]", re.DOTALL)  # the edition; a heading may come first
@@ -39,7 +46,7 @@ def find_sources(given: str | Path) -> Iterator[DataFile]:
     if "://" in str(given):
         yield DataFile("zarr", str(given), public_url(given))
         return
-    path = Path(given).expanduser()
+    path = local_path(given)
     if given == "sample" and not path.exists():
         yield DataFile("netcdf", str(SAMPLE), "sample")
         return
@@ -56,7 +63,9 @@ def find_sources(given: str | Path) -> Iterator[DataFile]:
 def looks_like_data(file: DataFile) -> bool:
     """Whether a file must be readable. One that was only found may be any HDF5 file."""
     return (
-        file.named or file.kind != "netcdf" or Path(file.label).suffix.lower() in {"", *_SUFFIXES}
+        file.named
+        or file.kind != "netcdf"
+        or Path(file.label).suffix.lower() in {"", *DATA_SUFFIXES}
     )
 
 
@@ -70,7 +79,7 @@ def _identify(path: Path, label: str, named: bool) -> DataFile | None:
 
 def _kind_of(path: Path, label: str, named: bool) -> Literal["netcdf", "grib", "zip"] | None:
     """A file that is named, or that ends as data does, must be data. Any other may be."""
-    expected = named or path.suffix.lower() in _SUFFIXES
+    expected = named or path.suffix.lower() in DATA_SUFFIXES
     if not path.is_file():
         if expected:
             raise WeatherZooError(f"{label} is a broken link, or not a plain file.")
@@ -95,7 +104,7 @@ def _kind_of(path: Path, label: str, named: bool) -> Literal["netcdf", "grib", "
 
 def _is_copy(path: Path) -> bool:
     """Whether more follows a data file's ending, as in `era5.nc.part` or `era5.grib.gz`."""
-    return Path(path.stem).suffix.lower() in _SUFFIXES or path.name.endswith("~")
+    return Path(path.stem).suffix.lower() in DATA_SUFFIXES or path.name.endswith("~")
 
 
 def _unpacked(file: DataFile) -> list[DataFile]:

@@ -1,7 +1,7 @@
 """How a rollout reaches its files: what is left to do, what a failure keeps, and the final names.
 
-A job that can resume collects its batches as parts of one Zarr store. Any other fills drafts of its
-files. A part's note is the checksum of the data that it was made from.
+A job of several batches collects them as parts of one Zarr store, so that it can resume. Any other
+fills drafts of its files. A part's note is the checksum of the data that it was made from.
 """
 
 import logging
@@ -18,12 +18,12 @@ from weatherzoo.domain.times import LEAD
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.guard import BlowUpError
-from weatherzoo.forecasting.output import formats
 from weatherzoo.forecasting.output.files import ForecastFiles
 from weatherzoo.forecasting.output.writer import FileWriter
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import ROOM, LateDataError, Starts, checksums_of
 from weatherzoo.runtime import storage
+from weatherzoo.runtime.inputs import stored_attributes
 from weatherzoo.runtime.output import RECIPE, Output
 from weatherzoo.runtime.processes import Processes
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Delivery:
-    """All the processes make the same calls."""
+    """Resumes, writes and publishes one rollout. Every process must call each method."""
 
     def __init__(
         self,
@@ -40,7 +40,10 @@ class Delivery:
         output: Output,
         processes: Processes,
         resume: bool,
+        stale: Sequence[Path] = (),
     ) -> None:
+        """`stale` are the files of an earlier forecast that go when this one gets its names."""
+        self.stale = stale
         self.plan, self.files, self.output = plan, files, output
         self.processes, self.resume = processes, resume
         can_resume = not plan.why_it_cannot_resume
@@ -53,7 +56,7 @@ class Delivery:
         is_one_store = files.paths.size == 1 and storage.is_zarr(output.path)
         has_use_for_parts = len(plan.batches) > 1 or bool(resume and output.parts())
         self.is_in_parts = processes.count > 1 or (
-            has_use_for_parts and (resume or (is_one_store and can_resume))
+            has_use_for_parts and can_resume and (resume or is_one_store or self._fits_twice())
         )
         self.needs_copy = self.is_in_parts and not is_one_store
         self.drafts = files.drafts_in(output.draft)
@@ -62,20 +65,27 @@ class Delivery:
             self.target.stored_chunks = plan.chunks
         self.finished: dict[str, int] = {}  # the checksums of earlier runs' parts
 
+    def _fits_twice(self) -> bool:
+        """Tell whether the disk holds both the parts and the files that are copied from them."""
+        fits = 2 * self.plan.blank.nbytes <= storage.free_space(self.output.path)
+        if not fits:
+            log.warning("The disk has no room for a second copy, so this job could not resume.")
+        return fits
+
     def is_finished(self) -> bool:
         """Whether all the files are there, made as this job would make them. Others are refused."""
         paths, output = self.files.paths, self.output
         existing = list(filter(Path.exists, paths.flat)) if self.resume else []
         if output.overwrite or not existing:
             return False
-        attributes = {path: formats.attributes_of(path) for path in existing}
+        attributes = {path: stored_attributes(path) for path in existing}
         output.adopt(existing[0], attributes[existing[0]], self.plan.recipe())  # before any reading
         recipe = self.plan.recipe(self._checked(self.plan.batches))
         for path in existing:
             output.adopt(path, attributes[path], recipe)
         if len(existing) == paths.size:
             self.plan.blank.attrs = attributes[output.path]
-            log.info("%s is finished already, so there is nothing to resume.", output.path)
+            output.accept()
         return len(existing) == paths.size
 
     def begin(self) -> Starts:
@@ -140,7 +150,7 @@ class Delivery:
                 if self.needs_copy:
                     (whole := self.drafts).fill_from(self.target, self._flush)
                 whole.finish(plan.blank.attrs)
-                self._publish(whole.paths, self.files.paths)
+                self._publish(whole.paths, self.files.paths, self.stale)
 
     def _keep_earlier_steps(self, error: WeatherZooError) -> str:
         """Give what has been written other names. Returns the sentence that says which."""
@@ -160,7 +170,9 @@ class Delivery:
                 if self.is_in_parts:
                     raise
         self._publish(drafts, names)
-        return f"The steps before that are in {names[0, 0]}{' and so on' * (names.size > 1)}."
+        return (
+            f"The steps before that are in {names[0, 0]}{' and so on' if names.size > 1 else ''}."
+        )
 
     def _checked(self, batches: Sequence[ForecastBatch]) -> dict[str, int]:
         """The checksums of the data as it is now. The processes share the reading."""
@@ -179,9 +191,9 @@ class Delivery:
         with storage.writing(self.output.path):
             self.output.flush(files)
 
-    def _publish(self, drafts: np.ndarray, names: np.ndarray) -> None:
+    def _publish(self, drafts: np.ndarray, names: np.ndarray, stale: Sequence[Path] = ()) -> None:
         pairs = zip(names.flat, drafts.flat, strict=True)
-        self.output.publish_each({name: draft for name, draft in pairs if draft.exists()})
+        self.output.publish_each({name: draft for name, draft in pairs if draft.exists()}, stale)
 
 
 def _unused_names(paths: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A forecast's file or, with `{init}` and `{lead}` in the name, its file for each of those."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
@@ -10,13 +9,12 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from weatherzoo.data.assembly.lazy import as_slice, lazy_maps
 from weatherzoo.data.readers.containers import few_open_files
 from weatherzoo.domain.task import Channel
-from weatherzoo.domain.times import HOUR, LEAD
+from weatherzoo.domain.times import LEAD
 from weatherzoo.domain.variable_table import CARRIED
 from weatherzoo.domain.variables import era5_units
 from weatherzoo.errors import WeatherZooError
@@ -27,45 +25,9 @@ from weatherzoo.runtime import storage
 from weatherzoo.runtime.inputs import PATHS
 from weatherzoo.runtime.write_queue import OnFiles, Write, WriteQueue
 
-MAX_FILES = 250_000
 CHUNK_TIMES = 5  # in a Zarr chunk at most: more make fewer files, but a forecast slower to read
 MAX_QUEUED = 600 * 10**6  # bytes: two steps of 69 channels at 0.25°
-_PLACEHOLDER = re.compile(r"\{(init|lead)(?::([^{}]*))?\}")
 _READING = Lock()
-
-
-def has_placeholders(name: Path) -> bool:
-    return bool(_PLACEHOLDER.search(str(name)))
-
-
-def file_names(blank: xr.Dataset, name: Path) -> np.ndarray:
-    """The paths by initial time and lead. An axis that the name does not mention has one."""
-    named = {match[1] for match in _PLACEHOLDER.finditer(str(name))}
-    times = pd.DatetimeIndex(blank.time.values)[: None if "init" in named else 1]
-    leads = (blank[LEAD].values // HOUR).tolist()[: None if "lead" in named else 1]
-    if (count := len(times) * len(leads)) > MAX_FILES:
-        raise WeatherZooError(f"{name} would be {count:,} files; the limit is {MAX_FILES:,}.")
-    # The usual formats give names that sort in order, and that no file system refuses.
-    usual = {
-        "init": "%Y%m%d%H" + "%M" * bool(np.any(times.minute)),
-        "lead": f"0{max(3, len(str(leads[-1])))}d",
-    }
-
-    def filled(**labels: object) -> Path:
-        def label(match: re.Match) -> str:
-            return format(labels[match[1]], match[2] or usual[match[1]])
-
-        return Path(_PLACEHOLDER.sub(label, str(name)))
-
-    try:
-        paths = [filled(init=time, lead=lead) for time, lead in product(times, leads)]
-    except ValueError as error:
-        raise WeatherZooError(
-            f"{name} cannot be filled in ({error}). Write {{lead:02d}} or {{init:%Y%m%d%H}}."
-        ) from None
-    if len(set(paths)) < count:
-        raise WeatherZooError(f"{name} gives several files one name. Use plain {{init}}.")
-    return np.array(paths).reshape(len(times), len(leads))
 
 
 class ForecastFiles:

@@ -1,22 +1,18 @@
 """The formats in which a forecast can be written, chosen by the file's suffix."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Protocol
 
-import netCDF4
 import numpy as np
 import xarray as xr
 
 from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.forecasting.output.layout import open_grib_forecast
-from weatherzoo.runtime import storage
-from weatherzoo.runtime.inputs import grib_attributes
-from weatherzoo.runtime.netcdf_lock import NETCDF
+from weatherzoo.runtime import netcdf, storage
 from weatherzoo.runtime.write_queue import Write
 
 GRIB_SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
@@ -37,7 +33,7 @@ class File(Protocol):
 def check_suffix(path: Path) -> None:
     if is_grib(path):
         require_extra("grib", "cfgrib", "eccodes")
-    elif path.suffix.lower() not in storage.ENGINES:
+    elif path.suffix.lower() not in storage.SUFFIXES:
         raise WeatherZooError(f"The name {path} must end in .nc (netCDF), .zarr or .grib2.")
 
 
@@ -72,8 +68,7 @@ def finish(path: Path, attributes: Mapping[Any, Any]) -> None:
         elif storage.is_zarr(path):
             storage.add_zarr_attributes(path, attributes)
         else:
-            with NETCDF, netCDF4.Dataset(path, "a") as file:
-                file.setncatts(dict(attributes))
+            netcdf.add_attributes(path, attributes)
 
 
 def open_written(path: Path) -> xr.Dataset:
@@ -83,44 +78,17 @@ def open_written(path: Path) -> xr.Dataset:
     return storage.open_stored(path)
 
 
-def attributes_of(path: Path) -> dict:
-    """A forecast's attributes, or none if the file is anything else."""
-    with suppress(OSError, ValueError, KeyError):
-        if is_grib(path):
-            return grib_attributes(path)
-        with open_written(path) as written:
-            return written.attrs
-    return {}
-
-
 def is_grib(path: Path) -> bool:
     return path.suffix.lower() in GRIB_SUFFIXES
 
 
-class _NetCDFFile:
-    def __init__(self, blank: xr.Dataset, path: Path) -> None:
-        self._blank, self._path = blank, path
-        self._file: netCDF4.Dataset | None = None
-
+class _NetCDFFile(netcdf.Writer):
     def encode(self, name: str, place: Place, values: np.ndarray) -> Write:
         return partial(self._write, name, place, values)
 
     def _write(self, name: str, place: Place, values: np.ndarray) -> list[Path]:
-        with storage.writing(self._path), NETCDF:
-            if self._file is None:
-                is_new = not self._path.exists()
-                self._file = netCDF4.Dataset(self._path, "w" if is_new else "a")
-                if is_new:
-                    storage.lay_out_netcdf(self._blank, self._file)
-                storage.open_to_fill(self._blank, self._file)
-            self._file[name][place] = values
+        self.write(name, place, values)
         return [self._path]
-
-    def close(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            with storage.writing(self._path), NETCDF:
-                file.close()
 
 
 class _ZarrFile:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
-from weatherzoo.arguments import Source, Sources, as_list
+from weatherzoo.arguments import Source, Sources, as_list, local_path
 from weatherzoo.data.forecasts.opening import open_raw
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import Duration, Time
@@ -87,7 +87,7 @@ def plot_map(
         overwrite: Replace `out` if it exists.
     """
     sources = [_as_dataset(data)] if isinstance(data, xr.DataArray) else as_list(data)
-    path = None if out is None else Path(out).expanduser()
+    path = None if out is None else local_path(out)
     animate = path is not None and path.suffix.lower() == ".gif"
     tables = [] if track is None else list(track) if isinstance(track, list | tuple) else [track]
     if path is not None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.migrations import VERSIONS
 from weatherzoo.training.config.plain_yaml import MAX_BYTES, parse_yaml
@@ -54,7 +55,7 @@ def anchor_paths(values: Values, folder: Path) -> None:
             return path
         if path == "sample" and not (folder / path).exists():
             return path
-        return str(folder / Path(path).expanduser())
+        return str(folder / local_path(path))
 
     model, data = values.get("start_from"), values.get("data")
     if isinstance(model, str) and model:
@@ -65,7 +66,7 @@ def anchor_paths(values: Values, folder: Path) -> None:
 
 def _find(name: str, folder: Path) -> Path | None:
     """Return the file of the preset `name`, or else the config file at that path, if it exists."""
-    file = PRESETS.get(name, folder / Path(name).expanduser())
+    file = PRESETS.get(name, folder / local_path(name))
     if file.suffix.lower() in DATA_SUFFIXES or not file.exists() or file.is_dir():
         return None
     return file

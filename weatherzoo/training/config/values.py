@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from weatherzoo.arguments import local_path
 from weatherzoo.domain.area import parse_area
 from weatherzoo.domain.times import parse_hours, parse_period
 from weatherzoo.domain.variable_table import CDO_NAMES
@@ -17,7 +18,7 @@ MAX_LISTED = 1000  # names or levels in one key
 
 def anchor_model(model: str, folder: Path) -> str:
     """A model's absolute path, or its name if it is not a path in `folder`."""
-    path = folder / Path(model).expanduser()
+    path = folder / local_path(model)
     return str(path) if path.exists() or model not in MODEL_NAMES else model
 
 

@@ -15,6 +15,7 @@ from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card
 from weatherzoo.migrations import VERSIONS, lift_statistics
+from weatherzoo.runtime import netcdf
 from weatherzoo.training.config.schema import DataConfig
 from weatherzoo.training.dataset.statistics import Climate
 
@@ -57,7 +58,7 @@ def read_statistics(path: str, card: Card) -> Climate:
     if not Path(path).is_file():
         raise WeatherZooError(f"data.statistics: there is no file {path}. {REMEDY}.")
     try:
-        with xr.open_dataset(path, engine="netcdf4") as data:
+        with netcdf.open_lazily(path) as data:
             return _select(lift_statistics(data, path), card, path)
     except WeatherZooError:
         raise

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from weatherzoo.arguments import Source
+from weatherzoo.arguments import Source, local_path
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
@@ -23,7 +23,7 @@ KEPT = f"step-{'[0-9]' * 9}.safetensors"
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser()
+        self.path = local_path(path)
         self.start = self.path / "start.safetensors"
         self.state = self.path / "resume.safetensors"
         self.model = self.path / "model.safetensors"
