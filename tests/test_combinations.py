@@ -32,6 +32,7 @@ class Value:
 PANGU = {"name": "pangu", "patch": [2, 2, 2], "depths": [1, 1, 1, 1], "heads": [1, 1, 1, 1]}
 FENGWU = {"name": "fengwu", "patch": [2, 2], "depths": [1, 1, 1], "heads": [1, 1]}
 SIZES = {"dim": 8, "window": [2, 2, 4], "mlp_ratio": 1, "drop_path": 0}
+RELAXED = {"residual": True, "mean_state": True, "relax": True}
 RELEASED = {"name": "fengwu-released", "dim": 4, "depths": [1], "heads": [1], "window": [2, 4]}
 FUSER = {"fuser_dim": 8, "fuser_depths": [1, 0], "fuser_heads": 1}
 
@@ -46,7 +47,7 @@ EXPERIMENT = {
 # No two values have the same name.
 FACTORS = {
     "model": {
-        "pangu": Value({"model": PANGU | SIZES | {"residual": True, "mean_state": True}}),
+        "pangu": Value({"model": PANGU | SIZES | RELAXED | {"merge_surface": True}}),
         "fengwu": Value({"model": FENGWU | SIZES | {"clock": ["day"]}, "task.frames": 2}),
         "released": Value({"model": RELEASED | FUSER | {"residual": True}}),
     },

@@ -1,10 +1,14 @@
+from itertools import accumulate
+
 import numpy as np
 import pytest
 import torch
 
+import weatherzoo
 from tests.forecaster.tiny import PRESSURE, SMALL, STATISTICS, TIME, make
 from tests.tasks import task_of
 from weatherzoo.domain.grid import Grid
+from weatherzoo.forecaster.base import Statistics
 from weatherzoo.forecaster.card import Card, PanguConfig
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 
@@ -30,6 +34,36 @@ def test_the_surface_neighbours_the_lowest_level():
 def test_outputs_are_in_physical_units(residual, expected):
     forecaster = always_give(make(residual=residual), 0.5)
     assert (forecaster(torch.full((1, 1, 1, 5, 8), 99000.0), TIME) == expected).all()
+
+
+def test_a_merged_surface_shares_the_lowest_levels_token():
+    task = task_of(6, ("2m_temperature",), ("temperature",), (250, 500, 850))
+    forecaster = make(task, None, patch=(1, 1, 1), window=(1, 2, 4), merge_surface=True)
+    state = torch.randn(1, 1, 4, 5, 8, requires_grad=True)
+    forecaster(state, TIME)[:, 0].sum().backward()
+    felt = [str(c) for c, g in zip(task.channels, state.grad[0, 0], strict=True) if g.any()]
+    assert felt == ["t2m", "t850"]
+    assert forecaster.network.token_map("stage1.0.attention").level.tolist() == [0, 2, 1, 0]
+
+
+def test_a_relaxed_model_starts_from_damped_persistence(tmp_path):
+    """Red noise about a sloping mean loses a fifth of its anomaly in each step."""
+    random, mean_state = np.random.default_rng(0), 1e5 + 100 * np.arange(40.0).reshape(1, 5, 8)
+    shocks = random.normal(0, 300, (4000, 1, 5, 8))
+    series = mean_state + list(accumulate(shocks, lambda anomaly, shock: 0.8 * anomaly + shock))
+    moments = series.mean(), series.std(), np.diff(series, axis=0).std()
+    model = PanguConfig(**SMALL, residual=True, mean_state=True, relax=True)
+    card = Card(model=model, task=PRESSURE, grid=Grid.globe(5, 8))
+    forecaster = TorchForecaster(card, Statistics(*np.array(moments)[:, None]), None, mean_state)
+    always_give(forecaster, 0).save(tmp_path / "model.safetensors")
+    state = torch.tensor(mean_state + 1000, dtype=torch.float32)[None, None]
+    ahead = weatherzoo.load(tmp_path / "model.safetensors", device="cpu")(state, TIME)
+    np.testing.assert_allclose(ahead.detach()[0], mean_state + 800, atol=5)
+
+
+def test_relaxing_needs_a_mean_state():
+    with pytest.raises(ValueError, match="relax needs residual and mean_state"):
+        make(residual=True, relax=True)
 
 
 def test_bfloat16_does_not_round_the_state():

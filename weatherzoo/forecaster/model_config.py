@@ -38,6 +38,11 @@ class ModelConfig(BaseModel):
     mean_state: bool = Field(
         False, description="Also give each field's mean over the training period, as a map."
     )
+    relax: bool = Field(
+        False,
+        description="Predict the change from damped persistence, which decays towards the mean "
+        "state. It keeps long rollouts stable, and needs `residual` and `mean_state`.",
+    )
 
     @property
     def options(self) -> dict[str, Any]:
@@ -47,6 +52,8 @@ class ModelConfig(BaseModel):
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
+        if self.relax and not (self.residual and self.mean_state):
+            raise ValueError("relax needs residual and mean_state")
         self.network_class.check_options(self.options)
         return self
 

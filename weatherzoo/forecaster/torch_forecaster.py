@@ -45,6 +45,7 @@ class TorchForecaster(Forecaster):
     static_mean: Tensor
     static_std: Tensor
     mean_state: Tensor
+    relaxation: Tensor  # for each channel, the share of an anomaly that is lost in a step
     forcing_mean: Tensor
     forcing_std: Tensor
     latitude: Tensor
@@ -84,6 +85,12 @@ class TorchForecaster(Forecaster):
         if card.model.mean_state:
             self._add_constant("mean_state", mean_state, len(task.channels), *shape)
             self.mean_state.nan_to_num_()  # masked points are never read
+        if card.model.relax:
+            rates = None
+            if statistics is not None and mean_state is not None:
+                rates = _relaxation_rates(statistics, mean_state)
+            self._add_constant("relaxation", rates, len(task.channels))
+            self.relaxation.masked_fill_(self.rules.is_diagnostic.flatten(), 0)
         for name in ("mean", "std") if task.forcing else ():
             values = forcing_statistics and getattr(forcing_statistics, name)
             self._add_constant(f"forcing_{name}", values, len(task.forcing))
@@ -230,9 +237,21 @@ class TorchForecaster(Forecaster):
         log_variance = None if log_variance is None else self.rules.unpad(log_variance)
         if self.card.model.residual:
             scale = _maps(self.change_std / self.std)
-            mean = state[:, -1] + scale * mean
+            mean = self._persistence(state, context) + scale * mean
             log_variance = None if log_variance is None else log_variance + 2 * scale.log()
         return Prediction(mean, log_variance)
+
+    def _persistence(self, state: Tensor, context: Tensor) -> Tensor:
+        """The forecast to which a residual model adds: the newest frame, damped with `relax`.
+
+        A token holds fewer numbers than its patch, so the network cannot see every pattern in the
+        state. Without damping, errors in those patterns add up from step to step.
+        """
+        if not self.card.model.relax:
+            return state[:, -1]
+        # The context's copy of the mean state has been turned and mirrored with the state.
+        mean_state = context.narrow(1, len(self.task.static), len(self.task.channels))
+        return state[:, -1] + _maps(self.relaxation) * (mean_state - state[:, -1])
 
     def step(
         self, state: Tensor, time: Tensor, forcing: Tensor | None, noise: Tensor | None
@@ -298,6 +317,17 @@ class TorchForecaster(Forecaster):
         path = Path(path).expanduser()
         check_output(path, overwrite)
         write_tensors(path, CARD_KEY, self.card.model_dump_json(), self.state_dict())
+
+
+def _relaxation_rates(statistics: Statistics, mean_state: np.ndarray) -> np.ndarray:
+    """For each channel, one minus the autocorrelation of its anomalies over a step, from 0 to 1.
+
+    Anomalies of variance v and autocorrelation r have changes of variance 2 v (1 - r).
+    """
+    assert statistics.change_std is not None
+    anomaly_variance = statistics.std**2 - np.nanvar(mean_state, (1, 2), dtype=np.float64)
+    lost_variance = statistics.change_std**2 / 2
+    return lost_variance / np.maximum(anomaly_variance, lost_variance)
 
 
 def _maps(values: Tensor) -> Tensor:

@@ -43,6 +43,7 @@ from weatherzoo.models.roles import (
 BUILT_IN_SURFACE_MAPS = 3
 
 Patch = Annotated[tuple[Extent, Extent, Extent], "Cells in a token: levels, rows, columns."]
+MergeSurface = Annotated[bool, "Add the surface to the lowest tokens, and save a level of tokens."]
 
 
 @register_model("pangu")
@@ -50,6 +51,7 @@ class Pangu(WindowTransformer):
     """Pangu-Weather, by default at the paper's sizes.
 
     With `built_in_maps`, the network holds constant inputs of its own, as the published one does.
+    With `merge_surface`, the surface shares the tokens of the lowest pressure levels.
     """
 
     static_surface: Tensor
@@ -70,6 +72,7 @@ class Pangu(WindowTransformer):
         log_variance: LogVariance = False,
         built_in_maps: Annotated[bool, "Set on import: the published static inputs."] = False,
         noise: Noise = 0,
+        merge_surface: MergeSurface = False,
         conventions: Conventions = NATIVE,
     ) -> None:
         super().__init__(fields, log_variance)
@@ -88,10 +91,12 @@ class Pangu(WindowTransformer):
             self.register_buffer("static_surface", torch.zeros(BUILT_IN_SURFACE_MAPS, *padded))
             self.register_buffer("static_upper", torch.zeros(1, *volume))
             surface_inputs, upper_inputs = surface_inputs + BUILT_IN_SURFACE_MAPS, upper_inputs + 1
-        self.ground = 1 if surface_inputs else 0  # token levels below the upper air
+        self.is_merged = bool(merge_surface and surface_inputs and fields.upper)
+        # The number of token levels below the upper air.
+        self.ground = 1 if surface_inputs and not self.is_merged else 0
         fine = (self.ground + levels, rows, columns)
 
-        if self.ground:
+        if surface_inputs:
             self.embed_surface = PatchEmbedding(surface_inputs, dim, patch[1:], style)
         if fields.upper:
             self.embed_upper = PatchEmbedding(upper_inputs, dim, patch, style)
@@ -154,15 +159,16 @@ class Pangu(WindowTransformer):
             maps = np.pad(maps, margins, constant_values=NO_MAP)
             return rearrange(maps, "field (level k) -> level field k", k=self.patch[0])
 
+        surface_maps = [*state[:, : fields.surface].ravel(), *context, *own[:-1]]
         roles: dict[str, TensorRole] = {
-            "embed_surface": Reads([*state[:, : fields.surface].ravel(), *context, *own[:-1]]),
+            "embed_surface": Reads(surface_maps, shares_tokens=self.is_merged),
             "recover_surface": Writes(outputs[:, : fields.surface].ravel()),
             "static_surface": OnGrid(),
             "static_upper": OnGrid(levels),
         }
         if fields.upper:
             inputs = np.append(state[:, fields.surface :], own[-1:].repeat(fields.levels))
-            roles["embed_upper"] = Reads(in_patches(inputs))
+            roles["embed_upper"] = Reads(in_patches(inputs), shares_tokens=self.is_merged)
             roles["recover_upper"] = Writes(in_patches(outputs[:, fields.surface :]))
         return roles
 
@@ -184,6 +190,10 @@ class Pangu(WindowTransformer):
             # The built-in maps have values of their own in the padding.
             surface = _append(pad(surface, self.patch[1:], self.style), self.static_surface)
             upper = _append(upper, self.static_upper)
+        if self.is_merged:
+            aloft = self.embed_upper(upper)
+            lowest = aloft[:, :1] + self.embed_surface(surface)[:, None]
+            return torch.cat([lowest, aloft[:, 1:]], 1)
         tokens = [self.embed_surface(surface)[:, None]] if self.ground else []
         if upper is not None:
             tokens.append(self.embed_upper(upper))

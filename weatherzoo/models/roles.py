@@ -20,10 +20,14 @@ class Reads(NamedTuple):
     The inputs are numbered as in `cat([state.flatten(1, 2), context], 1)`, and a network's own
     maps follow. If several token levels share the weights, `maps` has the shape
     (token level, variable, level in a patch).
+
+    With `shares_tokens`, the layer's result is added to tokens that another layer fills too. If
+    adapting adds such a layer, it starts at zero.
     """
 
     maps: Sequence[int] | np.ndarray
     axis: int = 1
+    shares_tokens: bool = False
 
 
 class Writes(NamedTuple):

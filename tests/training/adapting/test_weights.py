@@ -44,6 +44,7 @@ SHIFT = (1, 1, 2)
 PUBLISHED = replace(PUBLISHED_PANGU, shift=SHIFT)
 MODELS = {
     "pangu": (PANGU | NEW_STYLE, NATIVE),
+    "merged": (PANGU | NEW_STYLE | {"merge_surface": True}, NATIVE),
     "fengwu": (FENGWU | NEW_STYLE | {"window": (6, 2, 4)}, NATIVE),
     "released": (RELEASED | NEW_STYLE, NATIVE),
     "published": (PANGU | {"built_in_maps": True}, PUBLISHED),
@@ -216,6 +217,19 @@ def test_a_dropped_variable_counts_as_its_mean(kind):
         )
 
     assert_same(forecast(parent, with_mean), forecast(child))
+
+
+def test_upper_air_that_joins_the_surfaces_tokens_starts_without_effect():
+    surface = task_of(6, (MSL,), static=(LAND,), frames=2)
+    parent, child, _ = pair("merged", before=surface)
+    assert_same(forecast(parent), forecast(child))
+
+
+def test_known_channels_relax_as_the_parents_do():
+    parent = build("pangu", relax=True)
+    child = build("pangu", task_of(6, (MSL, T2M), (Z, T), (500.0, 850.0), (LAND,), 2), relax=True)
+    adapt(parent, child)
+    assert_same(forecast(parent), forecast(child))
 
 
 def test_a_channel_that_becomes_a_forcing_is_still_read():

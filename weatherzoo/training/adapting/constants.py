@@ -59,6 +59,8 @@ def _carry_statistics(parent: TorchForecaster, child: TorchForecaster) -> None:
     for index, channel in enumerate(child.task.channels):
         if parent.card.has_change_std and _changes_alike(parent.card, child.card, channel):
             child.change_std[index] = parent.change_std[place[channel]]
+            if child.card.model.relax:
+                child.relaxation[index] = parent.relaxation[place[channel]]
 
 
 def _scales(model: TorchForecaster) -> dict[Channel, tuple[torch.Tensor, torch.Tensor]]:

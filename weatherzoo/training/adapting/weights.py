@@ -62,7 +62,7 @@ class Weights:
         layer, _, part = name.rpartition(".")
         role = self.roles.get(name) or self.roles.get(layer)
         if old is None:
-            if isinstance(role, Writes):
+            if isinstance(role, Writes) or (isinstance(role, Reads) and role.shares_tokens):
                 tensor.zero_()
             return Carried.NEW
         if isinstance(role, Writes) or (isinstance(role, Reads) and part == "weight"):
