@@ -76,8 +76,10 @@ def test_a_fall_back_to_the_eager_path_is_no_agreement(monkeypatch, error, resul
     assert "the eager path runs" in row.note and type(error).__name__ in row.note
 
 
-def test_a_compiler_that_is_switched_off_is_no_agreement():
-    with torch.compiler.set_stance("force_eager"):
+@pytest.mark.parametrize("by_config", [True, False])
+def test_a_compiler_that_is_switched_off_is_no_agreement(monkeypatch, by_config):
+    monkeypatch.setattr(torch._dynamo.config, "disable", by_config)
+    with torch.compiler.set_stance("default" if by_config else "force_eager"):
         row = check_compiled_agrees(CPU, "float32")
     assert row.result == "skipped" and "switched off" in row.note
 

@@ -40,6 +40,7 @@ NETWORKS: dict[str, Callable[[], Network]] = {
 _NO_COMPILER = re.compile(
     r"InvalidCxxCompiler|TritonMissing|GPUTooOldForTriton|Failed to find C compiler|is not found"
 )
+SWITCHED_OFF = Row("skipped", "not compiled: torch.compile is switched off")
 
 
 def check_precision_agrees(device: torch.device, precision: str) -> Row:
@@ -57,6 +58,8 @@ def check_precision_agrees(device: torch.device, precision: str) -> Row:
 
 def check_compiled_agrees(device: torch.device, precision: str) -> Row:
     """Compare the output of a compiled Pangu-Weather. The row passes only if compiled code ran."""
+    if is_compiling_disabled():
+        return SWITCHED_OFF
     network = _build("Pangu-Weather").to(device)
     compilation = compile_layers(network)
     assert compilation is not None
@@ -66,6 +69,13 @@ def check_compiled_agrees(device: torch.device, precision: str) -> Row:
     return unless_fallen_back(within(error, LIMITS[precision]), compilation)
 
 
+def is_compiling_disabled() -> bool:
+    """Tell whether the user has switched `torch.compile` off, as TORCH_COMPILE_DISABLE does."""
+    from torch._dynamo import config  # slow to import
+
+    return config.disable
+
+
 def unless_fallen_back(row: Row, compilation: Compilation) -> Row:
     """Return a compiled network's row with a note of what ran, or else say what ran eagerly."""
     from torch._dynamo.utils import counters  # slow to import
@@ -73,9 +83,9 @@ def unless_fallen_back(row: Row, compilation: Compilation) -> Row:
     if compilation.failure:
         result: Result = "skipped" if _NO_COMPILER.search(compilation.failure) else "FAILED"
         return Row(result, f"not compiled, so the eager path runs: {compilation.failure}")
-    # With TORCH_COMPILE_DISABLE set, `torch.compile` runs the Python code and builds no graph.
+    # With TORCHDYNAMO_DISABLE set, `torch.compile` runs the Python code and builds no graph.
     if compilation.eager_calls or not counters["stats"]["unique_graphs"]:
-        return Row("skipped", "not compiled, so the eager path runs: torch.compile is switched off")
+        return SWITCHED_OFF
     if compilation.kernel_failure:
         return Row("FAILED", f"the fused attention kernel is off: {compilation.kernel_failure}")
     if compilation.kernel_calls:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from weatherzoo.checkup.agreement import unless_fallen_back
+from weatherzoo.checkup.agreement import SWITCHED_OFF, is_compiling_disabled, unless_fallen_back
 from weatherzoo.checkup.report import Row
 from weatherzoo.layers.conventions import PUBLISHED_PANGU
 from weatherzoo.layers.tuning.compiling import compile_layers
@@ -27,6 +27,8 @@ def timing_grid(device: torch.device) -> tuple[int, int]:
 
 def time_forecast_step(device: torch.device, precision: str, compile: bool = False) -> Row:
     """Time one step of the published Pangu-Weather's network, with random weights."""
+    if compile and is_compiling_disabled():
+        return SWITCHED_OFF
     fields = Fields(timing_grid(device))
     network = Pangu(fields, built_in_maps=True, conventions=PUBLISHED_PANGU).to(device).eval()
     compilation = compile_layers(network, compile)
