@@ -76,7 +76,7 @@ class Difference(Intervention):
         self.record = Provenance(interventions=f"{words} was added {when}.")
         self.deciding = [kind, zlib.crc32(maps.data)]
         self._maps = torch.from_numpy(maps).to(model.device).expand(frames, -1, -1, -1)
-        is_humidity = [channel.variable in HUMIDITIES for channel in model.task.channels]
+        is_humidity = np.isin([channel.variable for channel in model.task.channels], HUMIDITIES)
         self._dried = np.flatnonzero(is_humidity & (maps < 0).any((0, 2, 3))).tolist()
 
     def _added(self, state: Tensor, change: Tensor) -> Tensor:

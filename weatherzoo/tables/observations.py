@@ -2,15 +2,16 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from weatherzoo.data.physics.derived import can_derive
-from weatherzoo.domain.limits import is_outside, looks_like_fill, records_of
+from weatherzoo.domain.limits import Level, is_outside, looks_like_fill, records_of
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.variable_table import GRAVITY, GROUND
 from weatherzoo.domain.variables import accumulation_hours, is_column, is_upper
@@ -70,6 +71,8 @@ def read_observations(
 
 @dataclass
 class _Reader:
+    """The steps of `read_observations`: choose the fields, read them, and supply the rest."""
+
     table: Table
     channels: list[Channel]
     like: Mapping
@@ -83,11 +86,12 @@ class _Reader:
 
     def read(self) -> Observations:
         table, every = self.table, fields_in(self.table, self.channels)
-        offered = list(dict.fromkeys(c for field in every for c in self._channels_of(field)))
+        offered = list(dict.fromkeys(chain.from_iterable(map(self._channels_of, every))))
         usable = [channel for channel in offered if self._is_usable(channel)]
         sources = self._sources(offered)
         needed = {*usable, *(part for parts in sources.values() for part in parts)}
-        needed |= {Channel("temperature", c.level) for c in needed if c.variable == HUMIDITY}
+        humid_levels = [channel.level for channel in needed if channel.variable == HUMIDITY]
+        needed |= {Channel("temperature", level) for level in humid_levels}
         fields = [field for field in every if needed.intersection(self._channels_of(field))]
         if not (usable or sources):
             raise WeatherZooError(self._why_nothing(every))
@@ -122,6 +126,7 @@ class _Reader:
         return is_aloft and field.channel.level is None and self._level_column is not None
 
     def _channels_of(self, field: Field) -> list[Channel]:
+        """The channels that a field may have values of."""
         if self._has_row_levels(field):
             return [replace(field.channel, level=level) for level in self.levels.tolist()]
         return [field.channel]
@@ -165,7 +170,8 @@ class _Reader:
         for column in {field.column for field in fields if field.rows is not None}:
             # A long table's other variables may be words, such as the present weather.
             is_read = np.zeros(len(table.cells), bool)
-            is_read[np.concatenate([f.rows for f in fields if f.column == column])] = True
+            for field in fields:
+                is_read[field.rows] |= field.column == column
             cells = table.cells.assign(**{column: table.cells[column].where(is_read)})
             table = replace(table, cells=cells)
         if any(field.channel == T2M for field in fields):
@@ -178,81 +184,67 @@ class _Reader:
         return rows, numbers
 
     def _read_fields(self, fields: list[Field], needed: set[Channel]) -> Observations:
-        table = self.table
+        """Read the fields' values of the `needed` channels, each report once."""
         rows, numbers = self._read_rows(fields)
-        is_placed = _is_placed(table, rows, KEYS)
-        hpa = nearest = None
+        hpa = None
         if self._level_column and self._level_column.name in numbers:
-            hpa = levels_in_hpa(table, self._level_column, numbers[self._level_column.name].values)
-            nearest = self.levels[np.searchsorted(_midpoints(self.levels), hpa)]
-        reports, report, report_aloft = self._reports(rows, is_placed, hpa, nearest)
+            written = numbers[self._level_column.name].to_numpy()
+            hpa = levels_in_hpa(self.table, self._level_column, written)
+        placing = _Placing(self.table, rows, hpa, self.levels, self.assimilating)
         del rows
 
         pieces: dict[Channel, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         faults: dict[Channel, Fault] = {}
-        is_unlevelled = np.zeros(len(report), bool)
         for field in fields:
-            written = numbers[field.column].to_numpy()
-            at = np.flatnonzero(is_placed & ~np.isnan(written))
-            if field.rows is not None:
-                at = at[np.isin(at, field.rows, kind="table")]
-            level, owners = field.channel.level, report
-            if has_row_levels := self._has_row_levels(field):
-                assert hpa is not None
-                is_unlevelled[at[report_aloft[at] < 0]] = True
-                at, owners = at[~np.isnan(hpa[at])], report_aloft
-                level = hpa[at]
-            checked = checked_values(table.label, field, written[at], level, self.is_forecast)
-            for channel in filter(needed.__contains__, self._channels_of(field)):
-                is_own = (owners[at] >= 0) & ~np.isnan(checked.values)
-                if has_row_levels:
-                    assert nearest is not None
-                    is_own &= nearest[at] == channel.level
-                    if not is_own.any():
-                        continue
-                is_good, is_bad = is_own & ~checked.is_impossible, is_own & checked.is_impossible
-                pieces[channel].append((owners[at[is_good]], checked.values[is_good]))
-                if checked.wrong_units:
-                    faults[channel] = Fault(checked.wrong_units, is_general=True)
-                elif is_bad.any():
-                    numbered, first = table.cells.index[at[is_bad]], checked.values[is_bad][0]
-                    message = describe_outliers(table.label, channel, numbered, first)
-                    faults.setdefault(channel, Fault(message, False, owners[at[is_bad]]))
-        if is_unlevelled.any():
+            for channel, reports, values, fault in self._read_field(field, numbers, placing):
+                if channel in needed:
+                    pieces[channel].append((reports, values))
+                    if fault and (fault.is_general or channel not in faults):
+                        faults[channel] = fault
+        if placing.lacks_level.any():
             notice = "%s: %d rows have no level or lie on other levels, and are left out."
-            log.warning(notice, table.label, is_unlevelled.sum())
-        found = Observations(table.label, reports, self._once_each(reports, pieces), faults)
-        return self._with_era5_humidity(found, report, report_aloft)
+            log.warning(notice, self.table.label, placing.lacks_level.sum())
+        values_once = self._once_each(placing.reports, pieces)
+        found = Observations(self.table.label, placing.reports, values_once, faults)
+        return self._with_era5_humidity(found, placing.report, placing.report_aloft)
 
-    def _reports(
-        self,
-        rows: pd.DataFrame,
-        is_placed: np.ndarray,
-        hpa: np.ndarray | None,
-        nearest: np.ndarray | None,
-    ) -> tuple[Reports, np.ndarray, np.ndarray]:
-        """The distinct reports, and each row's: for its fields at a named level, and at its own.
-
-        A row between the levels is a report of its own. -1 stands for a row that is left out.
-        """
-        placed = rows if is_placed.all() else rows[is_placed]
-        count, report = len(placed), np.full(len(rows), -1)
-        if hpa is None or nearest is None:
-            reports, report[is_placed] = Reports.of_rows(placed)
-            return reports, report, report
-        is_on_level = abs(hpa - nearest) <= LEVEL_TOLERANCE
-        is_between = is_placed & ~is_on_level & (hpa > self.levels[0]) & (hpa < self.levels[-1])
-        is_between &= self.assimilating
-        between = rows[is_between].assign(pressure=hpa[is_between])
-        reports, numbers = Reports.of_rows(pd.concat([placed, between]))
-        report[is_placed] = numbers[:count]
-        report_aloft = np.where(is_on_level, report, -1)
-        report_aloft[is_between] = numbers[count:]
-        return reports, report, report_aloft
+    def _read_field(
+        self, field: Field, numbers: pd.DataFrame, placing: "_Placing"
+    ) -> Iterator[tuple[Channel, np.ndarray, np.ndarray, Fault | None]]:
+        """Each channel of a field, with its reports, their possible values, and any fault."""
+        label, written = self.table.label, numbers[field.column].to_numpy()
+        at = np.flatnonzero((placing.report >= 0) & ~np.isnan(written))
+        if field.rows is not None:
+            at = at[np.isin(at, field.rows, kind="table")]
+        level: Level = field.channel.level
+        has_row_levels = self._has_row_levels(field)
+        if has_row_levels:
+            placing.lacks_level[at[placing.report_aloft[at] < 0]] = True
+            at = at[~np.isnan(placing.hpa[at])]
+            level = placing.hpa[at]
+        reports = (placing.report_aloft if has_row_levels else placing.report)[at]
+        values, is_impossible, wrong_units = checked_values(
+            label, field, written[at], level, self.is_forecast
+        )
+        for channel in self._channels_of(field):
+            is_own = (reports >= 0) & ~np.isnan(values)
+            if has_row_levels:
+                is_own &= placing.nearest_level[at] == channel.level
+                if not is_own.any():
+                    continue
+            is_good, is_bad, fault = is_own & ~is_impossible, is_own & is_impossible, None
+            if wrong_units:
+                fault = Fault(wrong_units, is_general=True)
+            elif is_bad.any():
+                row_numbers = self.table.cells.index[at[is_bad]]
+                message = describe_outliers(label, channel, row_numbers, values[is_bad][0])
+                fault = Fault(message, is_general=False, reports=reports[is_bad])
+            yield channel, reports[is_good], values[is_good], fault
 
     def _once_each(
         self, reports: Reports, pieces: dict[Channel, list[tuple[np.ndarray, np.ndarray]]]
     ) -> dict[Channel, pd.Series]:
+        """Join each channel's pieces of reports and values, and merge the repeats."""
         values, repeats = {}, 0
         for channel in list(pieces):
             owners, own = map(np.concatenate, zip(*pieces.pop(channel), strict=True))
@@ -280,9 +272,39 @@ class _Reader:
         return found
 
 
-def _midpoints(levels: np.ndarray) -> np.ndarray:
-    """The pressures that lie halfway between ascending levels, in log pressure."""
-    return np.sqrt(levels[:-1] * levels[1:])
+class _Placing:
+    """The report to which each of a table's rows belongs, or -1 for a row that is left out.
+
+    `report` is for the fields whose names give their level, and `report_aloft` for those at the
+    row's own level, `hpa`. If such a row lies between the `levels`, it is a report of its own,
+    which is kept only `with_between`.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        rows: pd.DataFrame,
+        hpa: np.ndarray | None,
+        levels: np.ndarray,
+        with_between: bool,
+    ) -> None:
+        is_placed = _is_placed(table, rows, KEYS)
+        placed = rows if is_placed.all() else rows[is_placed]
+        self.lacks_level = np.zeros(len(rows), bool)
+        self.report = self.report_aloft = np.full(len(rows), -1)
+        if hpa is None:
+            self.reports, self.report[is_placed] = Reports.of_rows(placed)
+            return
+        midpoints = np.sqrt(levels[:-1] * levels[1:])  # Halfway in the logarithm of pressure.
+        self.hpa, self.nearest_level = hpa, levels[np.searchsorted(midpoints, hpa)]
+        is_on_level = abs(hpa - self.nearest_level) <= LEVEL_TOLERANCE
+        is_between = is_placed & ~is_on_level & (hpa > levels[0]) & (hpa < levels[-1])
+        is_between &= with_between
+        between = rows[is_between].assign(pressure=hpa[is_between])
+        self.reports, numbers = Reports.of_rows(pd.concat([placed, between]))
+        self.report[is_placed] = numbers[: len(placed)]
+        self.report_aloft = np.where(is_on_level, self.report, -1)
+        self.report_aloft[is_between] = numbers[len(placed) :]
 
 
 def held_levels(variable: str, channels: Collection[Channel]) -> list[float]:

@@ -184,7 +184,7 @@ class Observations:
         A sum must end near enough to cover most of its period.
         """
         reports, values = self.values[channel].index.to_numpy(), self.values[channel].to_numpy()
-        reach = tolerance / np.timedelta64(1, "s")
+        reach = float(tolerance / np.timedelta64(1, "s"))
         if hours := accumulation_hours(channel.variable):
             reach = min(reach, SUM_SHIFT * hours * 3600)
         valid, own = epoch_seconds(times), self.reports.seconds[reports]

@@ -149,7 +149,13 @@ class Table:
         _, positive, negative = _POSITIONS[name]
         stated = self.units.get(name, "")
         word = re.sub(r"decimal|deg(rees?)?|^dd$|wgs ?84|[°º_ .]", "", stated.lower())
-        scales = {"": 1, positive: 1, positive[0]: 1, negative: -1, negative[0]: -1}
+        scales: dict[str, float] = {
+            "": 1,
+            positive: 1,
+            positive[0]: 1,
+            negative: -1,
+            negative[0]: -1,
+        }
         scales |= dict.fromkeys(("rad", "radian", "radians"), np.rad2deg(1))
         if word not in scales:
             raise WeatherZooError(f"{self.label} has {name} in '{stated}'. Give it in degrees.")

@@ -24,8 +24,10 @@ ZONES = ("timezone", "time_zone", "tz", "utc_offset")
 LEADS = ("step", "lead_time", "prediction_timedelta")
 TIME_COLUMNS = (*STAMPS, *DATE_PARTS, *CLOCK_PARTS, *ZONES, *LEADS)
 
-DATES = ("%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y")
-DATES += ("%b %d, %Y", "%B %d, %Y")
+DATES = (
+    *("%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y"),
+    *("%b %d, %Y", "%B %d, %Y"),
+)
 DAY_FIRST = (*DATES, "%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y")
 MONTH_FIRST = (*DATES, "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y")
 CLOCKS = ("", "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%I %p")

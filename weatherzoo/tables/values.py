@@ -7,6 +7,7 @@ import numpy as np
 
 from weatherzoo.data.plausibility import likely_units
 from weatherzoo.domain.limits import (
+    MOIST_LEVEL,
     MOST_RAIN,
     Level,
     can_be_weather,
@@ -40,51 +41,60 @@ def checked_values(
 ) -> Checked:
     """Convert and check the numbers of a field in the table `label`.
 
-    `level` is the field's, or each value's, in hPa. If the values `is_forecast`, as those that
-    `point` writes are, only their limits are checked, and their units are not doubted.
+    `level` is the field's, or each value's, in hPa. A forecast's values, as `point` writes them,
+    are known to be in ERA5's units, so only their limits are checked.
     """
-    variable = field.channel.variable
     values = _converted(label, field, written)
-    is_fill = _is_fill(variable, level, written, values)
+    is_fill = _is_fill(field.channel.variable, level, written, values)
     if is_fill.any():
         notice = "%s: %d fill values in %s, such as %g, count as empty cells."
         log.warning(notice, label, is_fill.sum(), field.name, written[is_fill][0])
         values = np.where(is_fill, np.nan, values)
+    check = _Check(field.channel.variable, level, has_units=is_forecast or bool(field.units))
+    message = "" if check.fits(values) else _describe_wrong_units(label, field, values, check)
+    return Checked(values, check.is_impossible(values), message)
 
-    def impossible(candidates: np.ndarray) -> np.ndarray:
-        low, high = limits_of(variable, level)
-        return is_outside(candidates, (low, MOST_RAIN if is_gauge else high))
 
-    def fits(candidates: np.ndarray) -> bool:
-        if impossible(candidates).sum() > count / 2:
+class _Check(NamedTuple):
+    """What a field's values must be. The check is stricter if their units are not known."""
+
+    variable: str
+    level: Level
+    has_units: bool
+
+    @property
+    def may_be_millimetres(self) -> bool:
+        is_rain = bool(accumulation_hours(self.variable)) and era5_units(self.variable) == "m"
+        return is_rain and not self.has_units
+
+    def is_impossible(self, values: np.ndarray) -> np.ndarray:
+        low, high = limits_of(self.variable, self.level)
+        return is_outside(values, (low, MOST_RAIN if self.may_be_millimetres else high))
+
+    def fits(self, values: np.ndarray) -> bool:
+        """Whether the field as a whole can be in ERA5's units, though a few values may be wrong."""
+        count = np.count_nonzero(~np.isnan(values))
+        if self.is_impossible(values).sum() > count / 2:
             return False
-        if is_forecast or field.units:
+        if self.has_units or not count:
             return True
-        if is_gauge:
-            wet = candidates[candidates > 0]
+        if self.may_be_millimetres:
+            wet = values[values > 0]
             return not wet.size or wet.min() < GAUGE_STEP
-        lowest = level if np.ndim(level) == 0 else np.nanmax(level)  # type: ignore[arg-type]
-        if variable == "relative_humidity":  # Dry air aloft may pass for fractions, so ask.
-            lowest = 1000
-        return bool(np.nanmax(candidates) >= least_peak(variable, lowest))  # type: ignore[arg-type]
+        lowest = None if self.level is None else float(np.max(self.level))
+        if self.variable == "relative_humidity":  # Values under 1.7 are in doubt on any level.
+            lowest = MOIST_LEVEL
+        return bool(np.nanmax(values) >= least_peak(self.variable, lowest))
 
-    is_gauge = bool(accumulation_hours(variable)) and era5_units(variable) == "m"
-    is_gauge = is_gauge and not (is_forecast or field.units)
-    count = np.count_nonzero(~np.isnan(values))
-    if not count or fits(values):
-        return Checked(values, impossible(values), "")
-    likely = likely_units(field.channel, values, fits)
-    message = (
+
+def _describe_wrong_units(label: str, field: Field, values: np.ndarray, check: _Check) -> str:
+    hint, example = "", "msl [hPa]"
+    if not field.units and (likely := likely_units(field.channel, values, check.fits)):
+        hint, example = f" It seems to be in {likely[1]}.", f"{field.name} [{likely[0]}]"
+    return (
         f"{label}: {field.name} runs from {np.nanmin(values):g} to {np.nanmax(values):g} "
-        f"{era5_units(variable)}, which is beyond any weather. "
-    )
-    if likely and not field.units:
-        message += f"It seems to be in {likely[1]}. "
-    example = f"{field.name} [{likely[0]}]" if likely and not field.units else "msl [hPa]"
-    return Checked(
-        values,
-        impossible(values),
-        f"{message}Correct it, or state the units in the header, like {example}.",
+        f"{era5_units(check.variable)}, which is beyond any weather.{hint} Correct it, or state "
+        f"the units in the header, like {example}."
     )
 
 
