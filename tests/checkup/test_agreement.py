@@ -20,6 +20,8 @@ def fresh_compiler():
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
     compiling._compiled.cache_clear()
+    yield
+    compiling._compiled.cache_clear()  # later tests must not get a function that never compiles
 
 
 @pytest.mark.parametrize(
@@ -79,8 +81,8 @@ def test_a_fall_back_to_the_eager_path_is_no_agreement(monkeypatch, error, resul
 @pytest.mark.parametrize("by_config", [True, False])
 def test_a_compiler_that_is_switched_off_is_no_agreement(monkeypatch, by_config):
     monkeypatch.setattr(torch._dynamo.config, "disable", by_config)
-    with torch.compiler.set_stance("default" if by_config else "force_eager"):
-        row = check_compiled_agrees(CPU, "float32")
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "0" if by_config else "1")
+    row = check_compiled_agrees(CPU, "float32")
     assert row.result == "skipped" and "switched off" in row.note
 
 
