@@ -66,7 +66,7 @@ class InvalidCxxCompiler(RuntimeError):
 
 
 @pytest.mark.parametrize(
-    ("error", "result"), [(InvalidCxxCompiler("none"), "skipped"), (IndexError("bug"), "FAILED")]
+    ("error", "result"), [(InvalidCxxCompiler("none"), "skipped"), (RuntimeError("bug"), "FAILED")]
 )
 def test_a_fall_back_to_the_eager_path_is_no_agreement(monkeypatch, error, result):
     def backend(graph, inputs):
@@ -80,9 +80,9 @@ def test_a_fall_back_to_the_eager_path_is_no_agreement(monkeypatch, error, resul
 
 @pytest.mark.parametrize("by_config", [True, False])
 def test_a_compiler_that_is_switched_off_is_no_agreement(monkeypatch, by_config):
-    monkeypatch.setattr(torch._dynamo.config, "disable", by_config)
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "0" if by_config else "1")
-    row = check_compiled_agrees(CPU, "float32")
+    with torch._dynamo.config.patch(disable=by_config):
+        row = check_compiled_agrees(CPU, "float32")
     assert row.result == "skipped" and "switched off" in row.note
 
 
