@@ -360,6 +360,18 @@ def test_at_a_station_a_model_scores_as_its_forecast_does(run):
     assert direct.bias.iloc[-1] == pytest.approx(found.bias, abs=0.05)
 
 
+@cases("rain")
+def test_a_long_table_of_early_and_repeated_reports_scores_as_a_clean_one(run):
+    clean = weatherzoo.point(DATA, [(20, 10), (-10, 350)], variables="msl,tp06").drop(
+        columns="init"
+    )
+    long = clean.melt(["time", "latitude", "longitude"], value_name="observation")
+    long = pd.concat([long, long[::3]]).set_index("time").shift(-7, "min")
+    ours, theirs = (weatherzoo.score(run.forecast, table) for table in (long, clean))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-5)
+    assert run.forecast.geopotential_at_surface.shape == run.forecast.land_sea_mask.shape
+
+
 @cases("ocean")
 def test_a_rollout_derives_a_field_from_its_own_states(run):
     written = run.rollout(run.models, DATA, variables="ws10")["10m_wind_speed"]

@@ -10,6 +10,7 @@ subtrees:
       - file: docs/fetch
       - file: docs/era5
       - file: docs/variables
+      - file: docs/tables
   - caption: Forecast
     entries:
       - file: docs/forecasting

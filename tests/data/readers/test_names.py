@@ -148,6 +148,6 @@ def test_an_axis_of_variables_is_split_by_its_labels(tmp_path, suffix):
     array = xr.Dataset(fields).to_dataarray("variable").transpose("time", ...)
     array = array.assign_attrs(units="Pa").assign_coords(variable=np.array([*fields], object))
     (array.to_netcdf if suffix == "nc" else array.to_zarr)(path := tmp_path / f"a.{suffix}")
-    data = open_era5(path)
+    xr.testing.assert_equal(data := open_era5(path), open_era5(array))
     np.testing.assert_array_equal(data[T2M], FLAT)
     np.testing.assert_array_equal(data.temperature, ALOFT.sel(level=[850]))

@@ -215,8 +215,8 @@ def refuse_data(problems: list[str]) -> None:
 def _distinct(given: Sequence, problems: list[str]) -> Iterator[tuple[str, DataFile | xr.Dataset]]:
     seen: set[tuple[str, bool]] = set()
     for count, one in enumerate(given, 1):
-        if isinstance(one, xr.DataArray) and one.name:
-            one = one.to_dataset()
+        if isinstance(one, xr.DataArray) and (one.name or "variable" in one.dims):
+            one = one.to_dataset(name=one.name or "fields")
         if isinstance(one, xr.Dataset):
             names = origin_of(one).sources or (one.encoding.get("source", ""),)
             yield (names[0] if len(names) == 1 and names[0] else f"dataset {count}"), one
