@@ -11,7 +11,7 @@ from weatherzoo import WeatherZooError, open_era5, rollout, track_errors
 from weatherzoo.cyclones.tracking import track
 from weatherzoo.data.summary import holdings
 from weatherzoo.domain.grid import Grid
-from weatherzoo.domain.sphere import cells_near, distances, to_vectors
+from weatherzoo.domain.sphere import cells_near, kilometres, to_vectors
 
 BAND = Grid(tuple(np.arange(50.0, -51, -1)), tuple(np.arange(360.0)))
 
@@ -48,10 +48,17 @@ def positions(data, start):
     return list(zip(found.latitude, found.longitude, strict=True))
 
 
+def distances(grid, latitude, longitude):
+    """Each cell's distance from a point, by the spherical law of cosines."""
+    rows, point = np.deg2rad(grid.latitude)[:, None], np.deg2rad(latitude)
+    apart = np.deg2rad(np.subtract(grid.longitude, longitude))
+    cosine = np.sin(rows) * np.sin(point) + np.cos(rows) * np.cos(point) * np.cos(apart)
+    return 6371 * np.arccos(cosine.clip(-1, 1))
+
+
 def test_distances():
-    assert distances(Grid.globe(3, 4), 0, -90)[1] == pytest.approx(
-        [10_008, 20_015, 10_008, 0], abs=1
-    )
+    found = kilometres(to_vectors(0, [0, 90, 180, 270]), to_vectors(0, -90))
+    assert found == pytest.approx([10_008, 20_015, 10_008, 0], abs=1)
 
 
 @pytest.mark.parametrize(

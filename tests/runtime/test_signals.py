@@ -82,6 +82,15 @@ def test_a_signal_that_a_library_swallows_still_stops_the_command_before_its_res
     assert ending.value.code == 128 + signal.SIGTERM and not list(tmp_path.iterdir())
 
 
+def test_and_so_does_one_that_it_turns_into_another_error():
+    with pytest.raises(SystemExit) as ending, exit_on_signals():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except SystemExit:
+            raise ValueError("could not determine the shape") from None
+    assert ending.value.code == 128 + signal.SIGTERM
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_signals_at_random_moments_stop_a_command_and_leave_no_partial_result():
     script = Path(__file__).parents[2] / "scripts/interrupt_at_random.py"

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from weatherzoo.arguments import Names, as_words
 from weatherzoo.data.physics.derived import derive
-from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.task import Channel, by_variable, parse_channel
 from weatherzoo.domain.variables import quantity
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.forecaster.base import Forecaster
+from weatherzoo.forecaster.conversion import in_era5_units
 
 
 class Window(Protocol):
@@ -48,10 +48,7 @@ class Evidence(Protocol):
 def maps_of(model: Forecaster, channels: Sequence[Channel], state: Tensor) -> Tensor:
     """Some stored or derived channels of a state, in ERA5's units."""
     own = model.task.channels
-    units = [to_era5(one) for one in own]
-    if not all(unit.is_identity for unit in units):
-        scale, offset = state.new_tensor([unit[1:] for unit in units]).T[..., None, None]
-        state = state * scale + offset
+    state = in_era5_units(state, own)
     if set(channels) <= set(own):  # one gather, since each one's gradient is a whole state
         return state[[own.index(one) for one in channels]]
     return torch.stack([derive(one, own, state, model.grid) for one in channels])

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -114,17 +115,26 @@ class Minimiser:
             room = (LIMIT - 1) * self.root.amplitudes.clamp(min=1e-30)
             increment = within + room * torch.tanh((increment - within) / room)
         frames = background + increment
-        bounds = np.array([_bounds(one) for one in self.model.task.channels]).T
-        if np.isinf(bounds).all():
+        if self._limits is None:
             return frames
-        low, high = background.new_tensor(bounds)[..., None, None]
+        low, high = self._limits
         return frames.clamp(background.fmin(low), background.fmax(high))
 
+    @cached_property
+    def _limits(self) -> Tensor | None:
+        """The channels' lower and upper bounds, (2, channel, 1, 1), unless none has any."""
+        bounds = np.array([_bounds(channel) for channel in self.model.task.channels]).T
+        if np.isinf(bounds).all():
+            return None
+        return self.root.amplitudes.new_tensor(bounds)[..., None, None]
+
+    @cached_property
+    def _masked_cells(self) -> int:
+        masked = (channel for channel in self.model.task.channels if channel.masked)
+        return sum(int(self.model.mask[channel].sum()) for channel in masked)
+
     def _is_finite(self, state: Tensor) -> bool:
-        gaps = sum(
-            int(self.model.mask[one].sum()) for one in self.model.task.channels if one.masked
-        )
-        return int((~state.isfinite()).sum()) <= gaps
+        return int((~state.isfinite()).sum()) <= self._masked_cells
 
 
 def _bounds(channel: Channel) -> tuple[float, float]:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from weatherzoo.arguments import Source
 from weatherzoo.data.physics.regrid import box_of, regridder
-from weatherzoo.data.readers.containers import open_netcdf, open_zarr
+from weatherzoo.data.readers.containers import open_container
 from weatherzoo.data.readers.coordinates import find, levels_of
 from weatherzoo.data.readers.orientation import orientation_of
 from weatherzoo.data.readers.sources import find_sources
@@ -35,7 +35,7 @@ def open_difference(source: Source | xr.DataArray) -> xr.Dataset:
     first, *others = find_sources(source)
     if others or first.kind == "grib":
         raise WeatherZooError("It must be one netCDF file or Zarr store.")
-    return (open_zarr if first.kind == "zarr" else open_netcdf)(first.location)
+    return open_container(first)
 
 
 def difference_maps(

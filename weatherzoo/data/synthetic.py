@@ -12,7 +12,6 @@ from weatherzoo.domain.variable_table import GRAVITY
 from weatherzoo.domain.variables import STANDARD_LEVELS
 
 START = np.datetime64("2020-01-01T00", "ns")
-STEP = 6 * HOUR
 
 
 def synthetic_atmosphere(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from weatherzoo.errors import WeatherZooError
 
@@ -76,13 +77,10 @@ class Grid:
         Edges lie halfway between rows and half a cell beyond the outer ones, but never past a pole.
         """
         rows = np.array(self.latitude)
-        if len(rows) == 1:
-            return np.clip(rows + np.array([0.5, -0.5]), -90, 90)
-        extended = np.pad(rows, 1, mode="reflect", reflect_type="odd")
-        edges = (extended[1:] + extended[:-1]) / 2
-        if self.wraps:
+        edges = -cell_edges(-rows)
+        if self.wraps and len(rows) > 1:
             # A Gaussian grid's outer rows are more than half a cell from the pole, yet cover it.
-            covers_pole = np.abs(extended[[0, -1]]) > 90 + TOLERANCE
+            covers_pole = np.abs(2 * rows[[0, -1]] - rows[[1, -2]]) > 90 + TOLERANCE
             edges[[0, -1]] = np.where(covers_pole, [90, -90], edges[[0, -1]])
         return np.clip(edges, -90, 90)
 
@@ -100,3 +98,14 @@ class Grid:
             f"{len(lat)} × {len(lon)} {'global' if self.wraps else 'regional'} "
             f"(latitude {lat[0]:g} to {lat[-1]:g}, longitude {lon[0]:g} to {lon[-1]:g})"
         )
+
+
+def cell_edges(centres: ArrayLike) -> np.ndarray:
+    """Return the edges of cells along an ascending axis, in degrees.
+
+    They lie halfway between the centres, and half a cell beyond the outer ones.
+    """
+    if np.size(centres) == 1:
+        return np.add(centres, [-0.5, 0.5])
+    extended = np.pad(centres, 1, mode="reflect", reflect_type="odd")
+    return (extended[1:] + extended[:-1]) / 2

@@ -28,14 +28,6 @@ def parse_position(position: Position) -> tuple[float, float]:
     )
 
 
-def distances(grid: Grid, latitude: float, longitude: float) -> np.ndarray:
-    """Each cell's great-circle distance from a point, in km."""
-    rows, point = np.deg2rad(grid.latitude)[:, None], np.deg2rad(latitude)
-    apart = np.deg2rad(np.subtract(grid.longitude, longitude))
-    cosine = np.sin(rows) * np.sin(point) + np.cos(rows) * np.cos(point) * np.cos(apart)
-    return RADIUS_KM * np.arccos(cosine.clip(-1, 1))
-
-
 def to_vectors(latitude: ArrayLike, longitude: ArrayLike) -> np.ndarray:
     """Unit vectors (…, 3) from the Earth's centre, which have no seam and no pole."""
     north, east = np.broadcast_arrays(np.deg2rad(latitude), np.deg2rad(longitude))

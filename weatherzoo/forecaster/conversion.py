@@ -1,6 +1,6 @@
 """Conversions between a model's tensors and users' times and labelled data."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from weatherzoo.arguments import Sources, as_list
 from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.data.frames import variables_of
+from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
 from weatherzoo.domain.times import Time, epoch_seconds, parse_times
@@ -82,3 +83,15 @@ def as_dataset(fields: Tensor, task: Task, grid: Grid) -> xr.Dataset:
         dataset.coords["level"] = "level", np.array(task.levels, float), {"units": "hPa"}
         dataset[name] = (*leading, "level", "latitude", "longitude"), np.stack(levels, -3)
     return dataset
+
+
+def in_era5_units(state: Tensor, channels: Sequence[Channel]) -> Tensor:
+    """Convert a state (…, channel, latitude, longitude), and copy it only if need be.
+
+    A model of an early release keeps the units that it was trained in.
+    """
+    units = [to_era5(channel) for channel in channels]
+    if all(unit.is_identity for unit in units):
+        return state
+    scale, offset = state.new_tensor([unit[1:] for unit in units]).T[..., None, None]
+    return state * scale + offset

@@ -11,6 +11,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from weatherzoo.arguments import local_path
 from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.task import AS_IMPORTED, Channel
 from weatherzoo.errors import WeatherZooError
@@ -314,7 +315,7 @@ class TorchForecaster(Forecaster):
         return copy.to(self.device).train(self.training)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        path = Path(path).expanduser()
+        path = local_path(path)
         check_output(path, overwrite)
         write_tensors(path, CARD_KEY, self.card.model_dump_json(), self.state_dict())
 

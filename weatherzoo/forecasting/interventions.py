@@ -122,7 +122,7 @@ class Nudging(Intervention):
     ) -> None:
         is_read = np.array([channel.role == Role.PROGNOSTIC for channel in model.task.channels])
         self._read, self._hours, self.record = read, hours, record
-        self._cells = is_read[:, None, None] & cells
+        self._cells = np.logical_and(is_read[:, None, None], cells)
         self._on_device = torch.from_numpy(self._cells).to(model.device)
         self.deciding = ["nudging", zlib.crc32(cells.data), hours]
 

@@ -1,9 +1,9 @@
 """`weatherzoo.export`. It checks its arguments before any ONNX library is imported."""
 
 from os import PathLike
-from pathlib import Path
 from typing import Literal
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.keywords import checks_keywords
@@ -45,7 +45,7 @@ def export(
     require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
     from weatherzoo.interop.onnx_export import data_path, export_onnx
 
-    out = Path(out).expanduser()
+    out = local_path(out)
     if out.suffix.lower() != ".onnx":
         raise WeatherZooError(f"The name {out} must end in .onnx.")
     for path in out, data_path(out):

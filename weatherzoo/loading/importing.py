@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError, refuse, require_extra
 from weatherzoo.forecaster.checkpoint import save_checkpoint
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
@@ -30,7 +31,7 @@ def import_weights(
     With `verify`, nothing is written unless one step matches the ONNX file's own, and the card's
     origin records how closely. FengWu's ONNX files are always verified.
     """
-    file, out = file.expanduser(), out.expanduser()
+    file, out = local_path(file), local_path(out)
     check_output(out, overwrite, [file, setting.mean, setting.std, setting.static, setting.grid])
     if out.suffix.lower() == ".onnx":
         raise WeatherZooError(f"{out} would be a checkpoint. End its name in .safetensors.")

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from rich.filesize import decimal
 from torch import Tensor, nn
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError, refuse
 from weatherzoo.forecaster.checkpoint import field_problems, tensor_problems
 
@@ -69,7 +70,7 @@ class Mdlus(NamedTuple):
 
 def read_mdlus(path: str | Path) -> Mdlus:
     """Read a `.mdlus` file of a Pangu or a Fengwu. Its tensors keep PhysicsNeMo's names."""
-    path = Path(path).expanduser()
+    path = local_path(path)
     if not path.is_file():
         raise WeatherZooError(f"There is no file at {path}.")
     try:

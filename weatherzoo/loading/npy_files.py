@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from weatherzoo.arguments import local_path
+
 
 def read_array(
     path: Path, shape: tuple[int, ...], problems: list[str], positive: bool = False
@@ -15,7 +17,7 @@ def read_array(
     that the caller can report all its problems together.
     """
     try:
-        with path.expanduser().open("rb") as file:
+        with local_path(path).open("rb") as file:
             values = np.lib.format.read_array(file, allow_pickle=False).astype(np.float32)
     except OSError as error:
         problems.append(f"{path}: {error.strerror}")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from weatherzoo.arguments import local_path
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
 from weatherzoo.errors import WeatherZooError, require_extra
@@ -61,7 +62,7 @@ def load(
         return as_forecaster(load_onnx(file, device, precision), compile=compile or None)
     device = check_device(device)
     # Given the folder, `load_checkpoint` warns if its run is unfinished.
-    forecaster = load_checkpoint(Path(path) if Path(path).expanduser().is_dir() else file)
+    forecaster = load_checkpoint(Path(path) if local_path(path).is_dir() else file)
     forecaster.file, forecaster.checkpoint = file.absolute(), fingerprint(file)
     return as_forecaster(forecaster, device, precision, compile)
 
@@ -94,7 +95,7 @@ def model_file(path: str | PathLike[str]) -> Path:
     """Find the file that a path, a training folder or a name means, without downloading it."""
     if published := published_model(path):
         return published.path
-    if Path(path).expanduser().exists():
+    if local_path(path).exists():
         return locate(Path(path))
     if str(path) in PACKAGED:
         return PACKAGED[str(path)]

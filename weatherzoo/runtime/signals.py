@@ -43,6 +43,10 @@ def exit_on_signals() -> Iterator[None]:
         if _received and not ending.code:
             raise SystemExit(128 + _received[0]) from None
         raise
+    except Exception:  # a library may turn the signal's exception into one of its own
+        if _received:
+            raise SystemExit(128 + _received[0]) from None
+        raise
     finally:
         _received.clear()
 
@@ -128,7 +132,8 @@ def _is_stopping() -> bool:
 
 
 def _stop_if_swallowed() -> None:
-    if _received and _is_main_thread() and not _is_stopping():
+    """Raise a signal's exception again, unless this code is cleaning up after an exception."""
+    if _received and _is_main_thread() and sys.exception() is None:
         stop_for(_received[0])
 
 

@@ -23,7 +23,7 @@ from weatherzoo.runtime.devices import can_pin
 
 
 def stand_in(plan: RolloutPlan) -> xr.Dataset:
-    """The forecast's description, with NaN where its file would have that, and else any value."""
+    """Describe a planned forecast as a lazy dataset, in which only the pattern of NaN is real."""
     chosen, model = plan.selection, plan.models.first
     own = dict(zip(plan.task.channels, model.task.channels, strict=True))
 
@@ -32,12 +32,12 @@ def stand_in(plan: RolloutPlan) -> xr.Dataset:
         by_level = maps if name in chosen.upper else maps[..., None, :, :]
         levels = [chosen.levels[at] for at in positions[-1]] if name in chosen.upper else [None]
         low, high = known.limits if (known := lookup(name)) else (1, 1)
+        value = 0 if accumulation_hours(name) else (2 * low + high) / 3
         for at, level in enumerate(levels):
             if (channel := Channel(name, level)) in chosen.channels:
                 gaps = model.mask.get(own[channel], False)
                 is_known = (positions[1] > 0) | (own[channel].role != Role.DIAGNOSTIC)
-                by_level[..., at, :, :][:, is_known] = np.where(gaps, np.nan, (2 * low + high) / 3)
-        maps[:, positions[1] % 2 == 1] *= 0.9  # steady rain would pass for a running total
+                by_level[..., at, :, :][:, is_known] = np.where(gaps, np.nan, value)
         return maps
 
     data, cells = plan.blank[chosen.variables], prod(chosen.grid.shape)

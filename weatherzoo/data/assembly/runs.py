@@ -86,7 +86,7 @@ def _refuse_different_runs(parts: Sequence[Part]) -> None:
     # fill in the leads that another lacks, unless both read the same data.
     seen: dict[np.datetime64, tuple[Provenance, set]] = {}
     for record, files in runs.items():
-        own = defaultdict(set)
+        own: dict[np.datetime64, set] = defaultdict(set)
         for file in files:
             for start, leads in file.leads_by_start().items():
                 own[start] |= leads

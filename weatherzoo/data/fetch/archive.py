@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from rich.filesize import decimal
 
+from weatherzoo.arguments import local_path
 from weatherzoo.data.assembly.era5 import open_era5
 from weatherzoo.data.fetch.download import (
     TO_GO_ON,
@@ -212,7 +213,7 @@ def _warn_of_gaps(times: np.ndarray) -> None:
 def _open(source: str) -> xr.Dataset:
     """Open a Zarr store lazily. Its errors and its recorded source name it without any login."""
     try:
-        raw = open_zarr(source if "://" in source else str(Path(source).expanduser()))
+        raw = open_zarr(source if "://" in source else str(local_path(source)))
     except UnreadableError as error:
         raise UnreadableError(f"{public_url(source)}: {error}") from error.__cause__
     raw.encoding["source"] = public_url(source)

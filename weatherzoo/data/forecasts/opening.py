@@ -12,7 +12,7 @@ from weatherzoo.arguments import Names, Source, Sources, as_list, as_words
 from weatherzoo.data.assembly.era5 import assemble, common_grid, open_era5
 from weatherzoo.data.assembly.runs import assemble_forecast, gather_forecast, is_forecast
 from weatherzoo.data.forecasts.forecast import Forecast
-from weatherzoo.data.readers.containers import open_netcdf, open_zarr
+from weatherzoo.data.readers.containers import open_container
 from weatherzoo.data.readers.gather import Contents, are_parts
 from weatherzoo.data.readers.sources import find_sources
 from weatherzoo.data.summary import describe_times
@@ -34,7 +34,7 @@ def open_raw(source: Source) -> xr.Dataset | None:
     if len(found) > 1 or found[0].kind == "grib":
         return None
     try:
-        raw = (open_zarr if found[0].kind == "zarr" else open_netcdf)(found[0].location)
+        raw = open_container(found[0])
     except ValueError as error:  # ours, and xarray's when it cannot decode
         raise WeatherZooError(f"{label_of(source)}: {error}") from error
     return lift_result(raw, label_of(source))

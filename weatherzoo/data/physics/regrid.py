@@ -12,7 +12,7 @@ from weatherzoo.data.assembly.annotations import holding_of, with_holding
 from weatherzoo.data.assembly.lazy import as_slice, lazy_maps
 from weatherzoo.data.physics.masks import placeholder_points
 from weatherzoo.domain.area import Cut, corners, cut
-from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.domain.grid import TOLERANCE, Grid, cell_edges
 from weatherzoo.domain.variable_table import LAND
 from weatherzoo.domain.variables import long_name, lookup
 from weatherzoo.errors import WeatherZooError
@@ -163,14 +163,14 @@ def _row_weights(source: Grid, target: Grid, kind: str) -> np.ndarray:
 
 def _column_weights(source: Grid, target: Grid, kind: str) -> np.ndarray:
     old, new = np.array(source.longitude), np.array(target.longitude)
-    edges = _edges(new)
+    edges = cell_edges(new)
     # Each new column is turned to lie east of the first old one, with its edges.
     turns = (new - old[0] + TOLERANCE) // 360 * 360
     new, west, east = new - turns, edges[:-1] - turns, edges[1:] - turns
     if source.wraps:
         old = np.concatenate([old + turn for turn in (-360, 0, 360)])
     if _averages(kind, target.longitude, source.longitude):
-        weights = _overlaps(_edges(old), west, east)
+        weights = _overlaps(cell_edges(old), west, east)
     else:
         weights = _interpolation(old, new, kind == "category")
     weights[new > old[-1] + TOLERANCE] = np.nan
@@ -187,11 +187,6 @@ def _coarser(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
     if min(len(one), len(other)) < 2:
         return False
     return bool(np.ptp(one) / (len(one) - 1) > 1.01 * np.ptp(other) / (len(other) - 1))
-
-
-def _edges(centres: np.ndarray) -> np.ndarray:
-    extended = np.pad(centres, 1, mode="reflect", reflect_type="odd")
-    return (extended[1:] + extended[:-1]) / 2
 
 
 def _overlaps(old_edges: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

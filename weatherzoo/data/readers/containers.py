@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from weatherzoo.data.readers.sources import DataFile
 from weatherzoo.data.readers.stored import UnreadableError
 from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.runtime import netcdf
@@ -108,3 +109,8 @@ def check_length(file: netcdf.File) -> None:
         needed += fixed + variable.size * variable.dtype.itemsize
     if (size := Path(file.filepath()).stat().st_size) < needed:
         raise OSError(f"{size:,} bytes of at least {needed:,}")
+
+
+def open_container(file: DataFile) -> xr.Dataset:
+    """Open a netCDF file or a Zarr store as it is stored, lazily."""
+    return (open_zarr if file.kind == "zarr" else open_netcdf)(file.location)

@@ -31,7 +31,6 @@ from weatherzoo.runtime.inputs import GRIB_MARK, GRIB_SECTION
 from weatherzoo.runtime.storage import writing
 from weatherzoo.runtime.write_queue import Write
 
-MISSING = 1e30  # stands for NaN on the way to and from ecCodes
 MAX_MEMBERS = 254  # one byte, in which 255 means "missing"
 
 HEADER = {

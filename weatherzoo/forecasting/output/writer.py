@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from weatherzoo.data.physics.derived import derive
-from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.variables import DEVIATION
+from weatherzoo.forecaster.conversion import in_era5_units
 from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.output.files import ForecastFiles
 from weatherzoo.forecasting.output.formats import Place
@@ -68,18 +68,14 @@ class Cutter:
                     if name in self._absent:
                         maps = maps.index_fill(1, self._absent[name], math.nan)
                     yield name + suffix, maps.unflatten(0, forecasts)
-        for name, maps in self._derived(step.state) if self._plan.derived else ():
-            yield name, maps[..., self._rows, :][..., self._columns].unflatten(0, forecasts)
+        if self._plan.derived:
+            for name, maps in self._derived(step.state):
+                yield name, maps[..., self._rows, :][..., self._columns].unflatten(0, forecasts)
 
     def _derived(self, state: Tensor) -> Iterator[tuple[str, Tensor]]:
         """On the whole grid, so that the differences at an area's edge are centred."""
         plan, channels = self._plan, self._plan.task.channels
-        units = {
-            at: way for at, one in enumerate(channels) if not (way := to_era5(one)).is_identity
-        }
-        state = state.clone() if units else state
-        for at, unit in units.items():  # an old model keeps the units that it was trained in
-            state[:, at] = state[:, at] * unit.scale + unit.offset
+        state = in_era5_units(state, channels)
 
         def one_map(channel: Channel) -> Tensor:
             if channel not in plan.derived:  # a level that only other variables have

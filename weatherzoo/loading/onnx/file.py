@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 from torch import Tensor
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError, refuse
 
 Shape = tuple[int | None, ...]  # None where the file leaves a size open
@@ -21,7 +22,7 @@ class OnnxFile:
     """
 
     def __init__(self, path: str | Path) -> None:
-        self.path = path = Path(path).expanduser()
+        self.path = path = local_path(path)
         if not path.is_file():
             raise WeatherZooError(f"There is no file at {path}.")
         try:

@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, PositiveInt, ValidationError
 from torch import Tensor
 
+from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.loading.published.fengwu_weights import (
     FUSER_HEADS,
@@ -49,7 +50,7 @@ def read_fengwu_checkpoint(path: str | Path) -> FengWuWeights:
     A checkpoint does not record heads and windows. They come from `training_options.yaml`, if it
     lies beside the file, and are otherwise those of the authors' published config.
     """
-    path = Path(path).expanduser()
+    path = local_path(path)
     tensors, options = _Tensors(path), _read_options(path.with_name(OPTIONS_FILE))
     stages, groups = tensors.count("enc.enc_list.0.layers"), tensors.count("net.layers")
     if not (stages and groups):

@@ -11,10 +11,10 @@ from matplotlib.contour import ContourSet
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
-from weatherzoo.domain.grid import Grid
+from weatherzoo.domain.grid import Grid, cell_edges
 from weatherzoo.plotting.maps.basemap import DETAILED_SPAN, HALO, INK, draw_basemap
 from weatherzoo.plotting.maps.colours import Scale, isolines
-from weatherzoo.plotting.maps.projections import View, cell_edges
+from weatherzoo.plotting.maps.projections import View
 from weatherzoo.plotting.maps.tracks import TrackSet
 
 ISOLINE = "#3d4654"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from weatherzoo.domain.area import Area
-from weatherzoo.domain.grid import TOLERANCE, Grid
+from weatherzoo.domain.grid import TOLERANCE, Grid, cell_edges
 from weatherzoo.errors import WeatherZooError
 
 Projection = Literal["robinson", "north-polar", "south-polar", "flat"]
@@ -145,14 +145,6 @@ class View:
         first = (self.west - grid.longitude[0]) * count / 360
         steps = np.arange(np.floor(first), np.ceil(first) + count + 1).astype(int)
         return steps % count, grid.longitude[0] + steps * 360 / count
-
-
-def cell_edges(centres: ArrayLike) -> np.ndarray:
-    """Halfway between longitudes, and half a cell beyond the outer ones."""
-    if np.size(centres) == 1:
-        return np.add(centres, [-0.5, 0.5])
-    extended = np.pad(centres, 1, mode="reflect", reflect_type="odd")
-    return (extended[1:] + extended[:-1]) / 2
 
 
 def _usual_projection(wraps: bool, south: float, north: float) -> Projection:
