@@ -100,7 +100,9 @@ def _table(prefix: str, section: type[BaseModel], without: Container[str] = ()) 
     for name, field in section.model_fields.items():
         if field.description and name not in without:
             choices = schema[name].get("items", schema[name]).get("enum", [])
-            listed = f" Choices: {', '.join(f'`{one}`' for one in choices)}." if choices else ""
+            listed = (
+                f" Choices: {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+            )
             rows.append(
                 f"| `{prefix}{name}` | {_show(field.default)} | {field.description}{listed} |"
             )

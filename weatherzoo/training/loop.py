@@ -110,7 +110,7 @@ def _validate(
 
 
 def backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Tensor]:
-    """Accumulate a step's gradients. Returns each pass's part of the batch's mean loss."""
+    """Run a step's passes and accumulate their gradients. Returns each one's part of the loss."""
     schedule, processes = loader.schedule, loader.schedule.processes
     seed = schedule.random(Draw.DROP_PATH, step, processes.rank).integers(2**63)
     seed_torch(int(seed), processes.device)
@@ -131,6 +131,7 @@ def backward(objective: nn.Module, loader: Loader, step: int) -> list[torch.Tens
 
 
 def _require_finite(run: Run, value: float, what: str) -> None:
+    """Stop the run, with advice, if `value` is NaN or infinite."""
     if not math.isfinite(value):
         raise WeatherZooError(
             f"The {what} is not finite at step {run.record.step + 1}. "

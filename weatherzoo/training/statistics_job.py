@@ -1,4 +1,4 @@
-"""`weatherzoo statistics`: the pass over the training period, apart from training."""
+"""`weatherzoo.statistics`: measure a run's normalisation beforehand, in a job of its own."""
 
 import logging
 import time
@@ -12,6 +12,7 @@ import xarray as xr
 from weatherzoo.arguments import Source, as_list, local_path
 from weatherzoo.domain.times import epoch_seconds
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.runtime import netcdf
 from weatherzoo.runtime.files import check_output
 from weatherzoo.runtime.output import RECIPE, Output, locked_output, recipe_of
@@ -30,9 +31,10 @@ from weatherzoo.training.plan import make_plan
 log = logging.getLogger(__name__)
 
 SAVE_EVERY_SECONDS = 300
-PROBES = 4
+PROBES = 4  # frames by which a resumed pass recognises the data
 
 
+@checks_keywords
 def statistics(
     config: ConfigLike,
     *data: Source | Sequence[Source],
@@ -43,11 +45,28 @@ def statistics(
     resume: bool = False,
     overwrite: bool = False,
 ) -> xr.Dataset:
-    """Measure what `train` normalises by, and write it to `out` for `data.statistics`.
+    """Measure the statistics by which `train` normalises its data, and write them to a file.
 
-    `config`, `data`, `settings` and `regrid` are those of `train`. With `sample`, only that many
-    times are read, spread over the training period. `resume` finishes an interrupted pass.
-    The result has `mean`, `std` and `change_std` by channel, in physical units.
+    A run whose `data.statistics` names that file starts at once, without reading all the data
+    first. Only the training period is read. Under `torchrun`, the processes share the work.
+
+    Args:
+        config: The run's config: a preset's name, the path of a YAML file, or a dict.
+        *data: Paths, URLs or xarray datasets of analyses, in place of the config's `data.paths`.
+        out: The `.nc` file to write.
+        settings: Changes to the config by dotted key, such as `{"data.train": "1979/2017"}`.
+        sample: Read only this many times, spread over the training period. By default, all.
+        regrid: Bring the data to one grid: that of the config's `start_from`, if there is one.
+        resume: Finish an interrupted pass into `out`, or start one if there is none.
+        overwrite: Replace `out` if it exists.
+
+    Returns:
+        The file's contents. `mean`, `std` and `change_std`, the standard deviation of the change
+        over one step, lie along `channel`, in physical units. With `model.mean_state`, there is
+        also each channel's mean map, `mean_state`, (channel, latitude, longitude).
+
+    Raises:
+        WeatherZooError: If the config, the data or `out` cannot be used.
     """
     path, sources = local_path(out), as_list(*data)
     given = load_config(config, settings, sources).changed("data", statistics=None, cache_gb=0)
@@ -88,7 +107,10 @@ def statistics(
 
 
 def _spread(times: np.ndarray, count: int | None, seed: int) -> np.ndarray:
-    """One time at random from each of `count` stretches: a fixed stride could miss the nights."""
+    """Choose `count` of the times: one at random from each of that many equal stretches.
+
+    A fixed stride could always fall on the same hour of the day.
+    """
     if count is None or count >= len(times):
         return times
     edges = np.arange(count + 1) * len(times) // count
@@ -96,13 +118,16 @@ def _spread(times: np.ndarray, count: int | None, seed: int) -> np.ndarray:
 
 
 def _recipe(sums: Sums, times: np.ndarray) -> str:
-    """The data's values are known by a few frames, since reading them all is the job itself."""
+    """Digest all that decides the result, so that a pass can only be resumed as it was begun.
+
+    A few frames stand for the data's values, since to read them all is the job itself.
+    """
     cache = sums.cache
     probes = np.unique(times[np.linspace(0, len(times) - 1, PROBES).astype(int)])
     frames = cache.stream(probes, cache.members[0])
     return recipe_of(
         {
-            "the fields": [(str(one), one.units) for one in cache.fields],
+            "the fields": [(str(field), field.units) for field in cache.fields],
             "the step": cache.task.step_hours,
             "the grid": str(cache.frames.grid),
             "the members": len(cache.members),
@@ -110,17 +135,18 @@ def _recipe(sums: Sums, times: np.ndarray) -> str:
             "the sample": epoch_seconds(times).tolist(),
             "the mean state": "maps" in sums.totals,
             "the data's values": [
-                [f"{mean:.5g}" for mean in (np.nanmean(field, dtype=float) for field in one)]
-                for one in frames
+                [f"{mean:.5g}" for mean in (np.nanmean(field, dtype=float) for field in frame)]
+                for frame in frames
             ],
         }
     )
 
 
 def _add_share(sums: Sums, times: np.ndarray, mine: np.ndarray, output: Output, show: bool) -> None:
-    """Sum the times at the positions `mine`, and save them as one part every few minutes.
+    """Add the frames at `times[mine]` to the sums, and save the progress every few minutes.
 
-    Each process of each attempt has a part of its own, so any number of processes can resume.
+    Each process of each attempt saves its sums as a part of its own, so any number of processes can
+    resume the pass.
     """
     name, done, saved_at = uuid.uuid4().hex, 0, time.monotonic()
 
@@ -146,6 +172,7 @@ def _add_share(sums: Sums, times: np.ndarray, mine: np.ndarray, output: Output, 
 
 
 def _parts(output: Output) -> Iterator[Mapping[str, np.ndarray]]:
+    """Yield the sums that each process of each attempt has saved."""
     for file in output.notes().values():
         with np.load(output.folder / file) as part:
             yield part

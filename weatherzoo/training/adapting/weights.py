@@ -1,4 +1,7 @@
-"""Each of the new network's tensors, from the parent's, by the role that the network gives it."""
+"""Fill each tensor of the adapted network from the parent's.
+
+How a tensor is carried over depends on its role, which the network's `roles` method states.
+"""
 
 import numpy as np
 import torch
@@ -22,7 +25,13 @@ from weatherzoo.training.adapting.report import Carried
 
 
 class Weights:
-    """Fills the child's network, and records what became of each tensor."""
+    """Fills the child's network from the parent's when it is constructed.
+
+    Attributes:
+        carried: How each of the child's tensors was carried over, by its name.
+        dropped: The names of the parent's tensors that the child has no use for.
+        towards_new: Bias tables, each with a mask of where a known token attends to a new one.
+    """
 
     def __init__(self, parent: TorchForecaster, child: TorchForecaster) -> None:
         self.parent, self.child = parent, child
@@ -30,7 +39,6 @@ class Weights:
         self.old_layers = parent.network.attention_layers()
         self.layers = child.network.attention_layers()
         self.modules, self.new_modules = self._match_modules()
-        # Bias tables, each with the entries at which a known token looks at a new one.
         self.towards_new: list[tuple[Tensor, Tensor]] = []
         self.carried: dict[str, Carried] = {}
 
@@ -43,22 +51,28 @@ class Weights:
         self.dropped = [name for name in old if name not in used]
 
     def _match_modules(self) -> tuple[dict[str, str], tuple[str, ...]]:
-        """Modules follow their variables. A new one starts as a copy of the parent's last."""
+        """Pair modules such as FengWu's branches with the parent's, by the variables they serve.
+
+        Returns the prefix of the parent's module for each of the child's, and the prefixes of
+        the modules that serve only new variables. Those start as copies of the parent's last.
+        """
         old, new = _served(self.parent), _served(self.child)
-        sources, strangers = {}, []
+        sources, added = {}, []
         for prefix, variables in new.items():
-            sources[prefix] = max(reversed(old), key=lambda one: len(old[one] & variables))
+            sources[prefix] = max(reversed(old), key=lambda module: len(old[module] & variables))
             if not old[sources[prefix]] & variables:
-                strangers.append(prefix)
-        return sources, tuple(strangers)
+                added.append(prefix)
+        return sources, tuple(added)
 
     def _source(self, name: str) -> str:
+        """Return the name of the parent's tensor from which the child's tensor `name` comes."""
         for ours, theirs in self.modules.items():
             if name.startswith(ours):
                 return theirs + name.removeprefix(ours)
         return name
 
     def _carry(self, name: str, tensor: Tensor, old: Tensor | None) -> Carried:
+        """Fill one tensor in place from the parent's `old`, if it has one, and say how."""
         layer, _, part = name.rpartition(".")
         role = self.roles.get(name) or self.roles.get(layer)
         if old is None:
@@ -84,6 +98,7 @@ class Weights:
     def _carry_projection(
         self, layer: str, role: Reads | Writes, tensor: Tensor, old: Tensor
     ) -> Carried:
+        """Fill a first or last layer's tensor, each block from that of the same map."""
         blocks = _blocks(self.child, layer)
         shares = mixing(_blocks(self.parent, self._source(layer)), blocks)
         # With zeros, a new input disturbs nothing, and a new output is persistence or the mean.
@@ -96,6 +111,7 @@ class Weights:
         return Carried.KEPT if np.count_nonzero(shares, 1).max() <= 1 else Carried.INTERPOLATED
 
     def _carry_maps(self, name: str, role: OnGrid, tensor: Tensor, old: Tensor) -> Carried:
+        """Fill a tensor that lies on the grid, by regridding and taking the nearest levels."""
         before, after = self.parent.grid, self.child.grid
         is_copy = is_cut_out(before, after)
         if role.levels is not None:
@@ -113,6 +129,7 @@ class Weights:
         return Carried.KEPT if is_copy else Carried.INTERPOLATED
 
     def _carry_table(self, name: str, role: OnTokens, table: Tensor, old: Tensor) -> Carried:
+        """Fill a table with a vector for each token, by interpolating between tokens."""
         old_role = self.old_roles[self._source(name)]
         assert isinstance(old_role, OnTokens)
         self._require_cover(name)
@@ -130,6 +147,7 @@ class Weights:
             )
 
     def _carry_bias(self, layer: str, table: Tensor, old: Tensor) -> Carried:
+        """Fill an attention layer's position bias, by latitude and pressure."""
         source = self._source(layer)
         moved, towards_new = move_bias(
             old,
@@ -144,18 +162,22 @@ class Weights:
 
 
 def _served(model: TorchForecaster) -> dict[str, set[str]]:
-    """By each module's prefix, its upper-air variables. All surface fields count as one."""
+    """Return the variables of each module that serves only some channels, by the module's prefix.
+
+    All surface fields count as one variable, whose name is empty.
+    """
     names = [
         "" if channel.level is None else channel.variable for channel in model.task.padded_channels
     ]
     return {
-        f"{name}.": {names[at] for at in role.channels}
+        f"{name}.": {names[index] for index in role.channels}
         for name, role in model.network.roles().items()
         if isinstance(role, Serves)
     }
 
 
 def _blocks(model: TorchForecaster, layer: str) -> Blocks:
+    """Label the blocks of weights in one of a model's first or last layers."""
     role = model.network.roles()[layer]
     if isinstance(role, Reads):
         return blocks_of(role, input_labels(model.card))

@@ -1,4 +1,4 @@
-"""The kinds of value that a config holds, as users type them."""
+"""The types of a config's values, each of which accepts the forms in which users type it."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,7 +17,7 @@ MAX_LISTED = 1000  # names or levels in one key
 
 
 def anchor_model(model: str, folder: Path) -> str:
-    """A model's absolute path, or its name if it is not a path in `folder`."""
+    """Return a model's path, made absolute from `folder`, or its name if it is a known model."""
     path = folder / local_path(model)
     return str(path) if path.exists() or model not in MODEL_NAMES else model
 
@@ -27,6 +27,7 @@ def _split(value: Any) -> Any:
 
 
 def distinct(values: tuple) -> tuple:
+    """Return the values, but refuse a list that repeats one or is too long."""
     if len(values) > MAX_LISTED:
         raise ValueError(f"{len(values):,} are given, and the limit is {MAX_LISTED:,}")
     if repeated := [value for value in dict.fromkeys(values) if values.count(value) > 1]:
@@ -40,12 +41,12 @@ def _period(text: str) -> str:
 
 
 def _long(word: str) -> str:
-    """A config may name a variable as its files do, and CDO's call `t2m` `var167`."""
+    """Return a variable's long name, also for CDO's names, such as `var167` for `t2m`."""
     return long_name(CDO_NAMES.get(word.lower(), word))
 
 
 def _aloft(word: str) -> str:
-    """Among upper-air fields, `u10` can only be the wind at 10 hPa."""
+    """Return an upper-air variable's long name. In that list, `u10` means the wind at 10 hPa."""
     return f"{word}hPa" if word.lower() in ("u10", "v10") else _long(word)
 
 

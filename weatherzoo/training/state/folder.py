@@ -1,4 +1,4 @@
-"""The training folder: which files are a run's own, and the order in which they are written."""
+"""The training folder: which files belong to a run, and the order in which they are written."""
 
 import shutil
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ KEPT = f"step-{'[0-9]' * 9}.safetensors"
 
 
 class RunFolder:
+    """The paths of a run's files, and the operations that check, clear and fill its folder."""
+
     def __init__(self, path: Path) -> None:
         self.path = local_path(path)
         self.start = self.path / "start.safetensors"
@@ -37,19 +39,21 @@ class RunFolder:
 
     @property
     def files(self) -> list[Path]:
+        """The files that a run writes at the top of its folder, and that `--overwrite` replaces."""
         logs = [self.metrics, self.validation]
         return [self.state, self.model, self.best, self.config, *logs, *self.kept]
 
     @property
     def kept(self) -> list[Path]:
-        """The models of the last saves, oldest first."""
+        """The checkpoints that `training.keep` has kept, oldest first."""
         return sorted(self.path.glob(KEPT))
 
     def replay(self, rank: int) -> Path:
+        """Return the folder of one process's replay buffer."""
         return self.path / "replay" / str(rank)
 
     def locked(self, processes: Processes) -> AbstractContextManager[None]:
-        """Keep other runs out."""
+        """Create the folder, and lock it against other runs for the block."""
         self.path.mkdir(parents=True, exist_ok=True)
         refusal = (
             f"Another run is training into {self.path}. "
@@ -65,10 +69,14 @@ class RunFolder:
         overwrite: bool,
         copies_parent: bool = False,
     ) -> Record | None:
-        """Refuse to lose anything unasked. Returns the record to resume from, if there is one."""
+        """Refuse a run that would replace files which the user has not asked to replace.
+
+        `copies_parent` says that the run will store its parent as `start.safetensors`. Returns the
+        record to resume from, if `resume` is set and there is one.
+        """
         if resume and overwrite:
             raise WeatherZooError("Pass either --resume or --overwrite, not both.")
-        files = [*self.files, *[self.start] * copies_parent]
+        files = [*self.files, self.start] if copies_parent else self.files
         check_output(self.state, overwrite=True, inputs=sources or config.data.paths)
         check_log(self.validation, VALIDATION_COLUMNS)
         # A run of no steps has nothing to resume from.
@@ -100,8 +108,12 @@ class RunFolder:
         return None
 
     def prepare(self, config: Config, afresh: bool, parent: TorchForecaster | None) -> None:
+        """Write the config, and first remove any earlier run's files if the run starts `afresh`.
+
+        A `parent` that has no file of its own is saved into the folder.
+        """
         if afresh:
-            # The state goes last: weights without it would stop --resume.
+            # The state is removed last, since --resume refuses weights that have none.
             old = [*self.path.glob("replay/*/entry-*.safetensors"), *reversed(self.files)]
             for file in [*self.tensorboard.glob("events.out.tfevents.*.weatherzoo"), *old]:
                 file.unlink(missing_ok=True)
@@ -115,7 +127,10 @@ class RunFolder:
             draft.write_text(dump_config(config), encoding="utf-8")
 
     def publish(self, forecaster: TorchForecaster, record: Record) -> None:
-        """Write the checkpoints of a saved state. A resumed run repeats it, in case it was cut."""
+        """Write the checkpoints of a saved state: the latest, and any best or kept one.
+
+        A resumed run calls this again, in case it was killed before it had written them.
+        """
         steps = f"{record.step} of {record.config.training.steps}"
         origin = record.card.origin | {"steps": steps}
         forecaster.card = record.card.model_copy(update={"origin": origin})
@@ -129,7 +144,7 @@ class RunFolder:
                 file.unlink()
 
     def _remove_drafts(self) -> None:
-        """A killed save leaves its draft. Another command's draft has another name."""
+        """Remove the unfinished files that a killed save left, but not another command's."""
         own = [*(file.name for file in self.files), KEPT, ".tmp*"]
         drafts = [*self.path.glob("replay/*/.unfinished-*")]
         for draft in self.path.glob(".unfinished-*"):
