@@ -1,4 +1,4 @@
-"""A task's channels from a canonical dataset, as checked arrays on a model's grid."""
+"""Read a task's channels from a canonical dataset, as checked arrays on a model's grid."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,7 +50,10 @@ Targets = Mapping[Channel, np.ndarray]  # (time, latitude, longitude), to be fil
 
 
 class ChannelReader:
-    """What `Frames` and `Forcings` share. `times` are those at which every channel has data."""
+    """Reads some channels at any times, converts their units, and checks their values.
+
+    `times` are those at which every channel has data. `Frames` and `Forcings` build on this.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class ChannelReader:
     ) -> None:
         """The values come in each channel's units or, if it has none, in the data's."""
         self.channels, self.grid = list(channels), grid
-        self._masked = [one for one in channels if one.masked]
+        self._masked = [channel for channel in channels if channel.masked]
         self._mask: dict[Channel, np.ndarray] | None = None
         self._is_fixed = self._has_filled = False
         if mask is not None:
@@ -92,16 +95,19 @@ class ChannelReader:
             refuse("The variables have no time in common", self._ranges(list(self._levels)))
 
     def _positions(self, levels: Sequence) -> Sequence | np.ndarray:
+        """The positions of some levels along the data's axis. Empty for a surface field."""
         return (
             [] if None in levels else np.searchsorted(self._data.variables["level"].values, levels)
         )
 
     def _complete_times(self, name: str) -> np.ndarray:
+        """For each time of the data, whether a variable has all its levels and members."""
         coverage = coverage_of(self._data[name])
         coverage = coverage.isel(level=self._positions(self._levels[name]), missing_dims="ignore")
         return coverage.all([dim for dim in coverage.dims if dim != "time"]).values
 
     def _ranges(self, names: Sequence[str]) -> list[str]:
+        """A sentence for each variable, with the times at which it is complete."""
         scope = "" if self.members is None else " for all members"
         return [
             f"{name} has {describe_times(self._axis[self._complete[name]])}{scope}"
@@ -142,7 +148,9 @@ class ChannelReader:
         A map's few other gaps take their neighbours' values.
         """
         nowhere = np.zeros(self.grid.shape, bool)
-        self._mask = {one: np.asarray(mask.get(one, nowhere), bool) for one in self._masked}
+        self._mask = {
+            channel: np.asarray(mask.get(channel, nowhere), bool) for channel in self._masked
+        }
         self._is_fixed = True
 
     def find_mask(self, times: ArrayLike, below_ground: bool = False) -> dict[Channel, np.ndarray]:
@@ -171,20 +179,22 @@ class ChannelReader:
         return masks
 
     def read(self, times: ArrayLike, member: int | None = None) -> np.ndarray:
-        """float32 (time, channel, latitude, longitude). `member` is one of `members`."""
+        """Read float32 maps (time, channel, latitude, longitude). `member` is one of `members`."""
         times = as_times(times)
         maps = np.empty((len(times), len(self.channels), *self.grid.shape), np.float32)
         self._fill(dict(zip(self.channels, maps.swapaxes(0, 1), strict=True)), times, member)
         return maps
 
     def _fill(self, maps: Targets, times: np.ndarray, member: int | None) -> None:
-        """Read and check."""
+        """Read the values into `maps`, and refuse gaps and impossible values."""
         self.require(times)
         if suspects := self._copy(maps, times, member):
-            allowed = {one: self._fit(maps[one], one) for one in self._masked}
+            allowed = {channel: self._fit(maps[channel], channel) for channel in self._masked}
             whose = "" if self.members is None else f" in member {member}"
             when = [f" at {format_time(time)}{whose}" for time in times]
-            check_values(np.stack([maps[one] for one in suspects], 1), suspects, when, allowed)
+            check_values(
+                np.stack([maps[channel] for channel in suspects], 1), suspects, when, allowed
+            )
 
     def _fit(self, maps: np.ndarray, channel: Channel) -> np.ndarray:
         """Bring a channel's maps into line with its mask, and return where they may be NaN."""
@@ -221,7 +231,7 @@ class ChannelReader:
         def copy(name: str, levels: list) -> list[Channel]:
             wanted = selection | {"level": self._positions(levels)}
             values = borrow(self._data.variables[name].isel(wanted, missing_dims="ignore"))
-            channels, suspects = [one for one in maps if one.variable == name], []
+            channels, suspects = [channel for channel in maps if channel.variable == name], []
             for at, channel in enumerate(channels):
                 own, unit = maps[channel], self._conversions[channel]
                 own[:] = values[:, at] if values.ndim == 4 else values
@@ -237,7 +247,7 @@ class ChannelReader:
             return suspects
 
         fields = by_variable(maps)
-        is_large = len(fields) > 1 and sum(one.size for one in maps.values()) >= THREAD_VALUES
+        is_large = len(fields) > 1 and sum(own.size for own in maps.values()) >= THREAD_VALUES
         with ThreadPoolExecutor(READERS, "weatherzoo-variable") as pool:
             found = (pool.map if is_large else map)(copy, fields, fields.values())
             suspects = {channel for channels in found for channel in channels}
@@ -245,15 +255,16 @@ class ChannelReader:
 
 
 def _own_members(data: xr.Dataset) -> xr.Dataset:
-    """Without the members that only other variables have. If one is left, it serves for any."""
+    """Drop the members that none of these variables has. A lone member loses its axis."""
     if "number" not in data.dims:
         return data
     coverages = [coverage_of(field) for field in data.values()]
-    held = np.any([one.any(set(one.dims) - {"number"}) for one in coverages], axis=0)
+    held = np.any([coverage.any(set(coverage.dims) - {"number"}) for coverage in coverages], axis=0)
     return data if held.all() else data.isel(number=np.flatnonzero(held).squeeze())
 
 
 def as_times(times: ArrayLike) -> np.ndarray:
+    """One time or several, as a flat array of datetime64[ns]."""
     return np.asarray(times, "datetime64[ns]").ravel()
 
 
@@ -289,7 +300,7 @@ class Frames(ChannelReader):
     def read(
         self, times: ArrayLike, member: int | None = None, out: np.ndarray | None = None
     ) -> np.ndarray:
-        """float32 (time, channel, latitude, longitude), in `out` if that is given.
+        """Read float32 states (time, channel, latitude, longitude), into `out` if that is given.
 
         `member` is one of `members`.
         """
@@ -312,7 +323,7 @@ class Frames(ChannelReader):
         refuse("The data does not fit", unit_problems(self._static, self.task.static))
 
     def static(self) -> np.ndarray:
-        """float32 (field, latitude, longitude)."""
+        """Read the task's static fields as float32 (field, latitude, longitude)."""
         self.require_static()
         maps = np.empty((len(self.task.static), *self.grid.shape), np.float32)
         for values, channel in zip(maps, self.task.static, strict=True):
@@ -323,7 +334,7 @@ class Frames(ChannelReader):
 
 
 def variables_of(task: Task) -> list[str]:
-    """What a forecast reads, as `open_era5` takes it for `needed`."""
+    """The variables that a forecast reads, in the form that `open_era5` takes as `needed`."""
     return list(by_variable([*task.prognostic, *task.forcing]))
 
 
@@ -338,4 +349,4 @@ def with_masks(
             with suppress(WeatherZooError):  # `Frames` and `Forcings` report all faults together
                 reader = ChannelReader(data, channels, grid or Grid.of(data), regrid)
                 masked += [channel for channel, points in reader.mask.items() if points.any()]
-    return task.with_table(replace(one, masked=one in masked) for one in task.table)
+    return task.with_table(replace(channel, masked=channel in masked) for channel in task.table)

@@ -1,4 +1,4 @@
-"""Refusing values that cannot be weather, or that are unlike what a model was trained on."""
+"""Refuse values that cannot be weather, or that are unlike what a model was trained on."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -57,7 +57,8 @@ def check_values(
         if faulty.any():
             at = int(faulty.argmax())
             problems.append(f"{_name(channel)}{when[at]} {_describe_gaps(values[at], gaps)}")
-            with_gaps |= set() if is_basic(channel.variable) else {channel.variable}
+            if not is_basic(channel.variable):
+                with_gaps.add(channel.variable)
         else:
             convert = to_era5(channel).convert
             for at in np.flatnonzero(~is_possible(channel, convert(low), convert(high)))[:1]:
@@ -78,12 +79,13 @@ def is_sound(channel: Channel, maps: np.ndarray) -> bool:
 
 
 def to_era5(channel: Channel) -> Unit:
-    """The way from a channel's units to those in which the table gives its limits."""
+    """The conversion from a channel's units to ERA5's, in which the limits are given."""
     name = channel.variable
     return conversion(channel.units, era5_units(name), accumulation_hours(name)) or SAME
 
 
 def _describe_gaps(values: np.ndarray, expected: np.ndarray | None) -> str:
+    """Say how many points of a map have no value, apart from those `expected` to have none."""
     gaps = ~np.isfinite(values)
     if expected is None:
         count = f"{gaps.sum():,} of {values.size:,} points"
@@ -110,8 +112,9 @@ def check_range(
         near = partial(_near, channel, centre, spread)
         maps = list(state[..., index, :, :].reshape(-1, *state.shape[-2:]))
         if channel.masked:
-            maps = [one[~np.isnan(one)] for one in maps]
-        if (values := next((one for one in maps if one.size and not near(one)), None)) is not None:
+            maps = [points[~np.isnan(points)] for points in maps]
+        values = next((points for points in maps if points.size and not near(points)), None)
+        if values is not None:
             problems.append(
                 f"{_name(channel)} runs from {values.min():.6g} to {values.max():.6g}, but the "
                 f"model was trained on about {centre - 3 * spread:.6g} to "
@@ -122,6 +125,7 @@ def check_range(
 
 
 def _near(channel: Channel, centre: float, spread: float, values: np.ndarray) -> bool:
+    """Whether a map lies within `MAX_DEVIATIONS` of a channel's training mean, `centre`."""
     humidity = channel.variable == "specific_humidity"
     if humidity and abs(values).mean() < centre / 50:
         return False  # zero lies within a few deviations of the mean, so the distance cannot tell
@@ -190,5 +194,6 @@ def _name(channel: Channel) -> str:
 
 
 def _shorten(problems: list[str]) -> list[str]:
+    """List the first problems in full, and only the channels of the others."""
     rest = [problem.split()[0] for problem in problems[MAX_LISTED:]]
     return problems[:MAX_LISTED] + ([f"Likewise {', '.join(rest)}."] if rest else [])

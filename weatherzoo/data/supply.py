@@ -1,4 +1,4 @@
-"""What a canonical dataset can supply of the channels that are wanted, and why not the rest."""
+"""Supply channels from a canonical dataset by summing or deriving, and explain what is missing."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -40,24 +40,25 @@ def provide(data: xr.Dataset, names: Collection[str], like: Mapping | None = Non
 
 
 def unit_for(data: xr.Dataset, channel: Channel) -> Unit | None:
-    """The way from the data's units to the channel's, or None. Unstated units are trusted."""
+    """The conversion from the data's units to a channel's, or None. Unstated units are trusted."""
     declared = str(data[channel.variable].attrs.get("units", ""))
     hours = accumulation_hours(channel.variable)
     return conversion(declared, channel.units, hours) if declared and channel.units else SAME
 
 
 def unit_problems(data: xr.Dataset, channels: Sequence[Channel]) -> list[str]:
-    """Each variable whose units in the data measure something else than its channels' do."""
+    """A message for each variable whose units in the data cannot be converted to its channel's."""
+    wrong = {
+        channel.variable: channel.units for channel in channels if unit_for(data, channel) is None
+    }
     return [
         f"{both_names(name)} is in '{data[name].units}', which cannot be converted to '{wanted}'."
-        for name, wanted in {
-            one.variable: one.units for one in channels if unit_for(data, one) is None
-        }.items()
+        for name, wanted in wrong.items()
     ]
 
 
 def missing_channels(data: xr.Dataset, channels: Sequence[Channel]) -> list[str]:
-    """Each of the variables and levels that the data lacks, and then what it has."""
+    """Messages that list the variables and levels that the data lacks, and then what it has."""
     wanted: dict[str, list] = by_variable(channels)
     problems, kinds = [], names_by_kind(data)
     absent: dict[tuple, list[str]] = {}
@@ -85,7 +86,7 @@ def missing_channels(data: xr.Dataset, channels: Sequence[Channel]) -> list[str]
 
 
 def why_left_out(data: xr.Dataset, names: Collection[str]) -> list[str]:
-    """What was said when any of these variables was left out of the dataset."""
+    """The reasons for which any of these variables was left out of the dataset."""
     wanted = set(map(quantity, names))
     return [
         f"{name}: {reason}"

@@ -36,7 +36,7 @@ def parse_hours(duration: Duration) -> int:
 
 
 def parse_tolerance(tolerance: Duration | int) -> np.timedelta64:
-    """How far an observation may lie from a valid time: `30min`, `1h`, `0` or a timedelta."""
+    """Read how far an observation may lie from a valid time: `30min`, `1h`, `0` or a timedelta."""
     text = str(tolerance).strip().lower()
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(s|sec|second|min|minute|h|hour)s?", text)
     if isinstance(tolerance, timedelta | np.timedelta64):
@@ -159,7 +159,7 @@ def periods_of(times: np.ndarray) -> list[str]:
 
 
 def holds_much_of_one_weather(days: float) -> bool:
-    """Whether a mean over so many days leans towards any one spell of weather among them."""
+    """Whether one spell of weather makes up a material share of a mean over so many days."""
     return bool(days * MATERIAL_SHARE < WEATHER_MEMORY / (24 * HOUR))
 
 

@@ -1,4 +1,4 @@
-"""Units by their meaning, however they are spelled, and the way from one to another."""
+"""Convert between units by their meaning, however they are spelled."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ from weatherzoo.errors import WeatherZooError
 
 
 class Unit(NamedTuple):
-    """The way from the units `label` to others: value × `scale` + `offset`."""
+    """A conversion from the units `label` to others: value × `scale` + `offset`."""
 
     label: str
     scale: float = 1
@@ -21,9 +21,11 @@ class Unit(NamedTuple):
 
     @property
     def is_identity(self) -> bool:
+        """Whether the conversion leaves values as they are."""
         return self.scale == 1 and self.offset == 0
 
     def convert(self, values: np.ndarray) -> np.ndarray:
+        """Convert values, in float64. The identity returns the same array."""
         return values if self.is_identity else values.astype(np.float64) * self.scale + self.offset
 
 
@@ -92,9 +94,9 @@ _EQUIVALENTS = {"m2 s-2": ("m", GRAVITY), "m": ("kg m-2", 1e-3), "kg m-2": ("m",
 
 @cache
 def conversion(declared: str, wanted: str, hours: int | None = None) -> Unit | None:
-    """The way from the declared units to the wanted ones, or None if they measure other things.
+    """The conversion from the declared units to the wanted ones, or None if there is none.
 
-    Over the `hours` of a sum, a mean flux is worth an energy.
+    Given the `hours` of a sum, a mean flux in W m-2 converts to an energy in J m-2, and back.
     """
     source, target = _tidy(declared), _tidy(wanted)
     if re.sub(r"[*^ ]", "", declared) == re.sub(r"[*^ ]", "", wanted):
@@ -125,6 +127,7 @@ def is_flux(units: str) -> bool:
 
 
 def _to_kelvin(text: str) -> tuple[float, float] | None:
+    """The scale and offset from a unit of temperature to kelvin, or None for any other unit."""
     return next((way for names, way in _TEMPERATURES.items() if re.fullmatch(names, text)), None)
 
 
@@ -150,9 +153,9 @@ def _meaning(text: str) -> tuple[float, tuple[int, ...]] | None:
 
 
 def unit_of(name: str, declared: str) -> Unit:
-    """The unit of a file's variable, from its name there and its `units` attribute.
+    """The conversion of a file's variable to ERA5's units, from its name and `units` attribute.
 
-    A flux is taken over one hour.
+    A flux is taken over one hour. Units that measure something else are refused.
     """
     variable = lookup(name)
     if variable is None:

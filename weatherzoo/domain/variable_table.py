@@ -25,6 +25,8 @@ class Chart(NamedTuple):
 
 
 class Variable(NamedTuple):
+    """One row of the table: a variable's names, units, limits and conventions."""
+
     name: str  # as in WeatherBench 2
     aliases: str  # ERA5's short name first
     kind: Literal["upper", "surface", "static"]
@@ -58,6 +60,7 @@ def _wind(title: str) -> Chart:
 
 
 def _speed(height: int, aliases: str, grib_id: int) -> Variable:
+    """The row of the wind speed at a height in metres."""
     chart = Chart(f"{height} m wind speed", "m s-1")
     winds = f"{height}m_u_component_of_wind", f"{height}m_v_component_of_wind"
     name, limits = f"{height}m_wind_speed", (-20, 200)
@@ -66,14 +69,14 @@ def _speed(height: int, aliases: str, grib_id: int) -> Variable:
 
 
 def _water(name: str, short: str, grib_id: int, wmo_id: int = 0, least: float = -0.01) -> Variable:
-    """A depth of water, which WMO's parameters give in kg m-2."""
+    """The row of an accumulated depth of water, which WMO's parameters give in kg m-2."""
     chart = Chart(name.replace("_", " ").capitalize(), "mm", 1000, palette="moisture")
     row = Variable(name, short, "surface", "m", (least, 5), "", grib_id, chart, is_accumulated=True)
     return row._replace(wmo_grib=(wmo_id, 1000)) if wmo_id else row._replace(fits_grib=False)
 
 
 def _energy(name: str, short: str, grib_id: int, least: float = -1e6) -> Variable:
-    """An energy that is positive downwards. The limits hold a month's sum."""
+    """The row of an accumulated energy, positive downwards. The limits hold a month's sum."""
     chart = Chart(name.replace("_", " ").capitalize(), "MJ m-2", 1e-6)
     row = Variable(name, short, "surface", "J m-2", (least, 2e9), "", grib_id, chart)
     return row._replace(is_accumulated=True)
@@ -125,7 +128,7 @@ _BASIC = (
 
 # `open_era5` gives each of these under its long name and in these units.
 VARIABLES = (
-    *(one._replace(is_basic=True) for one in _BASIC),
+    *(row._replace(is_basic=True) for row in _BASIC),
     Variable("total_precipitation", "tp", "surface", "m", (-0.01, 5),
              "lwe_thickness_of_precipitation_amount", 228,
              Chart("Precipitation", "mm", 1000, palette="moisture"),
@@ -231,5 +234,5 @@ HEIGHT_NAMES = frozenset({"gh", "hgt", "geopotential_height", "orog", "orography
 
 
 # What CDO calls ECMWF's GRIB 1 fields, with and without `-t ecmwf`. 129 is `z`, as listed first.
-CDO_NAMES = {f"var{one.grib_id}": one.aliases.split()[0] for one in VARIABLES[::-1] if one.grib_id}
+CDO_NAMES = {f"var{row.grib_id}": row.aliases.split()[0] for row in VARIABLES[::-1] if row.grib_id}
 CDO_NAMES |= {"u10m": "u10", "v10m": "v10", "sstk": "sst"}

@@ -1,4 +1,4 @@
-"""Variables by any of their names. One that is not in the table keeps its own name and units."""
+"""Look up variables by any of their names. An unknown variable keeps its own name and units."""
 
 import re
 
@@ -12,7 +12,7 @@ MOST_MODEL_LEVELS = 137  # The IFS has so many.
 HIGH_LEVELS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50, 70, 100, 125)  # The usual ones, in hPa.
 DEVIATION = "_std"  # ends the name of a field's predicted standard deviation
 
-_BY_NAME = {name: one for one in VARIABLES for name in (one.name, *one.aliases.split())}
+_BY_NAME = {name: row for row in VARIABLES for name in (row.name, *row.aliases.split())}
 # Files give these one name at the ground and aloft. The key is a name and whether it has levels.
 _NAMESAKES = {
     ("geopotential", False): "geopotential_at_surface",
@@ -44,6 +44,7 @@ def accumulated_name(name: str, hours: int) -> str:
 
 
 def _sum_in(name: str) -> tuple[Variable | None, int | None]:
+    """Split a name such as `tp06` into its accumulated variable and its hours, or give Nones."""
     if match := re.fullmatch(r"([a-z_]+?)(?:_(\d{1,4})hr|(\d{2,4}))", name.lower()):
         variable, hours = _BY_NAME.get(match[1]), int(match[2] or match[3])
         is_level = match[3] and hours >= 100 and hours % 24  # as in sf500, a stream function
@@ -79,7 +80,7 @@ def quantity(name: str) -> str:
 
 
 def era5_units(name: str) -> str:
-    """In CF's spelling. Empty for a variable that is not in the table."""
+    """A variable's units in ERA5, in CF's spelling. Empty if it is not in the table."""
     return variable.units if (variable := lookup(name)) else ""
 
 
@@ -89,7 +90,7 @@ def natural_bounds(name: str) -> tuple[float | None, float | None]:
 
 
 def is_basic(name: str) -> bool:
-    """See `Variable.is_basic`."""
+    """Whether a variable is one of the published models' kind, which has a value everywhere."""
     return (variable := lookup(name)) is not None and variable.is_basic
 
 

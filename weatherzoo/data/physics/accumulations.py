@@ -1,4 +1,4 @@
-"""Sums over a stated period, such as six hours' rain, from the sums that the data has."""
+"""Make sums over a stated period, such as six hours' rain, from the sums that the data has."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -31,12 +31,12 @@ def summed(data: xr.Dataset, name: str) -> xr.Variable | None:
     If it has one that cannot be summed to that period, the error says why. The terms are of one
     variable, so that observed rain is never patched with a reanalysis's.
     """
-    held = [str(one) for one in data if quantity(str(one)) == quantity(name)]
-    held = [one for one in held if "time" in data.variables[one].dims]
+    alike = [stored for stored in map(str, data) if quantity(stored) == quantity(name)]
+    held = [stored for stored in alike if "time" in data.variables[stored].dims]
     if name in held and _hours(name) > 1:
         return data.variables[name]
     # Longer sums first, since fewer of them must be read.
-    for stored in sorted(held, key=lambda one: -_hours(one)):
+    for stored in sorted(held, key=lambda stored: -_hours(stored)):
         if (result := _Sums([data[stored]], _hours(name)).variable()) is not None:
             return result
     if held:
@@ -52,7 +52,7 @@ def without_running_totals(data: xr.Dataset, fields: Sequence[StoredField]) -> x
             stated[quantity(field.name)].append(field)
     for name, group in stated.items():
         if len(names := list(dict.fromkeys(field.name for field in group))) > 1:
-            pieces, data = [data[one] for one in names], data.drop_vars(names)
+            pieces, data = [data[stored] for stored in names], data.drop_vars(names)
             for hours in _intervals(group):
                 if (result := _Sums(pieces, hours).variable()) is not None:
                     data[accumulated_name(name, hours) if hours > 1 else name] = result
@@ -60,7 +60,7 @@ def without_running_totals(data: xr.Dataset, fields: Sequence[StoredField]) -> x
 
 
 def _intervals(fields: list[StoredField]) -> list[int]:
-    """The hours from each total to the one before. CDO's lone short sum at an end is left out."""
+    """The periods, in hours, between running totals. CDO's lone short sum at an end is left out."""
     rows, sources = [], {field.source: number for number, field in enumerate(fields)}
     for field in fields:
         ends = (field.labels["time"] - np.datetime64(0, "s")) // HOUR
@@ -79,7 +79,10 @@ def _hours(name: object) -> int:
 
 
 class _Steps:
-    """A variable's maps along one line of seconds, on which a forecast's runs lie far apart."""
+    """An accumulated variable's maps, numbered along one axis of seconds.
+
+    A forecast's runs are placed far apart on that axis, so that no sum reaches across two of them.
+    """
 
     def __init__(self, field: xr.DataArray) -> None:
         self.field, self.name = field.variable, str(field.name)
@@ -94,12 +97,12 @@ class _Steps:
         self.held = coverage_of(field).values.reshape(len(self.valid), -1)  # (step, member)
 
     def position(self, seconds: np.ndarray) -> np.ndarray:
-        """-1 where there is no such step."""
+        """The step at each of these seconds, or -1 where there is none."""
         at = np.searchsorted(self.seconds, seconds).clip(max=len(self.seconds) - 1)
         return np.where(self.seconds[at] == seconds, at, -1)
 
     def read(self, steps: np.ndarray, members: Sequence, stride: int = 1) -> np.ndarray:
-        """In one request, so that a chunk that holds many steps is fetched once."""
+        """Read some steps in one request, so that a chunk that holds many is fetched once."""
         along, places = zip(
             *map(np.unique_inverse, np.unravel_index(steps, self.shape)), strict=True
         )
@@ -108,7 +111,7 @@ class _Steps:
 
 
 class _Sums:
-    """Sums over `period` hours from variables with the same axes, each of one period."""
+    """Adds up sums over `period` hours from variables with the same axes, each of one period."""
 
     def __init__(self, fields: Sequence[xr.DataArray], period: int) -> None:
         fields = sorted(fields, key=lambda field: _hours(field.name))
@@ -120,9 +123,9 @@ class _Sums:
         self.is_cleared = False  # of being a running total that its file does not declare
 
     def variable(self) -> xr.Variable | None:
-        """None if no sum is whole."""
+        """The sums as a lazy variable, or None if the data has all the terms of none of them."""
         steps = self.pieces[0]
-        whole, held = np.ones(steps.held.shape, bool), np.array([one.held for one in self.pieces])
+        whole, held = np.ones(steps.held.shape, bool), np.array([each.held for each in self.pieces])
         count = 0
         for rows, piece, at, _ in self._terms(np.arange(len(whole))):
             whole[rows] &= (piece >= 0)[:, None] & held[piece, at]
@@ -139,11 +142,12 @@ class _Sums:
         return with_holding(result, Holding(coverage))
 
     def _terms(self, ends: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
-        """For some rows of `ends`: a piece, a position in it, and the sign of that map.
+        """Yield the terms of the sums that end at the steps `ends`.
 
-        Walks back through the period, by the longest sum that fits. If all reach back too far,
-        they are running totals, and the total at the period's start is subtracted. The piece is
-        -1 where the data lacks what is needed.
+        Each item has some rows of `ends` and, for each, a variable, a step in it, and the map's
+        sign. The walk goes back through the period by the longest sum that fits. If all reach back
+        too far, they are running totals, and the total at the period's start is subtracted. The
+        variable is -1 where the data lacks a term.
         """
         steps = self.pieces[0]
         start, left = steps.seconds[ends] - 3600 * self.period, np.full(len(ends), self.period)
@@ -155,10 +159,11 @@ class _Sums:
             for index, hours in enumerate(self.hours):
                 piece[self.present[index, at] & (hours <= wanted)] = index
                 is_total = self.present[index, at] & (piece < 0)
-                for before in range(index) if is_total.any() else ():
-                    fits = (hours - self.hours[before] == wanted) & self.present[
-                        before, first[rows]
-                    ]
+                if not is_total.any():
+                    continue
+                for before in range(index):
+                    has_start = self.present[before, first[rows]]
+                    fits = has_start & (hours - self.hours[before] == wanted)
                     piece[is_total & fits], minus[is_total & fits] = index, before
             yield rows, piece, at, 1
             if (totals := minus >= 0).any():
@@ -166,6 +171,7 @@ class _Sums:
             left[rows] = np.where(piece < 0, 0, wanted - np.take(self.hours, piece))
 
     def read(self, *positions: np.ndarray) -> np.ndarray:
+        """Read the sums at positions along each axis but the grid's. A sum with a gap is NaN."""
         steps = self.pieces[0]
         along, members = positions[: len(steps.shape)], positions[len(steps.shape) :]
         ends = np.ravel_multi_index(np.ix_(*along), steps.shape).ravel()
@@ -187,10 +193,10 @@ class _Sums:
 def _is_no_running_total(
     steps: _Steps, positions: np.ndarray, maps: np.ndarray, members: Sequence
 ) -> bool:
-    """Refuse totals that pass for each hour's own sum, as ERA5-Land's do. False if it is unsure.
+    """Whether maps are surely each period's own sum. A running total, as in ERA5-Land, is refused.
 
     A total grows until it starts again. One shower can do that too, so the maps around a suspect
-    one are read, until one falls.
+    one are read until one falls. The result is false while too few have been seen to tell.
     """
     stride = max(1, round((prod(maps.shape[-2:]) / 2**16) ** 0.5))
     stored = maps[..., ::stride, ::stride]
@@ -232,15 +238,17 @@ def _is_no_running_total(
 
 
 def _why_not(field: xr.DataArray, name: str) -> str:
+    """Say why a stored sum cannot be added up to the sum `name`, and what to give instead."""
     coverage, period = coverage_of(field), _hours(name)
     axis = LEAD if LEAD in field.dims else "time"
     present = field[axis].values[coverage.any(set(coverage.dims) - {axis}).values]
     when = f"{len(present)} leads" if axis == LEAD else describe_times(present)
     name, stored = accumulated_name(name, period), short_name(str(field.name))
-    return (
+    message = (
         f"It is the sum over {period} h, but the data's {stored} is summed over "
         f"{_hours(field.name)} h, at {when}, which do not add up to that. Give hourly values"
         + (f", or {name} as WeatherBench 2 has it." if period > 1 else ".")
-        + f" If its values are sums over {period} h already, rename it {short_name(name)}."
-        * (_hours(field.name) == 1)
     )
+    if _hours(field.name) == 1:
+        message += f" If its values are sums over {period} h already, rename it {short_name(name)}."
+    return message

@@ -1,4 +1,4 @@
-"""Points without a value, as data really marks them: by fill values, or by a mask that shifts."""
+"""Find the points without a value, which data marks by fill values or by a mask that shifts."""
 
 from collections.abc import Iterable
 
@@ -50,7 +50,7 @@ def placeholder_points(sst: np.ndarray) -> np.ndarray:
 
 
 def are_few(points: np.ndarray, mask: np.ndarray) -> bool:
-    """Whether some points outside a mask are no more than another version of it might have."""
+    """Whether some points outside a mask are so few that another version of it might hold them."""
     return bool(mask.any() and points.sum() <= max(2, FEW * (~mask).sum()) < (~mask).sum())
 
 

@@ -1,4 +1,4 @@
-"""Where and when one variable of a dataset lies. No axis or scalar coordinate is ignored."""
+"""Work out where and when a dataset's variable lies. No axis or scalar coordinate is ignored."""
 
 from collections.abc import Hashable, Mapping
 from functools import cached_property
@@ -21,6 +21,8 @@ _NEAR_SURFACE = {"surface", "meansea", "heightaboveground"}
 
 
 class Placement(NamedTuple):
+    """The level at which a variable lies, and any warning about how that was decided."""
+
     name: str  # the variable's, or that of its kind at a height: `u` at 10 m is the 10 m wind
     level: xr.Variable | None = None
     warning: str = ""
@@ -46,7 +48,13 @@ class Axes:
         self.roles = {
             role: own
             for role, found in roles.items()
-            if (own := {name: one for name, one in found.items() if set(one.dims) <= sizes.keys()})
+            if (
+                own := {
+                    name: coordinate
+                    for name, coordinate in found.items()
+                    if set(coordinate.dims) <= sizes.keys()
+                }
+            )
         }
         latitude, longitude = self._first("latitude"), self._first("longitude")
         if latitude is None or longitude is None:
@@ -69,7 +77,12 @@ class Axes:
         members = self.roles.get("number", {}).items()
         # GenCast's members are its samples. Others call each time a sample.
         self.number = next(
-            (one for name, one in members if name != "sample" or name not in self.time_dims), None
+            (
+                coordinate
+                for name, coordinate in members
+                if name != "sample" or name not in self.time_dims
+            ),
+            None,
         )
         if self.number is not None and self.number.dtype.kind not in "iuf":
             raise WeatherZooError("its members have names. Number them, from 0.")
@@ -83,7 +96,7 @@ class Axes:
 
     @cached_property
     def times(self) -> Times | None:
-        """A variable that lacks the dataset's time axis has none."""
+        """The variables' times, or None if they lack the dataset's time axis."""
         if (key := frozenset(self.time_dims)) not in self._decoded:
             self._decoded[key] = None if self._timeless else times_of(self.roles, self._attrs)
         times = self._decoded[key]
@@ -115,46 +128,61 @@ class Axes:
 
     @cached_property
     def heights(self) -> list[float]:
-        """In metres, on the variables' own vertical axes. NaN stands for another kind of level."""
-        own = (one for one in self._own("vertical", "height").values() if one.dims)
-        return [_metres(one) if one.size == 1 else np.nan for one in own]
+        """The variables' heights in metres, one for each vertical axis of their own.
+
+        NaN stands for an axis of any other kind of level.
+        """
+        own = (
+            coordinate for coordinate in self._own("vertical", "height").values() if coordinate.dims
+        )
+        return [_metres(coordinate) if coordinate.size == 1 else np.nan for coordinate in own]
 
     def _own(self, *roles: str | None) -> dict[Hashable, xr.Variable]:
-        """The scalars and axes with these roles, without the notes along axes that we know."""
+        """The scalars and axes with these roles, but for labels along the axes that are known."""
         known = {*self.plane, *_dims(self.roles, *TIME_ROLES, "number", "level", "expver")}
         return {
-            name: one
+            name: coordinate
             for role in roles
-            for name, one in self.roles.get(role, {}).items()
-            if name in one.dims or known.isdisjoint(one.dims)
+            for name, coordinate in self.roles.get(role, {}).items()
+            if name in coordinate.dims or known.isdisjoint(coordinate.dims)
         }
 
     def place(self, name: str, variable: xr.Variable, alone: bool) -> Placement:
-        """The variable's level. `alone` says that the dataset has no variable that we know."""
+        """Find a variable's level. `alone` says that the dataset has no variable that is known."""
         known = lookup(name)
-        levels = {axis: one for axis, one in self.roles.get("level", {}).items() if one.ndim < 2}
+        levels = {
+            axis: coordinate
+            for axis, coordinate in self.roles.get("level", {}).items()
+            if coordinate.ndim < 2
+        }
         moving = [
-            axis for axis, one in levels.items() if {*one.dims} & {*self.plane, *self.time_dims}
+            axis
+            for axis, coordinate in levels.items()
+            if {*coordinate.dims} & {*self.plane, *self.time_dims}
         ]
-        levels = {axis: one for axis, one in levels.items() if axis not in moving}
+        levels = {axis: coordinate for axis, coordinate in levels.items() if axis not in moving}
         others = self._own("vertical", "height")
-        for axis, one in (levels | others).items():
-            if axis in self._bare and (named_role(axis) == "level" or one.size == 1):
+        for axis, coordinate in (levels | others).items():
+            if axis in self._bare and (named_role(axis) == "level" or coordinate.size == 1):
                 raise WeatherZooError(f"its axis '{axis}' has no values. Give it the pressures.")
-        if known and known.is_accumulated and any(one.size > 1 for one in levels.values()):
+        if (
+            known
+            and known.is_accumulated
+            and any(coordinate.size > 1 for coordinate in levels.values())
+        ):
             known = None  # another quantity of the same name
         if known is not None and known.kind != "upper":
             self._check_surface(name, known.height, levels | others)
             return Placement(name)
         axes = [level for level in levels.values() if level.dims]
-        if axes and not any(one.dims for one in others.values()):
+        if axes and not any(coordinate.dims for coordinate in others.values()):
             return Placement(name, axes[0])  # so any scalar level is another variable's
         if moving:
             raise UnsupportedError(f"its level '{moving[0]}' differs from map to map.")
 
         # The kind of level that cfgrib or CDO noted on the variable itself, if any.
         stated = str(variable.attrs.get("GRIB_typeOfLevel", variable.attrs.get("level_type", "")))
-        on_axes = {axis: one for axis, one in others.items() if one.dims}
+        on_axes = {axis: coordinate for axis, coordinate in others.items() if coordinate.dims}
         isobaric = stated.lower().startswith(("isobaric", "pressure"))
         if levels and not on_axes and stated.lower() not in _NEAR_SURFACE:
             if isobaric or (not stated and (known or alone)):
@@ -169,55 +197,78 @@ class Axes:
         return self._place_without_level(name, on_axes or others, stated)
 
     def _check_surface(self, name: str, height: float | None, levels: Coordinates) -> None:
-        """A surface field's name says where it is, so only its own axes can contradict that."""
-        for axis, one in levels.items():
-            if one.size > 1:
+        """Refuse a surface field whose own axes contradict the height that its name gives."""
+        for axis, coordinate in levels.items():
+            if coordinate.size > 1:
                 raise WeatherZooError(f"'{name}' has levels ({axis}), but is a surface field.")
-            at = _metres(one) if axis in self.roles.get("height", {}) else None
-            if one.dims and height and at and at != height:
+            at = _metres(coordinate) if axis in self.roles.get("height", {}) else None
+            if coordinate.dims and height and at and at != height:
                 raise UnsupportedError(f"'{name}' is at {at:g} m, and not at {height:g} m.")
 
     def _scalar_level(
         self, name: str, variable: xr.Variable, levels: Coordinates, rivals: Coordinates
     ) -> xr.Variable:
-        """A scalar belongs to the whole dataset, unless a variable lists only some as its own."""
+        """Choose a variable's level among scalar coordinates.
+
+        A scalar belongs to the whole dataset, unless the variable lists only some as its own.
+        """
         found = {**levels, **rivals}
-        if len({one.values.item() for one in found.values()}) > 1:
+        if len({coordinate.values.item() for coordinate in found.values()}) > 1:
             listed = variable.attrs.get("coordinates") or variable.encoding.get("coordinates")
-            found = {axis: one for axis, one in found.items() if axis in str(listed).split()}
+            found = {
+                axis: coordinate
+                for axis, coordinate in found.items()
+                if axis in str(listed).split()
+            }
             if len(found) != 1 or not found.keys() <= levels.keys():
                 choices = _describe({**levels, **rivals})
                 raise UnsupportedError(f"it does not say which level '{name}' is at: {choices}.")
         return next(iter(found.values()))
 
     def _place_without_level(self, name: str, others: Coordinates, stated: str) -> Placement:
-        """A field at the surface or at a height, unless `others` or `stated` say otherwise."""
-        for axis, one in others.items():
-            if one.size > 1:
+        """Place a field at the surface or at a height, or refuse it if it lies elsewhere.
+
+        `others` are its vertical coordinates, and `stated` is the kind of level in its attributes.
+        """
+        for axis, coordinate in others.items():
+            if coordinate.size > 1:
                 kind = WeatherZooError if named_role(axis) == "level" else UnsupportedError
-                meaning = one.attrs.get("long_name", axis)
+                meaning = coordinate.attrs.get("long_name", axis)
                 raise kind(
                     f"its levels ({meaning}) are not pressures. Use data on pressure levels."
                 )
         if (known := lookup(name)) is None or not known.is_basic:
-            warning = others and f"'{name}' is read as a surface field, beside {_describe(others)}."
-            return Placement(name, None, warning or "")
+            warning = f"'{name}' is read as a surface field, beside {_describe(others)}."
+            return Placement(name, None, warning if others else "")
 
         heights = {
-            axis: one for axis, one in others.items() if axis in self.roles.get("height", {})
+            axis: coordinate
+            for axis, coordinate in others.items()
+            if axis in self.roles.get("height", {})
         }
         at_ground = stated.lower() == "surface" or "surface" in self.roles
-        if known.name == "geopotential" and not any(one.dims for one in heights.values()):
+        if known.name == "geopotential" and not any(
+            coordinate.dims for coordinate in heights.values()
+        ):
             # The orography, unless something says otherwise. A scalar height is the 2 m fields'.
-            others, heights = {a: one for a, one in others.items() if a not in heights}, {}
+            others, heights = (
+                {a: coordinate for a, coordinate in others.items() if a not in heights},
+                {},
+            )
         if len(heights) == len(others) == 1 and not at_ground:
             at = _metres(*heights.values())
             for other in VARIABLES:
                 if other.height == at and other.name == f"{at:g}m_{known.name}":
                     return Placement(other.name)
-        if stated.lower() == "surface" and not any(one.dims for one in others.values()):
+        if stated.lower() == "surface" and not any(
+            coordinate.dims for coordinate in others.values()
+        ):
             return Placement(name)
-        numbers = {axis: one for axis, one in self._own(None).items() if one.dtype.kind in "iuf"}
+        numbers = {
+            axis: coordinate
+            for axis, coordinate in self._own(None).items()
+            if coordinate.dtype.kind in "iuf"
+        }
         if where := _describe({**others, **self._single(numbers)}) or stated:
             raise UnsupportedError(
                 f"its levels ({where}) are not pressures, or do not say so. Use data with a "
@@ -226,23 +277,31 @@ class Axes:
         return Placement(name)
 
     def _single(self, coordinates: Coordinates) -> dict[Hashable, xr.Variable]:
+        """Those of some coordinates that have exactly one value."""
         return {
-            name: one
-            for name, one in coordinates.items()
-            if one.size == 1 and name not in self._bare
+            name: coordinate
+            for name, coordinate in coordinates.items()
+            if coordinate.size == 1 and name not in self._bare
         }
 
     @cached_property
     def unknown(self) -> str:
-        """The coordinates with one value that mean nothing to us, in words."""
+        """A description of the coordinates that have one value and no known role."""
         return _describe(self._single(self._own(None)))
 
 
 def _dims(roles: Mapping[str | None, Coordinates], *wanted: str) -> set[Hashable]:
-    return {dim for role in wanted for one in roles.get(role, {}).values() for dim in one.dims}
+    """The dimensions of all the coordinates with the wanted roles."""
+    return {
+        dim
+        for role in wanted
+        for coordinate in roles.get(role, {}).values()
+        for dim in coordinate.dims
+    }
 
 
 def _metres(height: xr.Variable) -> float:
+    """The one value of a coordinate in metres, or NaN if it is no height."""
     unit = conversion(str(height.attrs.get("units", "m")), "m")
     if unit is None or height.dtype.kind not in "iuf":
         return np.nan
@@ -250,7 +309,8 @@ def _metres(height: xr.Variable) -> float:
 
 
 def _describe(coordinates: Coordinates) -> str:
+    """Coordinates with their first values, such as `height = 2 m`, for a message."""
     return ", ".join(
-        f"{name} = {one.values.ravel()[0]} {one.attrs.get('units', '')}".rstrip()
-        for name, one in coordinates.items()
+        f"{name} = {coordinate.values.ravel()[0]} {coordinate.attrs.get('units', '')}".rstrip()
+        for name, coordinate in coordinates.items()
     )

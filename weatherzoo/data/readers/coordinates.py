@@ -1,4 +1,4 @@
-"""What each of a dataset's coordinates is, from its name and its CF attributes."""
+"""Find the role of each of a dataset's coordinates, from its name and its CF attributes."""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -88,6 +88,7 @@ def named_role(name: Hashable) -> str | None:
 
 
 def _plain(name: Hashable) -> str:
+    """A name in lower case, without the number that tools add to a name that is taken."""
     return re.sub(r"_?\d+$", "", str(name).lower())
 
 
@@ -96,6 +97,7 @@ def _in_pascals(units: str) -> bool:
 
 
 def _is_pressure(level: xr.Variable, name: str) -> bool:
+    """Whether a vertical coordinate holds pressures, and not model or sigma levels."""
     meaning = " ".join(str(level.attrs.get(key, "")) for key in ("long_name", "standard_name"))
     if re.search("model|hybrid|sigma|differen|ground|^lv_spdy", f"{name} {meaning}".lower()):
         return False
@@ -113,7 +115,7 @@ def _is_pressure(level: xr.Variable, name: str) -> bool:
 
 
 def by_role(coordinates: Coordinates) -> dict[str | None, dict[Hashable, xr.Variable]]:
-    """Within a role, axes come before other coordinates, and usual names before others."""
+    """Group coordinates by role. In each group, axes come first, and usual names before others."""
     roles: dict[str | None, dict[Hashable, xr.Variable]] = {}
     for name, variable in sorted(coordinates.items(), key=lambda item: _rank(*item)):
         roles.setdefault(role_of(name, variable), {})[name] = variable
@@ -158,7 +160,10 @@ def valid_times(data: xr.Dataset) -> xr.Variable | None:
 
 
 def times_of(roles: Mapping[str | None, Coordinates], attrs: Mapping) -> Times | None:
-    """The times among the result of `by_role`. `attrs` are the dataset's global attributes."""
+    """Work out the valid and initial times from the result of `by_role`, or None if it has none.
+
+    `attrs` are the dataset's global attributes.
+    """
     found = {role: next(iter(own.items())) for role, own in roles.items() if own}
     for role in {"time", "start"} & found.keys() if "valid_time" in found else ():
         if not has_dates(found[role][1]):  # only a count of the valid times
@@ -192,6 +197,7 @@ def times_of(roles: Mapping[str | None, Coordinates], attrs: Mapping) -> Times |
 def _together(
     valid: xr.Variable, start: xr.Variable | None, is_forecast: bool | None = None
 ) -> Times:
+    """Give valid and initial times one shape. Initial times that come later are dropped."""
     if start is not None:
         sizes = {**start.sizes, **valid.sizes}
         start, valid = start.set_dims(sizes), valid.set_dims(sizes)
@@ -203,7 +209,7 @@ def _together(
 
 
 def _stated_start(attrs: Mapping) -> xr.Variable | None:
-    """NOAA's archive of AI forecasts has the initial time only as a global attribute."""
+    """The initial time in a global attribute, where NOAA's archive of AI forecasts has it."""
     for name in NAMES["start"]:
         if isinstance(attrs.get(name), str):
             with suppress(WeatherZooError):

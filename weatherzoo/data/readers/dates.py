@@ -1,4 +1,4 @@
-"""Times and forecast steps in the many ways that files write them."""
+"""Read times and forecast steps in the many ways that files write them."""
 
 import re
 import warnings
@@ -18,22 +18,27 @@ _MINUTE = 60 * 10**9  # ns
 
 
 def has_dates(variable: xr.Variable) -> bool:
+    """Whether a variable holds dates, decoded or not."""
     units = str(variable.attrs.get("units", ""))
     return variable.dtype.kind == "M" or bool(re.search(" since | as %Y", units))
 
 
 def has_durations(variable: xr.Variable) -> bool:
+    """Whether a variable holds durations, decoded or not."""
     units = str(variable.attrs.get("units", ""))
     return variable.dtype.kind == "m" or bool(_DURATION.fullmatch(units))
 
 
 def _are_nanoseconds(values: np.ndarray, least: int) -> bool:
-    """Earth2Studio's stores in Zarr 3.0 have times and leads as bare counts of nanoseconds."""
+    """Whether values are bare counts of nanoseconds, as in Earth2Studio's stores in Zarr 3.0."""
     return values.dtype == np.int64 and abs(values).max() >= least and not (values % _MINUTE).any()
 
 
 def as_dates(variable: xr.Variable, name: object) -> xr.Variable:
-    """As datetime64[ns] in UTC, to the nearest second: fractions of a day are never exact."""
+    """Decode a variable of times to datetime64[ns] in UTC.
+
+    They are rounded to the second, since fractions of a day are never exact.
+    """
     zoned = hasattr(variable.dtype, "tz")  # pandas' own type, which numpy cannot hold
     values = np.ravel(np.asarray(variable.data, object) if zoned else variable.values)
     units = str(variable.attrs.get("units", ""))
@@ -57,13 +62,14 @@ def as_dates(variable: xr.Variable, name: object) -> xr.Variable:
 
 
 def _counted(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
+    """Decode CF's counts, such as `hours since 1900-01-01`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Ambiguous reference date")  # NOMADS's year "1-1-1"
         return decode_cf_datetime(values, units, calendar)
 
 
 def _spelled(values: np.ndarray, units: str) -> pd.DatetimeIndex:
-    """Numbers such as 20200101 and 2020010106, and CDO's 20200101.25 with a fraction of a day."""
+    """Decode numbers such as 20200101 and 2020010106, and CDO's 20200101.25 with part of a day."""
     whole = np.floor(values).astype(np.int64)
     pattern = _DIGITS.get(len(str(whole[0])))
     fractions = values - whole
@@ -76,7 +82,7 @@ def _spelled(values: np.ndarray, units: str) -> pd.DatetimeIndex:
 
 
 def _parsed(values: np.ndarray) -> pd.DatetimeIndex:
-    """numpy's, pandas' or cftime's dates, with or without a time zone, or ISO 8601 text."""
+    """Convert NumPy's, pandas' or cftime's dates, or ISO 8601 text, to UTC without a zone."""
     if values.dtype.kind == "M":
         return pd.DatetimeIndex(values)
     if isinstance(values[0], cftime.datetime):
@@ -91,7 +97,7 @@ def _parsed(values: np.ndarray) -> pd.DatetimeIndex:
 
 
 def as_durations(step: xr.Variable) -> xr.Variable:
-    """As timedelta64[ns], to the nearest second."""
+    """Decode a variable of forecast steps to timedelta64[ns], to the nearest second."""
     if "units" not in step.attrs and _are_nanoseconds(step.values, _MINUTE):
         step = step.astype("timedelta64[ns]")
     if not has_durations(step):

@@ -28,6 +28,8 @@ _ECCODES = Lock()  # its switch for messages with several fields is global, so t
 
 
 class _Series(NamedTuple):
+    """What the messages of one field have in common."""
+
     name: str
     level: float | None
     number: int | None
@@ -36,6 +38,8 @@ class _Series(NamedTuple):
 
 
 class _Record(NamedTuple):
+    """One message: its times, its place in the file, and the period that it covers."""
+
     time: datetime
     start: datetime
     offset: Any
@@ -45,6 +49,8 @@ class _Record(NamedTuple):
 
 
 class _Plane(NamedTuple):
+    """The layout of a grid's values in a message."""
+
     shape: tuple[int, int]
     order: Any
     orientation: Orientation
@@ -52,6 +58,8 @@ class _Plane(NamedTuple):
 
 @dataclass
 class _Load:
+    """Reads one field's messages by their positions in time."""
+
     path: str
     offsets: list
     plane: _Plane
@@ -60,7 +68,7 @@ class _Load:
         stream = FileStream(self.path, errors="raise")
         with _ECCODES:
             fields = [np.asarray(stream[self.offsets[at]]["values"]) for at in times]
-        maps = np.stack([one.reshape(self.plane.shape, order=self.plane.order) for one in fields])
+        maps = np.stack([flat.reshape(self.plane.shape, order=self.plane.order) for flat in fields])
         maps[maps == MISSING_VAUE_INDICATOR] = np.nan
         return maps[:, None, None]
 
@@ -99,11 +107,12 @@ def grib_fields(path: Path, source: str) -> tuple[list[StoredField | Omission], 
 def _fields(
     records: dict[_Series, list[_Record]], planes: dict[str, _Plane], path: str, source: str
 ) -> Iterator[StoredField | Omission]:
+    """Turn each series of messages into a field, or an omission if its units are wrong."""
     for (stored_name, level, number, grid, units), found in records.items():
         usual = GRIB_NAMES.get(stored_name, stored_name)
         name = canonical_name(usual, level is not None)
         # NCEP gives some fields both at an instant and as a mean over the hours before.
-        instants = [one for one in found if one.is_instant and one.hours is None]
+        instants = [record for record in found if record.is_instant and record.hours is None]
         times, starts, offsets, packings, hours, _ = zip(*instants or found, strict=True)
         given: dict = {
             "time": np.array(times, "datetime64[ns]"),
@@ -113,7 +122,8 @@ def _fields(
         labels = {axis: np.array(at) for axis, at in given.items() if at[0] is not None}
         plane = planes[grid]
         field = StoredField(name, source, {}, plane.orientation, _Load(path, list(offsets), plane))
-        field.packing, field.alias = max(packings), stored_name * (usual != stored_name)
+        field.packing = max(packings)
+        field.alias = stored_name if usual != stored_name else ""
         if not is_static(name):
             field.labels, field.starts = labels, np.array(starts, "datetime64[ns]")
             field.hours = None if None in hours else np.array(hours)
@@ -128,6 +138,7 @@ def _fields(
 
 
 def _series(name: str, kind: str, message: Any) -> _Series:
+    """Identify a message's field, or refuse a kind of level that is not read."""
     level, height = None, message["level"] if kind == "heightAboveGround" else None
     if height and (known := lookup(name)) and known.is_basic and known.kind == "upper":
         name = f"{name}{height}" + ("m" if name == "t" else "")  # t2m, u10, v100
@@ -151,6 +162,7 @@ def _series(name: str, kind: str, message: Any) -> _Series:
 
 
 def _record(name: str, message: Any, offset: Any) -> _Record:
+    """Read a message's times and, of a sum, its period."""
     kind, minutes = message["stepType"], None
     if kind == "accum":
         message["stepUnits"] = "m"  # which also brings the time of validity up to date
@@ -161,12 +173,13 @@ def _record(name: str, message: Any, offset: Any) -> _Record:
         if kind == "instant" and (time > start or message.get("dataType") == "fc"):
             # In GRIB 1, ECMWF gives a total since the initial time no range of steps.
             is_total = message["edition"] == 1 and message["centre"] == "ecmf"
-            minutes = is_total * int((time - start).total_seconds()) // 60
+            minutes = int((time - start).total_seconds()) // 60 if is_total else 0
     hours = minutes and (0 if minutes % 60 else minutes // 60)
     return _Record(time, start, offset, _packing(message), hours, kind == "instant")
 
 
 def _plane(message: Any) -> _Plane:
+    """Read a message's grid, or refuse one that is not regular."""
     kind = message["gridType"]
     if kind not in ("regular_ll", "regular_gg") or message.get("alternativeRowScanning"):
         raise WeatherZooError(
@@ -187,6 +200,7 @@ def _time(message: Any, kind: str) -> datetime:
 
 
 def _packing(message: Any) -> float:
+    """The step between the values that a message can hold, or 0 if they are exact."""
     if message["packingType"] == "grid_ieee" or not message["bitsPerValue"]:
         return 0
     return 2.0 ** message["binaryScaleFactor"] / 10.0 ** message["decimalScaleFactor"]

@@ -1,4 +1,4 @@
-"""The fields in an xarray dataset, a netCDF file or a Zarr store."""
+"""Find the fields in an xarray dataset, a netCDF file or a Zarr store."""
 
 import re
 from collections.abc import Hashable, Iterator
@@ -31,6 +31,8 @@ VARIABLE_AXES = ("variable", "channel")
 
 @dataclass
 class _Load:
+    """Reads a variable's maps as (time, member, level, row, column), by positions along those."""
+
     variable: xr.Variable
     time_dims: tuple[Hashable, ...]  # with two, the times are counted row by row
     dims: list[Hashable | None]  # the variable's own for its members and its levels
@@ -59,6 +61,7 @@ class _Load:
         return maps
 
     def _merged(self, wanted: dict) -> np.ndarray:
+        """Read the first of the `versions`, and fill its gaps from the others."""
         maps = self._read(wanted | self.versions[0])
         for version in self.versions[1:]:
             if (gaps := np.isnan(maps)).any():
@@ -75,24 +78,28 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
     """Each variable that may be a map: its fields, or the reason why it is left out."""
     variables = _with_a_variable_for_each_label(_without_padding(header))
     coordinates = {
-        name: one
-        for name, one in variables.items()
-        if name in header.coordinates or _is_unmarked_coordinate(name, one)
-        if not (is_static(str(name)) and one.ndim == 2)  # as our forecasts have the land-sea mask
+        name: array
+        for name, array in variables.items()
+        if name in header.coordinates or _is_unmarked_coordinate(name, array)
+        if not (
+            is_static(str(name)) and array.ndim == 2
+        )  # Our forecasts carry those as coordinates.
     }
-    bounds = {one.attrs.get("bounds") or one.encoding.get("bounds") for one in coordinates.values()}
+    bounds = {
+        array.attrs.get("bounds") or array.encoding.get("bounds") for array in coordinates.values()
+    }
     maps = {
-        str(name): one
-        for name, one in variables.items()
-        if name not in coordinates and name not in bounds and one.dtype.kind in "biuf"
-        if (one.ndim > 1 and not re.search("bounds|bnds", str(name))) or is_basic(str(name))
+        str(name): array
+        for name, array in variables.items()
+        if name not in coordinates and name not in bounds and array.dtype.kind in "biuf"
+        if (array.ndim > 1 and not re.search("bounds|bnds", str(name))) or is_basic(str(name))
     }
     if not maps:
         held = ", ".join(map(str, variables)) or "nothing"
         yield Omission(
             "", source, f"it has no latitude and longitude, or no maps. It holds {held}."
         )
-    sizes = {dim: size for one in maps.values() for dim, size in one.sizes.items()}
+    sizes = {dim: size for array in maps.values() for dim, size in array.sizes.items()}
     # An axis may have its values under another of its names, as in lat(latitude).
     labelled = {(named_role(name), *values.dims) for name, values in coordinates.items()}
     bare = {
@@ -116,10 +123,10 @@ def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omiss
 
 
 def _is_unmarked_coordinate(name: Hashable, variable: xr.Variable) -> bool:
-    """Files often store one as data. But a map called `pressure` or `height` is data."""
+    """Whether a data variable is really a coordinate. A map called `height` is not."""
     role = named_role(name)
     may_be_2d = role in ("latitude", "longitude", *TIME_ROLES)
-    return role is not None and variable.ndim <= 1 + may_be_2d
+    return role is not None and variable.ndim <= (2 if may_be_2d else 1)
 
 
 def _with_a_variable_for_each_label(
@@ -146,7 +153,7 @@ def _with_a_variable_for_each_label(
 
 
 def _without_padding(header: Header) -> dict[Hashable, xr.Variable]:
-    """ARCO's time axis runs decades beyond its data. Its attributes say where the data ends."""
+    """Cut a time axis to the period in the attributes. ARCO's runs decades past its data."""
     variables, attrs = dict(header.variables), header.attrs
     start = attrs.get("valid_time_start")
     stop = attrs.get("valid_time_stop_era5t", attrs.get("valid_time_stop"))
@@ -157,13 +164,17 @@ def _without_padding(header: Header) -> dict[Hashable, xr.Variable]:
     if not len(inside := np.flatnonzero((times >= first) & (times <= last))):
         return variables
     within = {"time": as_slice(inside)}
-    return {name: one.isel(within, missing_dims="ignore") for name, one in variables.items()}
+    return {name: array.isel(within, missing_dims="ignore") for name, array in variables.items()}
 
 
 def _fields(
     stored_name: str, axes: Axes, header: Header, names: Names, source: str
 ) -> list[StoredField]:
-    """One field or, of a `z` that may not be the orography, two that must agree."""
+    """Describe one stored variable as a field.
+
+    A `z` without a level gives two fields, its first and its last map. They agree only if it is
+    the orography.
+    """
     variable, (meant, named_level) = header.variables[stored_name], names.meaning(stored_name, axes)
     if named_level is None:
         usual, level, warning = axes.place(meant, variable, names.are_all_unknown)
@@ -172,7 +183,7 @@ def _fields(
     name = canonical_name(usual, level is not None)
     times = None if is_static(name) else axes.times
     if times is None and not is_static(name):
-        if any(one.dims for one in axes.roles.get("step", {}).values()):
+        if any(coordinate.dims for coordinate in axes.roles.get("step", {}).values()):
             raise WeatherZooError(
                 f"'{stored_name}' has leads, but no initial time. Add one, as with "
                 ".assign_coords(init_time=numpy.datetime64('2024-01-01T00'))."
@@ -182,7 +193,10 @@ def _fields(
 
     number = None if times is None else axes.number
     time_dims = () if times is None else times.valid.dims
-    dims = [None if one is None or not one.dims else one.dims[-1] for one in (number, level)]
+    dims = [
+        None if coordinate is None or not coordinate.dims else coordinate.dims[-1]
+        for coordinate in (number, level)
+    ]
     understood = {*axes.plane, *axes.versions[0], *time_dims, *dims}
     if times is None:  # a static field may be repeated for each time and member
         understood |= {*axes.time_dims, *(() if axes.number is None else axes.number.dims)}

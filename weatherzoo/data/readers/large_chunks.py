@@ -26,7 +26,7 @@ _BLOSC_SIZES = struct.Struct("<4xI4xI")  # in its header: the bytes of the value
 
 
 def with_large_chunks(data: xr.Dataset, store: Path) -> xr.Dataset:
-    """`data` is the store as xarray has opened it."""
+    """Give a store that xarray has opened a quicker reader for each variable in large chunks."""
     quicker = {}
     for name, variable in data.variables.items():
         chunk, folder = variable.encoding.get("chunks", ()), store.absolute() / str(name)
@@ -40,11 +40,13 @@ def with_large_chunks(data: xr.Dataset, store: Path) -> xr.Dataset:
                 chunks = _Chunks(variable, folder, stated.get("dimension_separator", "."))
                 lazy: Any = indexing.LazilyIndexedArray(chunks)
                 quicker[name] = xr.Variable(variable.dims, lazy, variable.attrs, variable.encoding)
-    return data.assign({name: one for name, one in quicker.items() if name in data.data_vars})
+    return data.assign({name: quick for name, quick in quicker.items() if name in data.data_vars})
 
 
 @dataclass
 class _Chunks(BackendArray):
+    """Reads a selection that lies in one chunk directly, and any other through the library."""
+
     variable: xr.Variable
     folder: Path
     separator: str
@@ -61,13 +63,14 @@ class _Chunks(BackendArray):
         positions = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
         lengths = self.variable.encoding["chunks"]
         found = [np.unique(along // n) for along, n in zip(positions, lengths, strict=True)]
-        if any(len(one) != 1 for one in found) or (values := self._chunk(found)) is None:
+        if any(len(indices) != 1 for indices in found) or (values := self._chunk(found)) is None:
             return self.variable[key].values
         for axis, (along, length) in enumerate(zip(positions, lengths, strict=True)):
             values = values[(slice(None),) * axis + (as_slice(along.ravel() % length),)]
         return values.reshape([len(along) for along in positions if along.ndim])
 
     def _chunk(self, place: list[np.ndarray]) -> np.ndarray | None:
+        """Decompress the chunk with these indices, or return None if it is absent or damaged."""
         from numcodecs import Blosc  # slow to import
 
         values = np.empty(self.variable.encoding["chunks"], self.dtype)

@@ -30,7 +30,7 @@ _NCL_LEVELS = {"l100": "isbl", "l103": "htgl", "l1": "sfc", "l101": "msl", "l200
 
 
 def cdo_name(name: str, variable: xr.Variable) -> str:
-    """CDO names a GRIB 1 field by its number, which we know only in ECMWF's table 128."""
+    """Translate CDO's name for a GRIB 1 field, such as `var167`, from ECMWF's table 128."""
     if (usual := CDO_NAMES.get(name.lower())) and str(variable.attrs.get("table", 128)) == "128":
         return usual
     return name
@@ -46,7 +46,7 @@ class Names:
         self.are_all_unknown = not self._known
 
     def meaning(self, name: str, axes: Axes) -> tuple[str, float | None]:
-        """A name that the table knows, or else the file's own; and the level, if it holds one."""
+        """The table's name for a map, or else the file's own; and any level that the name holds."""
         variable = self._maps[name]
         plain = cdo_name(name, variable)
         if has_our_attributes(self._header.attrs):  # its model may know `slp` by no other name
@@ -95,8 +95,8 @@ class Names:
         is_theirs = {"lead_time", "lat"} <= self._header.variables.keys() and not attrs.get("units")
         is_theirs |= bool({"u10m", "v10m"} & self._maps.keys())
         has_kin = any(
-            one.level == 100 or (one.level and one.variable == long_name(match[1]))
-            for one in others
+            channel.level == 100 or (channel.level and channel.variable == long_name(match[1]))
+            for channel in others
         )
         return level if is_theirs or has_kin else None
 

@@ -1,4 +1,4 @@
-"""From the order of a file's rows and columns to north to south and west to east."""
+"""Put a file's rows in order from north to south, and its columns from west to east."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Orientation(NamedTuple):
 
 
 def orientation_of(latitude: np.ndarray, longitude: np.ndarray) -> Orientation:
-    """Files on one grid get the same object, since an archive has thousands of them."""
+    """Work out a file's `Orientation`. Files on one grid, often thousands, share one object."""
     return _orientation(*((axis.tobytes(), axis.dtype.str) for axis in (latitude, longitude)))
 
 

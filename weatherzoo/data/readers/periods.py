@@ -1,4 +1,4 @@
-"""The period of each stored sum, from what its file says, and a name that says so too."""
+"""Find the period of each stored sum from what its file says, and put it in the sum's name."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -57,7 +57,7 @@ def stated_periods(
     if (is_sum or not is_mean) and (bounds := _bounds(axes, header)) is not None:
         first, last = bounds
         widths = _bounded_hours(first, last, named, bool(_CDO_SUM.search(history)))
-        return last, widths if is_known else widths * (last == ends)
+        return last, widths if is_known else np.where(last == ends, widths, 0)
     if not (named or has_our_attributes(header.attrs) or _may_be_era5(axes)):
         return ends, np.zeros(ends.shape, int)
     if is_known and (named or 1) == accumulation_hours(name):
@@ -66,7 +66,7 @@ def stated_periods(
 
 
 def _bounds(axes: Axes, header: Header) -> np.ndarray | None:
-    """(first and last, time), from the bounds of the valid times or of the leads."""
+    """The start and the end of each map's period as (2, time), from CF bounds, or None."""
     times = axes.times
     assert times is not None
     for role in ("valid_time", "time", "step"):
@@ -88,9 +88,10 @@ def _bounds(axes: Axes, header: Header) -> np.ndarray | None:
 def _bounded_hours(
     first: np.ndarray, last: np.ndarray, named: int | None, by_cdo: bool
 ) -> np.ndarray:
-    """CF's bounds enclose the period. CDO's are the first and the last time that it has added up.
+    """The hours that each sum covers, from its bounds, or 0 where that is unclear.
 
-    The sum at CDO's first time began earlier, which shows as a gap after the bounds before.
+    CF's bounds enclose the period. CDO's are the first and the last time that it has added up, and
+    the sum at its first time began earlier, which shows as a gap after the bounds before.
     """
     widths, gaps = (last - first) / HOUR, np.unique((first[1:] - last[:-1]) / HOUR)
     widest, term = widths.max(), named or 1
@@ -154,6 +155,7 @@ def named_by_period(found: Iterable[StoredField | Omission]) -> Iterator[StoredF
 
 
 def _summed_over(field: StoredField, hours: int) -> StoredField:
+    """Scale a field that is stored as a mean flux to its sum over `hours`."""
     if not is_flux(field.units):
         return field
     return replace(field, unit=field.unit._replace(scale=field.unit.scale * hours))

@@ -57,6 +57,7 @@ class StoredField:
 
     @property
     def leads(self) -> np.ndarray:
+        """The time from the initial time to each of the field's times."""
         assert self.starts is not None
         return self.labels["time"] - self.starts
 
@@ -83,7 +84,10 @@ class StoredField:
         return replace(self, labels=labels, load=partial(_load_for_members, self.load))
 
     def declare(self, stored_name: str, usual_name: str, units: str) -> None:
-        """Take note of the name and the units that the source gives, and of that name's meaning."""
+        """Record the name and the units that the source gives, and work out the conversion.
+
+        `usual_name` is the table's name for `stored_name`.
+        """
         self.stored_name, self.units = stored_name, units
         self.notes += self.orientation.changes
         if stored_name != self.name:
@@ -94,7 +98,7 @@ class StoredField:
             self.notes.append(f"{self.name} converted from {self.unit.label}")
 
     def read(self, times: np.ndarray, members: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Maps in canonical orientation and units."""
+        """Read maps (time, member, level, latitude, longitude) in canonical order and units."""
         try:
             if self.name in (HUMIDITY, IVT) and not self.units:
                 self._infer_units(times[:1], members[:1])
