@@ -182,22 +182,26 @@ class TorchForecaster(Forecaster):
 
         `card.context` lists them. The arguments are those of `step`.
         """
-        maps = list((self.static - _maps(self.static_mean)) / _maps(self.static_std))
+        # Each stack broadcasts to (batch, map, latitude, longitude). Stacks are kept whole, since
+        # an export would trace operators for every single map.
+        stacks = []
+        if self.task.static:
+            stacks.append((self.static - _maps(self.static_mean)) / _maps(self.static_std))
         if self.card.model.mean_state:
-            maps += list(self.rules.fill_masked(self.normalise(self.mean_state), 0))
+            stacks.append(self.rules.fill_masked(self.normalise(self.mean_state), 0))
         angles = [self.latitude[:, None]] if self.card.model.clock else []
         for cycle in self.card.model.clock:
             # The remainder comes first, in integers: float32 cannot hold seconds since 1970.
             angle = _maps(time % SECONDS[cycle]).float() * (2 * math.pi / SECONDS[cycle])
             angles.append(angle + self.longitude if cycle == "day" else angle)
-        maps += [wave(angle) for angle in angles for wave in (torch.sin, torch.cos)]
+        stacks += [wave(angle).unsqueeze(-3) for angle in angles for wave in (torch.sin, torch.cos)]
         if self.task.forcing:
             assert forcing is not None
             forcing = (forcing - _maps(self.forcing_mean)) / _maps(self.forcing_std)
-            maps += self.rules.fill_forcing(forcing).flatten(1, 2).unbind(1)
-        if not maps:
+            stacks.append(self.rules.fill_forcing(forcing).flatten(1, 2))
+        if not stacks:
             return self.static.expand(time.shape[0], -1, -1, -1)
-        return torch.stack([one.expand(time.shape[0], *self.grid.shape) for one in maps], 1)
+        return torch.cat([stack.expand(time.shape[0], -1, *self.grid.shape) for stack in stacks], 1)
 
     def predict(
         self,
