@@ -126,18 +126,20 @@ class StoredField:
         if not values.any():
             return
         if values.max() >= (LEAST_IVT if self.name == IVT else LEAST_HUMIDITY):
-            self.units = era5_units(self.name)
+            units = era5_units(self.name)
         elif self.stored_name == IVT:
-            self.units = "100 kg m-1 s-1"
+            units = "100 kg m-1 s-1"
         elif self.name == HUMIDITY and levels.max() >= MOIST_LEVEL:
-            self.units = "1"
+            units = "1"
         else:
             choices = "'kg m-1 s-1' or '100 kg m-1 s-1'" if self.name == IVT else "'%' or '1'"
             raise WeatherZooError(
                 f"{self.source} states no units for {self.stored_name}, whose values reach only "
                 f"{values.max():.2g}. Give it the attribute units, as {choices}."
             )
-        self.unit = unit_of(self.name, self.units)
+        # Another thread converts as soon as it sees the units, so the conversion is set first.
+        self.unit = unit_of(self.name, units)
+        self.units = units
 
 
 def _load_some(load: Load, taken: np.ndarray, times: np.ndarray, *others: np.ndarray) -> np.ndarray:
