@@ -23,7 +23,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def nearest_existing(path: Path) -> Path:
-    """The innermost of an output's folders that is there already."""
+    """Return the innermost folder above a path that exists already."""
     return next(parent for parent in path.absolute().parents if parent.exists())
 
 
@@ -47,7 +47,7 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> 
 
 
 def check_name(path: Path, placeholders: Collection[str] = ()) -> None:
-    """Refuse a name that would not mean what it seems to. It may have these `placeholders`."""
+    """Refuse an output named by a URL, an unknown user's home, or an unknown `{placeholder}`."""
     if re.match(r"\w\w+:/", path.as_posix()):  # it would become folders, named with its password
         raise WeatherZooError(f"Cannot write to the URL {path}. Give a local path.")
     new = path.absolute().relative_to(nearest_existing(path))
@@ -63,16 +63,19 @@ def check_name(path: Path, placeholders: Collection[str] = ()) -> None:
 
 
 def check_outputs(paths: Sequence[Path], overwrite: bool, inputs: Iterable[object]) -> None:
-    """`check_output` for many paths, with one pass over the inputs."""
+    """Check several outputs as `check_output` does, with a single pass over the inputs."""
     _protect_inputs(paths, inputs)
     for path in paths:
         check_output(path, overwrite)
 
 
 def _protect_inputs(paths: Sequence[Path], inputs: Iterable[object]) -> None:
+    """Refuse outputs that would replace an input, hold one, or lie inside an input store."""
     replaced: dict[tuple[int, int], Path] = {}
     entered: dict[tuple[int, int], Path] = {}
-    for path in paths if inputs else ():
+    if not inputs:
+        return
+    for path in paths:
         output = Path(os.path.realpath(path))
         existing = [output] if is_store(output) or output.is_file() else []
         replaced |= dict.fromkeys(_identities(existing), path)
@@ -107,12 +110,12 @@ def _refuse(path: Path, reason: str) -> NoReturn:
 
 
 def _folders_above(path: Path) -> set[Path]:
-    """The folders that lead to a path, both as it is written and with its links followed."""
+    """Return the folders above a path, both as it is written and with its links followed."""
     return {*Path(os.path.normpath(path.absolute())).parents, *Path(os.path.realpath(path)).parents}
 
 
 def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
-    """Device and inode, which stay the same whatever link or spelling leads to a file."""
+    """Identify existing files by device and inode, which no link or spelling changes."""
     return {(status.st_dev, status.st_ino) for status in map(os.stat, filter(Path.exists, paths))}
 
 
@@ -141,7 +144,7 @@ def atomic_output(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name the file when a write fails. Of a full disk, netCDF says only "HDF error"."""
+    """Turn a failed write into a message that names the file. netCDF says only "HDF error"."""
     try:
         yield
     except (OSError, RuntimeError) as error:
@@ -150,7 +153,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def naming_a_full_disk(path: Path) -> Iterator[None]:
-    """As `writing`, for a block that also reads and computes, and so has other errors too."""
+    """Turn a full disk into a message that names the file, and let other errors pass."""
     try:
         yield
     except OSError as error:
@@ -168,7 +171,7 @@ def cannot_write(path: Path, error: Exception) -> WeatherZooError:
 
 
 def move_into_place(draft: Path, path: Path) -> None:
-    """Rename a draft. An old store goes into the draft's folder, to be deleted with that."""
+    """Rename a draft to `path`. A store that was there moves into the draft's folder."""
     old = draft.with_name(f"old-{path.name}")
     with UNINTERRUPTED:
         try:
@@ -188,6 +191,6 @@ def remove(path: Path) -> None:
 
 
 def cache_folder() -> Path:
-    """`WEATHERZOO_CACHE`, or else the system's usual place."""
+    """Return the folder for downloads: `WEATHERZOO_CACHE`, or else the system's usual place."""
     folder = os.environ.get("WEATHERZOO_CACHE") or platformdirs.user_cache_dir("weatherzoo")
     return local_path(folder)

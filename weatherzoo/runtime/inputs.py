@@ -28,17 +28,17 @@ GRIB_SECTION = b"\0\0\0\7\2w"  # begins our local section, which ends with the f
 
 
 def is_store(path: Path) -> bool:
-    """Whether this is the folder of a Zarr group."""
+    """Tell whether a path is the folder of a Zarr group."""
     return any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zmetadata"))
 
 
 def is_draft(path: Path) -> bool:
-    """Whether this is the output of a command that is still running, or that was killed."""
+    """Tell whether a path is the unfinished output of a running or killed command."""
     return path.match(".unfinished-*") or path.match(".*.resumable")
 
 
 def matches(pattern: str | Path) -> list[Path]:
-    """What a pattern matches. Folders that exist are taken as written: `era [2020]/*.nc`."""
+    """List what a glob pattern matches. Existing folders, like `era [2020]`, are literal."""
     path = local_path(pattern)
     root = next((folder for folder in path.parents if folder.is_dir()), Path())
     rest = str(path.relative_to(root))
@@ -50,7 +50,7 @@ def matches(pattern: str | Path) -> list[Path]:
 
 
 def contents(path: Path) -> Iterator[Path]:
-    """The drafts, and the files and stores that are not hidden, at or below a path."""
+    """Yield the files and stores at or below a path. Of hidden ones, only drafts are yielded."""
     if is_store(path) or not path.is_dir():
         yield path
         return
@@ -63,7 +63,7 @@ def contents(path: Path) -> Iterator[Path]:
 
 
 def files_read(inputs: Iterable[object]) -> Iterator[tuple[Path, bool]]:
-    """Each local file or store behind the inputs, and whether the user named it directly."""
+    """Yield each local file or store behind the inputs, and whether the user named it directly."""
     for name in names_of(inputs):
         path = local_path(name.removeprefix("file://"))
         for match in [path] if path.exists() else matches(path):
@@ -79,7 +79,7 @@ def names_of(inputs: Iterable[object]) -> set[str]:
 
 
 def _names(given: object) -> list[str]:
-    """A path itself, or the paths that xarray and `open_era5` note on a Dataset."""
+    """Return the paths behind one input: itself, or those in a Dataset's `encoding`."""
     if isinstance(given, str | PathLike):
         return [str(given)] if given else []
     parts = [given, *getattr(given, "variables", {}).values()]
@@ -110,7 +110,7 @@ def stored_attributes(path: Path) -> dict[str, Any]:
 
 
 def grib_attributes(path: Path) -> dict[str, Any]:
-    """The global attributes of a forecast that weatherzoo wrote as GRIB. Other files have none."""
+    """Read the global attributes of a GRIB forecast that we wrote. Other GRIB files have none."""
     with path.open("rb") as stream:
         head = stream.read(200)
         if head[37:].startswith(GRIB_SECTION):  # they follow the last message
@@ -126,18 +126,18 @@ def grib_attributes(path: Path) -> dict[str, Any]:
 
 
 def has_our_attributes(attributes: Mapping[Any, Any]) -> bool:
-    """Whether these global attributes are those of a file that weatherzoo computed."""
+    """Tell whether these global attributes are those of a file that weatherzoo computed."""
     source = str(attributes.get("source"))
     return source.startswith("weatherzoo ") and "format_version" in attributes
 
 
 def public_name(location: str) -> str:
-    """A path or URL as results record it. They are passed on, so it has no folder or password."""
+    """Name a file or URL for a result's attributes, without its folder or any password."""
     if "://" not in location or location.startswith("file://"):
         return PurePath(location).name
     return public_url(location)
 
 
 def public_url(location: object) -> str:
-    """A path as it is, or a URL without its secrets, even if they have a space in them."""
+    """Remove a URL's login and query, even if they hold a space. A path stays as it is."""
     return without_secrets(str(location).replace(" ", "\0")).replace("\0", " ")

@@ -37,6 +37,7 @@ def holding(file: Path, wait: bool = False) -> Iterator[None]:
 
 
 def _lease(file: Path, wait: bool) -> SoftFileLease:
+    """Take a lease in place of a lock, waiting long enough to see if its holder is alive."""
     lease = SoftFileLease(
         file,
         lease_duration=LEASE_SECONDS,
@@ -52,7 +53,10 @@ def _lease(file: Path, wait: bool) -> SoftFileLease:
 
 
 def _give_way(loss: LeaseCompromise) -> None:
-    """End a run that was suspended and taken for dead. A save or clean-up would harm the other."""
+    """Exit at once if another run has taken the lease, as after a long suspension of this one.
+
+    Saving or cleaning up would harm the other run's files.
+    """
     if loss.reason == "refresh-failed":
         log.warning("Cannot renew %s, so a second run would not be kept out.", loss.lock_file)
         return

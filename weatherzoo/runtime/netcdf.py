@@ -41,7 +41,7 @@ def opened(path: str | Path, mode: Any = "r") -> Iterator[File]:
 
 @contextmanager
 def opened_store(path: str | Path) -> Iterator[xr.backends.NetCDF4DataStore]:
-    """As `opened`, for xarray. A dataset that is made of the store opens the file again to read."""
+    """Open a file as xarray's data store, under the lock. Datasets made of it reopen it to read."""
     with (
         NETCDF,
         xr.backends.NetCDF4DataStore.open(str(Path(path).absolute()), lock=NETCDF) as store,
@@ -87,7 +87,10 @@ def is_valid_name(name: str) -> bool:
 
 
 class Writer:
-    """Fills a file a piece at a time. `blank` has its metadata, and what is not written is NaN."""
+    """Writes a netCDF file a piece at a time. What is never written stays NaN.
+
+    `blank` is a dataset with the file's dimensions, variables and attributes.
+    """
 
     def __init__(self, blank: xr.Dataset, path: Path) -> None:
         self._blank, self._path = blank, path

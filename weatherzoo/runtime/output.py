@@ -32,7 +32,7 @@ FLUSHING_THREADS = 8  # a file system commits the flushes that wait together in 
 
 
 class Team(Protocol):
-    """What an output needs of `Processes`. That class imports torch, which `fetch` does without."""
+    """The part of `Processes` that an output uses. It spares `fetch` the import of torch."""
 
     @property
     def first(self) -> bool: ...
@@ -42,6 +42,8 @@ class Team(Protocol):
 
 
 class _Alone:
+    """The team of a job that has only one process."""
+
     first = True
 
     def share(self, total: int) -> range:
@@ -58,17 +60,20 @@ ALONE = _Alone()
 
 
 def digest(value: object) -> str:
-    """Sixteen hexadecimal digits that stand for a value."""
+    """Hash a value's JSON to sixteen hexadecimal digits."""
     return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:16]
 
 
 def recipe_of(deciding: Mapping[str, object]) -> str:
-    """JSON with a digest of each thing that decides a result, under the user's name for it."""
+    """Write a job's recipe: JSON with a digest of each thing that decides the result's values.
+
+    The keys of `deciding` are the words by which a message tells the user what has changed.
+    """
     return json.dumps({name: digest(value) for name, value in deciding.items()})
 
 
 def _differences(saved: object, recipe: str) -> str:
-    """How a stored recipe differs from this one, as the end of a sentence. Empty if it does not."""
+    """Say how a stored recipe differs from this one, to end a sentence. Empty if they agree."""
     try:
         before, now = dict(json.loads(str(saved))), json.loads(recipe)
     except (ValueError, TypeError):
@@ -80,7 +85,10 @@ def _differences(saved: object, recipe: str) -> str:
 
 
 class Output:
-    """A result on its way to `path`. All the processes of `team` make the same calls."""
+    """Collects a job's work in a hidden folder beside `path`, and publishes it when it is whole.
+
+    With several processes, each must call every method, except where a docstring says otherwise.
+    """
 
     def __init__(self, path: Path, overwrite: bool, team: Team) -> None:
         self.path, self.overwrite, self.team = path, overwrite, team
@@ -92,7 +100,10 @@ class Output:
         self._secured: dict[Path, int] = {}  # the checksums of files that are not yet in a part
 
     def is_finished(self, recipe: str, resume: bool) -> bool:
-        """Tell whether a job that resumes finds its own result. Any other file is refused."""
+        """Tell whether a resumed job finds its own finished result at `path`.
+
+        A file there that another recipe made is refused.
+        """
         if not resume or self.overwrite or not self.path.exists():
             return False
         self.adopt(self.path, stored_attributes(self.path) or self.receipt(), recipe)
@@ -108,13 +119,13 @@ class Output:
         self._adopted.add(path)
 
     def accept(self) -> None:
-        """End a job whose result is there already."""
+        """Tell the user that the result is finished already, and remove any leftover work."""
         log.info("%s is finished already, so there is nothing to resume.", self.path)
         if self.team.first:
             self.discard()  # what a kill may have left after the result got its name
 
     def receipt(self) -> dict[str, Any]:
-        """Read what `publish` kept beside the result, or nothing if the result has changed."""
+        """Read the receipt beside the result. It is empty if the result has changed since."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             kept = json.loads(receipt_of(self.path).read_bytes())
             if kept["checksum"] == _checksum(self.path):
@@ -122,7 +133,7 @@ class Output:
         return {}
 
     def refuse_to_discard(self) -> None:
-        """Finished parts are given up only with `overwrite`."""
+        """Refuse to start afresh over finished parts, unless `overwrite` is set."""
         if self.parts() and not self.overwrite:
             raise WeatherZooError(
                 f"Unfinished work for {self.path} is in {self.folder}. Pass --resume to finish "
@@ -130,13 +141,19 @@ class Output:
             )
 
     def begin(self, recipe: str = "{}", resume: bool = False) -> dict[str, Any]:
-        """Start afresh or, with `resume`, go on. Returns the note of each part that is intact."""
+        """Start afresh or, with `resume`, keep the intact parts of an earlier attempt.
+
+        Returns the note of each part that is kept, by the part's name.
+        """
         notes = self.intact_parts(recipe, resume)
         self.prepare(recipe, keep=bool(notes))
         return notes
 
     def intact_parts(self, recipe: str, resume: bool) -> dict[str, Any]:
-        """The first half of `begin`, which discards nothing that is intact."""
+        """Verify an earlier attempt's recipe and checksums, and return its intact parts' notes.
+
+        Damaged parts are dropped. Nothing else is deleted until `prepare` is called.
+        """
         self._check(self.path)
         if not resume:
             self.refuse_to_discard()
@@ -154,7 +171,7 @@ class Output:
         return notes
 
     def refuse_change(self, cause: str) -> None:
-        """Unfinished work of another job is given up only with `overwrite`."""
+        """Refuse to replace another job's unfinished work, unless `overwrite` is set."""
         if not self.overwrite:
             raise WeatherZooError(
                 f"The unfinished work in {self.folder} {cause}. Go on with it as it was "
@@ -162,7 +179,7 @@ class Output:
             )
 
     def prepare(self, recipe: str, keep: bool) -> None:
-        """The second half of `begin`: clear the folder, but with `keep` not of its parts."""
+        """Make the hidden folder ready. Earlier parts are deleted unless `keep` is true."""
         if self.team.first:
             remove(self.draft)
             if not keep:
@@ -173,29 +190,29 @@ class Output:
         self.team.wait()
 
     def parts(self) -> list[str]:
-        """The names of the parts that are marked as finished."""
+        """List the names of the parts that are marked as finished."""
         return sorted(mark.name for mark in self._marks.glob("[!.]*"))
 
     def notes(self) -> dict[str, Any]:
-        """What `finish_part` was told of each part."""
+        """Return the note that `finish_part` stored with each part, by the part's name."""
         return {name: self._mark(name)["note"] for name in self.parts()}
 
     def flush(self, files: Collection[Path]) -> None:
-        """Put files on the disk early, so that `publish` has less to wait for.
+        """Flush files to the disk early, so that `publish` has less to wait for.
 
-        They leave the system's cache, where terabytes would push out the data that is being read.
+        They also leave the page cache, where terabytes would push out the data that is being read.
         """
         _flush_all(files)
         _forget(files)
 
     def secure(self, files: Collection[Path]) -> None:
-        """Do early what `finish_part` would do for files that will not change again."""
+        """Checksum and flush files that will not change again, ahead of `finish_part`."""
         with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
             self._secured.update(zip(files, pool.map(_checksum_and_flush, files), strict=True))
         _forget(files)
 
     def finish_part(self, name: str, files: Iterable[Path], note: object = None) -> None:
-        """Put a part's files on the disk, and then mark it. `note` is kept as JSON."""
+        """Flush a part's files, and then mark it as finished. `note` is stored as JSON."""
         files = sorted(files)
         self.secure([file for file in files if file not in self._secured])
         _flush_all({file.parent for file in files})
@@ -243,7 +260,10 @@ class Output:
             self.discard()
 
     def discard(self) -> None:
-        """The marks go first, so that a kill here cannot leave them to vouch for deleted files."""
+        """Delete the hidden folder, with all unfinished work.
+
+        The marks go first, so that a kill cannot leave marks of parts whose files are deleted.
+        """
         for folder in (self._marks, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -306,7 +326,7 @@ def locked_output(
 
 @contextmanager
 def exclusive(lock: Path, team: Team, refusal: str) -> Iterator[None]:
-    """The first process holds the file `lock`. If another run has it, all raise `refusal`."""
+    """Let the first process hold the file `lock`. If another run holds it, all raise `refusal`."""
     with ExitStack() as held:
         is_busy = False
         if team.first:
@@ -345,7 +365,7 @@ def _flush_all(paths: Iterable[Path]) -> None:
 
 
 def _forget(files: Collection[Path]) -> None:
-    """Take files out of the system's cache."""
+    """Drop files from the operating system's page cache."""
     if hasattr(os, "posix_fadvise"):
         for file in files:
             with suppress(OSError), file.open("rb") as stream:

@@ -14,7 +14,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def progress_bar(show: bool = True) -> Progress:
-    """A bar to use as a context manager."""
+    """Make a progress bar, to be used as a context manager. Without `show` it draws nothing."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -1,4 +1,4 @@
-"""Reading beside a computation, and saying when the computation waits for it."""
+"""Reading ahead on other threads, and reporting when the model waits for its data."""
 
 import logging
 from collections import deque
@@ -19,9 +19,10 @@ Result = TypeVar("Result")
 
 
 class Waiting:
-    """Times each `with` block but the first, before which there was nothing to compute.
+    """Measures how long a job waits in `with` blocks, and logs once if that slows it notably.
 
-    If they hold a job up, it logs once what for, and the `remedy`.
+    The message says `what` the model waits for, and the `remedy`. The first block is not timed,
+    since nothing could have been computed during it.
     """
 
     def __init__(self, what: str, remedy: str) -> None:
@@ -41,14 +42,15 @@ class Waiting:
         self.seconds, self.elapsed = self.seconds + now - self._entered, now - self._began
         is_notable = self.elapsed > NOTABLE_SECONDS and self.seconds > NOTABLE_SHARE * self.elapsed
         if is_notable and not self._has_said:
-            self._has_said, share = True, self.seconds / self.elapsed
+            self._has_said = True
+            share = self.seconds / self.elapsed
             log.info(f"The model waits {share:.0%} of the time for {self.what}. {self.remedy}")
 
 
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], pool: ThreadPoolExecutor, ahead: int
 ) -> Generator[Result, None, None]:
-    """Like `map`, but the pool works on so many of the next items meanwhile. It is shut down."""
+    """Map a function over items while `pool` computes the next `ahead`, then shut the pool down."""
     try:
         if not ahead:
             yield from map(function, items)

@@ -1,4 +1,4 @@
-"""Things that configs and checkpoints refer to by name, so that no file ever names code to run."""
+"""A registry of models or losses by name, so that a config or checkpoint never names code."""
 
 import re
 from collections.abc import Callable
@@ -11,9 +11,9 @@ Item = TypeVar("Item", bound=Callable[..., Any])
 
 
 class Registry(Generic[Item]):
-    """Classes or functions by name: ours, the running program's, and installed packages'.
+    """Maps names to classes or functions: built-in, registered, or installed as entry points.
 
-    `kind` is the word for one in messages, and `group` is the group of entry points.
+    `kind` is the word for an item in messages, and `group` is the group of its entry points.
     """
 
     def __init__(self, kind: str, group: str) -> None:
@@ -21,7 +21,7 @@ class Registry(Generic[Item]):
         self._items: dict[str, Item] = {}
 
     def add(self, name: str, item: Item) -> None:
-        """A notebook may define the same thing again, but nothing else may take its name."""
+        """Register an item. A name that is taken may only be given to the same item again."""
         if not (isinstance(name, str) and re.fullmatch(r"[\w.-]+", name)):
             raise WeatherZooError(
                 f"{name!r} cannot name a {self.kind}. Use letters, digits, '_', '-' and '.', "
@@ -48,7 +48,7 @@ class Registry(Generic[Item]):
         return self._items[name]
 
     def _load_installed(self, name: str) -> None:
-        """The entry point of that name is either the item, or a module that registers it."""
+        """Load the entry point of a name. It is the item itself, or a module that registers it."""
         for entry in entry_points(group=self.group, name=name):
             try:
                 loaded = entry.load()

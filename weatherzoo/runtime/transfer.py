@@ -11,7 +11,7 @@ from weatherzoo.runtime.devices import can_pin
 
 
 def threads_on(device: torch.device, count: int, name: str) -> ThreadPoolExecutor:
-    """Threads that may pin memory, or copy to and from the device.
+    """Start a thread pool whose threads have `device` as their current GPU.
 
     A new thread's current GPU is the first. Pinning, or leaving a stream's block, would make a
     CUDA context there, and so every process of a node would take some of the first GPU's memory.
@@ -24,19 +24,22 @@ def threads_on(device: torch.device, count: int, name: str) -> ThreadPoolExecuto
 
 
 def host_buffer(shape: Sequence[int], pin: bool) -> Tensor:
-    """Empty float32. A GPU copies to and from it at full speed if it is pinned."""
+    """Allocate an empty float32 tensor on the host. If pinned, a GPU copies it at full speed."""
     if pin:
         return torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=True)
     return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Queue the copy of a small tensor behind the device's kernels."""
+    """Copy a small tensor to the device, without waiting for the kernels that are queued there."""
     return tensor.to(device, non_blocking=can_pin(device))
 
 
 class Uploader:
-    """Made on the computing thread, and called on another if the copy `overlaps` the kernels."""
+    """Copies tensors to a device, on a separate stream if copies can overlap its kernels.
+
+    Create it on the computing thread. If `overlaps` is true, it may be called on another thread.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.overlaps = device, can_pin(device)
@@ -46,7 +49,7 @@ class Uploader:
             self._computing = self._gpu.current_stream(device)
 
     def __call__(self, tensor: Tensor) -> Tensor:
-        """On a stream of its own, the copy runs beside the kernels and blocks only this thread."""
+        """Copy a tensor to the device. Only the calling thread waits, and the kernels go on."""
         if not self.overlaps:
             return tensor.to(self.device)
         with self._gpu.stream(self._copying):
@@ -57,7 +60,7 @@ class Uploader:
 
 
 def download(tensor: Tensor) -> Callable[[], Tensor]:
-    """Start a copy to the host. The result, called on any thread, waits for it and returns it."""
+    """Start copying a tensor to the host, and return a function that waits for the copy."""
     device = tensor.device
     if not can_pin(device):
         return tensor.cpu().contiguous

@@ -17,9 +17,10 @@ OnFiles = Callable[[Collection[Path]], None]
 
 
 class WriteQueue:
-    """Holds values of up to `room` bytes. Leaving its block waits for all that it has been given.
+    """Encodes, writes and flushes values in the background, holding up to `room` bytes of them.
 
-    After a failure nothing more is written, and the next call raises the error.
+    Leaving its `with` block waits for all the writes. After a failure nothing more is written, and
+    the next call raises the error.
     """
 
     def __init__(self, room: int, flush: OnFiles) -> None:
@@ -36,18 +37,18 @@ class WriteQueue:
     def make_room(self, size: float) -> None:
         """Wait until `size` more bytes fit, or the queue is empty."""
         held = self._held
-        while held and (held[0][0].done() or size + sum(one for _, one in held) > self._room):
+        while held and (held[0][0].done() or size + sum(queued for _, queued in held) > self._room):
             held.popleft()[0].result()
         self._raise_any()
 
     def put(self, encode: Callable[[], Write], size: int) -> None:
-        """`encode` may run beside others. The writes that they return keep their order."""
+        """Queue `size` bytes. `encode` runs in parallel, and the write that it returns in order."""
         self.make_room(size)
         encoded = self._encoders.submit(encode)
         self._held.append((self._writer.submit(partial(self._write, encoded, size)), size))
 
     def then(self, action: OnFiles) -> None:
-        """Once all so far is written, give `action` the files changed since the last action."""
+        """After the queued writes, call `action` with the files changed since the last action."""
 
         def hand_over() -> None:
             self._start_flush(action, self._written)
@@ -73,7 +74,7 @@ class WriteQueue:
         self._written.update(files)
         self._unflushed.update(files)
         self._unflushed_bytes += size
-        if self._unflushed_bytes >= FLUSH_BYTES and all(one.done() for one in self._flushes):
+        if self._unflushed_bytes >= FLUSH_BYTES and all(flush.done() for flush in self._flushes):
             self._start_flush(self._flush, self._unflushed)
 
     def _start_flush(self, action: OnFiles, files: set[Path]) -> None:
