@@ -81,3 +81,21 @@ def test_analyses_are_scored_as_lead_0_and_are_not_the_default_truth(tmp_path):
     assert ((rows.rmse > 0) & (rows.rmse < error.values)).all()
     with pytest.raises(WeatherZooError, match="`truth`"):
         evaluate("sample", analyses, "2026-02-02", lead="6h")
+
+
+def test_a_truth_that_a_model_made_is_called_so(caplog):
+    forecast = rollout(Fake(), DATA, START, lead="6h")
+    score(forecast, DATA)
+    assert "comes from a model" not in caplog.text
+    score(forecast, rollout(Fake(gain=2), DATA, START, lead="6h"))
+    assert "comes from a model" in caplog.text
+
+
+@pytest.mark.parametrize("version", ["3", 3.0, "three"])
+def test_a_format_version_that_a_tool_has_rewritten(version):
+    forecast = rollout(Fake(), DATA, START, lead="6h").assign_attrs(format_version=version)
+    if version == "three":
+        with pytest.raises(WeatherZooError, match="version 'three'"):
+            score(forecast, DATA)
+    else:
+        assert not score(forecast, DATA).rmse.any()

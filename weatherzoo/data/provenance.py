@@ -79,6 +79,8 @@ class Provenance:
             given = dict.fromkeys(filter(None, (getattr(record, name) for record in distinct)))
             if name in _LISTS:
                 values[name] = tuple(dict.fromkeys(item for items in given for item in items))
+            elif name == "source":  # ours is known by how it begins, and ours are read last
+                values[name] = next(reversed(given), "")
             elif name != "recipe" or len(given) == 1:
                 values[name] = abridged(given, 4, " " if name == "interventions" else "; ")
         return cls(**values)

@@ -37,7 +37,7 @@ def exit_on_signals() -> Iterator[None]:
             stop_for(number)
 
     try:
-        with _handling(stop):
+        with _handling(stop, unless_ignored=("SIGINT", "SIGHUP")):
             yield
     except SystemExit as ending:  # a command ends so when it succeeds, too
         if _received and not ending.code:
@@ -65,7 +65,7 @@ def deferred_signals() -> Iterator[list[int]]:
         received.append(number)
 
     _stop_if_swallowed()
-    with _handling(note):
+    with _handling(note, unless_ignored=("SIGHUP",)):
         yield received
     if received:
         stop_for(received[0])
@@ -138,13 +138,15 @@ def _stop_if_swallowed() -> None:
 
 
 @contextmanager
-def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
+def _handling(
+    handler: Callable[[int, object], None], unless_ignored: tuple[str, ...]
+) -> Iterator[None]:
+    """Install a handler for a while. `nohup` ignores SIGHUP, and a script's `&` ignores SIGINT."""
     before = {}
     try:
         if _is_main_thread():
             for number in _STOPPING:
-                # `nohup` ignores SIGHUP so that the run outlives its terminal.
-                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
+                if number.name not in unless_ignored or signal.getsignal(number) != signal.SIG_IGN:
                     before[number] = signal.signal(number, handler)
         yield
     finally:

@@ -94,6 +94,10 @@ def match(
     compare: Callable[..., Comparison] = Comparison
     if table is None:
         data = _open_truth(truth, grid, regrid, by_variable(channels), sources, main.attrs)
+        if Provenance.read(data.attrs).is_modelled:
+            log.warning(
+                "The truth comes from a model that weatherzoo ran, so errors will look small."
+            )
     else:
         ground = open_ground([source for source in truth if source is not given], grid, regrid)
         observations = read_observations(table, main.task.channels, main.attrs)

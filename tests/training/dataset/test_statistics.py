@@ -86,6 +86,8 @@ def test_an_interrupted_pass_resumes_on_two_processes(cli, config, tmp_path, mon
     finish(config, out, [MAPS], processes=2, command="statistics")
     assert_right(xr.load_dataset(out))
     assert xr.load_dataset(out).frames_read == 27
+    assert "finished already" in cli(*command, "--set", MAPS, "--resume").err
+    assert "differs in the mean state" in cli(*command, "--resume").err
 
 
 def test_a_sample_reads_its_times_and_the_ones_before(config, stats, tmp_path, frames_read):
