@@ -1,6 +1,7 @@
 """A user's table with named columns, whose cells can be read as text or as numbers."""
 
 import logging
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
@@ -156,7 +157,7 @@ class Table:
             negative: -1,
             negative[0]: -1,
         }
-        scales |= dict.fromkeys(("rad", "radian", "radians"), np.rad2deg(1))
+        scales |= dict.fromkeys(("rad", "radian", "radians"), 180 / math.pi)
         if word not in scales:
             raise WeatherZooError(f"{self.label} has {name} in '{stated}'. Give it in degrees.")
         return scales[word]
