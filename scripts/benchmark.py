@@ -23,6 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from scripts.benchmarks.cases import CASES, OURS, PEERS, PHYSICSNEMO
 from scripts.benchmarks.commands import full_size_commands, tiny_commands
+from scripts.benchmarks.counts import gpu_counts
 from scripts.benchmarks.processes import run_apart
 from scripts.benchmarks.reading import reading, sleeping_training
 from scripts.benchmarks.released_fengwu import released_fengwu
@@ -130,6 +131,7 @@ def report(names: list[str], options: Options) -> None:
         for name in cases:
             time_case(name, rates, options)
     reports = REPORTS | {
+        "gpu-counts": partial(gpu_counts, peer=options.physicsnemo),
         "writing": partial(writing, rounds=options.rounds, peer=options.earth2studio),
         "reading": partial(reading, rounds=options.rounds),
     }
@@ -142,7 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    known = [*CASES, *REPORTS, "writing", "reading"]
+    known = [*CASES, *REPORTS, "gpu-counts", "writing", "reading"]
     contenders = sorted({one for case in CASES.values() for one in case.contenders})
     add = parser.add_argument
     add("cases", nargs="*", default=known, help=", ".join(known))

@@ -11,8 +11,8 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from scripts.benchmarks.work import Ledger, as_on_cuda
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
 from weatherzoo.domain.variables import STANDARD_LEVELS
@@ -28,7 +28,7 @@ GRID = (721, 1440)
 GPU_BYTES = 80 * 10**9
 
 
-class MemoryLedger(TorchDispatchMode):
+class MemoryLedger(Ledger):
     """Notes each storage that an operator returns, and the most bytes that were alive at once."""
 
     def __init__(self) -> None:
@@ -55,19 +55,12 @@ class MemoryLedger(TorchDispatchMode):
         self.total -= size
 
 
-def _as_on_cuda(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-    """The kernel that CUDA takes for float32. A bias gets a gradient for each window."""
-    each = None if bias is None else bias.expand(len(query), -1, -1, -1)
-    kernel = torch.ops.aten._scaled_dot_product_efficient_attention
-    return kernel(query, key, value, each, compute_log_sumexp=torch.is_grad_enabled())[0]
-
-
 def peak_bytes(network: Network, trains: bool) -> int:
     """Of a forward pass, or of a training step with recomputation, an L1 loss and AdamW."""
     fields = network.fields
     network.train(trains).recompute_activations(trains)
     with (
-        patch("torch.nn.functional.scaled_dot_product_attention", _as_on_cuda),
+        as_on_cuda("float32"),
         MemoryLedger() as ledger,
         torch.set_grad_enabled(trains),
     ):
@@ -89,7 +82,7 @@ def unroll_bytes(steps: int) -> int:
     card = Card(model=SIZES, conventions=PUBLISHED_PANGU, task=task, grid=Grid.globe(*GRID))
     model = meta_model(card).eval()
     with (
-        patch("torch.nn.functional.scaled_dot_product_attention", _as_on_cuda),
+        as_on_cuda("float32"),
         patch("weatherzoo.forecaster.recomputation.memory_of", lambda _: GPU_BYTES),
         MemoryLedger() as ledger,
     ):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.utils import counters
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.compiling import graphs  # noqa: F401
 from tests.devices import DEVICE
@@ -109,6 +110,20 @@ def test_a_hook_inside_a_block_sends_that_block_alone_down_the_eager_path(graphs
         parameter.mul_(2)
     torch.testing.assert_close(stage(x), hooked)
     assert (compilation.compiled_calls, len(graphs)) == (7, 2)
+
+
+@torch.no_grad()
+def test_a_dispatch_mode_and_torchs_own_switch_get_the_eager_path(graphs):
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            return operator(*args, **(kwargs or {}))
+
+    stage, x = make_stage(1)
+    expected, compilation = stage(x), compile_layers(stage)
+    for context in Watching(), torch._dynamo.config.patch(disable=True):
+        with context:
+            assert torch.equal(stage(x), expected)
+    assert compilation == Compilation(eager_calls=2)
 
 
 @torch.no_grad()

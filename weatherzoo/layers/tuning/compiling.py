@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves
 
 from weatherzoo import __version__
@@ -87,8 +88,8 @@ def compilable(method: Function) -> Function:
 def should_compile(layer: Compilable) -> bool:
     """Whether this call of `layer` should run compiled code.
 
-    It should not inside an export or a user's own `torch.compile`, nor if a module inside the
-    layer has a hook, nor if compiling has failed before.
+    It should not inside an export or a user's own `torch.compile`, nor if something watches the
+    layer's inside, nor if compiling has failed before or `TORCH_COMPILE_DISABLE` is set.
     """
     if torch.compiler.is_compiling() or layer.compilation is None or torch.jit.is_tracing():
         return False
@@ -97,10 +98,17 @@ def should_compile(layer: Compilable) -> bool:
     has_failed = compilation.failure and (
         not compilation.compiled_calls or id(layer) in compilation.failed_layers
     )
-    if has_failed or any(is_hooked(module) for module in layer.modules() if module is not layer):
+    if has_failed or torch._dynamo.config.disable or _is_watched(layer):
         compilation.eager_calls += 1
         return False
     return True
+
+
+def _is_watched(layer: nn.Module) -> bool:
+    """Whether a hook inside `layer`, or one of torch's dispatch modes, expects to see each call."""
+    has_hook = any(is_hooked(module) for module in layer.modules() if module is not layer)
+    modes = _get_current_dispatch_mode_stack()
+    return has_hook or not all(mode.ignore_compile_internals() for mode in modes)
 
 
 def run_compiled(
