@@ -7,7 +7,7 @@ are then counted as the code that Inductor generates. All that lies between them
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor, fx
+from torch.utils._python_dispatch import _disable_current_modes
 
 from scripts.benchmarks.processes import run_apart
 from scripts.benchmarks.simulation import GRID, MemoryLedger
@@ -36,9 +37,9 @@ STEPS = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class GraphCalls:
-    """A back end that runs no graph. It notes each call, with the memory in use at its start."""
+    """A back end that hides graphs from the ledgers. It notes each call, and the memory in use."""
 
     memory: MemoryLedger
     calls: list[tuple[fx.GraphModule, int]] = field(default_factory=list)
@@ -56,16 +57,14 @@ class GraphCalls:
         )
         return backend(graph, examples)
 
-    __hash__ = object.__hash__
-
     def _stand_in(self, graph: fx.GraphModule, _: list[Tensor]) -> Callable[..., Any]:
-        def blank(node: fx.Node) -> Tensor:
-            like = node.meta["val"]
-            return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="meta")
-
         def run(inputs: list[Tensor]) -> Any:
             self.calls.append((graph, self.memory.total))
-            return fx.map_arg(graph.graph.output_node().args[0], blank)
+            with _disable_current_modes():
+                results = graph(*inputs)
+            for result in filter(torch.is_tensor, results):
+                self.memory.note(result.untyped_storage())
+            return results
 
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
@@ -109,11 +108,11 @@ def count(step: str, path: str) -> dict[str, float]:
     return {"launches": work.launches, "bytes": work.bytes, "peak": peak}
 
 
-def _checking_the_kernel() -> Any:
+def _checking_the_kernel() -> AbstractContextManager[object]:
     """Go through the kernel's first-use check for its memory, although there are no values."""
     from weatherzoo.layers.tuning.kernel import check
 
-    shapes = set()
+    shapes, seeded = set(), torch.Generator()
 
     def rehearse(layer: Any, dtype: torch.dtype, device: torch.device, batch: int) -> str:
         if layer.layout not in shapes:
@@ -123,7 +122,6 @@ def _checking_the_kernel() -> Any:
                     pass
         return ""
 
-    seeded = torch.Generator()
     return patch.object(check, "why_not_trusted", rehearse)
 
 
@@ -145,7 +143,8 @@ def gpu_counts(_: Path, peer: str | None = None) -> Iterator[str]:
         peak = f"{counts['peak'] / 1e9:9.1f}" if has_peak else ""
         return f"{name:50}{counts['launches']:9,}{counts['bytes'] / 1e9:10.1f}{peak}"
 
-    yield f"{'counted at 0.25° in bfloat16, not timed':50}{'launches':>9}{'GB moved':>10}{'peak GB':>9}"
+    yield "Counted at 0.25° in bfloat16, and not timed"
+    yield f"{'':50}{'launches':>9}{'GB moved':>10}{'peak GB':>9}"
     if peer:
         counts = run_apart("work", "count_physicsnemo", python=peer)
         yield row("PhysicsNeMo's Pangu, eager", counts, has_peak=False)

@@ -40,10 +40,10 @@ class MemoryLedger(Ledger):
         result = func(*args, **(kwargs or {}))
         for tensor in result if isinstance(result, tuple | list) else [result]:
             if isinstance(tensor, Tensor) and tensor.is_meta:
-                self._note(tensor.untyped_storage())
+                self.note(tensor.untyped_storage())
         return result
 
-    def _note(self, storage: torch.UntypedStorage) -> None:
+    def note(self, storage: torch.UntypedStorage) -> None:
         if id(storage) not in self.alive:
             self.alive.add(id(storage))
             self.total += storage.nbytes()

@@ -154,13 +154,14 @@ def _call_compiled(method: Function, layer: Compilable, inputs: tuple[Any, ...])
     for tensor in tree_leaves(inputs):
         if isinstance(tensor, Tensor) and len(tensor) > 1:
             _dynamo.maybe_mark_dynamic(tensor, 0)
+    users_tag = torch.compiler.config.cache_key_tag
     with (
         # A layer is small enough for its gradients to be shared among processes all at once.
         _dynamo.config.patch(recompile_limit=MAX_GRAPHS, optimize_ddp=False),
         # A backward pass that will not compile must fail now, while the eager path can still run.
         autograd_config.patch(force_non_lazy_backward_lowering=True),
         # The cache does not see a change in the gradient formula of our own operators.
-        torch.compiler.config.patch(cache_key_tag=f"weatherzoo {__version__}"),
+        torch.compiler.config.patch(cache_key_tag=f"{users_tag} weatherzoo {__version__}"),
     ):
         return _compiled(method, BACKEND)(layer, *inputs)
 

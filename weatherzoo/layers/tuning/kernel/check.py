@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 # Beyond these sizes, a program's share of the bias and of the tokens would not fit its registers.
 MAX_PLACES = 512
 MAX_HEAD_SIZE = 128
+MAX_KEY_BYTES = 36 * 2**10  # of one head's keys in a window, which pass through shared memory
 MAX_VALUES = 2**31  # of one sample's queries, keys and values, which have 32-bit offsets
 
 PIECE = 2**22  # the values that PyTorch's kernel gets at once, so that the check needs little room
@@ -50,8 +51,9 @@ def why_not_served(layer: Any, dtype: torch.dtype, device: torch.device) -> str:
         return "it needs the precision bfloat16 or tf32"
     if layer.places > MAX_PLACES:
         return f"a window has over {MAX_PLACES} tokens"
-    if layer.dim // layer.heads > MAX_HEAD_SIZE:
-        return f"a head has over {MAX_HEAD_SIZE} channels"
+    head_size = layer.dim // layer.heads
+    if head_size > MAX_HEAD_SIZE or layer.places * head_size * dtype.itemsize > MAX_KEY_BYTES:
+        return f"heads of {head_size} channels are too wide for windows of {layer.places} tokens"
     if 3 * layer.dim * (math.prod(layer.layout.counts) * layer.places + 1) >= MAX_VALUES:
         return "the grid is too large for 32-bit offsets"
     return ""

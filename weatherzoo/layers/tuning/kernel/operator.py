@@ -77,7 +77,8 @@ def _run(program: str, layout: WindowLayout, samples: int, **arguments: Any) -> 
     qkv, table = arguments["qkv"], arguments["table"]
     tables, places = tables_of(layout, qkv.device), math.prod(layout.window)
     types, heads, bias_rows = table.shape
-    tile = _tile(places)
+    head_size = qkv.shape[2] // (3 * heads)
+    tile = _tile(places, head_size)
     arguments |= {
         "bias_rows": tables.bias_rows,
         "regions": tables.regions,
@@ -88,7 +89,7 @@ def _run(program: str, layout: WindowLayout, samples: int, **arguments: Any) -> 
         "WINDOWS": len(tables.key_tokens),
         "TYPES": types,
         "HEADS": heads,
-        "HEAD_SIZE": qkv.shape[2] // (3 * heads),
+        "HEAD_SIZE": head_size,
         "PLACES": places,
         "TILE": tile,
         "BIAS_ROWS": bias_rows,
@@ -108,11 +109,10 @@ def launch(program: str, count: int, **arguments: Any) -> None:
         getattr(programs, program)[(count,)](**arguments)
 
 
-def _tile(places: int) -> int:
-    """How many places a program owns. Their bias with all the others must fit its registers."""
-    if places <= 16 or places > 288:
-        return 16
-    return 32 if places <= 32 or places > 144 else 64
+def _tile(places: int, head_size: int) -> int:
+    """How many places a program owns. The sizes are those at which `forward` spills no register."""
+    fits = (places <= 144 and head_size <= 32) or (places <= 128 and head_size <= 64)
+    return 64 if fits and places > 32 else 16
 
 
 def _aligned(tensor: Tensor) -> Tensor:
