@@ -19,6 +19,7 @@ import xarray as xr
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import weatherzoo
+from tests.compiling import graphs  # noqa: F401
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.forecasting import batches
 
@@ -241,6 +242,16 @@ def test_the_same_weather_in_other_units_gives_the_same_forecast(run):
         for name, (scale, offset, units) in OTHER_UNITS.items()
     }
     assert_close(run.rollout(run.models, DATA.assign(converted)), run.forecast, 1e-3)
+
+
+@pytest.mark.usefixtures("graphs")
+@cases("released", "noisy")
+def test_compiling_changes_neither_the_training_nor_the_forecast(run):
+    trained = run.train(run.settings | {"training.compile": True})
+    models = [weatherzoo.load(model) for model in (trained, *run.models[1:])]
+    assert_close(run.rollout(models, DATA, compile=True), run.forecast, 1e-3)
+    assert all(model.compilation.compiled_calls for model in models)
+    assert not any(model.compilation.eager_calls for model in models)
 
 
 @cases()

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -46,13 +47,13 @@ class GraphCalls:
 
     def __call__(self, graph: fx.GraphModule, examples: list[Tensor]) -> Callable[..., Any]:
         from torch._dynamo.backends.common import aot_autograd
-        from torch._inductor.compile_fx import partition_fn
+        from torch._functorch.partitioners import min_cut_rematerialization_partition
         from torch._inductor.decomposition import select_decomp_table
 
         backend = aot_autograd(
             fw_compiler=self._stand_in,
             bw_compiler=self._stand_in,
-            partition_fn=partition_fn,
+            partition_fn=partial(min_cut_rematerialization_partition, compiler="inductor"),
             decompositions=select_decomp_table(),
         )
         return backend(graph, examples)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from scripts import benchmark
-from scripts.benchmarks import jobs, processes, simulation
+from scripts.benchmarks import jobs, processes, simulation, work
 from scripts.benchmarks.cases import CASES, Case
 
 
@@ -48,6 +48,17 @@ def test_an_earlier_checkout_runs_its_own_package(monkeypatch, tmp_path, capsys)
     earlier, now = capsys.readouterr().out.splitlines()
     assert "earlier drop-in" in earlier
     assert now.endswith("1.50×")
+
+
+def test_the_count_of_work_takes_each_byte_once_and_no_view():
+    x, weight = torch.empty(100, 10, device="meta"), torch.empty(20, 10, device="meta")
+    rows = torch.empty(5, dtype=torch.int32, device="meta")
+    with work.as_on_cuda("bfloat16"), work.WorkLedger() as ledger:
+        product = torch.nn.functional.linear(x, weight)
+        product.index_select(0, rows).T + product[0, :5].expand(20, 5)
+    casts, multiplying = (1000 + 200) * (4 + 2), (1000 + 200 + 2000) * 2
+    gather, addition = 5 * 4 + 2 * 100 * 2, (100 + 5 + 100) * 2
+    assert ledger.work == work.Work(5, casts + multiplying + gather + addition)
 
 
 def test_the_simulation_counts_what_is_alive_at_once_and_no_view():

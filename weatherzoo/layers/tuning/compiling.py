@@ -169,9 +169,12 @@ def _call_compiled(method: Function, layer: Compilable, inputs: tuple[Any, ...])
 @cache
 def _compiled(method: Function, backend: str | Function) -> Function:
     try:
-        return torch.compile(method, backend=backend, fullgraph=True, dynamic=False)
+        compiled = torch.compile(method, backend=backend, fullgraph=True, dynamic=False)
     except RuntimeError as error:  # this torch has no compiler for this Python
         raise torch._dynamo.exc.TorchDynamoException(str(error)) from error
+    if compiled is method:
+        raise torch._dynamo.exc.TorchDynamoException("TORCHDYNAMO_DISABLE is set")
+    return compiled
 
 
 @cache
