@@ -401,3 +401,13 @@ def test_a_resumed_training_equals_an_unbroken_one(run):
     ours, theirs = (weatherzoo.load(folder) for folder in (out, run.models[0]))
     assert rest.calls == run.updates / 2 and ours.card == theirs.card
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+
+
+@cases("zarr")
+def test_a_dry_run_times_the_steps_and_every_channel_is_validated(run, capsys, monkeypatch):
+    monkeypatch.setattr("weatherzoo.training.duration_estimate.TIMED_STEPS", 1)
+    out = run.train(run.settings, dry_run=True)
+    assert "Estimated duration" in capsys.readouterr().out and not out.exists()
+    rows = (run.models[0] / "validation.csv").read_text().splitlines()
+    last = [row.split(",")[1] for row in rows if row.startswith("2,")]
+    assert last == weatherzoo.load(run.models[0]).task.names
