@@ -7,6 +7,7 @@ model:
   name: pangu
   dim: 768
   patch: [13, 2, 2]  # all levels in one token
+  merge_surface: false
   window: [2, 6, 12]
   depths: [2, 6, 6, 2]
   heads: [12, 24, 24, 12]
