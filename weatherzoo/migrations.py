@@ -31,7 +31,7 @@ from weatherzoo.runtime.inputs import has_our_attributes
 
 # The newest version of each format. A checkpoint and an ONNX export have their card's.
 VERSIONS = {
-    "card": 3,
+    "card": 4,
     "run": 4,
     "config": 1,
     "forecast": 3,
@@ -65,8 +65,8 @@ def text_under_checksum(metadata: Mapping[str, str], key: str) -> str:
 
 def lift_card(card: Values, constants: Constants, path: object) -> Values:
     """The card of a checkpoint or an ONNX export. Its tensors stay as they are."""
-    if version_of(card, "card", path) == VERSIONS["card"]:
-        return card
+    if version_of(card, "card", path) >= 3:  # version 4 only added keys of the model
+        return card | {"format_version": VERSIONS["card"]}
     origin, task = dict(card.get("origin", {})), card["task"]
     is_imported = "imported" in origin
     table = _table(task, constants, origin.get("imported", "").lower().endswith(".mdlus"))
@@ -182,8 +182,14 @@ def lift_run(record: Values, constants: Constants, path: object) -> Values:
     version = version_of(record, "run", path)
     if version < 3:
         record = _with_lifted_cards(record, constants, path)
-    if version < 4:  # the precision stood beside the config
-        record["config"]["training"]["precision"] = record["precision"]
+    if version < 4:
+        # The precision stood beside the config, and every replayed step counted in full.
+        config = record["config"]
+        config["training"]["precision"] = record["precision"]
+        if config.get("replay", {}).get("size"):
+            config["replay"]["step_power"] = 0
+        for key in ("card", "parent"):
+            record[key] = record.get(key) and lift_card(record[key], lambda _: None, path)
     return record | {"format_version": VERSIONS["run"]}
 
 

@@ -41,7 +41,7 @@ def write(path, forecaster, tensors=None, **changes):
 
 def test_a_newer_format_asks_for_an_upgrade(forecaster, tmp_path):
     with pytest.raises(WeatherZooError, match="Upgrade weatherzoo"):
-        weatherzoo.load(write(tmp_path / "m", forecaster, format_version=4, novelty=True))
+        weatherzoo.load(write(tmp_path / "m", forecaster, format_version=5, novelty=True))
 
 
 def test_all_wrong_tensors_are_named_at_once(forecaster, tmp_path):
@@ -131,7 +131,7 @@ def test_a_model_of_the_first_release_is_written_in_the_newest_format(tmp_path):
     model = weatherzoo.load(FIXTURES / "training_v1")
     model.save(tmp_path / "m")
     with safe_open(tmp_path / "m", "pt") as file:
-        assert json.loads(file.metadata()["weatherzoo"])["format_version"] == 3
+        assert json.loads(file.metadata()["weatherzoo"])["format_version"] == 4
     torch.testing.assert_close(weatherzoo.load(tmp_path / "m").state_dict(), model.state_dict())
 
 
@@ -147,7 +147,7 @@ def test_only_a_real_land_sea_mask_is_offered(forecaster, tmp_path, origin, is_m
 def test_a_checkpoint_of_format_2_still_opens():
     """Every kind of channel, in a Pangu with noise whose normalised output is -1 everywhere."""
     model = weatherzoo.load(FIXTURES / "checkpoint_v2.safetensors")
-    assert model.card.format_version == 3 and model.noise_shape == (4,)
+    assert model.card.format_version == 4 and model.noise_shape == (4,)
     assert model.task.names == ["msl", "sst", "tp06", "z500", "t850"]
     actual = model(torch.zeros(1, 2, 5, 9, 22), 0, torch.zeros(1, 3, 2, 9, 22))[0]
     # The mean less one standard deviation, except that rain stops at its bound.

@@ -175,6 +175,31 @@ def test_replay_trains_on_predictions_against_the_next_truth(train, monkeypatch)
     assert second == first + 1
 
 
+def test_a_replayed_step_counts_less_the_longer_its_lead(train, tmp_path):
+    """With a buffer of one, steps 2 to 4 carry on the forecast that step 1 began."""
+    chain = ["replay.size=1", "training.batch_size=1", "training.steps=4", "model.drop_path=0"]
+    chain += ["optimizer.learning_rate=1e-12"]
+    train(*chain)
+    train(*chain, "replay.step_power=0", out="full")
+    weighted, full = (
+        np.array([float(row["replay_loss"]) for row in rows(tmp_path / name)[1:]])
+        for name in ("run", "full")
+    )
+    np.testing.assert_allclose(weighted / full, [1 / 4, 1 / 9, 1 / 16], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "lead"),
+    [
+        (["data.valid=2020-01-05/2020-01-06"], "30h"),  # which 4 of the 8 samples reach
+        (["data.valid=2020-01-05/2020-01-06", "training.valid_lead=6h"], "6h"),
+        (["data.valid=2020-01-05T00/2020-01-05T00"], None),
+    ],
+)
+def test_replay_validates_at_a_long_lead(config, settings, lead):
+    assert plan_for(config, *REPLAY, *settings).config.training.valid_lead == lead
+
+
 def test_a_compiled_run_learns_the_same(train, tmp_path, monkeypatch):
     graphs = []
 
@@ -209,7 +234,7 @@ def test_the_replay_buffer_keeps_its_last_save_and_no_more(config, tmp_path):
     resumed = ReplayBuffer(tmp_path, plan, torch.device("cpu"), 10)
     samples, states = resumed.read(resumed.draw(6, np.random.default_rng(0)))
     assert sorted(states.flatten().tolist()) == list(range(4, 10))
-    assert samples == [sample(times[4], state.item()) for state in states]
+    assert samples == [sample(times[4], state.item())._replace(steps_before=1) for state in states]
 
 
 def test_tensorboard_gets_the_metrics(train, tmp_path):

@@ -89,3 +89,23 @@ def test_the_last_saves_are_kept_and_no_other_file_is_removed(train, tmp_path, m
     assert "which it starts from" in train("--from", own, "--overwrite", status=2).err
     train("training.steps=1", "--overwrite")
     assert not kept(run) and (run / "step-2.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("overall", "pressure", "warning"),
+    [
+        (0.5, (90, 100), None),
+        (0.5, (90, 0), None),
+        (1.5, (90, 100), "at 6 h, the normalised RMSE is 1.5, against 1."),
+        (np.nan, (90, 100), "the normalised RMSE is nan"),
+        (0.5, (120, 100), "the RMSE of msl is 120, against 100."),
+    ],
+)
+def test_a_run_that_ends_worse_than_persistence_says_so(
+    train, monkeypatch, overall, pressure, warning
+):
+    by_channel = [{"msl": (500, 100)}, {"msl": pressure}]
+    script(monkeypatch, valid_rmse=[5, overall], persistence_rmse=[1, 1], by_channel=by_channel)
+    log = " ".join(train("training.steps=2", "training.checkpoint_every=1").err.split())
+    assert log.count("worse than persistence") == (1 if warning else 0)
+    assert warning is None or warning in log

@@ -129,7 +129,8 @@ class Loader:
             del frames  # a whole copy, which need not last through the pass
             draws = (schedule.random(Draw.NOISE, step, next(places)) for _ in samples)
             noise = schedule.noise(self.forecaster, samples[0].steps, draws)
-            yield samples, batch._replace(noise=noise), number == len(passes)
+            weights = schedule.replay_weights(samples, self.forecaster.device)
+            yield samples, batch._replace(noise=noise, weights=weights), number == len(passes)
 
     def keep(self, samples: list[Sample], states: Tensor) -> None:
         """Offer a pass's predictions to the replay buffer, and start to read what follows.

@@ -17,7 +17,7 @@ from weatherzoo.training.objective import Loss, Objective
 from weatherzoo.training.run import Run
 from weatherzoo.training.schedule import Draw, TrainingSchedule, seed_torch
 from weatherzoo.training.state.logs import OnLog, flat_values
-from weatherzoo.training.validation import Validation, criterion, validate
+from weatherzoo.training.validation import Validation, criterion, shortfall, validate
 from weatherzoo.training.validation_schedule import ValidationSchedule
 
 log = logging.getLogger(__name__)
@@ -103,6 +103,14 @@ def _validate(
         log.info("Step %d, on %d of %d samples: %s", step, count, len(plan.valid), line)
         return scores
     log.info("Step %d%s: %s", step, "" if step else ", the parent", line)
+    if step == plan.config.training.steps and (where := shortfall(scores)):
+        hours = plan.valid.steps * plan.card.task.step_hours
+        log.warning(
+            "The model ends worse than persistence: at %d h, %s. Train for longer, or check "
+            "optimizer.learning_rate and model.residual.",
+            hours,
+            where,
+        )
     value = criterion(scores, plan)
     if value < (math.inf if record.best_loss is None else record.best_loss):
         record.best_step, record.best_loss = step, value

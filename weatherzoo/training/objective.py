@@ -1,4 +1,4 @@
-"""A registered loss with its weights, over one model step or several."""
+"""What training minimises: a registered loss with its weights, over one model step or several."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -17,29 +17,22 @@ from weatherzoo.training.losses import LOSSES, supplied_arguments
 
 
 class Loss:
+    """A config's loss, with its weights by channel and by area, on a model's device."""
+
     def __init__(self, config: LossConfig, forecaster: TorchForecaster) -> None:
         self.name, self.supplied = config.name, supplied_arguments(config.name)
-        self.step_hours = forecaster.task.step_hours
+        task, device = forecaster.task, forecaster.device
+        self.step_hours, self.step_power = task.step_hours, config.power_of_steps
         options = config.options
         if isinstance(options.get("inflation"), dict):
-            factors = _by_channel(options["inflation"], forecaster.task)
-            options["inflation"] = factors[:, None, None].to(forecaster.device)
+            factors = _by_channel(options["inflation"], task)
+            options["inflation"] = factors[:, None, None].to(device)
         self.function = partial(LOSSES[config.name], **options)
-        # A step's error grows with its lead, and its square faster, so later steps would drown
-        # the first.
-        default_power = 1 if config.ensemble_size else 2
-        self.step_power = default_power if config.step_power is None else config.step_power
-        task, channels = forecaster.task, forecaster.task.channels
-        weights = _by_channel(config.weights, task)
-        if config.surface_weight is None:
-            weights /= len(channels)
-        else:
-            surface = len(task.surface)
-            weights[:surface] *= config.surface_weight / max(surface, 1)
-            weights[surface:] /= max(len(channels) - surface, 1)
-        rows = torch.tensor(forecaster.grid.area_weights(), dtype=torch.float32)
-        rows = rows if config.area_weights else torch.ones_like(rows)
-        self.weights = (weights[:, None] * rows / len(rows)).to(forecaster.device)
+
+        channel_weights = _channel_weights(config, task)
+        areas = torch.tensor(forecaster.grid.area_weights(), dtype=torch.float32)
+        rows = areas if config.area_weights else torch.ones_like(areas)
+        self.weights = (channel_weights[:, None] * rows / len(rows)).to(device)
         # A masked field counts as much as a whole one.
         self.weights /= share_with_values(forecaster, rows)[:, None]
         unit = (forecaster.change_std / forecaster.std)[:, None, None]
@@ -48,9 +41,10 @@ class Loss:
     def __call__(
         self, prediction: Prediction, target: Tensor, gaps: Tensor | None = None, step: int = 0
     ) -> Tensor:
-        """One value for each sample. The points in `gaps` do not count.
+        """Return the loss of each sample, (batch,), for normalised (batch, channel, lat, lon).
 
-        An ensemble's prediction has its members on a first axis. `step` counts along a chain.
+        An ensemble's prediction has its members on a first axis. The points at which `gaps` is
+        true do not count. `step` is the prediction's place in its chain of steps, from 0.
         """
         mean, log_variance = prediction
         if self.unit is not None:
@@ -58,7 +52,8 @@ class Loss:
             log_variance = None if log_variance is None else log_variance - 2 * self.unit.log()
         known = {"log_variance": log_variance, "lead_hours": (step + 1) * self.step_hours}
         cells = self.function(mean, target, **{key: known[key] for key in self.supplied})
-        if (shape := getattr(cells, "shape", ())) != target.shape:
+        shape = getattr(cells, "shape", ())
+        if shape != target.shape:
             raise WeatherZooError(
                 f"The loss '{self.name}' must return a value for each cell, in the shape "
                 f"{tuple(target.shape)}, but gives {tuple(shape)}. Leave out its mean or sum; "
@@ -67,6 +62,17 @@ class Loss:
         if gaps is not None:
             cells = cells.masked_fill(gaps, 0)
         return (cells.mean(-1) * self.weights).sum((1, 2))
+
+
+def _channel_weights(config: LossConfig, task: Task) -> Tensor:
+    """Return each channel's weight in the loss, from `loss.weights` and `loss.surface_weight`."""
+    weights = _by_channel(config.weights, task)
+    if config.surface_weight is None:
+        return weights / len(weights)
+    surface = len(task.surface)
+    weights[:surface] *= config.surface_weight / max(surface, 1)
+    weights[surface:] /= max(len(weights) - surface, 1)
+    return weights
 
 
 def _by_channel(factors: Mapping[str, float], task: Task) -> Tensor:
@@ -102,7 +108,10 @@ class Objective(nn.Module):
             state = next_state(state, prediction)
         weights = 1 / torch.arange(1, len(losses) + 1, device=state.device) ** self.loss.step_power
         first_member = state if batch.noise is None else state[0]
-        return (torch.stack(losses, 1) * weights).sum(1) / weights.sum(), first_member.detach()
+        by_sample = (torch.stack(losses, 1) * weights).sum(1) / weights.sum()
+        if batch.weights is not None:
+            by_sample = by_sample * batch.weights
+        return by_sample, first_member.detach()
 
 
 def next_state(state: Tensor, prediction: Prediction) -> Tensor:

@@ -64,6 +64,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+REPLAY_VALID_HOURS = 120
+
 
 @dataclass
 class Plan:
@@ -149,6 +151,8 @@ def make_plan(
         cache.fix_mask(cache.frames.find_mask(times) | cache.forcings.find_mask(times))
     multi_step = _fitting(config.training.multi_step, cache, period)
     config = config.changed("training", multi_step=multi_step)
+    if config.replay.size:
+        config = _with_replay_defaults(config, saved.config if saved else None, cache, held_out)
     config = config.model_copy(update={"model": kept_model(config, base) if base else config.model})
 
     card = _card(config, task, grid, base, data)
@@ -369,6 +373,29 @@ def _fitting(
     if longest < wanted:
         log.warning("training.multi_step is cut to %d steps: no sample is longer.", longest)
     return {share: min(steps, longest) for share, steps in multi_step.items()}
+
+
+def _with_replay_defaults(
+    config: Config, saved: Config | None, cache: FrameCache, held_out: np.ndarray
+) -> Config:
+    """Fill in `replay.step_power` and `training.valid_lead`. A resumed run keeps its own.
+
+    Replay trades skill at the first step for skill after days, so `best` is chosen at a long lead:
+    five days, or half the validation period if that is less.
+    """
+    if saved:
+        power, lead = saved.replay.step_power, saved.training.valid_lead
+    else:
+        power = 0 if takes_log_variance(config.loss.name) else config.loss.power_of_steps
+        hours = cache.task.step_hours
+        wanted = len(Samples(cache, held_out)) / 2
+        steps = REPLAY_VALID_HOURS // hours
+        while steps > 1 and len(Samples(cache, held_out, steps)) < wanted:
+            steps -= 1
+        lead = f"{steps * hours}h" if steps > 1 else None
+    if config.replay.step_power is None:
+        config = config.changed("replay", step_power=power)
+    return config.changed("training", valid_lead=config.training.valid_lead or lead)
 
 
 def _valid_steps(lead: str | None, task: Task) -> int:

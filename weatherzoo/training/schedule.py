@@ -100,6 +100,18 @@ class TrainingSchedule:
         noise = np.stack([random.standard_normal(shape, np.float32) for random in draws])
         return send(torch.from_numpy(noise), forecaster.device)
 
+    def replay_weights(self, samples: list[Sample], device: torch.device) -> Tensor | None:
+        """Return a factor on the loss of each replayed sample, or None for real ones.
+
+        A replayed step is blamed for all the error of the steps before it. At full weight that
+        error would drown the real steps, and the model would learn to blur.
+        """
+        if not any(sample.steps_before for sample in samples):
+            return None
+        assert self.config.replay.step_power is not None
+        places = torch.tensor([sample.steps_before + 1.0 for sample in samples])
+        return send(places**-self.config.replay.step_power, device)
+
     def split(self, samples: list[Sample]) -> list[list[Sample]]:
         training = self.config.training
         share = math.ceil(training.batch_size / self.processes.count)

@@ -119,6 +119,21 @@ def validate(
     return scores, line
 
 
+def shortfall(scores: Validation) -> str | None:
+    """Say where a model's RMSE is above persistence's: overall, or else in headline fields.
+
+    Returns None if it is above in neither.
+    """
+    errors = {"the normalised RMSE": (scores.valid_rmse, scores.persistence_rmse)}
+    for name in choose_headlines(list(scores.by_channel), CHANNELS_SHOWN):
+        errors[f"the RMSE of {name}"] = scores.by_channel[name]
+    for name, (ours, persistence) in errors.items():
+        # A field that never changes cannot be forecast better, and a NaN is always worse.
+        if math.isnan(ours) or ours > persistence > 0:
+            return f"{name} is {ours:.4g}, against {persistence:.4g}"
+    return None
+
+
 def _describe(scores: Validation, lead_hours: int | None) -> str:
     """Put the loss and the RMSE of the headline fields in one line."""
     shown = ", ".join(

@@ -202,6 +202,17 @@ class LossConfig(Section):
         return weights
 
     @property
+    def power_of_steps(self) -> float:
+        """`step_power`, or its default.
+
+        A step's error grows with its lead, and its square faster, so later steps would otherwise
+        drown the first.
+        """
+        if self.step_power is not None:
+            return self.step_power
+        return 1 if self.ensemble_size else 2
+
+    @property
     def ensemble_size(self) -> int:
         """The number of members for each sample, or 0 if the loss is for a single forecast."""
         return self.options.get("members", 0)
@@ -316,7 +327,7 @@ class TrainingConfig(Section):
     valid_lead: WholeHours | None = Field(
         default=None,
         description="Validate a rollout to this lead, such as `72h`, and choose `best` by it. "
-        "Left out: one step.",
+        "Left out: one step or, with replay, up to 5 days.",
     )
     keep: int = Field(default=0, ge=0, description="Keep this many of the last checkpoints.")
     roll: bool = Field(
@@ -370,6 +381,12 @@ class ReplayConfig(Section):
     )
     start: Share = Field(default=0.5, description="How full the buffer is when replay begins.")
     ratio: int = Field(default=5, ge=1, description="Replay steps for each step on real data.")
+    step_power: float | None = Field(
+        default=None,
+        ge=0,
+        description="A replayed step that is the k-th of its forecast counts 1/k to this power. "
+        "Left out: as `loss.step_power`, or 0 for a loss with a predicted deviation.",
+    )
     disk_gb: float = Field(
         default=10, gt=0, description="The most disk for the buffer of each process."
     )

@@ -21,6 +21,7 @@ class Sample(NamedTuple):
     shift: int = 0  # columns by which the globe is turned
     steps: int = 1  # targets
     mirrored: bool = False  # north for south
+    steps_before: int = 0  # of a replayed sample: the model steps that led to its input
 
 
 class Batch(NamedTuple):
@@ -32,6 +33,7 @@ class Batch(NamedTuple):
     # The masked points, which augmentation has moved: (batch, channel, latitude, longitude).
     gaps: Tensor | None = None
     noise: Tensor | None = None  # for an ensemble: (batch, steps, member, *noise_shape)
+    weights: Tensor | None = None  # for replayed samples: (batch,), a factor on each one's loss
 
 
 class Samples:

@@ -45,8 +45,9 @@ class ReplayBuffer:
         for sample, state in zip(samples, states, strict=True):
             time = sample.time + self.step
             if time in self.has_target:
+                ahead = sample._replace(time=time, steps_before=sample.steps_before + 1)
                 self._writes[self.count] = self._writer.submit(
-                    self._write, self.count, sample._replace(time=time), download(state)
+                    self._write, self.count, ahead, download(state)
                 )
                 self.count += 1
 
@@ -66,8 +67,9 @@ class ReplayBuffer:
                 about = file.metadata()
                 states.append(file.get_tensor("state"))
             time, member, shift = json.loads(about["sample"])
-            mirrored = "mirrored" in about
-            samples.append(Sample(np.datetime64(time, "ns"), member, shift, mirrored=mirrored))
+            sample = Sample(np.datetime64(time, "ns"), member, shift, mirrored="mirrored" in about)
+            # Entries from before version 4 of the training folder do not record their lead.
+            samples.append(sample._replace(steps_before=int(about.get("steps_before", 1))))
         return samples, torch.stack(states)
 
     def flush(self) -> None:
@@ -91,7 +93,9 @@ class ReplayBuffer:
             self._file(entry - self.size).unlink()
         member = None if sample.member is None else int(sample.member)
         about = {"sample": json.dumps([str(sample.time), member, sample.shift])}
-        about |= {"mirrored": "yes"} if sample.mirrored else {}
+        about["steps_before"] = str(sample.steps_before)
+        if sample.mirrored:
+            about["mirrored"] = "yes"
         with atomic_output(self._file(entry)) as draft:
             save_file({"state": state()}, draft, about)
 
