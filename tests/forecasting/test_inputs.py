@@ -112,11 +112,14 @@ def test_a_forecast_on_a_larger_grid_gives_the_rim_and_not_the_initial_state(tmp
     outer = tmp_path / "outer.nc"
     rollout(Fake(grid=REGION, gain=5), data, START, lead="18h", out=outer).close()
     files = sorted(tmp_path.iterdir())
-    with pytest.raises(WeatherZooError, match=r"outer\.nc is a forecast .* `boundary_from`"):
-        rollout(Fake(grid=box), files, lead="12h", boundary=True)
+    with pytest.raises(WeatherZooError, match=r"could come from .*outer\.nc.* `boundary_from`"):
+        rollout(Fake(grid=box), files, START, lead="6h", boundary=True)
     with pytest.raises(WeatherZooError, match=r"needs its rim .* runs of 18 h"):
         rollout(Fake(grid=box), files[0], lead="18h", boundary_from=outer)
     forecast = rollout(Fake(grid=box, gain=2), files[0], lead="12h", boundary_from=outer)
+    # The data ends at the initial time, so only the forecast beside it can be the rim.
+    unnamed = rollout(Fake(grid=box, gain=2), files, lead="12h", boundary=True)
+    xr.testing.assert_identical(unnamed, forecast)
     gained = (forecast[T2M] - data[T2M][0].drop_vars("time"))[0]
     assert gained[:, 0, 0].values.tolist() == [1, 10, 15]
     assert gained[:, 3, 3].values.tolist() == [1, 3, 5]
@@ -154,6 +157,11 @@ def test_anyones_coarser_data_gives_the_rim_of_a_regional_analysis(tmp_path, is_
     analysis = make_data(REGION, steps=1).isel(latitude=slice(1, 9), longitude=slice(1, 11))
     forecast = rollout(Fake(grid=BOX), analysis, lead="12h", boundary_from=tmp_path, regrid=True)
     assert rim_of(forecast) == [[0, 21, 22]]
+    if is_forecast:
+        beside = rollout(
+            Fake(grid=BOX), [analysis, tmp_path], lead="12h", boundary=True, regrid=True
+        )
+        xr.testing.assert_equal(beside, forecast)
     assert forecast.attrs.get("future_inputs") == (None if is_forecast else "the rim")
 
 

@@ -18,6 +18,7 @@ from weatherzoo.data.frames import Frames, variables_of
 from weatherzoo.data.provenance import Provenance
 from weatherzoo.data.readers.gather import Contents, gather_apart, with_own_output, with_sets_named
 from weatherzoo.data.readers.sources import DataFile
+from weatherzoo.data.readers.stored import StoredField
 from weatherzoo.data.summary import describe_origin, describe_times
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import by_variable
@@ -43,8 +44,10 @@ class Inputs:
     def __init__(self, sources: Sequence[Source], models: ModelSet, options: Options) -> None:
         self.models = models
         first, problems = models.first, Problems()
-        self.data, outer = data, _ = _open(sources, models, options)
+        data, outer, is_beside = _open(sources, models, options)
+        self.data = data
         self.outer = None if outer is None else OuterData(outer, first)
+        self._is_rim_unnamed = is_beside
         # The parts of the grid that `data` gives at every step.
         self._later_parts = ["the rim"] if options.takes_rim and outer is None else []
         if options.nudge is not None:
@@ -66,6 +69,12 @@ class Inputs:
         later = _state_leads(plan) if self._later_parts else []
         times = initial_times(self.frames, init, plan.initial + later)
         if self.outer is not None:
+            first_step = times + _state_leads(plan)[0] * HOUR
+            if self._is_rim_unnamed and self.frames.covers(first_step).any():
+                raise WeatherZooError(
+                    f"The rim could come from the data's later times, or from the forecast in "
+                    f"{describe_origin(self.outer.data)}. Name its source with --boundary-from."
+                )
             self.outer.choose_runs(times, _state_leads(plan))
         for model, leads in self._forcing_leads(plan):
             for time in times:
@@ -225,41 +234,55 @@ def _persisted(names: Names | None, models: ModelSet) -> list[str]:
 
 def _open(
     sources: Sequence[Source], models: ModelSet, options: Options
-) -> tuple[xr.Dataset, xr.Dataset | None]:
-    """Open the data, and the source of the rim unless that is the data's own later times."""
+) -> tuple[xr.Dataset, xr.Dataset | None, bool]:
+    """Open the data, and the source of the rim unless that is the data's own later times.
+
+    The third result says that the rim's source was not named, but lay beside the data.
+    """
     grid = models.first.grid
     needed = [name for model in models.all for name in variables_of(model.task)]
     target = grid if options.regrid else None
     data, own = gather_apart(sources)
+    beside = None
     if options.boundary and options.boundary_from is None:
-        _refuse_unnamed_rim(data, own, grid)
+        data, own, beside = _without_outer_forecast(data, own, grid)
     start = with_own_output(data, own)
     opened = assemble(start, target, needed)
     if options.boundary_from is not None:
         outer = gather_forecast(as_list(options.boundary_from))
+    elif beside is not None:
+        outer = beside
     elif options.boundary and is_forecast(start.fields):
         outer = start  # a forecast that is given alone is both the initial state and the rim
     else:
-        return opened, None
+        return opened, None, False
     if not is_forecast(outer.fields):
-        return opened, assemble(outer, target, needed)
-    return opened, lift_result(assemble_forecast(outer, target, needed), "The rim's forecast")
+        return opened, assemble(outer, target, needed), False
+    forecast = lift_result(assemble_forecast(outer, target, needed), "The rim's forecast")
+    return opened, forecast, beside is not None
 
 
-def _refuse_unnamed_rim(data: Contents, own: list[tuple[DataFile, Contents]], grid: Grid) -> None:
-    """Refuse a forecast on another grid beside the data, which was surely meant as the rim.
+def _without_outer_forecast(
+    data: Contents, own: list[tuple[DataFile, Contents]], grid: Grid
+) -> tuple[Contents, list[tuple[DataFile, Contents]], Contents | None]:
+    """Take out a forecast on another grid than the model's, if one lies beside other data.
 
-    It would be left out, and the rim would then come from the data's future.
+    It is the rim where the data ends at the initial time, since then nothing else could be.
     """
+
+    def elsewhere(contents: Contents) -> list[StoredField]:
+        dated = (field for field in contents.fields if field.starts is not None)
+        return [field for field in dated if not field.grid.matches(grid)]
+
+    foreign = elsewhere(data) if is_forecast(elsewhere(data)) else []
+    outer, rest, others = data.only(foreign) if foreign else Contents(), data.without(foreign), []
     for file, contents in with_sets_named(own):
-        is_outer = any(
-            field.has_leads and not field.grid.matches(grid) for field in contents.fields
-        )
-        if file.named and is_outer and data.changing:
-            raise WeatherZooError(
-                f"{file.label} is a forecast on another grid. To take the rim from it, name it "
-                "with --boundary-from, and not among the data."
-            )
+        if file.named and elsewhere(contents):
+            outer.extend(contents)
+        else:
+            others.append((file, contents))
+    has_start = rest.changing or any(file.named and contents.changing for file, contents in others)
+    return (rest, others, outer) if outer.fields and has_start else (data, own, None)
 
 
 def _state_leads(plan: StepPlan) -> list[int]:
