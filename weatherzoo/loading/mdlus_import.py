@@ -229,7 +229,7 @@ def _announce(card: Card, levels: Sequence[float]) -> None:
         card.grid,
     )
     if card.conventions.legacy_mask:
-        log.warning(
+        log.info(
             "PhysicsNeMo's longitude mask is kept. The outputs are those that it gives, with the "
             "seam where that mask cuts the globe open."
         )

@@ -63,7 +63,7 @@ def headline_fields(names: list[str], most: int, headlines: Iterable[str]) -> li
     if len(names) <= most:
         return names
     shown = ([name for name in headlines if name in names] or names)[:most]
-    log.warning(
+    log.info(
         "The picture shows %s, of %d fields. --variables chooses others.",
         *(", ".join(shown), len(names)),
     )

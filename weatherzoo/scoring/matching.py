@@ -82,7 +82,7 @@ def match(
         if not (inside := forecast.own_part(grid).grid).matches(grid):
             log.info("The rim of %s was copied from the data, and is left out.", label)
             grid = inside
-        _warn_of_record(label, forecast.provenance)
+        _warn_of_record(label, forecast.provenance, forecast.is_planned)
         if (nudged := forecast.nudged(grid)).all():
             raise WeatherZooError(f"All that would be scored of {label} was nudged to the data.")
         if nudged.any():
@@ -136,16 +136,19 @@ def match(
     return comparisons
 
 
-def _warn_of_record(label: str, record: Provenance) -> None:
-    """Say what makes a forecast's scores unlike those of an ordinary one."""
-    if record.interventions:
+def _warn_of_record(label: str, record: Provenance, is_planned: bool) -> None:
+    """Say what makes a forecast's scores unlike those of an ordinary one.
+
+    The options of a planned forecast were given in this very call, so they get no warning.
+    """
+    if record.interventions and not is_planned:
         log.warning("%s is an experiment. %s", label, record.interventions)
     if record.future_inputs:
         log.warning(
             "%s read %s from after its initial time, as no real forecast could.",
             *(label, ", ".join(record.future_inputs)),
         )
-    if record.unphysical:
+    if record.unphysical and not is_planned:
         log.warning("%s may be unphysical. %s", label, record.unphysical)
 
 

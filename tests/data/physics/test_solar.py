@@ -59,6 +59,7 @@ def test_vorticity_of_an_earth_that_turns_about_a_tilted_axis(area, caplog):
     winds = winds.assign_coords(level=850, time=np.datetime64("2020-01-01", "ns"))
     expected = 2 * (20 * np.sin(lat) - 10 * np.cos(lat) * np.cos(lon)) / 6.371e6
 
+    caplog.set_level("INFO", "weatherzoo")
     assert "vorticity" not in open_era5(winds)
     frames = Frames(open_era5(winds), task_of(6, upper=("vorticity",), levels=(850,)))
     np.testing.assert_allclose(

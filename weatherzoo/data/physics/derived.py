@@ -191,7 +191,11 @@ def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
     if name in data or not (levels := _levels_used(data := _with_humidity(data, name), name)):
         return data
     short = " and ".join(map(short_name, ingredients(name))) + describe_column(name, levels)
-    log.warning("The data has no %s, so it is derived from %s.", name.replace("_", " "), short)
+    notice = f"The data has no {name.replace('_', ' ')}, so it is derived from {short}."
+    if name == "specific_humidity":  # A model reads it, so the user has not asked for it.
+        log.warning(notice)
+    elif is_column(name) or name in DIFFERENCED:  # These depend on the levels or on the grid.
+        log.info(notice)
     return _with(data, name, levels)
 
 

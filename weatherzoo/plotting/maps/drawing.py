@@ -109,7 +109,7 @@ class Drawing:
         scenes, titles = self._scenes, list(self._scenes.panels)
         if scenes.error is not None:
             rmse = scenes.rmse[frame]
-            titles.append(f"Forecast − truth (RMSE {rmse:.3g} {self._units}".rstrip() + ")")
+            titles.append(f"{titles[0]} − truth (RMSE {rmse:.3g} {self._units}".rstrip() + ")")
         width = self.figure.get_figwidth()
         if not self._is_ours:
             width *= self._panels[0].axes.get_position(original=True).width
