@@ -16,7 +16,14 @@ from weatherzoo.errors import NoticeWording, command_line, for_caller
 
 PACKAGE = Path(weatherzoo.__file__).parent
 # Only a command reaches these.
-COMMANDS = ("cli/", "data/fetch/", "loading/importing", "loading/mdlus_import", "published/")
+COMMANDS = (
+    "cli/",
+    "data/fetch/",
+    "loading/importing",
+    "loading/mdlus_import",
+    "published/",
+    "scoring/text",
+)
 
 
 @pytest.mark.parametrize(

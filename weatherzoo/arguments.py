@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = Union[str, Path, "xr.Dataset"]
 Sources: TypeAlias = Source | Sequence[Source]
 Names: TypeAlias = str | Iterable[str]
-Levels: TypeAlias = str | float | Iterable[float]
+Levels: TypeAlias = str | float | Iterable[str | float]
 
 
 def as_list(*given: Any) -> list:

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from types import TracebackType
 
-_SWITCHES = (
-    "adapt boundary by_init deviation dry_run include_training overwrite regrid resume spread wind"
-    " allow_unphysical compile"
-)
-_VALUED = (
-    "area centre climatology compare device dpi every init layout lead level levels members model "
-    "persist perturbation precision projection sample seed start threshold time variable variables"
-    " against rules strike track truth increment tendency nudge nudge_time minus observations"
-    " at out window cycles error background_error length_scale iterations tolerance"
-    " data reference"
-    " boundary_from blocks"
-)
+# The options of the commands that have a Python function: those without a value, and the others.
+_SWITCHES = """
+    adapt allow_unphysical boundary by_init compile deviation dry_run include_training overwrite
+    regrid resume spectra spread wind
+"""
+_VALUED = """
+    against area at background_error blocks boundary_from centre climatology colours compare cycles
+    data device dpi error every grid increment init iterations layout lead length_scale level levels
+    limits members minus model nudge nudge_time observations out persist perturbation plot precision
+    projection reference region rules sample scorecard seed shift start strike tendency threshold
+    time title tolerance track truth variable variables window
+"""
 _KEYWORDS = {name: f"{name}=True" for name in _SWITCHES.split()}
 _KEYWORDS |= {name: f"`{name}`" for name in _VALUED.split()}
 _KEYWORDS |= {"from": "`start_from`", "set": "the setting"}

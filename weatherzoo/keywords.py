@@ -9,12 +9,11 @@ from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from weatherzoo.errors import WeatherZooError
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KIND_NAMES: dict[Any, str] = {
     NoneType: "None",
@@ -33,7 +32,7 @@ class CallError(WeatherZooError, TypeError):
     """A call with an unknown keyword or a value of the wrong kind. Python's own is a TypeError."""
 
 
-def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def checks_keywords(function: Function) -> Function:
     """Make a function refuse unknown keywords, and values that do not fit their annotations.
 
     An unknown keyword is answered with the nearest known one. NumPy's numbers count as numbers,
@@ -42,7 +41,7 @@ def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments
     signature = inspect.signature(function)
 
     @wraps(function)
-    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+    def checked(*arguments: Any, **keywords: Any) -> Any:
         problems = [
             _unknown_keyword(name, signature)
             for name in keywords
@@ -55,7 +54,7 @@ def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments
             raise CallError(f"{function.__name__}: {' '.join(problems)}")
         return function(*arguments, **keywords)
 
-    return checked
+    return cast(Function, checked)
 
 
 def _unknown_keyword(name: str, signature: inspect.Signature) -> str:
@@ -72,9 +71,12 @@ def _unknown_keyword(name: str, signature: inspect.Signature) -> str:
 @cache
 def _annotations(function: Callable[..., Any]) -> dict[str, Any]:
     """Resolve a function's annotations, some of which name xarray without importing it."""
-    import xarray
+    try:
+        return get_type_hints(function)
+    except NameError:
+        import xarray
 
-    return get_type_hints(function, localns={"xr": xarray})
+        return get_type_hints(function, localns={"xr": xarray})
 
 
 def _wrong_kinds(

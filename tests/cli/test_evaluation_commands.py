@@ -32,7 +32,7 @@ def test_a_name_is_no_formula_in_a_csv(cli, tmp_path, name):
         "score f.nc era5 --compare other.png --plot other.png",
         "score f.nc era5 --climatology other.png --plot other.png",
         "plot map f.nc --track tracks.svg --out tracks.svg",
-        "track era5/*.nc --start 0,0 --out era5/t.nc",
+        "track era5/*.nc --against best.csv --out best.csv",
     ],
 )
 def test_no_output_replaces_an_input(cli, tmp_path, monkeypatch, command):
@@ -42,6 +42,7 @@ def test_no_output_replaces_an_input(cli, tmp_path, monkeypatch, command):
     FORECAST.to_netcdf("f.nc")
     FORECAST.to_netcdf("other.png")
     pd.DataFrame({"init": ["a"], "latitude": 0, "longitude": 0}).to_csv("tracks.svg")
+    (tmp_path / "best.csv").write_text("time,latitude,longitude\n2020-01-01,0,0\n")
     target = tmp_path / command.split()[-1]
     before = target.read_bytes()
     result = cli(*command.split(), "--overwrite")

@@ -23,7 +23,8 @@ from weatherzoo import WeatherZooError, climatology, plot_map, score, spectra
 from weatherzoo.plotting.curves import plot_scores
 from weatherzoo.plotting.maps.scenes import read_scenes
 from weatherzoo.points import point
-from weatherzoo.scoring.text import field_names, scores_table
+from weatherzoo.scoring.text import scores_table
+from weatherzoo.tables.score_rows import field_names
 
 
 @pytest.fixture(autouse=True)

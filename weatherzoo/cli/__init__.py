@@ -16,6 +16,7 @@ from weatherzoo import WeatherZooError, __version__
 from weatherzoo.cli.data_commands import fetch, inspect
 from weatherzoo.cli.evaluation_commands import climatology, point, score, track
 from weatherzoo.cli.forecast_commands import assimilate, demo, rollout
+from weatherzoo.cli.help import PlainCommand
 from weatherzoo.cli.model_commands import doctor, export, import_, models
 from weatherzoo.cli.out_of_memory import explain_out_of_memory
 from weatherzoo.cli.plot_commands import group
@@ -49,7 +50,7 @@ for _command in (
     export,
     import_,
 ):
-    app.command(_command.__name__.rstrip("_"))(_command)
+    app.command(_command.__name__.rstrip("_"), cls=PlainCommand)(_command)
 app.add_typer(group, name="plot")
 
 

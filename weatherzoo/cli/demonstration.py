@@ -14,7 +14,7 @@ from weatherzoo.plotting.maps import plot_map
 from weatherzoo.runtime import netcdf
 from weatherzoo.runtime.files import atomic_output, check_output
 from weatherzoo.scoring.metrics import score
-from weatherzoo.scoring.text import field_names
+from weatherzoo.tables.score_rows import field_names
 from weatherzoo.training.job import train
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def _train_both_models(folder: Path) -> str:
         log.info("\nTraining %s.", name)
         settings, run = [*SETTINGS, *sizes, f"training.steps={STEPS}"], folder / name
         train(f"{name}-tiny", data, out=run, settings=settings, device="cpu", overwrite=True)
-        scores = _verify(run, data, TEST, LEAD, run)
+        scores = _verify(run, data, TEST, LEAD, run, SHOWN)
         day = scores.set_axis(field_names(scores)).query("lead_hours == 24").loc[SHOWN]
         summary[name] = day.rmse
     table = pd.DataFrame(summary | {"persistence": day.persistence_rmse})
@@ -97,11 +97,18 @@ def _train_both_models(folder: Path) -> str:
     )
 
 
-def _verify(model: str | Path, data: str | Path, init: str, lead: str, stem: Path) -> pd.DataFrame:
+def _verify(
+    model: str | Path,
+    data: str | Path,
+    init: str,
+    lead: str,
+    stem: Path,
+    scored: list[str] | None = None,
+) -> pd.DataFrame:
     """Forecast, score and draw, into files whose names begin with `stem`."""
     forecast = stem.with_suffix(".nc")
     rollout(model, data, init, lead=lead, out=forecast, overwrite=True).close()
-    scores = score(forecast, data)
+    scores = score(forecast, data, variables=scored)
     plot_map(forecast, data, lead="24h", out=stem.with_suffix(".png"), overwrite=True)
     plot_scores(scores, f"{stem}-scores.png", overwrite=True)
     return scores

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 import weatherzoo
-from weatherzoo.arguments import local_path
 from weatherzoo.cli.options import (
     AllowUnphysical,
     Area,
@@ -37,8 +36,8 @@ from weatherzoo.errors import WeatherZooError
 
 log = logging.getLogger(__name__)
 
-# The options of the command `score` that need no model, beside the keywords of the function.
-_OF_THE_COMMAND = ("sources", "spectra", "json", "csv", "plot", "scorecard", "out", "overwrite")
+# The parameters of the command `score` that are not handed on as keywords.
+_NOT_KEYWORDS = ("sources", "spectra", "json", "csv")
 
 Tolerance = Annotated[
     str, typer.Option(help="How far from a valid time a station's report may lie. 0 is exact.")
@@ -130,70 +129,35 @@ def score(
     ] = False,
 ) -> None:
     """Score a forecast or a model against the truth, beside persistence and climatology."""
-    from weatherzoo.scoring import metrics
+    arguments = dict(locals())
+    from weatherzoo.runtime.processes import process_count, read_place
     from weatherzoo.scoring import text as tables
-    from weatherzoo.tables.csv_files import as_csv, check_csv, write_csv
+    from weatherzoo.scoring.metrics import check_spectra_options
+    from weatherzoo.tables.csv_files import as_csv
 
-    shared = {*signature(metrics.score).parameters, *_OF_THE_COMMAND}
-    of_model = {
-        option.name: context.params[option.name]
+    # The options that the user gave, which are keywords of the function that does the work.
+    options = {
+        str(option.name): arguments[str(option.name)]
         for option in context.command.params
-        if option.name
-        and option.name not in shared
-        and context.params[option.name] not in (option.default, (), [])
+        if option.name not in _NOT_KEYWORDS
+        and arguments[str(option.name)] not in (option.default, (), [])
     }
-    if truth:
-        of_model["truth"] = truth
-    if model and not lead:
-        raise WeatherZooError("--model needs --lead, such as 10d.")
-    if of_model and not model:
-        given = ", ".join(f"--{name.replace('_', '-')}" for name in of_model)
-        raise WeatherZooError(f"Only --model takes {given}.")
-    if len(sources) < 2 and not model:
-        raise WeatherZooError("Give a forecast and then the truth, or the data and --model.")
     if json and csv:
         raise WeatherZooError("Choose one of --json and --csv.")
-    if spectra:
-        metrics.check_spectra_options(climatology, threshold, by_init)
-    is_one_file = plot and scorecard and plot.resolve() == scorecard.resolve()
-    if scorecard and (spectra or by_init or not compare or is_one_file):
-        raise WeatherZooError(
-            "--scorecard needs --compare and its own file, and takes no --spectra or --by-init."
-        )
-    plot, scorecard = plot and local_path(plot), scorecard and local_path(scorecard)
-    inputs = [*sources, *(compare or ()), *(truth or ()), climatology]
-    for picture in filter(None, (plot, scorecard)):
-        from weatherzoo.plotting.curves import plot_scores, plot_spectra
-        from weatherzoo.plotting.pictures import check_picture
-        from weatherzoo.plotting.scorecards import plot_scorecard
-
-        check_picture(picture, overwrite, inputs)
-    options: dict[str, Any] = {
-        "compare": compare or (),
-        "region": region or (),
-        "include_training": include_training,
-        "regrid": regrid,
-        "variables": variables,
-        "levels": levels,
-        "area": area,
-        "progress": True,
-    }
-    if not spectra:
-        options |= {"climatology": climatology, "threshold": threshold or (), "by_init": by_init}
-        options["tolerance"] = tolerance
     if model:
-        from weatherzoo.runtime.processes import process_count, read_place
-
-        options |= {"device": device, "out": out, "overwrite": overwrite} | of_model
-        table = weatherzoo.evaluate(data=sources, spectra=spectra, distributed=True, **options)
+        if not lead:
+            raise WeatherZooError("--model needs --lead, such as 10d.")
+        options |= {"data": sources, "spectra": spectra, "device": device}
+        table = weatherzoo.evaluate(**options, distributed=True, progress=True)
         if process_count() > 1 and read_place(process_count(), on_gpu=False).rank:
             return
     else:
-        if out:
-            check_csv(out := local_path(out), overwrite, inputs)
-        table = (metrics.spectra if spectra else metrics.score)(*sources, **options)
-        if out:
-            write_csv(table, out)
+        _check_without_model(sources, options)
+        if spectra:
+            check_spectra_options(climatology, threshold, by_init, scorecard)
+            options.pop("tolerance", None)  # It applies only to stations, which have no spectra.
+        function = weatherzoo.spectra if spectra else weatherzoo.score
+        table = function(*sources, **options, progress=True)
     if out:
         log.info("Wrote %s.", out)
     if csv:
@@ -204,17 +168,24 @@ def score(
         print(tables.spectra_table(table))
     else:
         print(tables.scores_table(table, all_fields=bool(variables or levels)))
-    if plot:
-        (plot_spectra if spectra else plot_scores)(table, plot, overwrite=overwrite)
-    if scorecard:
-        plot_scorecard(table, scorecard, overwrite=overwrite)
+
+
+def _check_without_model(sources: list[str], options: dict[str, Any]) -> None:
+    """Refuse a `score` command that lacks a forecast or a truth, or has options of `--model`."""
+    keywords = signature(weatherzoo.score).parameters
+    if of_model := [name for name in options if name not in keywords or name == "truth"]:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in of_model)
+        raise WeatherZooError(f"Only --model takes {flags}.")
+    if len(sources) < 2:
+        raise WeatherZooError("Give a forecast and then the truth, or the data and --model.")
 
 
 def climatology(
     data: Data,
     out: Annotated[Path, typer.Option(help="The .nc or .zarr file to write.")],
     time: Annotated[
-        str | None, typer.Option(help="START/END: the training period. Default: all the data.")
+        str | None,
+        typer.Option(metavar="START/END", help="The training period. Default: all the data."),
     ] = None,
     variables: Variables = None,
     levels: Levels = None,
@@ -244,7 +215,10 @@ def track(
     time: Annotated[str | None, typer.Option(help="When it is there. Default: at first.")] = None,
     against: Annotated[
         Path | None,
-        typer.Option(help="Best tracks, from IBTrACS or this command. Prints the errors by lead."),
+        typer.Option(
+            metavar="FILE",
+            help="Best tracks, from IBTrACS or this command. Prints the errors by lead.",
+        ),
     ] = None,
     rules: Annotated[
         Literal["anomaly", "paper"],

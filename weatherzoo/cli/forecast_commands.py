@@ -38,7 +38,7 @@ ToModelGrid = Annotated[bool, typer.Option("--regrid", help="Bring the data to t
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder to fill.")] = Path("demo"),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to fill.")] = Path("demo"),
     overwrite: Overwrite = False,
 ) -> None:
     """Forecast real weather, then train, run, score and draw both models on synthetic data."""
@@ -124,7 +124,8 @@ def assimilate(
     area: Annotated[str | None, typer.Option(help="Use only this box: N,W,S,E.")] = None,
     iterations: Annotated[int, typer.Option(help="The most runs for each window.")] = 50,
     tolerance: Annotated[
-        float, typer.Option(help="Stop when the gradient has fallen to this share.")
+        float,
+        typer.Option(metavar="SHARE", help="Stop when the gradient has fallen to this share."),
     ] = 0.02,
     regrid: ToModelGrid = False,
     boundary: Boundary = False,

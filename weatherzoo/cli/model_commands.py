@@ -129,7 +129,7 @@ def _numbers(text: str | None) -> list[float]:
 
 
 def export(
-    checkpoint: Annotated[
+    model: Annotated[
         str, typer.Argument(help="A checkpoint, a training folder or a model's name.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
@@ -142,7 +142,7 @@ def export(
     """Write a model as an ONNX file, checked against PyTorch."""
     from rich.filesize import decimal
 
-    difference = weatherzoo.export(checkpoint, out, layout=layout, overwrite=overwrite)
+    difference = weatherzoo.export(model, out, layout=layout, overwrite=overwrite)
     print(
         f"Wrote {out} ({decimal(local_path(out).stat().st_size)}). ONNX Runtime matches PyTorch "
         f"within {difference:.1e} standard deviations."

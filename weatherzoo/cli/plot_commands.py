@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from weatherzoo.cli.help import PlainCommand
 from weatherzoo.cli.options import Overwrite
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ group = typer.Typer(help="Draw maps, masks and training curves.", no_args_is_hel
 Picture = Annotated[Path, typer.Option(help="The .png, .pdf or .svg to write.")]
 
 
-@group.command("map")
+@group.command("map", cls=PlainCommand)
 def map_(
     paths: Annotated[
         list[str], typer.Argument(help="A forecast and then any truth, or files of analyses.")
@@ -103,11 +104,13 @@ def map_(
     log.info("Wrote %s.", out)
 
 
-@group.command()
+@group.command(cls=PlainCommand)
 def mask(
     out: Picture,
     grid: Annotated[str, typer.Option(help="Tokens: [levels,]rows,columns.")] = "8,8",
-    window: Annotated[str, typer.Option(help="One size, or one for each axis.")] = "4",
+    window: Annotated[
+        str, typer.Option(metavar="SIZES", help="One size, or one for each axis.")
+    ] = "4",
     shift: Annotated[str | None, typer.Option(help="Likewise. Default: half the window.")] = None,
     blocks: Annotated[int, typer.Option(help="How long to follow a token.")] = 2,
     overwrite: Overwrite = False,
@@ -119,7 +122,7 @@ def mask(
     log.info("Wrote %s.", out)
 
 
-@group.command()
+@group.command(cls=PlainCommand)
 def training(
     runs: Annotated[list[Path], typer.Argument(help="Training folders.")],
     out: Picture,

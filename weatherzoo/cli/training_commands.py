@@ -12,7 +12,7 @@ ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a preset su
 OptionalData = Annotated[
     list[str] | None, typer.Argument(help="ERA5 files or folders, in place of data.paths.")
 ]
-Overrides = Annotated[
+Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the config.")
 ]
 
@@ -21,7 +21,7 @@ def train(
     config: ConfigArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The training folder.")],
     data: OptionalData = None,
-    overrides: Overrides = None,
+    settings: Settings = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run in the folder, if there is one.")
     ] = False,
@@ -54,7 +54,7 @@ def train(
         config,
         data or [],
         out=out,
-        settings=overrides or (),
+        settings=settings or (),
         start_from=start_from,
         adapt=adapt,
         regrid=regrid,
@@ -70,7 +70,7 @@ def statistics(
     config: ConfigArgument,
     out: Annotated[Path, typer.Option(metavar="FILE.nc", help="The file to write.")],
     data: OptionalData = None,
-    overrides: Overrides = None,
+    settings: Settings = None,
     sample: Annotated[
         int | None,
         typer.Option(metavar="N", help="Read only N times, spread over the training period."),
@@ -86,7 +86,7 @@ def statistics(
         config,
         data or [],
         out=out,
-        settings=overrides or (),
+        settings=settings or (),
         sample=sample,
         regrid=regrid,
         resume=resume,

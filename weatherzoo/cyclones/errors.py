@@ -4,18 +4,25 @@ import numpy as np
 import pandas as pd
 
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.keywords import checks_keywords
 
 
+@checks_keywords
 def track_errors(tracks: pd.DataFrame) -> pd.DataFrame:
-    """By lead, the errors in what `track` returned with `against`.
+    """Summarise by lead how far forecast tracks lie from the best tracks.
 
-    A case is a member's forecast of a storm, at a time at which the best track has it. Of the
-    `cases`, some are `lost`, and `median_km` counts those as infinitely far. `error_km`, `msl_bias`
-    and `msl_mae` in Pa, and `wind_bias` and `wind_mae` in m/s, are means of the others. Cases that
-    the model was `trained_on` have rows of their own.
+    A case is one member's forecast of one storm, at a time at which the best track has that storm.
 
-    So do the storms that were there `from_start`, which come first. A later storm is found only if
-    the forecast has it near the right place, so its errors are small by construction.
+    Args:
+        tracks: The result of `track` with `against`, or the CSV file that it wrote, read by pandas.
+
+    Returns:
+        A row for each `lead_hours`, with the numbers of `storms`, of `cases`, and of the cases in
+        which the forecast has `lost` the storm. `median_km` counts those as infinitely far.
+        `error_km`, `msl_bias` and `msl_mae` in Pa, and `wind_bias` and `wind_mae` in m/s, are means
+        over the other cases. Cases that the model was `trained_on` have rows of their own. So do
+        the storms that were there `from_start`, which come first: a storm that forms later is found
+        only if the forecast has it near the right place, so its errors are small by construction.
     """
     if "lost" not in tracks:
         raise WeatherZooError("These tracks have no errors. Follow the storms with --against.")

@@ -72,11 +72,6 @@ def track(
 ) -> pd.DataFrame:
     """Follow cyclones through each member of a forecast, or through analyses.
 
-    The result has a row for each position, with `init`, `number` (ensembles only), `time`,
-    `latitude`, `longitude` (0 to 360), `msl` in Pa, `wind`, the strongest at 10 m within 278 km,
-    in m/s, and `lead_hours`, which is 0 for analyses. In a track's last row, `end` says why it
-    ended.
-
     Args:
         data: A forecast, or analyses.
         start: A latitude and a longitude near one cyclone, in degrees. With neither this nor
@@ -93,6 +88,11 @@ def track(
         regrid: Bring sources on several grids to one.
         overwrite: Replace `out` if it exists.
         progress: Show a progress bar.
+
+    Returns:
+        A row for each position, with `init`, `number` (ensembles only), `time`, `latitude`,
+        `longitude` (0 to 360), `msl` in Pa, `wind`, the strongest at 10 m within 278 km, in m/s,
+        and `lead_hours`, which is 0 for analyses. In a track's last row, `end` says why it ended.
     """
     if start is not None and against is not None:
         raise WeatherZooError("Pass either --start or --against, whose storms say where they are.")

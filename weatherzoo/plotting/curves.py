@@ -16,7 +16,7 @@ from weatherzoo.domain.variables import era5_units
 from weatherzoo.keywords import checks_keywords
 from weatherzoo.plotting.charts import typeset
 from weatherzoo.plotting.pictures import Picture, deliver, headline_fields, require_columns, style
-from weatherzoo.scoring.text import field_names
+from weatherzoo.tables.score_rows import field_names
 
 FIELD_COLUMNS = ["variable", "level", "trained_on"]
 MAX_PANELS = 12  # of one kind

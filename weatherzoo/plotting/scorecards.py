@@ -14,7 +14,7 @@ from matplotlib.patches import Rectangle
 from weatherzoo.keywords import checks_keywords
 from weatherzoo.plotting.curves import lead_units
 from weatherzoo.plotting.pictures import Picture, deliver, require_columns, style
-from weatherzoo.scoring.text import field_names
+from weatherzoo.tables.score_rows import field_names
 
 SCORES = {"rmse": "RMSE", "crps": "CRPS", "acc": "1 − ACC", "brier": "Brier score"}
 EDGES = (-50, -20, -10, -5, -2, -1, 1, 2, 5, 10, 20, 50)  # per cent

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words, local_path
+from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words
 from weatherzoo.data.provenance import Provenance
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.task import Task, parse_channel
@@ -28,11 +28,12 @@ from weatherzoo.runtime.processes import Processes
 from weatherzoo.scoring.hindcast_job import HindcastJob
 from weatherzoo.scoring.matching import match
 from weatherzoo.scoring.metrics import check_spectra_options, scores_of, spectra_of
+from weatherzoo.scoring.outputs import ScoreOutputs
 from weatherzoo.scoring.planned_forecast import stand_in
 from weatherzoo.scoring.regions import Regions
 from weatherzoo.scoring.rows import Measure
 from weatherzoo.scoring.step_scorer import ScoredRun
-from weatherzoo.tables.csv_files import TableLike, check_csv, is_table
+from weatherzoo.tables.csv_files import TableLike, is_table
 
 
 @checks_keywords
@@ -73,6 +74,8 @@ def evaluate(
     include_training: bool = False,
     spectra: bool = False,
     out: str | Path | None = None,
+    plot: str | Path | None = None,
+    scorecard: str | Path | None = None,
     overwrite: bool = False,
     resume: bool = False,
     distributed: bool = False,
@@ -122,8 +125,10 @@ def evaluate(
         include_training: Keep the cases that a model was trained on, in rows of their own.
         spectra: Give the rows of `spectra` instead.
         out: A `.csv` file for the rows. Until it is whole, finished work is kept beside it.
-        overwrite: Replace `out` if it exists.
-        resume: Go on with that work, or return the rows if `out` is finished.
+        plot: A `.png`, `.pdf` or `.svg` file for the picture of `plot_scores` or `plot_spectra`.
+        scorecard: Such a file for the picture of `plot_scorecard`. It needs `compare`.
+        overwrite: Replace those files if they exist.
+        resume: Go on with an interrupted job, or return the rows if `out` is finished.
         distributed: Share the initial times among the processes that `torchrun` started. Each
             must make the same call, and gets all the rows.
         progress: Show a progress bar.
@@ -141,17 +146,18 @@ def evaluate(
         for position, given in enumerate(compared, 1)
         if all(map(is_model, as_list(given)))
     }
-    path, problems = None if out is None else local_path(out), Problems()
+    outputs, problems = ScoreOutputs(out, plot, scorecard, overwrite), Problems()
+    path = outputs.csv
     with problems:
         if resume and not path:
             raise WeatherZooError("--resume needs a file for the scores. Pass --out.")
         if spectra:
-            check_spectra_options(climatology, threshold, by_init)
+            check_spectra_options(climatology, threshold, by_init, scorecard)
     with problems:
-        if path:
+        if path or plot or scorecard:
             files = model_files(*as_list(models, *rivals.values()))
-            inputs = as_list(sources, files, truth, *compared, climatology)
-            check_csv(path, overwrite or resume, [*inputs, *asked.files])
+            inputs = as_list(sources, files, truth, *compared, climatology, asked.files)
+            outputs.check(inputs, bool(compared) and not by_init, resume)
     with rollouts.join(models, asked) if distributed else nullcontext() as processes:
         options = replace(asked, device=processes.device) if processes else asked
         plan = _plan(models, sources, options, problems)
@@ -184,10 +190,14 @@ def evaluate(
         job = HindcastJob(runs, measure, processes or Processes(plan.models.first.device))
         if not job.processes.agree([job.recipe, path]):
             raise WeatherZooError("The processes were given different options.")
-        if not path:
-            return measure.table(job.run(progress))
-        with locked_output(path, overwrite, job.processes) as output:
-            return job.run_into(output, resume, progress)
+        if path:
+            with locked_output(path, overwrite, job.processes) as output:
+                table = job.run_into(output, resume, progress)
+        else:
+            table = measure.table(job.run(progress))
+    if job.processes.first:
+        outputs.draw(table)
+    return table
 
 
 def _plan(

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,11 @@ from weatherzoo.domain.area import Area
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import TOLERANCE, Duration
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.naming import is_model
 from weatherzoo.scoring.comparison import Comparison
 from weatherzoo.scoring.matching import match
+from weatherzoo.scoring.outputs import ScoreOutputs
 from weatherzoo.scoring.regions import Region, Regions, find_regions
 from weatherzoo.scoring.rows import Scores, Spectra
 from weatherzoo.scoring.stations import StationComparison, StationScores
@@ -24,10 +27,11 @@ from weatherzoo.tables.csv_files import TableLike
 log = logging.getLogger(__name__)
 
 
+@checks_keywords
 def score(
     forecast: Sources,
-    *truth: Source | TableLike,
-    compare: Sources = (),
+    *truth: Sources | TableLike,
+    compare: Source | Sequence[Sources] = (),
     region: Regions = (),
     climatology: Source | None = None,
     threshold: str | Sequence[str] = (),
@@ -38,38 +42,63 @@ def score(
     variables: Names | None = None,
     levels: Levels | None = None,
     area: Area | None = None,
+    out: str | Path | None = None,
+    plot: str | Path | None = None,
+    scorecard: str | Path | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """Area-weighted scores in the fields' units, in a row for each variable, level and lead.
-
-    The columns are those of `weatherzoo score --json`.
+    """Score a stored forecast against the truth, beside persistence and any climatology.
 
     Args:
-        forecast: Anyone's forecast: a dataset, a file, or the folder, pattern or list of its files.
+        forecast: Anyone's forecast: a Dataset, a file, or the folder, pattern or list of its files.
         truth: Analyses at the forecast's valid times, or one table of observations. Beside a
-            table, a static file may give the model's ground.
+            table, a static file may give the height of the model's ground.
         compare: Other forecasts, to score on the same cases. Their rows gain their differences
             from the first forecast, with 95% confidence intervals.
-        region: Names such as `tropics`, or boxes (north, west, south, east), each scored apart.
-        climatology: Adds `acc` and `climatology_rmse`.
-        threshold: Events such as `msl<980hPa`, one for a field, which add Brier scores.
+        region: Names such as "tropics", or a list of boxes (north, west, south, east) in degrees.
+            Each region is scored apart.
+        climatology: A climatology's file or Dataset. It adds `acc` and `climatology_rmse`.
+        threshold: Events such as "msl<980hPa", at most one for each field. They add Brier scores.
         tolerance: How far from a valid time a station's report may lie, such as "10min" or 0.
         by_init: Give a row for each initial time, in place of their mean.
         include_training: Keep the cases that a model was trained on, in rows of their own. By
             default they are left out if there are others.
-        regrid: Bring all else to the forecast's grid.
-        variables: Only these, such as `z,msl` or `z500,t850`.
-        levels: Only these, in hPa.
-        area: Only this box: north, west, south, east.
+        regrid: Bring the truth and all other inputs to the forecast's grid.
+        variables: Use only these, such as "z,msl" or "z500,t850". They may be derived.
+        levels: Use only these levels, in hPa.
+        area: Use only this box (north, west, south, east), in degrees.
+        out: A `.csv` file to write the rows to.
+        plot: A `.png`, `.pdf` or `.svg` file for the picture of `plot_scores`.
+        scorecard: Such a file for the picture of `plot_scorecard`. It needs `compare`.
+        overwrite: Replace those files if they exist.
         progress: Show a progress bar.
+
+    Returns:
+        A row for each `variable`, `level` (hPa) and `lead_hours`, with area-weighted scores such as
+        `rmse`, `bias`, `mae` and `persistence_rmse` in the field's units, which `attrs["units"]`
+        gives. An ensemble also has `crps` and `spread`.
     """
-    forecasts = [forecast, *_stored(compare)]
+    forecasts, outputs = (
+        [forecast, *_stored(compare)],
+        ScoreOutputs(out, plot, scorecard, overwrite),
+    )
+    outputs.check(as_list(*forecasts, *truth, climatology), len(forecasts) > 1 and not by_init)
     comparisons = match(
-        *(forecasts, truth, climatology, regrid, variables, levels, area, include_training),
+        forecasts,
+        as_list(*truth),
+        climatology,
+        regrid,
+        variables,
+        levels,
+        area,
+        include_training,
         threshold=threshold,
         tolerance=tolerance,
     )
-    return scores_of(comparisons, region, threshold, by_init).of_files(progress)
+    table = scores_of(comparisons, region, threshold, by_init).of_files(progress)
+    outputs.write(table)
+    return table
 
 
 def scores_of(
@@ -83,40 +112,64 @@ def scores_of(
     return Scores(comparisons, regions, events, by_init)
 
 
+@checks_keywords
 def spectra(
     forecast: Sources,
-    *truth: Source,
-    compare: Sources = (),
+    *truth: Sources,
+    compare: Source | Sequence[Sources] = (),
     region: Regions = (),
     include_training: bool = False,
     regrid: bool = False,
     variables: Names | None = None,
     levels: Levels | None = None,
     area: Area | None = None,
+    out: str | Path | None = None,
+    plot: str | Path | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """Zonal energy spectra, in a row for each variable, level, lead and wavenumber.
+    """Compute the zonal energy spectra of a stored forecast and of the truth.
 
-    The options are those of `score`, and the region is by default `midlatitudes`. `energy` and
-    `truth_energy` are in metres times the field's unit squared.
+    Args:
+        forecast: Anyone's forecast on a grid that goes round the globe: a Dataset, a file, or the
+            folder, pattern or list of its files.
+        truth: Analyses at the forecast's valid times.
+        compare: Other forecasts, whose spectra are taken on the same cases.
+        region: The belts of latitude to average over: names such as "tropics", or a list of boxes
+            such as (60, 0, 30, 360). By default "midlatitudes".
+        include_training: Keep the cases that a model was trained on, in rows of their own. By
+            default they are left out if there are others.
+        regrid: Bring the truth and all other inputs to the forecast's grid.
+        variables: Use only these, such as "z,msl" or "z500,t850". They may be derived.
+        levels: Use only these levels, in hPa.
+        area: Use only this box (north, west, south, east), in degrees.
+        out: A `.csv` file to write the rows to.
+        plot: A `.png`, `.pdf` or `.svg` file for the picture of `plot_spectra`.
+        overwrite: Replace those files if they exist.
+        progress: Show a progress bar.
+
+    Returns:
+        A row for each `variable`, `level` (hPa), `lead_hours` and `wavenumber`. Its `energy` and
+        `truth_energy` are in metres times the square of the field's units.
     """
+    forecasts, outputs = [forecast, *_stored(compare)], ScoreOutputs(out, plot, None, overwrite)
+    outputs.check(as_list(*forecasts, *truth), has_differences=False)
     comparisons = match(
-        [forecast, *_stored(compare)],
-        truth,
-        None,
-        regrid,
-        variables,
-        levels,
-        area,
-        include_training,
+        forecasts, as_list(*truth), None, regrid, variables, levels, area, include_training
     )
-    return spectra_of(comparisons, region).of_files(progress)
+    table = spectra_of(comparisons, region).of_files(progress)
+    outputs.write(table)
+    return table
 
 
-def check_spectra_options(climatology: object, threshold: object, by_init: bool) -> None:
+def check_spectra_options(
+    climatology: object, threshold: object, by_init: bool, scorecard: object
+) -> None:
     """Refuse the options of scores that spectra do not have."""
-    if climatology is not None or threshold or by_init:
-        raise WeatherZooError("Spectra take no --climatology, --threshold or --by-init.")
+    if climatology is not None or threshold or by_init or scorecard:
+        raise WeatherZooError(
+            "Spectra take no --climatology, --threshold, --by-init or --scorecard."
+        )
 
 
 def spectra_of(comparisons: list[Comparison], region: Regions) -> Spectra:
@@ -142,7 +195,7 @@ def spectra_of(comparisons: list[Comparison], region: Regions) -> Spectra:
     return Spectra(whole, regions)
 
 
-def _stored(compare: Sources) -> list:
+def _stored(compare: Source | Sequence[Sources]) -> list:
     """List the forecasts to compare, and refuse a model among them."""
     if any(map(is_model, as_list(*as_list(compare)))):
         raise WeatherZooError(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from weatherzoo.domain.headlines import choose_headlines
-from weatherzoo.domain.task import Channel, channel_names
+from weatherzoo.tables.score_rows import field_names
 
 HEADINGS = {
     "rmse": "rmse",
@@ -24,15 +24,6 @@ COMPARED = ("rmse", "crps", "acc", "brier")
 SHORT_ROWS = 30  # a table of up to this many rows is shown whole
 HEADLINE_FIELDS = 7
 HEADLINE_DAYS = (1, 3, 5, 7, 10, 15, 30)  # shown if there is no room for every day
-
-
-def field_names(rows: pd.DataFrame) -> list[str]:
-    """Return the short name of each row's field, such as z500. Different fields never share one."""
-    channels = [
-        Channel(name, None if pd.isna(level) else level)
-        for name, level in zip(rows.variable, rows.level, strict=True)
-    ]
-    return channel_names([*channels, *map(Channel, rows.attrs.get("surface", ()))])[: len(rows)]
 
 
 def scores_table(scores: pd.DataFrame, all_fields: bool = False) -> str:

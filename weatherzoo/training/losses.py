@@ -9,6 +9,7 @@ import torch
 from annotated_types import Interval
 from torch import Tensor
 
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.runtime.registry import Registry
 
 LOSSES: Registry[Callable[..., Tensor]] = Registry("loss", "weatherzoo.losses")
@@ -19,6 +20,7 @@ Inflation = Annotated[float, Interval(ge=0.5, le=2)]
 SomeLoss = TypeVar("SomeLoss", bound=Callable[..., Tensor])
 
 
+@checks_keywords
 def register_loss(name: str) -> Callable[[SomeLoss], SomeLoss]:
     """Make a function available as `loss: {name: NAME}`.
 
@@ -30,6 +32,12 @@ def register_loss(name: str) -> Callable[[SomeLoss], SomeLoss]:
     one with `lead_hours` the prediction's lead in its chain of steps. Its other arguments become
     keys of the config's `loss` section. One named `members` makes it an ensemble's loss: the
     prediction then has a first axis with that many draws of the noise.
+
+    Args:
+        name: The name that configs use: letters, digits, `_`, `-` and `.`.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
     """
 
     def register(function: SomeLoss) -> SomeLoss:

@@ -184,7 +184,7 @@ def test_the_command_sets_colours_limits_and_resolution(cli, tmp_path):
         (FORECAST, {"limits": "1040,960"}, "not limits"),
         (FORECAST, {"centre": np.nan}, "must be a longitude"),
         (FORECAST, {"dpi": 10**5}, "from 30 to 1200"),
-        (FORECAST, {"projection": "mercator"}, "Use robinson"),
+        (FORECAST, {"projection": "mercator"}, "must be 'robinson' or"),
         (FORECAST, {"projection": "north-polar", "area": "90,0,-45,360"}, "ends at the equator"),
         (FORECAST, {"out": "a.jpg"}, "must end in"),
         (FORECAST, {"axes": Figure().subplots(2)}, "but 2 were given"),

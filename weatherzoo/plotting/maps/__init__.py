@@ -15,6 +15,7 @@ from weatherzoo.data.forecasts.opening import open_raw
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import Duration, Time
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.plotting.maps.colours import ColourRange
 from weatherzoo.plotting.maps.drawing import Drawing
 from weatherzoo.plotting.maps.projections import POLAR_AREAS, Projection
@@ -28,15 +29,16 @@ MIN_DPI, MAX_DPI = 30, 1200
 MAX_ANIMATION_PIXELS = 10**9  # in all the frames, which are held in memory until the last
 
 
+@checks_keywords
 @style
 def plot_map(
     data: Source | xr.DataArray | Sequence[Source],
-    *truth: Source,
+    *truth: Sources,
     out: str | Path | None = None,
     variable: str | None = None,
     level: float | None = None,
     init: Time | None = None,
-    lead: Duration | None = None,
+    lead: Duration | int | None = None,
     area: Area | None = None,
     track: TracksLike | Sequence[TracksLike] | None = None,
     strike: float | None = None,
@@ -51,7 +53,7 @@ def plot_map(
     limits: ColourRange | None = None,
     dpi: float | None = None,
     title: str | None = None,
-    axes: Axes | Sequence[Axes] | None = None,
+    axes: Axes | Sequence[Axes] | np.ndarray | None = None,
     overwrite: bool = False,
 ) -> Figure:
     """Draw a field or, given the truth, the forecast, the truth and the error.
@@ -65,7 +67,7 @@ def plot_map(
         variable: A name such as `msl`, `z` or `z500`. By default msl, or else the first.
         level: In hPa. By default the one nearest 500.
         init: The initial time, by default the first. Of analyses, the time to draw.
-        lead: Such as `24h`. By default the last.
+        lead: Such as "24h", or 0. By default the last.
         area: North, west, south and east, in degrees.
         track: What `weatherzoo.track` returned or wrote, or IBTrACS, to draw on top. Each of a
             list has its own colour.
@@ -85,13 +87,16 @@ def plot_map(
         title: Replaces the heading.
         axes: Ordinary Matplotlib axes to draw on, one for each panel.
         overwrite: Replace `out` if it exists.
+
+    Returns:
+        The Matplotlib figure. Of an animation, it shows the last frame.
     """
     sources = [_as_dataset(data)] if isinstance(data, xr.DataArray) else as_list(data)
     path = None if out is None else local_path(out)
     animate = path is not None and path.suffix.lower() == ".gif"
     tables = [] if track is None else list(track) if isinstance(track, list | tuple) else [track]
     if path is not None:
-        inputs = [data, *sources, *truth, *tables, *as_list(minus)]
+        inputs = [data, *sources, *as_list(*truth), *tables, *as_list(minus)]
         check_picture(path, overwrite, inputs, (*STILL, ".gif"))
     dpi = dpi if dpi is not None else ANIMATION_DPI if animate else DPI
     if not MIN_DPI <= dpi <= MAX_DPI:
@@ -123,7 +128,7 @@ def plot_map(
     else:
         scenes = read_scenes(
             sources,
-            truth,
+            as_list(*truth),
             variable=variable,
             level=level,
             init=init,

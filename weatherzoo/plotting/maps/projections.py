@@ -1,7 +1,7 @@
 """Map projections: from longitude and latitude to the x and y of ordinary Matplotlib axes."""
 
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -61,10 +61,6 @@ class View:
             west, east = (longitude[[0, -1]] - 360 * turns).tolist()
 
         projection = projection or _usual_projection(grid.wraps, south, north)
-        if projection not in get_args(Projection):
-            raise WeatherZooError(
-                f"There is no projection '{projection}'. Use {', '.join(get_args(Projection))}."
-            )
         view = cls(projection, west, east, south, north)
         if (view.pole * np.array(grid.latitude)).min() < -TOLERANCE:
             raise WeatherZooError(

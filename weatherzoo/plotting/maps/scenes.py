@@ -69,7 +69,7 @@ def read_scenes(
     variable: str | None = None,
     level: float | None = None,
     init: Time | None = None,
-    lead: Duration | None = None,
+    lead: Duration | int | None = None,
     area: Area | None = None,
     regrid: bool = False,
     spread: bool = False,
@@ -147,7 +147,7 @@ def strike_scenes(
     km: float,
     *,
     init: Time | None = None,
-    lead: Duration | None = None,
+    lead: Duration | int | None = None,
     area: Area | None = None,
     animate: bool = False,
 ) -> Scenes:
@@ -258,7 +258,7 @@ def _nearest_500(channels: list[Channel]) -> Channel:
 
 
 def _leads(
-    forecast: Forecast, first: int, lead: Duration | None, animate: bool, grid: Grid
+    forecast: Forecast, first: int, lead: Duration | int | None, animate: bool, grid: Grid
 ) -> np.ndarray:
     """The index of each frame's lead, from `first` on."""
     last = _lead_index(forecast, lead, animate)
@@ -268,12 +268,12 @@ def _leads(
     return leads
 
 
-def _lead_index(forecast: Forecast, lead: Duration | None, animate: bool) -> int:
+def _lead_index(forecast: Forecast, lead: Duration | int | None, animate: bool) -> int:
     hours = (forecast.leads / HOUR).tolist()
     if lead is None:
         return 0 if forecast.analyses and not animate else len(hours) - 1
     is_zero = lead.strip().lower() in ("0", "0h", "0d") if isinstance(lead, str) else not lead
-    wanted = 0 if is_zero else parse_hours(lead)
+    wanted = 0 if is_zero else parse_hours(str(lead) if isinstance(lead, int) else lead)
     if wanted not in hours:
         nearest = sorted(sorted(hours, key=lambda at: abs(at - wanted))[:4])
         listed = ", ".join(f"{at:g} h" for at in nearest)
