@@ -1,4 +1,7 @@
-"""Differences on a model's grid, such as increments: with no time, no limits and no zero point."""
+"""Read differences, such as increments and tendencies, onto a model's grid.
+
+A difference needs no time and has no physical limits, and a unit's offset does not apply to it.
+"""
 
 import re
 from collections.abc import Hashable, Iterator
@@ -25,7 +28,7 @@ _RATE = re.compile(r"(.*?)(?: *(?:/|per ) *(day|d|hour|hr|h|s)|[ .]+(day|d|hour|
 
 
 def open_difference(source: Source | xr.DataArray) -> xr.Dataset:
-    """One netCDF file or Zarr store, as it is stored."""
+    """Open one netCDF file or Zarr store as it is stored, with no renaming or conversion."""
     if isinstance(source, xr.DataArray) and source.name:
         return source.to_dataset()
     if isinstance(source, xr.Dataset):
@@ -41,9 +44,11 @@ def open_difference(source: Source | xr.DataArray) -> xr.Dataset:
 def difference_maps(
     data: xr.Dataset, task: Task, grid: Grid, regrid: bool = False, per_day: bool = False
 ) -> xr.DataArray:
-    """float32 (…, channel, latitude, longitude) in the task's units, and 0 where nothing is given.
+    """Arrange a dataset of differences as the channels of a task, on the model's grid.
 
-    The data's other axes come first. With `per_day`, units such as K s-1 are brought to a day.
+    The result is float32 (…, channel, latitude, longitude) in the task's units, and 0 where nothing
+    is given. The data's other axes come first. With `per_day`, rates such as K s-1 are converted to
+    the change in one day.
     """
     latitude, longitude = find(data, "latitude"), find(data, "longitude")
     if latitude is None or longitude is None or not latitude.ndim == longitude.ndim == 1:
@@ -67,11 +72,11 @@ def difference_maps(
     problems.refuse("It does not fit the model")
     if not fields:
         raise WeatherZooError(f"It has none of the model's fields: {abridged(task.names)}.")
-    sizes = {dim: size for one in fields.values() for dim, size in one.sizes.items()}
+    sizes = {dim: size for field in fields.values() for dim, size in field.sizes.items()}
     leading: dict[Hashable, int] = {dim: sizes[dim] for dim in sizes if dim not in _PLANE}
     result = np.zeros((*leading.values(), len(task.channels), *grid.shape), np.float32)
-    for channel, one in fields.items():
-        result[..., task.channels.index(channel), :, :] = one.set_dims(
+    for channel, field in fields.items():
+        result[..., task.channels.index(channel), :, :] = field.set_dims(
             leading | dict(zip(_PLANE, grid.shape, strict=True))
         ).values
     return xr.DataArray(result, dims=(*leading, "channel", *_PLANE))
@@ -80,42 +85,53 @@ def difference_maps(
 def _by_channel(
     name: str, variable: xr.Variable, level: xr.Variable | None, task: Task
 ) -> Iterator[tuple[Channel, xr.Variable]]:
-    """Levels that the model lacks are passed over, as long as something of the field is left."""
+    """Split a variable into the task's channels, and return each channel with its maps.
+
+    Levels that the model lacks are ignored, but a variable is refused if all of its non-zero values
+    lie at such levels.
+    """
     named = Channel(name) if name in task.surface else parse_channel(name, task.upper)
-    each = {named: variable}
+    maps_of = {named: variable}
     if named.level is None and level is not None:
         aloft = [Channel(named.variable, float(hpa)) for hpa in levels_of(level)]
         if level.dims and level.dims[0] in variable.dims:
-            each = {one: variable.isel({level.dims[0]: at}) for at, one in enumerate(aloft)}
+            maps_of = {
+                channel: variable.isel({level.dims[0]: index})
+                for index, channel in enumerate(aloft)
+            }
         elif not level.dims and (named.variable in task.upper or is_upper(named.variable)):
-            each = {aloft[0]: variable}
-    used = {one: each[one] for one in task.channels if one in each}
-    if not any(map(_has_effect, used.values())) and any(map(_has_effect, each.values())):
-        if named.variable in (one.variable for one in task.forcing):
+            maps_of = {aloft[0]: variable}
+    used = {channel: maps_of[channel] for channel in task.channels if channel in maps_of}
+    if not any(map(_has_effect, used.values())) and any(map(_has_effect, maps_of.values())):
+        if named.variable in (channel.variable for channel in task.forcing):
             raise WeatherZooError(f"{name} is a forcing of the model. Change it in the data.")
-        given = abridged(one for one in each if _has_effect(each[one]))
-        advice = "Give it a level" if named in each and named.variable in task.upper else "Drop it"
+        given = abridged(channel for channel, maps in maps_of.items() if _has_effect(maps))
+        advice = (
+            "Give it a level" if named in maps_of and named.variable in task.upper else "Drop it"
+        )
         raise WeatherZooError(f"The model has no {given}, only {abridged(task.names)}. {advice}.")
     return iter(used.items())
 
 
 def _has_effect(maps: xr.Variable) -> bool:
+    """Tell whether any value is neither zero nor NaN."""
     return bool(np.nan_to_num(maps.values).any())
 
 
 def _scale(
     name: str, variable: xr.Variable, values: np.ndarray, channel: Channel, per_day: bool
 ) -> float:
-    """From the variable's units to the channel's. A unit's zero point does not apply."""
+    """Return the factor from a variable's units to a channel's. Offsets, as of °C, are ignored."""
     declared, wanted = str(variable.attrs.get("units", "")).strip(), channel.units
-    if not (declared and wanted):  # but a name such as `gh` still says metres
+    if not (declared and wanted):
+        # Without stated units, a name such as `gh` still says that the values are in metres.
         return unit_of(name.rstrip("0123456789_") if channel.level else name, "").scale
-    ways = [(declared, wanted, 1)]
+    readings = [(declared, wanted, 1)]
     if per_day:
-        ways.append((declared, f"{wanted} s-1", _IN_A_DAY["s"]))
+        readings.append((declared, f"{wanted} s-1", _IN_A_DAY["s"]))
         if rate := _RATE.fullmatch(declared):
-            ways.append((rate[1], wanted, _IN_A_DAY[rate[2] or rate[3]]))
-    for given, target, count in ways:
+            readings.append((rate[1], wanted, _IN_A_DAY[rate[2] or rate[3]]))
+    for given, target, count in readings:
         if unit := conversion(given, target, accumulation_hours(channel.variable)):
             if unit.offset and np.sqrt(np.nanmean(np.square(values))) > MAX_DEGREES:
                 raise WeatherZooError(
@@ -127,7 +143,11 @@ def _scale(
 
 
 def _on_grid(maps: np.ndarray, own: Grid, grid: Grid, channel: Channel, regrid: bool) -> np.ndarray:
-    """Cut out of a larger grid, or set into zeros where it is only a box of the model's."""
+    """Bring maps from their `own` grid to the model's.
+
+    Maps on a larger grid are cropped, and maps of a box within the model's grid are padded with
+    zeros. Any other grid needs `regrid`.
+    """
     if box := box_of(own, grid):
         return maps[..., box.rows, :][..., box.columns]
     if box := box_of(grid, own):

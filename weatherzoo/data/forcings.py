@@ -43,7 +43,7 @@ class Forcings:
     ) -> None:
         data = xr.Dataset() if data is None else data
         self.channels, self.grid = list(task.forcing), grid or Grid.of(data)
-        # One reader for each, since they may cover different times.
+        # Each forcing has its own reader, since they may cover different times.
         self._readers: dict[Channel, ChannelReader] = {}
         problems = Problems()
         for channel in self.channels:
@@ -61,20 +61,27 @@ class Forcings:
     @property
     def mask(self) -> dict[Channel, np.ndarray]:
         """For each masked forcing, bool (latitude, longitude), true where it is NaN."""
-        return {key: points for key, one in self._readers.items() for points in one.mask.values()}
+        return {
+            channel: points
+            for channel, reader in self._readers.items()
+            for points in reader.mask.values()
+        }
 
     def find_mask(self, times: ArrayLike) -> dict[Channel, np.ndarray]:
-        """As `Frames.find_mask`."""
-        each = self._readers.items()
-        return {key: points for key, one in each for points in one.find_mask(times).values()}
+        """Find where each masked forcing is ever NaN, in a survey of these times."""
+        return {
+            channel: points
+            for channel, reader in self._readers.items()
+            for points in reader.find_mask(times).values()
+        }
 
     def fix_mask(self, mask: Mask) -> None:
-        """As `Frames.fix_mask`."""
+        """Make each masked forcing NaN at exactly the mask's points in all later reads."""
         for channel, reader in self._readers.items():
             reader.fix_mask({reader.channels[0]: mask[channel]} if channel in mask else {})
 
     def describe(self) -> list[str]:
-        """A sentence on where each forcing comes from, and so how far a forecast can go."""
+        """Say where each forcing comes from, and so how far a forecast can go."""
         return [
             f"The forcing {channel} is computed wherever the data lacks it."
             if is_solar(channel)
@@ -84,14 +91,17 @@ class Forcings:
         ]
 
     def covers(self, times: ArrayLike) -> np.ndarray:
-        """For each time, whether every forcing is known."""
+        """Tell for each time whether every forcing is known."""
         covered = np.ones(len(as_times(times)), bool)
         for channel, reader in self._readers.items():
             covered &= is_solar(channel) | reader.covers(times)
         return covered
 
     def require(self, times: ArrayLike, held: Held | None = None) -> None:
-        """Refuse times at which some forcing is not known. Only a rollout gives `held`."""
+        """Refuse times at which some forcing is not known.
+
+        A rollout passes `held`, the time from which each persisted forcing keeps its value.
+        """
         problems = []
         for channel, reader in self._readers.items():
             wanted = _held_back(times, channel, held)
@@ -107,7 +117,7 @@ class Forcings:
     def read(
         self, times: ArrayLike, member: int | None = None, held: Held | None = None
     ) -> np.ndarray:
-        """float32 (time, forcing, latitude, longitude)."""
+        """Read or compute the forcings as float32 (time, forcing, latitude, longitude)."""
         self.require(times, held)
         maps = np.empty((len(as_times(times)), len(self.channels), *self.grid.shape), np.float32)
         for index, channel in enumerate(self.channels):
@@ -122,15 +132,17 @@ class Forcings:
 
 
 def is_solar(channel: Channel) -> bool:
-    """Whether a forcing follows from the time and the place alone."""
+    """Tell whether a forcing is solar radiation, which can be computed from time and place."""
     return quantity(channel.variable) == SOLAR
 
 
 def _as_sum(channel: Channel) -> Channel:
+    """Name an accumulated channel with its period, as the data's variable is named."""
     hours = accumulation_hours(channel.variable) or 1
     return replace(channel, variable=accumulated_name(channel.variable, hours))
 
 
 def _held_back(times: ArrayLike, channel: Channel, held: Held | None) -> np.ndarray:
+    """Return the times at which to read a forcing. A persisted one stops at its time in `held`."""
     since = (held or {}).get(channel.variable)
     return as_times(times) if since is None else np.minimum(as_times(times), since)

@@ -67,19 +67,20 @@ class Provenance:
         }
 
     def facts(self) -> dict[str, str]:
-        """Return what a person is shown, by heading."""
+        """Return the entries that are shown to users, by name: all but the recipe's digests."""
         return replace(self, recipe="").attributes()
 
     @classmethod
     def merged(cls, records: Iterable["Provenance"]) -> Self:
-        """Merge the records of a result's parts. What any part has seen, the whole has seen."""
+        """Merge the records of a result's parts, keeping every distinct entry of any part."""
         distinct = dict.fromkeys(records)
         values: dict[str, Any] = {}
         for name in _NAMES:
             given = dict.fromkeys(filter(None, (getattr(record, name) for record in distinct)))
             if name in _LISTS:
                 values[name] = tuple(dict.fromkeys(item for items in given for item in items))
-            elif name == "source":  # ours is known by how it begins, and ours are read last
+            elif name == "source":
+                # Our own output is recognised by how its source begins, and is always read last.
                 values[name] = next(reversed(given), "")
             elif name != "recipe" or len(given) == 1:
                 values[name] = abridged(given, 4, " " if name == "interventions" else "; ")
@@ -110,13 +111,14 @@ class Provenance:
 
     @property
     def is_modelled(self) -> bool:
-        """Whether the values come from a model that weatherzoo ran, and so are no truth."""
+        """Whether the values come from a model that weatherzoo ran, so that they are not truth."""
         return bool(self.passed_on().earlier_models or self.assimilation_windows)
 
     def has_seen_later(self, times: np.ndarray) -> bool:
         """Tell whether the analysis at any of these times was fitted to later observations.
 
-        4D-Var fits each state to all its window's observations, so only the last has seen no later.
+        4D-Var fits every state in a window to all the window's observations, so this is true of all
+        but the state at the window's end.
         """
         if not self.assimilation_windows:
             return False
@@ -148,6 +150,7 @@ _LISTS = {field.name for field in fields(Provenance) if field.default == ()}
 
 
 def _split(name: str, text: str) -> tuple[str, ...]:
+    """Split the text of an attribute that holds a list into its items."""
     if name == "trained_on":
         return tuple(as_words(text))
     items = text.split(_SEPARATORS.get(name, ", ").strip())

@@ -1,4 +1,4 @@
-"""A canonical dataset in words, for messages and for `inspect`."""
+"""Describe a canonical dataset in words, for messages and for `inspect`."""
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,7 @@ from weatherzoo.text import describe_levels, fact_table
 
 
 def describe_times(times: np.ndarray) -> str:
-    """The range, the usual step and the gaps."""
+    """Describe sorted times by their number, their range, their usual step and their gaps."""
     if len(times) < 2:
         return f"only {format_time(times[0])}" if len(times) else "no times"
     steps, counts = np.unique(np.diff(times), return_counts=True)
@@ -26,16 +26,18 @@ def describe_times(times: np.ndarray) -> str:
 
 
 def levels_held(field: xr.DataArray) -> np.ndarray:
-    """The levels at which a variable has any data."""
+    """Return the levels, in hPa, at which a variable has any data."""
     coverage = coverage_of(field)
     return field.level.values[coverage.any([dim for dim in coverage.dims if dim != "level"]).values]
 
 
 def both_names(name: str) -> str:
+    """Write a variable's long name, followed by its short name in brackets if it has one."""
     return name if short_name(name) == name else f"{name} ({short_name(name)})"
 
 
 def names_by_kind(data: xr.Dataset) -> dict[str, list[str]]:
+    """Sort a dataset's variable names into surface, upper-air and static ones."""
     kinds: dict[str, list[str]] = {"surface": [], "upper-air": [], "static": []}
     for name in data.data_vars:
         dims = data.variables[name].dims
@@ -45,13 +47,14 @@ def names_by_kind(data: xr.Dataset) -> dict[str, list[str]]:
 
 
 def describe_holdings(data: xr.Dataset) -> str:
+    """List a dataset's surface, upper-air and static variables in one sentence."""
     kinds = names_by_kind(data).items()
     held = "; ".join(f"{', '.join(names)} ({kind})" for kind, names in kinds if names)
     return f"The data has {held}."
 
 
 def describe_origin(data: xr.Dataset) -> str:
-    """The names of the files behind `open_era5`'s result and, where they say, who made them."""
+    """Name the files behind `open_era5`'s result and, where they say so, who made them."""
     by_producer: dict[str, list[str]] = {}
     for name, producer in origin_of(data).producers:
         by_producer.setdefault(producer, []).append(name)
@@ -67,7 +70,7 @@ def describe_origin(data: xr.Dataset) -> str:
 
 
 def describe_data(data: xr.Dataset) -> str:
-    """What the files hold, and what was converted. No values are read."""
+    """Write `inspect`'s report of what the files hold and what was converted. No map is read."""
     lines = [f"grid     {Grid.of(data)}"]
     if "time" in data.dims:
         lines.append(f"times    {describe_times(data.time.values)}")
@@ -94,13 +97,16 @@ def describe_data(data: xr.Dataset) -> str:
             by_reason.setdefault(reason, []).append(name)
     groups["left out"] = [f"{', '.join(names)} in {why}" for why, names in by_reason.items()]
     for heading, entries in groups.items():
-        lines += [f"{heading}:", *(f"  {entry}" for entry in entries)] if entries else []
+        if entries:
+            lines += [f"{heading}:", *(f"  {entry}" for entry in entries)]
     return "\n".join(lines)
 
 
 def _describe_field(field: xr.DataArray) -> str:
+    """Give a variable's names and units and, if it has gaps, the levels and times that it has."""
     parts = [both_names(str(field.name))]
-    parts += [field.attrs["units"]] if "units" in field.attrs else []
+    if "units" in field.attrs:
+        parts.append(field.attrs["units"])
     if holding_of(field).coverage is not None:
         coverage = coverage_of(field)
         if "level" in field.dims and len(levels := levels_held(field)) < field.sizes["level"]:
@@ -113,7 +119,7 @@ def _describe_field(field: xr.DataArray) -> str:
 
 
 def holdings(data: xr.Dataset) -> Task:
-    """All the channels of a canonical dataset, with their units, as a task with no step."""
+    """List all the channels of a canonical dataset, with their units, as a task with no step."""
     table = []
     for name, field in data.data_vars.items():
         levels = levels_held(field).tolist() if "level" in field.dims else [None]

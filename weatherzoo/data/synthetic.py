@@ -23,11 +23,12 @@ def synthetic_atmosphere(
     extra: Sequence[str] = (),
     step_hours: int = 6,
 ) -> xr.Dataset:
-    """Waves that travel east over a standard atmosphere, every 6 h from 2020-01-01.
+    """Make a dataset of waves that travel east over a standard atmosphere, from 2020-01-01.
 
+    It has the published models' variables in ERA5's units, at `steps` times, `step_hours` apart.
     `extra` adds any of `sst`, which is NaN over land; `tisr`; `tp`, the rain of the hour before
-    each time; and `tp06`, that of the six hours before. With `step_hours=1` the same waves move
-    six times as fast, and `tp06` is the sum of six values of `tp`.
+    each time; and `tp06`, that of the six hours before. With `step_hours=1` the same waves move six
+    times as fast, and `tp06` is the sum of six values of `tp`.
     """
     grid = Grid.globe(rows, columns)
     latitude = np.deg2rad(grid.latitude)[:, None]
@@ -101,7 +102,7 @@ def synthetic_atmosphere(
 def _waves(
     latitude: np.ndarray, longitude: np.ndarray, steps: int, random: np.random.Generator
 ) -> np.ndarray:
-    """A complex field (time, latitude, longitude) of about unit size, whose phase runs east."""
+    """Make a random complex field (time, latitude, longitude) of size about 1 that moves east."""
     zonal, meridional = (axis.ravel() for axis in np.mgrid[2:7, -5:6:2])
     shapes = np.exp(1j * (zonal[:, None, None] * longitude + meridional[:, None, None] * latitude))
     # Each wave turns by 25° to 45° a step, and slowly grows or fades at random.

@@ -1,4 +1,4 @@
-"""What a canonical dataset knows beyond its values. xarray carries it along in `encoding`."""
+"""Records of a canonical dataset's origin and gaps, which xarray carries in `encoding`."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ _KEY = "weatherzoo"
 
 
 class Renamed(NamedTuple):
-    """What a field became that its file calls by another tool's name, such as `slp` or `z500`."""
+    """The ERA5 variable that a file's field was read as, for a name such as `slp` or `z500`."""
 
     variable: str
     level: float | None  # if the name held one
@@ -35,28 +35,31 @@ class Origin:
 
 @dataclass(frozen=True)
 class Holding:
-    """What the maps of one variable cover."""
+    """Which maps of a variable exist and, if it is an accumulation, over how many hours."""
 
     coverage: xr.DataArray | None = None  # false where a labelled map is absent
     hours: int | None = None  # of a sum that is not in the table; 0 if unclear or varying
 
 
 def origin_of(data: xr.Dataset) -> Origin:
+    """Return the record of where a dataset came from, which is empty if it has none."""
     return data.encoding.get(_KEY, Origin())
 
 
 def with_origin(data: xr.Dataset, origin: Origin, **changes: Any) -> xr.Dataset:
+    """Return a copy of a dataset that carries `origin`, with `changes` to its fields."""
     data = data.copy()
     data.encoding = data.encoding | {_KEY: replace(origin, **changes)}
     return data
 
 
 def holding_of(variable: xr.Variable | xr.DataArray) -> Holding:
+    """Return the record of which maps a variable has. With no record, it has them all."""
     return variable.encoding.get(_KEY, Holding())
 
 
 def with_holding(variable: xr.Variable, holding: Holding) -> xr.Variable:
-    """Annotate a variable that has just been made. A coverage with no gap is dropped."""
+    """Attach a `Holding` to a new variable, in place. A coverage with no gap is dropped."""
     if holding.coverage is not None and holding.coverage.all():
         holding = replace(holding, coverage=None)
     variable.encoding[_KEY] = holding
@@ -64,7 +67,7 @@ def with_holding(variable: xr.Variable, holding: Holding) -> xr.Variable:
 
 
 def coverage_of(field: xr.DataArray) -> xr.DataArray:
-    """Where a variable of a canonical dataset has a map, along all but its grid's axes."""
+    """Mark the times, leads, members and levels at which a canonical variable has a map."""
     labels = {axis: field[axis].values for axis in field.dims if axis in (*AXES, LEAD)}
     whole = xr.DataArray(np.broadcast_to(True, [*map(len, labels.values())]), labels, list(labels))
     if (coverage := holding_of(field).coverage) is None:

@@ -1,4 +1,4 @@
-"""The same weather, however it was saved, as one canonical dataset."""
+"""Assemble weather data, however it was saved, into one canonical dataset."""
 
 import logging
 from collections import defaultdict
@@ -52,39 +52,52 @@ def open_era5(
     needed: Iterable[str] | None = None,
     regrid: bool = False,
 ) -> xr.Dataset:
-    """Open netCDF, GRIB and Zarr files, zips, folders, Zarr URLs and datasets as one, lazily.
+    """Open analyses in netCDF, GRIB or Zarr as one lazy dataset, in ERA5's names and units.
 
-    The result has long variable names, ERA5's units, float32 values, and the dimensions `time`
-    (valid time), `number` (if there are several members), `level` (hPa, ascending), `latitude`
-    (north to south) and `longitude` (ascending from a value in [0, 360)). Static fields have only
-    the last two. Values are read when asked for; `.chunk()` gives dask arrays. The name `sample`
-    stands for the real week of ERA5 that comes with the package.
+    Values are read only when they are asked for, and `.chunk()` gives dask arrays. A forecast that
+    weatherzoo wrote is left out if the other sources have any of its variables.
 
-    With `grid`, every source is regridded to it, and with `regrid` to that of the published
-    models' variables, or else the finest. Otherwise the needed variables must share one grid, but
-    for static fields on a finer one.
+    Args:
+        *sources: Files, zips, folders, patterns, Zarr stores or their URLs, and xarray objects, or
+            lists of these. The name `sample` stands for the real week of ERA5 that comes with the
+            package.
+        grid: A grid to which every source is regridded, such as `model.grid`. Without it or
+            `regrid`, the needed variables must share one grid, though static fields may be on a
+            finer one.
+        needed: The variables that matter, by long or short name. By default they are those of the
+            published models and their like. Any other variable that cannot be read beside them is
+            left out with a warning. A named variable that the data lacks, such as vorticity, is
+            derived if it can be, unless it is a column total.
+        regrid: Bring sources that lie on several grids to one: that of the published models'
+            variables, or else the finest.
 
-    `needed` names the variables that matter; by default, the published models' and their like.
-    Any other that cannot be read beside them is left out with a warning. A named one that is
-    absent, such as vorticity, is derived, unless it is a column's total. A forecast of ours is left
-    out if other data has any of its variables.
+    Returns:
+        A dataset of float32 variables with ERA5's long names and units, such as K, Pa and m s-1.
+        Its dimensions are `time` (the valid time in UTC), `number` (only if there are several
+        members), `level` (hPa, ascending), `latitude` (degrees, north to south) and `longitude`
+        (degrees east, ascending from a value in [0, 360)). Surface fields have no `level`, and
+        static fields have only the last two. A variable that lacks some of the others' times or
+        levels is named in a warning and is NaN there; training and rollouts treat it as missing.
 
-    A variable that lacks some of the others' times or levels is named in a warning and reads as
-    NaN there. Training and rollouts treat it as missing there.
+    Raises:
+        WeatherZooError: If a source cannot be read, or if the sources contradict each other.
     """
     contents = gather(as_list(*sources))
     return assemble(contents, grid or (common_grid(contents, needed) if regrid else None), needed)
 
 
 def common_grid(contents: Contents, needed: Iterable[str] | None) -> Grid | None:
-    """The grid to bring sources to that lie on several, or None if they share one."""
+    """Choose the grid to which sources on several grids are brought. None if they share one."""
     return Triage(needed, contents).common_grid(contents.fields)
 
 
 def assemble(
     contents: Contents, grid: Grid | None, needed: Iterable[str] | None, by_lead: bool = False
 ) -> xr.Dataset:
-    """`open_era5`, of what `gather` has found. With `by_lead`, it is laid out as a forecast."""
+    """Build the canonical dataset of `open_era5` from the fields that `gather` has found.
+
+    With `by_lead` it is laid out as a forecast: `time` is the initial time, and the leads follow.
+    """
     triage = Triage(needed, contents)
     regrid_all = grid is not None
     stored = contents.fields
@@ -104,13 +117,17 @@ def assemble(
             fields[name] = _variable(group, labels, grid, lands)
             notes += [note for field in group for note in field.notes]
             others = {id(field.grid): field.grid for field in group}.values()
-            notes += [f"{name} regridded from {one}" for one in others if not one.matches(grid)]
+            notes += [
+                f"{name} regridded from {other}" for other in others if not other.matches(grid)
+            ]
     kept = [field for name in fields for field in groups[name]]
     left_out = triage.report(kept)
 
     assert grid is not None, "with no field at all, `report` refuses"
     labels = {
-        axis: at for axis, at in labels.items() if any(axis in one.dims for one in fields.values())
+        axis: values
+        for axis, values in labels.items()
+        if any(axis in variable.dims for variable in fields.values())
     }
     labels |= {"latitude": np.array(grid.latitude), "longitude": np.array(grid.longitude)}
     inherited = Provenance.merged(part.provenance.passed_on() for part in contents.parts)
@@ -130,12 +147,15 @@ def assemble(
     if by_lead:
         return data
     for name in ("specific_humidity", *triage.named):
-        data = data if is_column(name) else with_derived(data, name)  # see `ChannelReader`
+        # A column total depends on its levels, so the code that reads it derives it.
+        if not is_column(name):
+            data = with_derived(data, name)
     _warn_of_gaps(data, stored)
     return data
 
 
 def _renamed(field: StoredField) -> Renamed:
+    """Record the variable, level and units behind the name that a field has in its file."""
     levels = field.labels.get("level", np.empty(0))
     is_in_name = len(levels) == 1 and field.alias.removesuffix("mb").endswith(f"{levels[0]:g}")
     return Renamed(field.name, float(levels[0]) if is_in_name else None, field.units, field.unit)
@@ -144,7 +164,7 @@ def _renamed(field: StoredField) -> Renamed:
 def _shared_among_members(
     fields: list[StoredField], triage: Triage, by_lead: bool
 ) -> list[StoredField]:
-    """Let a variable that has no members serve them all, if a needed variable has several."""
+    """Repeat each variable that has no members for all members, if a needed one has several."""
     numbered = [field for field in fields if "number" in field.labels]
     if not any(by_lead or triage.is_needed(field.name) for field in numbered):
         return fields
@@ -158,14 +178,20 @@ def _shared_among_members(
 
 
 def _labels(fields: list[StoredField], by_lead: bool) -> dict[str, np.ndarray]:
-    along = {axis: [one.labels[axis] for one in fields if axis in one.labels] for axis in AXES}
+    """Collect the sorted coordinates of all the fields along each axis but the grid's."""
+    along = {
+        axis: [field.labels[axis] for field in fields if axis in field.labels] for axis in AXES
+    }
     if by_lead:
-        dated = (one for one in fields if one.starts is not None)
-        runs = {(id(one.starts), id(one.labels["time"])): one for one in dated}.values()
-        leads: dict = {"time": [one.starts for one in runs], LEAD: [one.leads for one in runs]}
+        dated = (field for field in fields if field.starts is not None)
+        runs = {(id(field.starts), id(field.labels["time"])): field for field in dated}.values()
+        leads: dict = {
+            "time": [field.starts for field in runs],
+            LEAD: [field.leads for field in runs],
+        }
         along = leads | {axis: along[axis] for axis in AXES[1:]}
     labels = {
-        axis: np.unique(np.concatenate(list({id(at): at for at in arrays}.values())))
+        axis: np.unique(np.concatenate(list({id(values): values for values in arrays}.values())))
         for axis, arrays in along.items()
         if arrays
     }
@@ -180,7 +206,11 @@ def _labels(fields: list[StoredField], by_lead: bool) -> dict[str, np.ndarray]:
 
 
 def _by_variable(fields: list[StoredField]) -> dict[str, list[StoredField]]:
-    """GRIB has one name for `t` aloft and at the ground, so the second gets a name of its own."""
+    """Group the fields by variable.
+
+    GRIB calls temperature `t` both on pressure levels and at the ground. Where a name is used for
+    both, the surface field gets the suffix `_at_surface`.
+    """
     aloft = {field.name for field in fields if "level" in field.labels}
     groups = defaultdict(list)
     for field in fields:
@@ -195,9 +225,12 @@ def _by_variable(fields: list[StoredField]) -> dict[str, list[StoredField]]:
 def _variable(
     group: list[StoredField], labels: dict[str, np.ndarray], grid: Grid, lands: list[StoredField]
 ) -> xr.Variable:
+    """Join the stored fields of one variable into a lazy variable on the dataset's axes."""
     name, changing = group[0].name, [field for field in group if "time" in field.labels]
-    if changing and (still := next((one for one in group if "time" not in one.labels), None)):
-        raise WeatherZooError(f"{still.source}: {name} has no time, but has elsewhere.")
+    if changing and (
+        static := next((field for field in group if "time" not in field.labels), None)
+    ):
+        raise WeatherZooError(f"{static.source}: {name} has no time, but has elsewhere.")
     own = {"time", LEAD, "number", *group[0].labels} if changing else set()
     mosaic = Mosaic(group, {axis: labels[axis] for axis in labels if axis in own}, grid, lands)
     if is_basic(name) and changing:
@@ -209,7 +242,7 @@ def _variable(
 
 
 def _static_copies(group: list[StoredField], grid: Grid, regrid_all: bool) -> list[StoredField]:
-    """The copies on the grid itself, or else the finest."""
+    """Choose which copies of a static field to read: those on `grid`, or else the finest."""
     if matching := [field for field in group if field.grid.matches(grid)]:
         return matching[:STATIC_COPIES]
     finest = max(group, key=lambda field: prod(field.grid.shape))
@@ -223,8 +256,10 @@ def _static_copies(group: list[StoredField], grid: Grid, regrid_all: bool) -> li
 
 
 def _shared_units(group: list[StoredField]) -> str:
-    """The units of a variable that is not in the table, which must be alike in all files."""
-    declared = {one.units.replace("**", "").replace("^", ""): one for one in group if one.units}
+    """Return the units of a variable that is not in the table, and refuse if its files disagree."""
+    declared = {
+        field.units.replace("**", "").replace("^", ""): field for field in group if field.units
+    }
     first, *others = [*declared.values()] or group[:1]
     for other in others:
         if not ((unit := conversion(other.units, first.units)) and unit.is_identity):
@@ -236,6 +271,7 @@ def _shared_units(group: list[StoredField]) -> str:
 
 
 def _warn_of_gaps(data: xr.Dataset, fields: list[StoredField]) -> None:
+    """Warn of variables that lack some times, levels or members, unless their reader has warned."""
     warned_before = {field.name for field in fields if field.coverage is not None}
     names = [str(name) for name in data if holding_of(data.variables[name]).coverage is not None]
     names = [name for name in names if not coverage_of(data[name]).all()]

@@ -1,4 +1,4 @@
-"""Forecasts, whoever made them, as canonical datasets with an axis of leads after the times."""
+"""Assemble forecasts from any producer as canonical datasets with an axis of leads."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,11 @@ SHORT_RUN = 24 * HOUR  # a reanalysis strings together forecasts up to so long
 
 
 def gather_forecast(sources: Sequence) -> Contents:
-    """As `gather`, but forecasts of ours are read however they are named, if there is no other."""
+    """List the fields in sources that are meant to hold a forecast.
+
+    Unlike `gather`, this reads weatherzoo's own forecasts even when they were only found in a
+    folder or by a pattern, provided that no other source has a field that changes with time.
+    """
     data, own = gather_apart(sources)
     if not data.changing:
         own = [(file._replace(named=True), contents) for file, contents in own]
@@ -29,34 +33,44 @@ def gather_forecast(sources: Sequence) -> Contents:
 
 
 def is_forecast(fields: Sequence[StoredField]) -> bool:
-    """Whether fields are meant as a forecast, and not as a series of short ones, as ERA5's rain."""
-    changing = [one for one in fields if "time" in one.labels]
-    if not any(one.has_leads for one in changing) or any(one.starts is None for one in changing):
+    """Tell whether fields are a forecast, and not a series of short ones such as ERA5's rain.
+
+    Unless the files say which they are, they are a forecast if they have only one initial time, a
+    lead over 24 hours, or two runs that are valid at the same time.
+    """
+    changing = [field for field in fields if "time" in field.labels]
+    if not any(field.has_leads for field in changing) or any(
+        field.starts is None for field in changing
+    ):
         return False
-    if said := {one.is_forecast for one in changing} - {None}:
+    if said := {field.is_forecast for field in changing} - {None}:
         return all(said)
     steps = defaultdict(list)
-    for one in changing:
-        steps[quantity(one.name)].append(np.c_[one.labels["time"], one.starts])
-    distinct = [np.unique(np.concatenate(own).view(np.int64), axis=0) for own in steps.values()]
+    for field in changing:
+        steps[quantity(field.name)].append(np.c_[field.labels["time"], field.starts])
+    distinct = [np.unique(np.concatenate(pairs).view(np.int64), axis=0) for pairs in steps.values()]
     return (
         len(np.unique(np.concatenate(distinct)[:, 1])) == 1
-        or any(one.leads.max() > SHORT_RUN for one in changing)
-        or any(len(np.unique(own[:, 0])) < len(own) for own in distinct)
+        or any(field.leads.max() > SHORT_RUN for field in changing)
+        or any(len(np.unique(pairs[:, 0])) < len(pairs) for pairs in distinct)
     )
 
 
 def assemble_forecast(
     contents: Contents, grid: Grid | None = None, needed: Iterable[str] = ()
 ) -> xr.Dataset:
-    """The canonical form, in which `time` is the initial time and is followed by the leads.
+    """Build a canonical forecast, whose first dimensions are the initial `time` and the lead.
 
     The dataset has all the sources' global attributes. Only `needed` fields must be readable.
     """
     _refuse_different_runs(contents.parts)
-    undated = [one for one in contents.fields if "time" in one.labels and one.starts is None]
+    undated = [
+        field for field in contents.fields if "time" in field.labels and field.starts is None
+    ]
     contents = contents.without(undated)
-    contents.omissions += [Omission(one.name, one.source, "it has no leads.") for one in undated]
+    contents.omissions += [
+        Omission(field.name, field.source, "it has no leads.") for field in undated
+    ]
     forecast = assemble(contents, grid, needed, by_lead=True)
     forecast.attrs = contents.attrs | contents.provenance.attributes()
     return forecast
@@ -97,7 +111,7 @@ def _refuse_different_runs(parts: Sequence[Part]) -> None:
 
 
 def run_of(forecast: xr.Dataset, index: int) -> xr.Dataset:
-    """The forecast from one of its initial times, as canonical data along the valid time."""
+    """Select the run from one initial time, as a canonical dataset along the valid time."""
     run = forecast.isel(time=index)
     valid = run.time.values + run[LEAD].values
     series = run.drop_vars("time").rename({LEAD: "time"}).assign_coords(time=valid)

@@ -1,4 +1,4 @@
-"""What cannot be read is refused if it is needed, and is otherwise left out with a warning."""
+"""Refuse unreadable fields that are needed, and leave out the others with a warning."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -24,14 +24,21 @@ log = logging.getLogger(__name__)
 
 
 class Triage:
+    """Decides which fields are needed, and collects the reasons why others are left out."""
+
     def __init__(self, needed: Iterable[str] | None, contents: Contents) -> None:
-        """`needed` as `open_era5` takes it."""
+        """Work out the needed variables. `needed` is the argument of `open_era5`."""
         self._by_default = needed is None
         self.named = [*map(long_name, as_list(needed or ()))]
         held = {field.name for field in contents.fields}
-        inputs = [one for name in self.named if name not in held for one in ingredients(name)]
+        inputs = [
+            ingredient
+            for name in self.named
+            if name not in held
+            for ingredient in ingredients(name)
+        ]
         meant = {field.alias: field.name for field in contents.fields}
-        meant |= {name: one.variable for name, one in contents.renamed.items()}
+        meant |= {name: renamed.variable for name, renamed in contents.renamed.items()}
         self._wanted = {quantity(meant.get(name, name)) for name in (*self.named, *inputs)}
         self._omissions = list(contents.omissions)
         self.is_needed = cache(self._is_needed)
@@ -40,21 +47,29 @@ class Triage:
         return is_basic(name) if self._by_default else quantity(name) in self._wanted
 
     def common_grid(self, fields: list[StoredField]) -> Grid | None:
-        """The most prominent grid that all needed fields cover. None if there is only one grid."""
-        changing = sorted((one for one in fields if "time" in one.labels), key=_prominence)[::-1]
+        """Choose a grid that all the needed fields cover, or None if there is only one grid.
+
+        The grid of the published models' variables is preferred, and then the finest.
+        """
+        changing = sorted((field for field in fields if "time" in field.labels), key=_prominence)[
+            ::-1
+        ]
         grids = [*{id(field.grid): field.grid for field in changing}.values()]
         if all(grid.matches(grids[0]) for grid in grids):
             return None
-        needed = [one for one in changing if self.is_needed(one.name)] or changing
-        kinds = {(id(one.grid), one.name): one for one in needed}.values()
+        needed = [field for field in changing if self.is_needed(field.name)] or changing
+        kinds = {(id(field.grid), field.name): field for field in needed}.values()
         for field in kinds:
             with suppress(WeatherZooError):
-                if all(regridder(one.grid, field.grid, one.name) for one in kinds):
+                if all(regridder(other.grid, field.grid, other.name) for other in kinds):
                     return field.grid
         return needed[0].grid
 
     def on_one_grid(self, fields: list[StoredField]) -> tuple[Grid, list[StoredField]]:
-        """The grid of the needed fields, and those that are on it or are static."""
+        """Return the needed fields' grid, and the fields that are on it or are static.
+
+        Needed fields on different grids are refused. Other fields on another grid are left out.
+        """
         changing = [field for field in fields if "time" in field.labels]
         needed = [field for field in changing if self.is_needed(field.name)]
         if not changing:
@@ -77,7 +92,7 @@ class Triage:
 
     @contextmanager
     def unless_unneeded(self, field: StoredField) -> Iterator[None]:
-        """A fault in the block is raised if the field is needed, and otherwise leaves it out."""
+        """Catch an error in the block and leave the field out, unless the field is needed."""
         try:
             yield
         except WeatherZooError as error:
@@ -89,12 +104,14 @@ class Triage:
         self._omissions.append(Omission(field.name, field.source, reason))
 
     def report(self, kept: list[StoredField]) -> dict[str, str]:
-        """Refuse or warn, and return each left-out variable's reason.
+        """Refuse or warn of the fields that were left out, and return each variable's reason.
 
-        A variable that the caller named is not refused here: it may be readable in another file,
-        and otherwise the caller's own message lists it, with its reason, among all that is missing.
+        A variable that the caller named is not refused here. It may be readable in another file,
+        and if it is not, the caller's own message lists it with everything else that is missing.
         """
-        fatal = [one for one in self._omissions if one.faulty and is_basic(one.name)]
+        fatal = [
+            omission for omission in self._omissions if omission.faulty and is_basic(omission.name)
+        ]
         if not kept or (self._by_default and fatal):
             refuse_data(list(_messages(fatal if kept else self._omissions, "This concerns")))
         for message in _messages(self._omissions, "Left out:"):
@@ -102,24 +119,35 @@ class Triage:
         warnings = {text: field.source for field in kept[::-1] for text in field.warnings}
         for text, source in warnings.items():
             log.warning("%s: %s", source, text)
-        return {one.name: f"{one.source}: {one.reason}" for one in self._omissions if one.name}
+        return {
+            omission.name: f"{omission.source}: {omission.reason}"
+            for omission in self._omissions
+            if omission.name
+        }
 
 
 def _prominence(field: StoredField) -> tuple[bool, int]:
+    """Rank a field's grid: the published models' variables come highest, then the most points."""
     return is_basic(field.name), prod(field.grid.shape)
 
 
 def _messages(omissions: list[Omission], lead_in: str) -> Iterator[str]:
-    """One for each reason, however many files and variables share it."""
+    """Yield one message for each reason, however many files and variables share it."""
     by_reason: dict[str, list[Omission]] = {}
     for omission in omissions:
         by_reason.setdefault(omission.reason, []).append(omission)
     for reason, group in by_reason.items():
-        where = abridged(dict.fromkeys(one.source for one in group), 1)
-        names = _some(short_name(one.name) for one in group)
-        kinds = _some(one.kind_of_level for one in group)
-        yield f"{where}: {reason}" + (names and f" {lead_in} {names}{kinds and f', on {kinds}'}.")
+        where = abridged(dict.fromkeys(omission.source for omission in group), 1)
+        names = _some(short_name(omission.name) for omission in group)
+        kinds = _some(omission.kind_of_level for omission in group)
+        message = f"{where}: {reason}"
+        if names and kinds:
+            message += f" {lead_in} {names}, on {kinds}."
+        elif names:
+            message += f" {lead_in} {names}."
+        yield message
 
 
 def _some(words: Iterable[str]) -> str:
+    """List the first few of the distinct words that are not empty."""
     return abridged(filter(None, dict.fromkeys(words)))

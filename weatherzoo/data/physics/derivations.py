@@ -25,13 +25,17 @@ COLUMN_TOP, COLUMN_BOTTOM, COLUMN_GAP = 300, 1000, 200
 
 
 class Derivation(NamedTuple):
-    """The ingredients' levels in hPa, and the box N,W,S,E of their grid unless it is global."""
+    """The levels and the area from which a field was derived.
+
+    `levels` are the ingredients' levels in hPa. `area` is the box N,W,S,E of their grid, and is
+    empty if that grid is global.
+    """
 
     levels: Sequence[float | None] = ()
     area: str = ""
 
     def box_within(self, grid: Grid) -> Cut | None:
-        """Find the box within a larger grid, if its edges lie on that grid's points."""
+        """Locate `area` within a larger grid. Return None unless its edges are on grid points."""
         with suppress(WeatherZooError):
             box = cut(grid, self.area or None)
             if box.grid.shape != grid.shape and min(box.grid.shape) > 1:
@@ -58,7 +62,7 @@ def derivation(levels: Sequence[float | None], grid: Grid) -> Derivation:
 def is_whole_column(levels: Sequence[float | None]) -> bool:
     """Tell whether a total over these levels can be compared with a stored or an observed one.
 
-    No levels at all stand for a total that was not derived, and so is whole.
+    An empty list of levels means that the total was stored and not derived, so it is whole.
     """
     if not (known := sorted(level for level in levels if level)):
         return True
@@ -95,7 +99,11 @@ def recorded(attrs: Mapping) -> dict[str, Derivation]:
 
 
 def unlike_cells(name: str, sides: Sequence[Mapping], grid: Grid) -> np.ndarray:
-    """Mark the cells in which only some of the datasets with these attributes are one-sided."""
+    """Mark the cells (latitude, longitude) in which datasets derived a field differently.
+
+    `sides` has each dataset's attributes. Such cells lie at the edge of one dataset's grid, where
+    its differences are one-sided, and inside another's, where they are centred.
+    """
     derivations = (recorded(attrs).get(name) for attrs in sides)
     edges = [way.edge(grid) for way in derivations if way is not None]
     return np.any(edges, 0) & ~np.all(edges, 0) if edges else np.zeros(grid.shape, bool)

@@ -1,4 +1,4 @@
-"""Sunlight at the top of the atmosphere, which follows from the time and the place."""
+"""Compute the solar radiation at the top of the atmosphere from the time and the place."""
 
 import numpy as np
 
@@ -9,7 +9,10 @@ _J2000 = np.datetime64("2000-01-01T12:00", "s")
 
 
 def solar_radiation(times: np.ndarray, grid: Grid, hours: int = 1) -> np.ndarray:
-    """J m⁻² over the `hours` before each time, as ERA5's `tisr`: (time, latitude, longitude)."""
+    """Compute ERA5's `tisr` as float32 (time, latitude, longitude).
+
+    It is the incoming radiation in J m⁻², summed over the `hours` before each time.
+    """
     days = (np.asarray(times, "datetime64[s]") - _J2000) / np.timedelta64(1, "D")
     total = np.zeros((len(days), *grid.shape), np.float32)
     for maps, end in zip(total, days, strict=True):
@@ -19,7 +22,11 @@ def solar_radiation(times: np.ndarray, grid: Grid, hours: int = 1) -> np.ndarray
 
 
 def _over_one_hour(middle: float, grid: Grid) -> np.ndarray:
-    """The cosine of the zenith angle is `steady + daily * cos(hour angle)`, integrated exactly."""
+    """Compute the radiation in J m⁻² over the hour centred on `middle`, in days since J2000.
+
+    The cosine of the zenith angle is `steady + daily * cos(hour angle)`, which is integrated
+    exactly over the part of the hour that has daylight.
+    """
     declination, greenwich_angle, distance = _sun(middle)
     latitude = np.deg2rad(grid.latitude)[:, None]
     steady = np.sin(latitude) * np.sin(declination)
@@ -41,9 +48,9 @@ def _over_one_hour(middle: float, grid: Grid) -> np.ndarray:
 
 
 def _sun(days: float) -> tuple[float, float, float]:
-    """The declination and the hour angle at Greenwich in radians, and the distance in au.
+    """Return the Sun's declination and Greenwich hour angle in radians, and its distance in au.
 
-    These are the Astronomical Almanac's approximate formulas, in days since J2000.
+    These are the Astronomical Almanac's approximate formulas. `days` counts from J2000.
     """
     mean_longitude = np.deg2rad(280.460 + 0.9856474 * days)
     anomaly = np.deg2rad(357.528 + 0.9856003 * days)

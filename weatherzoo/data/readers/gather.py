@@ -1,4 +1,4 @@
-"""The fields in everything that a user gave."""
+"""Open every file, store and dataset that a user gave, and list the fields in them."""
 
 import logging
 import re
@@ -47,7 +47,7 @@ class Part(NamedTuple):
     fields: list[StoredField]
 
     def leads_by_start(self) -> dict[np.datetime64, set[np.timedelta64]]:
-        """Return the leads that it holds of each initial time."""
+        """Return the leads that this source holds for each initial time."""
         leads = defaultdict(set)
         for stored in self.fields:
             if stored.starts is not None:
@@ -58,17 +58,21 @@ class Part(NamedTuple):
 
 @dataclass
 class Contents:
+    """The fields found in some sources, what could not be read, and where it all came from."""
+
     fields: list[StoredField] = field(default_factory=list)
     omissions: list[Omission] = field(default_factory=list)
     attrs: dict = field(default_factory=dict)  # the global attributes; a later source wins
     parts: list[Part] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # of datasets that were opened before
-    left_out: dict[str, str] = field(default_factory=dict)  # likewise
-    renamed: dict[str, Renamed] = field(default_factory=dict)  # likewise
-    paths: list[str] = field(default_factory=list)  # absolute, of what must not be overwritten
+    # These three are inherited from sources that are themselves results of `open_era5`.
+    notes: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    renamed: dict[str, Renamed] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)  # absolute; no output may overwrite them
     origins: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and its producer
 
     def extend(self, other: "Contents") -> None:
+        """Add the fields and the records of other sources."""
         self.fields += other.fields
         self.omissions += other.omissions
         self.attrs |= other.attrs
@@ -82,9 +86,9 @@ class Contents:
         return Provenance.merged(part.provenance for part in self.parts)
 
     def only(self, fields: list[StoredField]) -> "Contents":
-        """The same with some of its fields, and without the sources that then have none."""
-        gone = {public_name(one.source) for one in self.fields}
-        gone -= {public_name(one.source) for one in fields}
+        """Return a copy with only these fields. A source with none left leaves `origins`."""
+        gone = {public_name(stored.source) for stored in self.fields}
+        gone -= {public_name(stored.source) for stored in fields}
         origins = [origin for origin in self.origins if origin[0] not in gone]
         copies: dict = {
             "omissions": [*self.omissions],
@@ -95,13 +99,14 @@ class Contents:
         return replace(self, fields=fields, origins=origins, **copies)
 
     def without(self, fields: list[StoredField]) -> "Contents":
+        """Return a copy without these fields."""
         unwanted = set(fields)
-        return self.only([one for one in self.fields if one not in unwanted])
+        return self.only([stored for stored in self.fields if stored not in unwanted])
 
     @property
     def changing(self) -> set[str]:
-        """The variables that have times."""
-        return {quantity(one.name) for one in self.fields if "time" in one.labels}
+        """The names of the variables that have a time axis."""
+        return {quantity(stored.name) for stored in self.fields if "time" in stored.labels}
 
     def add(self, label: str, attrs: dict, found: Iterable[StoredField | Omission]) -> None:
         """Take in one source's global attributes and what was found in it."""
@@ -114,23 +119,29 @@ class Contents:
 
 
 def gather(given: Sequence, without: Collection[Path] = ()) -> Contents:
-    """What the sources hold, but for the files `without`. One error lists all that fail."""
+    """List the fields in all the sources, skipping the files `without`.
+
+    If some sources cannot be read, one error names them all.
+    """
     return with_own_output(*gather_apart(given, without))
 
 
 def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Contents:
-    """Add to the data those of weatherzoo's results that are meant as data.
+    """Add to the data those files written by weatherzoo that the user means as data.
 
-    A shell turns era5/*.nc into a list that may hold a forecast of ours, which must not pass for
-    the weather. So our own output is read only if it is named, and adds to no other file's fields.
-    Analyses that are named are data like any other, and are refused where the rest disagrees.
+    A shell expands era5/*.nc to a list that may include one of our forecasts, which must not be
+    mistaken for analyses. So our own output is read only if it was named, and only if no other
+    source has any of its variables. Named results of `assimilate` are data like any other, and are
+    refused later if the other sources disagree with them.
     """
     rivals = data.changing
-    static = {one.name for one in data.fields if not one.labels}
+    static = {stored.name for stored in data.fields if not stored.labels}
     for file, contents in own if rivals else with_sets_named(own):
         has_rival = rivals & contents.changing or (rivals and not contents.changing)
         if file.named and (contents.provenance.assimilation_windows or not has_rival):
-            data.extend(contents.only([one for one in contents.fields if one.name not in static]))
+            data.extend(
+                contents.only([stored for stored in contents.fields if stored.name not in static])
+            )
         else:
             log.warning("%s is weatherzoo's own output, and is left out.", file.label)
     if not (data.fields or data.omissions):
@@ -143,7 +154,7 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
 
 
 def are_parts(files: Sequence[Contents]) -> bool:
-    """Tell whether results of ours have one recipe, and hold different steps of it."""
+    """Tell whether files that weatherzoo wrote hold different steps of one and the same run."""
     parts = [part for file in files for part in file.parts]
     if len(recipes := {part.provenance.recipe for part in parts}) > 1 or "" in recipes:
         return False
@@ -157,7 +168,10 @@ def are_parts(files: Sequence[Contents]) -> bool:
 
 
 def with_sets_named(own: list[tuple[DataFile, Contents]]) -> list[tuple[DataFile, Contents]]:
-    """A folder or a pattern names a forecast of ours that lies in several files, if it is alone."""
+    """Mark the files as named by the user if together they are the parts of one forecast.
+
+    A forecast that lies in several files can thus be given as a folder or a pattern.
+    """
     is_set = len(own) > 1 and are_parts([contents for _, contents in own])
     return [(file._replace(named=file.named or is_set), contents) for file, contents in own]
 
@@ -165,13 +179,22 @@ def with_sets_named(own: list[tuple[DataFile, Contents]]) -> list[tuple[DataFile
 def gather_apart(
     given: Sequence, without: Collection[Path] = ()
 ) -> tuple[Contents, list[tuple[DataFile, Contents]]]:
-    """What the sources hold that weatherzoo has not computed, and each file that it has."""
+    """List the fields in all the sources, keeping weatherzoo's own output separate.
+
+    Returns the contents of all other sources together, and each of our files with its contents.
+    """
     if not given:
         raise WeatherZooError("No data was given. Name at least one file, store or folder.")
     data, own, problems = Contents(), [], list[str]()
-    sources = [one for one in _distinct(given, problems) if not _is_among(one[1], without)]
+    sources = [
+        (label, source)
+        for label, source in _distinct(given, problems)
+        if not _is_among(source, without)
+    ]
     files = [source for _, source in sources if isinstance(source, DataFile)]
-    index = HeaderIndex([one.location for one in files if one.kind == "netcdf" and not one.archive])
+    index = HeaderIndex(
+        [file.location for file in files if file.kind == "netcdf" and not file.archive]
+    )
     for label, source in sources:
         try:
             if isinstance(source, xr.Dataset):
@@ -197,6 +220,7 @@ def gather_apart(
 
 
 def _is_among(source: DataFile | xr.Dataset, files: Collection[Path]) -> bool:
+    """Tell whether a source is one of `files`, or was read from one of them alone."""
     if not files:
         return False
     if isinstance(source, DataFile):
@@ -207,35 +231,38 @@ def _is_among(source: DataFile | xr.Dataset, files: Collection[Path]) -> bool:
 
 
 def refuse_data(problems: list[str]) -> None:
+    """Raise one error that lists the problems with the data, if there are any."""
     if len(problems) == 1:
         raise WeatherZooError(problems[0])
     refuse("The data cannot be read", problems)
 
 
 def _distinct(given: Sequence, problems: list[str]) -> Iterator[tuple[str, DataFile | xr.Dataset]]:
+    """Yield each file or dataset once, with its label. Append what is wrong to `problems`."""
     seen: set[tuple[str, bool]] = set()
-    for count, one in enumerate(given, 1):
-        if isinstance(one, xr.DataArray) and (one.name or "variable" in one.dims):
-            one = one.to_dataset(name=one.name or "fields")
-        if isinstance(one, xr.Dataset):
-            names = origin_of(one).sources or (one.encoding.get("source", ""),)
-            yield (names[0] if len(names) == 1 and names[0] else f"dataset {count}"), one
-        elif not isinstance(one, str | Path):
-            problems.append(f"Expected a path or an xarray.Dataset, not {type(one).__name__}.")
+    for count, source in enumerate(given, 1):
+        if isinstance(source, xr.DataArray) and (source.name or "variable" in source.dims):
+            source = source.to_dataset(name=source.name or "fields")
+        if isinstance(source, xr.Dataset):
+            names = origin_of(source).sources or (source.encoding.get("source", ""),)
+            yield (names[0] if len(names) == 1 and names[0] else f"dataset {count}"), source
+        elif not isinstance(source, str | Path):
+            problems.append(f"Expected a path or an xarray.Dataset, not {type(source).__name__}.")
         else:
             try:
-                found = list(find_sources(one))
+                found = list(find_sources(source))
             except WeatherZooError as error:
                 problems.append(str(error))
                 continue
-            for new in found:
+            for file in found:
                 # A forecast that was left out of its folder is still read if it is named.
-                if not {(new.location, True), (new.location, new.named)} & seen:
-                    seen.add((new.location, new.named))
-                    yield new.label, new
+                if not {(file.location, True), (file.location, file.named)} & seen:
+                    seen.add((file.location, file.named))
+                    yield file.label, file
 
 
 def _add_dataset(data: xr.Dataset, label: str, contents: Contents) -> None:
+    """Add the fields of an xarray dataset to `contents`, with any record of its origin."""
     origin, source = origin_of(data), data.encoding.get("source", "")
     contents.notes += origin.conversions
     contents.left_out |= origin.left_out
@@ -260,7 +287,7 @@ def _guarded(
 
 
 def _header(file: DataFile, index: HeaderIndex) -> Header | None:
-    """None for GRIB."""
+    """Read the header of a netCDF file or Zarr store. A GRIB file has none."""
     if file.kind == "zarr":
         return dataset_header(with_large_chunks(open_zarr(file.location), Path(file.location)))
     return index.header(file.location) if file.kind == "netcdf" else None
@@ -269,6 +296,7 @@ def _header(file: DataFile, index: HeaderIndex) -> Header | None:
 def _add_file(
     file: DataFile, header: Header | None, attrs: dict, stamped: Stamped, contents: Contents
 ) -> None:
+    """Add the fields of a netCDF, Zarr or GRIB file to `contents`."""
     found: Iterable[StoredField | Omission]
     if header:
         found, producer = labelled_fields(header, file.label), _producer(header.attrs)
@@ -283,5 +311,6 @@ def _add_file(
 
 
 def _producer(attrs: dict) -> str:
+    """Name who made the data, from its global attributes, without private paths or URLs."""
     text = next((str(attrs[key]) for key in _PRODUCER if attrs.get(key)), "")
     return re.sub(r"\w+://\S+|(?<!\S)/\S+", lambda path: public_name(path[0]), text)

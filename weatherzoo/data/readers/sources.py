@@ -1,4 +1,4 @@
-"""From the paths that users give to the files and stores behind them, told apart by content."""
+"""Find the files and stores behind the paths that users give, and identify their formats."""
 
 import atexit
 import logging
@@ -34,6 +34,8 @@ _GRIB = re.compile(rb"GRIB...[\x01\x02]", re.DOTALL)  # the edition; a heading m
 
 
 class DataFile(NamedTuple):
+    """A file or store that holds data, with its format as told by its first bytes."""
+
     kind: Literal["netcdf", "grib", "zarr", "zip"]
     location: str
     label: str  # as the user knows it
@@ -42,7 +44,7 @@ class DataFile(NamedTuple):
 
 
 def find_sources(given: str | Path) -> Iterator[DataFile]:
-    """The files and stores at a URL, a path or a pattern, with zips unpacked."""
+    """Yield the data files and stores at a URL, a path or a pattern, with zips unpacked."""
     if "://" in str(given):
         yield DataFile("zarr", str(given), public_url(given))
         return
@@ -61,7 +63,10 @@ def find_sources(given: str | Path) -> Iterator[DataFile]:
 
 
 def looks_like_data(file: DataFile) -> bool:
-    """Whether a file must be readable. One that was only found may be any HDF5 file."""
+    """Tell whether it is an error if this file cannot be read.
+
+    It is not for a file that was merely found in a folder and may be any kind of HDF5 file.
+    """
     return (
         file.named
         or file.kind != "netcdf"
@@ -70,6 +75,7 @@ def looks_like_data(file: DataFile) -> bool:
 
 
 def _identify(path: Path, label: str, named: bool) -> DataFile | None:
+    """Describe a path as a `DataFile`, or return None if it is to be skipped."""
     if is_draft(path) and not named:
         log.warning("%s is an unfinished draft, and is left out.", label)
         return None
@@ -78,7 +84,10 @@ def _identify(path: Path, label: str, named: bool) -> DataFile | None:
 
 
 def _kind_of(path: Path, label: str, named: bool) -> Literal["netcdf", "grib", "zip"] | None:
-    """A file that is named, or that ends as data does, must be data. Any other may be."""
+    """Tell a file's format from its first bytes, or return None if it is to be skipped.
+
+    A file that the user named, or that has a data file's suffix, is refused if it is not data.
+    """
     expected = named or path.suffix.lower() in DATA_SUFFIXES
     if not path.is_file():
         if expected:
@@ -103,16 +112,19 @@ def _kind_of(path: Path, label: str, named: bool) -> Literal["netcdf", "grib", "
 
 
 def _is_copy(path: Path) -> bool:
-    """Whether more follows a data file's ending, as in `era5.nc.part` or `era5.grib.gz`."""
+    """Tell whether a name is that of a copy, such as `era5.nc.part` or `era5.grib.gz`."""
     return Path(path.stem).suffix.lower() in DATA_SUFFIXES or path.name.endswith("~")
 
 
 def _unpacked(file: DataFile) -> list[DataFile]:
+    """Return the data files inside a zip, or just the file itself if it is not a zip."""
     if file.kind != "zip":
         return [file]
     folder = unzip(Path(file.location), file.label)
     labels = {entry: str(file.label / entry.relative_to(folder)) for entry in contents(folder)}
-    found = [one for entry, label in labels.items() if (one := _identify(entry, label, False))]
+    found = [
+        member for entry, label in labels.items() if (member := _identify(entry, label, False))
+    ]
     if inner := next((member for member in found if member.kind == "zip"), None):
         raise WeatherZooError(f"{inner.label} {_diagnose(b'PK')}")
     named = file.named and len(found) == 1
@@ -120,11 +132,13 @@ def _unpacked(file: DataFile) -> list[DataFile]:
 
 
 def _hint(entries: list[Path]) -> str:
+    """Explain why a NumPy file among the entries cannot be read. Empty if there is none."""
     arrays = [entry.name for entry in entries if entry.suffix == ".npy"]
     return f" {arrays[0]} {_diagnose(_NUMPY)}" if arrays else ""
 
 
 def _diagnose(head: bytes) -> str:
+    """Say what a file is that begins with these bytes, and what to do. Its name goes in front."""
     text = head.lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if not head:
         return "is empty. Download it again."
@@ -155,14 +169,14 @@ ZIP_ALLOWANCE = 10**8
 
 
 def unzip(path: Path, label: str) -> Path:
-    """The folder with a zip's contents. It is removed at exit, since reading is lazy."""
+    """Unpack a zip into a temporary folder, which lasts until exit because reading is lazy."""
     status = path.stat()
     return _unzip(path, label, status.st_size, status.st_mtime_ns)
 
 
 @cache
 def _unzip(path: Path, label: str, size: int, modified: int) -> Path:
-    """A zip that is opened again is unpacked again only if its size or date has changed."""
+    """Unpack a zip once. `size` and `modified` are only part of the cache's key."""
     try:
         with zipfile.ZipFile(path) as archive:
             _check_zip(archive.infolist(), size, label)
@@ -177,6 +191,7 @@ def _unzip(path: Path, label: str, size: int, modified: int) -> Path:
 
 
 def _check_zip(entries: list[zipfile.ZipInfo], packed: int, label: str) -> None:
+    """Refuse a zip that would expand too far, fill the disk, or write outside its folder."""
     # zipfile writes no more than each entry declares, and makes no links.
     size = sum(entry.file_size for entry in entries)
     limit = min(MAX_ZIP_BYTES, max(ZIP_ALLOWANCE, MAX_ZIP_RATIO * packed))

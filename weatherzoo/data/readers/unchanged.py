@@ -1,4 +1,4 @@
-"""Guards on the late reads of a lazy source, whose labels were read long before its values."""
+"""Guard lazy reads, which fetch a file's values long after its coordinates were read."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ Stamp = tuple[int, int] | None  # a file's size and the time of its last change,
 
 
 class Stamped(NamedTuple):
-    """A file, or a store's metadata, as it was before its labels were read."""
+    """The size and date of a file, or of a store's metadata, from before it was opened."""
 
     label: str
     file: Path
@@ -23,12 +23,13 @@ class Stamped(NamedTuple):
 
     @classmethod
     def now(cls, label: str, location: str) -> "Stamped":
+        """Record the present size and date of the file or store at `location`."""
         files = (Path(location, name) for name in _STORE_METADATA)
         file = next(filter(Path.exists, files), Path(location))
         return cls(label, file, _stamp(file))
 
     def load(self, load: Load, *positions: np.ndarray) -> np.ndarray:
-        """Read values, and refuse them if the file is no longer the one that labelled them."""
+        """Read values, and refuse them if the file has changed since it was opened."""
         try:
             return load(*positions)
         finally:
@@ -40,12 +41,16 @@ class Stamped(NamedTuple):
 
 
 def load_uninterrupted(load: Load, *positions: np.ndarray) -> np.ndarray:
-    """Read from a netCDF file that the user opened. xarray locks it, but lets signals be lost."""
+    """Read from a netCDF file that the user opened, holding back signals until the read ends.
+
+    xarray takes its own lock on the file, but a signal that arrives during the read can be lost.
+    """
     with UNINTERRUPTED:
         return load(*positions)
 
 
 def _stamp(file: Path) -> Stamp:
+    """Return a file's size and the time of its last change, or None if it is gone."""
     try:
         status = file.stat()
     except (FileNotFoundError, NotADirectoryError):
