@@ -78,10 +78,17 @@ def test_one_message_lists_every_bad_source(tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "bad.zarr").mkdir()
     (tmp_path / "bad.zarr/zarr.json").write_text("{")
-    message = refusal(tmp_path / "absent.nc", TRUE, tmp_path / "empty", tmp_path / "bad.zarr", 3)
-    for cause in ("absent.nc' does not exist", "empty holds no", "bad.zarr: it is not", "not int"):
+    message = refusal(tmp_path / "absent.nc", TRUE, tmp_path / "empty", tmp_path / "bad.zarr")
+    for cause in ("absent.nc' does not exist", "empty holds no", "bad.zarr: it is not"):
         assert cause in message
     assert "No data" in refusal()
+
+
+def test_a_misspelt_keyword_and_a_source_of_the_wrong_kind_are_named():
+    with pytest.raises(WeatherZooError, match="Did you mean `regrid`"):
+        open_era5(TRUE, regird=True)
+    assert "not 3" in refusal(TRUE, 3)
+    assert open_era5([TRUE[MSL]], needed="msl").sizes == open_era5(TRUE[[MSL]]).sizes
 
 
 BAD = {

@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from weatherzoo.arguments import as_list
+from weatherzoo.arguments import Names, Source, as_list
 from weatherzoo.data.assembly.annotations import (
     Origin,
     Renamed,
@@ -38,6 +37,7 @@ from weatherzoo.domain.variables import (
     short_name,
 )
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.runtime.inputs import PATHS
 
 log = logging.getLogger(__name__)
@@ -46,10 +46,11 @@ STATIC_COPIES = 4  # compared with each other; an archive may repeat them in eve
 _AXIS_UNITS = {"level": "hPa", "latitude": "degrees_north", "longitude": "degrees_east"}
 
 
+@checks_keywords
 def open_era5(
-    *sources: str | Path | xr.Dataset,
+    *sources: Source | xr.DataArray | Iterable[Source | xr.DataArray],
     grid: Grid | None = None,
-    needed: Iterable[str] | None = None,
+    needed: Names | None = None,
     regrid: bool = False,
 ) -> xr.Dataset:
     """Open analyses in netCDF, GRIB or Zarr as one lazy dataset, in ERA5's names and units.
