@@ -1,7 +1,7 @@
-"""The one door for stored files: each is lifted to today's format as it is opened.
+"""Convert ("lift") files that earlier releases stored to today's formats, as they are opened.
 
-No other module knows that a format was ever different, and only the newest is written.
-`tests/fixtures` has a frozen file of each.
+The modules that open stored files call these functions. Only the newest format is ever written, and
+`tests/fixtures` has a frozen file of each version.
 """
 
 import json
@@ -45,7 +45,10 @@ Constants = Callable[[str], np.ndarray | None]  # a stored tensor by its name, i
 
 
 def version_of(values: Mapping[Any, Any], kind: str, path: object) -> int:
-    """The stored version, unless it is from a later release. Raises `KeyError` if there is none."""
+    """Read a file's format version, and refuse one from a later release.
+
+    Raises `KeyError` if the file has no version.
+    """
     # Some tools turn every attribute into text, or into a float.
     stored = str(values["format_version"]).strip()
     if not re.fullmatch(r"\d{1,9}(\.0*)?", stored):
@@ -59,12 +62,15 @@ def version_of(values: Mapping[Any, Any], kind: str, path: object) -> int:
 
 
 def text_under_checksum(metadata: Mapping[str, str], key: str) -> str:
-    """Version 2 of the checkpoint has one checksum, which begins with the card's text."""
+    """Return the text that a checkpoint's checksum covers in front of its tensors.
+
+    Up to version 2 that is the card. Later versions give the card a checksum of its own.
+    """
     return "" if "text_crc32" in metadata else metadata[key]
 
 
 def lift_card(card: Values, constants: Constants, path: object) -> Values:
-    """The card of a checkpoint or an ONNX export. Its tensors stay as they are."""
+    """Convert the card of a checkpoint or an ONNX export to today's format. No tensor changes."""
     if version_of(card, "card", path) >= 3:  # version 4 only added keys of the model
         return card | {"format_version": VERSIONS["card"]}
     origin, task = dict(card.get("origin", {})), card["task"]
@@ -83,7 +89,10 @@ def lift_card(card: Values, constants: Constants, path: object) -> Values:
 
 
 def _table(task: Values, constants: Constants, has_own_masks: bool) -> list[Values]:
-    """Versions 1 and 2 have variables times levels, lists of exceptions to that, and no units."""
+    """Build today's table of channels from the task in a card of version 1 or 2.
+
+    Those versions stored variables, levels and lists of exceptions, and no units.
+    """
     omitted, diagnostic, forcing, masked = (
         [tuple(pair) for pair in task.get(key, ())]
         for key in ("omitted", "diagnostic", "forcing", "masked")
@@ -93,7 +102,7 @@ def _table(task: Values, constants: Constants, has_own_masks: bool) -> list[Valu
     if len(task.get("upper", ())) * len(task.get("levels", ())) > 2**16:
         raise ValueError("too many channels")
     state += [(name, level) for name in task.get("upper", ()) for level in task.get("levels", ())]
-    state = [one for one in state if one not in omitted]
+    state = [channel for channel in state if channel not in omitted]
     static = [(name, None) for name in task.get("static", ())]
 
     def rows(channels: list[tuple], role: str, mean: Any, std: Any) -> list[Values]:
@@ -101,9 +110,9 @@ def _table(task: Values, constants: Constants, has_own_masks: bool) -> list[Valu
         # A diagnostic such as `cp` was the data's one hour, where `tp` was the model's step.
         names = [
             accumulated_name(name, 1)
-            if one in diagnostic and accumulation_hours(name) == 1
+            if channel in diagnostic and accumulation_hours(name) == 1
             else name
-            for name, one in zip(names, channels, strict=True)
+            for name, channel in zip(names, channels, strict=True)
         ]
         return [
             {
@@ -122,29 +131,39 @@ def _table(task: Values, constants: Constants, has_own_masks: bool) -> list[Valu
     if has_own_masks and centres is not None and spreads is not None:
         # PhysicsNeMo's masks went in unscaled, and version 1 named them as if they were ERA5's.
         for row, *scale in zip(maps, centres, spreads, strict=False):
-            row["units"] = AS_IMPORTED if scale == [0, 1] else row["units"]
+            if scale == [0, 1]:
+                row["units"] = AS_IMPORTED
     forecast = rows(state, "prognostic", constants("mean"), constants("std"))
     return [*forecast, *rows(forcing, "forcing", None, None), *maps]  # forcings were converted
 
 
 def _name(stored: str, has_levels: bool) -> str:
+    """Return today's long name for a variable's name in an old file."""
     return canonical_name(CDO_NAMES.get(stored.lower(), stored), has_levels)
 
 
 def _units(names: list[str], mean: np.ndarray | None, std: np.ndarray | None) -> list[str]:
-    """All but the basic variables kept the units of their training data, which the values show."""
+    """Infer the units of an old file's channels from their means and standard deviations.
+
+    Old releases converted only the basic variables to ERA5's units. The others kept the units of
+    their training data, and these were not recorded.
+    """
     if mean is None or std is None or len(mean) != len(names):
         return list(map(era5_units, names))
     sizes = np.hypot(mean, np.where(std == 1, 0, std))  # a constant field was given a spread of 1
     rows = {name: np.array(names) == name for name in set(names) if lookup(name)}
     found = {
-        name: _likely_units(name, mean[at].max(), sizes[at].max()) for name, at in rows.items()
+        name: _likely_units(name, mean[is_own].max(), sizes[is_own].max())
+        for name, is_own in rows.items()
     }
     return [found.get(name, "") for name in names]
 
 
 def _likely_units(name: str, mean: float, size: float) -> str:
-    """`size` is the root mean square. Each limit lies between what the two units give."""
+    """Choose between ERA5's units and the usual alternative, from a variable's typical values.
+
+    `size` is the root mean square. Each threshold lies between the values in the two units.
+    """
     usual = era5_units(name)
     others = {
         "1": [("%", size > 1.5)],
@@ -159,6 +178,7 @@ def _likely_units(name: str, mean: float, size: float) -> str:
 
 
 def _stands_in(table: list[Values], constants: Constants) -> bool:
+    """Tell whether an old card's `change_std` is missing, or is only a copy of its `std`."""
     std, change_std = constants("std"), constants("change_std")
     if std is None or change_std is None:
         return True
@@ -167,7 +187,10 @@ def _stands_in(table: list[Values], constants: Constants) -> bool:
 
 
 def _history(origin: Mapping[str, str], symmetries: list[str] | None) -> list[Values]:
-    """An old card knows only its last run. The published weights are those with a licence."""
+    """Build the training history from an old card's `origin`, which records only its last run.
+
+    A card with a licence holds published weights, which were trained on 1979 to 2017.
+    """
     history: list[Values] = [{"train": "1979/2017"}] if "licence" in origin else []
     is_untrained = origin.get("steps") == "0 of 0" and (history or "fine_tuned" not in origin)
     if origin.get("train") and not is_untrained:
@@ -178,7 +201,7 @@ def _history(origin: Mapping[str, str], symmetries: list[str] | None) -> list[Va
 
 
 def lift_run(record: Values, constants: Constants, path: object) -> Values:
-    """The record in a training folder's `resume.safetensors`."""
+    """Convert the record in a training folder's `resume.safetensors` to today's format."""
     version = version_of(record, "run", path)
     if version < 3:
         record = _with_lifted_cards(record, constants, path)
@@ -218,14 +241,17 @@ def lift_resumed_diagnostics(words: tuple[str, ...], saved: Task) -> tuple[str, 
 
 
 def _was_mirrored(task: Values) -> bool:
-    """A run was not mirrored if it forecast a variable such as d2m, and must go on as it began."""
+    """Tell whether an old run really mirrored its samples, as it must keep doing when resumed.
+
+    Old releases skipped the mirror for a task that forecast a variable such as d2m.
+    """
     special = [name for key in ("diagnostic", "masked") for name, _ in task.get(key, ())]
     forecast = [*task.get("surface", ()), *task.get("upper", ())]
     return all(is_basic(name) or name in special for name in forecast)
 
 
 def lift_statistics(data: xr.Dataset, path: object) -> xr.Dataset:
-    """What `weatherzoo statistics` wrote."""
+    """Convert a file that `weatherzoo statistics` wrote to today's format."""
     if version_of(data.attrs, "statistics", path) == VERSIONS["statistics"]:
         return data
     stored = zip(data["name"].values, data["level"].values, strict=True)
@@ -235,7 +261,10 @@ def lift_statistics(data: xr.Dataset, path: object) -> xr.Dataset:
 
 
 def lift_result(data: xr.Dataset, path: object) -> xr.Dataset:
-    """A forecast or a climatology, whoever wrote it. The reader sees to names and units."""
+    """Convert a forecast or a climatology to today's format, if weatherzoo wrote it.
+
+    The names and units of its fields are left to the reader of datasets.
+    """
     if not has_our_attributes(data.attrs):
         return data
     kind = "climatology" if "period" in data.attrs or "periods" in data.attrs else "forecast"

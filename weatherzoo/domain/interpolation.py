@@ -1,4 +1,4 @@
-"""Bilinear interpolation from a grid to places."""
+"""Interpolate bilinearly from a grid to places, such as stations."""
 
 import logging
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class Corners(NamedTuple):
-    """The cells round each place. Each array is (place, 4)."""
+    """The four grid points round each place, and their weights. Each array is (place, 4)."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -21,7 +21,7 @@ class Corners(NamedTuple):
 
 
 def covered(grid: Grid, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
-    """As `covers`, for a table's rows. Those outside the grid are reported, to be left out."""
+    """Tell which of a table's places the grid covers. Warn if some are outside, refuse if all."""
     if not (inside := covers(grid, latitude, longitude)).any():
         raise WeatherZooError(f"The grid is {grid}, and all of the table's places lie outside it.")
     if not inside.all():
@@ -31,7 +31,7 @@ def covered(grid: Grid, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarr
 
 
 def covers(grid: Grid, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
-    """For each place, whether the grid has cells round it."""
+    """Tell for each latitude and longitude whether it can be interpolated from the grid."""
     eastward, along = _from_the_west(grid, longitude)
     # Between a global grid's outer row and the pole, that row is all there is.
     north, south = (
@@ -45,14 +45,22 @@ def covers(grid: Grid, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarra
 
 
 def _from_the_west(grid: Grid, longitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Degrees east of the first column: of some longitudes, and of the columns."""
+    """Return the longitudes, and the grid's columns, in degrees east of the first column.
+
+    On a global grid, the first column is repeated at 360°.
+    """
     west = grid.longitude[0]
-    along = np.append(grid.longitude, [west + 360] * grid.wraps) - west
+    along = np.array(grid.longitude) - west
+    if grid.wraps:
+        along = np.append(along, 360)
     return (longitude - west + TOLERANCE) % 360 - TOLERANCE, along
 
 
 def corners_of(grid: Grid, places: Sequence[tuple[float, float]] | np.ndarray) -> Corners:
-    """For bilinear interpolation, which goes across the seam of a global grid."""
+    """Find the points and weights that interpolate bilinearly to each (latitude, longitude).
+
+    A global grid is interpolated across its seam. A place outside the grid is refused.
+    """
     latitude, longitude = np.array(places).T
     outside = ~covers(grid, latitude, longitude)
     refuse(
@@ -70,7 +78,7 @@ def corners_of(grid: Grid, places: Sequence[tuple[float, float]] | np.ndarray) -
 
 
 def _neighbours(values: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two indices round each value on an ascending axis, and their weights."""
+    """Return the two indices round each value on an ascending axis, and their weights."""
     index = np.interp(values, axis, np.arange(len(axis))).round(6)
     share = index % 1
     return np.c_[np.floor(index), np.ceil(index)].astype(int), np.c_[1 - share, share]

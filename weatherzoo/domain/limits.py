@@ -1,7 +1,7 @@
-"""Which values can be weather, and which stand for a missing one.
+"""Tell which values are physically possible, and which are fill values for missing data.
 
-Analyses, forecasts, stations and best tracks are all checked against these. Values are in ERA5's
-units. A level is in hPa, and may be an array with an entry for each value.
+Analyses, forecasts, stations and best tracks are all checked against these limits. Values are in
+ERA5's units. A level is in hPa, and may be an array with an entry for each value.
 """
 
 from typing import Any, TypeAlias
@@ -27,9 +27,9 @@ HUGE = 9.9e14  # The fill values of MERRA-2, GrADS, wgrib2 and netCDF lie beyond
 
 
 def limits_of(variable: str, level: Level = None) -> Range:
-    """The least and the most that a value can be, with room for a forecast's overshoot.
+    """Return a variable's lowest and highest possible value, with room for forecast overshoot.
 
-    Geopotential must suit its level. A variable that is not in the table has no limits.
+    The limits of geopotential depend on its level. A variable that is not in the table has none.
     """
     if variable == "geopotential" and level is not None:
         return _geopotentials(level, 850)[0], _geopotentials(level, 1100)[1]
@@ -38,10 +38,10 @@ def limits_of(variable: str, level: Level = None) -> Range:
 
 
 def least_peak(variable: str, level: float | None) -> float:
-    """What the highest value of a map, or of a table's column, must reach.
+    """Return the value that the maximum of a map, or of a table's column, must at least reach.
 
-    This shows heights in metres that are called geopotential, and a humidity that is a fraction,
-    even on levels where a single value could be that low.
+    This catches heights in metres that are labelled as geopotential, and relative humidity given as
+    a fraction, even on levels where a single value could be that low.
     """
     if variable == "geopotential" and level is not None and level <= 925:
         return float(_geopotentials(level, 945)[0])
@@ -51,7 +51,7 @@ def least_peak(variable: str, level: float | None) -> float:
 
 
 def records_of(variable: str, level: Level = None) -> Range:
-    """A range just wider than all the weather that has been observed. It lies within the limits."""
+    """Return a range just wider than a variable's observed records. It lies within `limits_of`."""
     known = lookup(variable)
     if known is None:
         return -np.inf, np.inf
@@ -69,19 +69,22 @@ def records_of(variable: str, level: Level = None) -> Range:
 
 
 def _geopotentials(level: float | np.ndarray, sea_level_hpa: float) -> Range:
-    """The least and the most geopotential of a level, above a given pressure at sea level."""
+    """Return the geopotential of a level in the coldest and warmest air, lowest value first.
+
+    `sea_level_hpa` is the pressure at sea level. The result is in m² s⁻².
+    """
     per_kelvin = GAS_CONSTANT * np.log(sea_level_hpa / np.maximum(level, 1e-6))
     cold, warm = COLDEST_COLUMN * per_kelvin, WARMEST_COLUMN * per_kelvin
     return np.minimum(cold, warm), np.maximum(cold, warm)
 
 
 def is_outside(values: np.ndarray, limits: Range) -> np.ndarray:
-    """For each value, whether it lies outside a range. NaN does not."""
+    """Tell for each value whether it lies outside a range. NaN counts as inside."""
     return (values < limits[0]) | (values > limits[1])
 
 
 def looks_like_fill(written: np.ndarray, packing: float = 0) -> np.ndarray:
-    """For each value as a file has it, whether it is one of the usual fill values.
+    """Tell for each value, as written in a file, whether it is a usual fill value such as -999.
 
     `packing` is the step between the values that the file can hold.
     """
@@ -91,17 +94,17 @@ def looks_like_fill(written: np.ndarray, packing: float = 0) -> np.ndarray:
 
 
 def stands_apart(fill: float, others: np.ndarray) -> bool:
-    """Whether a number such as -999 is far from all of a field's other values, which lack NaN."""
+    """Tell whether a suspected fill value is far from the field's `others`, which have no NaN."""
     if not others.size:
         return fill <= -999 or fill >= 9999
     return bool(np.abs(others - fill).min() > (abs(fill) / 2 if abs(fill) > 50 else 100))
 
 
 def can_be_weather(variable: str, level: Level, written: Any, converted: Any) -> np.ndarray:
-    """Whether values that look like fill values may be real, such as 999.9 hPa or 99%.
+    """Tell whether values that look like fill values may be real, such as 999.9 hPa or 99%.
 
-    `converted` are the `written` values in ERA5's units. Of a variable that is not in the table,
-    only those from 0 to 100 are sure to be real, and the caller must look at the other values.
+    `converted` are the `written` values in ERA5's units. For a variable that is not in the table,
+    only values from 0 to 100 count as real, and the caller must compare the rest with its others.
     """
     if lookup(variable):
         return ~is_outside(np.asarray(converted), records_of(variable, level))

@@ -1,7 +1,7 @@
-"""What other tools call the table's variables, in gridded files and in tables alike.
+"""Other tools' names for the variables in our table, in gridded files and in tables alike.
 
-Such a name means a variable only in context, such as beside an axis of levels, so it is no alias.
-The names are in lower case, and come from NCEP, CMIP, MERRA-2, wgrib2 and Earth2Studio.
+These are not aliases, because each means a variable only in context, such as beside an axis of
+levels. The names are in lower case, and come from NCEP, CMIP, MERRA-2, wgrib2 and Earth2Studio.
 """
 
 import re
@@ -40,7 +40,7 @@ _OTHER_STANDARD_NAMES = {
 
 
 def wgrib2_meaning(name: str) -> tuple[str, float | None] | None:
-    """The variable, and the level in hPa, that one of wgrib2's names stands for."""
+    """Translate a wgrib2 name such as `HGT_500mb` to a variable and its level in hPa, or None."""
     if not (match := _WGRIB2.fullmatch(name.lower())):
         return None
     word, hpa, metres, surface = match.groups()
@@ -57,7 +57,10 @@ def wgrib2_meaning(name: str) -> tuple[str, float | None] | None:
 
 
 def by_standard_name(standard_name: str, is_aloft: bool, height: float | None) -> str:
-    """The variable with a CF standard name, on pressure levels or at a height in metres; or ''."""
+    """Find the variable with a CF standard name, or return '' if there is none.
+
+    `is_aloft` says that the field is on pressure levels, and `height` is in metres above ground.
+    """
     if usual := _OTHER_STANDARD_NAMES.get(standard_name):
         return usual if is_upper(usual) == is_aloft else ""
     for variable in VARIABLES:

@@ -16,6 +16,7 @@ Position = str | Sequence[float]  # latitude and longitude, in degrees
 
 
 def parse_position(position: Position) -> tuple[float, float]:
+    """Read a latitude and a longitude in degrees, from text such as `-17,120` or two numbers."""
     try:
         parts = position.split(",") if isinstance(position, str) else position
         latitude, longitude = map(float, parts)
@@ -29,24 +30,27 @@ def parse_position(position: Position) -> tuple[float, float]:
 
 
 def to_vectors(latitude: ArrayLike, longitude: ArrayLike) -> np.ndarray:
-    """Unit vectors (…, 3) from the Earth's centre, which have no seam and no pole."""
+    """Convert degrees north and east to unit vectors (…, 3) from the Earth's centre."""
     north, east = np.broadcast_arrays(np.deg2rad(latitude), np.deg2rad(longitude))
     return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], -1)
 
 
 def to_degrees(vectors: np.ndarray) -> np.ndarray:
-    """The latitudes and longitudes (0 to 360) of vectors of any length, as (2, …)."""
+    """Convert vectors (…, 3) of any length to latitudes and longitudes (0 to 360), as (2, …)."""
     x, y, z = np.moveaxis(vectors, -1, 0)
     return np.rad2deg([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x) % (2 * np.pi)])
 
 
-def kilometres(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """The great-circle distances between unit vectors (…, 3), which broadcast."""
-    return 2 * RADIUS_KM * np.arcsin(np.minimum(np.linalg.norm(one - other, axis=-1) / 2, 1))
+def kilometres(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the great-circle distances in km between unit vectors (…, 3), which broadcast."""
+    return 2 * RADIUS_KM * np.arcsin(np.minimum(np.linalg.norm(first - second, axis=-1) / 2, 1))
 
 
 def cells_near(grid: Grid, path: np.ndarray, km: float) -> np.ndarray:
-    """True within `km` of a path: unit vectors (point, 3), joined by great circles."""
+    """Mark the cells (latitude, longitude) that lie within `km` of a path.
+
+    The path is unit vectors (point, 3), joined by great circles.
+    """
     near, rows = np.zeros(grid.shape, bool), np.array(grid.latitude)
     longitude, angle = np.array(grid.longitude), km / RADIUS_KM
     for start, end in zip(path, path[1:] if len(path) > 1 else path, strict=False):
@@ -54,7 +58,9 @@ def cells_near(grid: Grid, path: np.ndarray, km: float) -> np.ndarray:
         band = np.abs(rows - to_degrees(start)[0]) <= reach
         cells = to_vectors(rows[band, None], longitude)
         close = np.maximum(cells @ start, cells @ end) >= np.cos(angle)
-        if (size := np.linalg.norm(axis := np.cross(start, end))) > 1e-9:
+        axis = np.cross(start, end)
+        size = np.linalg.norm(axis)
+        if size > 1e-9:
             abreast = (cells @ np.cross(axis, start) >= 0) & (cells @ np.cross(end, axis) >= 0)
             close |= abreast & (np.abs(cells @ axis) <= size * np.sin(angle))
         near[band] |= close
@@ -62,15 +68,23 @@ def cells_near(grid: Grid, path: np.ndarray, km: float) -> np.ndarray:
 
 
 def smoothed(values: np.ndarray, grid: Grid, km: float) -> np.ndarray:
-    """A map's Gaussian mean with a standard deviation of `km`, over the cells that there are."""
+    """Smooth a map with a Gaussian filter whose standard deviation is `km`.
+
+    Near the edge of a regional grid, the mean is taken over the cells that exist.
+    """
     across, along, totals = _gaussians(grid, km)
-    spectrum = np.fft.rfft(values.astype(np.float32), size := (2 - grid.wraps) * grid.shape[1])
+    size = grid.shape[1] if grid.wraps else 2 * grid.shape[1]
+    spectrum = np.fft.rfft(values.astype(np.float32), size)
     return across @ (np.fft.irfft(spectrum * along, size)[:, : grid.shape[1]] / totals)
 
 
 @lru_cache(4)
 def _gaussians(grid: Grid, km: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weights between rows, the spectrum of those along each row, and each cell's total."""
+    """Compute the Gaussian filter of `smoothed` for a grid.
+
+    Returns the weights between rows, the Fourier transform of the weights along each row, and the
+    sum of the latter at each cell.
+    """
 
     def bell(degrees: np.ndarray) -> np.ndarray:
         deviations = np.abs(np.deg2rad(degrees)) * RADIUS_KM / km
@@ -87,15 +101,16 @@ def _gaussians(grid: Grid, km: float) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def area_mean(values: np.ndarray, grid: Grid) -> float:
-    """A map's mean, weighted by area, over the cells that have a value."""
+    """Return a map's area-weighted mean over the cells that are not NaN."""
     weights = grid.area_weights()[:, None] * ~np.isnan(values)
     return np.nansum(weights * values) / weights.sum() if weights.any() else np.nan
 
 
 def local_maxima(values: np.ndarray, grid: Grid, edges: bool = False) -> np.ndarray:
-    """True where none of the eight neighbours is higher, and one is lower.
+    """Mark the cells that have no higher neighbour among their eight, and at least one lower.
 
-    A region's edges count only with `edges`. The two rows round a pole are all its neighbours.
+    Cells on a regional grid's edge can be maxima only with `edges`. A cell in the row nearest a
+    pole is compared with all the cells of the two rows round that pole.
     """
     padded = np.pad(values, 1, constant_values=-np.inf if edges else np.nan)
     if grid.wraps:

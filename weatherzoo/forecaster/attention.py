@@ -1,4 +1,4 @@
-"""Where one point looks in one attention layer, on the grid's coordinates."""
+"""Map the attention that one point pays in one layer onto the model's grid."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,11 @@ def attention_map(
     at: tuple[float, float],
     channel: str | None,
 ) -> xr.DataArray:
-    """See `Forecaster.attention`. `run` takes the step whose attention is wanted."""
+    """Run a step, and return the attention weights of the token at a point and channel.
+
+    `run` takes the step. The result is (batch, head, channel, latitude, longitude), and the other
+    arguments are those of `Forecaster.attention`.
+    """
     layers = network.attention_layers()
     if layer not in layers:
         known = f"They are {', '.join(layers)}." if layers else "It has none."
@@ -30,9 +34,9 @@ def attention_map(
     attention, tokens = layers[layer], network.token_map(layer)
     names = dict(zip(task.channels, channel_names(task.channels), strict=True))
     levels = {
-        names[one]: int(level)
-        for one, level in zip(task.padded_channels, tokens.level, strict=True)
-        if one in names and level >= 0
+        names[held]: int(level)
+        for held, level in zip(task.padded_channels, tokens.level, strict=True)
+        if held in names and level >= 0
     }
     channel = channel or next(iter(levels))
     if channel not in levels:

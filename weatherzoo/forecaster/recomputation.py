@@ -1,4 +1,4 @@
-"""Gradients through many steps that fit in memory, by redoing work in the backward pass."""
+"""Fit gradients through many steps in memory, by recomputing steps in the backward pass."""
 
 import math
 from collections.abc import Iterator
@@ -13,16 +13,20 @@ from weatherzoo.layers.block import Block
 from weatherzoo.layers.tuning.pieces import Recomputable
 from weatherzoo.runtime.memory import memory_of
 
-SHARE = 1 / 4  # of the device's memory, for activations; the caller needs the rest
-TOKEN_COPIES = 17  # of its tokens, that a block with the usual MLP keeps for the backward pass
-STATE_COPIES = 200  # a guess for a network without blocks; Pangu-Weather keeps about 160
+# The share of the device's memory that activations may take. The caller needs the rest.
+SHARE = 1 / 4
+# How many copies of its tokens a block with the usual MLP keeps for the backward pass.
+TOKEN_COPIES = 17
+# A guess at how many copies of the state a network without blocks keeps. Pangu keeps about 160.
+STATE_COPIES = 200
 
 
 class Recomputation:
-    """Calls a model for the steps of one `unroll`.
+    """Calls a model for the steps of one `unroll`, with activation checkpointing where needed.
 
-    If the steps' activations do not fit, each step keeps only its input. If not even one step's
-    fit, the same is done for each block within it.
+    If the activations of all the steps do not fit in memory, each step keeps only its input and is
+    run again in the backward pass. If not even one step's fit, the same is done for each block in
+    it. `wish` forces the checkpointing of steps on or off.
     """
 
     def __init__(self, model: nn.Module, state: Tensor, steps: int, wish: bool | None) -> None:
@@ -39,16 +43,19 @@ class Recomputation:
         if not self._is_on:
             return step(*frames)
         # The backward pass may come after `evaluating` has ended, and must redo the same work.
-        modes = {(one, "training"): one.training for one in self._model.modules()}
-        for layer in self._model.modules() if self._by_block else ():
-            modes |= {(layer, "recompute"): True} if isinstance(layer, Recomputable) else {}
+        modes = {(layer, "training"): layer.training for layer in self._model.modules()}
+        if self._by_block:
+            for layer in self._model.modules():
+                if isinstance(layer, Recomputable):
+                    modes[layer, "recompute"] = True
         return checkpoint(_setting(modes)(step), *frames, use_reentrant=False)
 
     @contextmanager
     def keeping(self, state: Tensor) -> Iterator[Tensor]:
-        """The next step's input, safe from what the caller does to `state` within the block.
+        """Yield the next step's input, protected from in-place changes that the caller makes.
 
-        A copy of each state would double what recomputing keeps, so then a change is refused.
+        Normally this is a copy of `state`. When steps are recomputed, copies would double the
+        memory that is kept, so `state` itself is yielded and an in-place change is refused.
         """
         if not self._is_on:
             yield state.clone()
@@ -67,14 +74,15 @@ class Recomputation:
 
 
 def _activation_bytes(model: nn.Module, state: Tensor) -> int:
-    """Roughly what one step keeps for the backward pass."""
-    layers = [one.attention for one in model.modules() if isinstance(one, Block)]
+    """Estimate the bytes of activations that one step keeps for the backward pass."""
+    layers = [module.attention for module in model.modules() if isinstance(module, Block)]
     values = sum(math.prod(layer.layout.resolution) * layer.dim for layer in layers)
     return 4 * (TOKEN_COPIES * len(state) * values or STATE_COPIES * state.numel())
 
 
 @contextmanager
 def _setting(modes: dict[tuple[nn.Module, str], bool]) -> Iterator[None]:
+    """Set attributes of layers for the duration of a block, and then restore them."""
     before = {key: getattr(*key) for key in modes}
     try:
         for (layer, name), value in modes.items():

@@ -1,4 +1,4 @@
-"""Refusing a network that is too large, before it takes the memory."""
+"""Refuse a network that is too large, before its weights are allocated."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,7 +39,7 @@ def parameter_limit(limit: int, refusal: str) -> Iterator[None]:
 
 
 def meta_model(card: Card) -> TorchForecaster:
-    """The model on the meta device: names and shapes, with no values and so no memory."""
+    """Build a model on the meta device, where tensors have shapes but take no memory."""
     refusal = (
         f"The model would have over {MAX_PARAMETERS:,} parameters, which is the limit. "
         "Make it narrower or shallower."

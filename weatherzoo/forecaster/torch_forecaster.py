@@ -1,4 +1,4 @@
-"""A network with its task, grid, statistics and static fields: physical units in and out."""
+"""Wrap a network with its task, grid and statistics, so that it works in physical units."""
 
 import math
 from dataclasses import replace
@@ -62,9 +62,11 @@ class TorchForecaster(Forecaster):
         forcing_statistics: Statistics | None = None,
         missing: np.ndarray | None = None,
     ) -> None:
-        """The arrays are (field, latitude, longitude). What is left out can be loaded later.
+        """Build the network that `card` describes, and store the constants that it needs.
 
-        `missing` is true where each of `task.masked` has no value.
+        `static`, `mean_state` and `missing` are (field, latitude, longitude). `missing` is true
+        where each of `task.masked` has no value. Whatever is left out can be loaded from a state
+        dict later.
         """
         super().__init__()
         self.card, self.task, self.grid = card, card.task, card.grid
@@ -92,16 +94,18 @@ class TorchForecaster(Forecaster):
                 rates = _relaxation_rates(statistics, mean_state)
             self._add_constant("relaxation", rates, len(task.channels))
             self.relaxation.masked_fill_(self.rules.is_diagnostic.flatten(), 0)
-        for name in ("mean", "std") if task.forcing else ():
-            values = forcing_statistics and getattr(forcing_statistics, name)
-            self._add_constant(f"forcing_{name}", values, len(task.forcing))
+        if task.forcing:
+            for name in ("mean", "std"):
+                values = forcing_statistics and getattr(forcing_statistics, name)
+                self._add_constant(f"forcing_{name}", values, len(task.forcing))
         for name in ("latitude", "longitude"):
             radians = torch.tensor(getattr(card.grid, name), dtype=torch.float32).deg2rad()
             self.register_buffer(name, radians, persistent=False)
 
     def _add_constant(self, name: str, values: np.ndarray | None, *shape: int) -> None:
+        """Register a float32 buffer. Without values, a standard deviation is 1 and all else 0."""
         if values is None:
-            self.register_buffer(name, torch.full(shape, float(name.endswith("std"))))
+            self.register_buffer(name, torch.full(shape, 1.0 if name.endswith("std") else 0.0))
         else:
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
@@ -142,13 +146,14 @@ class TorchForecaster(Forecaster):
 
     @checkpoint.setter
     def checkpoint(self, stamp: str) -> None:
+        """The name and digest of the model's file. Empty if the model has changed since loading."""
         self._stamp, self._as_loaded = stamp, self._signature()
 
     def _signature(self) -> str:
-        """Changes with any weight, with a replaced layer, and with a hook that could alter one."""
+        """Return a checksum that changes with any weight, replaced layer or added hook."""
         layers = [
-            (type(one), len(one._forward_hooks), len(one._forward_pre_hooks))
-            for one in self.modules()
+            (type(module), len(module._forward_hooks), len(module._forward_pre_hooks))
+            for module in self.modules()
         ]
         return checksum(self.state_dict(), f"{self.card.model_dump_json()}{layers}")
 
@@ -171,16 +176,18 @@ class TorchForecaster(Forecaster):
             self.compilation = compile_layers(self.network, enabled)
 
     def normalise(self, state: Tensor) -> Tensor:
-        """(..., channel, latitude, longitude), in standard deviations from the mean."""
+        """Convert a state (..., channel, latitude, longitude) to deviations from the mean."""
         return (state - _maps(self.mean)).div_(_maps(self.std))
 
     def denormalise(self, state: Tensor) -> Tensor:
+        """Convert a normalised state (..., channel, latitude, longitude) to physical units."""
         return (state * _maps(self.std)).add_(_maps(self.mean))
 
     def context(self, time: Tensor, forcing: Tensor | None = None) -> Tensor:
-        """The maps that go in beside the state, (batch, map, latitude, longitude).
+        """Build the maps that go in beside the state, as (batch, map, latitude, longitude).
 
-        `card.context` lists them. The arguments are those of `step`.
+        They are the static fields, mean state, clock and forcings that `card.context` lists. The
+        arguments are those of `step`.
         """
         # Each stack broadcasts to (batch, map, latitude, longitude). Stacks are kept whole, since
         # an export would trace operators for every single map.
@@ -210,9 +217,10 @@ class TorchForecaster(Forecaster):
         noise: Tensor | None = None,
         gaps: Tensor | None = None,
     ) -> Prediction:
-        """One step from normalised frames, as training needs it.
+        """Take one step in normalised units, as training does.
 
-        `gaps` is true at the state's masked points, where augmentation has moved them.
+        `state` is (batch, frame, channel, latitude, longitude). `gaps` marks the state's masked
+        points, and is needed if augmentation has moved them.
         """
         state = self.rules.fill_unread(state, gaps)
         if noise is not None and self.card.symmetries:
@@ -224,6 +232,7 @@ class TorchForecaster(Forecaster):
         return Prediction(mean, log_variance)
 
     def _advance_in_view(self, state: Tensor, context: Tensor, noise: Tensor) -> Prediction:
+        """Take a step on the globe rolled and mirrored as the noise says, and undo that after."""
         view = GlobeView.drawn(noise, self.card.symmetries, self.grid.shape[1])
         # A diagnostic's input stands for nothing, so a mirror must not change its sign.
         mirrored = mirror_states(state, self).masked_fill(self.rules.is_diagnostic, 0)
@@ -236,6 +245,7 @@ class TorchForecaster(Forecaster):
         return Prediction(back.of(mean, mirror_states(mean, self)), log_variance)
 
     def _advance(self, state: Tensor, context: Tensor, noise: Tensor | None) -> Prediction:
+        """Call the network and, for a residual model, add its scaled output to persistence."""
         with arithmetic(self.precision, state.device):
             mean, log_variance = self.network(self.rules.pad(state), context, noise)
         mean = self.rules.unpad(mean)
@@ -247,7 +257,7 @@ class TorchForecaster(Forecaster):
         return Prediction(mean, log_variance)
 
     def _persistence(self, state: Tensor, context: Tensor) -> Tensor:
-        """The forecast to which a residual model adds: the newest frame, damped with `relax`.
+        """Return what a residual model adds to: the newest frame, damped if `relax` is set.
 
         A token holds fewer numbers than its patch, so the network cannot see every pattern in the
         state. Without damping, errors in those patterns add up from step to step.
@@ -268,6 +278,7 @@ class TorchForecaster(Forecaster):
         return self._physical(mean)
 
     def _physical(self, mean: Tensor) -> Tensor:
+        """Convert a prediction to physical units, within its bounds and NaN at masked points."""
         state = self.denormalise(mean)
         if self.rules.has_bounds:
             # Undoing the normalisation rounds, which could leave rain just below zero.
@@ -325,7 +336,7 @@ class TorchForecaster(Forecaster):
 
 
 def _relaxation_rates(statistics: Statistics, mean_state: np.ndarray) -> np.ndarray:
-    """For each channel, one minus the autocorrelation of its anomalies over a step, from 0 to 1.
+    """Compute for each channel one minus its anomalies' autocorrelation over a step, in [0, 1].
 
     Anomalies of variance v and autocorrelation r have changes of variance 2 v (1 - r).
     """
@@ -336,4 +347,5 @@ def _relaxation_rates(statistics: Statistics, mean_state: np.ndarray) -> np.ndar
 
 
 def _maps(values: Tensor) -> Tensor:
+    """Reshape one value for each map to (map, 1, 1), so that it broadcasts over the grid."""
     return values[:, None, None]

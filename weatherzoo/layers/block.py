@@ -1,4 +1,4 @@
-"""The transformer block, with an ensemble's noise, and a stage of blocks."""
+"""The transformer block, a stage of blocks, and the layer that adds an ensemble's noise."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,8 @@ from weatherzoo.layers.tuning.hooks import tunable
 from weatherzoo.layers.tuning.pieces import Recomputable, in_sequence, run_block, unless_dropped
 from weatherzoo.layers.tuning.products import Linear, recomputed_mlp
 
-FIRST_SPREAD = 0.02  # of what noise adds before training; the CRPS has no gradient at zero
+# The initial size of what noise adds. It is not zero, since the CRPS would have no gradient there.
+FIRST_SPREAD = 0.02
 PICKS = 8  # how many entries of the noise vector each token reads
 
 Norm = Callable[[Tensor], Tensor]
@@ -23,9 +24,10 @@ Norm = Callable[[Tensor], Tensor]
 
 @tunable
 class Block(Recomputable):
-    """Attention, then an MLP, each as a residual branch, on (batch, *resolution, dim).
+    """A transformer block: Earth attention and then an MLP, each as a residual branch.
 
-    With `noise`, the block takes a vector of that size for each sample; see `BlockNoise`.
+    It maps tokens (batch, ..., dim) on the attention's grid to the same shape. If `noise` is not
+    zero, the block also takes a random vector of that size for each sample; see `BlockNoise`.
     """
 
     def __init__(
@@ -48,7 +50,10 @@ class Block(Recomputable):
             self.noise = BlockNoise(noise, dim, attention.layout.resolution)
 
     def forward(self, x: Tensor, overwrite: bool = False, noise: Tensor | None = None) -> Tensor:
-        """`noise` is (batch, size). With `overwrite`, the result may take the place of `x`."""
+        """Apply the block to tokens `x`. `noise` is (batch, size).
+
+        With `overwrite`, the result may be written into the memory of `x`.
+        """
         # Drawing outside any compiled code gives the same random numbers with and without it.
         return self._add_branches(x, noise, self._draw_drop_path(x), overwrite)
 
@@ -61,6 +66,7 @@ class Block(Recomputable):
         overwrite: bool,
         fusion: Fusion = UNFUSED,
     ) -> Tensor:
+        """Add the attention and MLP branches to `x`, scaled by the drop-path factors `kept`."""
         x, attention_norm, mlp_norm = self._with_noise(x, noise)
         attention, mlp = fusion.branches(self)
         attention = unless_dropped(attention, kept[0], [self.attention])
@@ -77,10 +83,11 @@ class Block(Recomputable):
 
     @recomputed_mlp
     def mlp(self, x: Tensor) -> Tensor:
+        """Apply the two linear layers, with a GELU between them, to each token."""
         return self.mlp_out(F.gelu(self.mlp_in(x)))
 
     def _with_noise(self, x: Tensor, noise: Tensor | None) -> tuple[Tensor, Norm, Norm]:
-        """The tokens and the two layer norms, as one member of an ensemble sees them."""
+        """Apply an ensemble's noise. Return the new tokens and the two modulated layer norms."""
         if noise is None:
             return x, self.attention_norm, self.mlp_norm
         x, changes = self.noise(x, noise)
@@ -88,7 +95,7 @@ class Block(Recomputable):
         return x, _modulated(self.attention_norm, first), _modulated(self.mlp_norm, second)
 
     def _draw_drop_path(self, x: Tensor) -> Sequence[Tensor | None]:
-        """For each branch, a factor for each sample: zero if dropped, and one on average."""
+        """Draw each sample's drop-path factor for both branches: 0 if dropped, and 1 on average."""
         if not (self.training and self.drop_path):
             return None, None
         is_kept = torch.rand(2, x.shape[0], device=x.device) >= self.drop_path
@@ -96,9 +103,10 @@ class Block(Recomputable):
 
 
 class Stage(nn.ModuleList):
-    """One block for each drop-path rate. Every second block shifts its windows.
+    """A sequence of blocks on one grid of tokens. Every second block shifts its windows.
 
-    With `whole_grid`, all the tokens form one window, which does not shift.
+    There is one block for each rate in `drop_paths`. With `whole_grid`, all the tokens form one
+    window, which does not shift.
     """
 
     def __init__(
@@ -131,12 +139,12 @@ class Stage(nn.ModuleList):
 
 @tunable
 class BlockNoise(nn.Module):
-    """How an ensemble's noise, one standard normal vector for each member, enters a block.
+    """Feeds an ensemble's noise, one standard normal vector for each member, into a block.
 
-    The vector scales and shifts both layer norms. With the norms alone, a short fine-tune learns
-    to move whole fields up and down, which scores well at each point but is no weather. So each
-    row and column of tokens also reads a few entries of its own, and adds a pattern to the block's
-    input. No layer has a bias, so that zero noise leaves the block as it was.
+    The vector scales and shifts both layer norms. With the norms alone, a short fine-tuning learns
+    to move whole fields up and down, which scores well at each point but is not realistic weather.
+    So each horizontal position of tokens also reads a few entries of the vector, and adds a spatial
+    pattern to the block's input. No layer has a bias, so zero noise leaves the block unchanged.
     """
 
     picks: Tensor  # (row, column, pick): an index into the vector followed by its negative
@@ -152,7 +160,7 @@ class BlockNoise(nn.Module):
         self.register_buffer("picks", torch.from_numpy(picks), persistent=False)
 
     def forward(self, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens with their pattern, and the norms' changes as (batch, norm, 2 × dim)."""
+        """Return the tokens plus the noise's pattern, and the changes (batch, norm, 2 × dim)."""
         picked = torch.cat([noise, -noise], 1).index_select(1, self.picks.flatten())
         levels = [1] * (x.ndim - 4)
         pattern = self.to_tokens(picked.unflatten(1, (*levels, *self.picks.shape)))
@@ -162,7 +170,7 @@ class BlockNoise(nn.Module):
 
 
 def _modulated(norm: Norm, scale_and_shift: Tensor) -> Norm:
-    """A layer norm whose result is scaled and shifted by (batch, 2 × dim)."""
+    """Wrap a layer norm so that its result is scaled and shifted by values (batch, 2 × dim)."""
 
     def modulated_norm(x: Tensor) -> Tensor:
         x = norm(x)
@@ -173,9 +181,10 @@ def _modulated(norm: Norm, scale_and_shift: Tensor) -> Norm:
 
 
 def _drop(branch: Tensor, kept: Tensor | None) -> Tensor:
+    """Multiply a branch's result by each sample's drop-path factor, if there is one."""
     return branch if kept is None else _for_each_token(kept[:, None], branch) * branch
 
 
 def _for_each_token(values: Tensor, x: Tensor) -> Tensor:
-    """(batch, width) -> (batch, 1, ..., width), with as many axes as `x`."""
+    """Reshape (batch, width) to (batch, 1, ..., width), so that it broadcasts against `x`."""
     return values.unflatten(1, (*[1] * (x.ndim - 2), -1))

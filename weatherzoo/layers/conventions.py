@@ -9,9 +9,10 @@ SOFT_MASK = -100.0  # what a masked pair's logit gets added, unless the mask is 
 
 @dataclass(frozen=True)
 class Conventions:
-    """The choices that weights depend on without showing it in their shapes.
+    """Choices of implementation that trained weights depend on, but that their shapes do not show.
 
-    A checkpoint records them. The defaults are those of models trained here.
+    They cover the place of the norms, padding, masking and shifts. A checkpoint records them. The
+    defaults are those of models that weatherzoo trains.
     """
 
     # Where layer norm stands in each branch of a block.
@@ -30,7 +31,7 @@ class Conventions:
     top_down: bool = False
 
     def margins(self, size: int, multiple: int) -> tuple[int, int]:
-        """The cells to add before and after an axis to make it divide."""
+        """Return the padding, before and after, that makes `size` divisible by `multiple`."""
         extra = -size % multiple
         before = extra // 2 if self.padding == "centre" else 0
         return before, extra - before
@@ -43,7 +44,7 @@ PHYSICSNEMO = Conventions(padding="centre", exact_mask=False, shift=(1, 3, 6))
 
 @dataclass(frozen=True)
 class Style:
-    """What a network hands to each of its layers: its conventions, and the sizes that all share."""
+    """The conventions and sizes that a network passes to all of its layers."""
 
     window: tuple[int, ...]  # a 2D stage takes the last two axes
     mlp_ratio: int = 4
@@ -54,7 +55,7 @@ class Style:
     epsilon: float = 1e-5  # of every layer norm
 
     def window_and_shift(self, resolution: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
-        """The window on a grid of tokens, and the shift of every second block."""
+        """Return the window size for a grid of tokens, and the shift of every second block."""
         rank = len(resolution)
         if self.conventions.shift:
             return self.window[-rank:], self.conventions.shift[-rank:]

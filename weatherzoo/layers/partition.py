@@ -1,4 +1,7 @@
-"""Move tokens into their windows and back. One gather stands for pad, roll and partition."""
+"""Move tokens into their windows and back. One gather does the padding, roll and partition.
+
+A *slot* is one place in one window. It holds a token or padding.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -17,10 +20,11 @@ from weatherzoo.layers.windows import PADDING, WindowLayout, groups
 
 
 class Windows(NamedTuple):
-    """All the longitude windows of some window types, and so every key of their queries.
+    """The indices that gather tokens into the windows of some types, and scatter them back.
 
-    Windows come in groups that share a mask. A global grid has one group, and a regional grid
-    has more, for its edges.
+    They cover all the longitude windows of those types, and so every key that their queries need.
+    Windows come in groups that share a mask. A global grid has one group, and a regional grid has
+    more, for its edges.
     """
 
     types: slice
@@ -34,24 +38,27 @@ class Windows(NamedTuple):
     kernel: tuple[str, torch.dtype] | None = None
 
     def pad(self, tokens: Tensor) -> Tensor:
-        """Add to (batch, token, dim) the one token of zeros that all padding slots read."""
+        """Append to (batch, token, dim) one token of zeros, which all padding slots read."""
         return F.pad(tokens, (0, 0, 0, 1)) if self.is_padded else tokens
 
     def gather(self, qkv: Tensor) -> Sequence[Tensor]:
-        """Padded (batch, token, 3 × dim) -> for each group (batch, window, 3, place, type, dim)."""
+        """Gather padded queries, keys and values (batch, token, 3 × dim) into their windows.
+
+        Returns a tensor (batch, window, 3, place, type, dim) for each group.
+        """
         thirds = rearrange(qkv, "batch token (third dim) -> batch (token third) dim", third=3)
         # Unlike indexing, `index_select` has a backward pass that is repeatable on many threads.
         slots = thirds.index_select(1, self.rows.flatten()).unflatten(1, self.rows.shape)
         return slots.split(self.group_sizes, 1) if len(self.regions) > 1 else [slots]
 
     def scatter(self, groups: list[Tensor]) -> Tensor:
-        """For each group (batch, window, place, type, dim) -> (batch, token, dim)."""
+        """Put the groups' results (batch, window, place, type, dim) back as (batch, token, dim)."""
         slots = torch.cat(groups, 1) if len(groups) > 1 else groups[0]
         return slots.flatten(1, 3).index_select(1, self.slot)
 
 
 class Piece(NamedTuple):
-    """Some window types, which can be worked out apart from the rest of the grid."""
+    """The windows of a run of types, which can be computed apart from the rest of the grid."""
 
     tokens: Tensor  # where the piece's tokens lie in the flattened grid
     windows: Windows  # over those tokens alone
@@ -59,7 +66,7 @@ class Piece(NamedTuple):
 
 @tunable
 class Partition(nn.Module):
-    """A `WindowLayout` as index tensors on the layer's device."""
+    """Holds the indices of a `WindowLayout` as tensors on the layer's device."""
 
     # A compiler or an exporter reads these buffers. Eager calls share tensors that are made once.
     source: Tensor
@@ -76,12 +83,15 @@ class Partition(nn.Module):
             self.register_buffer(name, torch.from_numpy(getattr(index, name)), persistent=False)
 
     def windows(self) -> Windows:
-        """The windows of the whole grid."""
+        """Return the windows of the whole grid."""
         if is_traced():
             rows = _qkv_rows(self.source)
         else:
             rows = _rows_of_grid(self.layout, self.source.device)
-        regions = [self.region[at] if masks else None for at, masks in enumerate(self.is_masked)]
+        regions = [
+            self.region[group] if is_masked else None
+            for group, is_masked in enumerate(self.is_masked)
+        ]
         types = slice(0, self.types)
         return Windows(types, rows, self.slot, self.is_padded, self.group_sizes, regions)
 
@@ -90,11 +100,13 @@ class Partition(nn.Module):
         return _pieces(self.layout, self.source.device, tuple(borders))
 
     def order_by_type(self) -> tuple[Tensor, Tensor]:
-        """The order that puts each piece's tokens after those of the last, and its inverse."""
+        """Return the permutation that sorts the tokens by their window's type, and its inverse."""
         return _order_by_type(self.layout, self.source.device)
 
 
 class _Index(NamedTuple):
+    """A layout's indices as NumPy arrays, from which each device's tensors are made."""
+
     source: np.ndarray  # (window, place, type): each slot's token; padding is one past the last
     slot: np.ndarray  # as in `Windows`
     region: np.ndarray  # (group, type, place)
@@ -107,6 +119,7 @@ class _Index(NamedTuple):
 
 @lru_cache(maxsize=32)  # so that the blocks of a network share their arrays
 def _index(layout: WindowLayout) -> _Index:
+    """Work out which token fills each slot, and in which slot each token is a query."""
     slots = layout.slots()
     runs = groups(slots)
     region = slots.region[[run.start for run in runs]]
@@ -129,7 +142,10 @@ def _index(layout: WindowLayout) -> _Index:
 
 
 def _qkv_rows(source: Tensor) -> Tensor:
-    """Where each slot finds its query, key and value, if every token has a row for each of them."""
+    """Turn each slot's token into the three rows that hold its query, key and value.
+
+    The rows are those of the projection reshaped to (token × 3, dim).
+    """
     third = torch.arange(3, dtype=source.dtype, device=source.device)
     return 3 * source[:, None] + third[:, None, None]
 
@@ -147,16 +163,17 @@ def _order_by_type(layout: WindowLayout, device: torch.device) -> tuple[Tensor, 
 
 @constant
 def _pieces(layout: WindowLayout, device: torch.device, borders: tuple[int, ...]) -> list[Piece]:
+    """Build the `Piece` of each run of window types between two neighbouring borders."""
     index, pieces = _index(layout), []
     number_in_piece = np.empty(len(index.slot) + 1, np.int32)  # of each token, and of the padding
     for start, stop in pairwise(borders):
         types, tokens = slice(start, stop), index.by_type[index.starts[start] : index.starts[stop]]
         number_in_piece[tokens], number_in_piece[-1] = np.arange(len(tokens)), len(tokens)
-        window_and_place, kind = np.divmod(index.slot[tokens], layout.types)
+        window_and_place, window_type = np.divmod(index.slot[tokens], layout.types)
         windows = Windows(
             types,
             rows=_qkv_rows(index_tensor(number_in_piece[index.source[..., types]], device)),
-            slot=index_tensor(window_and_place * (stop - start) + kind - start, device),
+            slot=index_tensor(window_and_place * (stop - start) + window_type - start, device),
             is_padded=bool(index.is_padded[types].any()),
             group_sizes=index.group_sizes,
             regions=[

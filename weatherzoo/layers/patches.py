@@ -1,4 +1,7 @@
-"""From fields to tokens and back. A flat grid is handled as a volume of one level."""
+"""Embed patches of fields as tokens, and recover fields from tokens.
+
+A flat grid is handled as a volume of one level.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +20,7 @@ from weatherzoo.layers.tuning.products import Linear, linear
 class _PatchProjection(Recomputable):
     """A linear map between patches and tokens.
 
-    Adapters such as LoRA would take the input of an `nn.Linear` for tokens, so this class is none.
+    It is not an `nn.Linear`, because adapters such as LoRA would then mistake its input for tokens.
     """
 
     def __init__(self, inputs: int, outputs: int, patch: Sequence[int], style: Style) -> None:
@@ -29,7 +32,11 @@ class _PatchProjection(Recomputable):
 
 
 class PatchEmbedding(_PatchProjection):
-    """Stacks (batch, field, *grid) that make up `fields` together -> (batch, *tokens, dim)."""
+    """Cut fields into patches, and project each patch to a token of width `dim`.
+
+    It takes one or more stacks ``(batch, field, *grid)`` with `fields` fields in all, and returns
+    ``(batch, *tokens, dim)``.
+    """
 
     def __init__(self, fields: int, dim: int, patch: Sequence[int], style: Style) -> None:
         super().__init__(fields * math.prod(patch), dim, patch, style)
@@ -53,7 +60,11 @@ class PatchEmbedding(_PatchProjection):
 
 
 class PatchRecovery(_PatchProjection):
-    """Token grids (batch, *tokens, width) that make up `dim` together -> (batch, field, *grid)."""
+    """Project each token to a patch of values, and join the patches into fields.
+
+    It takes one or more grids ``(batch, *tokens, width)`` whose widths add up to `dim`, and returns
+    ``(batch, field, *grid)``.
+    """
 
     def __init__(
         self, dim: int, fields: int, patch: Sequence[int], grid: Sequence[int], style: Style
@@ -80,10 +91,10 @@ class PatchRecovery(_PatchProjection):
 
 
 class OverlappingEmbedding(_PatchProjection):
-    """As `PatchEmbedding` on a flat grid, but a patch also takes the first row of the next.
+    """Embed patches of a flat grid as tokens, where each patch includes the next one's first row.
 
-    So a grid from pole to pole, whose rows are one more than a round number, needs no padding.
-    This is a convolution, which is written out because cuDNN's would round to TF32.
+    A grid from pole to pole, such as 721 rows, then needs no padding. This is a convolution, but it
+    is written as a matrix product because cuDNN's convolution would round to TF32.
     """
 
     def __init__(self, fields: int, dim: int, patch: Sequence[int], style: Style) -> None:
@@ -103,7 +114,10 @@ class OverlappingEmbedding(_PatchProjection):
 
 
 class OverlappingRecovery(_PatchProjection):
-    """Tokens (batch, lat, lon, dim) -> (batch, field, *grid). Shared rows get two patches' sum."""
+    """Recover fields (batch, field, lat, lon) from tokens (batch, lat, lon, dim).
+
+    The patches overlap as in `OverlappingEmbedding`. A row that two share gets their sum.
+    """
 
     def __init__(
         self, dim: int, fields: int, patch: Sequence[int], grid: Sequence[int], style: Style
@@ -122,17 +136,20 @@ class OverlappingRecovery(_PatchProjection):
 
 
 def count_overlapping(grid: Sequence[int], patch: Sequence[int]) -> tuple[int, ...]:
-    """The rows and columns of tokens that `OverlappingEmbedding` gives."""
+    """Return the rows and columns of tokens that `OverlappingEmbedding` makes of a grid."""
     return count_cells((max(1, grid[0] - 1), grid[1]), patch)
 
 
 def count_cells(shape: Sequence[int], cell: Sequence[int]) -> tuple[int, ...]:
-    """How many cells cover each axis, the last one perhaps with padding."""
+    """Return how many cells of size `cell` cover each axis of `shape`, rounded up."""
     return tuple(-(-size // extent) for size, extent in zip(shape, cell, strict=True))
 
 
 def pad(x: Tensor, cell: Sequence[int], style: Style, longitude_axis: int = -1) -> Tensor:
-    """Pad to whole cells the axes that end with `longitude_axis`, which counts from the back."""
+    """Pad a tensor's grid axes up to whole multiples of `cell`, by the style's convention.
+
+    The last grid axis is `longitude_axis`, which must be negative.
+    """
     margins = [
         style.conventions.margins(x.shape[longitude_axis - back], extent)
         for back, extent in enumerate(reversed(cell))
@@ -147,7 +164,7 @@ def pad(x: Tensor, cell: Sequence[int], style: Style, longitude_axis: int = -1) 
 
 
 def crop(x: Tensor, shape: Sequence[int], style: Style, longitude_axis: int = -1) -> Tensor:
-    """Undo `pad`."""
+    """Remove the padding that `pad` added, so that the grid axes have the size `shape` again."""
     for back, size in enumerate(reversed(shape)):
         axis = longitude_axis - back
         x = x.narrow(axis, style.conventions.margins(size, x.shape[axis])[0], size)

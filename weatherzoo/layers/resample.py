@@ -1,4 +1,4 @@
-"""Between a U-Net's stages: halve and double the tokens' rows and columns, and join a skip."""
+"""The layers between a U-Net's stages: downsampling, upsampling and the join of a skip."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from weatherzoo.layers.tuning.products import Linear
 
 
 def halved(resolution: Sequence[int]) -> tuple[int, ...]:
-    """The resolution of the tokens that `Down` gives."""
+    """Return the resolution after `Down`: half the rows and columns, rounded up."""
     return (*resolution[:-2], *count_cells(resolution[-2:], (2, 2)))
 
 
@@ -39,9 +39,10 @@ class Down(Recomputable):
 
 
 class Up(Recomputable):
-    """Split each token into 2 × 2 of width `dim`, on the grid that `Down` started from.
+    """Split each token of width 2 × `dim` into 2 × 2 tokens of width `dim`.
 
-    With `mix`, a linear layer follows the norm.
+    The result is cropped to `resolution`, the grid that `Down` started from. With `mix`, a linear
+    layer follows the norm.
     """
 
     def __init__(self, dim: int, resolution: Sequence[int], style: Style, mix: bool = True) -> None:
@@ -64,7 +65,7 @@ class Up(Recomputable):
 
 
 class JoinSkip(Recomputable):
-    """Join two grids of tokens of width `dim` into one of that width."""
+    """Concatenate tokens and their skip connection, each of width `dim`, and project to `dim`."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()

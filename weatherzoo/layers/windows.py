@@ -1,4 +1,4 @@
-"""Who may attend to whom: the one description of windows, for token grids of any rank."""
+"""Work out which tokens share a window, and which of those may attend to each other."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ MAX_WINDOW = 2048  # tokens; the papers have 144
 
 
 class Slots(NamedTuple):
-    """What stands at each place in each window."""
+    """What each slot holds. A slot is one place in one window."""
 
     token: np.ndarray  # the token's index in the flattened grid, or PADDING
     region: np.ndarray  # two slots of a window attend to each other if their regions are equal
@@ -25,9 +25,9 @@ class Slots(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowLayout:
-    """Padding, shift and partition in one. The last axis is longitude.
+    """How a grid of tokens is padded, shifted and cut into windows. The last axis is longitude.
 
-    A window's *type* is its position along the other axes, the first one major.
+    A window's *type* is its position along the other axes, numbered in row-major order.
     """
 
     resolution: tuple[int, ...]
@@ -57,6 +57,7 @@ class WindowLayout:
             )
 
     def _check_pairs(self) -> None:
+        """Refuse a window that is too large to have a mask or a bias for each pair of tokens."""
         if (places := math.prod(self.window)) > MAX_WINDOW:
             raise ValueError(
                 f"a window of {self.window} holds {places:,} tokens; the limit is {MAX_WINDOW:,}"
@@ -64,15 +65,16 @@ class WindowLayout:
 
     @property
     def counts(self) -> tuple[int, ...]:
-        """Windows along each axis."""
+        """The number of windows along each axis."""
         return tuple(-(-size // w) for size, w in zip(self.resolution, self.window, strict=True))
 
     @property
     def types(self) -> int:
+        """The number of window types: the windows along all axes but longitude."""
         return math.prod(self.counts[:-1])
 
     def slots(self) -> Slots:
-        """Arrays of shape (longitude windows, types, tokens in a window)."""
+        """Describe every slot, in arrays (longitude windows, types, tokens in a window)."""
         rank = len(self.resolution)
         token, region = np.zeros((), int), np.zeros((), int)
         is_real, is_query = np.ones((), bool), np.ones((), bool)
@@ -93,17 +95,18 @@ class WindowLayout:
         return Slots(*(part.reshape(final) for part in (token, region, is_query)))
 
     def find(self, token: Sequence[int]) -> tuple[int, int, int]:
-        """The longitude window, the type and the place at which a token is a query."""
+        """Return the longitude window, the type and the place at which a token is a query."""
         if len(token) != len(self.resolution) or not all(
-            0 <= at < size for at, size in zip(token, self.resolution, strict=True)
+            0 <= index < size for index, size in zip(token, self.resolution, strict=True)
         ):
             raise ValueError(f"there is no token {tuple(token)} in a grid of {self.resolution}")
         slots = self.slots()
         is_token = slots.token == np.ravel_multi_index(token, self.resolution)
-        window, kind, place = np.argwhere(is_token & slots.is_query)[0].tolist()
-        return window, kind, place
+        window, window_type, place = np.argwhere(is_token & slots.is_query)[0].tolist()
+        return window, window_type, place
 
     def _axis(self, axis: int) -> Slots:
+        """Describe the slots along one axis. A slot's token is its position along that axis."""
         size, window, shift = self.resolution[axis], self.window[axis], self.shift[axis]
         is_longitude = axis == len(self.resolution) - 1
         wraps = is_longitude and self.wrap_longitude
@@ -114,20 +117,26 @@ class WindowLayout:
             # Starting before column 0 puts a window across the edge, whatever the width.
             column = slot - (-shift % window)
             is_repeat = slot >= size if size < window else False
-            laps = column // size + 1
-            return Slots(np.where(is_repeat, PADDING, column % size), laps * legacy, slot < size)
+            # The legacy mask cuts the globe open, so each lap round it is a region of its own.
+            region = column // size + 1 if legacy else np.zeros_like(column)
+            return Slots(np.where(is_repeat, PADDING, column % size), region, slot < size)
 
         position = (slot + shift) % len(slot) - self.conventions.margins(size, window)[0]
         is_real = (position >= 0) & (position < size)
-        if legacy and self.wrap_longitude:
-            region = (slot >= len(slot) - window + shift) * (shift > 0)
+        if legacy and wraps and shift > 0:
+            region = slot >= len(slot) - window + shift
+        elif wraps:
+            region = np.zeros_like(slot)
         else:
-            came_round = slot + shift >= len(slot)
-            region = came_round * (not wraps)
+            # The shift brings these slots round from the other end of the axis.
+            region = slot + shift >= len(slot)
         return Slots(np.where(is_real, position, PADDING), region.astype(int), is_real)
 
     def bias_rows(self) -> np.ndarray:
-        """The bias table's row for each (query, key): absolute, but relative in longitude."""
+        """Return the row of the bias table that each pair of places (query, key) in a window uses.
+
+        Pairs share a row if they have the same levels and rows, and the same offset in longitude.
+        """
         self._check_pairs()
         *absolute, column = np.indices(self.window).reshape(len(self.window), -1)
         if self.conventions.dense_bias:
@@ -140,6 +149,6 @@ class WindowLayout:
 
 
 def groups(slots: Slots) -> list[slice]:
-    """Runs of longitude windows that share their masks. A global grid has only one."""
+    """Return the runs of longitude windows that have the same mask. A global grid has one."""
     runs = groupby(range(len(slots.region)), key=lambda window: slots.region[window].tobytes())
     return [slice(run[0], run[-1] + 1) for run in (list(members) for _, members in runs)]

@@ -1,4 +1,4 @@
-"""The networks: normalised tensors in, normalised tensors out."""
+"""The networks, which map normalised states to the next normalised state."""
 
 from weatherzoo.models.fengwu import FengWu
 from weatherzoo.models.network import Fields, Network

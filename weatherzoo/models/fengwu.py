@@ -65,16 +65,16 @@ class Branch(nn.Module):
     def forward(
         self, *inputs: Tensor, noise: Tensor | None = None, decode: bool = False
     ) -> tuple[Tensor, Tensor] | Tensor:
-        """Encode or decode, since the fuser runs in between."""
+        """Run the encoder or, with `decode`, the decoder. The fuser runs between the two calls."""
         return self.decode(*inputs, noise=noise) if decode else self.encode(*inputs, noise=noise)
 
     def encode(self, *maps: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Stacks (batch, map, lat, lon) -> tokens at half resolution, and at full for the skip."""
+        """Encode stacks (batch, map, lat, lon) as tokens at half resolution, and a skip at full."""
         skip = self.stage1(self.embed(*maps), noise)
         return self.stage2(self.down(skip), noise), skip
 
     def decode(self, x: Tensor, skip: Tensor, *, noise: Tensor | None = None) -> Tensor:
-        """Back to (batch, map, lat, lon)."""
+        """Decode the fused tokens, with the encoder's skip, to maps (batch, map, lat, lon)."""
         x = self.stage4(self.up(self.stage3(x, noise)), noise)
         return self.recover(skip, x)
 
@@ -94,38 +94,58 @@ class Multimodal(WindowTransformer):
         self.branches = nn.ModuleList()
 
     def branch_sizes(self) -> list[tuple[int, int]]:
-        """How many maps each branch reads, and how many it writes."""
+        """Return for each branch how many maps it reads, and how many it writes."""
         frames, context = self.fields.frames, self.fields.context
         return [(frames * size + context, self.moments * size) for size in self.modalities]
 
     def branch_inputs(self, state: Tensor, context: Tensor) -> list[tuple[Tensor, ...]]:
-        """For each branch, the stacks (batch, map, lat, lon) that it reads."""
+        """Split the input by modality, into the stacks (batch, map, lat, lon) of each branch."""
         return [(*frames.unbind(1), context) for frames in state.split(self.modalities, 2)]
 
     def join_outputs(self, outputs: Iterable[Tensor]) -> Tensor:
-        """Each branch's (batch, map, lat, lon) -> (batch, moment, channel, lat, lon)."""
+        """Join the branches' maps (batch, map, lat, lon) as (batch, moment, channel, lat, lon)."""
         to_channels = "batch (moment channel) lat lon -> batch moment channel lat lon"
         parts = map(partial(rearrange, pattern=to_channels, moment=self.moments), outputs)
         return concatenate(parts, 2, self.fields.channels)
 
     def branch_of_channel(self) -> np.ndarray:
-        """The number of the branch that serves each channel."""
+        """Return for each channel the number of the branch that handles it."""
         return np.repeat(range(len(self.modalities)), self.modalities)
 
     def roles(self) -> dict[str, TensorRole]:
         (state, context), outputs = self.input_numbers(), self.output_numbers()
         roles: dict[str, TensorRole] = {}
         for number in range(len(self.modalities)):
-            own = np.flatnonzero(self.branch_of_channel() == number)
-            roles[f"branches.{number}"] = Serves(own)
-            roles[f"branches.{number}.embed"] = Reads(np.append(state[:, own], context))
-            roles[f"branches.{number}.recover"] = Writes(outputs[:, own].ravel())
+            channels = np.flatnonzero(self.branch_of_channel() == number)
+            roles[f"branches.{number}"] = Serves(channels)
+            roles[f"branches.{number}.embed"] = Reads(np.append(state[:, channels], context))
+            roles[f"branches.{number}.recover"] = Writes(outputs[:, channels].ravel())
         return roles
 
 
 @register_model("fengwu")
 class FengWu(Multimodal):
-    """The FengWu of the paper, by default at its sizes."""
+    """FengWu as its paper describes it (Chen et al., 2023), by default at the paper's sizes.
+
+    The surface and each upper-air variable are a *modality*, with a 2D encoder and decoder of its
+    own. A 3D fuser mixes the modalities in between. See `Network.forward` for the tensors' shapes.
+
+    Args:
+        fields: The grid, and the number of fields of each kind.
+        dim: The width of a token. It is doubled at half resolution and in the fuser.
+        depths: The blocks in each stage at full resolution, at half resolution, and in the fuser.
+        heads: The attention heads at full resolution, and at half resolution and in the fuser.
+        patch: The grid cells in a token, as (rows, columns).
+        window: The tokens in a window, as (modalities, rows, columns). Only the fuser uses the
+            first.
+        mlp_ratio: The hidden width of each MLP, as a multiple of its tokens' width.
+        drop_path: The highest probability that a block skips a branch in training.
+        local_start: Initialise the position bias so that each head favours one neighbour.
+        log_variance: Also predict the log-variance of each output.
+        noise: The size of the random vector for each member and step of an ensemble, or 0 for a
+            deterministic network.
+        conventions: How to normalise, pad and mask, for weights that were trained with other code.
+    """
 
     def __init__(
         self,

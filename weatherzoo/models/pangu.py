@@ -48,10 +48,29 @@ MergeSurface = Annotated[bool, "Add the surface to the lowest tokens, and save a
 
 @register_model("pangu")
 class Pangu(WindowTransformer):
-    """Pangu-Weather, by default at the paper's sizes.
+    """Pangu-Weather (Bi et al., 2023), by default at the paper's sizes.
 
-    With `built_in_maps`, the network holds constant inputs of its own, as the published one does.
-    With `merge_surface`, the surface shares the tokens of the lowest pressure levels.
+    It is a U-Net of four stages of 3D Earth attention, the middle two at half resolution. See
+    `Network.forward` for the tensors' shapes.
+
+    Args:
+        fields: The grid, and the number of fields of each kind.
+        dim: The width of a token. It is doubled at half resolution.
+        depths: The blocks in each of the four stages.
+        heads: The attention heads in each of the four stages.
+        patch: The grid cells in a token, as (levels, rows, columns).
+        window: The tokens in a window, as (levels, rows, columns).
+        mlp_ratio: The hidden width of each MLP, as a multiple of its tokens' width.
+        drop_path: The highest probability that a block skips a branch in training.
+        local_start: Initialise the position bias so that each head favours one neighbour.
+        log_variance: Also predict the log-variance of each output.
+        built_in_maps: Hold static input maps in the network, as the published one does. Importing
+            the published weights sets this.
+        noise: The size of the random vector for each member and step of an ensemble, or 0 for a
+            deterministic network.
+        merge_surface: Add the surface to the tokens of the lowest pressure levels, which saves a
+            level of tokens.
+        conventions: How to normalise, pad and mask, for weights that were trained with other code.
     """
 
     static_surface: Tensor
@@ -150,8 +169,9 @@ class Pangu(WindowTransformer):
         fields, conventions = self.fields, self.style.conventions
         (state, context), outputs = self.input_numbers(), self.output_numbers()
         levels = np.arange(fields.levels)[:: 1 if conventions.top_down else -1]
-        own = state.size + context.size + np.arange(BUILT_IN_SURFACE_MAPS + 1)
-        own = own if self.built_in_maps else own[:0]
+        built_in = state.size + context.size + np.arange(BUILT_IN_SURFACE_MAPS + 1)
+        if not self.built_in_maps:
+            built_in = built_in[:0]
 
         def in_patches(maps: np.ndarray) -> np.ndarray:
             margins = (0, 0), conventions.margins(fields.levels, self.patch[0])
@@ -159,7 +179,7 @@ class Pangu(WindowTransformer):
             maps = np.pad(maps, margins, constant_values=NO_MAP)
             return rearrange(maps, "field (level k) -> level field k", k=self.patch[0])
 
-        surface_maps = [*state[:, : fields.surface].ravel(), *context, *own[:-1]]
+        surface_maps = [*state[:, : fields.surface].ravel(), *context, *built_in[:-1]]
         roles: dict[str, TensorRole] = {
             "embed_surface": Reads(surface_maps, shares_tokens=self.is_merged),
             "recover_surface": Writes(outputs[:, : fields.surface].ravel()),
@@ -167,7 +187,7 @@ class Pangu(WindowTransformer):
             "static_upper": OnGrid(levels),
         }
         if fields.upper:
-            inputs = np.append(state[:, fields.surface :], own[-1:].repeat(fields.levels))
+            inputs = np.append(state[:, fields.surface :], built_in[-1:].repeat(fields.levels))
             roles["embed_upper"] = Reads(in_patches(inputs), shares_tokens=self.is_merged)
             roles["recover_upper"] = Writes(in_patches(outputs[:, fields.surface :]))
         return roles
@@ -175,16 +195,22 @@ class Pangu(WindowTransformer):
     def token_map(self, layer: str) -> TokenMap:
         fields, conventions = self.fields, self.style.conventions
         aloft = self.ground + token_of_cell(fields.levels, self.patch[0], conventions, False)
-        aloft = aloft if conventions.top_down else aloft[::-1]
+        if not conventions.top_down:
+            aloft = aloft[::-1]
         level = np.concatenate([np.zeros(fields.surface, int), np.tile(aloft, fields.upper)])
         is_halved = layer.startswith(("stage2.", "stage3."))
         return map_tokens(level, fields.grid, self.patch, conventions, is_halved)
 
     def _reorder_levels(self, upper: Tensor) -> Tensor:
+        """Flip the levels between ascending pressure and the tokens' order, unless these agree."""
         return upper if self.style.conventions.top_down else upper.flip(-3)
 
     def embed(self, surface: Tensor, upper: Tensor | None) -> Tensor:
-        """From (batch, map, lat, lon) and (batch, variable, level from the ground, lat, lon)."""
+        """Embed the surface and upper-air maps as tokens (batch, level, lat, lon, dim).
+
+        `surface` is (batch, map, lat, lon). `upper` is (batch, variable, level, lat, lon), with its
+        levels in the tokens' order.
+        """
         if self.built_in_maps:
             assert upper is not None
             # The built-in maps have values of their own in the padding.
@@ -202,7 +228,7 @@ class Pangu(WindowTransformer):
     def finish(
         self, skip: Tensor, noise: Tensor | None = None
     ) -> tuple[Tensor | None, Tensor | None]:
-        """From the first stage's tokens to the surface and upper-air fields."""
+        """Run the other stages on the first one's tokens, and return surface and upper-air maps."""
         x = self.stage2(self.down(skip), noise)
         x = self.stage3(x, noise)
         x = self.up(x)
@@ -215,4 +241,5 @@ class Pangu(WindowTransformer):
 
 
 def _append(fields: Tensor, constant: Tensor) -> Tensor:
+    """Append constant maps to the fields of every sample in a batch."""
     return torch.cat([fields, constant.expand(fields.shape[0], *constant.shape)], 1)

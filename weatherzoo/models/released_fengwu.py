@@ -81,23 +81,27 @@ class Branch(nn.Module):
     def forward(
         self, *inputs: Tensor, noise: Tensor | None = None, decode: bool = False
     ) -> tuple[Tensor, ...] | Tensor:
-        """Encode or decode, since the fuser runs in between."""
+        """Run the encoder or, with `decode`, the decoder. The fuser runs between the two calls."""
         return self.decode(*inputs, noise=noise) if decode else self.encode(*inputs, noise=noise)
 
     def encode(self, *maps: Tensor, noise: Tensor | None = None) -> tuple[Tensor, ...]:
-        """Stacks (batch, map, lat, lon) -> a share of the fuser's input, and the skips."""
+        """Encode stacks (batch, map, lat, lon) as this branch's term of the fuser's input.
+
+        The skip connection of each stage follows it in the result.
+        """
         x, skips = self.embed(*maps) + self.position_table, []
         for stage, blocks in enumerate(self.encoder):
-            x = blocks(self.down[stage - 1](x) if stage else x, noise)
+            x = blocks(self.down[stage - 1](x) if stage > 0 else x, noise)
             skips.append(x)
         return self.to_fuser(self.encoder_norm(x)), *skips
 
     def decode(self, fused: Tensor, *skips: Tensor, noise: Tensor | None = None) -> Tensor:
-        """The fuser's tokens, and the skip from each encoder stage -> (batch, map, lat, lon)."""
+        """Decode the fuser's tokens, with each stage's skip, to maps (batch, map, lat, lon)."""
         x = self.from_fuser(fused)
         for stage in reversed(range(len(self.decoder))):
             x = self.decoder[stage](self.join[stage](x, skips[stage]), noise)
-            x = self.up[stage - 1](x) if stage else x
+            if stage > 0:
+                x = self.up[stage - 1](x)
         return self.recover(self.decoder_norm(x))
 
 
@@ -108,7 +112,7 @@ class Fuser(nn.Module):
         self, dim: int, heads: int, tokens: Sequence[int], depths: Sequence[int], style: Style
     ) -> None:
         super().__init__()
-        self.bias = nn.Parameter(torch.zeros(dim))  # of the branches' `to_fuser`, as one layer
+        self.bias = nn.Parameter(torch.zeros(dim))  # shared by the branches' `to_fuser` layers
         self.position_table = nn.Parameter(torch.empty(*tokens, dim))
         nn.init.normal_(self.position_table, std=TABLE_SPREAD)
         self.whole_grid = Stage(dim, heads, tokens, [0.0] * depths[0], style, whole_grid=True)
@@ -121,9 +125,28 @@ class Fuser(nn.Module):
 
 @register_model("fengwu-released")
 class ReleasedFengWu(Multimodal):
-    """The released FengWu, by default at its sizes.
+    """The FengWu that its authors released, by default at its sizes.
 
+    It is a later network than the paper's: it has rotary positions, learnt position tables, and a
+    fuser that first attends over the whole grid. See `Network.forward` for the tensors' shapes.
     `advance` gives the log-variance without bounds, as the authors' network does.
+
+    Args:
+        fields: The grid, and the number of fields of each kind.
+        dim: The width of a token in the finest stage. It is doubled in each coarser one.
+        depths: The blocks in each stage of an encoder or a decoder, the finest first.
+        heads: The attention heads in each of those stages.
+        fuser_dim: The width of a token in the fuser.
+        fuser_depths: The fuser's blocks over the whole grid, and then its blocks in windows.
+        fuser_heads: The attention heads in the fuser.
+        patch: The grid cells in a token, as (rows, columns). Each patch also reads the first row of
+            the next.
+        window: The tokens in a window, as (rows, columns).
+        mlp_ratio: The hidden width of each MLP, as a multiple of its tokens' width.
+        log_variance: Also predict the log-variance of each output.
+        noise: The size of the random vector for each member and step of an ensemble, or 0 for a
+            deterministic network.
+        conventions: How to normalise, pad and mask, for weights that were trained with other code.
     """
 
     has_position_tables = True
@@ -189,7 +212,7 @@ class ReleasedFengWu(Multimodal):
 
     @property
     def never_shifts(self) -> bool:
-        """A block on the whole grid carries weather across the edges of all windows."""
+        """Whether nothing crosses a window's edge. False if any block attends to the whole grid."""
         return not self.fuser.whole_grid and super().never_shifts
 
     def roles(self) -> dict[str, TensorRole]:
@@ -201,7 +224,7 @@ class ReleasedFengWu(Multimodal):
         return roles
 
     def token_map(self, layer: str) -> TokenMap:
-        """A row that two patches share counts to the second."""
+        """Say which token holds each channel and cell. A shared row goes to the southern patch."""
         level, stage = np.zeros(self.fields.channels, int), self.stages - 1
         if not layer.startswith("fuser."):
             _, branch, _, number, *_ = layer.split(".")
@@ -212,6 +235,7 @@ class ReleasedFengWu(Multimodal):
         return TokenMap(level, row // 2**stage, column // 2**stage)
 
     def _centres(self, stage: int) -> OnTokens:
+        """Return the role of a stage's position table, with the centres of its tokens."""
         rows, columns = _resolutions(self.fields.grid, self.patch, self.stages)[stage]
         height, width = (extent * 2**stage for extent in self.patch)
         # With the row that a token shares, its centre lies half a cell further south.
@@ -219,7 +243,7 @@ class ReleasedFengWu(Multimodal):
 
 
 def _resolutions(grid: Sequence[int], patch: Sequence[int], stages: int) -> list[tuple[int, ...]]:
-    """The rows and columns of tokens in each stage."""
+    """Return the rows and columns of tokens in each stage, the finest first."""
     resolutions = [count_overlapping(grid, patch)]
     while len(resolutions) < stages:
         resolutions.append(halved(resolutions[-1]))

@@ -1,7 +1,8 @@
-"""What a network's tensors and tokens have to do with its fields and its grid.
+"""Describe how a network's tensors and tokens correspond to its fields and its grid.
 
-`Network.roles` gives a role to each tensor that must follow a change of task. All other tensors
-are carried over as they are. `Network.token_map` says what a layer's tokens stand for.
+Adapting weights to a new task relies on this. `Network.roles` gives a role to each tensor that must
+change with the task, and all other tensors are copied unchanged. `Network.token_map` says which
+channels and cells a layer's tokens hold.
 """
 
 from collections.abc import Sequence
@@ -15,11 +16,11 @@ NO_MAP = -1  # stands for the padding of a patch
 
 
 class Reads(NamedTuple):
-    """A layer whose `weight` has, along `axis`, an equal block for each of the input `maps`.
+    """The role of an input layer, whose `weight` has an equal block along `axis` for each map.
 
-    The inputs are numbered as in `cat([state.flatten(1, 2), context], 1)`, and a network's own
-    maps follow. If several token levels share the weights, `maps` has the shape
-    (token level, variable, level in a patch).
+    `maps` lists those inputs. They are numbered as in `cat([state.flatten(1, 2), context], 1)`,
+    followed by any maps that the network holds itself. If several token levels share the weights,
+    `maps` has the shape (token level, variable, level in a patch).
 
     With `shares_tokens`, the layer's result is added to tokens that another layer fills too. If
     adapting adds such a layer, it starts at zero.
@@ -31,29 +32,32 @@ class Reads(NamedTuple):
 
 
 class Writes(NamedTuple):
-    """A last layer whose `weight` and `bias` have a block for each output, (moment, channel)."""
+    """The role of an output layer, whose `weight` and `bias` have a block for each of `maps`.
+
+    The outputs are numbered along (moment, channel), flattened. The blocks lie along `axis`.
+    """
 
     maps: Sequence[int] | np.ndarray
     axis: int = 0
 
 
 class OnGrid(NamedTuple):
-    """A tensor that ends in (latitude, longitude), perhaps with padding after the last cells."""
+    """The role of a tensor whose last axes are latitude and longitude, perhaps with padding."""
 
     levels: Sequence[int] | np.ndarray | None = None  # along the axis before those, if it has one
 
 
 class Serves(NamedTuple):
-    """One of several modules of the same build, such as FengWu's branches, and its channels."""
+    """The role of a module that handles only some channels, such as one of FengWu's branches."""
 
     channels: Sequence[int] | np.ndarray
 
 
 class OnTokens(NamedTuple):
-    """A table (row, column, width) with a vector for each token.
+    """The role of a position table (row, column, width), which has a vector for each token.
 
-    `rows` and `columns` give the tokens' centres as indices into the latitudes and longitudes,
-    with fractions. The centre of a token that is partly padding may lie past the last cell.
+    `rows` and `columns` give the tokens' centres as fractional indices into the latitudes and
+    longitudes. The centre of a token that is partly padding may lie past the last cell.
     """
 
     rows: np.ndarray
@@ -61,9 +65,9 @@ class OnTokens(NamedTuple):
 
 
 class Joins(NamedTuple):
-    """The layer by which a module that `Serves` some channels adds to the tokens that all share.
+    """The role of the layer through which a branch adds to the tokens that all branches share.
 
-    In a new module the layer starts at zero, so that the known channels are not disturbed.
+    In a new branch this layer starts at zero, so that the known channels are not disturbed.
     """
 
 
@@ -71,10 +75,10 @@ TensorRole = Reads | Writes | OnGrid | OnTokens | Serves | Joins
 
 
 class TokenMap(NamedTuple):
-    """Indices into a layer's token grid, which is ([level,] row, column).
+    """Which token of a layer holds each channel and grid cell.
 
     Channel c at the cell (i, j) lies in the token (level[c], row[i], column[j]). A layer on a flat
-    grid has the one level 0. In FengWu's fuser a level is a modality.
+    grid has only level 0. In FengWu's fuser, each level is a modality.
     """
 
     level: np.ndarray  # for each channel of the state; -1 if the layer does not hold it
@@ -83,7 +87,7 @@ class TokenMap(NamedTuple):
 
 
 def token_of_cell(cells: int, patch: int, conventions: Conventions, halved: bool) -> np.ndarray:
-    """Along one axis: the patch that holds each cell, or the pair of patches if `halved`."""
+    """Return the token that holds each cell along one axis. With `halved`, it spans two patches."""
     token = (np.arange(cells) + conventions.margins(cells, patch)[0]) // patch
     return token // 2 if halved else token
 
@@ -95,6 +99,6 @@ def map_tokens(
     conventions: Conventions,
     halved: bool,
 ) -> TokenMap:
-    """The `TokenMap` of a layer on patches of a grid, or on pairs of patches if `halved`."""
-    row, column = (token_of_cell(grid[at], patch[at], conventions, halved) for at in (-2, -1))
+    """Build the `TokenMap` of a layer at the patches' resolution, or at half that if `halved`."""
+    row, column = (token_of_cell(grid[axis], patch[axis], conventions, halved) for axis in (-2, -1))
     return TokenMap(level, row, column)
