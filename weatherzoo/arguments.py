@@ -15,18 +15,24 @@ Levels: TypeAlias = str | float | Iterable[str | float]
 
 
 def as_list(*given: Any) -> list:
-    """One flat list of the values. Text, tables and xarray's objects are single values."""
+    """Join single values and lists of values into one list.
+
+    Text, DataFrames and xarray's objects count as single values. Only one level is flattened.
+    """
     values = []
-    for one in given:
-        is_several = isinstance(one, Iterable) and not (
-            isinstance(one, str) or hasattr(one, "dims") or hasattr(one, "columns")
+    for argument in given:
+        is_several = isinstance(argument, Iterable) and not (
+            isinstance(argument, str) or hasattr(argument, "dims") or hasattr(argument, "columns")
         )
-        values += list(one) if is_several else [one]
+        if is_several:
+            values.extend(argument)
+        else:
+            values.append(argument)
     return values
 
 
 def as_words(given: Names | Levels | None) -> list[str]:
-    """The words of `z,msl`, `z msl` or `["z", "msl"]`."""
+    """Split `"z,msl"`, `"z msl"` or `["z", "msl"]` into a list of words. None gives no words."""
     if given is None:
         return []
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]

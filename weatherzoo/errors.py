@@ -29,7 +29,7 @@ _WITH_VALUE = re.compile(
 _OPTION = re.compile(r"`[^`]*`|(?<!\w)'[^']*'(?!\w)|(?<![^\s(])--([a-z][a-z-]*)(?![\w/]|\.\w)")
 # A Path makes `://` into `:/`. A password may hold a slash, but a port and a path are no password.
 _PASSWORD = re.compile(r"(?<=\w\w)(://?)[^\s/:\[]*:(?!\d+/)\S*?@(?:[^\s/]*@)?")
-_TOKEN = re.compile(r"(?i)(https?://?)[^\s/]*@")  # in the place of a user's name
+_TOKEN = re.compile(r"(?i)(https?://?)[^\s/]*@")  # a token in the place of a user's name
 _QUERY = re.compile(r"(?<=\w\w)(:/[^\s?]*)\?\S*[^\s'\".,:;)]")
 _is_command = False
 
@@ -45,7 +45,7 @@ class WeatherZooError(ValueError):
 
 
 def without_secrets(text: str) -> str:
-    """The text, with each URL in it stripped of its login and its query, which may hold a token."""
+    """Strip each URL in a text of its login and of its query, which may hold a token."""
     for secret in (_PASSWORD, _TOKEN, _QUERY):
         text = secret.sub(r"\1", text)
     return text
@@ -64,9 +64,10 @@ def for_caller(message: str) -> str:
 
 
 class NoticeWording(logging.Handler):
-    """Words the package's notices for their reader, before any other handler sees them.
+    """Rewrites the package's log messages for their reader, before any other handler sees them.
 
-    A filter could not do this, since it would miss the notices of the modules' own loggers.
+    It removes secrets from URLs, and spells options as `for_caller` does. A logging filter could
+    not do this, since it would miss the messages of the modules' own loggers.
     """
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -77,6 +78,7 @@ class NoticeWording(logging.Handler):
             fallback.handle(record)
 
     def _is_alone(self, record: logging.LogRecord) -> bool:
+        """Tell whether this is the only handler that the record will reach."""
         logger: logging.Logger | None = logging.getLogger(record.name)
         while logger:
             if any(handler is not self for handler in logger.handlers):
@@ -100,7 +102,7 @@ def command_line() -> Iterator[None]:
 
 
 def abridged(words: Iterable[object], most: int = 12, separator: str = ", ") -> str:
-    """The first words of a list, and how many more there are."""
+    """Join the first `most` words of a list, and say how many more there are."""
     every = list(map(str, words))
     rest = len(every) - most
     return separator.join(every[:most]) + (f" and {rest:,} more" if rest > 0 else "")
@@ -129,14 +131,14 @@ class Problems:
         return isinstance(error, WeatherZooError)
 
     def refuse(self, heading: str) -> None:
-        """Raise a lone error as it is, and several as one list under the heading."""
+        """Raise any collected errors: a single one as it is, and several as a list."""
         if len(self._errors) == 1:
             raise self._errors[0]
         refuse(heading, [str(error).replace("\n", "\n    ") for error in self._errors])
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Give the install command if the modules of an optional feature are absent."""
+    """Raise an error with the install command if an optional feature's modules are absent."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise WeatherZooError(
             f"This needs {', '.join(missing)}. "

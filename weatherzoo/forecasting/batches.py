@@ -8,28 +8,30 @@ import numpy as np
 
 from weatherzoo.domain.grid import Grid
 
-BATCH_CELLS = 2**17  # small grids share a call, up to about two 1° globes
+BATCH_CELLS = 2**17  # forecasts on small grids share a model call, up to about two 1° globes
 MAX_BATCH = 32
 
 
 class ForecastBatch(NamedTuple):
-    """Forecasts that go through a model together: each of some members from each of some times.
+    """The forecasts that go through a model together: some members from some initial times.
 
     Along a tensor's batch axis, the members of one initial time are adjacent.
     """
 
     times: np.ndarray
-    numbers: np.ndarray  # of the members; a single forecast has the number 0
-    time_span: slice  # where they lie in the output
-    member_span: slice
+    numbers: np.ndarray  # the members' numbers; a single forecast has the number 0
+    time_span: slice  # where the times lie in the output
+    member_span: slice  # where the members lie in the output
 
     @property
     def name(self) -> str:
-        spans = self.time_span, self.member_span
-        return "times-{}-{}-members-{}-{}".format(*(at for s in spans for at in (s.start, s.stop)))
+        """A name for the batch's saved part, such as `times-0-4-members-0-8`."""
+        times, members = self.time_span, self.member_span
+        return f"times-{times.start}-{times.stop}-members-{members.start}-{members.stop}"
 
     @property
     def size(self) -> int:
+        """The number of forecasts in the batch."""
         return len(self.times) * len(self.numbers)
 
     @property
@@ -46,11 +48,12 @@ class ForecastBatch(NamedTuple):
 def batches_of(
     times: np.ndarray, numbers: np.ndarray | None, grid: Grid, variants: int, together: int = 0
 ) -> Iterator[ForecastBatch]:
-    """All forecasts, in batches that depend on neither the device nor the number of processes.
+    """Divide a rollout's initial times and members into batches.
 
-    A matrix product may round differently for another batch size, so other batches would give
-    slightly different forecasts. Members take `variants` checkpoints in turn, and the members of a
-    batch have the same one. A batch has as many initial times as fit, or else `together`.
+    The division depends on neither the device nor the number of processes, since a matrix product
+    may round differently for another batch size. Members take `variants` checkpoints in turn, and
+    all members of a batch have the same checkpoint. A batch has `together` initial times or, by
+    default, as many as fit.
     """
     numbers = np.arange(1) if numbers is None else numbers
     room = min(MAX_BATCH, max(1, BATCH_CELLS // (grid.shape[0] * grid.shape[1])))
@@ -62,5 +65,6 @@ def batches_of(
 
 
 def _spans(positions: range, length: int) -> list[slice]:
+    """Cut a range into slices of at most `length` positions each."""
     parts = (positions[start : start + length] for start in range(0, len(positions), length))
     return [slice(part[0], part[-1] + 1, part.step) for part in parts]

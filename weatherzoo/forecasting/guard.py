@@ -26,7 +26,7 @@ class BlowUpError(WeatherZooError):
 
 
 class StateGuard:
-    """Checks the states of one batch, which have the channels of `model`, by their extremes."""
+    """Checks each state of one batch for NaN, infinity and values past the physical limits."""
 
     def __init__(self, model: Forecaster, batch: ForecastBatch, allow_unphysical: bool) -> None:
         self._task, self._batch = model.task, batch
@@ -39,7 +39,11 @@ class StateGuard:
         }
 
     def check(self, state: Tensor, lead: int, limits: bool = True) -> None:
-        """Refuse a (batch, channel, latitude, longitude) that is not finite, or not in `limits`."""
+        """Raise `BlowUpError` for a state (batch, channel, latitude, longitude) that has blown up.
+
+        Values that are not finite are always refused. The physical limits are checked only with
+        `limits`, and with `allow_unphysical` passing them gives one warning in place of an error.
+        """
         lows, highs = self._extremes(state)
         if len(faults := np.argwhere(~(np.isfinite(lows) & np.isfinite(highs)))):
             raise BlowUpError(f"{self._describe('non-finite', lead, faults)}.")
@@ -77,7 +81,7 @@ class StateGuard:
         return ends.cpu().numpy()
 
     def _describe(self, fault: str, lead: int, faults: np.ndarray) -> str:
-        """Name the first of the faults, each of which is a sample and a channel."""
+        """Say which forecast and channel failed first. `faults` holds (sample, channel) pairs."""
         sample, index = faults[0]
         others = (faults[:, 0] == sample).sum() - 1
         more = f" and {others} more" if others else ""

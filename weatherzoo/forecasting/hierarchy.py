@@ -1,4 +1,4 @@
-"""Hierarchical rollout: which model makes each lead, and from which earlier states, in hours."""
+"""Plans a hierarchical rollout: which model makes each lead, and from which earlier states."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,10 +14,11 @@ MAX_LEAD_DAYS = 3660
 class Call(NamedTuple):
     """One call of a model, which ends at `lead`. All leads are in hours.
 
-    Where one input frame did not grow out of the frame before, because a longer step made it, the
-    model would take the two forecasts' disagreement for a tendency. Such a lead is among `jumps`.
-    The model then also makes its own state at that lead, in a call that does not advance, and the
-    older frames are shifted by the difference. So it sees the better state, and its own tendency.
+    A model with two frames reads their difference as a tendency. If a longer step made the newer
+    frame, the two come from different forecasts, and the model would take their disagreement for a
+    tendency. The newer frame's lead is then among `jumps`. The model makes its own state at that
+    lead too, in a call that does not advance, and the older frames are shifted by the difference
+    between the two states. So it goes on from the longer step's state, with its own tendency.
     """
 
     lead: int
@@ -30,7 +31,9 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class StepPlan:
-    leads: list[int]  # those that are written, from 0
+    """The leads that a rollout writes, in hours, and the model calls that reach them."""
+
+    leads: list[int]  # the leads that are written, from 0
     calls: list[Call]  # by ascending lead
 
     @property
@@ -47,9 +50,10 @@ class StepPlan:
 def plan_steps(
     tasks: Sequence[Task], lead: int, every: int | None = None, accumulate: bool = False
 ) -> StepPlan:
-    """Reach each multiple of `every`, and `lead` itself, in the fewest calls, longest first.
+    """Plan the model calls that reach each multiple of `every`, and `lead` itself, in hours.
 
-    With `accumulate`, the calls that add also cover each interval once, without a gap.
+    Each lead is reached in the fewest calls, longest step first. With `accumulate`, further calls
+    are planned where needed, so that rain can be summed over each interval without a gap.
     """
     if lead > 24 * MAX_LEAD_DAYS:
         raise WeatherZooError(f"The lead is {lead / 24:g} days; the limit is {MAX_LEAD_DAYS}.")
@@ -65,7 +69,7 @@ def plan_steps(
             f"Change {'--lead' if missed == lead else '--every'}."
         )
     adding = list(_covering_calls(tasks, last_call, [0, *wanted])) if accumulate else []
-    calls = _with_their_inputs(tasks, last_call, [*(last_call[at] for at in wanted), *adding])
+    calls = _with_their_inputs(tasks, last_call, [*(last_call[hours] for hours in wanted), *adding])
     return StepPlan([0, *wanted], sorted(calls, key=lambda call: (call.lead, call.advances)))
 
 
@@ -107,7 +111,7 @@ def _descends(lead: int, ancestor: int, last_call: dict[int, Call]) -> bool:
 def _covering_calls(
     tasks: Sequence[Task], last_call: dict[int, Call], leads: list[int]
 ) -> Iterator[Call]:
-    """For each interval between `leads`, calls whose steps add up to it."""
+    """Yield the calls whose accumulations add up to the sum over each interval between `leads`."""
     shortest = min(range(len(tasks)), key=lambda model: tasks[model].step_hours)
     remedy = "or leave the accumulations out with --variables."
     if leads[-1] % leads[1]:
@@ -130,12 +134,13 @@ def _covering_calls(
 
 
 def _call(tasks: Sequence[Task], model: int, lead: int) -> Call:
+    """Describe the call of the model at index `model` that ends at `lead`."""
     step = tasks[model].step_hours
     return Call(lead, model, tuple(range(lead - tasks[model].frames * step, lead, step)))
 
 
 def _last_calls(tasks: Sequence[Task], limit: int) -> dict[int, Call]:
-    """For each lead that can be reached, the last call on the shortest way to it."""
+    """Find for each reachable lead up to `limit` the last call on the shortest way to it."""
     length = {0: 0}
     last_call = {}
     for lead in range(1, limit + 1):

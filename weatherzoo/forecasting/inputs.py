@@ -36,9 +36,10 @@ log = logging.getLogger(__name__)
 
 
 class Inputs:
-    """Tensors are (batch, channel, latitude, longitude), on the models' device.
+    """Opens a rollout's data, and reads its initial states, forcings and later states from it.
 
-    Members that share their data are copied on the device, so each value is sent there once.
+    Tensors are (batch, channel, latitude, longitude), on the models' device. Members that share
+    their data are copied on the device, so each value is sent there once.
     """
 
     def __init__(self, sources: Sequence[Source], models: ModelSet, options: Options) -> None:
@@ -65,7 +66,10 @@ class Inputs:
         problems.refuse("The data does not fit")
 
     def choose_times(self, init: When | None, plan: StepPlan) -> np.ndarray:
-        """Return the initial times, or else the last possible one. Refuse data that lacks any."""
+        """Return the initial times in `init`, or else the last possible one.
+
+        Data that lacks a state or a forcing that these forecasts would read is refused.
+        """
         later = _state_leads(plan) if self._later_parts else []
         times = initial_times(self.frames, init, plan.initial + later)
         if self.outer is not None:
@@ -98,21 +102,22 @@ class Inputs:
         return (*read, *self._later_parts)
 
     def state(self, batch: ForecastBatch, states: list[np.ndarray]) -> Tensor:
-        """A start's states at one lead, in a tensor of their own."""
+        """Stack a batch's initial states at one lead into a new tensor, which may be changed."""
         values = states[0][None] if len(states) == 1 else np.stack(states)
         return send(values, batch, self.models.first.device, copy=len(states) == 1)
 
     def forcing(self, model: Forecaster, batch: ForecastBatch, lead: int) -> Tensor:
+        """Read a model's forcings for a batch at `lead` hours, onto the model's device."""
         return send(self._read_forcing(model, batch, lead), batch, model.device)
 
     def read_states(self, times: np.ndarray, member: int | None) -> np.ndarray:
-        """Checked initial states: (time, channel, latitude, longitude)."""
+        """Read and check initial states, as (time, channel, latitude, longitude)."""
         states = self.frames.read(times, member)
         self.models.first.check_state(states)
         return states
 
     def check_later(self, batch: ForecastBatch, plan: StepPlan) -> int:
-        """Refuse bad forcings or nudging data before the batch runs. Returns their checksum.
+        """Read and check all of a batch's forcings and nudging data, and return their checksum.
 
         They are read again at each step, since keeping them would make memory grow with the lead.
         """
@@ -128,21 +133,30 @@ class Inputs:
         return checksum
 
     def _forcing_leads(self, plan: StepPlan) -> Iterator[tuple[Forecaster, list[int]]]:
+        """Yield each model that has forcings, with the leads at which its calls read them."""
         for index, group in enumerate(self.models.by_step):
             calls = [call for call in plan.calls if call.model == index]
             leads = sorted({lead for call in calls for lead in (*call.inputs, call.lead)})
-            yield from ((model, leads) for model in group if leads and model in self.forcings)
+            for model in group:
+                if leads and model in self.forcings:
+                    yield model, leads
 
     def read_later(self, batch: ForecastBatch, lead: int) -> np.ndarray:
-        """Read the data at a lead: for each initial time, or each forecast if it has members."""
+        """Read the data's states at `lead` hours after a batch's initial times.
+
+        There is one state for each initial time or, if the data has members, for each forecast.
+        """
         times = batch.times + lead * HOUR
         return self._joined([self.frames.read(times, member) for member in self.members_of(batch)])
 
     def read_rim(self, batch: ForecastBatch, lead: int) -> np.ndarray:
-        """As `read_later`, from the source of the rim."""
-        if (outer := self.outer) is None:
+        """Read the states from which the rim is taken, in the shape that `read_later` gives."""
+        outer = self.outer
+        if outer is None:
             return self.read_later(batch, lead)
-        return self._joined([outer.read(batch.times, lead, at) for at in self.members_of(batch)])
+        return self._joined(
+            [outer.read(batch.times, lead, member) for member in self.members_of(batch)]
+        )
 
     def _joined(self, by_member: list[np.ndarray]) -> np.ndarray:
         """Join each member's states in the order of a batch, and check them."""
@@ -153,6 +167,7 @@ class Inputs:
         return states
 
     def _read_forcing(self, model: Forecaster, batch: ForecastBatch, lead: int) -> np.ndarray:
+        """Read and check a model's forcings at `lead` hours after a batch's initial times."""
         maps = np.concatenate(
             [
                 self.forcings[model].read([time + lead * HOUR], member, self._held(time))
@@ -164,10 +179,11 @@ class Inputs:
         return maps
 
     def members_of(self, batch: ForecastBatch) -> Iterable[int | None]:
-        """The data's members that a batch reads, or only None if the data has none."""
+        """List the members of the data that a batch reads: `[None]` if the data has no members."""
         return [None] if self.frames.members is None else batch.numbers
 
     def _held(self, time: np.datetime64) -> Held:
+        """Map each forcing that persists to the initial time whose values it keeps."""
         return dict.fromkeys(self.persisted, time)
 
 
@@ -176,7 +192,7 @@ class OuterData:
 
     def __init__(self, data: xr.Dataset, model: Forecaster) -> None:
         self.data, self._model = data, model
-        self._runs: dict[np.datetime64, int] = {}  # by the regional forecast's initial time
+        self._runs: dict[np.datetime64, int] = {}  # the run for each regional initial time
         self._frames = lru_cache(maxsize=2 * MAX_BATCH)(self._open)
 
     def choose_runs(self, times: np.ndarray, leads: Sequence[int]) -> None:
@@ -198,17 +214,19 @@ class OuterData:
             self._runs[time] = run
 
     def _describe(self) -> str:
+        """Say which times, or which runs, the source holds."""
         times = describe_times(self.data.time.values)
         if LEAD not in self.data.dims:
             return times
         return f"runs of {self.data[LEAD].values[-1] / HOUR:g} h from {times}"
 
     def read(self, times: np.ndarray, lead: int, member: int | None) -> np.ndarray:
-        """(time, channel, latitude, longitude), at `lead` hours after each initial time."""
-        each = [self._frames(self._runs[time]).read(time + lead * HOUR, member) for time in times]
-        return np.concatenate(each)
+        """Read (time, channel, latitude, longitude) at `lead` hours after each initial time."""
+        states = [self._frames(self._runs[time]).read(time + lead * HOUR, member) for time in times]
+        return np.concatenate(states)
 
     def _open(self, run: int) -> Frames:
+        """Make a reader for one run of the forecast, or for the analyses."""
         data, model = run_of(self.data, run) if LEAD in self.data.dims else self.data, self._model
         return Frames(data, model.task, model.grid, diagnostics=False, mask=model.mask)
 
@@ -216,14 +234,14 @@ class OuterData:
 def send(
     values: np.ndarray, batch: ForecastBatch, device: torch.device, copy: bool = False
 ) -> Tensor:
-    """To the device, where members that share their data get their copies."""
+    """Move a batch's values to the device, and repeat them there for members that share them."""
     tensor, copies = torch.from_numpy(values).to(device, copy=copy), batch.size // len(values)
     return tensor if copies == 1 else tensor.repeat_interleave(copies, 0)
 
 
 def _persisted(names: Names | None, models: ModelSet) -> list[str]:
-    """The forcings that are held at their initial values."""
-    forcings = sorted({one.variable for model in models.all for one in model.task.forcing})
+    """Return the long names of the forcings in `persist`, and refuse a name that is no forcing."""
+    forcings = sorted({channel.variable for model in models.all for channel in model.task.forcing})
     if unknown := [f"'{word}'" for word in as_words(names) if long_name(word) not in forcings]:
         have = f"has only {', '.join(map(short_name, forcings))}" if forcings else "has none"
         raise WeatherZooError(
@@ -291,7 +309,7 @@ def _state_leads(plan: StepPlan) -> list[int]:
 
 
 def _possible_times(frames: Frames, leads: Sequence[int]) -> np.ndarray:
-    """The times from which the data holds each of `leads`."""
+    """Return the initial times for which the data holds a state at each of `leads`, in hours."""
     times = frames.times
     for lead in leads:
         times = times[np.isin(times + lead * HOUR, frames.times)]
@@ -299,7 +317,10 @@ def _possible_times(frames: Frames, leads: Sequence[int]) -> np.ndarray:
 
 
 def initial_times(frames: Frames, init: When | None, leads: Sequence[int]) -> np.ndarray:
-    """The times in `init`, or else the last possible one. The data must hold each of `leads`."""
+    """Return the times in `init`, or else the last possible one.
+
+    Data that lacks the state at any of `leads`, in hours from an initial time, is refused.
+    """
     offsets = np.array(leads) * HOUR
     if init is None:
         times = _possible_times(frames, leads)

@@ -27,47 +27,53 @@ from weatherzoo.forecasting.inputs import Inputs, send
 from weatherzoo.forecasting.options import Options
 from weatherzoo.runtime.inputs import public_name
 
-Read = Callable[[ForecastBatch, int], np.ndarray]  # the states of a batch at a lead
+Read = Callable[[ForecastBatch, int], np.ndarray]  # reads a batch's states at a lead
 
 
 class Intervention:
-    """States are (batch, channel, latitude, longitude), in physical units, on the device."""
+    """A change that is made to a forecast at its start or after each step.
+
+    States are (batch, channel, latitude, longitude), in physical units, on the device.
+    """
 
     record: Provenance  # what the forecast records of it
-    deciding: object = None  # stands for its values in a recipe, unless no recipe could
+    deciding: object = None  # identifies it when a job resumes; None if nothing can
 
     def at_start(self, frames: Sequence[Tensor]) -> None:
         """Change the initial frames in place. The oldest comes first."""
 
     def after_step(self, state: Tensor, batch: ForecastBatch, lead: int, hours: int) -> Tensor:
-        """The state to keep, after a step of `hours` that ends at `lead`."""
+        """Return the state to keep after a step of `hours` that ends at `lead`."""
         return state
 
     def deviation_after(self, std: Tensor, hours: int) -> Tensor:
-        """What is left of that step's predicted standard deviation."""
+        """Return what the intervention leaves of a step's predicted standard deviation."""
         return std
 
 
 def interventions_of(options: Options, inputs: Inputs, frames: int) -> list[Intervention]:
-    """In the order in which they act. The rollout starts from so many `frames`."""
-    model, found, problems = inputs.models.first, list[Intervention](), Problems()
+    """Build the interventions that the options ask for, in the order in which they act.
+
+    `frames` is the number of initial frames that the rollout starts from.
+    """
+    model, interventions, problems = inputs.models.first, list[Intervention](), Problems()
     if options.increment is not None:
         with problems:
-            found.append(Increment(options.increment, model, options.regrid, frames))
+            interventions.append(Increment(options.increment, model, options.regrid, frames))
     if options.tendency is not None:
         with problems:
-            found.append(Tendency(options.tendency, model, options.regrid))
+            interventions.append(Tendency(options.tendency, model, options.regrid))
     with problems:
-        found += _nudging(options, inputs)
+        interventions += _nudging(options, inputs)
     if options.intervene is not None:
         with problems:
-            found.append(UsersHook(options.intervene))
+            interventions.append(UsersHook(options.intervene))
     problems.refuse("The rollout cannot start")
-    return found
+    return interventions
 
 
 class Difference(Intervention):
-    """Maps from a file or Dataset, which are added to the state."""
+    """An intervention that adds maps from a file or Dataset to the state."""
 
     def __init__(
         self, kind: str, when: str, source: Source, model: Forecaster, regrid: bool, frames: int = 1
@@ -134,7 +140,7 @@ class Nudging(Intervention):
         return send(self._read(batch, lead)[:, self._cells], batch, self._on_device.device)
 
     def towards(self, values: Tensor, state: Tensor, hours: int) -> Tensor:
-        """Draw a state towards the result of `values_at`, after a step of `hours`."""
+        """Relax a state towards the `values` that `values_at` gave, after a step of `hours`."""
         target = state.masked_scatter(self._on_device, values)
         return target if self._hours is None else target.lerp(state, self._kept(hours))
 
@@ -142,12 +148,16 @@ class Nudging(Intervention):
         return torch.where(self._on_device, std * self._kept(hours), std)
 
     def _kept(self, hours: int) -> float:
-        """The forecast's share. An exponential gives steps of any length the same pull."""
+        """Return the share of the forecast that is kept in the nudged cells after a step.
+
+        It decays exponentially, so that steps of any length pull equally hard for each hour.
+        """
         return math.exp(-hours / self._hours) if self._hours else 0
 
 
 def _nudging(options: Options, inputs: Inputs) -> list[Nudging]:
-    model, found = inputs.models.first, []
+    """Build the nudging of the user's box and the replacement of a regional model's rim."""
+    model, nudgings = inputs.models.first, []
     grid = model.grid
     read_box: Read = inputs.read_later
     read_rim: Read = inputs.read_rim
@@ -160,19 +170,19 @@ def _nudging(options: Options, inputs: Inputs) -> list[Nudging]:
             raise WeatherZooError(f"--nudge {box} (N,W,S,E) holds no point of the grid {grid}.")
         how = f"relaxed over {hours} h to" if hours else "replaced at every step by"
         record = Provenance(interventions=f"The box {box} was {how} the data.", nudged_area=box)
-        found.append(Nudging(model, read_box, cells, hours, record))
+        nudgings.append(Nudging(model, read_box, cells, hours, record))
     elif options.nudge_time is not None:
         raise WeatherZooError("--nudge-time needs the box to relax. Pass --nudge N,W,S,E too.")
     if options.takes_rim:
         source = "the data" if inputs.outer is None else describe_origin(inputs.outer.data)
         text = f"The rim of the grid was taken from {source} at every step."
         record = Provenance(boundary=text, boundary_interior=interior(grid))
-        found.append(Nudging(model, read_rim, rim(grid), None, record))
-    return found
+        nudgings.append(Nudging(model, read_rim, rim(grid), None, record))
+    return nudgings
 
 
 def _sharing(read: Read) -> tuple[Read, Read]:
-    """Split a reader in two, of which the second is handed what the first has just read."""
+    """Make two readers that read once: the second returns what the first has just read."""
     held: list[np.ndarray] = []
 
     def first(batch: ForecastBatch, lead: int) -> np.ndarray:
@@ -183,7 +193,10 @@ def _sharing(read: Read) -> tuple[Read, Read]:
 
 
 class UsersHook(Intervention):
-    """No recipe can tell what a function does, so its rollout cannot resume."""
+    """Calls the user's `intervene` function on the state after each step.
+
+    Nothing can show that a function is unchanged, so a rollout with one cannot resume.
+    """
 
     def __init__(self, hook: Intervene) -> None:
         if not callable(hook):
@@ -207,7 +220,11 @@ class UsersHook(Intervention):
 def _read(
     kind: str, source: Source, model: Forecaster, regrid: bool, frames: int = 1
 ) -> tuple[np.ndarray, str]:
-    """(1 or frames, channel, latitude, longitude), and the words that begin its record."""
+    """Read and check an increment or a tendency.
+
+    Returns its maps, as (1 or frames, channel, latitude, longitude), and a description for the
+    forecast's record, such as "The increment a.nc (t850 by up to 2 K)".
+    """
     name = "" if isinstance(source, xr.Dataset | xr.DataArray) else f" {public_name(str(source))}"
     try:
         with_axes = difference_maps(
@@ -226,15 +243,22 @@ def _read(
         raise WeatherZooError(f"The {kind}{name} cannot be used. {error}") from error
     channels = model.task.channels
     peaks = zip(channel_names(channels), abs(maps).max((0, 2, 3)), channels, strict=True)
-    sizes = [f"{word} by up to {peak:.3g} {one.units}".strip() for word, peak, one in peaks if peak]
+    sizes = [
+        f"{word} by up to {peak:.3g} {channel.units}".strip()
+        for word, peak, channel in peaks
+        if peak
+    ]
     return maps, f"The {kind}{name} ({abridged(sizes) or 'zero'})"
 
 
 def _check(maps: np.ndarray, model: Forecaster) -> None:
-    """Refuse gaps, and weather in the place of a difference. Masked points become 0."""
+    """Refuse differences that have gaps, or that are so large that they must be absolute values.
+
+    Masked points are set to 0 in place.
+    """
     problems, mask, statistics = Problems(), model.mask, model.statistics
-    for at, channel in enumerate(model.task.channels):
-        values, known = maps[:, at], lookup(channel.variable)
+    for index, channel in enumerate(model.task.channels):
+        values, known = maps[:, index], lookup(channel.variable)
         if channel in mask:
             values[:, mask[channel]] = 0
         with problems:
@@ -246,7 +270,7 @@ def _check(maps: np.ndarray, model: Forecaster) -> None:
             least = known.limits[0] if known else 0
             is_weather = least > 0 and to_era5(channel).convert(values).max() > least
             size = np.sqrt(np.square(values, dtype=float).mean())
-            if is_weather or (statistics and size > MAX_DEVIATIONS * statistics.std[at]):
+            if is_weather or (statistics and size > MAX_DEVIATIONS * statistics.std[index]):
                 raise WeatherZooError(
                     f"{channel} runs from {values.min():.6g} to {values.max():.6g}, which is too "
                     f"much for a change in {channel.units or 'it'}. Give a difference."

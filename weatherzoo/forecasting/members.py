@@ -22,16 +22,19 @@ MAX_AMPLITUDE = 10
 
 
 class Members:
-    """Every random number follows from the seed, the member, the initial time and the lead.
+    """The members of a rollout's ensemble, and the noise that makes them differ.
 
-    `numbers` is None for a single forecast.
+    Every random number follows from the seed, the member, the initial time and the lead. `numbers`
+    holds the members' numbers, and is None for a single forecast.
     """
 
-    def __init__(self, models: ModelSet, of_data: np.ndarray | None, options: Options) -> None:
+    def __init__(self, models: ModelSet, data_members: np.ndarray | None, options: Options) -> None:
         self.models, self.seed = models, options.seed
-        _check(models, of_data, options)
+        _check(models, data_members, options)
         count = options.members or (models.variants if models.variants > 1 else None)
-        self.numbers = of_data if of_data is not None or count is None else np.arange(count)
+        self.numbers = data_members
+        if data_members is None and count is not None:
+            self.numbers = np.arange(count)
         # By default, Perlin noise tells apart only the members that nothing else does.
         is_needed = not models.has_noise and (options.members or 0) > models.variants
         default = AMPLITUDE if is_needed else 0
@@ -43,7 +46,7 @@ class Members:
             log.info("This is one member of an ensemble model. --members makes more.")
 
     def describe(self) -> str:
-        """The forecast's record of how its members came about."""
+        """Say how the members were made to differ, for the forecast's `perturbations` attribute."""
         parts, controls = [], self.models.variants
         if controls > 1:
             parts.append(f"The members take the {controls} checkpoints in turn.")
@@ -57,8 +60,11 @@ class Members:
 
     def perturb(self, frames: dict[int, Tensor], batch: ForecastBatch) -> None:
         """Add the same Perlin noise to each input frame. A checkpoint's first member gets none."""
-        for index, seed in enumerate(self._seeds(batch) if self.amplitude else ()):
-            if seed[1] >= self.models.variants:
+        if not self.amplitude:
+            return
+        for index, seed in enumerate(self._seeds(batch)):
+            _, member, _ = seed
+            if member >= self.models.variants:
                 state = frames[0][index]
                 scale = state.std((1, 2)) if self._std is None else self._std
                 noise = self._perlin(len(state), seed)
@@ -66,17 +72,21 @@ class Members:
                     frame[index].addcmul_(noise, scale[:, None, None])
 
     def noise(self, model: Forecaster, batch: ForecastBatch, lead: int) -> Tensor | None:
-        """What an ensemble model takes for the step that ends at `lead`."""
+        """Draw an ensemble model's noise for the step that ends at `lead`. Others get None."""
         if not model.noise_shape:
             return None
         starts = epoch_seconds(batch.each_time).tolist()
         return model.draw_noise(self.seed, batch.each_number.tolist(), starts, lead)
 
     def _seeds(self, batch: ForecastBatch) -> list[tuple[int, int, int]]:
+        """List each forecast's seed for Perlin noise: the user's seed, the member and the time."""
         # Seeds cannot be negative, as times before 1970 are.
         seconds = epoch_seconds(batch.each_time).astype(np.uint64).tolist()
         numbers = batch.each_number.tolist()
-        return [(self.seed, int(n), second) for n, second in zip(numbers, seconds, strict=True)]
+        return [
+            (self.seed, int(number), second)
+            for number, second in zip(numbers, seconds, strict=True)
+        ]
 
     @cached_property
     def _perlin(self) -> PerlinNoise:
@@ -84,22 +94,24 @@ class Members:
 
     @cached_property
     def _std(self) -> Tensor | None:
+        """Each channel's standard deviation in training, or None if the model has no statistics."""
         if self.statistics is None:
             return None
         return torch.tensor(self.statistics.std, dtype=torch.float32).to(self.models.first.device)
 
 
-def _check(models: ModelSet, of_data: np.ndarray | None, options: Options) -> None:
+def _check(models: ModelSet, data_members: np.ndarray | None, options: Options) -> None:
+    """Refuse a number of members, a seed or an amplitude that does not fit the models or data."""
     members, seed, amplitude = options.members, options.seed, options.perturbation
-    if members is not None and of_data is not None:
+    if members is not None and data_members is not None:
         raise WeatherZooError(
-            f"The data has {len(of_data)} members of its own. Leave out --members."
+            f"The data has {len(data_members)} members of its own. Leave out --members."
         )
     if members is not None and not 1 <= members <= MAX_MEMBERS:
         raise WeatherZooError(f"--members must be from 1 to {MAX_MEMBERS}, not {members}.")
     if (members or models.has_noise) and not 0 <= seed < 2**63:
         raise WeatherZooError(f"--seed must be from 0 to 2⁶³ − 1, not {seed}.")
-    count = members if of_data is None else len(of_data)
+    count = members if data_members is None else len(data_members)
     if count is not None and count < models.variants:
         raise WeatherZooError(
             f"{models.variants} checkpoints of one step need at least as many members, not {count}."

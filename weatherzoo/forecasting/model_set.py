@@ -14,7 +14,10 @@ from weatherzoo.forecaster.base import Forecaster
 
 
 class ModelSet:
-    """States have the channels of the `first` model, and are kept on its device."""
+    """The models of one rollout, grouped by the length of their step.
+
+    The rollout's states have the channels of the `first` model, and are kept on its device.
+    """
 
     def __init__(self, models: Sequence[Forecaster]) -> None:
         """Refuse models that cannot hand their states to each other."""
@@ -22,9 +25,11 @@ class ModelSet:
             raise WeatherZooError("A rollout needs a model.")
         self.all, self.first = list(models), models[0]
         steps = dict.fromkeys(model.task.step_hours for model in models)
-        self.by_step = [[one for one in models if one.task.step_hours == step] for step in steps]
+        self.by_step = [
+            [model for model in models if model.task.step_hours == step] for step in steps
+        ]
         self.tasks = [group[0].task for group in self.by_step]
-        self.variants = max(map(len, self.by_step))  # members take these in turn
+        self.variants = max(map(len, self.by_step))  # the checkpoints that members take in turn
         self.checkpoints = [model.checkpoint for model in models]
         self.has_noise = any(model.noise_shape for model in models)
         refuse("These models cannot roll out together", self._mismatches())
@@ -45,10 +50,11 @@ class ModelSet:
         )
 
     def of_member(self, position: int) -> list[Forecaster]:
-        """The model for each of `tasks`."""
+        """Return the models that the member at this position uses, one for each step length."""
         return [group[position % len(group)] for group in self.by_step]
 
     def _mismatches(self) -> list[str]:
+        """Describe each reason why the models cannot roll out together."""
         problems = []
         for step, group in zip((task.step_hours for task in self.tasks), self.by_step, strict=True):
             if len(group) not in (1, self.variants):
@@ -63,11 +69,16 @@ class ModelSet:
         return problems
 
 
-def _differ(units: str, others: str | None) -> bool:
-    return bool(units and others and not ((unit := conversion(units, others)) and unit.is_identity))
+def _differ(units: str, other_units: str | None) -> bool:
+    """Tell whether two units are both stated and need a conversion."""
+    if not (units and other_units):
+        return False
+    unit = conversion(units, other_units)
+    return not (unit and unit.is_identity)
 
 
 def _differences(first: Forecaster, other: Forecaster, number: int) -> list[str]:
+    """Describe how another model differs from the first in channels, units, grid or masks."""
     problems, hours = [], first.task.step_hours
     tasks = [written_task(model.task, hours) for model in (first, other)]
     aspects: dict[str, list[Iterable[Channel]]] = {
@@ -83,7 +94,10 @@ def _differences(first: Forecaster, other: Forecaster, number: int) -> list[str]
             problems.append(f"Only one of models 1 and {number} {phrase.format(odd)}.")
             break
     units = {channel: channel.units for channel in tasks[0].channels}
-    for name in by_variable(one for one in tasks[1].channels if _differ(one.units, units.get(one))):
+    unlike = [
+        channel for channel in tasks[1].channels if _differ(channel.units, units.get(channel))
+    ]
+    for name in by_variable(unlike):
         problems.append(f"Models 1 and {number} have {short_name(name)} in different units.")
     if not other.grid.matches(first.grid):
         problems.append(f"Model 1 is on {first.grid}, but model {number} on {other.grid}.")
@@ -95,7 +109,10 @@ def _differences(first: Forecaster, other: Forecaster, number: int) -> list[str]
 
 
 def summed_channels(task: Task, hours: int) -> dict[Channel, Channel]:
-    """The diagnostics that cover one step, each with the channel of its sum over `hours`."""
+    """Map each diagnostic that is a sum over one step to the channel of its sum over `hours`.
+
+    For example, a 6 h model's `tp06` is mapped to `tp24` when a lead is written every 24 h.
+    """
     sums = {
         channel: Channel(accumulated_name(channel.variable, hours))
         for channel in task.diagnostic
@@ -106,6 +123,8 @@ def summed_channels(task: Task, hours: int) -> dict[Channel, Channel]:
 
 
 def written_task(task: Task, hours: int) -> Task:
-    """The task's channels in their order, as a forecast with a lead every `hours` names them."""
+    """Return the task with its sums renamed for a forecast that has a lead every `hours`."""
     sums = summed_channels(task, hours)
-    return task.with_table(replace(one, variable=sums.get(one, one).variable) for one in task.table)
+    return task.with_table(
+        replace(channel, variable=sums.get(channel, channel).variable) for channel in task.table
+    )

@@ -16,7 +16,7 @@ When = Time | Iterable[Time]
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `rollout` that decide the forecast. Its docstring explains each."""
+    """The keywords that decide a forecast. The docstring of `rollout` explains each."""
 
     init: When | None
     lead: Duration
@@ -54,5 +54,5 @@ class Options:
 
     @property
     def files(self) -> list:
-        """The sources that the options name, which no output may replace."""
+        """The input files that the options name, which no output may replace."""
         return as_list(self.boundary_from, self.increment, self.tendency)

@@ -15,7 +15,7 @@ POLAR_CAP = 10  # degrees from a pole, within which the noise fades
 
 
 class PerlinNoise:
-    """Noise on a grid, periodic in longitude, computed on `device`.
+    """Draws Perlin noise on a grid, periodic in longitude, on `device`.
 
     Each node of an octave's lattice adds the dot product of its gradient and the offset from it,
     faded with distance. Offset and fade both split into a factor for the row and one for the
@@ -38,7 +38,7 @@ class PerlinNoise:
         self.by_row = _tensor(np.hstack(by_row) * (1 - _fade(from_pole / POLAR_CAP)), device)
 
     def __call__(self, channels: int, seed: Sequence[int]) -> Tensor:
-        """(channel, latitude, longitude), independent for each channel."""
+        """Draw noise of shape (channel, latitude, longitude), independently for each channel."""
         # The few random numbers come from NumPy, since torch's differ from one device to another.
         random = np.random.default_rng(seed)
         gradients = []
@@ -51,7 +51,7 @@ class PerlinNoise:
 
 
 def _fade(offset: np.ndarray) -> np.ndarray:
-    """Perlin's smooth step, from 1 at no offset to 0 at an offset of 1 or more."""
+    """Compute Perlin's smooth step, which falls from 1 at no offset to 0 at an offset of 1."""
     near = np.maximum(1 - np.abs(offset), 0)
     return near**3 * (10 - 15 * near + 6 * near**2)
 

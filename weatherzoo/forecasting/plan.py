@@ -1,4 +1,4 @@
-"""All that is decided about a rollout before its first step. A new check of one goes here."""
+"""Checks a rollout and decides all about it before its first step. New checks belong here."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -41,12 +41,19 @@ UNCHECKED = "The values were allowed to pass their physical limits."
 
 
 class RolloutPlan:
-    """`blank` is the forecast without its values, and `batches` divide the work of filling it."""
+    """Everything that is known about a rollout before it runs: steps, times, members and fields.
+
+    `blank` is the forecast's Dataset without its values, and `batches` divide the work of filling
+    it.
+    """
 
     def __init__(
         self, models: ModelSet, sources: Sequence[Source], options: Options, problems: Problems
     ) -> None:
-        """Refuse, with the `problems` found so far, all that can be seen without reading values."""
+        """Plan the rollout, without reading any values.
+
+        Its faults are raised in one error, together with the `problems` that the caller has found.
+        """
         self.models, self.options = models, options
         # Files are read and written during a step only if no function of the user's runs then. It
         # might open a netCDF file without our lock, and that library crashes on two threads.
@@ -64,9 +71,10 @@ class RolloutPlan:
             self.derived = derived_in(self.selection, self.task, grid, options.deviation)
         with problems:
             _check_rim(grid, options.takes_rim)
-        for model in models.all if options.deviation else ():
-            with problems:
-                model.check_deviation()
+        if options.deviation:
+            for model in models.all:
+                with problems:
+                    model.check_deviation()
         with problems:
             self.inputs = Inputs(sources, models, options)
         problems.refuse("The rollout cannot start")
@@ -87,25 +95,26 @@ class RolloutPlan:
             log.warning(notice)
 
     def batch_like(self, other: "RolloutPlan") -> None:
-        """Give each batch the initial times that those of another plan have, to run beside it."""
+        """Regroup the batches to hold the same initial times as those of another plan."""
         members, grid, count = self.members.numbers, self.models.first.grid, other.chunks["time"]
         self.batches = list(batches_of(self.times, members, grid, self.models.variants, count))
 
     @property
     def chunks(self) -> dict[str, int]:
-        """By dimension, how many adjacent initial times and members a full batch has."""
+        """How many adjacent initial times and members a full batch has, by dimension."""
         batch = self.batches[0]
         members = len(batch.numbers) if batch.member_span.step == 1 else 1
-        return {"time": len(batch.times)} | (
-            {"number": members} if "number" in self.blank.dims else {}
-        )
+        chunks = {"time": len(batch.times)}
+        if "number" in self.blank.dims:
+            chunks["number"] = members
+        return chunks
 
     @property
     def why_it_cannot_resume(self) -> str:
-        """Empty if the recipe can show later that all is the same."""
+        """The reason why this rollout could not be resumed, or empty text if it could."""
         if not all(self.models.checkpoints):
             return "Only a model that is as in its file can resume. Save it first."
-        if any(one.deciding is None for one in self.interventions):
+        if any(intervention.deciding is None for intervention in self.interventions):
             return (
                 "A rollout with intervene cannot resume, since the function may have changed. "
                 "Use --increment, --tendency or --nudge, which can."
@@ -113,16 +122,19 @@ class RolloutPlan:
         return ""
 
     def recipe(self, checksums: Mapping[str, int] | None = None) -> str:
-        """Of the options and, given each batch's checksum by its name, of the data's values."""
+        """Return the digests by which a resumed job is recognised as this one.
+
+        They cover the options and, given each batch's checksum by its name, the data's values.
+        """
         if checksums is None:
             return recipe_of(self.deciding())
         values = [checksums[batch.name] for batch in self.batches]
         return recipe_of(self.deciding() | {provenance.DATA: values})
 
     def deciding(self) -> dict[str, object]:
-        """All that decides the forecast but the data's values."""
+        """Collect all that decides the forecast but the data's values, under names for messages."""
         grid = self.selection.grid
-        return {
+        deciding: dict[str, object] = {
             provenance.VERSION: __version__,
             "the model": [stamp.rpartition(" ")[2] for stamp in self.models.checkpoints],
             "the precision": [model.precision for model in self.models.all],
@@ -136,8 +148,13 @@ class RolloutPlan:
             provenance.FIELDS: channel_names(self.selection.channels),
             provenance.AREA: [grid.latitude, grid.longitude],
             provenance.DEVIATION: self.options.deviation,
-            "the boundary or interventions": [one.deciding for one in self.interventions],
-        } | ({"whether values may be unphysical": True} if self.options.allow_unphysical else {})
+            "the boundary or interventions": [
+                intervention.deciding for intervention in self.interventions
+            ],
+        }
+        if self.options.allow_unphysical:
+            deciding["whether values may be unphysical"] = True
+        return deciding
 
     def _plan_accumulations(self) -> None:
         """Plan the model calls so that rain can be summed over each output interval."""
@@ -163,9 +180,11 @@ class RolloutPlan:
             )
 
     def _blank(self) -> xr.Dataset:
-        chosen, data, of_data = self.selection, self.inputs.data, self.inputs.frames.units
+        """Build the forecast's Dataset with its coordinates and attributes, but no values yet."""
+        chosen, data, data_units = self.selection, self.inputs.data, self.inputs.frames.units
         units = {
-            one.variable: one.units or of_data.get(one.variable, "") for one in chosen.channels
+            channel.variable: channel.units or data_units.get(channel.variable, "")
+            for channel in chosen.channels
         }
         blank = blank_forecast(chosen, self.times, self.steps.leads, self.members.numbers, units)
         blank.attrs |= self.provenance.attributes()

@@ -1,11 +1,11 @@
-"""A rollout from the top: plan it, read the first states, step each batch forward, and write."""
+"""`rollout` and `iterate`: plan a forecast, read its initial states, step forward, and write."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from datetime import timedelta
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Protocol
 
@@ -150,7 +150,7 @@ def rollout(
         record = replace(plan.provenance, recipe=plan.recipe())
         stale = stale_files(plan.blank, name, paths, record) if overwrite else []
         check_outputs([*paths, *stale], overwrite or resume, [*inputs, *plan.inputs.datasets])
-        if not (processes and processes.agree(first)):  # each has an output of its own
+        if not (processes and processes.agree(first)):  # each process has its own output
             processes = Processes(plan.models.first.device)
         with locked_output(first, overwrite, processes, others=others) as output:
             delivery = Delivery(plan, files, output, processes, resume, stale)
@@ -163,13 +163,13 @@ def rollout(
 
 
 class Consumer(Protocol):
-    """What is done with a forecast while it is made, such as writing it."""
+    """Receives a forecast's steps as they are made, to write them or to score them."""
 
     def take(self, step: Step, batch: ForecastBatch, position: int) -> None:
-        """A step, still on the device. `position` is its place among the forecast's leads."""
+        """Take a step that is still on the device. `position` is its index among the leads."""
 
     def finish(self, batch: ForecastBatch) -> None:
-        """All of this batch's steps have been taken."""
+        """Finish a batch, all of whose steps have been taken."""
 
 
 def forecast(
@@ -185,12 +185,13 @@ def forecast(
         job = bar.add_task("Forecast", total=calls * sum(batch.size for batch in starts.batches))
         while group := list(islice(coming, abreast)):
             running = [(start.batch, autoregress(plan, start)) for start in group]
-            for batch, steps in running * (calls + 1):
+            # Each batch yields lead 0, and then one step for each call.
+            for _, (batch, steps) in product(range(calls + 1), running):
                 step = next(steps)
                 if step.lead in positions:
                     consumer.take(step, batch, positions[step.lead])
                 bar.advance(job, batch.size if step.lead else 0)
-            del running, steps, step  # with their states
+            del running, steps, step  # frees their states
             for start in group:
                 consumer.finish(start.batch)
 
@@ -274,7 +275,7 @@ def iterate(
         blank = plan.blank.isel({LEAD: [position]})
         arrays = empty_arrays(blank)
         for batch, steps in zip(plan.batches, running, strict=True):
-            step = next(one for one in steps if one.lead == plan.steps.leads[position])
+            step = next(made for made in steps if made.lead == plan.steps.leads[position])
             MemoryWriter(cutter, arrays).take(step, batch, 0)
         return blank.copy(data=arrays).isel({LEAD: 0})
 
@@ -295,10 +296,12 @@ def _in_memory(plan: RolloutPlan, progress: bool) -> xr.Dataset:
 def _plan(
     models: list[ModelLike], sources: list[Source], options: Options, problems: Problems
 ) -> RolloutPlan:
+    """Open the models, and plan their rollout."""
     return RolloutPlan(open_models(models, options), sources, options, problems)
 
 
 def open_models(models: list[ModelLike], options: Options) -> ModelSet:
+    """Load the models on the device and in the precision that the options name."""
     device = resolve_device("auto", models) if options.device == "auto" else options.device
     return ModelSet(
         [as_forecaster(model, device, options.precision, options.compile) for model in models]
@@ -306,5 +309,6 @@ def open_models(models: list[ModelLike], options: Options) -> ModelSet:
 
 
 def join(models: list[ModelLike], options: Options) -> AbstractContextManager[Processes]:
+    """Join the other processes that `torchrun` started, each on its own device."""
     device = resolve_device(str(options.device or "auto"), models)
     return join_processes(device, options.precision or "float32", PATIENCE)

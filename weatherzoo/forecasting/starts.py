@@ -1,4 +1,4 @@
-"""Each batch's initial states, read once: the first before any step, and the others meanwhile."""
+"""Reads each batch's initial states once: the first before any step, the rest while others run."""
 
 import zlib
 from collections import Counter, deque
@@ -27,20 +27,21 @@ class LateDataError(WeatherZooError):
 
 
 class Start(NamedTuple):
-    """A batch, all of whose data has been checked."""
+    """A batch with its initial states. All the data that it will read has been checked."""
 
     batch: ForecastBatch
     # By lead, a (channel, latitude, longitude) for each initial time, or for each forecast if the
     # data has members. Other batches may share the arrays.
     states: dict[int, list[np.ndarray]]
-    checksum: int  # of those, the forcings and the rim
+    checksum: int  # of those states, the forcings and the rim
     size: int  # the bytes that were read for it, and not for an earlier batch
 
 
 class Starts:
-    """Reads `room` bytes at once, and each later batch while the one before it runs.
+    """Iterates over batches with their initial states, reading ahead of the forecast.
 
-    `checksums` has those of the batches that have been read, by name.
+    The first `room` bytes are read at once, and each later batch while the one before it runs.
+    `checksums` holds the checksum of each batch that has been read, by the batch's name.
     """
 
     def __init__(self, plan: RolloutPlan, batches: Sequence[ForecastBatch], room: float) -> None:
@@ -72,6 +73,7 @@ class Starts:
                     raise LateDataError(str(error)) from error
 
     def _read_next(self) -> bool:
+        """Read one more batch, and tell whether there was one."""
         if start := next(self._unread, None):
             self._ready.append(start)
             self.checksums[start.batch.name] = start.checksum
@@ -79,12 +81,16 @@ class Starts:
 
 
 def checksums_of(plan: RolloutPlan, batches: Sequence[ForecastBatch]) -> dict[str, int]:
-    """Check the data of these batches, and keep none of it."""
+    """Read and check the data of these batches, and return only their checksums, by name."""
     return {start.batch.name: start.checksum for start in _read(plan, batches)}
 
 
 def _read(plan: RolloutPlan, batches: Sequence[ForecastBatch]) -> Iterator[Start]:
-    """Members share a state, and so may the frames of two initial times."""
+    """Yield each batch with its initial states, reading no state twice.
+
+    Members share a state, and so may the frames of two initial times. A state is held only until
+    the last batch that needs it.
+    """
     inputs, leads = plan.inputs, plan.steps.initial
 
     def keys(batch: ForecastBatch, lead: int) -> list[Key]:
@@ -95,7 +101,11 @@ def _read(plan: RolloutPlan, batches: Sequence[ForecastBatch]) -> Iterator[Start
     held: dict[Key, tuple[np.ndarray, int]] = {}
 
     def read_missing(wanted: list[Key], member: int | None) -> int:
-        times = [time for time, whose in wanted if whose == member and (time, whose) not in held]
+        times = [
+            time
+            for time, its_member in wanted
+            if its_member == member and (time, its_member) not in held
+        ]
         if not times:
             return 0
         states = inputs.read_states(np.array(times), member)
@@ -118,5 +128,6 @@ def _read(plan: RolloutPlan, batches: Sequence[ForecastBatch]) -> Iterator[Start
     checked: list[Key] = []
     for batch in batches:
         if keys(batch, 0) != checked:
-            checked, of_later = keys(batch, 0), inputs.check_later(batch, plan.steps)
-        yield start(batch, of_later)
+            # Batches that differ only in perturbed members read the same forcings and rim.
+            checked, later_checksum = keys(batch, 0), inputs.check_later(batch, plan.steps)
+        yield start(batch, later_checksum)

@@ -20,9 +20,10 @@ from weatherzoo.forecasting.starts import Start
 
 
 class Step(NamedTuple):
-    """Tensors are (batch, channel, latitude, longitude), with the first model's channels.
+    """A batch's state at one lead, in hours, with its predicted standard deviation if asked for.
 
-    They are on its device, and the next step may change them.
+    The tensors are (batch, channel, latitude, longitude), with the first model's channels and on
+    its device. The next step may change them in place.
     """
 
     lead: int
@@ -33,9 +34,10 @@ class Step(NamedTuple):
 # On a generator, this mode holds only while it runs, and not in the caller between steps.
 @torch.inference_mode()
 def autoregress(rollout: RolloutPlan, start: Start) -> Iterator[Step]:
-    """Yield the state at lead 0 and after each step. Only states that are still needed are kept.
+    """Run one batch's forecast, and yield its state at lead 0 and after each step.
 
-    At a lead that is written, an accumulation is the sum since the one before.
+    Only the states that a later call needs are kept. At a lead that is written, an accumulation is
+    the sum since the previous written lead.
     """
     plan, inputs, members, batch = rollout.steps, rollout.inputs, rollout.members, start.batch
     deviation = rollout.options.deviation
@@ -43,7 +45,9 @@ def autoregress(rollout: RolloutPlan, start: Start) -> Iterator[Step]:
     steppers = [_Stepper(model, inputs, members, batch, plan.interval) for model in models]
     task, device = inputs.models.first.task, inputs.models.first.device
     summed = channel_index(task.channels, list(summed_channels(task, plan.interval)), device)
-    last_use = {lead: turn for turn, call in enumerate(plan.calls) for lead in call.inputs}
+    last_use = {
+        lead: call_index for call_index, call in enumerate(plan.calls) for lead in call.inputs
+    }
     jumps = {(lead, call.model) for call in plan.calls for lead in call.jumps}
     guard = StateGuard(inputs.models.first, batch, rollout.options.allow_unphysical)
 
@@ -51,13 +55,20 @@ def autoregress(rollout: RolloutPlan, start: Start) -> Iterator[Step]:
     members.perturb(states, batch)
     for intervention in rollout.interventions:
         intervention.at_start([*states.values()])
-    yield Step(0, states[0], states[0] - states[0] if deviation else None)  # 0, or NaN in a gap
-    own_states: dict[tuple[int, int], Tensor] = {}  # what a model itself gives at each of its jumps
+    # The initial state's deviation is 0, and NaN at masked points.
+    yield Step(0, states[0], states[0] - states[0] if deviation else None)
+    own_states: dict[tuple[int, int], Tensor] = {}  # a model's own state at each of its jumps
     total: Tensor | None = None
-    for turn, call in enumerate(plan.calls):
-        frames = _frames(call, states, own_states, is_last=last_use[call.inputs[0]] == turn)
-        states = {lead: kept for lead, kept in states.items() if last_use.get(lead, turn) > turn}
-        own_states = {key: kept for key, kept in own_states.items() if last_use[key[0]] > turn}
+    for call_index, call in enumerate(plan.calls):
+        frames = _frames(call, states, own_states, is_last=last_use[call.inputs[0]] == call_index)
+        states = {
+            lead: kept
+            for lead, kept in states.items()
+            if last_use.get(lead, call_index) > call_index
+        }
+        own_states = {
+            key: kept for key, kept in own_states.items() if last_use[key[0]] > call_index
+        }
         state, std = steppers[call.model](call, frames, deviation)
         del frames
         is_kept = call.advances or (call.lead, call.model) in jumps
@@ -66,7 +77,7 @@ def autoregress(rollout: RolloutPlan, start: Start) -> Iterator[Step]:
         if call.adds:
             total = state[:, summed] if total is None else total + state[:, summed]
         if total is not None and call.advances and call.lead in written:
-            state[:, summed], total = total, None  # these are never read, so no later step changes
+            state[:, summed], total = total, None  # no model reads a diagnostic
         hours = call.lead - call.inputs[-1]
         for intervention in interventions:
             state = intervention.after_step(state, batch, call.lead, hours)
@@ -97,20 +108,25 @@ def _frames(
 
 
 class _Stepper:
-    """One model's calls for one batch. States come and go in the first model's order and place."""
+    """Calls one model for one batch, with its forcings and noise.
+
+    States come and go in the first model's order of channels, and on the first model's device.
+    """
 
     def __init__(
         self, model: Forecaster, inputs: Inputs, members: Members, batch: ForecastBatch, hours: int
     ) -> None:
         self.model, self.inputs, self.members, self.batch = model, inputs, members, batch
         first = inputs.models.first
-        shared, own = (written_task(one.task, hours).channels for one in (first, model))
+        shared = written_task(first.task, hours).channels
+        own = written_task(model.task, hours).channels
         self.home = first.device
         self.to_model = channel_index(shared, own, self.home)
         self.from_model = channel_index(own, shared, self.home)
         self.forcings: dict[int, Tensor] = {}
 
     def __call__(self, call: Call, frames: Tensor, deviation: bool) -> tuple[Tensor, Tensor | None]:
+        """Take one step from `frames`, and return the new state and any predicted deviation."""
         model = self.model
         frames = frames[:, :, self.to_model].to(model.device)
         time = torch.from_numpy(epoch_seconds(self.batch.each_time + call.inputs[-1] * HOUR))
@@ -121,7 +137,10 @@ class _Stepper:
         return state.to(self.home)[:, self.from_model], std
 
     def _forcing(self, call: Call) -> Tensor | None:
-        """At the input times and the target time. Those of the last call are not read again."""
+        """Stack the forcings at a call's input times and its target time.
+
+        Those that the previous call used are not read again.
+        """
         if not self.model.task.forcing:
             return None
         known, model = self.forcings, self.model
@@ -133,7 +152,10 @@ class _Stepper:
 
 
 def channel_index(have: list[Channel], want: list[Channel], device: torch.device) -> slice | Tensor:
-    """The index that picks `want` out of `have`. Where they agree, it makes no copy."""
+    """Return the index that picks the channels `want` out of `have`.
+
+    If the two lists are equal, it is a slice, so that indexing makes no copy.
+    """
     if have == want:
         return slice(None)
     return torch.tensor([have.index(channel) for channel in want], dtype=torch.int64).to(device)
