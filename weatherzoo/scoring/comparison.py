@@ -1,4 +1,4 @@
-"""One variable of the forecasts beside the truth, read a block of initial times at a time."""
+"""Reads one variable of the forecasts and of the truth, a block of initial times at a time."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -29,20 +29,21 @@ log = logging.getLogger(__name__)
 BLOCK_VALUES = 2**21  # small grids are read several initial times at once, up to this
 
 
-Send = Callable[[np.ndarray], Array]  # to where the scores are taken
+Send = Callable[[np.ndarray], Array]  # moves maps to the device that scores them
 
 
 class Cases(NamedTuple):
-    """One lead, from some of the initial times. `lead` and `starts` are indices.
+    """The maps that are scored together: one lead, from some of the initial times.
 
-    The maps are (time, level, latitude, longitude), and 0 in the cells that are masked.
+    `lead` and `starts` are indices of the forecast's leads and initial times. The maps are (time,
+    level, latitude, longitude), and 0 in the cells that are masked.
     """
 
     lead: int
     is_trained_on: bool
     starts: np.ndarray
     blank: np.ndarray  # the starts that are left out, since a forecast has only NaN there
-    members: dict[str, Array]  # by label, with one more axis after time; no planned forecast's
+    members: dict[str, Array]  # each stored forecast's, by label, with members after time
     truth: Array
     initial: Array
     climate: Array | None
@@ -50,6 +51,13 @@ class Cases(NamedTuple):
 
 @dataclass
 class Comparison:
+    """Some levels of one variable of the forecasts, matched with the truth in `data`.
+
+    `valid`, `is_scored`, `lacks_truth` and `is_trained_on` are (initial time, lead). `mask` is
+    (level, latitude, longitude), and true in the cells that are left out. `main` is the first
+    forecast.
+    """
+
     forecasts: dict[str, Forecast]  # by label; all with the same times, leads and grid
     name: str
     levels: list[float | None]
@@ -62,14 +70,15 @@ class Comparison:
         units = main.units(self.name) or self.data[self.name].attrs.get("units", "")
         self.truth = frames_of(self.data, self.name, self.levels, units)
         for label, forecast in self.forecasts.items():
-            unit = conversion(own := forecast.units(self.name), units)
+            own = forecast.units(self.name)
+            unit = conversion(own, units)
             if own and not (unit and unit.is_identity):
                 raise WeatherZooError(
                     f"{label} has {self.name} in {own}, and the first forecast in {units}. "
                     "Convert one of them, or leave it out with --variables."
                 )
         self.is_diagnostic = any(
-            one.is_diagnostic(self.channels[0]) for one in self.forecasts.values()
+            forecast.is_diagnostic(self.channels[0]) for forecast in self.forecasts.values()
         )
         self.starts_from_state = not (main.leads[0] or self.is_diagnostic)
         self.has_initial = np.isin(main.times, self.truth.times)
@@ -85,23 +94,30 @@ class Comparison:
         self.is_trained_on = within(self.valid, record.trained_on)
         if len(main.leads) > 1 and not main.leads[0]:  # no run learns to forecast lead 0
             self.is_trained_on[:, 0] = self.is_trained_on[:, 1]
-        nudged = np.any([one.nudged(main.grid) for one in self.forecasts.values()], 0)
+        nudged = np.any([forecast.nudged(main.grid) for forecast in self.forecasts.values()], 0)
         sides = [self.data.attrs, *(forecast.attrs for forecast in self.forecasts.values())]
         self.mask = self._fix_mask() | nudged | unlike_cells(self.name, sides, main.grid)
         self.is_masked = bool(self.mask.any())
-        self.checksums: dict[np.datetime64, int] | None = None  # if set, of the truth that is read
+        # A job that can resume sets this to a dict, which collects the truth's checksums by time.
+        self.checksums: dict[np.datetime64, int] | None = None
 
     def _fix_mask(self) -> np.ndarray:
-        """(level, latitude, longitude): where the truth or any forecast has no values."""
+        """Find the cells where the truth or any forecast has no values, and mask the truth there.
+
+        Returns that mask, as (level, latitude, longitude).
+        """
         times = np.union1d(self.valid[self.is_scored], self.main.times[self.has_initial])
         mask = self.truth.find_mask(times[-1:], below_ground=True)
         if any(points.any() for points in mask.values()):
             mask = self.truth.find_mask(times, below_ground=True)
-        own = np.any([one.mask(self.name, self.levels) for one in self.forecasts.values()], 0)
+        own = np.any(
+            [forecast.mask(self.name, self.levels) for forecast in self.forecasts.values()], 0
+        )
         for channel, points in zip(self.channels, own, strict=True):
             if channel not in mask:
                 continue
-            if not are_few(lost := mask[channel] & ~points, points) and lost.any():
+            lost = mask[channel] & ~points
+            if not are_few(lost, points) and lost.any():
                 share = lost.sum() / (~points).sum()
                 log.warning(
                     "The truth lacks %s at %.2g%% of the points, which are left out.",
@@ -113,23 +129,27 @@ class Comparison:
         return mask_of(self.truth)
 
     def blocks(self) -> list[np.ndarray]:
-        """The starts that can be verified, as many at a time as are read together."""
+        """Split the indices of the initial times that can be scored into blocks for reading."""
         members = sum(forecast.size for forecast in self.forecasts.values())
         size = max(1, BLOCK_VALUES // (members * len(self.levels) * prod(self.main.grid.shape)))
         verifiable = np.flatnonzero(self.is_scored.any(1))
         return np.split(verifiable, range(size, len(verifiable), size))
 
     def reads(self, block: np.ndarray, send: Send) -> Iterator[list[Callable[[], Cases]]]:
-        """For each lead, the readings of a block of starts. Any thread may do any of them."""
+        """Yield for each lead the functions that read its `Cases` for a block of initial times.
+
+        Cases that the model was trained on have a function of their own. Any thread may call any of
+        the functions, and the initial states are read only once.
+        """
         lock, read_once = Lock(), cache(lambda: send(self._initial(block)))
 
-        def read(starts: np.ndarray, lead: int, is_seen: bool) -> Cases:
+        def read(starts: np.ndarray, lead: int, is_trained_on: bool) -> Cases:
             with lock:
                 initial = read_once()
             members, is_written = self._written(starts, lead)
             starts, blank = starts[is_written], starts[~is_written]
             if not len(starts):
-                return Cases(lead, is_seen, starts, blank, {}, None, None, None)
+                return Cases(lead, is_trained_on, starts, blank, {}, None, None, None)
             if len(starts) < len(block):
                 initial = initial[np.searchsorted(block, starts)]
             valid, climate = self.valid[starts, lead], None
@@ -138,17 +158,25 @@ class Comparison:
             is_initial = not self.main.leads[lead]
             truth = initial if is_initial else send(self._unmasked(self._truth_at(valid)))
             members = {label: send(maps) for label, maps in members.items()}
-            return Cases(lead, is_seen, starts, blank, members, truth, initial, climate)
+            return Cases(lead, is_trained_on, starts, blank, members, truth, initial, climate)
 
         for lead in range(len(self.main.leads)):
-            scored, seen = self.is_scored[block, lead], self.is_trained_on[block, lead]
-            kinds = {is_seen: block[scored & (seen == is_seen)] for is_seen in (False, True)}
+            scored, trained_on = self.is_scored[block, lead], self.is_trained_on[block, lead]
+            kinds = {
+                is_trained_on: block[scored & (trained_on == is_trained_on)]
+                for is_trained_on in (False, True)
+            }
             yield [
-                partial(read, some, lead, is_seen) for is_seen, some in kinds.items() if len(some)
+                partial(read, starts, lead, is_trained_on)
+                for is_trained_on, starts in kinds.items()
+                if len(starts)
             ]
 
     def checksum(self, block: np.ndarray) -> int:
-        """Of all the truth that scores these starts, and of their last lead's other maps."""
+        """Return a checksum of the data that a block of initial times is scored against.
+
+        It covers all the truth, and the climatology and stored forecasts at the last lead.
+        """
         scored, known = self.is_scored[block], self.checksums
         if known is None or not scored.any():
             return 0
@@ -161,26 +189,29 @@ class Comparison:
         lead = np.flatnonzero(scored.any(0))[-1]
         starts = block[scored[:, lead]]
         others = [*self._written(starts, lead)[0].values()]
-        others += [self.climate.read(self.truth, self.valid[starts, lead])] if self.climate else []
-        return sum(known[time] for time in times) + sum(crc32(one.ravel().data) for one in others)
+        if self.climate:
+            others.append(self.climate.read(self.truth, self.valid[starts, lead]))
+        return sum(known[time] for time in times) + sum(crc32(maps.ravel().data) for maps in others)
 
     def _truth_at(self, times: np.ndarray) -> np.ndarray:
+        """Read the truth at some times, and note their checksums if those are being collected."""
         maps, known = self.truth.read(times), self.checksums
         if known is not None:
-            new = (at for at, time in enumerate(times) if time not in known)
-            known.update({times[at]: crc32(maps[at].data) for at in new})
+            new = (index for index, time in enumerate(times) if time not in known)
+            known.update({times[index]: crc32(maps[index].data) for index in new})
         return maps
 
     def _unmasked(self, maps: np.ndarray) -> np.ndarray:
-        """Masked cells have no weight in a score, but even so a NaN there would spoil it."""
+        """Set the masked cells to 0. They have no weight, but a NaN there would spoil a score."""
         return np.where(self.mask, 0, maps) if self.is_masked else maps
 
     def _initial(self, starts: np.ndarray) -> np.ndarray:
-        """What persistence holds: the truth at the initial time, or else the forecast's lead 0.
+        """Read the persistence forecast: the truth at the initial times, or else lead 0.
 
-        Of an accumulation, that is the sum over the period that ends then.
+        For an accumulation, that is the sum over the period that ends at the initial time.
         """
-        if (known := self.has_initial[starts]).all():
+        known = self.has_initial[starts]
+        if known.all():
             return self._unmasked(self._truth_at(self.main.times[starts]))
         shape = len(starts), len(self.levels), *self.main.grid.shape
         initial = np.full(shape, np.nan, np.float32)
@@ -191,7 +222,7 @@ class Comparison:
         return self._unmasked(initial)
 
     def _check_limits(self, label: str, values: np.ndarray, starts: np.ndarray, lead: int) -> None:
-        """Refuse a forecast whose values (time, level, …), or their extremes, are no weather."""
+        """Refuse a forecast whose values (time, level, …) lie beyond the physical limits."""
         forecast = self.forecasts[label]
         for level, channel in enumerate(self.channels):
             try:
@@ -202,26 +233,33 @@ class Comparison:
                 raise
 
     def _written(self, starts: np.ndarray, lead: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The maps of the steps that every forecast has, and their places. A hole is an error."""
+        """Read the stored forecasts at one lead, leaving out the starts at which any is all NaN.
+
+        Returns the maps by label, and a mask of the starts that are kept. A map that is NaN only in
+        part, outside the mask, is refused.
+        """
         predicted, in_all = {}, np.ones(len(starts), bool)
         for label, forecast in self.forecasts.items():
             if forecast.is_planned:
                 continue
             stored = forecast.read(self.name, self.levels, starts, lead)
             predicted[label] = self._unmasked(stored)
-            ends = np.stack([stored.min((1, 3, 4)), stored.max((1, 3, 4))], -1)
-            is_finite = np.isfinite(ends).all()
-            self._check_limits(label, ends if is_finite else stored.swapaxes(1, 2), starts, lead)
+            extremes = np.stack([stored.min((1, 3, 4)), stored.max((1, 3, 4))], -1)
+            is_finite = np.isfinite(extremes).all()
+            self._check_limits(
+                label, extremes if is_finite else stored.swapaxes(1, 2), starts, lead
+            )
             if is_finite or np.isfinite([predicted[label].min(), predicted[label].max()]).all():
                 continue
             finite = np.isfinite(predicted[label])
             written = ~np.isnan(stored).all((2, 3, 4)).any(1)
             if (holes := (~finite).sum((1, 3, 4)) * written[:, None]).any():
-                at, level = np.argwhere(holes)[0]
+                case, level = np.argwhere(holes)[0]
                 raise WeatherZooError(
-                    f"{label} has {holes[at, level]:,} NaN or infinite values in "
+                    f"{label} has {holes[case, level]:,} NaN or infinite values in "
                     f"{forecast.name_of(self.channels[level])} where the truth has none, "
-                    f"{forecast.describe_step(starts[at], lead)}. Score the rest with --variables."
+                    f"{forecast.describe_step(starts[case], lead)}. "
+                    "Score the rest with --variables."
                 )
             in_all &= written
         if in_all.all():

@@ -1,7 +1,8 @@
 """Runs and resumes `evaluate`, on one process or several.
 
-A job with an output keeps the tally of each block of initial times as a part, whose note is the
-checksum of the data that went into it. The receipt of its result holds the whole tally.
+A job with an output file saves the tally of each block of initial times as a part. The part's
+note is the checksum of the data that went into it. The finished file's receipt holds the whole
+tally, so that the job can be repeated without any work.
 """
 
 import logging
@@ -29,7 +30,10 @@ log = logging.getLogger(__name__)
 
 
 class HindcastJob:
-    """Scores the runs on the same cases. Every process must call each method."""
+    """Runs one or several models on the same cases, and scores them.
+
+    Under `torchrun`, every process must call each method. `left` lists the blocks still to do.
+    """
 
     def __init__(self, runs: list[ScoredRun], measure: Measure, processes: Processes) -> None:
         self.runs, self.measure, self.processes = runs, measure, processes
@@ -43,11 +47,14 @@ class HindcastJob:
         self.recipe = recipe_of(self._deciding)
         self.left = list(self._blocks())
         self._tally = Tally(measure.keeps_times)
-        self._notes: dict[str, int] = {}  # of the blocks that are in this process's tally
-        self._output: Output | None = None  # if it keeps parts
+        self._notes: dict[str, int] = {}  # by name, for each block in this process's tally
+        self._output: Output | None = None  # set if finished blocks are saved
 
     def run_into(self, output: Output, resume: bool, progress: bool) -> pd.DataFrame:
-        """Write the table, after finishing the work or finding it finished, and return it."""
+        """Finish the job, write its table to `output`, and return the table.
+
+        With `resume`, saved blocks are taken over, and this job's own finished file is accepted.
+        """
         cause = next(filter(None, (plan.why_it_cannot_resume for plan in self.plans)), "")
         if cause and resume:
             raise WeatherZooError(cause)
@@ -73,18 +80,18 @@ class HindcastJob:
         blocks = self._share(self.left)
         with self.processes.together():  # only the first states are read early, so memory is flat
             starts = [
-                Starts(plan, [batch for block in blocks for batch in block.batches[at]], room=1)
-                for at, plan in enumerate(self.plans)
+                Starts(plan, [batch for block in blocks for batch in block.batches[index]], room=1)
+                for index, plan in enumerate(self.plans)
             ]
 
         def keep(block: Block, tally: Tally) -> None:
             self._tally.merge(tally)
             if output := self._output:
-                note = self._notes[block.name] = self._note(
-                    block, [own.checksums for own in starts]
-                )
+                note = self._note(block, [run_starts.checksums for run_starts in starts])
+                self._notes[block.name] = note
                 with storage.writing(output.path):
-                    (part := output.folder / block.name).write_bytes(tally.to_bytes())
+                    part = output.folder / block.name
+                    part.write_bytes(tally.to_bytes())
                     output.finish_part(block.name, [part], note)
 
         if blocks:
@@ -97,7 +104,7 @@ class HindcastJob:
         return total
 
     def _blocks(self) -> Iterator[Block]:
-        """Yield the blocks that have anything to score."""
+        """Group the runs' batches by initial times, and yield the blocks with a case to score."""
         comparisons = self.measure.comparisons
         is_scored = np.any([comparison.is_scored.any(1) for comparison in comparisons], 0)
         by_time = (
@@ -106,7 +113,8 @@ class HindcastJob:
         )
         for batches in zip(*by_time, strict=True):
             is_held = np.isin(comparisons[0].main.times, batches[0][0].times)
-            if len(starts := np.flatnonzero(is_held & is_scored)):
+            starts = np.flatnonzero(is_held & is_scored)
+            if len(starts):
                 yield Block(list(batches), starts)
 
     def _finished_tally(self, output: Output) -> Tally:
@@ -119,7 +127,7 @@ class HindcastJob:
         return tally
 
     def _take_over_parts(self, output: Output, resume: bool) -> None:
-        """Add the finished parts that were made from the same data, and take them out of `left`."""
+        """Take over the saved blocks, if the data is unchanged, and remove them from `left`."""
         notes = output.intact_parts(self.recipe, resume)
         finished = [block for block in self.left if block.name in notes]
         self._notes = self._present_notes(finished)
@@ -130,12 +138,13 @@ class HindcastJob:
             self._tally.add_bytes((output.folder / name).read_bytes())
         output.prepare(self.recipe, keep=bool(finished))
         if finished:
-            done, total = (sum(len(own.starts) for own in some) for some in (finished, self.left))
+            done = sum(len(block.starts) for block in finished)
+            total = sum(len(block.starts) for block in self.left)
             log.info("Resuming: %d of %d initial times are scored.", done, total)
             self.left = [block for block in self.left if block.name not in notes]
 
     def _present_notes(self, blocks: list[Block]) -> dict[str, int]:
-        """Work out the notes of this process's share of the blocks, from the data as it is now."""
+        """Compute the checksums of this process's share of the blocks, from the present data."""
         with self.processes.together():
             return {
                 block.name: self._note(block, map(checksums_of, self.plans, block.batches))
@@ -143,15 +152,16 @@ class HindcastJob:
             }
 
     def _recipe_with(self, notes: dict[str, int]) -> str:
-        """Return the recipe with the data's values, given each process's notes."""
+        """Return the job's recipe with the data's checksum, summed over all processes' notes."""
         total = sum(self.processes.collect(sum(notes.values())))
         return recipe_of(self._deciding | {DATA: total})
 
     def _share(self, blocks: list[Block]) -> list[Block]:
+        """Return the blocks that fall to this process."""
         return [blocks[index] for index in self.processes.share(len(blocks))]
 
     def _note(self, block: Block, checksums: Iterable[Mapping[str, int]]) -> int:
-        """Add up the checksums of a block's truth and, given for each run, of its batches."""
+        """Add up the checksums of a block's truth and of each run's batches in the block."""
         note = sum(comparison.checksum(block.starts) for comparison in self.measure.comparisons)
         for batches, by_name in zip(block.batches, checksums, strict=True):
             note += sum(by_name[batch.name] for batch in batches)

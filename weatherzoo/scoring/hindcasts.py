@@ -1,4 +1,4 @@
-"""Scores without a file: each step is scored as it is made, on the model's device."""
+"""`evaluate`: scores a model without storing its forecasts, step by step on the model's device."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -139,7 +139,7 @@ def evaluate(
     asked = Options.among(locals())
     models, sources = as_list(model), as_list(data)
     truth = as_list(truth, filter(is_table, sources))
-    sources = [one for one in sources if not is_table(one)]
+    sources = [source for source in sources if not is_table(source)]
     compared = as_list(compare)
     rivals = {
         position: as_list(given)
@@ -170,7 +170,7 @@ def evaluate(
         for position, rival in rivals.items():
             plans[position] = _plan(rival, sources, replace(options, init=plan.times), Problems())
             plans[position].batch_like(plan)
-        described = {position: stand_in(own) for position, own in plans.items()}
+        described = {position: stand_in(run_plan) for position, run_plan in plans.items()}
         comparisons = match(
             [described.get(position, source) for position, source in enumerate([(), *compared])],
             as_list(truth) or sources,
@@ -186,7 +186,10 @@ def evaluate(
             else scores_of(comparisons, region, threshold, by_init)
         )
         labels = list(comparisons[0].forecasts)
-        runs = [ScoredRun(labels[at], plans[at], described[at], measure) for at in plans]
+        runs = [
+            ScoredRun(labels[position], plans[position], described[position], measure)
+            for position in plans
+        ]
         job = HindcastJob(runs, measure, processes or Processes(plan.models.first.device))
         if not job.processes.agree([job.recipe, path]):
             raise WeatherZooError("The processes were given different options.")
@@ -211,7 +214,7 @@ def _plan(
 
 
 def _labels(models: Mapping[int, list[ModelLike]]) -> dict[int, str]:
-    """Name each model or hierarchy as it was given. One that is in memory gets a number."""
+    """Label each model or hierarchy by its name or path. One in memory gets an empty label."""
     labels = {}
     for position, group in models.items():
         is_named = all(isinstance(model, str | PathLike) for model in group)
@@ -220,7 +223,10 @@ def _labels(models: Mapping[int, list[ModelLike]]) -> dict[int, str]:
 
 
 def _to_forecast(task: Task, variables: Names | None) -> list[str] | None:
-    """All but any sums that are not scored, since only those cost more steps."""
+    """Choose the variables to forecast, or None for all: sums such as rain only if scored.
+
+    Only sums can cost more model calls, so all other variables are always kept for deriving.
+    """
     named = [parse_channel(word).variable for word in as_words(variables)]
     if variables is None or any(map(accumulation_hours, named)):
         return None

@@ -1,4 +1,4 @@
-"""Forecasts and the truth, cut down to the fields, times, leads and cells that all of them have."""
+"""Matches forecasts with the truth, on the fields, times, leads and cells that all of them have."""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -58,18 +58,20 @@ def match(
     threshold: str | Sequence[str] = (),
     tolerance: Duration | int = TOLERANCE,
 ) -> list[Comparison]:
-    """The comparisons to make, on the first forecast's grid. What is left out is reported.
+    """Open the forecasts and the truth, and list the comparisons to score. Report what is left out.
 
-    The sources at the positions `planned` stand in for forecasts that are still to be made, and
-    have the labels given there.
-    Without `variables`, the fields that a `threshold` or a table of observations names are added.
+    The comparisons are on the first forecast's grid. `planned` maps positions in `sources` to
+    labels: those sources are placeholders for forecasts that are still to be made. Without
+    `variables`, any derived field that a `threshold` or a table of observations names is added.
     """
     sources = [[*as_list(sources[0]), *other_files(sources[0], truth)], *sources[1:]]
     first, *others = _labels(sources, planned)
-    reach, given = parse_tolerance(tolerance), table_among(truth)
-    table = None if given is None else open_observations(given)
-    words = [*map(field_in, as_list(threshold)), *(() if table is None else variables_in(table))]
-    named = [parse_channel(word).variable for word in words if variables is None]
+    reach, table_source = parse_tolerance(tolerance), table_among(truth)
+    table = None if table_source is None else open_observations(table_source)
+    words = list(map(field_in, as_list(threshold)))
+    if table is not None:
+        words += variables_in(table)
+    named = [parse_channel(word).variable for word in words] if variables is None else []
     main = replace(open_forecast(sources[0], None, variables, named), is_planned=0 in planned)
     box = area if table is None or area is None else enclosing(main.grid, area)
     selection = Selection(main.task, main.grid, variables, levels, box)
@@ -79,15 +81,20 @@ def match(
         other = open_forecast(sources[position], onto, None, selection.variables, main.attrs)
         opened[label] = replace(other, is_planned=position in planned)
     for label, forecast in opened.items():
-        if not (inside := forecast.own_part(grid).grid).matches(grid):
+        inside = forecast.own_part(grid).grid
+        if not inside.matches(grid):
             log.info("The rim of %s was copied from the data, and is left out.", label)
             grid = inside
         _warn_of_record(label, forecast.provenance, forecast.is_planned)
-        if (nudged := forecast.nudged(grid)).all():
+        nudged = forecast.nudged(grid)
+        if nudged.all():
             raise WeatherZooError(f"All that would be scored of {label} was nudged to the data.")
         if nudged.any():
             log.info("The nudged box of %s is left out.", label)
-    if not (channels := [one for one in selection.channels if one.variable not in main.deviations]):
+    channels = [
+        channel for channel in selection.channels if channel.variable not in main.deviations
+    ]
+    if not channels:
         raise WeatherZooError("A predicted deviation has no truth. Choose other --variables.")
     channels = main.without_omitted(channels)
 
@@ -99,7 +106,9 @@ def match(
                 "The truth comes from a model that weatherzoo ran, so errors will look small."
             )
     else:
-        ground = open_ground([source for source in truth if source is not given], grid, regrid)
+        ground = open_ground(
+            [source for source in truth if source is not table_source], grid, regrid
+        )
         observations = read_observations(table, main.task.channels, main.attrs)
         del table  # Its cells take more memory than all else.
         times = np.union1d(main.times, main.times[:, None] + main.leads)
@@ -118,7 +127,7 @@ def match(
 
     forecasts = _same_cases(opened, grid)
     size = sum(forecast.size for forecast in forecasts.values()) * prod(grid.shape)
-    group_size = max(1, GROUP_VALUES // size) if given is None else 1
+    group_size = max(1, GROUP_VALUES // size) if table_source is None else 1
     comparisons = [
         compare(forecasts, name, shared[start : start + group_size], data, climate)
         for _, alike in groupby(channels, main.is_diagnostic)
@@ -129,10 +138,12 @@ def match(
     if not include_training:
         _leave_out_training(comparisons)
     if climate:
-        for one in comparisons:
-            climate.require(one.truth, one.valid[one.is_scored])
-            climate.refuse_other_season(one.valid[one.is_scored])
-            climate.refuse_if_it_holds(one.valid[one.is_scored & one.main.leads.astype(bool)])
+        for comparison in comparisons:
+            climate.require(comparison.truth, comparison.valid[comparison.is_scored])
+            climate.refuse_other_season(comparison.valid[comparison.is_scored])
+            climate.refuse_if_it_holds(
+                comparison.valid[comparison.is_scored & comparison.main.leads.astype(bool)]
+            )
     return comparisons
 
 
@@ -153,9 +164,14 @@ def _warn_of_record(label: str, record: Provenance, is_planned: bool) -> None:
 
 
 def _leave_out_training(comparisons: list[Comparison]) -> None:
-    """A model errs less on the weather that it has learnt, so the two kinds never share a mean."""
+    """Stop scoring the cases that the model was trained on, unless there are no others.
+
+    A model errs less on the weather that it has learnt, so the two kinds never share a mean.
+    """
     first = comparisons[0]
-    scored = np.any([one.is_scored for one in comparisons], 0) & first.main.leads.astype(bool)
+    scored = np.any(
+        [comparison.is_scored for comparison in comparisons], 0
+    ) & first.main.leads.astype(bool)
     seen = scored & first.is_trained_on
     if seen.any() and (scored & ~seen).any():
         notice = (
@@ -163,18 +179,18 @@ def _leave_out_training(comparisons: list[Comparison]) -> None:
             "trained on, and are left out. --include-training gives them rows of their own."
         )
         log.warning(notice)
-        for one in comparisons:
-            one.is_scored &= ~one.is_trained_on
+        for comparison in comparisons:
+            comparison.is_scored &= ~comparison.is_trained_on
     elif seen.any():
         log.warning("The model was trained on all these cases, so it will do worse on new weather.")
 
 
 def _labels(sources: Sequence[Sources], planned: Mapping[int, str]) -> list[str]:
-    """The files' names, or their paths where the names are alike."""
+    """Label each forecast by its file's name, or by its path if two files have the same name."""
     paths = [
         planned.get(count - 1)
         or (f"forecast {count}" if isinstance(source, xr.Dataset) else public_url(source))
-        for count, source in enumerate((as_list(one)[0] for one in sources), 1)
+        for count, source in enumerate((as_list(given)[0] for given in sources), 1)
     ]
     if len(set(paths)) < len(paths):
         raise WeatherZooError(f"{max(paths, key=paths.count)} is given twice.")
@@ -190,6 +206,7 @@ def _open_truth(
     forecasts: Sequence[Sources],
     like: dict,
 ) -> xr.Dataset:
+    """Open the truth on the forecast's grid. An error hints at `--compare` if that was meant."""
     try:
         return open_on_grid(truth, grid, regrid, "truth", needed, forecasts, like)
     except WeatherZooError as error:
@@ -200,7 +217,10 @@ def _open_truth(
 
 
 def _without_other_periods(truth: xr.Dataset, forecast: Forecast) -> xr.Dataset:
-    """Only the table's sums can be brought to one period. Any other must have it already."""
+    """Drop from the truth each sum that is not known to cover the same period as the forecast's.
+
+    Known sums such as rain have already been brought to the forecast's period.
+    """
     reasons = {}
     for name in map(str, truth.keys() & forecast.first.keys()):
         ours, theirs = (holding_of(data[name]).hours for data in (forecast.first, truth))
@@ -217,14 +237,21 @@ def _shared(
     label: str,
     data: xr.Dataset,
 ) -> list[Channel]:
-    """The first forecast's channels that the truth, or another forecast, has too."""
-    shared = [one for one in channels if one in held]
+    """Return those of `channels` that are also `held` by the truth or by another forecast.
+
+    The others are named in a warning, and it is an error if none is shared.
+    """
+    shared = [channel for channel in channels if channel in held]
     absent = dict.fromkeys(
-        main.name_of(one) if one.level is None or one.variable in data else short_name(one.variable)
-        for one in channels
-        if one not in shared
+        main.name_of(channel)
+        if channel.level is None or channel.variable in data
+        else short_name(channel.variable)
+        for channel in channels
+        if channel not in shared
     )
-    reasons = why_left_out(data, by_variable(one for one in channels if one not in shared))
+    reasons = why_left_out(
+        data, by_variable(channel for channel in channels if channel not in shared)
+    )
     why = "".join(f"\n  - {reason}" for reason in reasons)
     if not shared:
         have = ", ".join(holdings(data).names) or "static fields"
@@ -238,25 +265,30 @@ def _shared(
 
 
 def _same_cases(forecasts: dict[str, Forecast], grid: Grid) -> dict[str, Forecast]:
-    times = reduce(np.intersect1d, [one.times for one in forecasts.values()])
-    leads = reduce(np.intersect1d, [one.leads for one in forecasts.values()])
+    """Cut all forecasts down to the initial times and leads that they share, and to `grid`."""
+    times = reduce(np.intersect1d, [forecast.times for forecast in forecasts.values()])
+    leads = reduce(np.intersect1d, [forecast.leads for forecast in forecasts.values()])
     extents = "".join(
-        f"\n  - {label}: {_describe(one.times, one.leads)}" for label, one in forecasts.items()
+        f"\n  - {label}: {_describe(forecast.times, forecast.leads)}"
+        for label, forecast in forecasts.items()
     )
     is_ahead = any(forecast.leads.any() for forecast in forecasts.values())  # unlike analyses
     if len(forecasts) > 1 and not (len(times) and len(leads) and leads.any() == is_ahead):
         raise WeatherZooError(f"The forecasts share no initial time, or no lead past 0:{extents}")
     if any(
-        len(one.times) > len(times) or len(one.leads) > len(leads) for one in forecasts.values()
+        len(forecast.times) > len(times) or len(forecast.leads) > len(leads)
+        for forecast in forecasts.values()
     ):
         log.warning(
             "Only what all the forecasts have is scored: %s.%s", _describe(times, leads), extents
         )
     return {
-        label: one.subset(
-            times, leads, require_box(one.grid, grid, f"forecast {label.removeprefix('forecast ')}")
+        label: forecast.subset(
+            times,
+            leads,
+            require_box(forecast.grid, grid, f"forecast {label.removeprefix('forecast ')}"),
         )
-        for label, one in forecasts.items()
+        for label, forecast in forecasts.items()
     }
 
 
@@ -265,16 +297,18 @@ def _describe(times: np.ndarray, leads: np.ndarray) -> str:
 
 
 def _check_times(comparisons: list[Comparison], truth: xr.Dataset) -> None:
+    """Refuse a truth that has none of the forecast's valid times, and warn if it lacks some."""
     valid, leads = comparisons[0].valid, comparisons[0].main.leads
     # Lead 0 verifies only the initial state, so it counts only where there is no other.
     ahead = leads.astype(bool) | (len(leads) == 1)
-    if not any(one.is_scored[:, ahead].any() for one in comparisons):
+    if not any(comparison.is_scored[:, ahead].any() for comparison in comparisons):
         raise WeatherZooError(
             "The truth has none of the times at which the forecast is valid. The forecast has "
             f"{describe_times(np.unique(valid[:, ahead]))}, and the truth "
             f"{describe_times(truth.time.values)}."
         )
-    if (unknown := np.any([one.lacks_truth for one in comparisons], 0)).any():
+    unknown = np.any([comparison.lacks_truth for comparison in comparisons], 0)
+    if unknown.any():
         log.warning(
             "%d of the forecast's %d steps are left out, since the truth lacks %s.",
             *(unknown.sum(), unknown.size, describe_times(np.unique(valid[unknown]))),

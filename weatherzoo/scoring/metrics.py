@@ -1,4 +1,4 @@
-"""Tables of forecasts against the truth: their scores, and their spectra."""
+"""`score` and `spectra`: tables of how stored forecasts compare with the truth."""
 
 import logging
 from collections import defaultdict
@@ -104,6 +104,7 @@ def score(
 def scores_of(
     comparisons: list[Comparison], region: Regions, threshold: str | Sequence[str], by_init: bool
 ) -> Scores:
+    """Set up the scores of some comparisons, on a grid or at stations."""
     events = _events(as_list(threshold), comparisons)
     if isinstance(comparisons[0], StationComparison):
         return StationScores(comparisons, region, events, by_init)
@@ -173,22 +174,27 @@ def check_spectra_options(
 
 
 def spectra_of(comparisons: list[Comparison], region: Regions) -> Spectra:
+    """Set up the spectra of those comparisons that have whole, unmasked circles of latitude."""
     needs = "A zonal spectrum needs whole circles of latitude"
     if isinstance(comparisons[0], StationComparison):
         raise WeatherZooError(f"{needs}, but the truth is a table of places.")
-    if not (grid := comparisons[0].main.grid).wraps:
+    grid = comparisons[0].main.grid
+    if not grid.wraps:
         raise WeatherZooError(f"{needs}, but the grid is {grid}.")
     regions = find_regions(region, grid) or find_regions("midlatitudes", grid)
-    for name, one in regions.items():
-        if len(np.array(grid.longitude)[one.columns]) < len(grid.longitude):
+    for name, cells in regions.items():
+        if len(np.array(grid.longitude)[cells.columns]) < len(grid.longitude):
             raise WeatherZooError(
                 f"{needs}, but the region is {name}. Give a belt, like 60,0,30,360."
             )
     masked = {
-        one.name for one in comparisons if any(at.take(one.mask).any() for at in regions.values())
+        comparison.name
+        for comparison in comparisons
+        if any(cells.take(comparison.mask).any() for cells in regions.values())
     }
     problem = f"{needs}, but {', '.join(sorted(str(Channel(name)) for name in masked))} is masked"
-    if not (whole := [one for one in comparisons if one.name not in masked]):
+    whole = [comparison for comparison in comparisons if comparison.name not in masked]
+    if not whole:
         raise WeatherZooError(f"{problem} on them.")
     if masked:
         log.warning("%s on them, and is left out.", problem)
@@ -206,10 +212,11 @@ def _stored(compare: Source | Sequence[Sources]) -> list:
 
 
 def _events(texts: Sequence[str], comparisons: list[Comparison]) -> dict[Channel, Event]:
+    """Parse the thresholds into an event for each channel. Refuse one that cannot be scored."""
     events: dict[Channel, Event] = {}
     for text in texts:
         event = parse_event(text, comparisons[0].main)
-        if not any(event.channel in one.channels for one in comparisons):
+        if not any(event.channel in comparison.channels for comparison in comparisons):
             raise WeatherZooError(f"The threshold '{text}' is for a field that is not scored.")
         if events.setdefault(event.channel, event) != event:
             raise WeatherZooError(f"{event.channel} has two thresholds. Score one at a time.")
@@ -217,14 +224,15 @@ def _events(texts: Sequence[str], comparisons: list[Comparison]) -> dict[Channel
 
 
 def _warn_of_persistence(comparisons: list[Comparison]) -> None:
+    """Warn if the truth lacks initial times, and say what persistence holds at those."""
     remedies = defaultdict(list)
-    for one in comparisons:
+    for comparison in comparisons:
         remedy = "is unknown"
-        if one.starts_from_state:
+        if comparison.starts_from_state:
             remedy = "holds the forecast's own initial state"
-        elif one.is_diagnostic:
-            remedy = f"is unknown for {Channel(one.name)}"
-        remedies[remedy].append(~one.has_initial)
+        elif comparison.is_diagnostic:
+            remedy = f"is unknown for {Channel(comparison.name)}"
+        remedies[remedy].append(~comparison.has_initial)
     for remedy, lacking in remedies.items():
         if count := np.any(lacking, 0).sum():
             log.warning("The truth lacks %d initial times, where persistence %s.", count, remedy)

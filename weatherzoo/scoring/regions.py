@@ -27,15 +27,18 @@ BELTS = {
 
 
 class Region(NamedTuple):
+    """The rows and columns of a grid that lie in a region. By default, the whole grid."""
+
     rows: slice | np.ndarray = slice(None)
     columns: slice | np.ndarray = slice(None)
 
     def take(self, maps: np.ndarray) -> np.ndarray:
+        """Cut the region out of maps of shape (…, latitude, longitude)."""
         return maps[..., self.rows, :][..., self.columns]
 
 
 def find_regions(regions: Regions, grid: Grid) -> dict[str, Region]:
-    """Each item is a box, or names between commas."""
+    """Find the cells of each region on a grid. An item is a box, or names with commas between."""
     return {
         name: _belt(name, grid) if name in BELTS else Region(*cut(grid, name)[:2])
         for name in _names(regions)
@@ -45,7 +48,10 @@ def find_regions(regions: Regions, grid: Grid) -> dict[str, Region]:
 def places_in(
     regions: Regions, latitude: np.ndarray, longitude: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """By region, which of the places it holds. With no regions, one without a name holds all."""
+    """Return for each region a mask of the places that lie in it.
+
+    With no regions, the result has one entry with an empty name, which holds all places.
+    """
     found = {
         name: _in_belt(name, latitude) if name in BELTS else contains(name, latitude, longitude)
         for name in _names(regions)
@@ -56,6 +62,7 @@ def places_in(
 
 
 def _names(regions: Regions) -> Iterator[str]:
+    """Yield each region as text: the name of a belt, or a box as `N,W,S,E`."""
     for item in [regions] if isinstance(regions, str) else regions:
         text = item.strip() if isinstance(item, str) else ",".join(map(str, np.ravel(item)))
         for name in as_words(text.lower()) if text[:1].isalpha() else [text]:
@@ -68,11 +75,13 @@ def _names(regions: Regions) -> Iterator[str]:
 
 
 def _in_belt(name: str, latitude: np.ndarray) -> np.ndarray:
+    """Tell for each latitude whether it lies in the named belt."""
     south, north = np.array(BELTS[name]).T[..., None]
     return ((latitude >= south - TOLERANCE) & (latitude <= north + TOLERANCE)).any(0)
 
 
 def _belt(name: str, grid: Grid) -> Region:
+    """Find a named belt's rows on a grid, and warn if the grid covers only a part of it."""
     south, north = np.array(BELTS[name]).T
     latitude = np.array(grid.latitude)
     if not (inside := _in_belt(name, latitude)).any():

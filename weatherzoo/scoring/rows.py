@@ -1,4 +1,4 @@
-"""From the steps of a comparison to the rows of a table."""
+"""Scores the cases of each comparison, and turns the tally of their terms into a table."""
 
 import logging
 import zlib
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class Measure(ABC):
-    """What is taken of each comparison's cases in each region, and the table of the result."""
+    """A kind of result, scores or spectra: computes the terms of cases, and builds the table."""
 
     keeps_times = False  # whether the table needs more than the means over the initial times
 
@@ -45,47 +45,56 @@ class Measure(ABC):
 
     @abstractmethod
     def _terms(self, comparison: int, region: str, maps: Values) -> Terms:
-        """Of the region's part of the maps."""
+        """Compute the terms of some cases, from maps that have been cut to the region."""
 
     @abstractmethod
     def _columns(self, tally: Tally, key: Key) -> dict[str, np.ndarray]:
-        """Each is (level, row)."""
+        """Compute the table's columns for one key of the tally, each as (level, row)."""
 
     def deciding(self) -> dict[str, object]:
-        """All that decides the terms but the values, for a recipe."""
+        """Collect all that decides the terms but the data's values, to recognise a resumed job."""
         first, every = self.comparisons[0], self.comparisons
         return {
-            "the variables or levels": [[one.name, one.levels] for one in every],
+            "the variables or levels": [
+                [comparison.name, comparison.levels] for comparison in every
+            ],
             "the area": [first.main.grid.latitude, first.main.grid.longitude],
-            "the masks": [zlib.crc32(np.packbits(one.mask).data) for one in every],
-            "the cases": [zlib.crc32(np.packbits(one.is_scored).data) for one in every],
+            "the masks": [zlib.crc32(np.packbits(comparison.mask).data) for comparison in every],
+            "the cases": [
+                zlib.crc32(np.packbits(comparison.is_scored).data) for comparison in every
+            ],
             "the forecasts to compare": list(first.forecasts),
             "the regions": list(self.regions),
             "the kind of scores": [type(self).__name__, self.keeps_times, bool(first.climate)],
         }
 
     def add(self, tally: Tally, comparison: int, cases: Cases) -> None:
+        """Add to the tally each forecast's terms for some cases, in each region."""
         tally.blank.update((start, cases.lead) for start in cases.blank.tolist())
         for label, members in cases.members.items():
             whole = members, cases.truth, cases.initial, cases.climate
             for name, region in self.regions.items():
-                maps = Values._make(None if one is None else region.take(one) for one in whole)
+                maps = Values._make(None if part is None else region.take(part) for part in whole)
                 key = Key(comparison, name, cases.is_trained_on, cases.lead, label)
                 tally.add(key, cases.starts, self._terms(comparison, name, maps))
 
     def of_files(self, progress: bool) -> pd.DataFrame:
-        """The table of forecasts that are stored. Several threads each read and score."""
-        tally, total = Tally(self.keeps_times), sum(one.is_scored.sum() for one in self.comparisons)
+        """Read and score stored forecasts on several threads, and return the table."""
+        tally, total = (
+            Tally(self.keeps_times),
+            sum(comparison.is_scored.sum() for comparison in self.comparisons),
+        )
         reads = (
             (index, read)
-            for index, one in enumerate(self.comparisons)
-            for block in one.blocks()
-            for read in chain.from_iterable(one.reads(block, self.send))
+            for index, comparison in enumerate(self.comparisons)
+            for block in comparison.blocks()
+            for read in chain.from_iterable(comparison.reads(block, self.send))
         )
 
         def take(job: tuple[int, Callable[[], Cases]]) -> tuple[Tally, int]:
-            part, cases = Tally(self.keeps_times), job[1]()
-            self.add(part, job[0], cases)
+            index, read = job
+            part, cases = Tally(self.keeps_times), read()
+            self.add(part, index, cases)
             return part, len(cases.starts) + len(cases.blank)
 
         pool = ThreadPoolExecutor(READERS, "weatherzoo-scorer")
@@ -100,6 +109,7 @@ class Measure(ABC):
         return self.table(tally)
 
     def table(self, tally: Tally) -> pd.DataFrame:
+        """Build the table from a tally, sorted by variable and level, with no needless column."""
         if not tally.keys:
             raise WeatherZooError("The forecast holds only NaN at the times that the truth has.")
         if tally.blank:
@@ -107,34 +117,46 @@ class Measure(ABC):
             log.warning(notice, len(tally.blank))
 
         table, first = pd.concat(self._rows(tally), ignore_index=True), self.comparisons[0]
-        names = {one.name: first.main.units(one.name) for one in self.comparisons}
+        names = {
+            comparison.name: first.main.units(comparison.name) for comparison in self.comparisons
+        }
         order = np.lexsort([table.level.fillna(0), pd.Index(names).get_indexer(table.variable)])
-        needless = ["region"] * (table.region[0] == "")
-        needless += ["forecast"] * (table.forecast.nunique() == 1)
-        needless += ["future_inputs"] * (not table.future_inputs.any())
+        is_needless = {
+            "region": table.region[0] == "",
+            "forecast": table.forecast.nunique() == 1,
+            "future_inputs": not table.future_inputs.any(),
+        }
+        needless = [column for column in is_needless if is_needless[column]]
         last = ["cases", "trained_on", "future_inputs"]
         table = table[[*table.columns.drop(last), *last]]
         table = table.iloc[order].drop(columns=needless).reset_index(drop=True)
         table.attrs = {
             "units": names,
-            "surface": list(first.main.task.surface),  # beside which channels' names are told apart
+            "surface": list(first.main.task.surface),  # `field_names` needs these
             "synthetic": "synthetic" in first.data.attrs,
         }
         return table
 
     def _rows(self, tally: Tally) -> Iterator[pd.DataFrame]:
+        """Yield the rows for each comparison, region, lead and forecast in the tally."""
         keys = set(tally.keys)
-        for index, one in enumerate(self.comparisons):
+        for index, comparison in enumerate(self.comparisons):
             steps = sorted(
                 {(key.is_trained_on, key.lead) for key in keys if key.comparison == index}
             )
-            for region, (is_seen, lead), label in product(self.regions, steps, one.forecasts):
-                if (key := Key(index, region, is_seen, lead, label)) in keys:
+            for region, (is_trained_on, lead), label in product(
+                self.regions, steps, comparison.forecasts
+            ):
+                if (key := Key(index, region, is_trained_on, lead, label)) in keys:
                     columns = self._columns(tally, key)
-                    yield _rows(one, region, lead, label, columns).assign(trained_on=is_seen)
+                    yield _rows(comparison, region, lead, label, columns).assign(
+                        trained_on=is_trained_on
+                    )
 
 
 class Scores(Measure):
+    """Area-weighted scores such as RMSE, with the differences between forecasts."""
+
     def __init__(
         self,
         comparisons: list[Comparison],
@@ -144,43 +166,48 @@ class Scores(Measure):
     ) -> None:
         super().__init__(comparisons, regions)
         self.by_init, self.keeps_times = by_init, by_init or len(comparisons[0].forecasts) > 1
-        self._events = [[events.get(channel) for channel in one.channels] for one in comparisons]
+        self._events = [
+            [events.get(channel) for channel in comparison.channels] for comparison in comparisons
+        ]
         self._weights: dict[tuple[str, int | None], Array] = {}
 
     def deciding(self) -> dict[str, object]:
         return super().deciding() | {"the thresholds": self._events}
 
     def _terms(self, comparison: int, region: str, maps: Values) -> Terms:
-        one = self.comparisons[comparison]
-        whose = region, comparison if one.is_masked else None  # all the others share theirs
-        if whose not in self._weights:
-            areas = (
-                one.main.grid.area_weights()[:, None] * ~one.mask[: None if one.is_masked else 1]
-            )
-            self._weights[whose] = self.send(shares(_cells(self.regions[region].take(areas))))
-        cells = Values._make(None if some is None else _cells(some) for some in maps)
-        return score_terms(cells, self._weights[whose], self._events[comparison])
+        compared = self.comparisons[comparison]
+        # All comparisons without a mask share a region's weights, which have only one level.
+        weights_key = region, comparison if compared.is_masked else None
+        if weights_key not in self._weights:
+            mask = compared.mask if compared.is_masked else compared.mask[:1]
+            areas = compared.main.grid.area_weights()[:, None] * ~mask
+            self._weights[weights_key] = self.send(shares(_cells(self.regions[region].take(areas))))
+        cells = Values._make(None if part is None else _cells(part) for part in maps)
+        return score_terms(cells, self._weights[weights_key], self._events[comparison])
 
     def _each_case(self, tally: Tally, key: Key) -> tuple[np.ndarray, Terms]:
+        """Return the indices of a key's initial times, and the terms of each."""
         return tally.each(key)
 
     def _means(self, tally: Tally, key: Key) -> tuple[int, Terms]:
+        """Return the number of a key's cases, and the means of their terms."""
         return tally.means(key)
 
     def _columns(self, tally: Tally, key: Key) -> dict[str, np.ndarray]:
-        one, events = self.comparisons[key.comparison], self._events[key.comparison]
+        comparison, events = self.comparisons[key.comparison], self._events[key.comparison]
         cases, means = self._means(tally, key)
         if self.by_init:
             cases, (starts, terms) = 1, self._each_case(tally, key)
-            columns = {"init": one.main.times[starts][None].repeat(len(events), 0)}
+            columns = {"init": comparison.main.times[starts][None].repeat(len(events), 0)}
             columns |= finish({name: term.swapaxes(0, 1) for name, term in terms.items()})
         else:
             means = finish(means)
-            if key.label != (first := next(iter(one.forecasts))):
+            first = next(iter(comparison.forecasts))
+            if key.label != first:
                 starts, terms = self._each_case(tally, key)
                 _, base = self._each_case(tally, key._replace(label=first))
-                has_ensemble = any(forecast.size > 1 for forecast in one.forecasts.values())
-                when = one.main.times[starts], one.main.leads[key.lead]
+                has_ensemble = any(forecast.size > 1 for forecast in comparison.forecasts.values())
+                when = comparison.main.times[starts], comparison.main.leads[key.lead]
                 means |= _differences(terms, base, has_ensemble, *when)
             columns = {name: mean[:, None] for name, mean in means.items()}
         if any(events):
@@ -190,6 +217,8 @@ class Scores(Measure):
 
 
 class Spectra(Measure):
+    """Zonal energy spectra of the forecasts and of the truth."""
+
     def _terms(self, comparison: int, region: str, maps: Values) -> Terms:
         latitude = np.array(self.comparisons[comparison].main.grid.latitude)
         latitude = latitude[self.regions[region].rows]
@@ -204,17 +233,20 @@ class Spectra(Measure):
 
 
 def _cells(maps: Array) -> Array:
+    """Flatten latitude and longitude into one axis of cells."""
     return maps.reshape(*maps.shape[:-2], -1)
 
 
 def _differences(
     terms: Terms, base: Terms, has_ensemble: bool, times: np.ndarray, lead: np.timedelta64
 ) -> Terms:
-    names = ["rmse", *["crps"] * has_ensemble, *(name for name in ("acc", "brier") if name in base)]
+    """Compute the columns `*_difference`, with their intervals, against the `base` forecast."""
+    names = ["rmse", "crps"] if has_ensemble else ["rmse"]
+    names += [name for name in ("acc", "brier") if name in base]
     columns = {}
     for name in names:
         # The CRPS of a single forecast is its mean absolute error.
-        own, other = (one.get(name, one["mae"]) for one in (terms, base))
+        own, other = (side.get(name, side["mae"]) for side in (terms, base))
         root = np.sqrt if name == "rmse" else np.positive
         limits = {"acc": (-1, 1), "brier": (0, 1)}.get(name, (0, np.inf))
         ends = bootstrap.difference(own, other, root, times, lead, limits)
@@ -226,7 +258,10 @@ def _differences(
 def _rows(
     comparison: Comparison, region: str, lead: int, label: str, columns: dict[str, np.ndarray]
 ) -> pd.DataFrame:
-    """`columns` are (level, row). A third axis, as a histogram has, becomes a list in each cell."""
+    """Make the rows of one forecast at one lead and in one region, from columns (level, row).
+
+    A third axis, as a rank histogram has, becomes a list in each cell.
+    """
     hours = comparison.main.leads / HOUR
     hours = hours if (hours % 1).any() else hours.astype(int)
     case = {
@@ -238,7 +273,7 @@ def _rows(
         "future_inputs": ", ".join(comparison.forecasts[label].provenance.future_inputs),
     }
     cells = {
-        name: one.ravel() if one.ndim == 2 else one.reshape(-1, one.shape[-1]).tolist()
-        for name, one in columns.items()
+        name: column.ravel() if column.ndim == 2 else column.reshape(-1, column.shape[-1]).tolist()
+        for name, column in columns.items()
     }
     return pd.DataFrame(case | cells)

@@ -45,7 +45,7 @@ class _Series(NamedTuple):
 
 
 class Stations:
-    """The reports that verify a forecast: on its grid, in an area, and near its valid times."""
+    """The stations' reports that can verify a forecast: on its grid, and near its valid times."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Stations:
         times: np.ndarray,
         tolerance: np.timedelta64,
     ) -> None:
-        """`times` are the forecast's initial and valid times, distinct and ascending."""
+        """Choose the reports. `times` are the forecast's initial and valid times, in order."""
         self.label, self.grid = table.label, grid
         table.refuse_faults(channels)
         reports, sites = table.reports, table.reports.sites
@@ -77,23 +77,26 @@ class Stations:
         for channel in filter(table.values.__contains__, channels):
             found = table.nearest(channel, times, tolerance)
             is_offered[table.values[channel].index] = is_used[found.reports] = True
-            own = position[reports.site[found.reports]]
-            series = found.times, own, found.values.astype(np.float32)
-            self.series[channel] = _Series._make(column[own >= 0] for column in series)
+            site_positions = position[reports.site[found.reports]]
+            series = found.times, site_positions, found.values.astype(np.float32)
+            self.series[channel] = _Series._make(column[site_positions >= 0] for column in series)
         _report_unmatched(table.label, reports.times, is_offered, is_used, times, tolerance)
 
     def as_analyses(self, attrs: dict) -> xr.Dataset:
-        """Empty maps wherever something was observed, to be matched as any truth is."""
+        """Describe the reports as a Dataset of empty maps, at the times that have any report.
+
+        That lets `match` treat a table's fields and times just as it treats gridded truth.
+        """
         levels = sorted({channel.level for channel in self.series if channel.level is not None})
-        each = [pd.unique(series.times) for series in self.series.values()]
-        times = np.unique(np.concatenate([np.empty(0, "datetime64[ns]"), *each]))
+        series_times = [pd.unique(series.times) for series in self.series.values()]
+        times = np.unique(np.concatenate([np.empty(0, "datetime64[ns]"), *series_times]))
         axes = {"time": times} | ({"level": np.array(levels)} if levels else {})
         data = xr.Dataset(coords=axes | self.grid.coordinates(), attrs=attrs)
         left_out = {}
-        for name, own in by_variable(self.series).items():
-            labels = {"time": times} if None in own else axes
+        for name, its_levels in by_variable(self.series).items():
+            labels = {"time": times} if None in its_levels else axes
             held = xr.DataArray(np.zeros([*map(len, labels.values())], bool), labels, [*labels])
-            for level in own:
+            for level in its_levels:
                 seen = pd.unique(self.series[Channel(name, level)].times)
                 at = () if level is None else (levels.index(level),)
                 held.values[np.searchsorted(times, seen), *at] = True
@@ -109,7 +112,7 @@ class Stations:
         return with_origin(data, Origin(left_out=left_out))
 
     def observed(self, time: np.datetime64, channel: Channel) -> tuple[np.ndarray, np.ndarray]:
-        """The sites that have a value for a valid time, and their values."""
+        """Return the indices and values of the sites that report a channel at a valid time."""
         times, sites, values = self.series[channel]
         first, stop = (np.searchsorted(times, time, side) for side in ("left", "right"))
         return sites[first:stop], values[first:stop]
@@ -123,7 +126,7 @@ def _report_unmatched(
     valid: np.ndarray,
     tolerance: np.timedelta64,
 ) -> None:
-    """Count the reports that lie between the valid times, and refuse a table of only such."""
+    """Warn of the reports that lie between valid times, and refuse a table of only such reports."""
     minutes = f"{tolerance / np.timedelta64(1, 'm'):g} min"
     if is_offered.any() and not is_used.any():
         raise WeatherZooError(
@@ -138,14 +141,15 @@ def _report_unmatched(
 
 
 def _empty(grid: Grid, *positions: np.ndarray) -> np.ndarray:
+    """Make maps of zeros, with a leading axis for each array of positions."""
     return np.zeros([*map(len, positions), *grid.shape], np.float32)
 
 
 @dataclass
 class StationComparison(Comparison):
-    """One channel of the forecasts beside the stations' reports.
+    """One channel of the forecasts, matched with the stations' reports.
 
-    The `truth` of its cases is empty, and their `initial` is the forecast's own.
+    In its `Cases`, `truth` is an empty map, and `initial` is the forecast's lead 0.
     """
 
     stations: Stations
@@ -157,17 +161,19 @@ class StationComparison(Comparison):
         self.warming = self._warming()
 
     def _warming(self) -> dict[str, np.ndarray]:
-        """By label, what brings a forecast's 2 m temperature to each site's elevation, in K."""
+        """Compute each forecast's correction of 2 m temperature to the sites' heights, in K."""
         stations = self.stations
         if self.channels != [T2M] or np.isnan(stations.elevation).all():
             return {}
-        own = {label: ground_of(forecast) for label, forecast in self.forecasts.items()}
-        known = [ground for ground in (self.ground, *own.values()) if ground is not None]
+        carried = {label: ground_of(forecast) for label, forecast in self.forecasts.items()}
+        known = [ground for ground in (self.ground, *carried.values()) if ground is not None]
         if not known:
             report_unknown_ground(stations.label)
             return {}
         # The forecasts share a grid, so one that lacks a ground takes another's.
-        grounds = {label: known[0] if ground is None else ground for label, ground in own.items()}
+        grounds = {
+            label: known[0] if ground is None else ground for label, ground in carried.items()
+        }
         return {
             label: warming(ground, stations.corners, stations.elevation)
             for label, ground in grounds.items()
@@ -178,9 +184,9 @@ class StationComparison(Comparison):
             self.checksums |= dict.fromkeys(times, 0)  # the whole table is in the recipe
         return _empty(self.stations.grid, times, np.arange(1))
 
-    def values(self, cases: Cases, at: int) -> tuple[np.ndarray, dict[str, Values]]:
-        """The sites that verify one of the cases, and each forecast's values there."""
-        stations, start, channel = self.stations, cases.starts[at], self.channels[0]
+    def values(self, cases: Cases, case: int) -> tuple[np.ndarray, dict[str, Values]]:
+        """Return the sites that verify the case at this index, and each forecast's values there."""
+        stations, start, channel = self.stations, cases.starts[case], self.channels[0]
         sites, observed = stations.observed(self.valid[start, cases.lead], channel)
         corners = Corners._make(column[sites] for column in stations.corners)
         if self.is_masked:  # Masked cells give way to their neighbours.
@@ -191,7 +197,7 @@ class StationComparison(Comparison):
             sites, observed = sites[is_open], observed[is_open]
 
         def at_sites(maps: Array, label: str) -> np.ndarray:
-            values = _at(maps[at : at + 1], corners)
+            values = _interpolate(maps[case : case + 1], corners)
             return values + self.warming[label][sites] if self.warming else values
 
         # Persistence holds what the station observed at first, or else the forecast's lead 0.
@@ -208,8 +214,11 @@ class StationComparison(Comparison):
         }
 
 
-def _at(maps: Array, corners: Corners) -> np.ndarray:
-    """Interpolate maps to (…, place), on the host. Only the cells around them leave a device."""
+def _interpolate(maps: Array, corners: Corners) -> np.ndarray:
+    """Interpolate maps to places, as (…, place) in NumPy.
+
+    Only the cells around the places are copied from a GPU.
+    """
     xp, total = library_of(maps), np.zeros((*maps.shape[:-2], len(corners.rows)))
     for *cell, weights in zip(*(column.T for column in corners), strict=True):
         values = maps[..., *(xp.asarray(index, device=maps.device) for index in cell)]
@@ -227,8 +236,10 @@ class StationScores(Scores):
         events: dict[Channel, Event],
         by_init: bool,
     ) -> None:
-        self._each = [each for each in comparisons if isinstance(each, StationComparison)]
-        self._stations = stations = self._each[0].stations
+        self._at_stations = [
+            comparison for comparison in comparisons if isinstance(comparison, StationComparison)
+        ]
+        self._stations = stations = self._at_stations[0].stations
         self._inside = places_in(regions, stations.latitude, stations.longitude)
         super().__init__(comparisons, dict.fromkeys(self._inside, Region()), events, by_init)
 
@@ -236,21 +247,23 @@ class StationScores(Scores):
         stations = self._stations
         arrays = [stations.latitude, stations.longitude]
         arrays += [column for series in stations.series.values() for column in series]
-        arrays += [kelvin for each in self._each for kelvin in each.warming.values()]
+        arrays += [
+            kelvin for comparison in self._at_stations for kelvin in comparison.warming.values()
+        ]
         checksums = [zlib.crc32(array.tobytes()) for array in arrays]
         return super().deciding() | {"the observations": checksums}
 
     def add(self, tally: Tally, comparison: int, cases: Cases) -> None:
         tally.blank.update((start, cases.lead) for start in cases.blank.tolist())
-        for at in range(len(cases.starts)):
-            sites, forecasts = self._each[comparison].values(cases, at)
+        for case in range(len(cases.starts)):
+            sites, forecasts = self._at_stations[comparison].values(cases, case)
             for region, inside in self._inside.items():
                 if not inside[sites].any():
                     continue
                 for label, values in forecasts.items():
                     sums = _sums(values, inside[sites], self._events[comparison])
                     key = Key(comparison, region, cases.is_trained_on, cases.lead, label)
-                    tally.add(key, cases.starts[[at]], sums)
+                    tally.add(key, cases.starts[[case]], sums)
 
     def _each_case(self, tally: Tally, key: Key) -> tuple[np.ndarray, Terms]:
         starts, sums = tally.each(key)
@@ -272,7 +285,7 @@ class StationScores(Scores):
 
 
 def _sums(values: Values, is_chosen: np.ndarray, events: list[Event | None]) -> Terms:
-    """The sums of the scores' terms over the chosen sites, with the numbers of observations."""
+    """Sum each term of the scores over the chosen sites, and add the numbers of observations."""
     values = Values._make(None if part is None else part[..., is_chosen] for part in values)
     # A gauge that was silent at the initial time adds nothing to persistence's sums, or its count.
     is_persisted, count = ~np.isnan(values.initial), is_chosen.sum()
@@ -283,7 +296,7 @@ def _sums(values: Values, is_chosen: np.ndarray, events: list[Event | None]) -> 
 
 
 def _means_of(sums: Terms) -> Terms:
-    """Divide each of `_sums` by its count. Where that is 0, the mean is NaN."""
+    """Turn the result of `_sums` into means. Where there is no observation, the mean is NaN."""
     counts = {name: np.where(sums[name], sums[name], np.nan) for name in (COUNT, PERSISTED)}
     return {
         name: (total.T / counts[PERSISTED if name.startswith("persistence") else COUNT].T).T

@@ -29,10 +29,10 @@ from weatherzoo.scoring.tally import Tally
 
 
 class Block(NamedTuple):
-    """Some initial times with all their members."""
+    """Some initial times with all their members, which are scored and saved together."""
 
     batches: list[list[ForecastBatch]]  # for each run
-    starts: np.ndarray  # those of the times that can be scored, as the comparisons count them
+    starts: np.ndarray  # the comparisons' indices of those initial times that can be scored
 
     @property
     def name(self) -> str:
@@ -40,7 +40,10 @@ class Block(NamedTuple):
 
 
 class ScoredRun:
-    """One model's rollout, under the label that its rows have. `described` is its `stand_in`."""
+    """One model's planned rollout, with the label of its rows and the reader of its fields.
+
+    `described` is the result of `stand_in` for the plan.
+    """
 
     def __init__(
         self, label: str, plan: RolloutPlan, described: xr.Dataset, measure: Measure
@@ -57,7 +60,7 @@ class ScoredRun:
 
 
 class _Follower:
-    """Steps a compared model forward, as far as the first model has come."""
+    """Steps a compared model forward, to keep up with the first model."""
 
     def __init__(self, run: ScoredRun, starts: Starts) -> None:
         self._run, self._starts = run, iter(starts)
@@ -71,7 +74,7 @@ class _Follower:
         self._leads = list(plan.steps.leads)
 
     def advance_to(self, lead: int) -> None:
-        """Leave the run's `fields` with all its members at this lead, in hours."""
+        """Step all members to `lead` hours, and leave their states in the run's `fields`."""
         while self._leads and self._leads[0] <= lead:
             wanted = self._leads.pop(0)
             self._run.fields.clear()
@@ -83,9 +86,11 @@ class _Follower:
 
 
 class StepScorer:
-    """The `Consumer` of the first run's rollout. Other threads read a step's truth meanwhile.
+    """Scores the steps of the first run as they come, and those of compared runs beside them.
 
-    `starts` are those of the other runs, and `keep` is given each block's tally when it is whole.
+    It is the `Consumer` of the first run's rollout, and other threads read the truth meanwhile.
+    `starts` are the initial states of the other runs. `keep` is called with each finished block
+    and its tally.
     """
 
     def __init__(
@@ -108,7 +113,10 @@ class StepScorer:
             measure.send = lambda values: upload(
                 torch.from_numpy(np.require(values, None, ["C", "W"]))
             )
-        self._masks = [measure.send(own.mask) if own.is_masked else None for own in comparisons]
+        self._masks = [
+            measure.send(comparison.mask) if comparison.is_masked else None
+            for comparison in comparisons
+        ]
         self._first_states: dict[int, Array] = {}  # for persistence, where the truth lacks them
         reads = (read for block in blocks for lead in self._reads(block) for _, read in lead)
         pool = threads_on(device, READERS, "weatherzoo-reader")
@@ -117,13 +125,16 @@ class StepScorer:
         self._begin()
 
     def _reads(self, block: Block) -> Iterator[list[tuple[int, Callable[[], Cases]]]]:
-        """Yield each lead's readings, each with the index of its comparison."""
+        """Yield for each lead the functions that read its cases, each with its comparison."""
         send = self.measure.send
-        each = (comparison.reads(block.starts, send) for comparison in self.measure.comparisons)
-        for lead in zip(*each, strict=True):
+        by_comparison = (
+            comparison.reads(block.starts, send) for comparison in self.measure.comparisons
+        )
+        for lead in zip(*by_comparison, strict=True):
             yield [(index, read) for index, reads in enumerate(lead) for read in reads]
 
     def _begin(self) -> None:
+        """Start the next block, if there is one, with an empty tally."""
         self._tally = Tally(self.measure.keeps_times)
         if block := next(self._blocks, None):
             self._block, self._due = block, self._reads(block)
@@ -131,6 +142,7 @@ class StepScorer:
                 follower.begin(batches)
 
     def take(self, step: Step, batch: ForecastBatch, position: int) -> None:
+        """Collect one batch's step, and score the lead once all its members have come."""
         first = self._runs[0]
         if not first.fields.add(step, batch):
             return
@@ -150,6 +162,10 @@ class StepScorer:
             run.fields.clear()
 
     def _members(self, run: ScoredRun, comparison: int) -> Array:
+        """Return a run's maps for one comparison, as (time, member, level, latitude, longitude).
+
+        They are on the device that scores, and 0 in the masked cells.
+        """
         maps: Array = run.fields.read(self.measure.comparisons[comparison].channels)
         maps = (
             maps.cpu().numpy() if self._on_host else maps.to(self._runs[0].plan.models.first.device)
@@ -158,16 +174,21 @@ class StepScorer:
         return maps if mask is None else library_of(maps).where(mask, 0, maps)
 
     def _score(self, comparison: int, cases: Cases, batch: ForecastBatch) -> None:
+        """Join the runs' maps to the truth in `cases`, and add their terms to the tally."""
         if len(cases.starts):
             rows = as_slice(np.searchsorted(batch.times, self._main.times[cases.starts]))
             made = {run.label: self._members(run, comparison)[rows] for run in self._runs}
             cases = cases._replace(members=made | cases.members)
-            if (own := self._first_states.get(comparison)) is not None:
-                xp, initial = library_of(own), cases.initial
-                cases = cases._replace(initial=xp.where(xp.isnan(initial), own[rows], initial))
+            first_state = self._first_states.get(comparison)
+            if first_state is not None:
+                xp, initial = library_of(first_state), cases.initial
+                cases = cases._replace(
+                    initial=xp.where(xp.isnan(initial), first_state[rows], initial)
+                )
         self.measure.add(self._tally, comparison, cases)
 
     def finish(self, batch: ForecastBatch) -> None:
+        """After the last batch of a block, hand its tally to `keep` and start the next block."""
         if batch is self._block.batches[0][-1]:
             self._first_states.clear()
             self._keep(self._block, self._tally)

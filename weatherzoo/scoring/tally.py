@@ -1,4 +1,4 @@
-"""The terms of the scores so far, which several processes or sittings can add up."""
+"""Collects the terms of scores, so that several processes or resumed jobs can add theirs up."""
 
 import json
 from collections import defaultdict
@@ -11,15 +11,20 @@ from weatherzoo.scoring.formulas import Terms
 
 
 class Key(NamedTuple):
-    comparison: int
+    """Identifies the cases whose terms are averaged into the same rows of a table."""
+
+    comparison: int  # an index
     region: str
     is_trained_on: bool
     lead: int  # an index
-    label: str
+    label: str  # of the forecast
 
 
 class Tally:
-    """Unless it `keeps_times`, it holds only sums, and does not grow with the initial times."""
+    """The terms of the scores so far, such as each case's mean squared error, by `Key`.
+
+    Unless it `keeps_times`, it holds only their sums, and so does not grow with the initial times.
+    """
 
     def __init__(self, keeps_times: bool) -> None:
         self.keeps_times = keeps_times
@@ -27,16 +32,17 @@ class Tally:
         self._parts: dict[Key, list[Terms]] = defaultdict(list)
 
     def add(self, key: Key, starts: np.ndarray, terms: Terms) -> None:
-        """`starts` are the indices of the terms' initial times."""
+        """Add the terms of some cases. `starts` are the indices of their initial times."""
         self._add(key, terms | {"start": starts, "cases": np.ones(len(starts), int)})
 
     def _add(self, key: Key, part: Terms) -> None:
         parts = self._parts[key]
         parts.append(part)
         if not self.keeps_times:
-            parts[:] = [{name: one.sum(0)[None] for name, one in self._joined(key).items()}]
+            parts[:] = [{name: term.sum(0)[None] for name, term in self._joined(key).items()}]
 
     def merge(self, other: "Tally") -> None:
+        """Add all that another tally holds."""
         self.blank |= other.blank
         for key in other.keys:
             self._add(key, other._joined(key))
@@ -46,32 +52,36 @@ class Tally:
         return list(self._parts)
 
     def each(self, key: Key) -> tuple[np.ndarray, Terms]:
-        """The starts in order, and their terms. It must keep the times."""
+        """Return the indices of a key's initial times in order, and the terms of each.
+
+        This needs a tally that `keeps_times`.
+        """
         terms = self._joined(key)
         starts, _ = terms.pop("start"), terms.pop("cases")
-        return np.sort(starts), {name: one[starts.argsort()] for name, one in terms.items()}
+        return np.sort(starts), {name: term[starts.argsort()] for name, term in terms.items()}
 
     def means(self, key: Key) -> tuple[int, Terms]:
-        """The number of cases, and the means of their terms."""
+        """Return the number of a key's cases, and the mean of each term over them."""
         terms = self._joined(key)
         _, cases = terms.pop("start"), int(terms.pop("cases").sum())
-        return cases, {name: one.sum(0) / cases for name, one in terms.items()}
+        return cases, {name: term.sum(0) / cases for name, term in terms.items()}
 
     def _joined(self, key: Key) -> Terms:
+        """Concatenate a key's parts along the axis of cases."""
         parts = self._parts[key]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def to_bytes(self) -> bytes:
         """Write the tally as safetensors."""
         arrays = {
-            json.dumps([key, place, name]): np.ascontiguousarray(one)
+            json.dumps([key, place, name]): np.ascontiguousarray(term)
             for key in self.keys
-            for place, (name, one) in enumerate(self._joined(key).items())
+            for place, (name, term) in enumerate(self._joined(key).items())
         }
         return save(arrays | {"blank": np.array([*self.blank], int)})
 
     def add_bytes(self, saved: bytes) -> None:
-        """Add what `to_bytes` gave."""
+        """Add a tally that `to_bytes` has written."""
         arrays, parts = load(saved), defaultdict[Key, Terms](dict)
         self.blank.update(map(tuple, arrays.pop("blank").tolist()))
         for text in sorted(arrays, key=json.loads):  # the columns keep their order

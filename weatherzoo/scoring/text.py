@@ -130,6 +130,7 @@ def _cases(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _figures(rows: pd.DataFrame, headings: dict[str, str]) -> pd.DataFrame:
+    """Format those of the columns in `headings` that the rows have, under their headings."""
     return rows.filter(list(headings)).map(_figure).rename(columns=headings)
 
 
