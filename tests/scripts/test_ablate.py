@@ -1,11 +1,14 @@
+import pytest
+
 from scripts.ablate import VARIANTS, main
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.training.config.reading import load_config
 
 
-def test_each_variant_departs_from_the_preset():
-    preset = load_config("pangu-tiny")
-    same = [name for name in VARIANTS if load_config("pangu-tiny", VARIANTS[name]) == preset]
+@pytest.mark.parametrize("preset", VARIANTS)
+def test_each_variant_departs_from_the_preset(preset):
+    variants = VARIANTS[preset]
+    same = [name for name in variants if load_config(preset, variants[name]) == load_config(preset)]
     assert same == ["preset"]
 
 
@@ -16,4 +19,4 @@ def test_variants_are_trained_and_scored(tmp_path, capsys):
     main([str(data), f"--out={tmp_path}", "--init=2020-01-02", *settings])
     preset, direct = (line.split() for line in capsys.readouterr().out.splitlines()[1:])
     # Hardly trained, the one is near persistence and the other near the mean.
-    assert float(preset[1]) < float(direct[1]) and len(preset) == 4
+    assert float(preset[1]) < float(direct[1]) and len(preset) == 5
