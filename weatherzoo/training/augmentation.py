@@ -1,4 +1,4 @@
-"""Which of the globe's symmetries a model can use."""
+"""Decide whether a model's samples may be rotated in longitude, or mirrored north for south."""
 
 from collections.abc import Callable, Collection
 
@@ -12,14 +12,15 @@ from weatherzoo.training.parent import has_own_maps
 
 
 def usable_symmetries(card: Card, wanted: Collection[str]) -> tuple[Symmetry, ...]:
+    """Return those of the `wanted` symmetries that nothing in the model or its grid rules out."""
     return tuple(name for name in OBSTACLES if name in wanted and not OBSTACLES[name](card))
 
 
 def member_symmetries(card: Card, config: Config, parent: Card | None) -> tuple[Symmetry, ...]:
-    """An ensemble's members keep their parent's symmetries, and gain those it is trained with.
+    """Return the symmetries that each member of an ensemble applies at random to its input.
 
-    They gain none that the parent is known to have been trained without: a short fine-tune cannot
-    teach it to forecast on a turned globe.
+    They are the parent's, and those with which the ensemble is trained. A symmetry that the parent
+    is known to have been trained without is left out, since a short fine-tune cannot teach it.
     """
     wanted = set(parent.symmetries if parent else ())
     before = parent.history[-1].symmetries if parent and parent.history else None
@@ -30,6 +31,7 @@ def member_symmetries(card: Card, config: Config, parent: Card | None) -> tuple[
 
 
 def obstacle_to_turning(card: Card) -> str | None:
+    """Say why samples cannot be rotated in longitude, or return None if they can."""
     if not card.grid.wraps:
         return "The grid is regional"
     if card.model.network_class.has_position_tables and "imported" in card.origin:
@@ -38,6 +40,7 @@ def obstacle_to_turning(card: Card) -> str | None:
 
 
 def obstacle_to_mirroring(card: Card) -> str | None:
+    """Say why north and south cannot be swapped in samples, or return None if they can."""
     latitude = np.array(card.grid.latitude)
     if not np.allclose(latitude, -latitude[::-1], 0, TOLERANCE):
         return "The grid is not symmetric about the equator"

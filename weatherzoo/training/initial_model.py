@@ -1,4 +1,4 @@
-"""The model at step 0: a new one, the parent, or the parent adapted."""
+"""Build the model at step 0: a new one, a copy of the parent, or the parent adapted."""
 
 import logging
 
@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 def preview_adapting(plan: Plan) -> list[str]:
-    """For a dry run: read `data.statistics`, and adapt with no pass over the data or forecast."""
+    """Log what adapting would do, for a dry run, without a pass over the data or a forecast.
+
+    Returns the names of the network's parameters to which adapting would add.
+    """
     climate = plan.climate
     if plan.parent is None or not plan.config.adapt:
         return []
@@ -33,7 +36,7 @@ def preview_adapting(plan: Plan) -> list[str]:
 
 
 def initial_model(plan: Plan, processes: Processes) -> tuple[TorchForecaster, list[str]]:
-    """The model, and the names of the network's parameters to which adapting has added.
+    """Return the first model, and the names of the parameters to which adapting has added.
 
     Without `data.statistics`, every frame of the run is read once on the way, and so checked.
     """
@@ -72,7 +75,7 @@ def initial_model(plan: Plan, processes: Processes) -> tuple[TorchForecaster, li
 
 
 def build_model(plan: Plan, climate: Climate | None) -> TorchForecaster:
-    """A model with new weights. Without `climate`, its statistics are for `adapt` to fill in."""
+    """Build a model with new weights. Without `climate`, `adapt` must fill in its statistics."""
     task, count = plan.card.task, len(plan.card.task.channels)
     static, missing = _static_fields(plan), plan.cache.missing
     if climate is None:
@@ -89,15 +92,19 @@ def build_model(plan: Plan, climate: Climate | None) -> TorchForecaster:
 
 
 def _change_std(task: Task, climate: Climate) -> np.ndarray:
-    """A diagnostic has no last value to change from, so the model predicts the whole of it."""
+    """Return the scale of each channel's output in a residual model, in physical units.
+
+    That is the standard deviation of its one-step change. A diagnostic has no last value to change
+    from, so it takes the standard deviation of its values.
+    """
     _, std, change_std = climate.statistics
     assert change_std is not None
-    is_diagnostic = [one.role == Role.DIAGNOSTIC for one in task.channels]
+    is_diagnostic = [channel.role == Role.DIAGNOSTIC for channel in task.channels]
     return np.where(is_diagnostic, std[: len(is_diagnostic)], change_std[: len(is_diagnostic)])
 
 
 def _static_fields(plan: Plan) -> np.ndarray:
-    """The data's. One that only the parent has is NaN, for `adapt` to fill in."""
+    """Read the static fields. One that only the parent has is NaN, for `adapt` to fill in."""
     names, frames = plan.card.task.static, plan.cache.frames
     static = np.full((len(names), *plan.card.grid.shape), np.nan, np.float32)
     static[[names.index(name) for name in frames.task.static]] = frames.static()

@@ -48,26 +48,30 @@ def register_loss(name: str) -> Callable[[SomeLoss], SomeLoss]:
 
 
 def supplied_arguments(name: str) -> list[str]:
+    """Return the names of those arguments of a loss that training fills in."""
     return [key for key in inspect.signature(LOSSES[name]).parameters if key in SUPPLIED]
 
 
 def takes_log_variance(name: str) -> bool:
+    """Return whether a loss needs the model's predicted log-variance."""
     return "log_variance" in supplied_arguments(name)
 
 
 @register_loss("l1")
 def absolute_error(prediction: Tensor, target: Tensor) -> Tensor:
+    """The absolute error in each cell."""
     return (prediction - target).abs()
 
 
 @register_loss("mse")
 def squared_error(prediction: Tensor, target: Tensor) -> Tensor:
+    """The squared error in each cell."""
     return (prediction - target).square()
 
 
 @register_loss("nll")
 def negative_log_likelihood(prediction: Tensor, target: Tensor, log_variance: Tensor) -> Tensor:
-    """Of a Gaussian, without the constant."""
+    """The negative log-likelihood of the target under a Gaussian, without its constant."""
     return ((prediction - target).square() * torch.exp(-log_variance) + log_variance) / 2
 
 
@@ -87,17 +91,18 @@ def almost_fair_crps(
         "channel. Left out: measured on the parent.",
     ] = None,
 ) -> Tensor:
-    """The CRPS of AIFS-CRPS (Lang et al., 2024).
+    """The almost fair CRPS of AIFS-CRPS (Lang et al., 2024), for members on a first axis.
 
-    The fair CRPS leaves one member free when the others are right. Below 1, `alpha` holds it.
+    Under the fair CRPS, one member may stray without penalty if all the others are right. An
+    `alpha` below 1 mixes in the plain CRPS, which penalises that.
 
-    A model errs less on its training period than afterwards, which `inflation` allows for. It
-    scales the reward for spread so that, for Gaussian errors, the best spread is that many errors.
-    The gap opens over the first day of a forecast, and so does the inflation.
+    A model errs less on its training period than afterwards, so it would learn too little spread.
+    `inflation` raises the reward for spread until, for Gaussian errors, the best spread is that
+    many times the error. It grows from 1 to its full value over the first day of a forecast.
     """
     full: Any = 1 if inflation is None else inflation  # training turns a mapping into a tensor
     factor = 1 + (full - 1) * min(1, lead_hours / FULL_INFLATION_HOURS)
     error = (prediction - target).abs().mean(0)
-    distances = sum((one - other).abs() for one, other in combinations(prediction, 2))
+    distances = sum((first - second).abs() for first, second in combinations(prediction, 2))
     reward = (1 - (1 - alpha) / members) * factor * (2 / (1 + factor**2)) ** 0.5
     return error - reward * distances / (members * (members - 1))

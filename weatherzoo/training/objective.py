@@ -76,13 +76,13 @@ def _channel_weights(config: LossConfig, task: Task) -> Tensor:
 
 
 def _by_channel(factors: Mapping[str, float], task: Task) -> Tensor:
-    """(channel,), with 1 for the channels that are not named."""
+    """Return a factor for each channel, (channel,), which is 1 for those that are not named."""
     chosen = values_by_channel(factors, task)
     return torch.tensor([float(chosen.get(channel, 1)) for channel in task.channels])
 
 
 def share_with_values(forecaster: TorchForecaster, rows: Tensor) -> Tensor:
-    """For each channel, the share of the grid outside its mask, under these weights by row."""
+    """Return the share of the grid at which each channel is not masked, weighted by `rows`."""
     task, shares = forecaster.task, torch.ones_like(forecaster.mean)
     for channel, missing in zip(task.masked, forecaster.rules.missing, strict=True):
         if channel in task.channels:
@@ -92,7 +92,7 @@ def share_with_values(forecaster: TorchForecaster, rows: Tensor) -> Tensor:
 
 
 class Objective(nn.Module):
-    """A batch's whole rollout as one forward pass, which is what data parallelism expects."""
+    """Rolls a batch out and returns its losses, in the one forward pass that DDP expects."""
 
     def __init__(self, forecaster: TorchForecaster, loss: Loss) -> None:
         super().__init__()
@@ -100,7 +100,10 @@ class Objective(nn.Module):
         self.predict = partial(predict_step, forecaster)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each sample's loss, averaged over its steps, and the frames that would go in next."""
+        """Return each sample's loss, averaged over its steps, and the frames that would follow.
+
+        For an ensemble, those frames are the first member's.
+        """
         state, losses = batch.state, []
         for step, target in enumerate(batch.targets.unbind(1)):
             prediction = self.predict(batch, step, state)
@@ -115,13 +118,13 @@ class Objective(nn.Module):
 
 
 def next_state(state: Tensor, prediction: Prediction) -> Tensor:
-    """The frames that go into the next step. Each member goes on from its own prediction."""
+    """Drop the oldest frame and append the prediction. Each member goes on from its own."""
     ahead = prediction.mean.unsqueeze(-4)
     return torch.cat([state[..., 1:, :, :, :].expand(*ahead.shape[:-4], -1, -1, -1, -1), ahead], -4)
 
 
 def predict_step(forecaster: TorchForecaster, batch: Batch, step: int, state: Tensor) -> Prediction:
-    """One of a batch's steps. With noise, the result has the members on a first axis."""
+    """Predict one of a batch's steps from `state`. An ensemble's members get a first axis."""
     context, gaps = batch.context[:, step], None if batch.gaps is None else batch.gaps[:, None]
     if batch.noise is None:
         return forecaster.predict(state, context, gaps=gaps)

@@ -1,4 +1,4 @@
-"""From a config's `task` section to a `Task`, and back."""
+"""Turn a config's `task` section into a `Task`, and a `Task` back into such a section."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -29,10 +29,15 @@ Bounds = tuple[float | None, float | None]
 def resolve_task(
     wanted: TaskConfig, offered: Task, parent: Task | None = None, resumed: Task | None = None
 ) -> Task:
-    """What `wanted` leaves out is the parent's or, without one, all that is `offered`.
+    """Build the task that a config's section asks for.
 
-    Whether the data has the result, and which of its fields are masked, is not looked into.
-    `resumed` is the task of a run that goes on, whose unbounded channels stay unbounded.
+    This does not check that the data has the channels, nor find which of them are masked.
+
+    Args:
+        wanted: The section.
+        offered: All that the data has. Without a parent, it fills in what `wanted` leaves out.
+        parent: The task of the model to start from, which fills in what `wanted` leaves out.
+        resumed: The task of a run that goes on. Its unbounded channels stay unbounded.
     """
     given = wanted.given()
     inherited = describe_task(parent, for_any_step=True).given() if parent else {}
@@ -48,21 +53,27 @@ def resolve_task(
     upper = named["upper"] if config.upper is not None else [*map(Channel, offered.upper)]
     if config.upper is None and config.levels == ():
         upper = []
-    layered = {*(one.variable for one in upper), *reader.upper}
+    layered = {*(channel.variable for channel in upper), *reader.upper}
 
     def on_levels(channels: list[Channel]) -> list[Channel]:
-        bare = [one.variable for one in channels if one.level is None and one.variable in layered]
-        levels = _levels_of(bare, config.levels, offered)
-        return [
-            Channel(one.variable, level)
-            for one in channels
-            for level in (
-                levels[one.variable] if one.variable in bare and one.level is None else [one.level]
-            )
+        bare = [
+            channel.variable
+            for channel in channels
+            if channel.level is None and channel.variable in layered
         ]
+        levels = _levels_of(bare, config.levels, offered)
+        expanded = []
+        for channel in channels:
+            if channel.variable in bare and channel.level is None:
+                expanded += [Channel(channel.variable, level) for level in levels[channel.variable]]
+            else:
+                expanded.append(Channel(channel.variable, channel.level))
+        return expanded
 
     forcing = on_levels(named["forcing"])
-    diagnostic = on_levels([_over_the_step(one, config.step_hours) for one in named["diagnostic"]])
+    diagnostic = on_levels(
+        [_over_the_step(channel, config.step_hours) for channel in named["diagnostic"]]
+    )
     surface = [*map(Channel, offered.surface if config.surface is None else config.surface)]
     static = offered.static if config.static is None else [*map(Channel, config.static)]
     state = [*surface, *on_levels(upper)]
@@ -70,24 +81,29 @@ def resolve_task(
         raise WeatherZooError(f"The task has {count:,} fields, and the limit is {MAX_FIELDS:,}.")
 
     # A field that is named for one role leaves the lists that it was only in by default.
-    by_default = [one for one in state if ("upper" if one.level else "surface") not in given]
-    state = [one for one in state if not (one in by_default and _is_among(one, forcing))]
+    by_default = [
+        channel for channel in state if ("upper" if channel.level else "surface") not in given
+    ]
+    state = [
+        channel for channel in state if not (channel in by_default and _is_among(channel, forcing))
+    ]
     if "forcing" not in given:
-        forcing = [one for one in forcing if one not in (*state, *diagnostic)]
+        forcing = [channel for channel in forcing if channel not in (*state, *diagnostic)]
     if "diagnostic" not in given:
-        diagnostic = [one for one in diagnostic if one not in (*state, *forcing)]
-    channels = [*(one for one in state if not _is_among(one, diagnostic)), *diagnostic]
+        diagnostic = [channel for channel in diagnostic if channel not in (*state, *forcing)]
+    channels = [*(channel for channel in state if not _is_among(channel, diagnostic)), *diagnostic]
     # The parent's variables keep their order, since FengWu pairs its modalities by position.
     order = [*parent.surface, *parent.upper] if parent else []
-    channels.sort(key=lambda one: [*order, one.variable].index(one.variable))
+    channels.sort(key=lambda channel: [*order, channel.variable].index(channel.variable))
 
     if not channels:
         raise WeatherZooError("There is nothing to forecast: no surface or upper-air variable.")
-    problems = [f"{one} is both forecast and a forcing" for one in forcing if one in channels]
-    repeated = {
-        one for each in (channels + static, forcing + static) for one in each if each.count(one) > 1
-    }
-    problems += [f"{one} is given twice" for one in sorted(map(str, repeated))]
+    problems = [
+        f"{channel} is both forecast and a forcing" for channel in forcing if channel in channels
+    ]
+    groups = channels + static, forcing + static
+    repeated = {channel for group in groups for channel in group if group.count(channel) > 1}
+    problems += [f"{name} is given twice" for name in sorted(map(str, repeated))]
     if len(channels) == len(diagnostic):
         problems.append("every field is a diagnostic, so the model would have no state to read")
     refuse("The task cannot be used", problems)
@@ -95,11 +111,12 @@ def resolve_task(
     roles = dict.fromkeys(channels, Role.PROGNOSTIC) | dict.fromkeys(diagnostic, Role.DIAGNOSTIC)
     roles |= dict.fromkeys(forcing, Role.FORCING) | dict.fromkeys(static, Role.STATIC)
     # The parent's weights work in its units, whatever the data's are.
-    units = {one.variable: one.units for one in offered.table}
-    units |= {one.variable: one.units for one in (parent.table if parent else ()) if one.units}
+    units = {channel.variable: channel.units for channel in offered.table}
+    if parent:
+        units |= {channel.variable: channel.units for channel in parent.table if channel.units}
     table = (
-        Channel(one.variable, one.level, role, units.get(one.variable, ""))
-        for one, role in roles.items()
+        Channel(channel.variable, channel.level, role, units.get(channel.variable, ""))
+        for channel, role in roles.items()
     )
     task = Task(config.step_hours, tuple(table), config.frames)
     return _with_bounds(task, given.get("bounds", {}), inherited.get("bounds", {}), resumed)
@@ -132,9 +149,10 @@ def _default_bounds(channel: Channel) -> Bounds:
 
 
 def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
-    """The section that resolves to `task`, whatever the data has.
+    """Return the config section that resolves to `task`, whatever the data has.
 
-    With `for_any_step`, a sum over the model's step is named so that it follows another step.
+    With `for_any_step`, a sum over the model's step is named without its hours, such as `tp`, so
+    that it follows a change of step.
     """
 
     def word(channel: Channel) -> str:
@@ -147,10 +165,10 @@ def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
 
     upper: list[str] = []
     for name in task.upper:
-        channels = [one for one in task.prognostic if one.variable == name]
+        channels = [channel for channel in task.prognostic if channel.variable == name]
         upper += [name] if len(channels) == len(task.levels) else map(word, channels)
     values: dict[str, Any] = {
-        "surface": [one.variable for one in task.prognostic if one.level is None],
+        "surface": [channel.variable for channel in task.prognostic if channel.level is None],
         "upper": upper,
         "diagnostic": [*map(word, task.diagnostic)],
         "forcing": [*map(word, task.forcing)],
@@ -160,14 +178,14 @@ def describe_task(task: Task, for_any_step: bool = False) -> TaskConfig:
             for channel in task.channels
             if channel.bounds != UNBOUNDED or _default_bounds(channel) != UNBOUNDED
         },
-        "static": [one.variable for one in task.static],
+        "static": [channel.variable for channel in task.static],
     }
     step, frames = f"{task.step_hours}h", task.frames
     return TaskConfig(step=step, frames=frames, levels=task.levels, **values)
 
 
 def values_by_channel(values: Mapping[str, Value], task: Task) -> dict[Channel, Value]:
-    """Spread values by name over the channels. One for `z500` wins over one for `z`."""
+    """Give each channel the value of its name or variable. One for `z500` wins over one for `z`."""
     surface = [*map(Channel, task.surface)]
     named = [
         (
@@ -180,13 +198,13 @@ def values_by_channel(values: Mapping[str, Value], task: Task) -> dict[Channel, 
     return {
         channel: value
         for channel in task.channels
-        for one, value in named
-        if _is_among(channel, [Channel(one.variable, one.level or channel.level)])
+        for key, value in named
+        if _is_among(channel, [Channel(key.variable, key.level or channel.level)])
     }
 
 
 def unmatched(words: Iterable[str], task: Task) -> list[str]:
-    """The names that mean none of the task's channels."""
+    """Return the short names of those `words` that mean none of the task's channels."""
     return [short_name(word) for word in words if not values_by_channel({word: 1}, task)]
 
 
@@ -195,9 +213,9 @@ class _Reader:
 
     def __init__(self, offered: Task, parent: Task | None) -> None:
         tasks = [parent, offered] if parent else [offered]
-        channels = [one for task in tasks for one in (*task.channels, *task.forcing)]
-        self.surface = [one.variable for one in channels if one.level is None]
-        self.upper = {one.variable for one in channels if one.level is not None}
+        channels = [channel for task in tasks for channel in (*task.channels, *task.forcing)]
+        self.surface = [channel.variable for channel in channels if channel.level is None]
+        self.upper = {channel.variable for channel in channels if channel.level is not None}
 
     def channel(self, word: str) -> Channel:
         known = lookup(word)
@@ -211,9 +229,13 @@ class _Reader:
 def _levels_of(
     variables: list[str], wanted: tuple[float, ...] | None, offered: Task
 ) -> Mapping[str, Sequence[float]]:
-    """The levels that are wanted, or that all the variables share, or else each one's own."""
+    """Choose each variable's levels: those `wanted`, or else those that all share, or its own."""
     own = {
-        name: [one.level for one in offered.channels if one.variable == name and one.level]
+        name: [
+            channel.level
+            for channel in offered.channels
+            if channel.variable == name and channel.level
+        ]
         for name in variables
     }
     held = [set(levels) for levels in own.values() if levels]
@@ -229,14 +251,17 @@ def _levels_of(
 
 
 def _over_the_step(channel: Channel, step_hours: int) -> Channel:
-    """As an output, `tp` means all the rain of a step, and not the last hour's that ERA5 holds."""
+    """Name an accumulated output by its period, which is the model's step unless it is stated.
+
+    So the output `tp` is all the rain of a step, and not that of the last hour, as in ERA5.
+    """
     if not accumulation_hours(channel.variable):
         return channel
     return Channel(accumulated_name(channel.variable, stated_hours(channel.variable) or step_hours))
 
 
 def _is_among(channel: Channel, others: Iterable[Channel]) -> bool:
-    """`tp` stands for its sum over any period."""
+    """Return whether a channel is one of `others`. A plain `tp` matches a sum over any period."""
     known, period = quantity(channel.variable), stated_hours(channel.variable)
     return any(
         (channel.level, known) == (other.level, quantity(other.variable))

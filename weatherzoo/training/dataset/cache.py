@@ -1,4 +1,4 @@
-"""Frames by time, from memory as far as a cap allows, and checked against a saved run's."""
+"""Read training frames through a memory cache, and check them against those of a saved run."""
 
 import math
 from collections.abc import Iterator
@@ -16,10 +16,10 @@ from weatherzoo.runtime.progress import progress_bar
 
 # Fingerprints are whole multiples of this, so that sums over processes are exact.
 UNIT = 1e-8
-# For each channel, as a share of its size. A checksum would also refuse the last-bit differences
-# that regridding gives on another processor.
+# How far a channel may differ, as a share of its size. A checksum would also refuse the last-bit
+# differences that regridding gives on another processor.
 TOLERANCE = 1e-6
-ROWS = 64  # that are measured at once, within the processor's cache
+ROWS = 64  # a fingerprint takes so many rows at once, which fit the processor's cache
 
 
 class Fingerprints:
@@ -36,7 +36,7 @@ class Fingerprints:
         self._pattern = np.random.RandomState(0).standard_normal(points) / points**0.5
 
     def check(self, time: np.datetime64, member: int, frame: np.ndarray) -> None:
-        """Note a frame, or compare it with the note from before the run was resumed."""
+        """Record a frame's fingerprint, or compare it with the one from before the run resumed."""
         place = min(int(np.searchsorted(self.times, time)), len(self.times) - 1), member
         if self._checked[place] or self.times[place[0]] != time:  # or no sample uses it
             return
@@ -49,12 +49,13 @@ class Fingerprints:
         self.values[place], self._checked[place] = before or value, True
 
     def of_all(self, processes: Processes) -> np.ndarray:
-        """What any of the processes has read."""
+        """Return the fingerprints of the frames that any of the processes has read."""
         values = self.values.copy()  # reader threads may be adding to them
         total, count = processes.sum([values, values != 0])
         return np.rint(total / np.maximum(count, 1)).astype(np.int64)
 
     def _measure(self, frame: np.ndarray) -> int:
+        """Reduce a frame to one integer, from each field's size and a fixed random projection."""
         total, pattern = 0.0, self._pattern.reshape(frame.shape[1:])
         for weight, field in zip(np.linspace(0.5, 1, len(frame)), frame, strict=True):
             square = along = 0.0
@@ -74,9 +75,10 @@ Member = int | None
 
 
 class FrameCache:
-    """A frame holds `fields`: the task's channels, and then its forcings.
+    """Reads frames by time, and keeps up to `max_bytes` of them in memory.
 
-    Nothing is ever evicted: samples come in random order, so any frame is as good as another.
+    A frame holds `fields`: the task's channels, and then its forcings. Nothing is ever evicted,
+    since samples come in random order and any frame is as useful as another.
     """
 
     def __init__(self, frames: Frames, forcings: Forcings, task: Task, max_bytes: float) -> None:
@@ -94,7 +96,7 @@ class FrameCache:
     def missing(self) -> np.ndarray:
         """Where each of the task's masked fields is NaN, (field, latitude, longitude)."""
         masks = self.frames.mask | self.forcings.mask if self.task.masked else {}
-        return np.array([masks[one] for one in self.task.masked], bool).reshape(
+        return np.array([masks[field] for field in self.task.masked], bool).reshape(
             -1, *self.frame_shape[1:]
         )
 
@@ -104,11 +106,12 @@ class FrameCache:
         self.forcings.fix_mask(mask)
 
     def read(self, times: np.ndarray, member: Member, out: np.ndarray | None = None) -> np.ndarray:
-        """(time, field, latitude, longitude). Several threads may call it at once."""
+        """Return (time, field, latitude, longitude), in physical units. It is safe in threads."""
         out = np.empty((len(times), *self.frame_shape), np.float32) if out is None else out
         first = 0
         for is_held, run in groupby([(time, member) in self._held for time in times]):
-            span = slice(first, first := first + len(list(run)))
+            span = slice(first, first + len(list(run)))
+            first = span.stop
             if is_held:
                 np.stack([self._held[time, member] for time in times[span]], out=out[span])
             else:
@@ -116,7 +119,7 @@ class FrameCache:
         return out
 
     def stream(self, times: np.ndarray, member: Member) -> Iterator[np.ndarray]:
-        """Each frame in turn, read in blocks."""
+        """Yield the frame of each time in turn. They are read in blocks."""
         size = max(1, BLOCK_BYTES // self.frame_bytes)
         for start in range(0, len(times), size):
             yield from self.read(times[start : start + size], member)

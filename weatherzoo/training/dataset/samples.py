@@ -1,4 +1,4 @@
-"""Which times make a sample, and the tensors of a batch of them."""
+"""Find the times that make a training sample, and turn their frames into a batch."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,6 +16,8 @@ from weatherzoo.training.dataset.cache import FrameCache, Member
 
 
 class Sample(NamedTuple):
+    """Says where a sample lies in the data, and how it is augmented."""
+
     time: np.datetime64  # of the newest input frame
     member: Member = None
     shift: int = 0  # columns by which the globe is turned
@@ -25,7 +27,7 @@ class Sample(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Normalised, and each (batch, frames or steps, channel, latitude, longitude)."""
+    """The normalised tensors of a pass. The maps are (batch, frame or step, channel, lat, lon)."""
 
     state: Tensor
     targets: Tensor
@@ -59,10 +61,11 @@ class Samples:
 def read_frames(
     cache: FrameCache, samples: Sequence[Sample], inputs: bool = True, pin: bool = False
 ) -> Tensor:
-    """The input frames and then the targets of each sample, in physical units.
+    """Read each sample's input frames and then its targets, in physical units.
 
-    Without `inputs`, only the targets, unless the forcings of the inputs' times are needed.
-    With `pin`, they lie in page-locked memory, from which a GPU can copy at full speed.
+    The result is (sample, time, field, latitude, longitude). Without `inputs` it has only the
+    targets, unless the task needs forcings at the input times. With `pin` it lies in page-locked
+    memory, from which a GPU can copy at full speed.
     """
     task = cache.task
     first = 1 - task.frames if inputs or task.forcing else 1
@@ -105,6 +108,7 @@ def make_batch(
 
 
 def _augment(maps: Tensor, samples: Sequence[Sample], mirror: Callable[[Tensor], Tensor]) -> Tensor:
+    """Mirror and rotate each sample's maps, as its `Sample` says."""
     if not any(sample.shift or sample.mirrored for sample in samples):
         return maps
     pairs = zip(maps, samples, strict=True)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Climate(NamedTuple):
-    """Of a task's channels, and then its forcings."""
+    """The statistics and mean maps of a task's channels, followed by those of its forcings."""
 
     statistics: Statistics
     maps: np.ndarray | None  # the mean at each point, (field, latitude, longitude)
@@ -37,11 +37,14 @@ class Sums:
         self.totals = {name: np.zeros(shape) for name, shape in shapes.items()}
 
     def in_reading_order(self, times: np.ndarray) -> np.ndarray:
-        """Frames one step apart become neighbours, so that only one has to be remembered."""
+        """Sort times so that those one model step apart are neighbours, and each is read once."""
         return times[np.argsort((times - self.period[0]) % self.step, kind="stable")]
 
     def add(self, times: np.ndarray) -> Iterator[int]:
-        """Add each time's frames, and their change over the step before. Yields after each."""
+        """Add each time's frames, and their change over the step before, to the sums.
+
+        Yields the index of each time once it has been added.
+        """
         totals, follows = self.totals, np.isin(times - self.step, self.period)
         at_hand = np.append(False, np.diff(times) == self.step)[: len(times)]
         wanted = np.stack([follows & ~at_hand, np.ones_like(follows)], 1)
@@ -61,6 +64,7 @@ class Sums:
             yield index
 
     def climate(self) -> Climate:
+        """Turn the sums into statistics. A constant channel gets a standard deviation of 1."""
         states, maps = self.totals["states"], self.totals.get("maps")
         mean, std = self.centre + states[1] / states[0], _std(states)
         change_std = _std(self.totals["changes"])
@@ -73,7 +77,7 @@ class Sums:
         return Climate(statistics, None if maps is None else maps / self.totals["frames"])
 
     def _moments(self, values: np.ndarray) -> np.ndarray:
-        """Count, sum and sum of squares, by channel, without the masked points."""
+        """Return the count, sum and sum of squares, (3, channel), without the masked points."""
         values = values.reshape(len(values), -1)
         count = np.full(len(values), values.shape[1])
         for channel in self._masked:
@@ -85,7 +89,10 @@ class Sums:
 def measure_statistics(
     cache: FrameCache, period: np.ndarray, processes: Processes, maps: bool = False
 ) -> Climate:
-    """With `maps`, also the mean at each point. Each process reads a share of the times."""
+    """Measure a period's statistics and, with `maps`, its mean at each point.
+
+    Each process reads a share of the times.
+    """
     sums = Sums(cache, period, maps)
     times = sums.in_reading_order(period)[processes.share(len(period))]
     with processes.apart(), progress_bar(processes.first) as bar:

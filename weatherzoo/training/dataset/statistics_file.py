@@ -25,7 +25,7 @@ REMEDY = "Run `weatherzoo statistics` with this config, or remove data.statistic
 
 
 def as_dataset(climate: Climate, card: Card, periods: DataConfig, frames: int) -> xr.Dataset:
-    """`card` is that of the run which the statistics are for, and `frames` how many were read."""
+    """Lay out the statistics of the run with this `card`, of which `frames` were read."""
     fields = [*card.task.channels, *card.task.forcing]
     data = xr.Dataset(
         {name: ("channel", values) for name, values in climate.statistics._asdict().items()},
@@ -54,7 +54,7 @@ def as_dataset(climate: Climate, card: Card, periods: DataConfig, frames: int) -
 
 
 def read_statistics(path: str, card: Card) -> Climate:
-    """The statistics of a card's channels and forcings. The file may hold others as well."""
+    """Read the statistics of a card's channels and forcings. The file may hold others as well."""
     if not Path(path).is_file():
         raise WeatherZooError(f"data.statistics: there is no file {path}. {REMEDY}.")
     try:
@@ -67,6 +67,7 @@ def read_statistics(path: str, card: Card) -> Climate:
 
 
 def _select(data: xr.Dataset, card: Card, path: str) -> Climate:
+    """Pick the card's fields from a file's statistics, in its units, or refuse the file."""
     task, grid, problems = card.task, Grid.of(data), []
     levels = [None if np.isnan(level) else float(level) for level in data["level"].values]
     held = [*map(Channel, map(str, data["name"].values), levels)]
@@ -75,12 +76,12 @@ def _select(data: xr.Dataset, card: Card, path: str) -> Climate:
         problems.append(f"it lacks {', '.join(absent)}")
     stored = dict(zip(held, map(str, data["units"].values), strict=True))
     units = [
-        conversion(stored[one], one.units) if stored.get(one) and one.units else SAME
-        for one in fields
+        conversion(stored[field], field.units) if stored.get(field) and field.units else SAME
+        for field in fields
     ]
     problems += [
-        f"it has {one} in '{stored[one]}', not '{one.units}'"
-        for one, unit in zip(fields, units, strict=True)
+        f"it has {field} in '{stored[field]}', not '{field.units}'"
+        for field, unit in zip(fields, units, strict=True)
         if unit is None
     ]
     if (hours := data.attrs["step_hours"]) != task.step_hours:

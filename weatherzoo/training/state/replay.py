@@ -19,10 +19,10 @@ from weatherzoo.training.plan import Plan
 
 
 class ReplayBuffer:
-    """Entries are numbered as they come, and the buffer is the last `size` of them.
+    """One process's latest `replay.size` predictions, from which later steps start again.
 
-    So their count is all that a save must record, as long as that save's files outlive it.
-    A thread writes the files, and a failure there is raised by a later call.
+    Entries are numbered as they come, so a save records only their count. The files of the last
+    save stay on disk until the next. A thread writes the files, and a later call raises its errors.
     """
 
     def __init__(self, folder: Path, plan: Plan, device: torch.device, count: int = 0) -> None:
@@ -35,10 +35,11 @@ class ReplayBuffer:
 
     @property
     def entries(self) -> range:
+        """The numbers of the entries that are now in the buffer."""
         return range(max(self.count - self.size, 0), self.count)
 
     def add(self, samples: Sequence[Sample], states: Tensor) -> None:
-        """Keep the frames that `samples` led to, if the training period goes on after them."""
+        """Store the frames that `samples` led to, unless the training period ends with them."""
         if not self.size:
             return
         self.flush()  # so that no more than one pass waits in memory
@@ -52,13 +53,13 @@ class ReplayBuffer:
                 self.count += 1
 
     def draw(self, count: int, random: np.random.Generator) -> list[int]:
-        """Choose entries to `read`. There are none while the buffer is empty."""
+        """Choose `count` entries at random, or none if the buffer is empty."""
         if not self.entries:
             return []
         return random.choice(self.entries, count, replace=count > len(self.entries)).tolist()
 
     def read(self, entries: Sequence[int]) -> tuple[list[Sample], Tensor]:
-        """The samples, and their normalised (batch, frames, channel, latitude, longitude)."""
+        """Return the samples and their normalised frames, (batch, frames, channel, lat, lon)."""
         samples, states = [], []
         for entry in entries:
             if write := self._writes.get(entry):
@@ -82,7 +83,7 @@ class ReplayBuffer:
         self._writer.shutdown()
 
     def mark_saved(self) -> None:
-        """The present count is on disk, so no other entries can be needed again."""
+        """Note that the run has been saved, and delete the files that resuming no longer needs."""
         self.saved = self.count
         for file in self.folder.glob("entry-*.safetensors"):
             if int(file.stem.removeprefix("entry-")) not in self.entries:
