@@ -167,6 +167,12 @@ def test_bounds_in_other_units_are_refused(fit, bounds):
         fit({"task.bounds": bounds}, data=data)
 
 
+def test_a_relaxed_model_cannot_lose_its_mean_state(fit):
+    parent = fit({"model.mean_state": True, "model.relax": True})
+    with pytest.raises(WeatherZooError, match=r"model\.mean_state is false, but the checkpoint"):
+        fit({"model.name": "pangu", "model.mean_state": False}, parent, adapt=True)
+
+
 def test_a_new_model_never_forecasts_negative_humidity(fit):
     humidity = (DATA.temperature - DATA.temperature.mean(["latitude", "longitude"])).clip(0) / 1e4
     data = DATA.assign(specific_humidity=humidity.assign_attrs(units="kg kg-1"))

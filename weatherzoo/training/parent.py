@@ -72,6 +72,8 @@ def check_kept(config: Config, parent: Card, offered: Task) -> None:
     fixed = dict(parent.model).keys() - FREE - IGNORED
     if config.adapt:
         fixed -= ADAPTABLE
+    if parent.model.relax:  # which decays towards the mean state
+        fixed.add("mean_state")
     conflicts = [
         _conflict(f"model.{key}", value, getattr(parent.model, key))
         for key, value in sorted(given.items())
