@@ -1,8 +1,9 @@
-"""A steady heating on a mean state, after Hakim and Masanam (2024).  python examples/heating.py
+"""Heat a mean state steadily, and map the response.  python examples/heating.py
 
-A mean state is not at rest in a model, so the model's own drift is taken off at every step. All
-that then happens is the response. `sample` has no temperature, so here the heating is the fall in
-pressure that it causes. With Pangu-Weather, name the field t500 and give it in K a day.
+This follows Hakim and Masanam (2024). A model does not leave a mean state at rest, so its own drift
+is subtracted at every step, and all that remains is the response. `sample` has no temperature, so
+here the heating is the fall in pressure that it causes. With Pangu-Weather, name the field t500 and
+give it in K a day.
 """
 
 from functools import partial
@@ -22,7 +23,7 @@ def main() -> None:
     rest, _ = model.inputs(mean, INIT)
 
     def without_drift(state: torch.Tensor, time: np.ndarray) -> torch.Tensor:
-        """The drift depends on the time of day, so it is measured at each step."""
+        """Subtract the mean state's drift over this step, which depends on the time of day."""
         return state - model(rest, time - np.timedelta64(6, "h")) + rest[:, -1]
 
     east = (era5.longitude - 160) * np.cos(np.deg2rad(era5.latitude))

@@ -10,7 +10,7 @@ STEPS = 50
 
 @weatherzoo.register_loss("huber")
 def huber(prediction: Tensor, target: Tensor, *, delta: float = 1.0) -> Tensor:
-    """A value for each cell of normalised fields. weatherzoo weights and averages them."""
+    """Return the loss of each cell of the normalised fields. weatherzoo weights and averages it."""
     return F.huber_loss(prediction, target, reduction="none", delta=delta)
 
 

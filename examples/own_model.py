@@ -12,7 +12,7 @@ STEPS = 300
 
 @weatherzoo.register_model("cnn")
 class CNN(Network):
-    """Its keyword arguments become keys of the config's `model` section."""
+    """A small convolutional network. Its keywords become keys of the config's `model` section."""
 
     def __init__(self, fields: Fields, *, width: int = 16, depth: int = 3) -> None:
         super().__init__(fields, log_variance=False)
@@ -21,7 +21,7 @@ class CNN(Network):
         self.head = nn.Conv2d(width, fields.channels, 1)
 
     def advance(self, state: Tensor, context: Tensor) -> Tensor:
-        """From normalised (batch, frames, channel, lat, lon) to (batch, 1, channel, lat, lon)."""
+        """Map normalised (batch, frame, channel, lat, lon) to (batch, 1, channel, lat, lon)."""
         x = torch.cat([state.flatten(1, 2), context], 1)
         for convolution in self.hidden:
             # The last column is the western neighbour of the first.

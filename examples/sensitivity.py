@@ -15,7 +15,7 @@ INIT, STEPS = "2026-02-01/2026-02-08/24h", 4
 
 
 def sensitivity(model: weatherzoo.Forecaster) -> xr.DataArray:
-    """How far London's forecast pressure moves with the initial one at each point, on average."""
+    """Map the mean absolute gradient of London's forecast pressure to the initial pressure."""
     state, time = model.inputs("sample", INIT)
     *_, tomorrow = model.unroll(state.requires_grad_(), time, steps=STEPS)
     row, column = model.grid.latitude.index(LATITUDE), model.grid.longitude.index(LONGITUDE)

@@ -51,18 +51,23 @@ class Options:
     earth2studio: str | None = None
 
     def contenders(self, name: str) -> list[str]:
-        """A case's contenders that were asked for and can run, in their order."""
+        """List the contenders of a case that were asked for and can run, in their order."""
         names = []
-        for one in CASES[name].contenders:
-            if (self.only is None or one in self.only) and (
-                self.physicsnemo or one not in PHYSICSNEMO
-            ):
-                names += [EARLIER + one, one] if self.against and one in OURS else [one]
+        for contender in CASES[name].contenders:
+            is_wanted = self.only is None or contender in self.only
+            can_run = self.physicsnemo or contender not in PHYSICSNEMO
+            if is_wanted and can_run:
+                if self.against and contender in OURS:
+                    names.append(EARLIER + contender)
+                names.append(contender)
         return names
 
 
 def check_agreement(name: str, peers: list[str], options: Options) -> None:
-    """Export and compile what the peers need, unless the folder has it from an earlier run."""
+    """Check that each peer's output agrees with ours, and exit if one does not.
+
+    This exports and compiles what the peers need, unless the folder has it from an earlier run.
+    """
     folder, record = options.folder, options.folder / f"{name} {' '.join(peers)}.json"
     if not record.exists():
         found = run_apart("jobs", "export_native", name, folder) if "native-onnx" in peers else {}
@@ -79,6 +84,7 @@ def check_agreement(name: str, peers: list[str], options: Options) -> None:
 
 
 def measure(contender: str, name: str, options: Options) -> dict[str, float]:
+    """Time one contender on one case, in a new process with the right Python and checkout."""
     job = "measure", contender.removeprefix(EARLIER), name, options.folder
     if options.against and contender.startswith(EARLIER):
         return run_apart("jobs", *job, checkout=options.against)
@@ -88,7 +94,10 @@ def measure(contender: str, name: str, options: Options) -> dict[str, float]:
 
 
 def time_case(name: str, rates: dict[str, float], options: Options) -> None:
-    runs: dict[str, list[dict[str, float]]] = {one: [] for one in options.contenders(name)}
+    """Time all the contenders of a case in turn, and print a row of the table for each."""
+    runs: dict[str, list[dict[str, float]]] = {
+        contender: [] for contender in options.contenders(name)
+    }
     if rates["bfloat16"] < rates["float32"]:  # it is emulated, and would take hours
         runs.pop("bfloat16", None)
     for _ in range(1 if CASES[name].is_long else options.rounds):
@@ -96,9 +105,11 @@ def time_case(name: str, rates: dict[str, float], options: Options) -> None:
             results.append(measure(contender, name, options))
 
     operations = run_apart("jobs", "count_operations", name)["operations"]
-    times = {one: [run["seconds"] for run in results] for one, results in runs.items()}
-    medians = {one: statistics.median(seconds) for one, seconds in times.items()}
-    best_peer = min((medians[one] for one in PEERS if one in medians), default=None)
+    times = {contender: [run["seconds"] for run in results] for contender, results in runs.items()}
+    medians = {contender: statistics.median(seconds) for contender, seconds in times.items()}
+    best_peer = min(
+        (medians[contender] for contender in PEERS if contender in medians), default=None
+    )
     for contender, median in medians.items():
         peak = max(run["bytes"] for run in runs[contender]) / 1e9
         share = operations / median / rates.get(contender, rates["float32"])
@@ -113,12 +124,18 @@ def time_case(name: str, rates: dict[str, float], options: Options) -> None:
 
 
 def report(names: list[str], options: Options) -> None:
+    """Run the named cases and reports, and print their results."""
     processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
     print(f"{processor}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     cases = [name for name in names if name in CASES]
     for small in sorted({f"{CASES[name].model.lower()}-181" for name in cases}):
         same_model = [name for name in cases if CASES[name].model == CASES[small].model]
-        peers = {one for name in same_model for one in options.contenders(name) if one in PEERS}
+        peers = {
+            contender
+            for name in same_model
+            for contender in options.contenders(name)
+            if contender in PEERS
+        }
         check_agreement(small, sorted(peers), options)
     if cases and options.rounds:
         rates = run_apart("jobs", "product_rates")
@@ -136,8 +153,9 @@ def report(names: list[str], options: Options) -> None:
         "reading": partial(reading, rounds=options.rounds),
     }
     for name in names:
-        for line in reports[name](options.folder) if name in reports else ():
-            print(line, flush=True)
+        if name in reports:
+            for line in reports[name](options.folder):
+                print(line, flush=True)
 
 
 def main() -> None:
@@ -145,7 +163,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     known = [*CASES, *REPORTS, "gpu-counts", "writing", "reading"]
-    contenders = sorted({one for case in CASES.values() for one in case.contenders})
+    contenders = sorted({contender for case in CASES.values() for contender in case.contenders})
     add = parser.add_argument
     add("cases", nargs="*", default=known, help=", ".join(known))
     add("--physicsnemo", metavar="PYTHON", help="the Python of an environment that has it")

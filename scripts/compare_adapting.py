@@ -1,4 +1,4 @@
-"""Adapting a trained model against training from scratch, for an equal number of steps.
+"""Compare adapting a trained model with training from scratch, for an equal number of steps.
 
     python scripts/compare_adapting.py DATA... --out FOLDER --init WHEN [--set KEY=VALUE]...
 
@@ -39,6 +39,8 @@ RECIPES = {
 
 @dataclass(frozen=True)
 class Case:
+    """An experiment: the parent to adapt, the settings of the new task, and the recipes to try."""
+
     parent: str
     settings: list[str] = field(default_factory=list)
     recipes: tuple[str, ...] = ("scratch", "adapted")
@@ -53,7 +55,10 @@ CASES = {
 
 
 def errors(model: Forecaster, era5: xr.Dataset, init: str) -> str:
-    """The RMSE of msl and vo850. A region gets its boundary from the data, and is scored inside."""
+    """Return the RMSE of msl and vo850 at `LEAD` hours, as two columns of text.
+
+    A regional model gets its boundary from the data, and is scored inside its rim.
+    """
     is_regional = not model.grid.wraps
     forecast = weatherzoo.rollout(model, era5, init, lead=f"{LEAD}h", boundary=is_regional)
     scores = weatherzoo.score(forecast, era5, area=interior(model.grid))

@@ -77,6 +77,7 @@ A [registered loss](python.md) also has a key for each of its own arguments.
 
 
 def reference() -> str:
+    """Return the text of the whole page, in Markdown."""
     parts = [INTRODUCTION, "## Top level\n", _table("", Config)]
     parts += ["## `model`\n", MODELS]
     for name in ("pangu", "fengwu", "fengwu-released"):
@@ -95,6 +96,7 @@ def reference() -> str:
 
 
 def _table(prefix: str, section: type[BaseModel], without: Container[str] = ()) -> str:
+    """List a section's keys with their defaults and meanings, as a Markdown table."""
     rows = ["| key | default | meaning |", "|---|---|---|"]
     schema = section.model_json_schema()["properties"]
     for name, field in section.model_fields.items():

@@ -82,12 +82,13 @@ CASES: dict[str, Callable[[Conventions], Case]] = {
 
 
 def draw(name: str, shape: tuple[int, ...]) -> Tensor:
-    """Values in [-1, 1) that depend on the name alone, and are exact in float32."""
+    """Make pseudo-random values in [-1, 1) that depend only on `name`, and are exact in float32."""
     stream = hashlib.shake_128(name.encode()).digest(2 * math.prod(shape))
     return torch.from_numpy(np.frombuffer(stream, "<i2").astype(np.float32) / 2**15).view(shape)
 
 
 def weight(name: str, shape: tuple[int, ...]) -> Tensor:
+    """Make the values of the parameter `name`, at a scale that suits its kind."""
     values = draw(name, shape)
     if name.endswith("bias_table"):
         return 2 * values
@@ -98,16 +99,20 @@ def weight(name: str, shape: tuple[int, ...]) -> Tensor:
 
 @torch.no_grad()
 def run(case: Case, device: torch.device, naively: bool = False) -> Tensor:
-    """The case's output; `naively` computes every block in float64 with the tests' attention."""
+    """Compute a case's output. `naively` does so in float64, with the tests' naive attention."""
     dtype = torch.float64 if naively else torch.float32
     module = case.module.eval()
-    module.load_state_dict({n: weight(n, tuple(t.shape)) for n, t in module.state_dict().items()})
+    module.load_state_dict(
+        {name: weight(name, tuple(tensor.shape)) for name, tensor in module.state_dict().items()}
+    )
     module.to(device, dtype)
     if naively:
         for part in module.modules():
             if isinstance(part, Block | EarthAttention):
                 part.register_forward_hook(_naive_output)
-    inputs = [draw(f"input {at}", shape).to(device, dtype) for at, shape in enumerate(case.shapes)]
+    inputs = [
+        draw(f"input {number}", shape).to(device, dtype) for number, shape in enumerate(case.shapes)
+    ]
     out = module(*inputs)
     if isinstance(out, tuple):
         out = torch.stack([part for part in out if part is not None], 1)
@@ -115,6 +120,7 @@ def run(case: Case, device: torch.device, naively: bool = False) -> Tensor:
 
 
 def _naive_output(module: Block | EarthAttention, inputs: tuple[Tensor], _: Tensor) -> Tensor:
+    """Compute a layer's output with `tests.naive`. As a forward hook, this replaces its own."""
     layer = module.attention if isinstance(module, Block) else module
     layout, rotary_heads = layer.layout, layer.heads if layer.rotary else None
     arguments = (

@@ -54,7 +54,7 @@ COMMANDS = {
 
 
 class Reference(NamedTuple):
-    """What a command does if it is left alone."""
+    """A command's arguments, duration and output files when it is not interrupted."""
 
     arguments: list[str]
     seconds: float
@@ -94,7 +94,7 @@ def make_inputs(folder: Path) -> None:
 
 
 def reference_of(command: str, folder: Path) -> Reference:
-    """Run a command twice, since the first time includes its imports."""
+    """Run a command to its end, and record what it does. A first run takes care of its imports."""
     arguments = command.split() + (["--overwrite"] if "--out" in command else [])
     for _ in range(2):
         place, began = emptied(folder / "trial"), time.monotonic()
@@ -133,7 +133,7 @@ def trial(reference: Reference, number: signal.Signals, delay: float, place: Pat
 
 
 def run_and_wait(arguments: list[str], place: Path, pipe: int) -> NoReturn:
-    """Be the trial's process. After a success it waits for the signal, which may yet come."""
+    """Run the command in the forked process. After a success, wait for the signal to arrive."""
     status = 3
     try:
         os.chdir(place)
@@ -174,7 +174,7 @@ def emptied(folder: Path) -> Path:
 
 
 def results_in(folder: Path) -> dict[str, bytes]:
-    """Read the files that have their final names. A training folder is meant to be resumed."""
+    """Read the files that have their final names. Folders, such as a run's, are skipped."""
     return {file.name: file.read_bytes() for file in folder.glob("[!.]*") if file.is_file()}
 
 

@@ -18,7 +18,7 @@ CREDIT = "Made with Natural Earth (naturalearthdata.com), which is in the public
 
 
 def read_lines(path: Path) -> list[np.ndarray]:
-    """Each line as (point, 2): longitude and latitude in degrees."""
+    """Read a shapefile's lines, each as (point, 2): longitude and latitude in degrees."""
     with shapefile.Reader(path) as file:
         shapes = file.shapes()
     return [line for shape in shapes for line in np.split(np.array(shape.points), shape.parts[1:])]

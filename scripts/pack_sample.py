@@ -29,7 +29,7 @@ CREDIT = (
 
 
 def pack_data(sources: list[str]) -> None:
-    """Each field is stored as 16-bit integers over its range, as the CDS used to deliver ERA5."""
+    """Write the sample's days of ERA5, with each field as 16-bit integers over its range."""
     era5 = weatherzoo.open_era5(*sources).sel(time=PERIOD).load().drop_encoding()
     era5.attrs = {"title": "ERA5 sea level pressure and 850 hPa vorticity", "license": CREDIT}
     encoding = {name: _as_integers(field) for name, field in era5.items()}
@@ -50,7 +50,7 @@ def _as_integers(field: xr.DataArray) -> dict[str, object]:
 
 
 def pack_model(name: str, run: str) -> None:
-    """The network is stored in float16, which halves the file. It is float32 once loaded."""
+    """Write a run's model as a sample, in float16 to halve the file. It loads as float32."""
     model = load_checkpoint(run)
     card = model.card.model_copy(update={"origin": model.card.origin | {"data": CREDIT}})
     tensors = {

@@ -117,6 +117,7 @@ def _output(case: Case, device: torch.device) -> Tensor:
 
 @contextmanager
 def _repeatable() -> Iterator[None]:
+    """Turn off TF32 and non-deterministic kernels within the block."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     precision = torch.get_float32_matmul_precision()
     deterministic = torch.are_deterministic_algorithms_enabled()
@@ -130,6 +131,7 @@ def _repeatable() -> Iterator[None]:
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:
+    """Read the goldens' manifest, or return None if it is missing or damaged."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         version, _, _ = manifest["format_version"], manifest["device"], manifest["sha256"]
@@ -141,6 +143,7 @@ def _read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def _fault(folder: Path, name: str, manifest: dict[str, Any]) -> str | None:
+    """Say what is wrong with a golden file, or return None if it matches its checksum."""
     if not (folder / name).is_file():
         return "is missing"
     if _checksum(folder / name) != manifest["sha256"].get(name):
@@ -157,6 +160,7 @@ def _load(path: Path) -> Tensor:
 
 
 def _distance(first: Tensor, second: Tensor) -> float:
+    """Return the largest absolute difference, which is infinite if the shapes differ."""
     return float((first - second).abs().max()) if first.shape == second.shape else float("inf")
 
 

@@ -1,4 +1,4 @@
-"""An ensemble's scores of sea level pressure beside its parent's, with 95% confidence intervals.
+"""Score an ensemble's sea level pressure beside its parent's, with 95% confidence intervals.
 
 python scripts/verify_ensemble.py ENSEMBLE.nc PARENT.nc DATA...
 """
@@ -24,21 +24,23 @@ WAVENUMBERS = np.arange(5, 21)
 
 
 def scores_by_init(forecast: xr.Dataset, era5: xr.Dataset) -> pd.DataFrame:
+    """Score a forecast, with a row for each initial time and a column for each score and lead."""
     table = weatherzoo.score(forecast, era5, by_init=True).set_index(["init", "lead_hours"])
     return table.unstack()
 
 
 def energies_by_init(forecast: xr.Dataset, era5: xr.Dataset) -> list[np.ndarray]:
-    """The forecast's and the truth's at the last lead, each (initial time, wavenumber)."""
+    """Return the spectra of forecast and truth at the last lead, as (initial time, wavenumber)."""
     last = forecast.isel(prediction_timedelta=[-1])
     tables = [
         weatherzoo.spectra(last.sel(time=[time]), era5).set_index("wavenumber").loc[WAVENUMBERS]
         for time in last.time.values
     ]
-    return [np.stack([one[name] for one in tables]) for name in ("energy", "truth_energy")]
+    return [np.stack([table[name] for table in tables]) for name in ("energy", "truth_energy")]
 
 
 def six_over_its_neighbours(energy: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Divide the forecast's relative energy at wavenumber 6 by the mean of that at 5 and 7."""
     five, six, seven = np.split((energy / truth)[..., :3], 3, -1)
     return 2 * six / (five + seven)
 
@@ -59,9 +61,13 @@ def main(arguments: list[str] | None = None) -> None:
     def show(
         name: str, digits: int, statistic: Callable, *terms: np.ndarray, least: float = 0
     ) -> None:
+        """Print a statistic of the `terms` with its bootstrap interval, cut off at `least`."""
         arrays = list(map(np.asarray, terms))
         ends = interval(statistic, arrays, parent.time.values, LEADS[-1] * HOUR, (least, np.inf))
-        cells = ("{1:.{0}f} [{2:.{0}f}, {3:.{0}f}]".format(digits, *one) for one in ends.T)
+        cells = (
+            f"{value:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]"
+            for value, low, high in ends.T
+        )
         print(f"{name:34}", *cells, sep="  ")
 
     ours, theirs = scores_by_init(ensemble, era5), scores_by_init(parent, era5)
@@ -80,7 +86,8 @@ def main(arguments: list[str] | None = None) -> None:
     )
     print(f"Energy over the truth's, at wavenumbers {WAVENUMBERS[0]} to {WAVENUMBERS[-1]}:")
     show("members", 2, np.divide, *energies_by_init(ensemble, era5))
-    show("parent", 2, np.divide, *(energies := energies_by_init(parent, era5)))
+    energies = energies_by_init(parent, era5)
+    show("parent", 2, np.divide, *energies)
     show("the parent's 6 over its neighbours", 2, six_over_its_neighbours, *energies)
 
 

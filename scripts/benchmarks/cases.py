@@ -1,4 +1,4 @@
-"""What is timed, and against what."""
+"""The cases that the benchmark times, and the contenders in each."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Case(NamedTuple):
 
     @property
     def is_long(self) -> bool:
-        """Long enough that the costs of a first call vanish, so that it is timed at once."""
+        """Whether the case takes so long that it is timed without a call to warm up."""
         return self.grid[0] > 181
 
 

@@ -1,4 +1,4 @@
-"""Whole commands on synthetic data: their time inside and outside the network, and their memory."""
+"""Time whole commands on synthetic data, inside and outside the network, and note their memory."""
 
 import json
 import sys
@@ -11,6 +11,8 @@ from scripts.benchmarks.processes import run_apart
 
 
 def timed(function: Callable[..., Any], spent: list[float]) -> Callable[..., Any]:
+    """Wrap a function so that the seconds of each call are appended to `spent`."""
+
     def wrapper(*arguments: Any, **options: Any) -> Any:
         start = time.perf_counter()
         result = function(*arguments, **options)
@@ -21,7 +23,7 @@ def timed(function: Callable[..., Any], spent: list[float]) -> Callable[..., Any
 
 
 def run_command(*arguments: str) -> dict[str, float]:
-    """Seconds in the network and in making batches, and the peak memory."""
+    """Run a command. Return its seconds in the network and making batches, and its peak memory."""
     from unittest.mock import patch
 
     from scripts.benchmarks.jobs import peak_bytes
@@ -45,7 +47,7 @@ def run_command(*arguments: str) -> dict[str, float]:
 
 
 def write_quarter_degree(folder: str) -> dict[str, float]:
-    """One synthetic state at 0.25°, and untrained 6 h and 24 h models with its statistics."""
+    """Write a synthetic state at 0.25°, and untrained 6 h and 24 h models with its statistics."""
     import torch
 
     from scripts.benchmarks.cases import CASES
@@ -66,7 +68,7 @@ def write_quarter_degree(folder: str) -> dict[str, float]:
 
 
 def write_series(folder: str) -> dict[str, float]:
-    """Two synthetic fields at 2.5° for two months, the size of the winter benchmark."""
+    """Write two synthetic fields at 2.5° for two months, the size of the winter benchmark."""
     from weatherzoo.data.synthetic import synthetic_atmosphere
 
     data = synthetic_atmosphere(73, 144, steps=248, levels=(850,))

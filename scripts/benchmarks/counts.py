@@ -1,4 +1,4 @@
-"""The launches, bytes and memory of a GPU's step at 0.25° in bfloat16. They are counts, not times.
+"""Count the launches, bytes and memory of a GPU's step at 0.25° in bfloat16. Nothing is timed.
 
 Compiled layers go through Dynamo and AOTAutograd as they do on a GPU, block by block. Their graphs
 are then counted as the code that Inductor generates. All that lies between them counts as eager.
@@ -72,7 +72,7 @@ class GraphCalls:
 
 
 def count(step: str, path: str) -> dict[str, float]:
-    """The work of a model's second step, and the peak memory of its first two."""
+    """Count the work of a model's second step, and the peak memory of its first two."""
     is_fengwu, trains = step == "fengwu", step == "training"
     task = Task.of(6, ["msl", "u10", "v10", "t2m"], "zqtuv", STANDARD_LEVELS, frames=1 + is_fengwu)
     card = Card(
@@ -138,7 +138,7 @@ def _add_graphs(work: Work, calls: list[tuple[fx.GraphModule, int]]) -> int:
 
 
 def gpu_counts(_: Path, peer: str | None = None) -> Iterator[str]:
-    """The table of counts. `peer` is the Python of an environment that has PhysicsNeMo."""
+    """Yield the table of counts. `peer` is the Python of an environment that has PhysicsNeMo."""
 
     def row(name: str, counts: dict[str, float], has_peak: bool) -> str:
         peak = f"{counts['peak'] / 1e9:9.1f}" if has_peak else ""

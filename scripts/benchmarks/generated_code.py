@@ -1,4 +1,4 @@
-"""The work and memory of the CUDA code that Inductor generates for a graph, found without a GPU.
+"""Count the work and memory of the CUDA code that Inductor generates for a graph, without a GPU.
 
 Inductor is told that it has an H100, and is stopped once it has chosen its kernels. This needs g++
 and Triton, leans on private parts of torch 2.13, and leaves the process unfit for other work.
@@ -58,7 +58,7 @@ class Cost(NamedTuple):
 
 
 class _Counted(BaseException):
-    """Stops Inductor, which would wrap an ordinary exception in one of its own."""
+    """Raised to stop Inductor and carry the counts out. It would wrap an ordinary exception."""
 
 
 def pretend_h100() -> None:
@@ -92,7 +92,7 @@ def pretend_h100() -> None:
 
 
 def cost_of(graph: fx.GraphModule) -> Cost:
-    """The cost of a graph of ATen's operators, which was traced on the meta device."""
+    """Count the work and memory of a graph of ATen's operators, traced on the meta device."""
     examples = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
     on_cuda = fx.GraphModule(graph, copy.deepcopy(graph.graph))
     for node in on_cuda.graph.nodes:
@@ -119,7 +119,7 @@ def cost_of(graph: fx.GraphModule) -> Cost:
 
 
 def _count_and_stop(graph: GraphLowering) -> None:
-    """Raise, for each launch, its bytes and any call of our own operator; and the peak memory."""
+    """Count each launch's bytes and the peak memory, and raise `_Counted` with the result."""
     graph.init_wrapper_code()
     graph._update_scheduler()
     plan, launches = graph.scheduler, []

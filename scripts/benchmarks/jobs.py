@@ -22,7 +22,7 @@ Result = dict[str, float]
 
 
 def build(library: str, case: Case, **options: Any) -> tuple[nn.Module, Tensor]:
-    """PhysicsNeMo's class or our drop-in, which take the same arguments, and an input for it."""
+    """Build PhysicsNeMo's class or our drop-in for it, and an input for the network."""
     theirs = f"physicsnemo.models.{case.model.lower()}"
     module = import_module(
         theirs if library.startswith("physicsnemo") else "weatherzoo.physicsnemo"
@@ -42,7 +42,7 @@ def random_input(case: Case) -> Tensor:
 
 
 def build_native(case: Case, step_hours: int = 6) -> Any:
-    """An untrained forecaster of the paper's preset, with its normalisation and frames."""
+    """Build an untrained forecaster of the paper's preset, with its normalisation and frames."""
     from weatherzoo.domain.grid import Grid
     from weatherzoo.domain.task import Task
     from weatherzoo.domain.variables import STANDARD_LEVELS
@@ -60,7 +60,7 @@ def build_native(case: Case, step_hours: int = 6) -> Any:
 
 
 def prepare(contender: str, case: Case, folder: Path) -> Callable[[], object]:
-    """One forward pass or, for a case that trains, one step of AdamW."""
+    """Return the work to time: a forward pass or, for a case that trains, a step of AdamW."""
     if contender == "physicsnemo-onnx":
         import onnxruntime
 
@@ -117,7 +117,7 @@ def measure(contender: str, name: str, folder: str) -> Result:
 
 
 def count_operations(name: str) -> Result:
-    """The operations of the drop-in's matrix products; three times as many in training."""
+    """Count the operations of the drop-in's matrix products; three times as many in training."""
     model, x = build("drop-in", CASES[name])
     with FlopCounterMode(display=False) as counter:
         model.to("meta")(x.to("meta"))
@@ -126,7 +126,7 @@ def count_operations(name: str) -> Result:
 
 @torch.inference_mode()
 def product_rates() -> Result:
-    """The best rates of a large matrix product, in operations a second, by either library."""
+    """Measure the best rate of a large matrix product, in operations a second, for each dtype."""
     from weatherzoo.layers.tuning.products import has_onednn, onednn_linear
 
     size, rates = 2048, {}
@@ -144,7 +144,7 @@ def product_rates() -> Result:
 
 @torch.no_grad()
 def run_physicsnemo(name: str, folder: str, *peers: str) -> Result:
-    """Leave its weights and outputs in `folder`, and compare its compiled form with them."""
+    """Run PhysicsNeMo, save its weights and outputs in `folder`, and check its compiled form."""
     case = CASES[name]
     model, x = build("physicsnemo", case)
     expected = model(x)
@@ -160,7 +160,7 @@ def run_physicsnemo(name: str, folder: str, *peers: str) -> Result:
 
 @torch.no_grad()
 def compare(name: str, folder: str, *peers: str) -> Result:
-    """The largest differences from what `run_physicsnemo` left."""
+    """Return each contender's largest difference from the outputs that `run_physicsnemo` saved."""
     case = CASES[name]
     state, expected = torch.load(f"{folder}/physicsnemo.pt", weights_only=True)
     model, x = build("drop-in", case, legacy_mask=True)
@@ -174,7 +174,7 @@ def compare(name: str, folder: str, *peers: str) -> Result:
 
 
 def export_native(name: str, folder: str) -> Result:
-    """The export compares itself with PyTorch, in standard deviations."""
+    """Export our model to ONNX, and return its difference from PyTorch in standard deviations."""
     from weatherzoo.interop.onnx_export import export_onnx
 
     return {"native-onnx": export_onnx(build_native(CASES[name]), Path(folder, "native.onnx"))}

@@ -11,7 +11,9 @@ ROOT = Path(__file__).resolve().parents[2]
 def run_apart(
     module: str, *job: object, python: str = sys.executable, checkout: Path = ROOT
 ) -> dict[str, float]:
-    """`job` is the name of a function in `module`, and its arguments.
+    """Call a function of a benchmark module in a new process, and return its result.
+
+    `job` is the name of the function in `module`, followed by its arguments.
 
     Both the module and the package come from `checkout`, which `-m` puts first on the path.
     """

@@ -1,4 +1,4 @@
-"""What reading, scoring and training at 0.25° cost beside a plain read of the same synthetic data.
+"""Time reading, scoring and training at 0.25°, beside a plain read of the same synthetic data.
 
 Networks are replaced by a sleep, as in `writing`.
 """
@@ -45,7 +45,7 @@ class Sleeping(weatherzoo.models.Network):
         self.weight = torch.nn.Parameter(torch.ones(1))
 
     def advance(self, state: Any, context: Any) -> Any:
-        time.sleep(SAMPLE_SLEEP * self.training)
+        time.sleep(SAMPLE_SLEEP if self.training else 0)
         return state[:, -1:] * self.weight
 
 
@@ -64,13 +64,13 @@ def _plain(path: str, **place: int) -> xr.Dataset:
 
 
 def _pairs(folder: str) -> Iterator[tuple[xr.Dataset, xr.Dataset]]:
-    for at in range(LEADS):
-        forecast = _plain(f"{folder}/f.nc", time=0, prediction_timedelta=at)
-        yield forecast.reset_coords(drop=True), _plain(f"{folder}/era5.zarr", time=at)
+    for step in range(LEADS):
+        forecast = _plain(f"{folder}/f.nc", time=0, prediction_timedelta=step)
+        yield forecast.reset_coords(drop=True), _plain(f"{folder}/era5.zarr", time=step)
 
 
 def _with_scores_package(folder: str) -> None:
-    """The same four scores, with its area weights."""
+    """Compute the same four scores as `score` with the `scores` package and its area weights."""
     from scores.continuous import additive_bias, mae, rmse
     from scores.functions import create_latitude_weights
 
@@ -112,7 +112,7 @@ def measure(folder: str, row: str) -> dict[str, float]:
 
 
 def training(folder: str) -> dict[str, float]:
-    """The share of the time spent waiting for data.
+    """Measure the share of its time that training spends waiting for data.
 
     In a whole run the CPU also normalises and takes the loss, which leaves the readers more time
     than a GPU would. So the same samples are read again, beside nothing but the sleep.
@@ -128,7 +128,7 @@ def training(folder: str) -> dict[str, float]:
         weatherzoo.train(CONFIG, f"{folder}/era5.zarr", out=out, settings=settings, device="cpu")
     [loader] = close.call_args.args
     whole, alone, schedule = loader.waiting, Waiting("", ""), loader.schedule
-    passes = [one for step in range(SAMPLES) for one in schedule.passes(step)] * 2
+    passes = [samples for step in range(SAMPLES) for samples in schedule.passes(step)] * 2
     with closing(read_ahead(schedule.plan, passes, torch.device("cpu"))) as coming:
         for _ in passes:
             with alone:
@@ -150,8 +150,13 @@ def reading(folder: Path, rounds: int) -> Iterator[str]:
     rows = [row for row in ROWS if find_spec("scores") or "package" not in row]
     runs = [[run_apart("reading", "measure", folder, row) for row in rows] for _ in range(rounds)]
     yield f"{'at 0.25°':42}{'seconds':>10}{'range':>12}{'peak GB':>9}"
-    for row, *results in zip(rows, *runs, strict=True) if rounds else ():
-        times, peak = [one["seconds"] for one in results], max(one["bytes"] for one in results)
+    if not rounds:
+        return
+    for row, *results in zip(rows, *runs, strict=True):
+        times, peak = (
+            [result["seconds"] for result in results],
+            max(result["bytes"] for result in results),
+        )
         spread = f"{min(times):.2f}-{max(times):.2f}"
         yield f"{row:42}{statistics.median(times):10.2f}{spread:>12}{peak / 1e9:9.2f}"
 

@@ -1,4 +1,4 @@
-"""The released FengWu at its own widths: beside a stand-in in ONNX Runtime, and at 0.25°."""
+"""Time the released FengWu at its own widths: beside a stand-in in ONNX Runtime, and at 0.25°."""
 
 import json
 import statistics
@@ -40,11 +40,12 @@ def prepare(folder: str) -> Result:
 
 @torch.inference_mode()
 def step(*files: str) -> Result:
-    """The median seconds of each model. Several take turns, after a round that warms them."""
+    """Return each model's median seconds for a step. Several take turns, after a warm-up round."""
     models = {file: weatherzoo.load(file) for file in files}
     state = torch.randn(1, 2, 69, *models[files[0]].grid.shape)
     times: dict[str, list[float]] = {file: [] for file in files}
-    for _ in range(1 + ROUNDS * (len(files) > 1)):
+    rounds = 1 + ROUNDS if len(files) > 1 else 1
+    for _ in range(rounds):
         for file, model in models.items():
             time.sleep(1)  # until the other library's threads have stopped spinning
             times[file].append(seconds(partial(model, state, 0)))

@@ -1,4 +1,4 @@
-"""A GPU's peak memory, simulated: the networks run on tensors that have a size and no values.
+"""Simulate a GPU's peak memory, by running the networks on tensors that have no values.
 
 It counts tensors alone. CUDA's context and its allocator's unused space come on top.
 """
@@ -38,7 +38,8 @@ class MemoryLedger(Ledger):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        for tensor in result if isinstance(result, tuple | list) else [result]:
+        outputs = result if isinstance(result, tuple | list) else [result]
+        for tensor in outputs:
             if isinstance(tensor, Tensor) and tensor.is_meta:
                 self.note(tensor.untyped_storage())
         return result
@@ -56,7 +57,10 @@ class MemoryLedger(Ledger):
 
 
 def peak_bytes(network: Network, trains: bool) -> int:
-    """Of a forward pass, or of a training step with recomputation, an L1 loss and AdamW."""
+    """Simulate the peak memory of a forward pass or, if `trains`, of a training step.
+
+    The training step uses recomputation, an L1 loss and AdamW.
+    """
     fields = network.fields
     network.train(trains).recompute_activations(trains)
     with (
@@ -67,8 +71,8 @@ def peak_bytes(network: Network, trains: bool) -> int:
         network.to_empty(device="meta")
         state = torch.empty(1, fields.frames, fields.channels, *fields.grid, device="meta")
         context = torch.empty(1, fields.context, *fields.grid, device="meta")
-        trained = [one for one in network.parameters() if trains and one.requires_grad]
-        moments = [torch.empty(2, *one.shape, device="meta") for one in trained]
+        trained = [weight for weight in network.parameters() if trains and weight.requires_grad]
+        moments = [torch.empty(2, *weight.shape, device="meta") for weight in trained]
         prediction = network(state, context)
         if trains:
             (prediction[0] - state[:, -1]).abs().mean().backward()
@@ -77,7 +81,7 @@ def peak_bytes(network: Network, trains: bool) -> int:
 
 
 def unroll_bytes(steps: int) -> int:
-    """Of the published Pangu-Weather's gradient through some steps, all of which are kept."""
+    """Simulate the peak memory of the published Pangu-Weather's gradient through some steps."""
     task = Task.of(6, ["msl", "u10", "v10", "t2m"], "zqtuv", STANDARD_LEVELS)
     card = Card(model=SIZES, conventions=PUBLISHED_PANGU, task=task, grid=Grid.globe(*GRID))
     model = meta_model(card).eval()

@@ -50,7 +50,7 @@ class Work:
 
 
 def bytes_of(*trees: object) -> int:
-    """The size of all the tensors in these containers. A broadcast axis counts once."""
+    """Add up the bytes of all the tensors in these containers. A broadcast axis counts once."""
     total = 0
     for tensor in filter(torch.is_tensor, tree_leaves(trees)):
         sizes = [size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]
@@ -59,7 +59,7 @@ def bytes_of(*trees: object) -> int:
 
 
 class Ledger(TorchDispatchMode):
-    """Sees each eager operator, and lets compiled layers stay compiled."""
+    """A dispatch mode that sees each eager operator, and lets compiled layers stay compiled."""
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -93,7 +93,7 @@ class WorkLedger(Ledger):
 def cuda_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, **_: object
 ) -> Tensor:
-    """The kernel that CUDA takes for attention. A bias gets a gradient for each window."""
+    """Call the kernel that CUDA chooses for attention. A bias gets a gradient for each window."""
     bias = None if attn_mask is None else attn_mask.expand(*query.shape[:-1], key.shape[-2])
     kernel = torch.ops.aten._scaled_dot_product_efficient_attention
     return kernel(query, key, value, bias, compute_log_sumexp=torch.is_grad_enabled())[0]
@@ -119,7 +119,7 @@ def as_on_cuda(precision: str) -> Iterator[None]:
 
 
 def count_physicsnemo() -> Work:
-    """The work of one forward pass of PhysicsNeMo's Pangu at 0.25°, in bfloat16."""
+    """Count the work of one forward pass of PhysicsNeMo's Pangu at 0.25°, in bfloat16."""
     model, x = build("physicsnemo", CASES["pangu-721"])
     model, x = torch.nn.Module.to(model, "meta"), x.to("meta")
     with torch.no_grad(), as_on_cuda("bfloat16"), WorkLedger() as ledger:

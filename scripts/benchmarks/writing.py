@@ -1,4 +1,4 @@
-"""What a forecast costs around the network, which is what a fast GPU waits for.
+"""Time what a forecast costs outside the network, which is what a fast GPU waits for.
 
 The network is replaced by a sleep, and the weather is synthetic. Earth2Studio's Python runs this
 file too.
@@ -41,7 +41,7 @@ PEERS = {
 
 
 def noisy_atmosphere(*size: Any) -> xr.Dataset:
-    """With a little noise, the fields compress about as badly as real ones."""
+    """Make synthetic fields with a little noise, so that they compress as badly as real ones."""
     from weatherzoo.data.synthetic import synthetic_atmosphere
 
     random, data = np.random.default_rng(0), synthetic_atmosphere(*size)
@@ -71,7 +71,7 @@ def _task(data: xr.Dataset) -> Any:
 
 
 def _rollout(data: str, out: Path, times: int, sleep: float, resume: bool = False) -> list[float]:
-    """The times at which the network was called."""
+    """Roll out a model that only sleeps, and return the clock's time at each of its steps."""
     import weatherzoo
     from weatherzoo.domain.grid import Grid
 
@@ -95,7 +95,7 @@ def _rollout(data: str, out: Path, times: int, sleep: float, resume: bool = Fals
 
 
 def _result(steps: int, start: float, scratch: str) -> dict[str, float]:
-    """The seconds a step until the writer has returned, and until the disk has it all."""
+    """Return the seconds per step until the writer returned, and until the disk had it all."""
     returned = time.perf_counter() - start
     os.sync()
     return {
@@ -113,7 +113,7 @@ def ours(folder: str, suffix: str, times: str) -> dict[str, float]:
 
 
 def plain(folder: str) -> dict[str, float]:
-    """The same bytes with no format and no sleep, which shows what the disk can take."""
+    """Time writing the same bytes with no format and no sleep, to show what the disk can take."""
     state = np.load(f"{folder}/state.npy")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         start = time.perf_counter()
@@ -151,7 +151,7 @@ def earth2studio(folder: str, kind: str, codec: str) -> dict[str, float]:
             )
         writer.add_array(whole)
         for position in range(STEPS + 1):
-            time.sleep(SLEEP * bool(position))
+            time.sleep(SLEEP if position else 0)
             writer.write(xr.DataArray(state, coords | {"lead_time": leads[[position]]}))
             if not position:
                 start = time.perf_counter()
@@ -160,7 +160,7 @@ def earth2studio(folder: str, kind: str, codec: str) -> dict[str, float]:
 
 
 def small_grid(folder: str) -> dict[str, float]:
-    """The best of three whole rollouts, with a network that takes no time."""
+    """Time whole rollouts on a small grid with a network that takes no time, as the best of 3."""
 
     def once(name: str) -> float:
         file, _, resume = name.partition(" ")
@@ -173,7 +173,7 @@ def small_grid(folder: str) -> dict[str, float]:
 
 
 def writing(folder: Path, rounds: int, peer: str | None) -> Iterator[str]:
-    """`peer` is the Python of an environment that has Earth2Studio."""
+    """Yield the table of writing times. `peer` is the Python of an Earth2Studio environment."""
     run_apart("writing", "write_states", folder)
     jobs = ROWS | (PEERS if peer else {})
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in jobs}
@@ -184,12 +184,14 @@ def writing(folder: Path, rounds: int, peer: str | None) -> Iterator[str]:
             runs[name].append(run_apart("writing", function, folder, *arguments, python=python))
     title = f"a step at 0.25°, of {SLEEP} s"
     yield f"{title:42}{'returned':>10}{'range':>12}{'flushed':>10}{'file GB':>9}{'peak GB':>9}"
-    for name, results in runs.items() if rounds else ():
-        mid = {key: statistics.median(one[key] for one in results) for key in results[0]}
-        times = [one["returned"] for one in results]
+    for name, results in runs.items():
+        if not results:
+            continue
+        medians = {key: statistics.median(result[key] for result in results) for key in results[0]}
+        times = [result["returned"] for result in results]
         yield (
-            f"{name:42}{mid['returned']:10.2f}{f'{min(times):.2f}-{max(times):.2f}':>12}"
-            f"{mid['flushed']:10.2f}{mid['stored'] / 1e9:9.2f}{mid['bytes'] / 1e9:9.2f}"
+            f"{name:42}{medians['returned']:10.2f}{f'{min(times):.2f}-{max(times):.2f}':>12}"
+            f"{medians['flushed']:10.2f}{medians['stored'] / 1e9:9.2f}{medians['bytes'] / 1e9:9.2f}"
         )
     times_of = run_apart("writing", "small_grid", folder)
     listed = ", ".join(f"{name} {spent:.2f} s" for name, spent in times_of.items())

@@ -1,4 +1,4 @@
-"""Which field each column of a table holds or, in a long table, each group of its rows."""
+"""Work out which variable each column of a table holds or, in a long table, each group of rows."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -48,7 +48,10 @@ class Field(NamedTuple):
 
 
 def fields_in(table: Table, channels: Collection[Channel] = ()) -> list[Field]:
-    """All that may be a field. A model's or a forecast's `channels` settle ambiguous names."""
+    """List every column, or group of rows in a long table, that may hold a weather variable.
+
+    The `channels` of a model or a forecast settle ambiguous names, such as `u100`.
+    """
     found = list(_written_fields(table))
     names = [heading.name for heading, _, _ in found]
     fields = []
@@ -59,11 +62,12 @@ def fields_in(table: Table, channels: Collection[Channel] = ()) -> list[Field]:
 
 
 def _first_of(table: Table, names: Collection[str]) -> str | None:
+    """Return the first of these names that is a column of the table, or None."""
     return next((name for name in names if name in table), None)
 
 
 def _written_fields(table: Table) -> Iterator[tuple[Heading, str, np.ndarray | None]]:
-    """Each field's heading, its column and its rows. A column of units splits a field by them."""
+    """Yield each field's heading, column and rows. A field in several units is split by unit."""
     columns = [name for name in table.cells if name not in _NO_FIELDS]
     columns = [name for name in columns if not name.endswith("_truth")]  # `point` writes those.
     variables, values = _first_of(table, VARIABLE_COLUMNS), _first_of(table, VALUE_COLUMNS)
@@ -85,7 +89,7 @@ def _written_fields(table: Table) -> Iterator[tuple[Heading, str, np.ndarray | N
 
 
 def _groups(table: Table, first: str, second: str | None) -> Iterator[tuple[tuple, np.ndarray]]:
-    """Each pair of words in two columns, with the positions of its rows."""
+    """Group the rows by their words in two columns. Yield each pair with its rows' positions."""
     words = pd.DataFrame({0: table.text(first), 1: table.text(second) if second else ""})
     return iter(words.fillna("").groupby([0, 1], sort=False).indices.items())
 
@@ -93,7 +97,7 @@ def _groups(table: Table, first: str, second: str | None) -> Iterator[tuple[tupl
 def _meaning(
     heading: Heading, names: list[str], channels: Collection[Channel]
 ) -> tuple[Channel, str]:
-    """The channel and the units of a heading, in a table whose fields have those `names`."""
+    """Interpret a heading as a channel and its units. `names` are all the table's fields."""
     name, units = heading
     for channel in channels:  # A model may have a variable of its own under any name.
         if not lookup(channel.variable) and "_".join(str(channel).lower().split()) == name:
@@ -121,7 +125,7 @@ def _meaning(
 
 
 def _usual(name: str, channels: Collection[Channel]) -> tuple[Channel, str]:
-    """The channel of any name that a map may have, and the units that the name itself implies."""
+    """Translate a name from any known tool to a channel, and to any units that it implies."""
     upper = by_variable(channel for channel in channels if channel.level is not None)
     channel = parse_channel(name, upper)
     word, level = re.sub(r"_?[\d.]+(hpa)?$", "", name), channel.level
@@ -140,7 +144,7 @@ def _usual(name: str, channels: Collection[Channel]) -> tuple[Channel, str]:
 
 
 def level_column(table: Table) -> Heading | None:
-    """The column that gives each row's level, as a sounding has it, and its stated units."""
+    """Find the column that gives each row's pressure level, as in a sounding, with its units."""
     for column in table.cells:
         for name, units in [Heading(column, table.units.get(column, "")), *splits(column)]:
             is_pressure = not units or conversion(units, "Pa")
@@ -152,7 +156,7 @@ def level_column(table: Table) -> Heading | None:
 
 
 def _spans_levels(table: Table, column: str, units: str) -> bool:
-    """Whether a column of pressures holds levels, and not what stations measured."""
+    """Tell whether a column of pressures holds levels, and not the stations' own pressure."""
     written = pd.to_numeric(pd.Series(table.cells[column].unique()), errors="coerce").to_numpy()
     hpa = _in_hpa(written.astype(float), units)
     hpa = hpa[(hpa > 120) & (hpa <= 1100)]  # Smaller numbers may be in other units, such as kPa.
@@ -161,6 +165,7 @@ def _spans_levels(table: Table, column: str, units: str) -> bool:
 
 
 def _in_hpa(written: np.ndarray, units: str) -> np.ndarray:
+    """Convert pressures to hPa. With no `units`, a median above 1100 is taken to mean Pa."""
     positive = written[written > 0]
     usual = "Pa" if positive.size and np.median(positive) > 1100 else "hPa"
     unit = conversion(units or usual, "Pa")

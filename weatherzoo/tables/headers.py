@@ -1,4 +1,4 @@
-"""The names and the units in a table's header."""
+"""Read the names and the units in a table's header."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -53,7 +53,7 @@ def read_heading(word: str) -> Heading:
 
 
 def splits(name: str) -> Iterator[Heading]:
-    """Each way to read the end of a name, such as `wind_speed_m/s`, as its units."""
+    """List each way to split a name, such as `wind_speed_m/s`, into a stem and units."""
     words = name.split("_")
     for at in range(len(words) - 1, 0, -1):
         yield Heading("_".join(words[:at]), "_".join(words[at:]))

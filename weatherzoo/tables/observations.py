@@ -41,12 +41,12 @@ LEVEL_TOLERANCE = 0.05  # hPa
 
 
 def open_observations(given: TableLike) -> Table:
-    """Load a table of observations, whose cells are not read yet."""
+    """Load a table of observations, without interpreting its cells yet."""
     return read_table(given, KEYS)
 
 
 def variables_in(table: Table) -> list[str]:
-    """The long names of the variables that a table seems to have."""
+    """List the long names of the variables that a table seems to have."""
     return list(dict.fromkeys(field.channel.variable for field in fields_in(table)))
 
 
@@ -71,7 +71,7 @@ def read_observations(
 
 @dataclass
 class _Reader:
-    """The steps of `read_observations`: choose the fields, read them, and supply the rest."""
+    """Carries out `read_observations`: chooses the fields, reads them, and derives the rest."""
 
     table: Table
     channels: list[Channel]
@@ -85,16 +85,16 @@ class _Reader:
         self.is_forecast = "init" in self.table
 
     def read(self) -> Observations:
-        table, every = self.table, fields_in(self.table, self.channels)
-        offered = list(dict.fromkeys(chain.from_iterable(map(self._channels_of, every))))
+        table, all_fields = self.table, fields_in(self.table, self.channels)
+        offered = list(dict.fromkeys(chain.from_iterable(map(self._channels_of, all_fields))))
         usable = [channel for channel in offered if self._is_usable(channel)]
         sources = self._sources(offered)
         needed = {*usable, *(part for parts in sources.values() for part in parts)}
         humid_levels = [channel.level for channel in needed if channel.variable == HUMIDITY]
         needed |= {Channel("temperature", level) for level in humid_levels}
-        fields = [field for field in every if needed.intersection(self._channels_of(field))]
+        fields = [field for field in all_fields if needed.intersection(self._channels_of(field))]
         if not (usable or sources):
-            raise WeatherZooError(self._why_nothing(every))
+            raise WeatherZooError(self._why_nothing(all_fields))
         self._refuse_twins(fields)
 
         found = with_supplied(self._read_fields(fields, needed), sources)
@@ -110,7 +110,7 @@ class _Reader:
                 if fault := part_of_column(table.label, channel, levels):
                     faults[channel] = fault
         read = {field.name for field in fields}
-        unused = [field.name for field in every if field.name not in {field.column, *read}]
+        unused = [field.name for field in all_fields if field.name not in {field.column, *read}]
         truths = [name for name in table.header if name.endswith("_truth")]
         table.report_unused(unused, expected=["init", "number", SATURATION, *truths])
         return replace(found, values=values, faults=faults)
@@ -126,18 +126,19 @@ class _Reader:
         return is_aloft and field.channel.level is None and self._level_column is not None
 
     def _channels_of(self, field: Field) -> list[Channel]:
-        """The channels that a field may have values of."""
+        """List the channels of which a field may hold values."""
         if self._has_row_levels(field):
             return [replace(field.channel, level=level) for level in self.levels.tolist()]
         return [field.channel]
 
     def _is_usable(self, channel: Channel) -> bool:
+        """Tell whether the model or forecast can be compared with observations of a channel."""
         if self.assimilating:
             return bool(levels_around(channel, self.channels))
         return can_derive(channel, self.channels)
 
     def _sources(self, offered: list[Channel]) -> dict[Channel, list[Channel]]:
-        """The channels to sum or derive from those that the table offers, with their sources."""
+        """Map each channel that must be summed or derived to the offered channels that it needs."""
         found = {}
         totals = [channel for channel in offered if is_column(channel.variable)]
         for channel in dict.fromkeys([*self.channels, *filter(self._is_usable, totals)]):
@@ -148,6 +149,7 @@ class _Reader:
         return found
 
     def _why_nothing(self, fields: list[Field]) -> str:
+        """Write the message for a table that has none of the wanted channels."""
         names = abridged(dict.fromkeys(field.name for field in fields))
         return (
             f"{self.table.label} has no column for {abridged(self.channels)}"
@@ -165,7 +167,7 @@ class _Reader:
                 raise WeatherZooError(f"{self.table.label} has {twins}, the same. Keep one.")
 
     def _read_rows(self, fields: list[Field]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Each row's time, place and station; and the numbers in the fields' columns."""
+        """Return each row's time, place and station, and the numbers in the fields' columns."""
         table, columns = self.table, [field.column for field in fields]
         for column in {field.column for field in fields if field.rows is not None}:
             # A long table's other variables may be words, such as the present weather.
@@ -211,32 +213,32 @@ class _Reader:
     def _read_field(
         self, field: Field, numbers: pd.DataFrame, placing: "_Placing"
     ) -> Iterator[tuple[Channel, np.ndarray, np.ndarray, Fault | None]]:
-        """Each channel of a field, with its reports, their possible values, and any fault."""
+        """Yield each of a field's channels, with its reports, its valid values, and any fault."""
         label, written = self.table.label, numbers[field.column].to_numpy()
-        at = np.flatnonzero((placing.report >= 0) & ~np.isnan(written))
+        rows = np.flatnonzero((placing.report >= 0) & ~np.isnan(written))
         if field.rows is not None:
-            at = at[np.isin(at, field.rows, kind="table")]
+            rows = rows[np.isin(rows, field.rows, kind="table")]
         level: Level = field.channel.level
         has_row_levels = self._has_row_levels(field)
         if has_row_levels:
-            placing.lacks_level[at[placing.report_aloft[at] < 0]] = True
-            at = at[~np.isnan(placing.hpa[at])]
-            level = placing.hpa[at]
-        reports = (placing.report_aloft if has_row_levels else placing.report)[at]
+            placing.lacks_level[rows[placing.report_aloft[rows] < 0]] = True
+            rows = rows[~np.isnan(placing.hpa[rows])]
+            level = placing.hpa[rows]
+        reports = (placing.report_aloft if has_row_levels else placing.report)[rows]
         values, is_impossible, wrong_units = checked_values(
-            label, field, written[at], level, self.is_forecast
+            label, field, written[rows], level, self.is_forecast
         )
         for channel in self._channels_of(field):
             is_own = (reports >= 0) & ~np.isnan(values)
             if has_row_levels:
-                is_own &= placing.nearest_level[at] == channel.level
+                is_own &= placing.nearest_level[rows] == channel.level
                 if not is_own.any():
                     continue
             is_good, is_bad, fault = is_own & ~is_impossible, is_own & is_impossible, None
             if wrong_units:
                 fault = Fault(wrong_units, is_general=True)
             elif is_bad.any():
-                row_numbers = self.table.cells.index[at[is_bad]]
+                row_numbers = self.table.cells.index[rows[is_bad]]
                 message = describe_outliers(label, channel, row_numbers, values[is_bad][0])
                 fault = Fault(message, is_general=False, reports=reports[is_bad])
             yield channel, reports[is_good], values[is_good], fault
@@ -256,7 +258,10 @@ class _Reader:
         return values
 
     def _with_era5_humidity(self, found: Observations, *row_reports: np.ndarray) -> Observations:
-        """Reported humidity is over water, unless the table says otherwise or is a forecast's."""
+        """Convert relative humidity from saturation over water to ERA5's definition.
+
+        It is left as it is in a forecast's table, and where the column `humidity_over` says ice.
+        """
         if not any(channel.variable == HUMIDITY for channel in found.values):
             return found
         is_over_water = np.full(len(found.reports.times), not self.is_forecast)
@@ -273,11 +278,11 @@ class _Reader:
 
 
 class _Placing:
-    """The report to which each of a table's rows belongs, or -1 for a row that is left out.
+    """Assigns each of a table's rows to a report, or to -1 if the row is left out.
 
-    `report` is for the fields whose names give their level, and `report_aloft` for those at the
-    row's own level, `hpa`. If such a row lies between the `levels`, it is a report of its own,
-    which is kept only `with_between`.
+    `report` applies to the fields whose names give their level, and `report_aloft` to those at the
+    row's own level, `hpa`. Such a row that lies between the `levels` is a report of its own, which
+    is kept only if `with_between` is set.
     """
 
     def __init__(
@@ -308,25 +313,32 @@ class _Placing:
 
 
 def held_levels(variable: str, channels: Collection[Channel]) -> list[float]:
-    """The ascending levels on which some channels hold a variable, or can derive it."""
+    """List the levels, ascending, on which some channels hold a variable or can derive it."""
     levels = sorted({channel.level for channel in channels if channel.level})
     return [level for level in levels if can_derive(Channel(variable, level), channels)]
 
 
 def levels_around(channel: Channel, channels: Collection[Channel]) -> dict[Channel, float]:
-    """What gives a channel: itself, or its shares of the nearest levels, in log pressure."""
+    """Return the channels and weights that interpolate to a channel, linearly in log pressure.
+
+    A channel that is held, or can be derived, has the weight 1. The result is empty if the channel
+    lies outside the levels.
+    """
     if can_derive(channel, channels):
         return {channel: 1}
     held, hpa = held_levels(channel.variable, channels), channel.level
     if hpa is None or not held or not held[0] < hpa < held[-1]:
         return {}
-    above, below = max(at for at in held if at < hpa), min(at for at in held if at > hpa)
+    above, below = (
+        max(level for level in held if level < hpa),
+        min(level for level in held if level > hpa),
+    )
     share = np.log(hpa / above) / np.log(below / above)
     return {Channel(channel.variable, above): 1 - share, Channel(channel.variable, below): share}
 
 
 def _positions(table: Table, numbers: pd.DataFrame) -> pd.DataFrame:
-    """Each row's `station`, `latitude`, `longitude` and `elevation` in metres, if it has them."""
+    """Return each row's `latitude` and `longitude`, and any `station` and `elevation` in metres."""
     rows = numbers[PLACE].copy(deep=False)
     if "station" in table:
         rows.insert(0, "station", table.text("station"))
@@ -342,7 +354,7 @@ def _positions(table: Table, numbers: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_placed(table: Table, rows: pd.DataFrame, keys: list[str]) -> np.ndarray:
-    """For each row, whether it has all the `keys`. The others are named in a notice."""
+    """Mark the rows that have a value in all the columns `keys`, and warn of the others."""
     is_placed = np.all([rows[key].notna() for key in keys], 0)
     if not is_placed.any():
         raise WeatherZooError(f"{table.label} has no row with all of {', '.join(keys)}.")
@@ -357,7 +369,7 @@ def _is_placed(table: Table, rows: pd.DataFrame, keys: list[str]) -> np.ndarray:
 
 
 def read_places(given: TableLike) -> pd.DataFrame:
-    """The distinct rows of a table's `latitude`, `longitude`, and any `station` and `elevation`."""
+    """Read a table's distinct places: `latitude`, `longitude`, and any `station` or `elevation`."""
     table = read_table(given, PLACE, ["station", "elevation"])
     places = _positions(table, table.numbers(*PLACE, "elevation"))
     places = places[_is_placed(table, places, PLACE)]
@@ -367,7 +379,7 @@ def read_places(given: TableLike) -> pd.DataFrame:
 
 
 def table_among(truth: Sequence) -> TableLike | None:
-    """The table of observations, if that is what the truth is."""
+    """Return the table of observations among the sources of truth, or None if there is none."""
     tables = list(filter(is_table, truth))
     if len(tables) > 1:
         raise WeatherZooError(

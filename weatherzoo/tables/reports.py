@@ -1,4 +1,4 @@
-"""Observations by station and time: each counted once, summed, and matched to valid times."""
+"""Group observations into reports by station and time, sum them, and match them to valid times."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ SUM_SHIFT = 1 / 6  # The share of its period by which a sum may end before or af
 
 
 class Sites(NamedTuple):
-    """Each station at each of its positions. A ship has many, and one place may have several."""
+    """The distinct pairs of a station and a position. A ship has many; stations may share one."""
 
     latitude: np.ndarray
     longitude: np.ndarray  # Degrees east, from -360 to 360.
@@ -34,7 +34,7 @@ class Sites(NamedTuple):
 
 @dataclass(frozen=True)
 class Reports:
-    """What was reported from where and when. Each array has an entry for each distinct report."""
+    """The place and time of each distinct report in a table. Each array has an entry for each."""
 
     sites: Sites
     site: np.ndarray  # Positions in `sites`.
@@ -43,7 +43,7 @@ class Reports:
 
     @classmethod
     def of_rows(cls, rows: pd.DataFrame) -> tuple[Self, np.ndarray]:
-        """The distinct reports among some rows, and the position of each row's report.
+        """Find the distinct reports among some rows. Also return the index of each row's report.
 
         The columns are `time`, `latitude`, `longitude`, and any of `station`, `elevation` and
         `pressure`.
@@ -74,7 +74,7 @@ class Reports:
         return epoch_seconds(self.times)
 
     def once_each(self, reports: np.ndarray, values: np.ndarray) -> pd.Series:
-        """One value for each report, by its position, from rows that may repeat one another.
+        """Merge rows that repeat a report, and return one value for each, by the report's index.
 
         Repeats that disagree give their mean. Merged feeds may have one report under two names,
         or at slightly different positions, and those count once too.
@@ -99,7 +99,7 @@ class Reports:
         return len(named) > 0 and named.max() + 1 < len(named)
 
     def is_first_of_station(self, reports: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """For each report, whether its station has no earlier entry in the same group.
+        """Mark the reports whose station has no earlier entry in the same group.
 
         A name alone does not identify a station, since many ships are called SHIP. The reports
         must also lie close together.
@@ -128,7 +128,10 @@ class Reports:
         return to_vectors(self.sites.latitude[sites], self.sites.longitude[sites])
 
     def summed(self, terms: pd.Series, hours: int, count: int) -> pd.Series:
-        """Add up `count` of a gauge's sums over `hours`, at each report that ends a whole run."""
+        """Add up `count` consecutive amounts of a rain gauge, each of which covers `hours`.
+
+        A report gets a total only if none of the amounts that lead up to it is missing.
+        """
         reports = terms.index.to_numpy()
         # One number orders the reports by site and time. 2³⁵ seconds are over a thousand years.
         keys = (self.site[reports].astype(np.int64) << 35) + self.seconds[reports]
@@ -151,7 +154,7 @@ class Fault(NamedTuple):
 
 
 class Matches(NamedTuple):
-    """The reports that count for some valid times, ordered by those times."""
+    """The reports that were matched to some valid times, ordered by those times."""
 
     times: np.ndarray  # The valid times, and not the reports' own.
     reports: np.ndarray
@@ -168,7 +171,10 @@ class Observations:
     faults: dict[Channel, Fault] = field(default_factory=dict)
 
     def refuse_faults(self, channels: Collection[Channel], only_general: bool = False) -> None:
-        """Refuse the table if any of these channels has impossible values, or else wrong units."""
+        """Refuse the table if any of these channels has wrong units or impossible values.
+
+        With `only_general`, single impossible values are tolerated.
+        """
         faults = [self.faults[channel] for channel in channels if channel in self.faults]
         messages = [fault.message for fault in faults if fault.is_general or not only_general]
         problems = Problems()
@@ -178,7 +184,7 @@ class Observations:
         problems.refuse("The observations have values that cannot be used")
 
     def nearest(self, channel: Channel, times: np.ndarray, tolerance: np.timedelta64) -> Matches:
-        """Each station's nearest report to each of some ascending times, within the tolerance.
+        """Find each station's nearest report, within `tolerance`, to each of some sorted times.
 
         A report counts for one time only. Of two that are as near, the earlier report is taken.
         A sum must end near enough to cover most of its period.
@@ -224,5 +230,5 @@ def _codes(values: np.ndarray) -> np.ndarray:
 
 
 def _first_of_each(numbers: np.ndarray) -> np.ndarray:
-    """Where each number first appears, among numbers that `_numbered` has given."""
+    """Return the index at which each number first appears, in a result of `_numbered`."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))

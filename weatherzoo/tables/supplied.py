@@ -1,4 +1,4 @@
-"""The channels that follow from a table's own: gauges' longer sums, and derived fields."""
+"""Compute channels from a table's columns: longer sums of rain, and derived fields."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -19,7 +19,7 @@ _POINT = Grid((0.0,), (0.0,))  # A station has no neighbours, and so no vorticit
 
 
 def column_levels(channel: Channel, channels: Collection[Channel], like: Mapping) -> list:
-    """The levels over which a model's or a forecast's total is derived. Empty if it is stored.
+    """List the levels over which a forecast's column total is derived. Empty if it is stored.
 
     `like` are the forecast's attributes.
     """
@@ -29,7 +29,7 @@ def column_levels(channel: Channel, channels: Collection[Channel], like: Mapping
 
 
 def sources_of(channel: Channel, offered: Collection[Channel], levels: list) -> list[Channel]:
-    """The other channels of a table from which one is summed or derived. Empty if there are none.
+    """List the offered channels from which a channel can be summed or derived, if any.
 
     A column's total is derived only over the given `levels`, so that it is like the forecast's.
     """
@@ -54,7 +54,7 @@ def _hours(channel: Channel) -> int:
 
 
 def with_supplied(found: Observations, sources: Mapping[Channel, list[Channel]]) -> Observations:
-    """Add each channel from its `sources_of`, wherever a report has them all."""
+    """Add each summed or derived channel, at the reports that have all of its `sources`."""
     values, faults = dict(found.values), dict(found.faults)
     for channel, parts in sources.items():
         if not (held := [part for part in parts if part in found.values]):
@@ -76,7 +76,7 @@ def with_supplied(found: Observations, sources: Mapping[Channel, list[Channel]])
 
 
 def part_of_column(label: str, channel: Channel, levels: list) -> Fault | None:
-    """The fault of an observed total, beside a forecast's that covers only a part of the column."""
+    """Return a fault if a forecast's total covers too few `levels` to match an observed one."""
     if is_whole_column(levels):
         return None
     message = (

@@ -51,29 +51,29 @@ class Table:
         return name in self.cells
 
     def rows(self, is_chosen: np.ndarray) -> Self:
-        """The table with only some of its rows."""
+        """Return a table with only some of the rows."""
         return self if is_chosen.all() else replace(self, cells=self.cells[is_chosen])
 
     def column(self, name: str) -> pd.Series:
-        """A column's cells as they were given. The column now counts as used."""
+        """Return a column's cells as they were given, and note that the column has been used."""
         if self.header.count(name) > 1:
             raise WeatherZooError(f"{self.label} has several columns for {name}. Keep one.")
         self.used.add(name)
         return self.cells[name]
 
     def convert(self, name: str, convert: Callable, dtype: type | str) -> pd.Series:
-        """Convert a column with a function of a list, which gets each distinct cell's text once."""
+        """Convert a column by a function that gets a list of its distinct cells' texts."""
         codes, cells = pd.factorize(self.column(name), size_hint=1)
         values = np.array(convert([str(cell).strip() for cell in cells.tolist()]), dtype)
         converted = pd.api.extensions.take(values, codes, allow_fill=True)
         return pd.Series(converted, self.cells.index, values.dtype)
 
     def text(self, name: str) -> pd.Series:
-        """A column as text, with NaN for an empty cell."""
+        """Read a column as text, with NaN for an empty cell."""
         return self.convert(name, lambda cells: [plain_text(c) or np.nan for c in cells], object)
 
     def numbers(self, *names: str, with_trace: Collection[str] = ()) -> pd.DataFrame:
-        """Those of the columns that exist, as finite floats with NaN for a missing value.
+        """Read those of the columns that exist, as finite floats with NaN for a missing value.
 
         A `latitude` is in degrees north and a `longitude` in degrees east, whatever the table
         states. In the columns `with_trace`, a trace of rain, `T`, is 0.
@@ -93,7 +93,7 @@ class Table:
         return pd.DataFrame(found, self.cells.index, copy=False)
 
     def unit(self, name: str, wanted: str, unstated: str) -> Unit:
-        """The conversion of a column to the units `wanted`, from `unstated` if it states none."""
+        """Return the conversion of a column to the units `wanted`. `unstated` is the default."""
         stated = self.units.get(name, unstated)
         if (unit := conversion(stated, wanted)) is None:
             raise WeatherZooError(
@@ -102,7 +102,7 @@ class Table:
         return unit
 
     def require(self, is_right: pd.Series, name: str, problem: str) -> None:
-        """Refuse the table unless all of a column is right, and name the first cell that is not."""
+        """Refuse the table unless every cell of a column passes, and name the first that fails."""
         wrong = is_right.index[~is_right]
         if wrong.empty:
             return
@@ -118,7 +118,7 @@ class Table:
             self.require(is_right, name, f"is not from -{limit} to {limit} degrees")
 
     def report_unused(self, also: Sequence[str] = (), expected: Collection[str] = ()) -> None:
-        """Name in one notice the columns that were never read, but for those `expected` to be."""
+        """Warn once of all the columns that were never read, except those in `expected`."""
         unused = [name for name in self.header if name not in self.used and name not in expected]
         if names := dict.fromkeys([*unused, *also]):
             listed = abridged(names, MAX_NAMED_COLUMNS)
@@ -146,7 +146,7 @@ class Table:
         return degrees * (1 if letter == positive[0] else -1) * np.sign(self._degree_scale(name))
 
     def _degree_scale(self, name: str) -> float:
-        """The factor from a position's stated units to degrees north or east."""
+        """Return the factor from a position's stated units to degrees north or east."""
         _, positive, negative = _POSITIONS[name]
         stated = self.units.get(name, "")
         word = re.sub(r"decimal|deg(rees?)?|^dd$|wgs ?84|[°º_ .]", "", stated.lower())
@@ -179,14 +179,14 @@ class Table:
         self.require(pd.Series(~is_text, self.cells.index), name, problem)
 
     def _cells_with(self, mark: str, name: str) -> list[str]:
-        """The distinct cells of a column that are text, and hold a decimal mark."""
+        """Return the distinct cells of a column that are text and hold a decimal mark."""
         if self.cells[name].dtype.kind in "iuf":
             return []
         distinct = self.cells[name].unique().tolist()
         return [cell for cell in distinct if isinstance(cell, str) and mark in cell]
 
     def _decimal_mark(self, names: Sequence[str]) -> str:
-        """Take the mark from the first column that has one where it cannot set thousands apart."""
+        """Decide between a decimal point and a comma, by the first column that is unambiguous."""
         for name in names:
             for mark, other in (",.", ".,"):
                 cells = self._cells_with(mark, name)
@@ -199,7 +199,7 @@ class Table:
 
 
 def _plain_numbers(cells: pd.Series) -> np.ndarray | None:
-    """A column as floats, or None unless every cell is empty or a number as Python writes it."""
+    """Read a column as floats, or return None unless each cell is empty or a plain number."""
     if cells.dtype.kind not in "mM":
         with suppress(ValueError, TypeError):
             return cells.astype(float).to_numpy()
@@ -218,6 +218,6 @@ def _number(cell: str, mark: str) -> float:
 
 
 def plain_text(cell: str) -> str:
-    """Strip a cell, and the apostrophe that guards a formula. Accents get one spelling."""
+    """Strip a cell's spaces and any apostrophe that guards a formula, and normalise its accents."""
     cell = unicodedata.normalize("NFC", cell.strip())
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell

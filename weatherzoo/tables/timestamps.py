@@ -1,4 +1,4 @@
-"""The times of a table's rows, from the usual columns and spellings."""
+"""Read the times of a table's rows, from the usual columns and spellings."""
 
 import re
 from collections.abc import Collection
@@ -53,7 +53,7 @@ def has_time(names: Collection[str]) -> bool:
 
 
 def read_times(table: Table, *others: str) -> pd.DataFrame:
-    """The column `time`, if the table has a time, and those of the `others` that it has.
+    """Read a table's column `time`, if it has a time, and any of the `others` that it has.
 
     Times are UTC, to the second, with NaT where any part is missing. A time may be split into a
     date and a clock, or into its year, month, day, hour, minute and second.
@@ -103,7 +103,7 @@ def _holds_clocks(table: Table) -> bool:
 
 
 def _read_stamps(table: Table, names: list[str]) -> pd.DataFrame:
-    """Read columns of whole times. One date, such as 31/01/2026, shows how all are meant."""
+    """Read columns of timestamps. One clear date, such as 31/01/2026, fixes the order for all."""
     for name in names:
         _require_utc(table, name)
 
@@ -147,7 +147,7 @@ def _column(table: Table, name: str, dates: tuple[str, ...]) -> pd.Series:
 
 
 def _times(cells: list[str], dates: tuple[str, ...]) -> np.ndarray:
-    """Read ISO 8601, digits, or one of the forms `dates`. NaT stands for what is no time."""
+    """Parse ISO 8601, digits, or one of the formats `dates`. Anything else becomes NaT."""
     iso = [_as_iso(cell, dates) for cell in cells]
     times = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
     return times.tz_localize(None).round("s").to_numpy("datetime64[ns]")
@@ -188,7 +188,7 @@ def _dates_from_parts(table: Table) -> pd.Series:
 
 
 def _part_seconds(table: Table, name: str) -> pd.Series:
-    """The seconds in a column of hours, minutes or seconds. Hours may be clocks, such as 0630."""
+    """Convert a column of hours, minutes or seconds to seconds. Hours may be written like 0630."""
     length, count = CLOCK_PARTS[name]
     if name == "hour" and re.search(r"[:a-zA-Z]|^\d{3}", _first_text(table, name)):
         return _clock_seconds(table, name)
@@ -200,7 +200,7 @@ def _part_seconds(table: Table, name: str) -> pd.Series:
 
 
 def _clock_seconds(table: Table, name: str) -> pd.Series:
-    """The seconds since midnight UTC in a column of clocks, such as 06:30, 630 or 6:30 AM."""
+    """Convert times of day, such as 06:30, 630 or 6:30 AM, to seconds since midnight UTC."""
     if table.cells[name].dtype.kind == "m":
         return table.column(name).dt.total_seconds().round()
 

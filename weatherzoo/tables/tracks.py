@@ -107,7 +107,7 @@ def _require_one_position(table: Table, tracks: pd.DataFrame, keys: list[str]) -
 
 
 def _intensities(table: Table, written: pd.Series, variable: str, usual_units: str) -> pd.Series:
-    """A column in ERA5's units, with NaN for its fill values."""
+    """Read a column of storm intensities in ERA5's units, with NaN for its fill values."""
     column = str(written.name)
     unit = table.unit(column, era5_units(variable), usual_units)
     values = written * unit.scale
@@ -122,7 +122,7 @@ def _intensities(table: Table, written: pd.Series, variable: str, usual_units: s
 
 
 def _is_one_minute_wind(table: Table, best: pd.DataFrame, column: str) -> pd.Series:
-    """For each row, whether one of IBTrACS's columns has a wind that is a mean over 1 minute."""
+    """Mark the rows in which one of IBTrACS's wind columns holds a mean over 1 minute."""
     if column == "usa_wind":
         return pd.Series(True, best.index)
     # Miami, Honolulu and New Delhi answer for the northern oceans, but for the western Pacific.
@@ -151,7 +151,7 @@ def _open(given: TracksLike, required: list[str]) -> Table:
 
 
 def _rows_of(data: xr.Dataset, names: set[str], label: str) -> tuple[pd.DataFrame, list[str]]:
-    """A dataset's variables with those names, as columns with units; and the others' names."""
+    """Turn a dataset's variables with those names into columns with units, and name the rest."""
     latitude = next((data[name] for name in ("lat", "latitude") if name in data.variables), None)
     time = next((name for name in STAMPS if name in data.variables), None)
     if latitude is None or time is None or not set(data[time].dims) <= set(latitude.dims):
@@ -205,7 +205,7 @@ def _tracks(table: Table) -> pd.DataFrame:
 
 
 def _identifiers(table: Table, name: str) -> pd.Series:
-    """A column that names each row's storm, as integers if all its cells are."""
+    """Read the column that names each row's storm, as integers if all its cells are integers."""
     labels = table.text(name)
     table.require(labels.notna(), name, "names no storm")
     is_numbered = all(re.fullmatch(r"\d{1,15}(\.0*)?", label) for label in labels.unique())

@@ -56,7 +56,7 @@ def checked_values(
 
 
 class _Check(NamedTuple):
-    """What a field's values must be. The check is stricter if their units are not known."""
+    """Checks a field's values against its limits, more strictly if their units are not stated."""
 
     variable: str
     level: Level
@@ -99,7 +99,7 @@ def _describe_wrong_units(label: str, field: Field, values: np.ndarray, check: _
 
 
 def describe_outliers(label: str, channel: Channel, rows: np.ndarray, first: float) -> str:
-    """The message for some rows whose values are impossible, the first of which is `first`."""
+    """Write the message for rows with impossible values, the first of which is `first`."""
     return (
         f"{label}, row {abridged(rows, 5)}: {first:g} {era5_units(channel.variable)} is beyond "
         f"any weather's {channel}. Empty such cells, or state the units in the header, like "
@@ -108,7 +108,7 @@ def describe_outliers(label: str, channel: Channel, rows: np.ndarray, first: flo
 
 
 def _converted(label: str, field: Field, written: np.ndarray) -> np.ndarray:
-    """A variable that is not in the table of variables is brought to its channel's units."""
+    """Convert a field's numbers to ERA5's units or, for an unknown variable, to its channel's."""
     variable = field.channel.variable
     wanted, unit = era5_units(variable) or field.channel.units, SAME
     if field.units and wanted:
@@ -122,7 +122,7 @@ def _converted(label: str, field: Field, written: np.ndarray) -> np.ndarray:
 
 
 def _is_fill(variable: str, level: Level, written: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each value, whether it looks like a fill value, and cannot be weather. So does 0 hPa."""
+    """Mark the values that look like fill values and cannot be weather, such as -999 or 0 hPa."""
     is_fill = looks_like_fill(written) & ~can_be_weather(variable, level, written, values)
     if lookup(variable):
         return is_fill | ((written == 0) & is_outside(values, limits_of(variable, level)))

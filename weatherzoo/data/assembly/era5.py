@@ -110,7 +110,9 @@ def assemble(
     lands = groups.get(LAND, [])
 
     fields, notes = {}, [*contents.notes]
-    for name, group in groups.items() if by_lead else sorted(groups.items()):
+    if not by_lead:  # A forecast keeps the order of its files' variables.
+        groups = dict(sorted(groups.items()))
+    for name, group in groups.items():
         assert grid is not None
         with triage.unless_unneeded(group[0]):
             if not any("time" in field.labels for field in group):

@@ -165,9 +165,10 @@ def times_of(roles: Mapping[str | None, Coordinates], attrs: Mapping) -> Times |
     `attrs` are the dataset's global attributes.
     """
     found = {role: next(iter(own.items())) for role, own in roles.items() if own}
-    for role in {"time", "start"} & found.keys() if "valid_time" in found else ():
-        if not has_dates(found[role][1]):  # only a count of the valid times
-            del found[role]
+    if "valid_time" in found:
+        for role in {"time", "start"} & found.keys():
+            if not has_dates(found[role][1]):  # It only numbers the valid times.
+                del found[role]
     valid, time, start = (
         as_dates(found[role][1], found[role][0]) if role in found else None
         for role in ("valid_time", "time", "start")

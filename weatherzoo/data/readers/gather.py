@@ -136,7 +136,9 @@ def with_own_output(data: Contents, own: list[tuple[DataFile, Contents]]) -> Con
     """
     rivals = data.changing
     static = {stored.name for stored in data.fields if not stored.labels}
-    for file, contents in own if rivals else with_sets_named(own):
+    if not rivals:
+        own = with_sets_named(own)
+    for file, contents in own:
         has_rival = rivals & contents.changing or (rivals and not contents.changing)
         if file.named and (contents.provenance.assimilation_windows or not has_rival):
             data.extend(

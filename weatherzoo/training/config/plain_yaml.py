@@ -39,7 +39,9 @@ def parse_yaml(text: str | bytes, source: str, skip_blank_sections: bool = False
                 raise WeatherZooError(f"{place}: a key must be a name.")
             if key.tag.endswith(":merge"):
                 others = plain(value, depth + 1)
-                for other in others if isinstance(others, list) else [others]:
+                if not isinstance(others, list):
+                    others = [others]
+                for other in others:
                     if not isinstance(other, dict):
                         raise WeatherZooError(
                             f"{place}: << takes keys with values, as in <<: *base."

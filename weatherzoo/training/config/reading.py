@@ -43,7 +43,8 @@ def load_config(
     title = "The config" if isinstance(source, Mapping) else f"The config {source}"
 
     problems = []
-    for setting in settings.items() if isinstance(settings, Mapping) else settings:
+    changes = settings.items() if isinstance(settings, Mapping) else settings
+    for setting in changes:
         try:
             key, value = _parse_setting(setting) if isinstance(setting, str) else setting
             _assign(values, key, as_plain(value))
