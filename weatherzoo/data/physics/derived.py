@@ -1,6 +1,6 @@
-"""Fields that follow from others, in analyses, forecasts and a model's states alike.
+"""Derive fields such as vorticity from others, in analyses, forecasts and a model's states.
 
-To add one, give its row in the variable table `ingredients`, and put its formula in `FORMULAS`.
+To add a field, give its row in the variable table `ingredients`, and put its formula in `FORMULAS`.
 A formula takes NumPy arrays or torch tensors, and is differentiable.
 """
 
@@ -57,28 +57,31 @@ _FREEZING, _ALL_ICE = 273.16, 250.16  # K
 
 
 def library_of(maps: Any) -> Any:
-    """Return NumPy for an array, and torch for a tensor, without the seconds of importing it."""
+    """Return the module `numpy` for an array and `torch` for a tensor, without importing torch."""
     return np if isinstance(maps, np.ndarray) else sys.modules["torch"]
 
 
 def _beside(maps: Maps, constants: np.ndarray) -> Maps:
-    """Constants of the maps' type, and on their device."""
+    """Convert constants to an array or tensor with the dtype and device of `maps`."""
     return library_of(maps).asarray(constants, dtype=maps.dtype, device=maps.device)
 
 
 def _over_water(temperature: Maps) -> Maps:
-    """The saturation vapour pressure over liquid water, in Pa."""
+    """Return the saturation vapour pressure over liquid water in Pa, at temperatures in K."""
     exponent = 17.502 * (temperature - _FREEZING) / (temperature - 32.19)
     return 611.21 * library_of(temperature).exp(exponent)
 
 
 def as_era5_humidity(over_water: Maps, temperature: Maps) -> Maps:
-    """Convert a relative humidity over water, as sondes report it, to ERA5's, at some K."""
+    """Convert relative humidity over water, as sondes report it, to ERA5's definition.
+
+    ERA5's is over ice in cold air. `temperature` is in K.
+    """
     return over_water * _over_water(temperature) / _saturation(temperature)
 
 
 def _saturation(temperature: Maps) -> Maps:
-    """ERA5's vapour pressure in Pa: over water, over ice, or a blend of both."""
+    """Return ERA5's saturation vapour pressure in Pa: over water, over ice, or a blend of both."""
     above, exp = temperature - _FREEZING, library_of(temperature).exp
     water = _over_water(temperature)
     ice = 611.21 * exp(22.587 * above / (temperature + 0.7))
@@ -87,33 +90,39 @@ def _saturation(temperature: Maps) -> Maps:
 
 
 def specific_humidity(relative: Maps, temperature: Maps, hpa: np.ndarray) -> Maps:
-    """In kg/kg, from % and K."""
+    """Compute specific humidity in kg/kg from relative humidity in %, temperature in K and hPa."""
     vapour = relative / 100 * _saturation(temperature)
     return _MASS_RATIO * vapour / (_beside(vapour, 100 * hpa) - (1 - _MASS_RATIO) * vapour)
 
 
 def relative_humidity(specific: Maps, temperature: Maps, hpa: np.ndarray) -> Maps:
-    """In %, from kg/kg and K."""
+    """Compute relative humidity in % from specific humidity in kg/kg, temperature in K and hPa."""
     vapour = _beside(specific, 100 * hpa) * specific / (_MASS_RATIO + (1 - _MASS_RATIO) * specific)
     return 100 * vapour / _saturation(temperature)
 
 
 def speed(u: Maps, v: Maps) -> Maps:
-    """A vector's length. At calm, where a root's gradient is infinite, the gradient is zero."""
+    """Compute a vector's length. At calm its gradient is zero, where a plain root's is infinite."""
     square = u * u + v * v
     is_calm = square == 0
     return (square + is_calm) ** 0.5 * ~is_calm
 
 
 def column_total(maps: Maps, hpa: np.ndarray) -> Maps:
-    """The trapezoid rule over mass, from (…, level, latitude, longitude), with one level left."""
+    """Integrate maps (…, level, latitude, longitude) over the mass of the air column.
+
+    The trapezoid rule is used. The result is per square metre, and keeps a level axis of length 1.
+    """
     padded = np.pad(100.0 * hpa.ravel(), 1, "edge")
     mass = (padded[2:] - padded[:-2]) / (2 * GRAVITY)  # kg m-2 that each level stands for
     return (maps * _beside(maps, mass[:, None, None])).sum(-3)[..., None, :, :]
 
 
 def _slope(maps: Maps, degrees: Sequence[float], wraps: bool) -> Maps:
-    """Per radian along the last axis. Differences are centred, and one-sided at the ends."""
+    """Differentiate along the last axis, per radian, by centred differences.
+
+    The differences at the two ends are one-sided, unless the axis `wraps` round the globe.
+    """
     first, last = maps[..., :1], maps[..., -1:]
     padded = library_of(maps).concatenate([last, maps, first] if wraps else [first, maps, last], -1)
     ends = (degrees[-1] - 360, degrees[0] + 360) if wraps else (degrees[0], degrees[-1])
@@ -122,7 +131,7 @@ def _slope(maps: Maps, degrees: Sequence[float], wraps: bool) -> Maps:
 
 
 def vorticity(u: Maps, v: Maps, grid: Grid) -> Maps:
-    """Relative vorticity in s⁻¹, from winds (…, latitude, longitude) in m/s."""
+    """Compute relative vorticity in s⁻¹ from winds (…, latitude, longitude) in m/s."""
     latitude, is_pole = np.deg2rad(grid.latitude), np.abs(grid.latitude) == 90
     cosine = np.cos(latitude)[:, None]
     eastward = _slope(v, grid.longitude, grid.wraps)
@@ -158,6 +167,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
 
 
 def _parts(channel: Channel, channels: Collection[Channel], grid: Grid | None) -> list[Channel]:
+    """List those of `channels` from which a channel is derived. Empty if it cannot be derived."""
     has_no_neighbours = grid is not None and min(grid.shape) < 2
     if has_no_neighbours and channel.variable in DIFFERENCED:
         return []
@@ -165,14 +175,15 @@ def _parts(channel: Channel, channels: Collection[Channel], grid: Grid | None) -
 
 
 def can_derive(channel: Channel, channels: Collection[Channel], grid: Grid | None = None) -> bool:
-    """Whether `derive` can give a channel: it is among `channels`, or its ingredients are."""
+    """Tell whether `derive` can give a channel: it is among `channels`, or its ingredients are."""
     return channel in channels or bool(_parts(channel, channels, grid))
 
 
 def derive(channel: Channel, channels: Sequence[Channel], state: Maps, grid: Grid) -> Maps:
-    """A channel's map (…, latitude, longitude), as stored or else derived, in ERA5's units.
+    """Take a channel's map (…, latitude, longitude) from a state, deriving it if it is absent.
 
-    `state` is an array or tensor (…, channel, latitude, longitude) of `channels`, in ERA5's units.
+    `state` is an array or tensor (…, channel, latitude, longitude) of `channels`. Both it and the
+    result are in ERA5's units.
     """
     if channel in channels:
         return state[..., channels.index(channel), :, :]
@@ -187,8 +198,12 @@ def derive(channel: Channel, channels: Sequence[Channel], state: Maps, grid: Gri
 
 
 def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
-    """A canonical dataset with that field added, lazily, if it lacks it and has what it takes."""
-    if name in data or not (levels := _levels_used(data := _with_humidity(data, name), name)):
+    """Add a lazily derived field to a canonical dataset that lacks it and has its ingredients."""
+    if name in data:
+        return data
+    data = _with_humidity(data, name)
+    levels = _levels_used(data, name)
+    if not levels:
         return data
     short = " and ".join(map(short_name, ingredients(name))) + describe_column(name, levels)
     notice = f"The data has no {name.replace('_', ' ')}, so it is derived from {short}."
@@ -200,10 +215,10 @@ def with_derived(data: xr.Dataset, name: str) -> xr.Dataset:
 
 
 def with_derived_like(data: xr.Dataset, name: str, attrs: Mapping) -> xr.Dataset:
-    """As `with_derived`, for data that is compared with a forecast with these attributes.
+    """Add a derived field to a truth in the same way as it was derived for a forecast.
 
-    Totals depend on the levels, and differences are smoother than a stored field. So where the
-    forecast's are derived, the data's are derived alike, or a perfect forecast would have errors.
+    `attrs` are the forecast's attributes. Column totals depend on the levels, and finite
+    differences are smoother than a stored field, so a perfect forecast would otherwise have errors.
     """
     theirs = recorded(attrs).get(name)
     if is_column(name):
@@ -217,7 +232,10 @@ def with_derived_like(data: xr.Dataset, name: str, attrs: Mapping) -> xr.Dataset
 
 
 def _with_column_like(data: xr.Dataset, name: str, theirs: Sequence[float | None]) -> xr.Dataset:
-    """Give the data a total like the forecast's, which is over `theirs` or else a whole column."""
+    """Give the data a column total over the forecast's levels, `theirs`, or refuse.
+
+    If `theirs` is empty, the forecast's total is that of a whole column.
+    """
     data = _with_humidity(data, name) if theirs else data
     levels = _levels_used(data, name)
     if theirs and {*theirs} <= {*levels}:
@@ -236,48 +254,54 @@ def _with_column_like(data: xr.Dataset, name: str, theirs: Sequence[float | None
 
 
 def _with_humidity(data: xr.Dataset, name: str) -> xr.Dataset:
-    """FengWu and GFS have only the relative one."""
+    """Derive the specific humidity that a column total needs. FengWu and GFS have only relative."""
     return with_derived(data, "specific_humidity") if is_column(name) else data
 
 
 def _with(
     data: xr.Dataset, name: str, levels: list[float | None], box: Cut | None = None
 ) -> xr.Dataset:
-    """Add a derived field and its record. Within `box`, it is derived from that box alone."""
+    """Add a derived field, and record how it was derived.
+
+    The cells within `box` are derived from that box alone, as a regional forecast's were.
+    """
     note = f"{name} derived from {' and '.join(ingredients(name))}{describe_column(name, levels)}"
     origin, data = origin_of(data), data.assign({name: _derived(data, name, levels, box)})
-    way = derivation(levels, box.grid if box else Grid.of(data))
-    record = Provenance(derived_fields=record_of(recorded(data.attrs) | {name: way}))
+    how_derived = derivation(levels, box.grid if box else Grid.of(data))
+    record = Provenance(derived_fields=record_of(recorded(data.attrs) | {name: how_derived}))
     conversions = dict.fromkeys([*origin.conversions, note])
     return with_origin(data.assign_attrs(record.attributes()), origin, conversions=(*conversions,))
 
 
 def _levels_used(data: xr.Dataset, name: str) -> list[float | None]:
-    """The levels of a field's ingredients that go into it. Empty if it cannot be derived."""
-    if not ingredients(name) or not all(one in data for one in ingredients(name)):
+    """List the levels of a field's ingredients that go into it. Empty if it cannot be derived."""
+    if not ingredients(name) or not all(ingredient in data for ingredient in ingredients(name)):
         return []
     held = [
-        Channel(one, level)
-        for one in ingredients(name)
-        for level in (levels_held(data[one]).tolist() if "level" in data[one].dims else [None])
+        Channel(ingredient, level)
+        for ingredient in ingredients(name)
+        for level in (
+            levels_held(data[ingredient]).tolist() if "level" in data[ingredient].dims else [None]
+        )
     ]
-    own = dict.fromkeys(one.level for one in held) if is_upper(name) else [None]
+    own = dict.fromkeys(channel.level for channel in held) if is_upper(name) else [None]
     parts = (_parts(Channel(name, level), held, Grid.of(data)) for level in own)
-    return list(dict.fromkeys(one.level for group in parts for one in group))
+    return list(dict.fromkeys(channel.level for group in parts for channel in group))
 
 
 def _derived(
     data: xr.Dataset, name: str, levels: list[float | None], box: Cut | None = None
 ) -> xr.Variable:
-    inputs, grid = [data[one] for one in ingredients(name)], Grid.of(data)
+    """Build the lazy variable of a derived field, which has maps where all its ingredients do."""
+    inputs, grid = [data[ingredient] for ingredient in ingredients(name)], Grid.of(data)
     if None not in levels and not is_upper(name):
-        inputs = [one.sel(level=levels) for one in inputs]
+        inputs = [ingredient.sel(level=levels) for ingredient in inputs]
     coverage, sizes = reduce(and_, map(coverage_of, inputs)), dict(inputs[0].sizes)
     depth = 1
     if "level" in sizes and not is_upper(name):
         coverage, depth = coverage.all("level"), sizes.pop("level")
     hpa = None if None in levels else inputs[0].level.values[:, None, None]
-    read = partial(_read, name, grid, box, hpa, [one.variable for one in inputs])
+    read = partial(_read, name, grid, box, hpa, [ingredient.variable for ingredient in inputs])
     derived = lazy_maps([*sizes], (*sizes.values(),), read, 8 * depth * prod(grid.shape))
     derived.attrs["units"] = era5_units(name)
     return with_holding(derived, Holding(coverage))
@@ -291,7 +315,8 @@ def _read(
     inputs: list[xr.Variable],
     *positions: np.ndarray,
 ) -> np.ndarray:
-    maps = [one[positions].values for one in inputs]
+    """Read a derived field's ingredients at some positions, and apply its formula."""
+    maps = [ingredient[positions].values for ingredient in inputs]
     if hpa is None:
         return FORMULAS[name](grid, hpa, *maps)
     if is_upper(name):
@@ -306,25 +331,27 @@ def _read(
 
 
 def with_era5_humidity(data: xr.Dataset, fields: Sequence[StoredField]) -> xr.Dataset:
-    """Replace WeatherBench 2's relative humidity, which is over water at all temperatures.
+    """Replace WeatherBench 2's relative humidity with ERA5's, derived from q and t.
 
-    It is a fraction with no units, which shows only when a map is read.
+    WeatherBench 2's is over water at all temperatures. It is recognised as a fraction with no
+    stated units, which is only known once a map has been read, so the choice is made on reading.
     """
     name = "relative_humidity"
-    unstated = [one for one in fields if one.name == name and not one.units]
+    unstated = [field for field in fields if field.name == name and not field.units]
     if not unstated or not (levels := _levels_used(data, name)):
         return data
     derived = _derived(data, name, levels)
     stored, held = data.variables[name], coverage_of(data[name])
     read = partial(_read_humidity, unstated[0], stored, derived)
-    either = lazy_maps(stored.dims, stored.shape, read, 8 * prod(stored.shape[-2:]))
-    either.attrs = stored.attrs
-    return data.assign({name: with_holding(either, Holding(held))})
+    humidity = lazy_maps(stored.dims, stored.shape, read, 8 * prod(stored.shape[-2:]))
+    humidity.attrs = stored.attrs
+    return data.assign({name: with_holding(humidity, Holding(held))})
 
 
 def _read_humidity(
     field: StoredField, stored: xr.Variable, derived: xr.Variable, *positions: np.ndarray
 ) -> np.ndarray:
+    """Read relative humidity as stored, or as derived if the stored maps prove to be fractions."""
     # Reading the stored maps settles their units.
     maps = stored[positions].values if field.units != "1" else None
     return derived[positions].values if maps is None or field.units == "1" else maps
@@ -350,4 +377,5 @@ def with_stored_names(data: xr.Dataset, needed: Collection[str]) -> xr.Dataset:
 
 
 def _read_back(field: xr.Variable, unit: Unit, *positions: np.ndarray) -> np.ndarray:
+    """Read a field, and convert it from ERA5's units back to those of its file."""
     return (field[positions].values.astype(np.float64) - unit.offset) / unit.scale
