@@ -62,7 +62,10 @@ def test_no_command_is_blocked(cli, tmp_path):
 
 
 def test_members_of_another_variable():
-    data = open_era5(TRUE[[MSL]], TRUE[[T2M]].expand_dims(number=[1, 2]))
+    sources = TRUE[[MSL]], TRUE[[T2M]].expand_dims(number=[1, 2])
+    # Where the ensemble's variable is needed, the one without members serves them all.
+    assert open_era5(*sources)[MSL].number.values.tolist() == [1, 2]
+    data = open_era5(*sources, needed=[MSL])
     single, ensemble = (Frames(data, task_of(6, (name,))) for name in (MSL, T2M))
     assert single.members is None and ensemble.members.tolist() == [1, 2]
     np.testing.assert_array_equal(single.read(data.time)[:, 0], TRUE[MSL])
