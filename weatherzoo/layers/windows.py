@@ -112,6 +112,7 @@ class WindowLayout:
         wraps = is_longitude and self.wrap_longitude
         legacy = is_longitude and self.conventions.legacy_mask
         slot = np.arange(self.counts[axis] * window)
+        region: np.ndarray
 
         if wraps and self.conventions.padding == "wrap":
             # Starting before column 0 puts a window across the edge, whatever the width.
