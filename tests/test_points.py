@@ -6,6 +6,7 @@ from tests.forecasting.fakes import MSL, REGION, T2M, make_data
 from tests.scoring.cases import ENSEMBLE, FORECAST, LEAD, TRUTH, a_year_earlier
 from weatherzoo import WeatherZooError
 from weatherzoo.data.forecasts import series
+from weatherzoo.data.readers import header
 from weatherzoo.domain.grid import Grid
 from weatherzoo.plotting.meteograms import plot_meteogram
 from weatherzoo.points import point
@@ -96,3 +97,28 @@ def test_the_truth_is_matched_by_valid_time_on_its_own_grid(caplog):
     for wrong, message in ((ENSEMBLE, "truth"), (a_year_earlier(truth), "none of the forecast's")):
         with pytest.raises(WeatherZooError, match=message):
             point(ENSEMBLE, (55, 1), truth=wrong)
+
+
+@pytest.mark.parametrize("west", [0, -180])
+def test_only_the_box_round_a_place_is_read_and_all_its_steps_at_once(tmp_path, monkeypatch, west):
+    whole = make_data()[[MSL]]
+    stored = whole.assign_coords(longitude=(whole.longitude - west) % 360 + west)
+    stored.sortby(["latitude", "longitude"]).to_netcdf(tmp_path / "a.nc")
+    shapes, read = [], header._DeferredArray._read
+
+    def noted(*key):
+        values = read(*key)
+        shapes.append(values.shape)
+        return values
+
+    monkeypatch.setattr(header._DeferredArray, "_read", noted)
+    table = point(tmp_path / "a.nc", (20, 250))
+    np.testing.assert_allclose(table.msl, whole[MSL].interp(latitude=20, longitude=250), 1e-7)
+    assert shapes == [(whole.sizes["time"], 2, 2)]
+
+
+def test_an_undeclared_fill_value_beside_a_place_is_no_weather():
+    data = make_data()[[MSL]].copy(deep=True)
+    data[MSL][2, 1, 1] = -9999
+    with pytest.raises(WeatherZooError, match="NaN or infinite values in msl"):
+        point(data, (data.latitude[1].item() - 1, data.longitude[1].item() + 1))

@@ -81,7 +81,7 @@ def point(
     starts = np.arange(len(forecast.times))
     if init is not None:
         starts = starts[[index_of(parse_time(init), forecast.times)]]
-    table = series_at(forecast, places[PLACE].values.tolist(), channels, starts)
+    table = series_at(forecast, places[PLACE].to_numpy(), channels, starts)
     if "station" in places:
         table.insert(0, "station", places.station.to_numpy().repeat(len(table) // len(places)))
     named = {forecast.name_of(channel): channel for channel in channels}

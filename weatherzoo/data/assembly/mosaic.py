@@ -60,7 +60,9 @@ class Mosaic:
         """The lazy variable, annotated with the maps that it lacks."""
         shape = (*map(len, self.labels.values()), *self.grid.shape)
         cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.fields))
-        variable = lazy_maps([*self.labels, "latitude", "longitude"], shape, self.read, cells)
+        dims = [*self.labels, "latitude", "longitude"]
+        read_cells = self.read if self._can_read_cells() else None
+        variable = lazy_maps(dims, shape, self.read, cells, read_cells)
         coverage = None
         if not self._is_whole():
             covered = (self._counts > 0).reshape(shape[:-2])
@@ -72,6 +74,15 @@ class Mosaic:
             periods = np.unique(np.concatenate(sums))
             hours = int(periods[0]) if len(periods) == 1 else 0
         return with_holding(variable, Holding(coverage, hours))
+
+    def _can_read_cells(self) -> bool:
+        """Tell whether parts of maps can be read. Regridding and comparing need whole ones."""
+        grids = {id(field.grid): field.grid for field in self.fields}.values()
+        if not all(grid.matches(self.grid) for grid in grids):
+            return False
+        if not all(field.loads_boxes for field in self.fields):
+            return False
+        return (len(self.fields) == 1 and self._is_whole()) or self._counts.max() <= 1
 
     def _is_whole(self) -> bool:
         """Whether one field has it all: a short cut for stores of a million times."""
@@ -103,16 +114,23 @@ class Mosaic:
             self._assemble([spread, np.array([member]), np.array([level])])
 
     def read(self, *positions: np.ndarray) -> np.ndarray:
-        """The maps at ascending positions along the variable's axes; NaN where it has none."""
+        """Read the maps at ascending positions along the variable's axes; NaN where it has none.
+
+        Positions of rows and of columns may follow, if the variable `_can_read_cells`.
+        """
+        positions, cells = positions[: len(self.labels)], positions[len(self.labels) :]
         given = dict(zip(self.labels, positions, strict=True))
         if LEAD in given:
             given["time"] = (given["time"][:, None] * len(self.labels[LEAD]) + given[LEAD]).ravel()
-        maps = self._assemble([given.get(axis, _ONLY) for axis in AXES])
-        return maps.reshape(*map(len, positions), *self.grid.shape)
+        maps = self._assemble([given.get(axis, _ONLY) for axis in AXES], cells)
+        return maps.reshape(*map(len, positions), *maps.shape[-2:])
 
-    def _assemble(self, positions: list[np.ndarray]) -> np.ndarray:
+    def _assemble(
+        self, positions: list[np.ndarray], cells: Sequence[np.ndarray] = ()
+    ) -> np.ndarray:
+        """Put together (time, member, level, row, column), from each field that has a part."""
         wanted = [axis[at] for axis, at in zip(self.axes, positions, strict=True)]
-        shape = (*map(len, wanted), *self.grid.shape)
+        shape = (*map(len, wanted), *(map(len, cells) if cells else self.grid.shape))
         given_by: dict[tuple, tuple[StoredField, int]] = {}  # a field, and the position of a time
         starts = np.searchsorted(wanted[0], self.spans[:, 0])
         stops = np.searchsorted(wanted[0], self.spans[:, 1], "right")
@@ -122,7 +140,8 @@ class Mosaic:
             held, places = self._locate(index, wanted)
             if not all(map(len, held)):
                 continue
-            maps, mask = self._maps(index, held), self.masks[index]
+            field, mask = self.fields[index], self.masks[index]
+            maps = field.read_cells(*held, *cells) if cells else self._maps(index, held)
             is_there = np.ones(maps.shape[:3], bool) if mask is None else mask[np.ix_(*held)]
             is_all = maps.shape == shape and all(len({*at}) == len(at) for at in places)
             if is_all and len(indices) == 1 and is_there.all():  # no copy is needed
@@ -130,7 +149,7 @@ class Mosaic:
                 return maps[times][:, members][:, :, levels]
             for t, m, z in np.argwhere(is_there).tolist():
                 place, values = (places[0][t], places[1][m], places[2][z]), maps[t, m, z]
-                source = self.fields[index], held[0][t]
+                source = field, held[0][t]
                 if place not in given_by:
                     result[place], given_by[place] = values, source
                 else:

@@ -19,7 +19,7 @@ from weatherzoo.domain.area import Cut, cells_in, cut
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.selection import Selection
 from weatherzoo.domain.task import Channel, Task
-from weatherzoo.domain.times import HOUR, format_time
+from weatherzoo.domain.times import HOUR, LEAD, format_time
 from weatherzoo.domain.variable_table import SST
 from weatherzoo.domain.variables import DEVIATION, accumulation_hours, is_basic
 from weatherzoo.errors import WeatherZooError
@@ -31,12 +31,22 @@ MASK_STEPS = 4  # that are looked at to find a forecast's mask
 class Forecast:
     """A forecast that is read one variable and lead at a time. Analyses can pose as one."""
 
-    first: xr.Dataset  # the first lead, whose `time` holds the initial times
+    data: xr.Dataset  # canonical; without an axis of leads, it is analyses or has only lead 0
     leads: np.ndarray  # ascending
-    field: Callable[[str, int], xr.DataArray]  # by name and index in `leads`; shaped as in `first`
     attrs: dict
     analyses: bool = False
     is_planned: bool = False  # a placeholder for one still to be made: only its NaN are real
+
+    @cached_property
+    def first(self) -> xr.Dataset:
+        """The first lead, whose `time` holds the initial times."""
+        return self.data.isel(self._at_lead(0))
+
+    def _at_lead(self, lead: int) -> dict:
+        """Return the selection that takes one lead out of `data`."""
+        if self.analyses:
+            return {"time": [lead]}
+        return {LEAD: lead} if LEAD in self.data.dims else {}
 
     @property
     def times(self) -> np.ndarray:
@@ -50,7 +60,7 @@ class Forecast:
     def size(self) -> int:
         return self.first.sizes.get("number", 1)
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         return Grid.of(self.first)
 
@@ -89,7 +99,11 @@ class Forecast:
 
     def name_of(self, channel: Channel) -> str:
         """A short name that no other of its channels has."""
-        return self.task.names[self.task.channels.index(channel)]
+        return self._names[channel]
+
+    @cached_property
+    def _names(self) -> dict[Channel, str]:
+        return dict(zip(self.task.channels, self.task.names, strict=True))
 
     def describe_step(self, start: int, lead: int) -> str:
         time = self.times[start]
@@ -99,7 +113,7 @@ class Forecast:
 
     def has(self, channel: Channel) -> bool:
         """A model of single channels, such as z500 and t850, writes NaN on the other levels."""
-        return channel in self.task.channels and channel not in self._gaps(channel.variable).omitted
+        return channel in self._names and channel not in self._gaps(channel.variable).omitted
 
     def without_omitted(self, channels: Sequence[Channel]) -> list[Channel]:
         if not (kept := list(filter(self.has, channels))):
@@ -119,8 +133,8 @@ class Forecast:
     def _held(self) -> Callable[[str], np.ndarray]:
         @cache
         def held(name: str) -> np.ndarray:
-            each = (coverage_of(self.field(name, lead)) for lead in range(len(self.leads)))
-            return np.stack([one.values.reshape(len(self.times), -1).any(1) for one in each], 1)
+            steps = len(self.times), len(self.leads)
+            return coverage_of(self.data[name]).values.reshape(*steps, -1).any(-1)
 
         return held
 
@@ -156,19 +170,50 @@ class Forecast:
 
         `starts`, `lead` and `member` are indices.
         """
-        field = self.field(name, int(lead))
-        where: dict = {"time": np.asarray(starts)}
-        if member is not None and "number" in field.dims:
+        where = {"time": np.asarray(starts)} | self._at_lead(int(lead))
+        if member is not None:
             where["number"] = [member]
         if box is not None:
             where |= {"latitude": box.rows, "longitude": box.columns}
-        if "level" in field.dims:
-            where["level"] = field.indexes["level"].get_indexer(levels)
-        maps = borrow(field.variable.isel(where))
+        maps = self._borrow(name, levels, where)
         if name == SST:
             each = [placeholder_points(one) for one in maps.reshape(-1, *maps.shape[-2:])]
             maps = np.where(np.reshape(each, maps.shape), np.nan, maps)
         return maps.reshape(len(starts), -1, len(levels), *maps.shape[-2:])
+
+    def read_cells(
+        self,
+        name: str,
+        levels: Sequence[float | None],
+        starts: np.ndarray,
+        leads: slice,
+        rows: np.ndarray,
+        columns: np.ndarray,
+    ) -> np.ndarray:
+        """Read some rows and columns at several leads. All but `name` and `levels` are indices.
+
+        Returns:
+            The read-only array (time, lead, member, level, row, column).
+        """
+        indices = range(len(self.leads))[leads]
+        if name == SST:  # Only a whole map shows which value stands for the land.
+            steps = [
+                self.read(name, levels, [start], lead)[0][..., rows, :][..., columns]
+                for start in starts
+                for lead in indices
+            ]
+            cells = np.stack(steps)
+        else:
+            where: dict = {"time": leads} if self.analyses else {"time": starts, LEAD: leads}
+            cells = self._borrow(name, levels, where | {"latitude": rows, "longitude": columns})
+        return cells.reshape(len(starts), len(indices), -1, len(levels), len(rows), len(columns))
+
+    def _borrow(self, name: str, levels: Sequence[float | None], where: dict) -> np.ndarray:
+        """Read a variable on these levels, at indices along any of the dimensions that it has."""
+        variable = self.data.variables[name]
+        if "level" in variable.dims:
+            where = where | {"level": np.searchsorted(self.data.variables["level"].values, levels)}
+        return borrow(variable.isel(where, missing_dims="ignore"))
 
     def check(self, channel: Channel, values: np.ndarray, when: str, label: str = "") -> None:
         """Refuse values that cannot be weather, unless the forecast records that it has such.
@@ -189,14 +234,12 @@ class Forecast:
             return self  # with what is known of its gaps
         starts = as_slice(np.searchsorted(self.times, times))
         where = {"time": starts, "latitude": box.rows, "longitude": box.columns}
-        indices = np.searchsorted(self.leads, leads).tolist()
-
-        @cache
-        def field(name: str, lead: int) -> xr.DataArray:
-            return self.field(name, indices[lead]).isel(where)
-
-        first = self.first.isel(where).assign_coords(longitude=list(box.grid.longitude))
-        return replace(self, first=first, leads=leads, field=field)
+        kept = as_slice(np.searchsorted(self.leads, leads))
+        where |= {"time": kept} if self.analyses else {LEAD: kept}
+        data = self.data.isel(where, missing_dims="ignore")
+        return replace(
+            self, data=data.assign_coords(longitude=list(box.grid.longitude)), leads=leads
+        )
 
 
 class _Gaps(NamedTuple):
@@ -215,6 +258,11 @@ def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
     def empty_at(lead: int) -> set[Channel]:
         empty, starts = set(channels), np.flatnonzero(held[:, lead])
         for start in {*starts[:1], *starts[-1:]}:
+            if empty and not (accumulation_hours(name) and not forecast.leads[lead]):
+                # One cell usually shows that a map is not empty.
+                step, corner = slice(lead, lead + 1), np.zeros(1, int)
+                cells = forecast.read_cells(name, levels, np.array([start]), step, corner, corner)
+                empty &= set(compress(channels, np.isnan(cells[0, 0, 0].ravel())))
             if empty:
                 maps = forecast.read(name, levels, [start], lead, member=0)[0, 0]
                 is_empty = np.array([np.isnan(one[0, 0]) and np.isnan(one).all() for one in maps])

@@ -1,7 +1,6 @@
 """Opening any forecast, or analyses in its place."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -79,7 +78,7 @@ def _at_lead_zero(
     """Open analyses of ours as forecasts that have only lead 0, one from each of their times."""
     data = assemble(contents, grid, _needed(variables) or like)
     data = provide(_with_variables(data, variables), like, attrs)
-    return Forecast(data, np.zeros(1, "m8[ns]"), lambda name, _: data[name], dict(data.attrs))
+    return Forecast(data, np.zeros(1, "m8[ns]"), dict(data.attrs))
 
 
 def other_files(forecast: Sources, beside: Sequence[Source]) -> list[Source]:
@@ -112,12 +111,7 @@ def _forecast(
         raise WeatherZooError(f"{label} has only static fields.")
     data = provide(_with_variables(data, variables), like, attrs)
     data = data.isel(number=0, drop=True) if data.sizes.get("number") == 1 else data
-
-    @cache
-    def field(name: str, lead: int) -> xr.DataArray:
-        return data[name].isel({LEAD: lead})
-
-    return Forecast(data.isel({LEAD: 0}), data[LEAD].values, field, dict(data.attrs))
+    return Forecast(data, data[LEAD].values, dict(data.attrs))
 
 
 def open_series(
@@ -140,11 +134,7 @@ def open_series(
     if start is not None:
         data = data.isel(time=slice(index_of(parse_time(start), data.time.values), None))
     leads = data.time.values - data.time.values[0]
-
-    def field(name: str, lead: int) -> xr.DataArray:
-        return data[name].isel(time=[lead])
-
-    return Forecast(data.isel(time=[0]), leads, field, dict(data.attrs), analyses=True)
+    return Forecast(data, leads, dict(data.attrs), analyses=True)
 
 
 def open_analyses(

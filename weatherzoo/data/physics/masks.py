@@ -1,6 +1,6 @@
 """Find the points without a value, which data marks by fill values or by a mask that shifts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -21,22 +21,37 @@ def without_fill_values(
     `maps` are (…, level, row, column) in the file's `units`, and `unit` brings them to ERA5's. A
     fill value is a map's extreme, far from its other values, and no weather. 0 K is one too.
     """
-    to_kelvin = conversion(units or era5_units(name), "K")
-    is_in_kelvin = to_kelvin is not None and to_kelvin.is_identity
     result = maps
-    for extreme in (np.fmin, np.fmax):
-        ends = extreme.reduce(maps, (-2, -1))
-        is_suspect = looks_like_fill(ends, packing)
-        if is_suspect.any():
-            is_suspect &= ~can_be_weather(name, levels, ends, unit.convert(ends))
-        if is_in_kelvin:
-            is_suspect |= abs(ends) <= packing
+    for ends, is_suspect in _extremes(maps, name, levels, units, unit, packing):
         for index in map(tuple, np.argwhere(is_suspect)):
             points = maps[index] == ends[index]
             if stands_apart(float(ends[index]), maps[index][~points & ~np.isnan(maps[index])]):
                 result = maps.astype(np.float64) if result is maps else result
                 result[index][points] = np.nan
     return result
+
+
+def may_have_fill_values(
+    cells: np.ndarray, name: str, levels: np.ndarray | None, units: str, unit: Unit, packing: float
+) -> np.ndarray:
+    """Tell for each part of a map whether `without_fill_values` could change any of its cells."""
+    extremes = _extremes(cells, name, levels, units, unit, packing)
+    return np.any([is_suspect for _, is_suspect in extremes], 0)
+
+
+def _extremes(
+    maps: np.ndarray, name: str, levels: np.ndarray | None, units: str, unit: Unit, packing: float
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the maps' least and then greatest values, and which of those may be fill values."""
+    to_kelvin = conversion(units or era5_units(name), "K")
+    for extreme in (np.fmin, np.fmax):
+        ends = extreme.reduce(maps, (-2, -1))
+        is_suspect = looks_like_fill(ends, packing)
+        if is_suspect.any():
+            is_suspect &= ~can_be_weather(name, levels, ends, unit.convert(ends))
+        if to_kelvin is not None and to_kelvin.is_identity:
+            is_suspect |= abs(ends) <= packing
+        yield ends, is_suspect
 
 
 def placeholder_points(sst: np.ndarray) -> np.ndarray:

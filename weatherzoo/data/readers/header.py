@@ -80,7 +80,10 @@ def _describe_variable(stored: netcdf.Variable) -> str:
         array = np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else array
         dtype, values = array.dtype, array.tolist()
     axes = stored.dimensions[:rank], stored.shape[:rank]
-    return json.dumps([stored.name, *axes, dtype.str, _attributes(stored), values], default=str)
+    chunks = stored.chunking()  # A word or None, unless it has chunks.
+    lengths = dict(zip(stored.dimensions, chunks, strict=True)) if isinstance(chunks, list) else {}
+    described = [stored.name, *axes, dtype.str, _attributes(stored), values, lengths]
+    return json.dumps(described, default=str)
 
 
 def netcdf_header(location: str, description: Description) -> Header:
@@ -89,20 +92,20 @@ def netcdf_header(location: str, description: Description) -> Header:
     variables: dict[Hashable, xr.Variable] = {}
     coordinates = set(str(description.attrs.get("coordinates", "")).split())
     for text in description.variables:
-        name, dims, shape, dtype, attrs, values = _parsed(text)
+        name, dims, shape, dtype, attrs, values, chunks = _parsed(text)
         coordinates.update(dims, str(attrs.get("coordinates", "")).split())
         if values is None:
             values = indexing.LazilyIndexedArray(_DeferredArray(file, name, shape, dtype))
-        packing = {"scale_factor": attrs.get("scale_factor", 0)}
-        variables[name] = xr.Variable(dims, values, attrs, packing)
+        encoding = {"scale_factor": attrs.get("scale_factor", 0), "preferred_chunks": chunks}
+        variables[name] = xr.Variable(dims, values, attrs, encoding)
     return Header(variables, variables.keys() & coordinates, description.attrs)
 
 
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> tuple:
-    name, dims, shape, dtype, attrs, values = json.loads(text)
+    name, dims, shape, dtype, attrs, values, chunks = json.loads(text)
     values = None if values is None else np.array(values, dtype)
-    return name, tuple(dims), tuple(shape), np.dtype(dtype), attrs, values
+    return name, tuple(dims), tuple(shape), np.dtype(dtype), attrs, values, chunks
 
 
 @dataclass
@@ -130,6 +133,7 @@ class _DeferredArray(BackendArray):
             return self.file.data.variables[self.name][key].values
 
 
+INDEX_LAYOUT = 2  # Raise this when a `Description` changes, so that older indices are passed over.
 MIN_FILES = 100  # fewer open in about a second, and are not worth a file in the cache
 
 
@@ -148,7 +152,7 @@ class HeaderIndex:
             return
         # An index that cannot be read or written costs time, and nothing else.
         with suppress(OSError, ValueError, LookupError, TypeError):
-            archive = os.fsencode(f"{__version__} {os.path.commonpath(locations)}")
+            archive = os.fsencode(f"{__version__} {INDEX_LAYOUT} {os.path.commonpath(locations)}")
             self._path = cache_folder() / "headers" / f"{hashlib.sha256(archive).hexdigest()}.json"
             saved = json.loads(self._path.read_bytes())
             self._files = {

@@ -15,6 +15,7 @@ from weatherzoo.data.readers.dates import as_dates
 from weatherzoo.data.readers.header import Header
 from weatherzoo.data.readers.names import Names, cdo_name
 from weatherzoo.data.readers.periods import stated_periods
+from weatherzoo.data.readers.read_ahead import ReadAhead
 from weatherzoo.data.readers.stored import Omission, StoredField, UnsupportedError
 from weatherzoo.domain.times import LEAD, parse_period
 from weatherzoo.domain.variables import (
@@ -40,8 +41,20 @@ class _Load:
     fixed: dict  # one position along each of its other dimensions
     versions: list[dict]  # selections along `expver`; each fills the gaps of those before it
 
-    def __call__(self, times: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    def __post_init__(self) -> None:
+        self._reader = ReadAhead(self.variable, [*self.time_dims, self.dims[0]])
+
+    def __call__(
+        self,
+        times: np.ndarray,
+        members: np.ndarray,
+        levels: np.ndarray,
+        rows: slice = slice(None),
+        columns: slice = slice(None),
+    ) -> np.ndarray:
+        others = members, levels
         wanted = {dim: as_slice(at) for dim, at in zip(self.dims, others, strict=True) if dim}
+        wanted |= dict(zip(self.plane, (rows, columns), strict=True))
         sizes = [self.variable.sizes[dim] for dim in self.time_dims]
         along = dict(zip(self.time_dims, np.unravel_index(times, sizes or 1), strict=False))
         if len(along) < 2:
@@ -49,15 +62,15 @@ class _Load:
             return maps.reshape(len(times), *map(len, others), *maps.shape[-2:])
         # One request for each lead or for each initial time, whichever there are fewer of.
         few, many = sorted(along, key=lambda dim: len(np.unique(along[dim])))
-        plane = [self.variable.sizes[dim] for dim in self.plane]
+        plane = [len(range(self.variable.sizes[dim])[wanted[dim]]) for dim in self.plane]
         maps = np.empty((len(times), *map(len, others), *plane))
         for at in np.unique(along[few]).tolist():
-            rows = along[few] == at
-            place = {few: slice(at, at + 1), many: as_slice(along[many][rows])}
+            is_here = along[few] == at
+            place = {few: slice(at, at + 1), many: as_slice(along[many][is_here])}
             part = self._merged(wanted | place).reshape(-1, *maps.shape[1:])
-            if rows.all():
+            if is_here.all():
                 return part
-            maps[rows] = part
+            maps[is_here] = part
         return maps
 
     def _merged(self, wanted: dict) -> np.ndarray:
@@ -69,9 +82,10 @@ class _Load:
         return maps
 
     def _read(self, selection: dict) -> np.ndarray:
-        part = self.variable.isel(self.fixed | selection)
         order = [*self.time_dims, *filter(None, self.dims), *self.plane]
-        return part.values.transpose(part.get_axis_num(order))
+        stored_order = [dim for dim in self.variable.dims if dim in order]
+        maps = self._reader.read(self.fixed | selection)
+        return maps.transpose([stored_order.index(dim) for dim in order])
 
 
 def labelled_fields(header: Header, source: str) -> Iterator[StoredField | Omission]:
@@ -215,7 +229,7 @@ def _fields(
         labels["level"] = np.array([named_level]) if named_level else axes.levels[id(level)]
     fixed = {dim: 0 for dim in variable.dims if dim not in (*axes.plane, *time_dims, *dims)}
     load = _Load(variable, time_dims, dims, axes.plane, fixed, axes.versions)
-    field = StoredField(name, source, labels, axes.orientation, load)
+    field = StoredField(name, source, labels, axes.orientation, load, loads_boxes=True)
     field.declare(stored_name, usual, str(variable.attrs.get("units", "")))
     field.alias = stored_name if meant != cdo_name(stored_name, variable) else ""
     field.packing = abs(float(variable.encoding.get("scale_factor", 0)))

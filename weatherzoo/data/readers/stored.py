@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.physics.masks import without_fill_values
+from weatherzoo.data.assembly.lazy import as_slice
+from weatherzoo.data.physics.masks import may_have_fill_values, without_fill_values
 from weatherzoo.data.readers.orientation import Orientation
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.limits import MOIST_LEVEL, looks_like_fill
@@ -19,7 +20,8 @@ from weatherzoo.errors import WeatherZooError
 AXES = ("time", "number", "level")
 
 # Takes positions along AXES, and returns (time, number, level, row, column) as the source has it.
-Load = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# That of a field which `loads_boxes` may also be given a slice of the rows and one of the columns.
+Load = Callable[..., np.ndarray]
 
 HUMIDITY, IVT = "relative_humidity", "integrated_vapor_transport"
 LEAST_HUMIDITY = 3  # %. A map that stays below this holds fractions.
@@ -35,6 +37,7 @@ class StoredField:
     labels: dict[str, np.ndarray]  # along those of AXES that it has, in the source's order
     orientation: Orientation
     load: Load
+    loads_boxes: bool = False
     stored_name: str = ""
     units: str = ""  # as declared
     unit: Unit = SAME
@@ -98,11 +101,50 @@ class StoredField:
             self.notes.append(f"{self.name} converted from {self.unit.label}")
 
     def read(self, times: np.ndarray, members: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Read maps (time, member, level, latitude, longitude) in canonical order and units."""
+        """Read maps as (time, member, level, row, column), in canonical orientation and units."""
+        maps = self._load(times, members, levels)
+        maps = maps[..., self.orientation.rows, :][..., self.orientation.columns]
+        maps = without_fill_values(
+            maps, self.name, self._hpa(levels), self.units, self.unit, self.packing
+        )
+        return self.unit.convert(maps).astype(np.float32, copy=False)
+
+    def read_cells(
+        self,
+        times: np.ndarray,
+        members: np.ndarray,
+        levels: np.ndarray,
+        rows: np.ndarray,
+        columns: np.ndarray,
+    ) -> np.ndarray:
+        """Return these rows and columns of what `read` gives, but load only the box round them."""
+        own_rows = _stored_positions(self.orientation.rows, rows)
+        own_columns = _stored_positions(self.orientation.columns, columns)
+        top, left = int(own_rows.min()), int(own_columns.min())
+        box = slice(top, int(own_rows.max()) + 1), slice(left, int(own_columns.max()) + 1)
+        cells = self._load(times, members, levels, *box)
+        cells = cells[..., as_slice(own_rows - top), :][..., as_slice(own_columns - left)]
+        is_suspect = may_have_fill_values(
+            cells, self.name, self._hpa(levels), self.units, self.unit, self.packing
+        )
+        values = self.unit.convert(cells).astype(np.float32, copy=bool(is_suspect.any()))
+        # Only a whole map shows whether a number such as -999 is a fill value.
+        for time, member in np.argwhere(is_suspect.any(-1)):
+            maps = self.read(times[[time]], members[[member]], levels)[0, 0]
+            values[time, member] = maps[:, rows][..., columns]
+        return values
+
+    def _hpa(self, levels: np.ndarray) -> np.ndarray | None:
+        return self.labels["level"][levels] if "level" in self.labels else None
+
+    def _load(
+        self, times: np.ndarray, members: np.ndarray, levels: np.ndarray, *box: slice
+    ) -> np.ndarray:
+        """Call `load`, and name the source if that fails."""
         try:
             if self.name in (HUMIDITY, IVT) and not self.units:
                 self._infer_units(times[:1], members[:1])
-            maps = self.load(times, members, levels)
+            return self.load(times, members, levels, *box)
         except (WeatherZooError, MemoryError):
             raise
         except Exception as error:  # every codec and protocol has its own exceptions
@@ -110,10 +152,6 @@ class StoredField:
                 f"Cannot read {self.name} from {self.source}, which seems damaged or out of "
                 f"reach: {error or type(error).__name__}"
             ) from error
-        maps = maps[..., self.orientation.rows, :][..., self.orientation.columns]
-        hpa = self.labels["level"][levels] if "level" in self.labels else None
-        maps = without_fill_values(maps, self.name, hpa, self.units, self.unit, self.packing)
-        return self.unit.convert(maps).astype(np.float32, copy=False)
 
     def _infer_units(self, time: np.ndarray, member: np.ndarray) -> None:
         """Tell from one map whether a field without units is stored as in WeatherBench 2.
@@ -142,14 +180,21 @@ class StoredField:
         self.units = units
 
 
+def _stored_positions(order: slice | np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Find where the source has some of a grid's rows or columns, which lie in `order`."""
+    if isinstance(order, slice):
+        return (order.start or 0) + (order.step or 1) * wanted
+    return order[wanted]
+
+
 def _load_some(load: Load, taken: np.ndarray, times: np.ndarray, *others: np.ndarray) -> np.ndarray:
     return load(taken[times], *others)
 
 
 def _load_for_members(
-    load: Load, times: np.ndarray, members: np.ndarray, levels: np.ndarray
+    load: Load, times: np.ndarray, members: np.ndarray, *others: np.ndarray | slice
 ) -> np.ndarray:
-    return load(times, np.zeros(1, int), levels).repeat(len(members), 1)
+    return load(times, np.zeros(1, int), *others).repeat(len(members), 1)
 
 
 class Omission(NamedTuple):
