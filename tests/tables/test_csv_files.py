@@ -124,3 +124,24 @@ def test_what_we_write_is_read_back_as_the_dataframe_is(tmp_path):
         assert list(table.text("=name")) == ["=1+1", "a,b"] and table.units == {"t2m": "degC"}
         assert list(read_times(table).time) == list(times)
         np.testing.assert_array_equal(table.numbers("t2m").t2m, [0.1 + 0.2, np.nan])
+
+
+@pytest.mark.parametrize("cells", [1, 2**18])
+def test_a_written_table_reads_back_as_that_of_pandas(tmp_path, monkeypatch, cells):
+    monkeypatch.setattr(csv_files, "WRITTEN_CELLS", cells)
+    table = pd.DataFrame(
+        {
+            "name, quoted": ['a "b"', None, "c,\nd"],
+            "single": np.float32([0.1, np.nan, 1.2345678e-7]),
+            "double": [1 / 3, 1e300, -0.0],
+            "endless": np.float32([0.1, -np.inf, np.nan]),
+            "time": pd.to_datetime(["2026-02-01T06:00", None, "2026-02-01T06:00"]),
+            "mixed": [[0.5, 0.5], -1.5, None],
+            "count": pd.array([1, None, 3], "Int64"),
+            "flag": [True, False, True],
+        }
+    )
+    write_csv(table, tmp_path / "ours.csv")
+    table.to_csv(tmp_path / "theirs.csv", index=False, date_format="%Y-%m-%dT%H:%M:%S")
+    ours, theirs = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("ours", "theirs"))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-15, atol=0)

@@ -2,12 +2,14 @@
 
 import csv
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from io import BytesIO, TextIOWrapper
-from itertools import islice, product
+from itertools import groupby, islice, product
 from pathlib import Path
 from typing import TypeAlias, TypeGuard
 
+import numpy as np
+import orjson
 import pandas as pd
 from bs4 import UnicodeDammit
 
@@ -24,11 +26,13 @@ TableLike: TypeAlias = str | Path | pd.DataFrame
 MAX_BYTES = 2 * 10**9  # All of IBTrACS is a sixth of this.
 MAX_TITLE_LINES = 100
 CHUNK_CELLS = 2**22
+WRITTEN_CELLS = 2**18  # So many are formatted at once.
 SEPARATORS = ",;\t|"
 # A file with one of the later suffixes is taken for a table so that its refusal names the cause.
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".psv", ".csv.gz", ".parquet", ".xlsx", ".xls", ".bufr")
 
 _NUMBERS = re.compile(r"-?[\d.]+(, *-?[\d.]+)+")  # A region such as -10,0,-40,30 is no formula.
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _MEASURED = re.compile(r"\s*(?!1\s*$)[-+]?[\d.,]+\s*")  # A number, other than the unit "1".
 
 
@@ -236,11 +240,8 @@ def _is_row_of_units(row: pd.Series, required: Sequence[str]) -> bool:
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    """A table as CSV. Text that a spreadsheet would run as a formula gets an apostrophe first."""
-    table = table.apply(lambda column: column.map(_as_text) if column.dtype.kind == "O" else column)
-    return table.rename(columns=_as_text).to_csv(
-        index=False, lineterminator="\n", date_format="%Y-%m-%dT%H:%M:%S"
-    )
+    """Format a table as CSV. Text that a spreadsheet would run gets an apostrophe first."""
+    return "".join(_blocks_of_lines(table))
 
 
 def check_csv(path: Path, overwrite: bool, inputs: Iterable[object]) -> None:
@@ -252,11 +253,48 @@ def check_csv(path: Path, overwrite: bool, inputs: Iterable[object]) -> None:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write `as_csv` to a file, which appears only when it is whole."""
-    with atomic_output(path) as draft:
-        draft.write_text(as_csv(table), encoding="utf-8")
+    with atomic_output(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(_blocks_of_lines(table))
 
 
-def _as_text(cell: object) -> object:
-    if isinstance(cell, str) and FORMULA.match(cell) and not _NUMBERS.fullmatch(cell):
-        return f"'{cell}"
-    return cell
+def _blocks_of_lines(table: pd.DataFrame) -> Iterator[str]:
+    """Yield the header and then the rows. `DataFrame.to_csv` would take ten times as long."""
+    yield ",".join(map(_field, table.columns)) + "\n"
+    block_size = max(1, WRITTEN_CELLS // max(1, table.shape[1]))
+    for first in range(0, len(table), block_size):
+        block, fields = table.iloc[first : first + block_size], []
+        for dtype, neighbours in groupby(block.items(), lambda item: item[1].dtype):
+            columns = [column for _, column in neighbours]
+            if dtype in (np.float32, np.float64) and not np.isinf(columns).any():
+                fields.append(_joined_numbers(np.column_stack(columns)))
+            else:
+                fields += map(_fields, columns)
+        yield "\n".join(map(",".join, zip(*fields, strict=True))) + "\n"
+
+
+def _joined_numbers(numbers: np.ndarray) -> list[str]:
+    """Format each row with the fewest digits that give its numbers back. NaN stays empty."""
+    rows = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
+    return rows.decode()[2:-2].replace("null", "").split("],[")
+
+
+def _fields(column: pd.Series) -> list[str]:
+    """Format a column's cells. Times, names and counts repeat, so each is formatted once."""
+    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+        return list(map(_field, column))
+    codes, distinct = column.factorize()
+    if isinstance(distinct, pd.DatetimeIndex):
+        texts = list(distinct.strftime("%Y-%m-%dT%H:%M:%S"))
+    else:
+        texts = list(map(_field, distinct.array))
+    return np.array([*texts, ""], object)[codes].tolist()  # A missing cell has the code -1.
+
+
+def _field(cell: object) -> str:
+    """Format one cell, in quotes if it needs them."""
+    if pd.isna(cell) is True:
+        return ""
+    text = str(cell)
+    if isinstance(cell, str) and FORMULA.match(text) and not _NUMBERS.fullmatch(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
