@@ -1,6 +1,5 @@
 """netCDF and Zarr files that are filled a piece at a time, so that none need fit in memory."""
 
-import json
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -17,8 +16,8 @@ import xarray as xr
 from rich.filesize import decimal
 
 from weatherzoo.errors import WeatherZooError
-from weatherzoo.runtime import netcdf
-from weatherzoo.runtime.files import nearest_existing, remove, writing
+from weatherzoo.runtime import netcdf, zarr_metadata
+from weatherzoo.runtime.files import nearest_existing, writing
 from weatherzoo.runtime.memory import memory_of
 
 SUFFIXES = (".nc", ".zarr")
@@ -44,7 +43,9 @@ def blank_dataset(
     for name, described in fields.items():
         dims = [dim for dim in coords if dim != "level" or name in upper]
         dims = dims[-2:] if name in static else dims
-        values = dask.array.empty([blank.sizes[dim] for dim in dims], dtype=np.float32, chunks=-1)
+        shape = [blank.sizes[dim] for dim in dims]
+        # Without a name, dask would spend milliseconds on making one.
+        values = dask.array.empty(shape, dtype=np.float32, chunks=-1, name=f"blank-{shape}")
         blank[name] = dims, values, dict(described)
     return blank
 
@@ -81,7 +82,7 @@ def create(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
     """Write a blank dataset's metadata, and yield its variables, all NaN, to fill."""
     check_names(blank, path)
     if is_zarr(path):
-        _create_zarr(blank, path, {})
+        lay_out_zarr(blank, path)
         yield reopen_zarr(blank, path)
         return
     writer = netcdf.Writer(blank, path)
@@ -95,37 +96,12 @@ def create(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
     writer.close()
 
 
-def compressor() -> Any:
-    """The compressor of every store we write, and the default of Zarr's format 2."""
-    from numcodecs import Blosc
-
-    return Blosc("lz4", 5, Blosc.SHUFFLE)
-
-
 def zarr_chunks(field: xr.Variable, lengths: Mapping[str, int]) -> tuple[int, ...]:
     """A chunk has all levels of whole maps. Along another axis it has `lengths`, or else 1."""
     return tuple(
         size if dim in _WHOLE else min(size, lengths.get(str(dim), 1))
         for dim, size in field.sizes.items()
     )
-
-
-def _create_zarr(blank: xr.Dataset, path: Path, lengths: Mapping[str, int]) -> None:
-    encoding = {
-        name: {"chunks": zarr_chunks(field.variable, lengths), "compressors": [compressor()]}
-        for name, field in blank.items()
-    }
-    with writing(path):
-        # Format 2, as WeatherBench 2 has it: only there is consolidated metadata standard.
-        blank.to_zarr(path, compute=False, zarr_format=2, consolidated=True, encoding=encoding)
-
-
-def add_zarr_attributes(path: Path, attributes: Mapping[Any, Any]) -> None:
-    """Add to a store's global attributes, and to their consolidated copy."""
-    whole = json.loads((path / ".zmetadata").read_bytes())
-    whole["metadata"][".zattrs"].update(attributes)
-    (path / ".zattrs").write_text(json.dumps(whole["metadata"][".zattrs"]))
-    (path / ".zmetadata").write_text(json.dumps(whole))
 
 
 def reopen_zarr(blank: xr.Dataset, path: Path) -> Arrays:
@@ -139,15 +115,9 @@ def reopen_zarr(blank: xr.Dataset, path: Path) -> Arrays:
 def lay_out_zarr(blank: xr.Dataset, path: Path, lengths: Mapping[str, int] | None = None) -> None:
     """Write a store's metadata afresh, and keep whatever maps it has."""
     check_names(blank, path)
-    if not path.exists():
-        _create_zarr(blank, path, lengths or {})
-        return
-    fresh = path.with_name(f".fresh{path.name}")
-    remove(fresh)
-    _create_zarr(blank, fresh, lengths or {})
+    chunks = {name: zarr_chunks(blank.variables[name], lengths or {}) for name in blank}
     with writing(path):
-        shutil.copytree(fresh, path, dirs_exist_ok=True)
-    remove(fresh)
+        zarr_metadata.write_metadata(blank, path, chunks)
 
 
 def chunk_files(blank: xr.Dataset, path: Path, **spans: slice) -> Iterator[Path]:

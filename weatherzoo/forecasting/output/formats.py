@@ -12,7 +12,7 @@ import xarray as xr
 from weatherzoo.domain.task import Channel
 from weatherzoo.errors import WeatherZooError, require_extra
 from weatherzoo.forecasting.output.layout import open_grib_forecast
-from weatherzoo.runtime import netcdf, storage
+from weatherzoo.runtime import netcdf, storage, zarr_metadata
 from weatherzoo.runtime.write_queue import Write
 
 GRIB_SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
@@ -66,7 +66,7 @@ def finish(path: Path, attributes: Mapping[Any, Any]) -> None:
 
             finish_grib(path, attributes)
         elif storage.is_zarr(path):
-            storage.add_zarr_attributes(path, attributes)
+            zarr_metadata.add_attributes(path, attributes)
         else:
             netcdf.add_attributes(path, attributes)
 
@@ -109,7 +109,7 @@ class _ZarrFile:
                 chunk, known = np.full(shape, np.nan, np.float32), chunk
                 chunk[tuple(map(slice, known.shape))] = known
             key = ".".join(map(str, indices + (0,) * (field.ndim - len(place))))
-            files[self._path / name / key] = storage.compressor().encode(
+            files[self._path / name / key] = zarr_metadata.compressor().encode(
                 np.ascontiguousarray(chunk)
             )
         return partial(self._write, files)
