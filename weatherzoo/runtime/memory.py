@@ -1,9 +1,13 @@
-"""How much memory a process may have."""
+"""Find how much memory a process may have, and refuse a job that needs more."""
 
 import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
+
+from rich.filesize import decimal
+
+from weatherzoo.errors import WeatherZooError
 
 if TYPE_CHECKING:
     import torch
@@ -20,7 +24,27 @@ def memory_of(device: "torch.device | None" = None) -> int:
         return torch.cuda.get_device_properties(device).total_memory
     if not hasattr(os, "sysconf"):  # Windows does not say, so assume a workstation
         return 2**35
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_group_limits()])
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *_group_limits(), *_process_limits()])
+
+
+def check_memory(size: int, job: str, remedy: str, device: "torch.device | None" = None) -> None:
+    """Refuse a job that is known to hold at least `size` bytes at once, if they are not there."""
+    available = memory_of(device)
+    if size > available:
+        place = "the GPU" if device is not None and device.type == "cuda" else "this machine or job"
+        raise WeatherZooError(
+            f"{job} needs at least {decimal(size)} of memory, but {place} has "
+            f"{decimal(available)}. {remedy}"
+        )
+
+
+def _process_limits() -> list[int]:
+    """List the limits that `ulimit -d` and `ulimit -v` have set, as some schedulers do."""
+    import resource  # Windows has none.
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
+    return [limit for limit in limits if limit != resource.RLIM_INFINITY]
 
 
 def _group_limits() -> list[int]:

@@ -1,7 +1,7 @@
 """The usual weather by hour of the day and day of the year: making it, and reading it."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial, reduce
 from math import prod
 from pathlib import Path
@@ -12,6 +12,7 @@ import xarray as xr
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words, local_path
+from weatherzoo.data.assembly.lazy import as_slice
 from weatherzoo.data.forecasts.opening import label_of, open_analyses, open_raw
 from weatherzoo.data.forecasts.reference import frames_of, mask_of, open_on_grid
 from weatherzoo.data.frames import Frames
@@ -36,6 +37,7 @@ from weatherzoo.keywords import checks_keywords
 from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.files import check_output
+from weatherzoo.runtime.memory import check_memory
 from weatherzoo.runtime.output import locked_output
 from weatherzoo.runtime.progress import progress_bar
 
@@ -46,7 +48,7 @@ DAYS = 366
 REACH = 30  # days to each side, over which the weights of the running mean fall to 0
 SEASON = 92  # days. A longer period gets a mean for each day of the year that it comes near.
 MOST_DAYS_APART = 62  # on average, between a scored day and the days of a single mean
-SUM_VALUES = 2**26  # the sums held at once, which decides how many levels are averaged together
+SUM_VALUES = 2**26  # The sums held at once. This decides how many hours and levels go together.
 READ_VALUES = 2**22  # the values read at once
 
 
@@ -90,10 +92,10 @@ def climatology(
     selection = Selection(task, Grid.of(era5), variables, levels)
     fields = by_variable(selection.channels)
     times = _common_times(era5, fields, time)
-    by_hour = {hour: times[times.hour == hour] for hour in np.unique(times.hour)}
-    days, window = _window(list(by_hour.values()))
+    hours = np.unique(times.hour)
+    days, window = _window([times[times.hour == hour] for hour in hours])
 
-    axes: dict = {"hour": list(by_hour)}
+    axes: dict = {"hour": hours}
     axes |= {"dayofyear": days} if len(days) else {}
     axes |= {"level": era5.level.sel(level=selection.levels)} if selection.upper else {}
     axes |= {"latitude": era5.latitude, "longitude": era5.longitude}
@@ -107,24 +109,32 @@ def climatology(
     blank = storage.blank_dataset(axes, described, attrs, selection.upper)
     storage.check_room(blank.nbytes, path, "Write less with --variables or --levels.")
 
+    # The sums of one hour and level are float64, and their means are written as float32.
+    sums_per_map = window.shape[1] * prod(selection.grid.shape)
+    check_memory(
+        12 * sums_per_map + (blank.nbytes if path is None else 0),
+        "This climatology",
+        "Average one season with --time, or data on a coarser grid.",
+    )
+    maps_at_once = max(1, SUM_VALUES // sums_per_map)
+
     def fill(arrays: storage.Arrays) -> None:
-        group_size = max(1, SUM_VALUES // (window.shape[1] * prod(selection.grid.shape)))
-        groups = [
-            (name, own[first : first + group_size])
-            for name, own in fields.items()
-            for first in range(0, len(own), group_size)
-        ]
         with progress_bar(progress) as bar:
-            job = bar.add_task("Averaging", total=len(times) * sum(map(len, fields.values())))
-            for name, group in groups:
+            job = bar.add_task("Averaging", total=len(times) * len(selection.channels))
+            for name, group in _groups(fields, max(1, maps_at_once // len(hours))):
                 frames = frames_of(era5, name, group)
                 frames.fix_mask(frames.find_mask(times))
-                for at, hourly in enumerate(by_hour.values()):
-                    means = _running_mean(frames, hourly, window, partial(bar.advance, job))
-                    for level, mean in zip(group, means.swapaxes(0, 1), strict=True):
-                        index = () if level is None else (selection.levels.index(level),)
-                        span = (slice(None),) if len(days) else ()
-                        arrays[name][at, *span, *index] = mean if span else mean[0]
+                for first in range(0, len(hours), maps_at_once):
+                    some = times[times.hour.isin(hours[first : first + maps_at_once])]
+                    means = _running_means(frames, some, window, partial(bar.advance, job))
+                    for hour, mean in enumerate(means, first):
+                        index: tuple = (hour, slice(None)) if len(days) else (hour,)
+                        values = mean if len(days) else mean[0]
+                        if name in selection.upper:
+                            places = as_slice(np.searchsorted(selection.levels, group))
+                            arrays[name][*index, places] = values
+                        else:
+                            arrays[name][index] = values[..., 0, :, :]
 
     if path is None:
         arrays = {name: np.full(field.shape, np.nan, np.float32) for name, field in blank.items()}
@@ -175,23 +185,36 @@ def _days_apart(days: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.minimum(apart, DAYS - apart)
 
 
-def _running_mean(
+def _groups(fields: LevelsByVariable, size: int) -> Iterator[tuple[str, list]]:
+    """Yield each variable with up to `size` of its levels at a time."""
+    for name, levels in fields.items():
+        for first in range(0, len(levels), size):
+            yield name, levels[first : first + size]
+
+
+def _running_means(
     frames: Frames, times: pd.DatetimeIndex, window: np.ndarray, advance: Callable[[int], None]
-) -> np.ndarray:
-    """(day, level, latitude, longitude)."""
+) -> Iterator[np.ndarray]:
+    """Yield (day, level, latitude, longitude) for each hour of the day, from one pass in order."""
     shape = len(frames.task.channels), *frames.grid.shape
-    days = (times.day_of_year.to_numpy() - 1) % window.shape[1]
-    sums = np.zeros((window.shape[1], *shape))
-    block_size = max(1, READ_VALUES // prod(shape))
-    for first in range(0, len(times), block_size):
-        block = frames.read(times.values[first : first + block_size])
-        for day, maps in zip(days[first : first + block_size], block, strict=True):
-            sums[day] += maps
+    hours, hour_of = np.unique_inverse(times.hour.to_numpy())
+    day_of = (times.day_of_year.to_numpy() - 1) % window.shape[1]
+    sums = np.zeros((len(hours), window.shape[1], *shape))
+    buffer = np.empty((min(len(times), max(1, READ_VALUES // prod(shape))), *shape), np.float32)
+    for first in range(0, len(times), len(buffer)):
+        block = times.values[first : first + len(buffer)]
+        for at, maps in enumerate(frames.read(block, out=buffer[: len(block)]), first):
+            sums[hour_of[at], day_of[at]] += maps
         advance(len(block) * shape[0])
-    weights = window / (window @ np.bincount(days, minlength=len(sums)))[:, None]
-    for row in range(shape[1]):  # in place, since a year of 0.25° maps is 3 GB
-        sums[: len(window), :, row] = np.tensordot(weights, sums[:, :, row], 1)
-    return sums[: len(window)]
+    for hour, own in enumerate(sums):
+        counts = np.bincount(day_of[hour_of == hour], minlength=len(own))
+        weights = window / (window @ counts)[:, None]
+        if len(own) == 1:
+            own *= weights.item()
+        else:
+            for row in range(shape[1]):  # This works in place, since a year at 0.25° takes 3 GB.
+                own[: len(window), :, row] = np.tensordot(weights, own[:, :, row], 1)
+        yield own[: len(window)]
 
 
 NEW_YEAR = np.datetime64("2000-01-01", "ns")  # of a leap year, in which every day has a date

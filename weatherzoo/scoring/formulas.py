@@ -129,11 +129,20 @@ def energy(maps: Array, latitude: np.ndarray) -> np.ndarray:
 
     Over all wavenumbers, a row's energy sums to the integral of its square round the circle.
     """
-    xp = library_of(maps)
-    power = abs(xp.fft.rfft(_double(maps), norm="forward")) ** 2
-    power[..., 1 : (maps.shape[-1] + 1) // 2] *= 2  # these stand for a negative wavenumber too
+    xp, (*others, rows, columns) = library_of(maps), maps.shape
     circumference = 2000 * np.pi * RADIUS_KM * np.cos(np.deg2rad(latitude))
-    return _on_host(xp.asarray(circumference, device=maps.device) @ power) / len(latitude)
+    weights = xp.asarray(circumference / rows, device=maps.device)
+    each, spectra = maps.reshape(-1, rows, columns), []
+    count = max(1, (CPU_VALUES if xp is np else GPU_VALUES) // (rows * columns))
+    for first in range(0, len(each), count):
+        waves = xp.fft.rfft(_double(each[first : first + count]))
+        parts = waves.view(xp.float64)  # The real and the imaginary parts take turns.
+        parts *= parts
+        spectra.append(weights @ parts)
+    squares = _on_host(xp.concatenate(spectra))
+    power = (squares[:, ::2] + squares[:, 1::2]) / columns**2
+    power[:, 1 : (columns + 1) // 2] *= 2  # These stand for a negative wavenumber too.
+    return power.reshape(*others, -1)
 
 
 def _double(values: Array) -> Array:
