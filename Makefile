@@ -4,16 +4,25 @@ PYTHON ?= python3
 VENV ?= .venv
 LOWEST_VENV ?= .venv-lowest
 OUT ?= gpu-results
+NOTEBOOK ?= force
 BIN := $(VENV)/bin
 INSTALL := scripts/install.sh $(VENV)
 
-.PHONY: demo test lint test-lowest check-release check-earth2studio benchmark gpu-check check-goldens capture-goldens
+.PHONY: demo test test-quick docs lint test-lowest check-release check-earth2studio benchmark gpu-check check-goldens capture-goldens
 
 demo: $(VENV)/.package
 	$(BIN)/weatherzoo demo --out demo --overwrite
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+
+test-quick: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile @tests/quick.txt
+
+# The site, in site/. Any broken link within it is an error. NOTEBOOK=off leaves the notebook unrun.
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site \
+		--define nb_execution_mode=$(NOTEBOOK) --doctree-dir site/.doctrees . site/html
 
 # With each library at its floor in pyproject.toml. TORCH=VERSION takes that version of torch instead.
 test-lowest:

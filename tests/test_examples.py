@@ -60,3 +60,22 @@ def test_a_small_change_improves_the_storms_forecast(example, capsys):
     lines = capsys.readouterr().out.splitlines()
     before, after, change = (float(line.partition(": ")[2].split()[0]) for line in lines)
     assert after < 0.9 * before and change < 300 and imread("optimised_start.png").std() > 0
+
+
+def test_the_notebook_runs_from_the_doctor_to_an_export(tmp_path, monkeypatch):
+    nbclient = pytest.importorskip("nbclient")
+    nbformat = pytest.importorskip("nbformat")
+    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")  # the doctor's own tests compile
+    notebook = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
+
+    shown = [
+        output.data
+        for cell in notebook.cells
+        for output in cell.get("outputs", ())
+        if output.output_type == "execute_result"
+    ]
+    assert "passed" in shown[0]["text/plain"] and "FAILED" not in shown[0]["text/plain"]
+    assert "Warning" not in nbformat.writes(notebook)
+    assert sum("image/png" in result for result in shown) == 4
+    assert float(shown[-1]["text/plain"]) < 1  # Pa, between ONNX Runtime and PyTorch

@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        targets: [lint test, test-lowest, check-release, check-earth2studio]
+        targets: [lint test, docs, test-lowest, check-release, check-earth2studio]
     steps:
       - uses: actions/checkout@v5
         with:

@@ -25,6 +25,7 @@ nb_execution_in_temp = True
 nb_execution_raise_on_error = True
 nb_execution_timeout = 600
 nb_merge_streams = True
+nb_render_markdown_format = "myst"
 
 default_role = "code"  # docstrings write `name`, as Markdown does
 add_module_names = False

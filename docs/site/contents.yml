@@ -5,6 +5,7 @@ subtrees:
       - file: docs/tutorial
       - file: examples/tour
       - file: docs/published
+      - file: docs/doctor
   - caption: Get data
     entries:
       - file: docs/fetch

@@ -1,5 +1,7 @@
 """Progress bars, on standard error."""
 
+from importlib.util import find_spec
+
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -10,7 +12,14 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+# In a notebook without ipywidgets, Rich's live display would warn at every update.
+console = Console(
+    stderr=True,
+    markup=False,
+    highlight=False,
+    emoji=False,
+    force_jupyter=None if find_spec("ipywidgets") else False,
+)
 
 
 def progress_bar(show: bool = True) -> Progress:
