@@ -49,13 +49,13 @@ def track_errors(tracks: pd.DataFrame) -> pd.DataFrame:
 
 
 def first_times(tracks: pd.DataFrame) -> pd.Series:
-    """Give for each row the first time of its storm, in its member of its forecast."""
+    """Return for each row the time at which its storm first appears in its forecast and member."""
     keys = [name for name in ("init", "number", "track") if name in tracks]
     return tracks.groupby(keys).time.transform("min")
 
 
 def errors_table(errors: pd.DataFrame) -> str:
-    """`track_errors` as text, in the units of charts."""
+    """Lay out the result of `track_errors` as text, in km, hPa and m/s."""
     shown = errors[["storms", "cases", "lost"]].copy()
     shown.insert(0, "lead", errors.lead_hours.map("{:g} h".format))
     if not errors.from_start.all():

@@ -1,4 +1,4 @@
-"""How a cyclone is found in a map, and followed to the next: our way, and the paper's."""
+"""Finds cyclones in a map and follows them to the next, by the anomaly or by the paper's rules."""
 
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -23,19 +23,18 @@ from weatherzoo.domain.times import HOUR
 from weatherzoo.domain.variable_table import LAND
 from weatherzoo.errors import WeatherZooError
 
-# A low is a minimum of the anomaly: msl without what is smaller or larger than a cyclone. So it is
-# the same on any grid, and it lasts while a steep gradient opens its isobars.
+# A low is a minimum of the anomaly, which is msl filtered to the scales of cyclones. It is thus the
+# same on any grid, and is still found where a steep gradient leaves it no closed isobar.
 SMALLEST_KM, LARGEST_KM = 200, 1000  # standard deviations of Gaussian means
 MIN_DEPTH = 100  # Pa of the anomaly
-NEAR_KM = 500  # what is nearer belongs to one low
-# By latitude. Outside the tropics, cyclones are larger, faster and apt to form new centres.
-REACH_KM = (20, 35), (450, 900)  # from the expected place after 6 h; it grows as the root of time
-USUAL_KM_PER_HOUR = (
-    (15, 25, 35, 55, 75),
-    (-15, 0, 35, 35, 0),
-)  # eastward: the trades, the westerlies
-MEMORY_HOURS = 12  # of the motion
-MAX_FILLING = 4  # a low that is so many times shallower is another low
+NEAR_KM = 500  # minima that are nearer than this belong to one low
+# Latitudes, and how far from its expected place a cyclone may be after 6 h at each. The reach grows
+# as the root of time. Outside the tropics, cyclones are larger, faster and apt to form new centres.
+REACH_KM = (20, 35), (450, 900)
+# Latitudes, and a new cyclone's usual eastward speed at each: in the trades and the westerlies.
+USUAL_KM_PER_HOUR = (15, 25, 35, 55, 75), (-15, 0, 35, 35, 0)
+MEMORY_HOURS = 12  # a track's motion is a running mean over about this time
+MAX_FILLING = 4  # a low that is this many times shallower is taken for another low
 MAX_STEP_HOURS = 36
 CORE_KM = 278
 
@@ -56,7 +55,7 @@ FILLED, MERGED, LEFT = "it filled", "it merged with another low", "it left the g
 
 
 class Lows(NamedTuple):
-    """Each array has a row for each low. Places are unit vectors."""
+    """The lows in one map. Each array has a row for each low, and places are unit vectors."""
 
     centres: np.ndarray  # of the anomaly, which moves more steadily than the lowest pressure
     depths: np.ndarray
@@ -65,7 +64,7 @@ class Lows(NamedTuple):
 
 
 class Weather:
-    """One member at one time. A map is read when it is first asked for."""
+    """The maps of one member of a forecast at one time. Each is read when it is first needed."""
 
     def __init__(self, forecast: Forecast, start: int, lead: int, member: int) -> None:
         self.forecast, self.grid = forecast, forecast.grid
@@ -73,9 +72,11 @@ class Weather:
         self.time = forecast.times[start] + forecast.leads[lead]
 
     def has(self, *channels: Channel) -> bool:
+        """Tell whether the forecast has all these channels."""
         return all(map(self.forecast.has, channels))
 
     def read(self, channel: Channel) -> np.ndarray:
+        """Read one channel's map (latitude, longitude), and refuse values that no weather has."""
         values = self.forecast.read(
             channel.variable, [channel.level], [self.start], self.lead, self.member
         )[0, 0, 0]
@@ -88,7 +89,7 @@ class Weather:
         return self.read(MSL)
 
     def is_blank(self) -> bool:
-        """Whether this step was never written. A map with holes is refused."""
+        """Tell whether this step was never written, so that msl is all NaN. Refuse partial NaN."""
         if not (np.isfinite(self.msl).all() or np.isnan(self.msl).all()):
             step = self.forecast.describe_step(self.start, self.lead)
             raise WeatherZooError(f"There are NaN or infinite values in msl {step}.")
@@ -96,6 +97,7 @@ class Weather:
 
     @cached_property
     def lows(self) -> Lows:
+        """Find the lows: the minima of the pressure anomaly that are deep enough and far apart."""
         msl, grid = self.msl, self.grid
         cell_km = np.deg2rad(np.ptp(grid.latitude)) * RADIUS_KM / grid.shape[0]
         dips = msl.mean() - msl
@@ -107,7 +109,8 @@ class Weather:
         is_alone = ~np.tril(close, -1).any(1)
         cells, centres = cells[is_alone], centres[is_alone]
         lows = Lows(centres, depth[*cells.T], centres.copy(), cells)
-        # On a region's edge, the anomaly may be that of a low outside. A minimum of msl tells.
+        # On a region's edge, the anomaly may be that of a low outside. Such a low is kept only if
+        # msl itself has a minimum near it.
         is_inside = local_maxima(depth, grid)[*cells.T]
         if len(centres):
             cells, minima = _peaks(-msl, grid, local_maxima(-msl, grid) & (depth > 0))
@@ -121,6 +124,7 @@ class Weather:
 
     @cached_property
     def wind(self) -> np.ndarray | None:
+        """The wind speed at 10 m, in m/s, or None if the forecast has no such wind."""
         return np.hypot(*map(self.read, WIND_10M)) if self.has(*WIND_10M) else None
 
     @cached_property
@@ -131,16 +135,19 @@ class Weather:
 
     @cached_property
     def warm_cores(self) -> np.ndarray:
+        """A mask of the local maxima of the thickness between 850 and 200 hPa."""
         return local_maxima(self.read(THICKNESS[0]) - self.read(THICKNESS[1]), self.grid)
 
     def place(self, cell: np.ndarray) -> np.ndarray:
+        """Return the unit vector of the cell at a (row, column)."""
         return to_vectors(self.grid.latitude[cell[0]], self.grid.longitude[cell[1]])
 
     def core(self, cell: np.ndarray) -> np.ndarray:
+        """Return a mask of the cells within `CORE_KM` of the cell at a (row, column)."""
         return cells_near(self.grid, self.place(cell)[None], CORE_KM)
 
     def skipped_rules(self) -> dict[str, str]:
-        """The paper's rules whose fields are absent, and what each needs."""
+        """Name the paper's rules that cannot be applied, each with the fields that it needs."""
         rules = {
             "vorticity": (self.has(VORTICITY) or self.has(*WIND_850), "winds at 850 hPa"),
             "thickness": (self.has(*THICKNESS), "z at 200 and 850 hPa"),
@@ -152,7 +159,7 @@ class Weather:
         return {rule: fields for rule, (is_usable, fields) in rules.items() if not is_usable}
 
     def broken_rule(self, cell: np.ndarray) -> str | None:
-        """The first of the paper's rules that a minimum does not meet."""
+        """Name the first of the paper's rules that a minimum of msl fails, or return None."""
         latitude, core, skipped = self.grid.latitude[cell[0]], self.core(cell), self.skipped_rules()
         sense = 1 if latitude >= 0 else -1
         if "vorticity" not in skipped and (sense * self.vorticity_850[core]).max() <= MIN_VORTICITY:
@@ -169,7 +176,11 @@ class Weather:
 
 
 def _peaks(values: np.ndarray, grid: Grid, is_peak: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The cells of a map's maxima, highest first, and the tops of parabolas through them."""
+    """Locate the maxima that `is_peak` marks in a map, highest first.
+
+    Returns each one's (row, column), and its unit vector between the cells, which comes from
+    parabolas through its neighbours.
+    """
     cells = np.argwhere(is_peak)
     cells = cells[np.argsort(-values[*cells.T], kind="stable")]
     (rows, columns), (height, width) = cells.T, grid.shape
@@ -190,7 +201,7 @@ def _peaks(values: np.ndarray, grid: Grid, is_peak: np.ndarray) -> tuple[np.ndar
 
 
 class Track:
-    """A cyclone's positions so far, as the rows of a table, and why they ended."""
+    """A cyclone's positions so far, as the `rows` of a table. `end` says why it has ended."""
 
     def __init__(self) -> None:
         self.rows: list[dict] = []
@@ -198,23 +209,24 @@ class Track:
 
     @classmethod
     def near(cls, weather: Weather, place: np.ndarray) -> Self | None:
-        """The track that starts from the cyclone at a unit vector, if there is one."""
+        """Start a track from the cyclone near a unit vector, or return None if there is none."""
         raise NotImplementedError
 
     def extend(self, weather: Weather) -> None:
-        """Add the next position, or end."""
+        """Add the cyclone's position in the next map, or end the track."""
         raise NotImplementedError
 
     def _hours_to(self, weather: Weather) -> float:
         return (weather.time - self.rows[-1]["time"]) / HOUR
 
     def _add(self, weather: Weather, position: np.ndarray, cell: np.ndarray) -> None:
+        """Append a row with a position, the pressure in its cell and the strongest wind near it."""
         latitude, longitude = to_degrees(position).round(3)
         wind = np.nan if weather.wind is None else weather.wind[weather.core(cell)].max()
         self.rows.append(
             {
                 "time": weather.time,
-                "latitude": latitude + 0,  # never −0
+                "latitude": latitude + 0,  # adding 0 turns −0 into 0
                 "longitude": longitude % 360,
                 "msl": round(float(weather.msl[*cell]), 1),
                 "wind": round(float(wind), 2),
@@ -223,7 +235,11 @@ class Track:
 
 
 class Cyclone(Track):
-    """Goes on as it has moved, to the nearest low that is not much shallower."""
+    """A track that follows the pressure anomaly.
+
+    It expects the cyclone to keep its recent motion, and goes on to the nearest low that is not
+    much shallower.
+    """
 
     def __init__(self, weather: Weather, low: int) -> None:
         super().__init__()
@@ -242,8 +258,12 @@ class Cyclone(Track):
         link([self], weather)
 
     def costs(self, weather: Weather) -> np.ndarray:
-        """For each low, how unlike this cyclone it is. Infinite if it cannot be this one."""
-        if (hours := self._hours_to(weather)) > MAX_STEP_HOURS:
+        """Rate each low as this cyclone's next position: lower is better, and infinite impossible.
+
+        The cost grows with the distance from the expected place, and with the loss of depth.
+        """
+        hours = self._hours_to(weather)
+        if hours > MAX_STEP_HOURS:
             return np.full(len(weather.lows.depths), np.inf)
         away, filling = self._away(weather), self.depth / weather.lows.depths
         periods = max(1, hours / 6)
@@ -251,6 +271,7 @@ class Cyclone(Track):
         return np.where(is_possible, away + np.log(filling).clip(0), np.inf)
 
     def move(self, weather: Weather, low: int) -> None:
+        """Go on to the low at this index, and update the cyclone's age and motion."""
         hours, before = self._hours_to(weather), self.centre
         self._arrive(weather, low)
         self.age += hours
@@ -259,7 +280,7 @@ class Cyclone(Track):
         self.motion += weight * ((self.centre - before) / hours - self.motion)
 
     def stop(self, weather: Weather) -> None:
-        """End, for want of a low."""
+        """End the track, since no low is left for it, and record the likely reason."""
         steps = np.vstack([np.eye(3), -np.eye(3)]) * NEAR_KM / RADIUS_KM
         if self._hours_to(weather) > MAX_STEP_HOURS:
             self.end = GAP
@@ -270,38 +291,45 @@ class Cyclone(Track):
             self.end = MERGED if (is_deep & (self._away(weather) <= 1)).any() else FILLED
 
     def _arrive(self, weather: Weather, low: int) -> None:
+        """Take over the centre and depth of the low at this index, and add its row."""
         self.centre, self.depth, position, cell = (column[low] for column in weather.lows)
         self.greatest_depth = max(self.greatest_depth, self.depth)
         self._add(weather, position, cell)
 
     def _expected(self, weather: Weather) -> np.ndarray:
+        """Return the unit vector that the cyclone would reach by this map at its present motion."""
         ahead = self.centre + self.motion * self._hours_to(weather)
         return ahead / np.linalg.norm(ahead)
 
     def _away(self, weather: Weather) -> np.ndarray:
-        """Each low's distance from the expected place, over the reach."""
+        """Return each low's distance from the expected place, as a share of the allowed reach."""
         reach = np.interp(abs(self.rows[-1]["latitude"]), *REACH_KM)
         reach *= np.sqrt(max(1, self._hours_to(weather) / 6))
         return kilometres(weather.lows.centres, self._expected(weather)) / reach
 
 
 def link(cyclones: list[Cyclone], weather: Weather) -> list[int]:
-    """Give each cyclone a low of its own, or end it. Returns the lows that are left."""
+    """Move each cyclone to a low of its own, best matches first, or end it.
+
+    Returns the indices of the lows that no cyclone has taken.
+    """
     waiting, free = dict(enumerate(cyclones)), set(range(len(weather.lows.depths)))
     # Where two lows merge, the deeper one goes on.
-    costs = np.array([one.costs(weather) - np.log(one.depth) / 2 for one in cyclones], ndmin=2)
+    costs = np.array(
+        [cyclone.costs(weather) - np.log(cyclone.depth) / 2 for cyclone in cyclones], ndmin=2
+    )
     pairs = np.argwhere(np.isfinite(costs))
     for index, low in pairs[np.argsort(costs[*pairs.T], kind="stable")].tolist():
         if index in waiting and low in free:
             waiting.pop(index).move(weather, low)
             free.remove(low)
-    for one in waiting.values():
-        one.stop(weather)
+    for cyclone in waiting.values():
+        cyclone.stop(weather)
     return sorted(free)
 
 
 class PaperTrack(Track):
-    """Goes to the nearest minimum of msl that meets the rules of the Pangu-Weather paper."""
+    """A track that goes to the nearest minimum of msl that meets Pangu-Weather's rules."""
 
     @classmethod
     def near(cls, weather: Weather, place: np.ndarray) -> Self | None:
@@ -314,11 +342,13 @@ class PaperTrack(Track):
         self._search(weather, place, PAPER_REACH_KM * max(1, self._hours_to(weather) / 6))
 
     def _search(self, weather: Weather, place: np.ndarray, reach: float) -> None:
+        """Add the nearest minimum within `reach` km that meets the rules, or end the track."""
         within = cells_near(weather.grid, place[None], reach)
         minima = np.argwhere(local_maxima(-weather.msl, weather.grid) & within)
         broken = []
         for cell in sorted(minima, key=lambda cell: float(kilometres(weather.place(cell), place))):
-            if not (rule := weather.broken_rule(cell)):
+            rule = weather.broken_rule(cell)
+            if not rule:
                 self._add(weather, weather.place(cell), cell)
                 return
             broken.append(rule)

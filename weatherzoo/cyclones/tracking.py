@@ -1,4 +1,4 @@
-"""Cyclone tracks: of one storm, of all that there are, or of those in a best track."""
+"""`track`: follows one storm, every cyclone, or the storms of a best track through the data."""
 
 import logging
 from collections import defaultdict
@@ -48,12 +48,12 @@ log = logging.getLogger(__name__)
 
 RULES: dict[str, type[Track]] = {"anomaly": Cyclone, "paper": PaperTrack}
 MIN_LIFE_HOURS = 24
-SEARCH = 24 * HOUR  # for a best track's storm, which may be too weak to be found at first
-MAX_BEST_GAP = 6 * HOUR  # that a best track is interpolated across
+SEARCH = 24 * HOUR  # how long to look for a best track's storm, which may be too weak at first
+MAX_BEST_GAP = 6 * HOUR  # the longest gap that a best track is interpolated across
 COLUMNS = ["time", "latitude", "longitude", "msl", "wind", "lead_hours", "end"]
 
 Seeds = dict[int, dict[Hashable, np.ndarray]]  # by lead and by storm: where to look for it
-# Gives the rows of one member of one forecast, from its weather at each lead.
+# A function that finds the tracks in one member of one forecast, from its weather at each lead.
 Search = Callable[[Callable[[int], Weather], range], Iterable[dict]]
 
 
@@ -108,21 +108,25 @@ def track(
 
     if position is not None:
         first = forecast.times[0] + forecast.leads[0] if first is None else first
-        search = partial(_from_start, RULES[rules], to_vectors(*position))
+        search = partial(_search_from_start, RULES[rules], to_vectors(*position))
         tracks = _tabulate(forecast, first, search, progress)
-        _require_start(tracks := tracks.drop(columns="track"), forecast, position, first)
+        tracks = tracks.drop(columns="track")
+        _require_start(tracks, forecast, position, first)
     elif best is not None:
-        cases = _cases(best, forecast)
-        tracks = _tabulate(forecast, first, partial(_against, RULES[rules], cases), progress)
+        cases = _best_track_cases(best, forecast)
+        tracks = _tabulate(
+            forecast, first, partial(_search_best_tracks, RULES[rules], cases), progress
+        )
         tracks = _with_errors(tracks, cases, forecast)
     else:
-        tracks = _tabulate(forecast, first, partial(_every, count(1)), progress)
+        tracks = _tabulate(forecast, first, partial(_search_everywhere, count(1)), progress)
     if out is not None:
         write_csv(tracks, out)
     return tracks
 
 
 def _open(data: Sources, time: Time | None, rules: str, regrid: bool) -> Forecast:
+    """Open a forecast or analyses, and refuse data in which cyclones cannot be followed."""
     forecast = open_series(data, time, [MSL.variable], regrid)
     if not forecast.has(MSL) or min(forecast.grid.shape) < 3:
         raise WeatherZooError("Tracking needs maps of mean sea level pressure (msl).")
@@ -140,7 +144,10 @@ def _open(data: Sources, time: Time | None, rules: str, regrid: bool) -> Forecas
 def _tabulate(
     forecast: Forecast, first: np.datetime64 | None, search: Search, progress: bool
 ) -> pd.DataFrame:
-    """The rows of each member of each forecast: from the time `first`, or else from the start."""
+    """Run `search` on each member of each forecast, and join the rows that it finds in a table.
+
+    The search begins at the time `first`, or else at each forecast's first lead.
+    """
     valid = forecast.times[:, None] + forecast.leads
     origins = np.argwhere(valid == (valid[:, :1] if first is None else first)).tolist()
     if not origins and first is not None:
@@ -157,43 +164,52 @@ def _tabulate(
         runs = [(start, lead, member) for start, lead in origins for member in range(forecast.size)]
         for done, (start, lead, member) in enumerate(runs, 1):
             keys = {"init": forecast.times[start]}
-            keys |= {} if forecast.members is None else {"number": forecast.members[member]}
+            if forecast.members is not None:
+                keys["number"] = forecast.members[member]
             found = search(partial(weather_at, start, member), range(lead, steps))
             rows += (keys | row for row in found)
             bar.update(job, completed=done * steps)
-    names = ["init", *["number"] * (forecast.members is not None), "track", *COLUMNS]
+    run_columns = ["init"] if forecast.members is None else ["init", "number"]
+    names = [*run_columns, "track", *COLUMNS]
     table = pd.DataFrame(rows, columns=names).astype(dict.fromkeys(("init", "time"), "M8[ns]"))
-    hours = (table.time - table.init).to_numpy() / HOUR * (not forecast.analyses)
+    hours = (table.time - table.init).to_numpy() / HOUR
+    if forecast.analyses:
+        hours = np.zeros_like(hours)
     return table.assign(lead_hours=hours if (hours % 1).any() else hours.astype(int))
 
 
-def _rows(one: Track) -> list[dict]:
-    *before, last = one.rows
-    return [*(row | {"end": None} for row in before), last | {"end": one.end or DATA_ENDS}]
+def _rows(storm: Track) -> list[dict]:
+    """Return a track's rows, with the reason why it ended in the last one's `end`."""
+    *before, last = storm.rows
+    return [*(row | {"end": None} for row in before), last | {"end": storm.end or DATA_ENDS}]
 
 
 def _follow(
     kind: type[Track], seeds: Seeds, weather_at: Callable[[int], Weather], leads: range
 ) -> dict[Hashable, Track]:
-    """Each storm from the first of its seeds at which there is a cyclone."""
+    """Follow each named storm, from the first of its `seeds` at which a cyclone is found."""
     tracks: dict[Hashable, Track] = {}
     alive: list[Track] = []
     for lead in leads:
-        waiting = {name: at for name, at in seeds.get(lead, {}).items() if name not in tracks}
-        if not (alive or waiting) or (weather := weather_at(lead)).is_blank():
+        waiting = {name: place for name, place in seeds.get(lead, {}).items() if name not in tracks}
+        if not (alive or waiting):
             continue
-        for one in alive:
-            one.extend(weather)
+        weather = weather_at(lead)
+        if weather.is_blank():
+            continue
+        for storm in alive:
+            storm.extend(weather)
         for name, place in waiting.items():
             if found := kind.near(weather, place):
                 alive.append(tracks.setdefault(name, found))
-        alive = [one for one in alive if not one.end]
+        alive = [storm for storm in alive if not storm.end]
     return tracks
 
 
-def _from_start(
+def _search_from_start(
     kind: type[Track], place: np.ndarray, weather_at: Callable[[int], Weather], leads: range
 ) -> list[dict]:
+    """Return the rows of the one cyclone that is near `place` at the first lead, if any is."""
     tracks = _follow(kind, {leads[0]: {"": place}}, weather_at, leads)
     return _rows(tracks[""]) if tracks else []
 
@@ -201,6 +217,7 @@ def _from_start(
 def _require_start(
     tracks: pd.DataFrame, forecast: Forecast, near: tuple[float, float], first: np.datetime64
 ) -> None:
+    """Refuse a start at which no forecast has a cyclone, and warn if only some have none."""
     where = f"near {near[0]:g},{near[1]:g} at {format_time(first)}"
     if tracks.empty:
         raise WeatherZooError(f"No cyclone is {where}. Check --start (latitude first) and --time.")
@@ -209,30 +226,40 @@ def _require_start(
         log.warning("%d of %d forecasts have no cyclone %s, and so no track.", absent, runs, where)
 
 
-def _every(
+def _search_everywhere(
     numbers: Iterator[int], weather_at: Callable[[int], Weather], leads: range
 ) -> Iterator[dict]:
-    """The cyclones that last a day, or whose lives the data cuts short, and are more than a dip."""
+    """Find and follow all cyclones, and yield their rows with a number for each track.
+
+    A cyclone is kept if it gets 2 hPa deep, and lasts a day or is cut short by the data.
+    """
     kept: list[Cyclone] = []
     alive: list[Cyclone] = []
     first = weather_at(leads[0]).time
 
-    def is_kept(one: Cyclone) -> bool:
-        return one.age >= MIN_LIFE_HOURS or one.end in (GAP, LEFT) or one.rows[0]["time"] == first
+    def is_kept(cyclone: Cyclone) -> bool:
+        is_cut_short = cyclone.end in (GAP, LEFT) or cyclone.rows[0]["time"] == first
+        return cyclone.age >= MIN_LIFE_HOURS or is_cut_short
 
     for lead in leads:
-        if not (weather := weather_at(lead)).is_blank():
+        weather = weather_at(lead)
+        if not weather.is_blank():
             alive += [Cyclone(weather, low) for low in link(alive, weather)]
-            kept += [one for one in alive if one.end and is_kept(one)]
-            alive = [one for one in alive if not one.end]
-    deep = [one for one in kept + alive if one.greatest_depth >= 2 * MIN_DEPTH]
-    for one in sorted(deep, key=lambda one: (one.rows[0]["time"], -one.greatest_depth)):
+            kept += [cyclone for cyclone in alive if cyclone.end and is_kept(cyclone)]
+            alive = [cyclone for cyclone in alive if not cyclone.end]
+    deep = [cyclone for cyclone in kept + alive if cyclone.greatest_depth >= 2 * MIN_DEPTH]
+    for cyclone in sorted(
+        deep, key=lambda cyclone: (cyclone.rows[0]["time"], -cyclone.greatest_depth)
+    ):
         number = next(numbers)
-        yield from ({"track": number} | row for row in _rows(one))
+        yield from ({"track": number} | row for row in _rows(cyclone))
 
 
-def _cases(best: pd.DataFrame, forecast: Forecast) -> pd.DataFrame:
-    """The best tracks at the forecast's valid times, where the forecast has weather of its own."""
+def _best_track_cases(best: pd.DataFrame, forecast: Forecast) -> pd.DataFrame:
+    """Interpolate the best tracks to the forecast's valid times, and keep those on its grid.
+
+    A regional forecast's copied rim does not count as its grid.
+    """
     valid = np.unique(forecast.times[:, None] + forecast.leads)
     near = best[best.time.between(valid[0] - MAX_BEST_GAP, valid[-1] + MAX_BEST_GAP)]
     parts = [near[:0]]
@@ -258,7 +285,10 @@ def _cases(best: pd.DataFrame, forecast: Forecast) -> pd.DataFrame:
 
 
 def _interpolate(times: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Linearly, and NaN where the values that there are lie too far apart."""
+    """Interpolate values linearly from the times `known` to `times`, but across no long gap.
+
+    The result is NaN outside the known times, and within a gap of over `MAX_BEST_GAP`.
+    """
     known, values = known[~np.isnan(values)], values[~np.isnan(values)]
     if not len(known):
         return np.full(len(times), np.nan)
@@ -268,21 +298,26 @@ def _interpolate(times: np.ndarray, known: np.ndarray, values: np.ndarray) -> np
     return np.where(is_near, found, np.nan)
 
 
-def _against(
+def _search_best_tracks(
     kind: type[Track], cases: pd.DataFrame, weather_at: Callable[[int], Weather], leads: range
 ) -> Iterator[dict]:
-    """Each storm's track, and a row with no position for each of its cases that has none."""
+    """Follow each storm of the best tracks through one forecast, and yield its rows.
+
+    A case at which the forecast has no position for the storm gets a row with only the time.
+    """
     origin = weather_at(leads[0])
     valid = (origin.forecast.times[origin.start] + origin.forecast.leads)[leads]
-    own = cases[cases.time.isin(valid)]
-    own = own.assign(lead=leads[0] + np.searchsorted(valid, own.time.to_numpy()))
+    run_cases = cases[cases.time.isin(valid)]
+    run_cases = run_cases.assign(lead=leads[0] + np.searchsorted(valid, run_cases.time.to_numpy()))
     seeds: Seeds = defaultdict(dict)
-    for case in own[own.time <= own.groupby("track").time.transform("min") + SEARCH].itertuples():
+    for case in run_cases[
+        run_cases.time <= run_cases.groupby("track").time.transform("min") + SEARCH
+    ].itertuples():
         seeds[case.lead][case.track] = to_vectors(case.latitude, case.longitude)
     tracks = _follow(kind, seeds, weather_at, leads)
-    for name, storm in own.groupby("track", sort=False):
-        rows = {row["time"]: row for row in (_rows(tracks[name]) if name in tracks else ())}
-        # What the data does not hold, the forecast has not lost.
+    for name, storm in run_cases.groupby("track", sort=False):
+        rows = {row["time"]: row for row in _rows(tracks[name])} if name in tracks else {}
+        # A storm whose track ends at a gap in the data does not count as lost after that gap.
         if name in tracks and tracks[name].end == GAP:
             storm = storm[storm.time <= max(rows)]
         for time, lead in zip(storm.time.to_numpy(), storm.lead, strict=True):
@@ -292,6 +327,7 @@ def _against(
 
 
 def _with_errors(tracks: pd.DataFrame, cases: pd.DataFrame, forecast: Forecast) -> pd.DataFrame:
+    """Add to each row its errors against the best track, and the columns that classify it."""
     if tracks.empty:
         raise WeatherZooError("The forecast has no values at the times of the best tracks.")
     best = tracks[["track", "time"]].merge(cases, "left")
@@ -302,11 +338,11 @@ def _with_errors(tracks: pd.DataFrame, cases: pd.DataFrame, forecast: Forecast) 
         inside = contains(record.nudged_area, best.latitude.values, best.longitude.values)
         if inside.all():
             raise WeatherZooError("The best tracks have no storm outside the nudged box.")
-        tracks, best = (one[~inside].reset_index(drop=True) for one in (tracks, best))
+        tracks, best = (table[~inside].reset_index(drop=True) for table in (tracks, best))
     if "name" in cases:
         names = tracks.track.map(cases.groupby("track").name.first())
         tracks.insert(tracks.columns.get_loc("time"), "name", names)
-    places = (to_vectors(one.latitude, one.longitude) for one in (tracks, best))
+    places = (to_vectors(table.latitude, table.longitude) for table in (tracks, best))
     if record.future_inputs:
         log.warning("The forecast read %s from the future.", ", ".join(record.future_inputs))
     return tracks.assign(
