@@ -94,18 +94,22 @@ def plot_map(
     sources = [_as_dataset(data)] if isinstance(data, xr.DataArray) else as_list(data)
     path = None if out is None else local_path(out)
     animate = path is not None and path.suffix.lower() == ".gif"
-    tables = [] if track is None else list(track) if isinstance(track, list | tuple) else [track]
+    tables = [] if track is None else as_list(track)
     if path is not None:
         inputs = [data, *sources, *as_list(*truth), *tables, *as_list(minus)]
         check_picture(path, overwrite, inputs, (*STILL, ".gif"))
-    dpi = dpi if dpi is not None else ANIMATION_DPI if animate else DPI
+    if dpi is None:
+        dpi = ANIMATION_DPI if animate else DPI
     if not MIN_DPI <= dpi <= MAX_DPI:
         raise WeatherZooError(f"--dpi must be from {MIN_DPI} to {MAX_DPI}, not {dpi:g}.")
     tracks = read_track_sets(tables)
 
     area = POLAR_AREAS.get(projection) if area is None else area
     needs_time = (
-        truth or spread or wind or any(one is not None for one in (init, lead, threshold, minus))
+        truth
+        or spread
+        or wind
+        or any(option is not None for option in (init, lead, threshold, minus))
     )
     if minus is not None and (truth or spread or wind or threshold or strike is not None):
         raise WeatherZooError(
@@ -115,7 +119,7 @@ def plot_map(
     if wind and strike is not None:
         raise WeatherZooError("--strike covers many times, so it cannot go with --wind.")
     if strike is not None:
-        if truth or spread or any(one is not None for one in (variable, level, threshold)):
+        if truth or spread or any(option is not None for option in (variable, level, threshold)):
             raise WeatherZooError(
                 "--strike shows no field, and takes no truth, --variable, --level, --spread or "
                 "--threshold. To show what happened, give a best track as a second --track."
@@ -165,18 +169,22 @@ def plot_map(
 
 
 def _as_dataset(field: xr.DataArray) -> xr.Dataset:
+    """Wrap a DataArray in a Dataset, under its own name or else as `field`."""
     return field.reset_coords({field.name} & set(field.coords), drop=True).to_dataset(
         name=field.name or "field"
     )
 
 
 def _plain_field(data: Source | xr.DataArray | Sequence[Source]) -> xr.Dataset | None:
+    """Return the data as a Dataset if it has no time, as a gradient has none. Otherwise None."""
     if isinstance(data, xr.DataArray):
         # A difference of two fields keeps their one time as a scalar, yet it is not weather.
         dataset, times = _as_dataset(data), list(data.dims)
-    elif len(sources := as_list(data)) == 1 and (raw := open_raw(sources[0])) is not None:
-        dataset, times = raw, [*raw.coords, *raw.dims]
     else:
-        return None
+        sources = as_list(data)
+        raw = open_raw(sources[0]) if len(sources) == 1 else None
+        if raw is None:
+            return None
+        dataset, times = raw, [*raw.coords, *raw.dims]
     has_time = any(dataset[name].dtype.kind in "mM" or "time" in str(name) for name in times)
     return None if has_time else dataset

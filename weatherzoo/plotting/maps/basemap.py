@@ -22,14 +22,17 @@ HALO: list = [withStroke(linewidth=1.6, foreground="white", alpha=0.85)]  # for 
 
 @cache
 def coastline(scale: str) -> np.ndarray:
-    """Natural Earth's at 1:`scale`, as longitudes and latitudes with NaN between the lines."""
+    """Load Natural Earth's coastline at the scale "50m" or "110m".
+
+    The result is (2, point): longitudes and latitudes, with NaN between the lines.
+    """
     with np.load(COASTLINE) as file:
         points = file[f"moves_{scale}"].cumsum(1) * COASTLINE_STEP
         return np.insert(points, file[f"ends_{scale}"], np.nan, 1)
 
 
 def draw_basemap(axes: Axes, view: View) -> Polygon:
-    """Returns the frame, to which all else on the map is clipped."""
+    """Draw a map's frame, coasts, meridians and parallels, and return the frame for clipping."""
     outline = view.outline()
     frame = Polygon(outline, fill=False, edgecolor=INK, linewidth=0.8, clip_on=False, zorder=5)
     axes.add_patch(frame)
@@ -47,12 +50,12 @@ def draw_basemap(axes: Axes, view: View) -> Polygon:
     )
     parallels = parallels[np.abs(parallels) < 90]
     along, up = np.linspace(view.west, view.east, 181), np.linspace(view.south, view.north, 91)
-    for line in (*((at, up) for at in meridians), *((along, at) for at in parallels)):
+    for line in (*((angle, up) for angle in meridians), *((along, angle) for angle in parallels)):
         axes.plot(*view.project(*line), color=INK, linewidth=0.3, alpha=0.25, zorder=2)
 
     if view.projection == "flat":
-        axes.set_xticks(meridians, [format_longitude(at) for at in meridians])
-        axes.set_yticks(parallels, [format_latitude(at) for at in parallels])
+        axes.set_xticks(meridians, [format_longitude(angle) for angle in meridians])
+        axes.set_yticks(parallels, [format_latitude(angle) for angle in parallels])
         axes.tick_params(length=2.5, labelsize=LABEL["fontsize"], labelcolor=LABEL["color"])
     else:
         axes.set(xticks=[], yticks=[])
@@ -61,37 +64,39 @@ def draw_basemap(axes: Axes, view: View) -> Polygon:
 
 
 def _round_angles(low: float, high: float, most: float) -> np.ndarray:
-    step = next((one for one in GRATICULE_STEPS if high - low <= most * one + 1e-6), 90)
+    """Choose round angles from `low` to `high` for grid lines, with at most `most` intervals."""
+    step = next((size for size in GRATICULE_STEPS if high - low <= most * size + 1e-6), 90)
     return step * np.arange(np.ceil(low / step), np.floor(high / step) + 1)
 
 
 def _label_edges(axes: Axes, view: View, meridians: np.ndarray, parallels: np.ndarray) -> None:
-    """A curved frame has no axis to put ticks on, so each label stands where its line ends."""
+    """Label the meridians and parallels where they meet a curved frame, which has no ticks."""
     rim, inward = (view.north, -1) if view.pole < 0 else (view.south, 1)
     if view.wraps:
         # The seam's label would run into a polar map's title.
         meridians = meridians[np.abs(meridians - view.centre) < 179]
-    for at in meridians:
-        end = view.project(at, rim)
-        outward = end - view.project(at, rim + inward) if view.pole else np.array([0, -1])
-        _label(axes, format_longitude(at), end, outward)
-    for at in parallels:
+    for angle in meridians:
+        end = view.project(angle, rim)
+        outward = end - view.project(angle, rim + inward) if view.pole else np.array([0, -1])
+        _label(axes, format_longitude(angle), end, outward)
+    for angle in parallels:
         if not (view.pole and view.wraps):
-            end = view.project(view.west, at)
-            along = view.project(view.west, at + 0.1) - end
-            _label(axes, format_latitude(at), end, np.array([-along[1], along[0]]))
-        elif at != rim:
-            x, y = view.project(view.centre + 180, at)
+            end = view.project(view.west, angle)
+            along = view.project(view.west, angle + 0.1) - end
+            _label(axes, format_latitude(angle), end, np.array([-along[1], along[0]]))
+        elif angle != rim:
+            x, y = view.project(view.centre + 180, angle)
             look: dict = LABEL | {
                 "ha": "center",
                 "va": "center",
                 "fontsize": 6.5,
                 "path_effects": HALO,
             }
-            axes.text(x, y, format_latitude(at), zorder=4, **look)
+            axes.text(x, y, format_latitude(angle), zorder=4, **look)
 
 
 def _label(axes: Axes, text: str, point: np.ndarray, outward: np.ndarray) -> None:
+    """Write a label just beyond a point of the frame, in the direction `outward`."""
     x, y = outward / np.hypot(*outward)
     axes.annotate(
         text,

@@ -16,17 +16,26 @@ ColourRange = str | Sequence[float]
 
 STANDARD_PRESSURE = 1012  # hPa: the isobar nearest the standard atmosphere's
 MAX_BANDS = 24
+# Matplotlib's name for a colour bar's pointed ends, by whether values lie below and above it.
+_EXTEND = {
+    (False, False): "neither",
+    (True, False): "min",
+    (False, True): "max",
+    (True, True): "both",
+}
 
 
 def _blend(*colours: str) -> Colormap:
+    """Make a colour map that runs through these colours."""
     return LinearSegmentedColormap.from_list("weatherzoo", colours)
 
 
 def _part(name: str, start: float, end: float) -> Colormap:
+    """Cut the part from `start` to `end`, both between 0 and 1, out of a Matplotlib colour map."""
     return LinearSegmentedColormap.from_list(name, colormaps[name](np.linspace(start, end, 64)))
 
 
-# None is so dark at either end that the coasts would be lost in it.
+# No palette is so dark at either end that the coasts would be lost in it.
 PALETTES = {
     "signed": _part("RdBu_r", 0.05, 0.95),
     "pressure": _blend(
@@ -40,9 +49,11 @@ PALETTES = {
 
 
 class Scale(NamedTuple):
+    """A colour scale: how a map's values become colours."""
+
     colours: Colormap
     norm: Normalize
-    bands: np.ndarray  # their edges
+    bands: np.ndarray  # the edges of the bands of colour
     extend: str  # the ends beyond which there are values, as Matplotlib names them
 
 
@@ -53,22 +64,27 @@ def colour_scale(
     limits: ColourRange | None = None,
     banded: bool = True,
 ) -> Scale:
-    """One scale for all the `maps`, in the chart's units.
+    """Make one colour scale for all the `maps`, in the chart's units.
 
-    The last of them sets the limits. That is the truth, so that a runaway forecast stands out.
+    Without `limits`, the last of the maps sets them. That is the truth, so that a forecast that
+    runs away stands out. The colours come in bands, unless `banded` is false.
     """
     low, high = _usual_limits(maps[-1], chart) if limits is None else _parse_limits(limits)
     bands = _bands(low, high, chart.contours)
     if limits is not None:
         bands = np.r_[low, bands[1:-1], high]
-    below = any((one < bands[0]).any() for one in maps)
-    above = any((one > bands[-1]).any() for one in maps)
-    extend = ("neither", "min", "max", "both")[below + 2 * above]
+    below = any((values < bands[0]).any() for values in maps)
+    above = any((values > bands[-1]).any() for values in maps)
+    extend = _EXTEND[below, above]
 
     palette = PALETTES[chart.palette] if colours is None else _colour_map(colours)
     if not banded:
         return Scale(palette, Normalize(bands[0], bands[-1]), bands, extend)
-    middles = np.r_[bands[:1][:below], (bands[1:] + bands[:-1]) / 2, bands[-1:][:above]]
+    middles = (bands[1:] + bands[:-1]) / 2
+    if below:
+        middles = np.r_[bands[0], middles]
+    if above:
+        middles = np.r_[middles, bands[-1]]
     if colours is None and chart.palette == "pressure":
         shares = _about(middles, STANDARD_PRESSURE, min_reach=24)
     elif colours is None and chart.palette == "signed":
@@ -83,7 +99,10 @@ def colour_scale(
 
 
 def isolines(values: np.ndarray, interval: float, every: int) -> np.ndarray:
-    """The multiples of `every` intervals within a map's values, also beyond the colour scale."""
+    """List the values at which to draw isolines: the multiples of `every` times `interval`.
+
+    They span all of a map's values, also those beyond the colour scale.
+    """
     step = interval * every
     finite = values[np.isfinite(values)]
     if not finite.size:
@@ -94,12 +113,16 @@ def isolines(values: np.ndarray, interval: float, every: int) -> np.ndarray:
 
 
 def _about(values: np.ndarray, centre: float, min_reach: float) -> np.ndarray:
-    """Places along a diverging palette, whose middle is at `centre`."""
+    """Place ascending values between 0 and 1 on a diverging palette whose middle is `centre`.
+
+    Each half of the palette spans at least `min_reach`.
+    """
     ends = min(values[0], centre - min_reach), max(values[-1], centre + min_reach)
     return np.interp(values, [ends[0], centre, ends[1]], [0, 0.5, 1])
 
 
 def _usual_limits(maps: np.ndarray, chart: Chart) -> tuple[float, float]:
+    """Choose the ends of a colour scale that holds 99.8% of the values, about 0 if it is signed."""
     finite = maps[np.isfinite(maps)]
     if not finite.size:
         return 0, 1
@@ -114,7 +137,10 @@ def _usual_limits(maps: np.ndarray, chart: Chart) -> tuple[float, float]:
 
 
 def _bands(low: float, high: float, interval: float | None) -> np.ndarray:
-    """Round values that span the limits: the usual interval, or a double or half of it."""
+    """Choose round edges for the bands of colour from `low` to `high`.
+
+    They are the field's usual `interval` apart, doubled or halved until their number suits.
+    """
     if interval is None:
         return np.asarray(MaxNLocator(16, steps=[1, 2, 5, 10]).tick_values(low, high))
     count = (high - low) / interval
@@ -124,6 +150,7 @@ def _bands(low: float, high: float, interval: float | None) -> np.ndarray:
 
 
 def _parse_limits(limits: ColourRange) -> tuple[float, float]:
+    """Read the two ends of a colour scale, from two numbers or the text `LOW,HIGH`."""
     try:
         low, high = map(float, limits.split(",") if isinstance(limits, str) else limits)
         if -np.inf < low < high < np.inf:
@@ -136,6 +163,7 @@ def _parse_limits(limits: ColourRange) -> tuple[float, float]:
 
 
 def _colour_map(colours: str | Colormap) -> Colormap:
+    """Look up a Matplotlib colour map, and answer an unknown name with the nearest ones."""
     if isinstance(colours, str) and colours not in colormaps:
         close = get_close_matches(colours, list(colormaps)) or ["viridis", "RdBu_r"]
         raise WeatherZooError(f"Matplotlib has no colour map '{colours}'. Try {', '.join(close)}.")

@@ -24,14 +24,18 @@ from weatherzoo.plotting.maps.scenes import Scenes
 from weatherzoo.plotting.pictures import Picture
 from weatherzoo.runtime.files import atomic_output
 
-# Of a map's height over its width. Wide maps have the error on a second row, and belts are stacked.
+# Limits of a map's height over its width. Below the first, the error goes on a second row. Below
+# the second, all panels are stacked.
 WIDE, BELT = 0.72, 0.3
 FRAMES_PER_SECOND = 3
 LETTERS_PER_INCH = 12
 
 
 class Drawing:
-    """Forecast and truth share one colour scale, and so do all the frames of an animation."""
+    """A Matplotlib figure of `Scenes`, which can show any of their frames.
+
+    Forecast and truth share one colour scale, and so do all the frames of an animation.
+    """
 
     def __init__(
         self,
@@ -64,8 +68,8 @@ class Drawing:
             raise WeatherZooError(f"This needs {len(contents)} axes, but {len(axes)} were given.")
         self.figure: Figure = axes[0].figure.figure
         self._panels = [
-            Panel(one, view, grid, maps, own_scale, cells, has_isolines, scenes.tracks)
-            for one, (maps, own_scale, has_isolines) in zip(axes, contents, strict=True)
+            Panel(panel_axes, view, grid, maps, own_scale, cells, has_isolines, scenes.tracks)
+            for panel_axes, (maps, own_scale, has_isolines) in zip(axes, contents, strict=True)
         ]
         if len(scenes.tracks) > 1:
             self._panels[0].name_tracks()
@@ -92,6 +96,7 @@ class Drawing:
         self.show(0)
 
     def show(self, frame: int) -> None:
+        """Draw the frame at this index, in place of the one that is shown."""
         self._write_titles(frame)
         for quiver, vectors in self._quivers:
             quiver.set_UVC(*vectors[frame])
@@ -99,6 +104,7 @@ class Drawing:
             panel.show(frame, self._scenes.valid[frame] if len(self._scenes.valid) else None)
 
     def animate(self, path: Path, dpi: float) -> None:
+        """Write all frames to a GIF file."""
         writer = PillowWriter(FRAMES_PER_SECOND)
         with atomic_output(path) as draft, writer.saving(self.figure, draft, dpi):
             for frame in range(len(self._scenes.captions)):
@@ -106,6 +112,7 @@ class Drawing:
                 writer.grab_frame()
 
     def _write_titles(self, frame: int) -> None:
+        """Write the heading, the caption and the panels' titles for one frame."""
         scenes, titles = self._scenes, list(self._scenes.panels)
         if scenes.error is not None:
             rmse = scenes.rmse[frame]
@@ -132,7 +139,7 @@ class Drawing:
 
 
 def _new_axes(view: View, count: int) -> list[Axes]:
-    """A figure whose size, in inches, leaves little room round maps of the view's shape."""
+    """Make a figure with `count` axes, sized and arranged to suit maps of the view's shape."""
     tallness = float(np.clip(view.tallness, 0.05, 2))
     if count == 1:
         width = min(8.4, 5.6 / tallness)
@@ -154,6 +161,7 @@ def _new_axes(view: View, count: int) -> list[Axes]:
 def _add_colour_bar(
     axes: Sequence[Axes], scale: Scale, units: str, beside: bool, continuous: bool, most_ticks: int
 ) -> None:
+    """Add one colour bar for the axes: to their right if `beside`, or else below them."""
     ticks: MaxNLocator | np.ndarray = MaxNLocator(6, steps=[1, 2, 5, 10])
     if not continuous:
         # Counted from 0, so that they are round numbers, and 0 is among them.
@@ -178,7 +186,9 @@ def _add_colour_bar(
 
 
 def _wrap(text: str, inches: float) -> str:
-    """A line that is too long is broken after its first comma, and then between words."""
+    """Wrap text to a width in inches. A long line breaks after its first comma, then at spaces."""
     width = max(20, int(LETTERS_PER_INCH * inches))
-    lines = [one.replace(", ", ",\n", int(len(one) > width)) for one in text.splitlines()]
+    lines = [
+        line.replace(", ", ",\n", 1) if len(line) > width else line for line in text.splitlines()
+    ]
     return "\n".join(textwrap.fill(part, width) for line in lines for part in line.split("\n"))

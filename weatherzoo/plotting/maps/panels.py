@@ -31,6 +31,8 @@ LABEL_GAP = 0.14  # inches
 
 @dataclass
 class Panel:
+    """Draws one field on one Matplotlib axes, a frame at a time, over the basemap."""
+
     axes: Axes
     view: View
     grid: Grid
@@ -45,20 +47,21 @@ class Panel:
         self._shown: list[Artist] = []
         self._looks: list[dict] = []
         for tracks in self.tracks:
-            each = tracks.each()
-            look = (BOLD if len(each) <= FEW_TRACKS else THIN) | {"color": tracks.colour}
+            lines = tracks.each()
+            look = (BOLD if len(lines) <= FEW_TRACKS else THIN) | {"color": tracks.colour}
             self._looks.append(look)
-            for track in each:
+            for track in lines:
                 self._mark(track, gid="track", **look)
 
     def name_tracks(self) -> None:
+        """Add a legend that names each file of tracks."""
         lines = [Line2D([], [], **look) for look in self._looks]
         labels = [tracks.label for tracks in self.tracks]
         legend = self.axes.legend(lines, labels, loc="upper left", fontsize=8, framealpha=0.9)
         legend.set(zorder=6, in_layout=False)
 
     def show(self, frame: int, valid: np.datetime64 | None) -> None:
-        """Draw one frame, in place of the last."""
+        """Draw one frame in place of the last, with a ring on each track at the `valid` time."""
         for artist in self._shown:
             artist.remove()
         columns, longitude = self.view.columns(self.grid)
@@ -72,6 +75,7 @@ class Panel:
                 self._shown += self._mark(now, gid="position", **ring)
 
     def _draw_cells(self, longitude: np.ndarray, values: np.ndarray) -> list[Artist]:
+        """Draw each cell in its own colour, and return the artists that were added."""
         corners = self.view.project(cell_edges(longitude), self.grid.latitude_edges()[:, None])
         colours = {"cmap": self.scale.colours, "norm": self.scale.norm}
         mesh = self.axes.pcolormesh(*corners, values, rasterized=True, gid="field", **colours)  # type: ignore[arg-type]
@@ -79,6 +83,7 @@ class Panel:
         return [mesh]
 
     def _draw_contours(self, longitude: np.ndarray, values: np.ndarray) -> list[Artist]:
+        """Draw filled contours and any isolines, and return the artists that were added."""
         # A grid without a row at the pole is carried on to it, so that no hole is left there.
         latitude = np.r_[self.view.north, self.grid.latitude, self.view.south]
         values = np.pad(values, [(1, 1), (0, 0)], "edge")
@@ -103,7 +108,7 @@ class Panel:
         return [fill, lines]
 
     def _label(self, lines: ContourSet) -> None:
-        """Matplotlib labels every line. Keep the labels that fit the frame and leave room."""
+        """Label the isolines, and hide the labels that cross the frame or crowd another."""
         taken = [text.get_window_extent() for text in self.axes.texts]
         frame = self._frame.get_path().transformed(self._frame.get_transform())
         for label in lines.clabel(fmt="%g", fontsize=6.5, inline=False, zorder=4):
@@ -116,5 +121,6 @@ class Panel:
                 label.set_visible(False)
 
     def _mark(self, positions: pd.DataFrame, **look: object) -> list:
+        """Plot positions on the map as a line or as markers, and return the artists."""
         points = self.view.line(positions.longitude.to_numpy(), positions.latitude.to_numpy())
         return self.axes.plot(*points, zorder=4, clip_path=self._frame, **look)  # type: ignore[arg-type]

@@ -27,7 +27,7 @@ ROBINSON_DISTANCES = (
     *(0, 0.062, 0.124, 0.186, 0.248, 0.31, 0.372, 0.434, 0.4958, 0.5571),
     *(0.6176, 0.6769, 0.7346, 0.7903, 0.8435, 0.8936, 0.9394, 0.9761, 1),
 )
-ROBINSON_HEIGHT = 0.5072  # of the map, over its width
+ROBINSON_HEIGHT = 0.5072  # the map's height over its width
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ class View:
     def of(
         cls, grid: Grid, projection: Projection | None, centre: float | None, cells: bool
     ) -> Self:
-        """All of a grid, out to the edges of its `cells` or else to its outer points."""
+        """Make the view that shows all of a grid, by default in the projection that suits it.
+
+        With `cells` it reaches to the edges of the outer cells, and otherwise to their centres.
+        """
         latitude = grid.latitude_edges()[[0, -1]]
         if not cells:
             latitude = np.where(np.abs(latitude) == 90, latitude, np.take(grid.latitude, [0, -1]))
@@ -71,10 +74,12 @@ class View:
 
     @property
     def centre(self) -> float:
+        """The longitude in the middle of the map."""
         return (self.west + self.east) / 2
 
     @property
     def wraps(self) -> bool:
+        """Whether the map goes all the way round the globe."""
         return self.east - self.west > 360 - TOLERANCE
 
     @property
@@ -84,7 +89,7 @@ class View:
 
     @property
     def stretch(self) -> float:
-        """Of y over x. A flat regional map is undistorted at its middle latitude."""
+        """The axes' aspect ratio, which leaves a flat regional map true at its middle latitude."""
         if self.projection != "flat" or self.wraps:
             return 1
         return 1 / max(np.cos(np.deg2rad(self.south + self.north) / 2), 0.3)
@@ -96,7 +101,10 @@ class View:
         return self.stretch * height / width
 
     def project(self, longitude: ArrayLike, latitude: ArrayLike) -> np.ndarray:
-        """x and y along a new first axis, in units of about a degree."""
+        """Project longitudes and latitudes to x and y, which are stacked along a new first axis.
+
+        A unit of x or y is about one degree.
+        """
         longitude, latitude = np.broadcast_arrays(longitude, latitude)
         eastward = longitude - self.centre
         if self.projection == "robinson":
@@ -112,13 +120,16 @@ class View:
         return np.array([longitude, latitude], float)
 
     def line(self, longitude: ArrayLike, latitude: ArrayLike) -> np.ndarray:
-        """Like `project` for any longitudes, with a gap where a line crosses the map's seam."""
+        """Project the points of a line, with a NaN gap wherever it crosses the map's seam.
+
+        Unlike `project`, this takes longitudes in any range.
+        """
         seam = self.centre - 180
         points = self.project(np.subtract(longitude, seam) % 360 + seam, latitude)
         return np.insert(points, np.flatnonzero(np.abs(np.diff(points[0])) > 180) + 1, np.nan, 1)
 
     def outline(self) -> np.ndarray:
-        """The edge of the map, as (point, 2)."""
+        """Return the x and y of points along the map's edge, as (point, 2)."""
         along = np.linspace(self.west, self.east, 361)
         up = np.linspace(self.south, self.north, 181)
         if self.pole and self.wraps:
@@ -132,7 +143,7 @@ class View:
         return np.concatenate([self.project(*side).T for side in sides])
 
     def columns(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-        """The indices and longitudes of the columns that cover the map from west to east."""
+        """Return the indices and longitudes of a grid's columns as they cross the map eastward."""
         count = len(grid.longitude)
         if not grid.wraps:
             turns = round((np.mean(grid.longitude) - self.centre) / 360)
@@ -144,6 +155,7 @@ class View:
 
 
 def _usual_projection(wraps: bool, south: float, north: float) -> Projection:
+    """Choose Robinson's projection for the globe, a polar one for a cap, and else a flat map."""
     if wraps and north - south > 150:
         return "robinson"
     if wraps and north == 90 and south >= 0:

@@ -21,7 +21,10 @@ from weatherzoo.plotting.charts import format_moment, signed
 
 
 def as_stored(chart: Chart, channel: Channel, maps: np.ndarray) -> Chart:
-    """A file of differences bears a field's name, but has one colour on that field's scale."""
+    """Switch to a chart that is centred on zero if the maps are differences, and not weather.
+
+    A file of differences bears a field's name, but would have one colour on that field's scale.
+    """
     return signed(chart, ": difference") if is_below_any_weather(channel, maps) else chart
 
 
@@ -34,9 +37,10 @@ def control_maps(
     grid: Grid,
     regrid: bool,
 ) -> tuple[np.ndarray, str]:
-    """The control's ensemble mean, (time, latitude, longitude) in the channel's units.
+    """Read a control's ensemble mean at the `valid` times, and return it with the control's name.
 
-    Its name comes second. It is the run from `init`, or else the only one.
+    The maps are (time, latitude, longitude), in the channel's units. They come from the control's
+    run from `init`, or from its only run.
     """
     control, name = open_series(source, None, [channel.variable]), label_of(source)
     if not control.has(channel):
@@ -46,18 +50,20 @@ def control_maps(
         start = 0 if len(control.times) == 1 else index_of(init, control.times)
     except WeatherZooError as error:
         raise WeatherZooError(f"{name} has no such initial time. {error}") from None
-    own = control.times[start] + control.leads
-    if len(lacking := np.setdiff1d(valid, own)):
+    control_times = control.times[start] + control.leads
+    lacking = np.setdiff1d(valid, control_times)
+    if len(lacking):
         raise WeatherZooError(f"{name} is not valid at {format_time(lacking[0])}. Set --lead.")
     units = control.units(channel.variable)
-    if not (unit := conversion(units, channel.units) if units and channel.units else SAME):
+    unit = conversion(units, channel.units) if units and channel.units else SAME
+    if not unit:
         raise WeatherZooError(f"{name} has {channel} in {units}, and not in {channel.units}.")
     box = None if regrid else require_box(control.grid, grid, "control")
     members = (
         control.read(channel.variable, [channel.level], [start], lead, box=box)[0, :, 0]
-        for lead in np.searchsorted(own, valid)
+        for lead in np.searchsorted(control_times, valid)
     )
-    maps = unit.convert(np.stack([one.mean(0) for one in members]))
+    maps = unit.convert(np.stack([at_lead.mean(0) for at_lead in members]))
     name = Path(name).name if isinstance(source, str | Path) else "the control"
     if not control.analyses and control.times[start] != init:
         name += f" from {format_moment(control.times[start])}"
@@ -65,7 +71,10 @@ def control_maps(
 
 
 def _check_alike(forecast: Forecast, control: Forecast, channel: Channel, name: str) -> None:
-    """Refuse a control whose noise, or whose way to derive the field, would pass for a response."""
+    """Refuse a control with other members or noise, or with a total over other levels.
+
+    Either difference would look like a response to the experiment.
+    """
     ours, theirs = (recorded(side.attrs).get(channel.variable) for side in (forecast, control))
     columns = [way.levels if way else () for way in (ours, theirs)]
     if columns[0] != columns[1] and not all(map(is_whole_column, columns)):

@@ -21,26 +21,29 @@ log = logging.getLogger(__name__)
 
 COLOURS = ("#d7191c", "#111111", "#0b7d3e", "#1f4fd8", "#c51b9d", "#e08200", "#00868b", "#7a4a12")
 MAX_STRIKE_KM = 2000
-STRIKE_CELLS = 16, 900  # of the strike map: along the radius, and at most along its longer side
+# A strike map's cells: how many span the radius, and the most along the map's longer side.
+STRIKE_CELLS = 16, 900
 MARGIN = 6  # degrees round the tracks, on a strike map with no area
 
 
 class TrackSet(NamedTuple):
-    """The tracks of one file."""
+    """The tracks of one file, with the label and the colour that they have on a map."""
 
     label: str
     colour: str
     rows: pd.DataFrame
 
     def each(self) -> list[pd.DataFrame]:
+        """Split the rows that have a position into one table for each track."""
         rows = self.rows.dropna(subset="latitude")
-        return [one for _, one in rows.groupby([*rows.filter(KEYS)] or np.zeros(len(rows)))]
+        return [track for _, track in rows.groupby([*rows.filter(KEYS)] or np.zeros(len(rows)))]
 
 
 def read_track_sets(tables: Sequence[TracksLike]) -> list[TrackSet]:
+    """Read tables of tracks, and give each a colour and a label, which is its file's name."""
     names = [
-        str(one) if isinstance(one, str | Path) else f"tracks {number}"
-        for number, one in enumerate(tables, 1)
+        str(table) if isinstance(table, str | Path) else f"tracks {number}"
+        for number, table in enumerate(tables, 1)
     ]
     short = [Path(name).name for name in names]
     labels = short if len(set(short)) == len(names) else names
@@ -48,7 +51,11 @@ def read_track_sets(tables: Sequence[TracksLike]) -> list[TrackSet]:
 
 
 def belonging(tracks: TrackSet, forecast: Forecast, start: int) -> TrackSet:
-    """Of forecasts' tracks, those from the map's initial time; of storms, those of its days."""
+    """Keep the tracks that belong on a map of the forecast from the initial time at index `start`.
+
+    Of forecast tracks, those are the ones from the same initial time. Of named or numbered storms,
+    they are the ones that exist during the forecast.
+    """
     rows, init = tracks.rows, forecast.times[start]
     if "init" in rows and not forecast.analyses:
         is_forecast = rows.lead_hours.any() if "lead_hours" in rows else rows.init.nunique() > 1
@@ -62,6 +69,7 @@ def belonging(tracks: TrackSet, forecast: Forecast, start: int) -> TrackSet:
 
 
 def check_strike(km: float, sets: Sequence[TrackSet], forecast: Forecast, start: int) -> None:
+    """Refuse a strike map whose radius is out of range, or whose tracks are not the forecast's."""
     if not 1 <= km <= MAX_STRIKE_KM:
         raise WeatherZooError(f"--strike is a distance from 1 to {MAX_STRIKE_KM} km, not {km:g}.")
     if forecast.analyses or not sets or not {"init", "time"} <= set(sets[0].rows):
@@ -81,10 +89,15 @@ def check_strike(km: float, sets: Sequence[TrackSet], forecast: Forecast, start:
 
 
 def strike_grid(grid: Grid, area: Area | None, sets: Sequence[TrackSet], km: float) -> Grid:
-    """Cells that are far smaller than the radius, over the area or else round the tracks."""
+    """Make the grid of a strike map, over `area` or else round the tracks.
+
+    Its cells are far smaller than the radius `km`, so that the edges of the swaths look smooth.
+    """
     radius = np.rad2deg(km / RADIUS_KM)
     if area is None:
-        area = _area_round(pd.concat(one.rows for one in sets), MARGIN + radius, grid.wraps)
+        area = _area_round(
+            pd.concat(track_set.rows for track_set in sets), MARGIN + radius, grid.wraps
+        )
     box = cut(grid, area).grid
     north, west, south, east = corners(box)
     east = west + 360 if box.wraps else east
@@ -96,7 +109,9 @@ def strike_grid(grid: Grid, area: Area | None, sets: Sequence[TrackSet], km: flo
 
 
 def _area_round(rows: pd.DataFrame, margin: float, wraps: bool) -> Area | None:
-    if not (wraps and len(longitude := np.sort(rows.longitude.dropna() % 360))):
+    """Return a box that holds all positions with a margin, or None to take the whole grid."""
+    longitude = np.sort(rows.longitude.dropna() % 360)
+    if not (wraps and len(longitude)):
         return None
     gaps = np.diff(longitude, append=longitude[0] + 360)
     west = longitude[(gaps.argmax() + 1) % len(gaps)] - 2 * margin
@@ -106,11 +121,14 @@ def _area_round(rows: pd.DataFrame, margin: float, wraps: bool) -> Area | None:
 
 
 def strike_chance(tracks: TrackSet, grid: Grid, km: float, members: int) -> np.ndarray:
-    """The per cent of all members, with a track or not, in which a storm passes within `km`."""
+    """Compute for each cell the per cent of members in which a storm passes within `km`.
+
+    Members without a track count as misses.
+    """
     struck = np.zeros(grid.shape)
     for _, rows in tracks.rows.groupby(tracks.rows.get("number", np.zeros(len(tracks.rows)))):
         near = np.zeros(grid.shape, bool)
-        for one in tracks._replace(rows=rows).each():
-            near |= cells_near(grid, to_vectors(one.latitude, one.longitude), km)
+        for track in tracks._replace(rows=rows).each():
+            near |= cells_near(grid, to_vectors(track.latitude, track.longitude), km)
         struck += near
     return 100 * struck / members
