@@ -71,7 +71,10 @@ def _root(
 
 
 class _Notices(logging.Handler):
-    """Looks standard error up each time, because a progress bar redirects it while it shows."""
+    """Prints log messages to standard error.
+
+    It looks the stream up for each message, because a progress bar redirects it while it shows.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -80,7 +83,7 @@ class _Notices(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command, and exit: with status 2 and one message if the user can put it right."""
+    """Run a command and exit: with one message and status 2 if the user can put an error right."""
     # The garbage collector would spend a second on the many objects that importing torch and
     # xarray creates. So it runs less often, and skips them at exit.
     gc.set_threshold(50_000)

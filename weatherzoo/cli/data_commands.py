@@ -1,4 +1,4 @@
-"""The commands that get data and look into it."""
+"""The commands that download data, and that describe files."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,7 +26,7 @@ def fetch(
     out: Annotated[
         Path, typer.Option(help="The .nc or .zarr file to write; for ifs and gfs, a .grib2.")
     ],
-    user: Annotated[
+    config_or_model: Annotated[
         str | None,
         typer.Option(
             "--for",
@@ -54,7 +54,7 @@ def fetch(
     """Download a slice of ERA5, or today's initial state from ECMWF or NOAA."""
     from weatherzoo.data.fetch.request import Request, fetch_request
 
-    request = Request() if user is None else _request_of(user)
+    request = Request() if config_or_model is None else _request_of(config_or_model)
     fetch_request(
         request,
         time,
@@ -67,17 +67,19 @@ def fetch(
     print(out)
 
 
-def _request_of(user: str) -> "Request":
+def _request_of(config_or_model: str) -> "Request":
+    """Work out which fields, grid and area to fetch for a preset, a config file or a model."""
     from weatherzoo.data.fetch.request import Request
     from weatherzoo.loading.opening import MODEL_NAMES, model_file, task_and_grid
     from weatherzoo.training.config.reading import load_config
     from weatherzoo.training.config.sources import PRESETS
     from weatherzoo.training.config.tasks import resolve_task
 
-    config, parent, grid, inputs = None, None, None, [Path(user)]
-    if user in PRESETS or Path(user).suffix.lower() in (".yaml", ".yml"):
-        config = load_config(user)
-    if model := config.start_from if config else user:
+    config, parent, grid, inputs = None, None, None, [Path(config_or_model)]
+    if config_or_model in PRESETS or Path(config_or_model).suffix.lower() in (".yaml", ".yml"):
+        config = load_config(config_or_model)
+    model = config.start_from if config else config_or_model
+    if model:
         if not (model in MODEL_NAMES or local_path(model).exists()):
             names = ", ".join([*MODEL_NAMES, *PRESETS])
             raise WeatherZooError(f"'{model}' is not a model, a config or a preset: {names}.")

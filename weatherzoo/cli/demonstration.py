@@ -1,4 +1,4 @@
-"""A real forecast from the sample, then the whole job in miniature on a synthetic atmosphere."""
+"""The demo: a real forecast from the sample, then both models trained on synthetic data."""
 
 import logging
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ SHOWN = ["z500", "t850", "msl", "t2m"]
 
 
 def run_demo(folder: Path, overwrite: bool = False) -> Iterator[str]:
-    """Leave everything in `folder`, and yield the scores of each part as soon as it is done."""
+    """Run the demo's two parts into `folder`, and yield each part's summary when it is done."""
     ends = ".nc", ".png", "-scores.png"
     files = ["synthetic.nc", *(f"{name}{end}" for name in ("real", *MODELS) for end in ends)]
     if not overwrite and any((folder / name).exists() for name in (*MODELS, *files)):
@@ -63,6 +63,7 @@ def run_demo(folder: Path, overwrite: bool = False) -> Iterator[str]:
 
 
 def _forecast_real_weather(folder: Path) -> str:
+    """Forecast the sample's days with the sample model, and return a summary of the scores."""
     log.info("Forecasting February 2026 from ERA5, with a model trained on the two months before.")
     scores = _verify("sample", "sample", SAMPLE_TEST, "72h", folder / "real")
     days = scores.set_axis(field_names(scores)).loc["msl"].query("lead_hours in (6, 24, 48, 72)")
@@ -76,6 +77,7 @@ def _forecast_real_weather(folder: Path) -> str:
 
 
 def _train_both_models(folder: Path) -> str:
+    """Train and score a tiny Pangu-Weather and FengWu, and return a summary of the scores."""
     log.info("Making a synthetic atmosphere: 69 fields of travelling waves, not real weather.")
     data = folder / "synthetic.nc"
     with atomic_output(data) as draft:
@@ -105,7 +107,7 @@ def _verify(
     stem: Path,
     scored: list[str] | None = None,
 ) -> pd.DataFrame:
-    """Forecast, score and draw, into files whose names begin with `stem`."""
+    """Forecast, score and draw into files whose names begin with `stem`, and return the scores."""
     forecast = stem.with_suffix(".nc")
     rollout(model, data, init, lead=lead, out=forecast, overwrite=True).close()
     scores = score(forecast, data, variables=scored)

@@ -1,4 +1,4 @@
-"""The commands that turn a forecast into tables."""
+"""The commands that turn forecasts or analyses into scores, climatologies, tracks and points."""
 
 import logging
 from inspect import signature
@@ -68,7 +68,7 @@ def score(
     spectra: Annotated[
         bool, typer.Option("--spectra", help="Give zonal energy spectra, not scores.")
     ] = False,
-    climatology: Annotated[str | None, typer.Option(help="Adds ACC and its own RMSE.")] = None,
+    climatology: Annotated[str | None, typer.Option(help="A climatology, which adds ACC.")] = None,
     threshold: Annotated[
         list[str] | None,
         typer.Option(help="An event for Brier scores, like 'msl<980hPa'. One for each field."),
@@ -84,7 +84,7 @@ def score(
         ),
     ] = False,
     regrid: Annotated[
-        bool, typer.Option("--regrid", help="Bring all else to the forecast's grid.")
+        bool, typer.Option("--regrid", help="Regrid the other inputs to the forecast.")
     ] = False,
     variables: Variables = None,
     levels: Levels = None,
@@ -192,7 +192,7 @@ def climatology(
     regrid: Regrid = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Average a period, as the reference for ACC."""
+    """Average a period into a climatology, the reference for ACC."""
     weatherzoo.climatology(
         data,
         out,
@@ -263,7 +263,7 @@ def point(
     regrid: Regrid = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """The weather at places, as a table or a meteogram."""
+    """Interpolate the weather to places, as a table or a meteogram."""
     weatherzoo.point(
         data,
         at,

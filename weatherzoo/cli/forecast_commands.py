@@ -113,16 +113,23 @@ def assimilate(
     cycles: Annotated[int, typer.Option(help="The number of windows.")] = 1,
     error: Annotated[
         list[str] | None,
-        typer.Option(help="Of observations, like msl=100. Default: a fifth of a day's change."),
+        typer.Option(
+            help="The observations' error, like msl=100. Default: a fifth of a day's change."
+        ),
     ] = None,
     background_error: Annotated[
         list[str] | None,
-        typer.Option(help="Likewise. Default: a day's change, or a fifth if gridded."),
+        typer.Option(
+            help="The background's error. Default: a day's change, or a fifth of it with "
+            "gridded observations."
+        ),
     ] = None,
-    length_scale: Annotated[float, typer.Option(help="Of the increments, in km.")] = 700,
+    length_scale: Annotated[
+        float, typer.Option(help="How far the increments are correlated.")
+    ] = 700,
     variables: Annotated[str | None, typer.Option(help="Use only these, like msl,z500.")] = None,
     area: Annotated[str | None, typer.Option(help="Use only this box: N,W,S,E.")] = None,
-    iterations: Annotated[int, typer.Option(help="The most runs for each window.")] = 50,
+    iterations: Annotated[int, typer.Option(help="The most model runs in a window.")] = 50,
     tolerance: Annotated[
         float,
         typer.Option(metavar="SHARE", help="Stop when the gradient has fallen to this share."),

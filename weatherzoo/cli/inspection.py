@@ -1,4 +1,4 @@
-"""Files in words: data, forecasts and models, and whether the data suits a model."""
+"""`weatherzoo inspect`: describes data, forecasts and models, and whether data suits a model."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 def describe(
     paths: Sequence[str], model: str | None = None, check: bool = False, regrid: bool = False
 ) -> str:
-    """A paragraph for each model and forecast, and one for all the data together.
+    """Describe files in a paragraph for each model and forecast, and one for all data together.
 
-    With `check`, data from which `model` cannot start is an error.
+    With `model`, a last paragraph says whether that model can start from the data. With `check`,
+    it is an error if it cannot.
     """
     if check and not model:
         raise WeatherZooError("--check needs --for MODEL, the model to check the data against.")
@@ -57,7 +58,7 @@ def describe(
 
 
 def _load(model: str) -> "Forecaster":
-    """A published model that has not been downloaded yet gives only its task and grid."""
+    """Load a model. For a published one that is not downloaded, give only its task and grid."""
     # Imported here, since they import torch, which describing data does not need.
     from weatherzoo.forecaster.base import Forecaster
     from weatherzoo.loading.opening import load, model_file, task_and_grid
@@ -70,6 +71,7 @@ def _load(model: str) -> "Forecaster":
 
 
 def _forecast(path: str) -> Forecast | None:
+    """Open a path as a forecast, or return None if it holds other data or cannot be read."""
     try:
         return find_forecast(path)
     except WeatherZooError:
@@ -104,6 +106,7 @@ def _describe_forecast(forecast: Forecast) -> str:
 
 
 def _describe_fit(data: xr.Dataset, model: "Forecaster", check: bool) -> str:
+    """Say whether the model can start from the data. With `check`, raise an error if it cannot."""
     try:
         return _read_last_start(data, model)
     except WeatherZooError as error:
@@ -113,7 +116,7 @@ def _describe_fit(data: xr.Dataset, model: "Forecaster", check: bool) -> str:
 
 
 def _read_last_start(data: xr.Dataset, model: "Forecaster") -> str:
-    """Read the last state that the model could start from, as a rollout would."""
+    """Read the last state that the model could start from, as a rollout would, and report on it."""
     task, problems = model.task, Problems()
     with problems:
         frames = Frames(data, task, model.grid, diagnostics=False, mask=model.mask)

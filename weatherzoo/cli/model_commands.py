@@ -122,6 +122,7 @@ def import_(
 
 
 def _numbers(text: str | None) -> list[float]:
+    """Read the pressure levels in a text such as `1000,925,850`."""
     try:
         return [float(word) for word in as_words(text)]
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Running out of memory, told as the settings that would help."""
+"""Turns a command's out-of-memory error into a message that lists the settings that would help."""
 
 import re
 from collections.abc import Iterator
@@ -31,7 +31,10 @@ _REMEDIES = {
 
 @contextmanager
 def explain_out_of_memory(command: str) -> Iterator[None]:
-    """Only for commands: in Python, PyTorch's own error stays, since programs catch it."""
+    """Replace an out-of-memory error in this block by a message with remedies for the command.
+
+    Only the command line uses this. In Python, PyTorch's own error stays, since programs catch it.
+    """
     try:
         yield
     except Exception as error:

@@ -26,10 +26,16 @@ def map_(
     truth: Annotated[
         list[str] | None, typer.Option(help="Analyses to draw beside it. May be repeated.")
     ] = None,
-    variable: Annotated[str | None, typer.Option(help="Like z500 or ws10. Default: msl.")] = None,
-    level: Annotated[float | None, typer.Option(help="In hPa. Default: nearest 500.")] = None,
+    variable: Annotated[
+        str | None, typer.Option(help="The field, like z500 or ws10. Default: msl.")
+    ] = None,
+    level: Annotated[
+        float | None, typer.Option(help="The level. Default: the nearest to 500.")
+    ] = None,
     init: Annotated[str | None, typer.Option(help="The initial time. Default: the first.")] = None,
-    lead: Annotated[str | None, typer.Option(help="Such as 24h. Default: the last.")] = None,
+    lead: Annotated[
+        str | None, typer.Option(help="The lead, such as 24h. Default: the last.")
+    ] = None,
     area: Annotated[str | None, typer.Option(help="Draw only this box: N,W,S,E.")] = None,
     track: Annotated[
         list[Path] | None, typer.Option(help="Tracks to draw on top. May be repeated.")
@@ -64,13 +70,15 @@ def map_(
     ] = None,
     colours: Annotated[str | None, typer.Option(help="A Matplotlib colour map.")] = None,
     limits: Annotated[
-        str | None, typer.Option(help="Of the colours, in the map's units: LOW,HIGH.")
+        str | None, typer.Option(help="The ends of the colour scale, in the map's units.")
     ] = None,
-    dpi: Annotated[float | None, typer.Option(help="Default: 150, or 90 for a .gif.")] = None,
+    dpi: Annotated[
+        float | None, typer.Option(help="The resolution. Default: 150, or 90 for a .gif.")
+    ] = None,
     title: Annotated[str | None, typer.Option(help="Replaces the heading.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """A field, or forecast, truth and error side by side."""
+    """Draw a field, or forecast, truth and error side by side."""
     from weatherzoo.data.forecasts.opening import find_forecast, other_files
     from weatherzoo.plotting.maps import plot_map
 
@@ -111,11 +119,13 @@ def mask(
     window: Annotated[
         str, typer.Option(metavar="SIZES", help="One size, or one for each axis.")
     ] = "4",
-    shift: Annotated[str | None, typer.Option(help="Likewise. Default: half the window.")] = None,
-    blocks: Annotated[int, typer.Option(help="How long to follow a token.")] = 2,
+    shift: Annotated[
+        str | None, typer.Option(help="The shift of every other block. Default: half the window.")
+    ] = None,
+    blocks: Annotated[int, typer.Option(help="Follow a token through this many blocks.")] = 2,
     overwrite: Overwrite = False,
 ) -> None:
-    """The corrected attention mask beside Swin's and PhysicsNeMo's."""
+    """Draw the corrected attention mask beside Swin's and PhysicsNeMo's."""
     from weatherzoo.plotting.masks import plot_mask
 
     plot_mask(grid, window, shift, blocks=blocks, out=out, overwrite=overwrite)
@@ -134,7 +144,7 @@ def training(
     ] = "steps",
     overwrite: Overwrite = False,
 ) -> None:
-    """The loss and validation error of training runs."""
+    """Draw the loss and validation error of training runs."""
     from weatherzoo.plotting.training import plot_training
 
     plot_training(runs, out, variables=variables, against=against, overwrite=overwrite)
