@@ -13,7 +13,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
-from scripts.experiments import make_parser, run, select_field
+from scripts.experiments import add_preset_and_field, make_parser, run, select_field
 from weatherzoo.training.job import train
 
 LEADS = (6, 24, 72)
@@ -52,6 +52,7 @@ for variants in VARIANTS.values():
 
 def main(arguments: list[str] | None = None) -> None:
     parser = make_parser(__doc__)
+    add_preset_and_field(parser)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the variants to train")
     options = parser.parse_args(arguments)
     variants = VARIANTS[options.preset]

@@ -15,12 +15,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import xarray as xr
 
 import weatherzoo
-from scripts.experiments import VARIABLE, make_parser, run
+from scripts.experiments import make_parser, run
 from weatherzoo.data.physics.regrid import regrid
 from weatherzoo.domain.area import interior
 from weatherzoo.domain.grid import Grid
 from weatherzoo.forecaster.base import Forecaster
 
+VARIABLE = "mean_sea_level_pressure"
 LEAD = 24
 # pangu-tiny's sizes and recipe, fixed here so that the table does not change with the preset.
 CONFIG = Path(__file__).with_suffix(".yaml")

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
-from scripts.experiments import make_parser, run, select_field
+from scripts.experiments import add_preset_and_field, make_parser, run, select_field
 from weatherzoo.domain.grid import Grid
 from weatherzoo.training.job import train
 
@@ -71,6 +71,7 @@ def report(errors: dict[str, xr.DataArray], title: str, picture: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = make_parser(__doc__)
+    add_preset_and_field(parser)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args(arguments)
 

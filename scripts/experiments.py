@@ -19,10 +19,14 @@ def make_parser(doc: str) -> argparse.ArgumentParser:
     parser.add_argument("data", nargs="+", help="the data to train on and to score against")
     parser.add_argument("--out", type=Path, required=True, help="for the runs and any picture")
     parser.add_argument("--init", required=True, help="initial times that training does not see")
-    parser.add_argument("--preset", choices=PRESETS, default=PRESETS[0])
-    parser.add_argument("--field", default="msl", help="the field to score, such as z500")
     parser.add_argument("--set", action="append", default=[], help="a change to the preset")
     return parser
+
+
+def add_preset_and_field(parser: argparse.ArgumentParser) -> None:
+    """Add the options of a script that can train any of the `PRESETS`, and score any field."""
+    parser.add_argument("--preset", choices=PRESETS, default=PRESETS[0])
+    parser.add_argument("--field", default="msl", help="the field to score, such as z500")
 
 
 def select_field(data: xr.Dataset, name: str) -> xr.DataArray:

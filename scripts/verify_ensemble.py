@@ -15,10 +15,11 @@ import xarray as xr
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import weatherzoo
-from scripts.experiments import VARIABLE, run
+from scripts.experiments import run
 from weatherzoo.domain.times import HOUR
 from weatherzoo.scoring.bootstrap import interval
 
+VARIABLE = "mean_sea_level_pressure"
 LEADS = [6, 24, 72]
 WAVENUMBERS = np.arange(5, 21)
 
