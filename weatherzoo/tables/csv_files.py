@@ -37,7 +37,7 @@ _MEASURED = re.compile(r"\s*(?!1\s*$)[-+]?[\d.,]+\s*")  # A number, other than t
 
 
 def is_table(given: object) -> TypeGuard[TableLike]:
-    """Whether something that may also be gridded data, or a place, is meant as a table."""
+    """Tell whether an argument that could also be gridded data, or a place, is a table."""
     is_named = isinstance(given, str | Path) and str(given).lower().endswith(SUFFIXES)
     return is_named or isinstance(given, pd.DataFrame)
 
@@ -113,7 +113,7 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _read_utf8(path: Path) -> bytes:
-    """A text file's content, in UTF-8."""
+    """Return a text file's content, encoded as UTF-8."""
     if not path.is_file():
         raise WeatherZooError(f"There is no file {path}.")
     if path.stat().st_size > MAX_BYTES:
@@ -134,7 +134,10 @@ def _lines(data: bytes) -> TextIOWrapper:
 def _find_header(
     lines: list[str], lacking: Callable[[list[str]], list[str]]
 ) -> tuple[int, str, list[str]]:
-    """The number, the separator and the words of the first line that lacks the fewest columns."""
+    """Find the header: the first line that lacks the fewest of the required columns.
+
+    Returns its line number, its separator and its words.
+    """
     best: tuple[int, str, list[str]] = 0, SEPARATORS[0], [""]
     fewest = None
     for (number, line), separator in product(enumerate(lines), SEPARATORS):
@@ -159,7 +162,7 @@ def _why_no_header(label: str, absent: list[str], words: list, lines: list[str])
 def _read_cells(
     label: str, data: bytes, line: int, separator: str, width: int, columns: list[int]
 ) -> pd.DataFrame:
-    """Some columns of the rows below the header, whose `line` counts from 0."""
+    """Read some columns of the rows below the header, whose `line` counts from 0."""
     file = _lines(data)
     for _ in range(line):
         file.readline()
@@ -227,7 +230,7 @@ def _is_word(cell: object) -> bool:
 
 
 def _is_row_of_units(row: pd.Series, required: Sequence[str]) -> bool:
-    """Whether the cells of a row that are not empty are words, and are no time or place.
+    """Tell whether a row states units: its filled cells are words, and not times or places.
 
     A position that was added to a DataFrame fills this row too, so beside a time it may be there.
     """
@@ -240,7 +243,7 @@ def _is_row_of_units(row: pd.Series, required: Sequence[str]) -> bool:
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    """Format a table as CSV. Text that a spreadsheet would run gets an apostrophe first."""
+    """Format a table as CSV, with an apostrophe before text that would run as a formula."""
     return "".join(_blocks_of_lines(table))
 
 
@@ -252,7 +255,7 @@ def check_csv(path: Path, overwrite: bool, inputs: Iterable[object]) -> None:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """Write `as_csv` to a file, which appears only when it is whole."""
+    """Write a table to a CSV file, which appears only when it is complete."""
     with atomic_output(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(_blocks_of_lines(table))
 
