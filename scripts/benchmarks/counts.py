@@ -75,8 +75,9 @@ def count(step: str, path: str) -> dict[str, float]:
     """Count the work of a model's second step, and the peak memory of its first two."""
     is_fengwu, trains = step == "fengwu", step == "training"
     task = Task.of(6, ["msl", "u10", "v10", "t2m"], "zqtuv", STANDARD_LEVELS, frames=1 + is_fengwu)
+    sizes: Any = {"name": "fengwu-released"} if is_fengwu else SIZES
     card = Card(
-        model={"name": "fengwu-released"} if is_fengwu else SIZES,
+        model=sizes,
         conventions=PUBLISHED_PANGU if step == "pangu" else NATIVE,
         task=task,
         grid=Grid.globe(*GRID),

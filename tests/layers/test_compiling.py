@@ -45,7 +45,8 @@ def values_and_gradients(module, *inputs):
     outputs = module(*inputs)
     outputs = [outputs] if torch.is_tensor(outputs) else [x for x in outputs if x is not None]
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    return outputs, torch.autograd.grad(sum(x.sin().sum() for x in outputs), trained)
+    loss = sum(x.sin().sum() for x in outputs)
+    return outputs, torch.autograd.grad(loss, trained, retain_graph=True)
 
 
 @pytest.mark.parametrize("kind", SIZES, ids=lambda kind: kind.__name__)

@@ -38,7 +38,7 @@ _FROM_HEADS = "(batch window) (type head) place d -> batch window place type (he
 
 @tunable
 class EarthAttention(Compilable):
-    """Attention within windows, on (batch, *resolution, dim).
+    """Attention within windows, on `(batch, *resolution, dim)`.
 
     `resolution` is (latitude, longitude) or (pressure, latitude, longitude), and need not divide
     into windows. Pass `wrap_longitude=False` for a regional grid. Tokens know their positions by
@@ -150,7 +150,7 @@ class EarthAttention(Compilable):
         """The share of its attention that one token gives to each token of the grid.
 
         `x` is the layer's input, and `token` an index into `resolution`. The result is
-        (batch, head, *resolution), and is zero outside the token's window. The shares sum to one,
+        `(batch, head, *resolution)`, and is zero outside its window. The shares sum to one,
         less that of the padding under conventions that attend to padding.
         """
         self.check_shape(x)
@@ -227,7 +227,7 @@ def get_shift_window_mask(
 
 
 def window_partition(x: Tensor, window_size: Sequence[int], ndim: int = 3) -> Tensor:
-    """(B, [Pl,] Lat, Lon, C) -> (B × longitude windows, window types, *window_size, C)."""
+    """Cut `(B, [Pl,] Lat, Lon, C)` into `(B × longitude windows, types, *window_size, C)`."""
     layout = _even_layout(x.shape[1:-1], window_size, (0,) * ndim, ndim)
     token = torch.from_numpy(layout.slots().token.ravel()).to(x.device)
     slots = x.flatten(1, -2).index_select(1, token)

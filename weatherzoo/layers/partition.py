@@ -78,7 +78,7 @@ class Partition(nn.Module):
         index = _index(layout)
         self.layout, self.types, self.group_sizes = layout, layout.types, index.group_sizes
         self.is_padded = bool(index.is_padded.any())
-        self.is_masked = index.is_masked.any(1).tolist()
+        self.is_masked = [bool(types.any()) for types in index.is_masked]
         for name in "source", "slot", "region":
             self.register_buffer(name, torch.from_numpy(getattr(index, name)), persistent=False)
 

@@ -94,7 +94,7 @@ class Network(Compilable):
 
         `state` is (batch, frames, channel, lat, lon): the surface fields, then each upper-air
         variable by ascending pressure. `context` is (batch, map, lat, lon). `noise` is standard
-        normal, of shape (batch, *noise_shape), and zero if left out.
+        normal, of shape `(batch, *noise_shape)`, and zero if left out.
         """
         fields = self.fields
         context = state[:, 0, :0] if context is None else context

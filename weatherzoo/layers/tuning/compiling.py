@@ -21,8 +21,8 @@ from weatherzoo.layers.tuning.hooks import is_hooked
 log = logging.getLogger(__name__)
 
 BACKEND: str | Callable[..., Any] = "inductor"
-# For each compiled method, in one process. The released FengWu's blocks need 15 graphs for a mode
-# and a batch size. Past the limit, layers of a new build run without compiling.
+# For each compiled method, in one process. Each build of block needs a graph for each mode, and for
+# a batch of one. Past the limit, layers of a new build run without compiling.
 MAX_GRAPHS = 128
 
 Function = Callable[..., Any]
@@ -154,14 +154,15 @@ def _call_compiled(method: Function, layer: Compilable, inputs: tuple[Any, ...])
     for tensor in tree_leaves(inputs):
         if isinstance(tensor, Tensor) and len(tensor) > 1:
             _dynamo.maybe_mark_dynamic(tensor, 0)
-    users_tag = torch.compiler.config.cache_key_tag
+    cache_config: Any = torch.compiler.config
     with (
         # A layer is small enough for its gradients to be shared among processes all at once.
         _dynamo.config.patch(recompile_limit=MAX_GRAPHS, optimize_ddp=False),
         # A backward pass that will not compile must fail now, while the eager path can still run.
-        autograd_config.patch(force_non_lazy_backward_lowering=True),
+        # It must leave the saved tensors intact, or `retain_graph=True` would be refused.
+        autograd_config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False),
         # The cache does not see a change in the gradient formula of our own operators.
-        torch.compiler.config.patch(cache_key_tag=f"{users_tag} weatherzoo {__version__}"),
+        cache_config.patch(cache_key_tag=f"{cache_config.cache_key_tag} weatherzoo {__version__}"),
     ):
         return _compiled(method, BACKEND)(layer, *inputs)
 

@@ -33,7 +33,7 @@ class Fusion(NamedTuple):
         return attention, partial(_mlp_with_fused_gelu, block) if self.fuses_gelu else block.mlp
 
 
-UNFUSED = Fusion()
+UNFUSED: Fusion = Fusion()
 
 
 def compilable_block(method: Function) -> Function:

@@ -16,6 +16,9 @@ The arguments that the programs share, with `tables.py` for the index tables:
     first, last  the longitude windows to walk through, which share the mask of `group`
 """
 
+# Triton collects tensors by adding to an empty tuple, which mypy takes for a change of type.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 
