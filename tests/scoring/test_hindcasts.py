@@ -14,7 +14,7 @@ from tests.forecasting import kinds
 from tests.forecasting.fakes import MSL, REGION, T2M, Fake, make_data
 from tests.forecasting.kinds import SST, Rainy, every_kind
 from tests.tasks import task_of
-from weatherzoo import WeatherZooError, evaluate, rollout, score
+from weatherzoo import WeatherZooError, evaluate, load, rollout, score
 from weatherzoo.data.synthetic import synthetic_atmosphere
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Channel, Task
@@ -288,6 +288,11 @@ def test_compared_models_are_named_and_need_a_model_beside_them(model, tmp_path)
     every_kind().save(other := tmp_path / "other.safetensors")
     found = evaluate(model, DATA, **STARTS, variables="t2m", compare=other)
     assert found.forecast.unique().tolist() == ["m.safetensors", "other.safetensors"]
+    loaded, stored = load(other), rollout(model, DATA, **STARTS)
+    found = evaluate(loaded, DATA, **STARTS, variables="t2m", compare=stored)
+    assert found.forecast.unique().tolist() == ["other.safetensors", "forecast 2"]
+    found = evaluate(loaded, DATA, **STARTS, variables="t2m", compare=load(other))
+    assert found.forecast.unique().tolist() == ["forecast 1", "forecast 2"]
     with pytest.raises(WeatherZooError, match="beside another"):
         score(rollout(model, DATA, lead="6h"), DATA, compare=other)
 

@@ -1,9 +1,9 @@
 """`evaluate`: scores a model without storing its forecasts, step by step on the model's device."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +16,7 @@ from weatherzoo.domain.task import Task, parse_channel
 from weatherzoo.domain.times import TOLERANCE, Duration
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import Problems, WeatherZooError
+from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecaster.conversion import Intervene
 from weatherzoo.forecasting import rollouts
 from weatherzoo.forecasting.options import Options, When
@@ -176,7 +177,7 @@ def evaluate(
             as_list(truth) or sources,
             climatology,
             *(asked.regrid, asked.variables, asked.levels, asked.area, include_training),
-            planned=_labels({0: models} | rivals) if rivals else {0: ""},
+            planned=_labels({0: models} | rivals) if compared else {0: ""},
             threshold=threshold,
             tolerance=tolerance,
         )
@@ -214,12 +215,24 @@ def _plan(
 
 
 def _labels(models: Mapping[int, list[ModelLike]]) -> dict[int, str]:
-    """Label each model or hierarchy by its name or path. One in memory gets an empty label."""
+    """Label each model or hierarchy by its name or file. `match` numbers those left without one."""
     labels = {}
     for position, group in models.items():
-        is_named = all(isinstance(model, str | PathLike) for model in group)
-        labels[position] = " + ".join(map(str, group)) if is_named else ""
+        names = list(map(_name_of, group))
+        labels[position] = " + ".join(names) if all(names) else ""
+    # Two copies of one file in memory may differ in precision, so they are no mistake.
+    counts = Counter(labels.values())
+    for position, group in models.items():
+        if counts[labels[position]] > 1 and isinstance(group[0], Forecaster):
+            labels[position] = ""
     return labels
+
+
+def _name_of(model: ModelLike) -> str:
+    """Return a model's name or path as given, or the file of a loaded one that is unchanged."""
+    if isinstance(model, Forecaster):
+        return str(model.file) if model.file and model.checkpoint else ""
+    return str(model)
 
 
 def _to_forecast(task: Task, variables: Names | None) -> list[str] | None:
