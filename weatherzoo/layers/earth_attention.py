@@ -38,15 +38,25 @@ _FROM_HEADS = "(batch window) (type head) place d -> batch window place type (he
 
 @tunable
 class EarthAttention(Compilable):
-    """Attention within windows, on `(batch, *resolution, dim)`.
+    """Multi-head attention within windows on a grid of tokens, with longitude joined round.
 
-    `resolution` is (latitude, longitude) or (pressure, latitude, longitude), and need not divide
-    into windows. Pass `wrap_longitude=False` for a regional grid. Tokens know their positions by
-    the Earth position bias or, with `rotary`, by rotary positions (Su et al., 2021) in latitude
-    and longitude.
+    It maps ``(batch, *resolution, dim)`` to the same shape.
 
-    A window's *type* is its position in pressure and latitude. All the windows of one type, round
-    a circle of latitude, share a bias. A *place* is a position inside a window.
+    A window's *type* is its position in pressure and latitude. All the windows of one type, round a
+    circle of latitude, share a position bias. A *place* is a position inside a window.
+
+    Args:
+        dim: The width of a token. It must be a multiple of `heads`.
+        heads: The number of attention heads.
+        resolution: The tokens along (latitude, longitude) or (pressure, latitude, longitude). They
+            need not divide into whole windows.
+        window: The tokens in a window, along the same axes.
+        shift: How many tokens the windows are shifted along each axis. The default is no shift.
+        wrap_longitude: Whether the last column is the first one's neighbour. Pass False for a
+            regional grid.
+        conventions: How to pad and mask, for weights that were trained with other code.
+        rotary: Use rotary positions (Su et al., 2021) in latitude and longitude, in place of the
+            Earth position bias. This needs a grid of two axes.
     """
 
     bias_rows: Tensor
@@ -88,14 +98,23 @@ class EarthAttention(Compilable):
     @compilable_attention
     @by_windows
     def forward(self, x: Tensor, windows: Windows | None = None) -> Tensor:
-        """`x` is the whole grid, or else the tokens (batch, token, dim) that fill `windows`."""
+        """Attend within each window.
+
+        Args:
+            x: The tokens, ``(batch, *resolution, dim)``.
+            windows: For internal use: some of the grid's windows. `x` is then only the tokens
+                (batch, token, dim) that fill them.
+
+        Returns:
+            A tensor with the shape of `x`.
+        """
         windows = windows or self.partition.windows()
         qkv = self.qkv(windows.pad(x.flatten(1, -2)))
         return self.out(self.mix(qkv, windows).view(x.shape))
 
     @fusable
     def mix(self, qkv: Tensor, windows: Windows) -> Tensor:
-        """Attend within `windows`: padded (batch, token, 3 × dim) -> (batch, token, dim)."""
+        """Attend within `windows`, from padded (batch, token, 3 × dim) to (batch, token, dim)."""
         mixed = []
         for group, region in zip(windows.gather(qkv), windows.regions, strict=True):
             query, key, value = rearrange(group, _TO_HEADS, head=self.heads)
@@ -106,7 +125,10 @@ class EarthAttention(Compilable):
         return windows.scatter(mixed)
 
     def logit_bias(self, types: slice, region: Tensor | None, query: Tensor) -> Tensor | None:
-        """B, as (1, type × head, query, key) in the dtype of `query`, or None if B is zero."""
+        """Return B, the position bias with the mask in it, or None if B is zero.
+
+        Its shape is (1, type × head, query, key), and its dtype is that of `query`.
+        """
         if not self.rotary:
             bias = self.position_bias(types).to(query.dtype)
         elif region is not None:
@@ -116,16 +138,20 @@ class EarthAttention(Compilable):
         return rearrange(self.mask(bias, region), "type head query key -> 1 (type head) query key")
 
     def position_bias(self, types: slice) -> Tensor:
-        """(type, head, query, key): absolute in pressure and latitude, relative in longitude."""
+        """Look up the Earth position bias (type, head, query, key) of some window types.
+
+        The bias is absolute in pressure and latitude, and relative in longitude.
+        """
         table = rearrange(self.bias_table[types], "type head row -> (type head) row")
         # Unlike indexing, `index_select` has a backward pass that is repeatable on many threads.
         return table.index_select(1, self.bias_rows).view(-1, self.heads, self.places, self.places)
 
     def rotate(self, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
-        """Turn each pair of channels of (..., place, d) by an angle that grows with the place.
+        """Apply rotary positions to queries and keys of shape (..., place, d).
 
-        Channel i pairs with channel i + d / 2. The first half of the pairs turn with the row, and
-        the others with the column. So a logit depends on how far its two tokens lie apart.
+        Channel i and channel i + d / 2 form a pair, which is rotated by an angle that grows with
+        the place. The first half of the pairs follow the row, and the others the column. A logit
+        then depends on how far apart its two tokens lie.
         """
         size = query.shape[-1]
         cos, sin = _rotation(self.layout.window, size, query.dtype, query.device)
@@ -147,11 +173,15 @@ class EarthAttention(Compilable):
         return bias.masked_fill(apart, torch.finfo(bias.dtype).min)
 
     def attention_weights(self, x: Tensor, token: Sequence[int]) -> Tensor:
-        """The share of its attention that one token gives to each token of the grid.
+        """Return the attention weights that one token gives to every token of the grid.
 
-        `x` is the layer's input, and `token` an index into `resolution`. The result is
-        `(batch, head, *resolution)`, and is zero outside its window. The shares sum to one,
-        less that of the padding under conventions that attend to padding.
+        Args:
+            x: The layer's input, ``(batch, *resolution, dim)``.
+            token: The attending token, as an index along each axis of `resolution`.
+
+        Returns:
+            Weights ``(batch, head, *resolution)``, which are zero outside the token's window. They
+            sum to one, less the padding's share under conventions that attend to padding.
         """
         self.check_shape(x)
         window, kind, place = self.layout.find(token)
@@ -176,15 +206,17 @@ class EarthAttention(Compilable):
         return grid.unflatten(-1, self.layout.resolution)
 
     def check_shape(self, x: Tensor) -> None:
+        """Raise `ValueError` unless `x` has the shape ``(batch, *resolution, dim)``."""
         if x.shape[1:] != (*self.layout.resolution, self.dim):
             expected = ", ".join(map(str, (*self.layout.resolution, self.dim)))
             raise ValueError(f"expected the shape (batch, {expected}), but got {tuple(x.shape)}")
 
     @torch.no_grad()
     def favour_neighbours(self) -> None:
-        """Start the bias as a penalty on the distance from a neighbour, another for each head.
+        """Initialise the position bias so that each head attends mostly to one neighbour.
 
-        The layer then begins as a convolution does, able to tell upwind from downwind.
+        The bias falls with the distance from that neighbour, whose direction differs by head. The
+        layer then starts out like a convolution, able to tell upwind from downwind.
         """
         window = self.layout.window
         row, column = np.indices(window).reshape(len(window), -1)[-2:]
@@ -200,7 +232,7 @@ class EarthAttention(Compilable):
 def _rotation(
     window: tuple[int, int], size: int, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """The factors (place, d) of each channel and of its partner, for heads of this size."""
+    """Return the cosines and signed sines (place, d) of rotary positions, for heads of `size`."""
     exact, quarter = torch.promote_types(dtype, torch.float32), size // 4
     frequency = ROTARY_BASE ** (-torch.arange(quarter, dtype=exact, device=device) / quarter)
     place = torch.arange(window[0] * window[1], device=device)[:, None]
@@ -216,9 +248,21 @@ def get_shift_window_mask(
     shift_size: Sequence[int],
     ndim: int = 3,
 ) -> Tensor:
-    """The additive mask (longitude windows, window types, N, N), with values 0 and -100.
+    """Build the additive attention mask of shifted windows, as PhysicsNeMo's function does.
 
-    The mask is the same in every longitude window, so the result is an expanded view.
+    Only pressure and latitude are masked, because longitude has no ends.
+
+    Args:
+        input_resolution: The tokens along ([pressure,] latitude, longitude). They must divide into
+            whole windows.
+        window_size: The tokens in a window, along the same axes.
+        shift_size: The shift of the windows, along the same axes.
+        ndim: The number of axes, 2 or 3.
+
+    Returns:
+        A tensor (longitude windows, window types, N, N), for N tokens in a window. It is 0 where a
+        pair may attend and -100 elsewhere. It is the same in every longitude window, so the result
+        is an expanded view.
     """
     layout = _even_layout(input_resolution, window_size, shift_size, ndim)
     region = torch.from_numpy(layout.slots().region[0])
@@ -227,7 +271,17 @@ def get_shift_window_mask(
 
 
 def window_partition(x: Tensor, window_size: Sequence[int], ndim: int = 3) -> Tensor:
-    """Cut `(B, [Pl,] Lat, Lon, C)` into `(B × longitude windows, types, *window_size, C)`."""
+    """Cut a grid of tokens into windows.
+
+    Args:
+        x: Tokens (batch, [pressure,] latitude, longitude, channel), which must divide into whole
+            windows.
+        window_size: The tokens in a window, along each axis of the grid.
+        ndim: The number of the grid's axes, 2 or 3.
+
+    Returns:
+        The windows, ``(batch × longitude windows, window types, *window_size, channel)``.
+    """
     layout = _even_layout(x.shape[1:-1], window_size, (0,) * ndim, ndim)
     token = torch.from_numpy(layout.slots().token.ravel()).to(x.device)
     slots = x.flatten(1, -2).index_select(1, token)
@@ -242,7 +296,19 @@ def window_reverse(
     Lon: int = 1,
     ndim: int = 3,
 ) -> Tensor:
-    """The inverse of `window_partition`."""
+    """Put windows together into a grid of tokens. This is the inverse of `window_partition`.
+
+    Args:
+        windows: A tensor ``(batch × longitude windows, window types, *window_size, channel)``.
+        window_size: The tokens in a window, along each axis of the grid.
+        Pl: The grid's tokens along pressure. It is ignored if `ndim` is 2.
+        Lat: The grid's tokens along latitude.
+        Lon: The grid's tokens along longitude.
+        ndim: The number of the grid's axes, 2 or 3.
+
+    Returns:
+        The tokens, (batch, [pressure,] latitude, longitude, channel).
+    """
     layout = _even_layout((Pl, Lat, Lon)[-ndim:], window_size, (0,) * ndim, ndim)
     slot = torch.from_numpy(layout.slots().token.ravel().argsort()).to(windows.device)
     slots = rearrange(windows, "(b lon) ... c -> b (lon ...) c", lon=layout.counts[-1])
@@ -252,6 +318,7 @@ def window_reverse(
 def _even_layout(
     resolution: Sequence[int], window: Sequence[int], shift: Sequence[int], ndim: int
 ) -> WindowLayout:
+    """Return the layout of a grid's windows, and refuse a grid that would need padding."""
     if len(resolution) != ndim:
         raise ValueError(f"ndim is {ndim}, but the resolution is {tuple(resolution)}")
     layout = WindowLayout(tuple(resolution), tuple(window), tuple(shift))

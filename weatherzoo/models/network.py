@@ -1,4 +1,4 @@
-"""What every network takes and gives, and what the networks of this package share."""
+"""The interface of every network, and what the networks of this package share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,17 @@ LogVariance = Annotated[bool, "Also predict each output's log-variance."]
 
 @dataclass(frozen=True)
 class Fields:
-    """How many fields of each kind there are, and on what grid."""
+    """The grid of a network's input, and how many fields of each kind it has.
+
+    Args:
+        grid: The numbers of latitudes and of longitudes.
+        surface: The number of surface fields.
+        upper: The number of upper-air variables.
+        levels: The number of pressure levels of each upper-air variable.
+        frames: The number of consecutive states that go in.
+        context: The number of maps that go in but are not forecast, such as the orography.
+        wrap_longitude: Whether the grid goes round the globe.
+    """
 
     grid: tuple[int, int]
     surface: int = 4
@@ -53,11 +63,12 @@ class Fields:
 
     @property
     def channels(self) -> int:
+        """The number of maps in one state: the surface fields, and each variable at each level."""
         return self.surface + self.upper * self.levels
 
 
 class _BoundLogVariance(Recomputable):
-    """Keep (..., lat, lon) within `LOG_VARIANCE_BOUNDS`, smoothly."""
+    """Clamp log-variances (..., lat, lon) smoothly to `LOG_VARIANCE_BOUNDS`."""
 
     @compilable
     @by_rows(axis=-2, to_axis=-2)
@@ -68,10 +79,15 @@ class _BoundLogVariance(Recomputable):
 
 
 class Network(Compilable):
-    """The channel order and the log-variance head. A subclass supplies `advance`.
+    """The base class of all networks, which map normalised states to the next one.
 
-    A network that takes noise sets `noise_shape`, and its `advance` gets the noise as a third
+    It checks the inputs' shapes and bounds the log-variance. A subclass supplies `advance`. A
+    network that takes noise sets `noise_shape`, and its `advance` gets the noise as a third
     argument.
+
+    Args:
+        fields: The grid, and the number of fields of each kind.
+        log_variance: Whether the network also predicts the log-variance of each output.
     """
 
     noise_shape: tuple[int, ...] = ()
@@ -90,11 +106,18 @@ class Network(Compilable):
     def forward(
         self, state: Tensor, context: Tensor | None = None, noise: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """The next state's mean and, if the network has that head, its log-variance.
+        """Predict the next state, in normalised units.
 
-        `state` is (batch, frames, channel, lat, lon): the surface fields, then each upper-air
-        variable by ascending pressure. `context` is (batch, map, lat, lon). `noise` is standard
-        normal, of shape `(batch, *noise_shape)`, and zero if left out.
+        Args:
+            state: The last states, (batch, frame, channel, lat, lon), the newest last. The channels
+                are the surface fields, and then each upper-air variable by ascending pressure.
+            context: The maps that are not forecast, (batch, map, lat, lon), if there are any.
+            noise: Standard normal values, ``(batch, *noise_shape)``, for a network that takes
+                noise. The default is zeros.
+
+        Returns:
+            The mean, (batch, channel, lat, lon), and the log-variance in the same shape. The
+            log-variance is None if the network does not predict it.
         """
         fields = self.fields
         context = state[:, 0, :0] if context is None else context
@@ -104,9 +127,8 @@ class Network(Compilable):
                 f"after the batch axis, state and context must have the shapes {expected}, "
                 f"but have {tuple(state.shape[1:]), tuple(context.shape[1:])}"
             )
-        out = self._call_advance(state, context, *self._noise_argument(state, noise)).to(
-            state.dtype
-        )
+        inputs = state, context, *self._noise_argument(state, noise)
+        out = self._call_advance(*inputs).to(state.dtype)
         if self.moments == 1:
             return out[:, 0], None
         return out[:, 0], self.bound_log_variance(out[:, 1])
@@ -121,6 +143,7 @@ class Network(Compilable):
         return not self.attention_layers()
 
     def _noise_argument(self, state: Tensor, noise: Tensor | None) -> list[Tensor]:
+        """Check the noise, and return it as the last argument of `advance`, if that takes one."""
         if not self.noise_shape:
             if noise is not None:
                 raise ValueError("this network takes no noise")
@@ -131,12 +154,25 @@ class Network(Compilable):
         return [state.new_zeros(shape) if noise is None else noise]
 
     def advance(self, state: Tensor, context: Tensor) -> Tensor:
-        """Return (batch, moment, channel, lat, lon)."""
+        """Compute the network's raw output. A subclass must implement this.
+
+        Args:
+            state: Normalised states, (batch, frame, channel, lat, lon).
+            context: The maps that are not forecast, (batch, map, lat, lon). There may be 0 maps.
+
+        Returns:
+            A tensor (batch, moment, channel, lat, lon). The first moment is the mean. With
+            `log_variance` there is a second, the log-variance before it is bounded.
+        """
         raise NotImplementedError
 
     @staticmethod
     def check_options(options: Mapping[str, Any]) -> None:
-        """Raise `ValueError` if a config's values, valid one by one, do not go together."""
+        """Raise `ValueError` if options that are each valid do not go together.
+
+        Args:
+            options: The constructor's keyword arguments, from the config's `model` section.
+        """
 
     def start_near_zero(self) -> None:
         """Shrink the initial output, so that a residual model starts training near persistence."""
@@ -148,25 +184,33 @@ class Network(Compilable):
                 module.recompute = enabled
 
     def attention_layers(self) -> dict[str, EarthAttention]:
-        """The network's attention layers, by their names in `named_modules`."""
-        return {name: m for name, m in self.named_modules() if isinstance(m, EarthAttention)}
+        """Return the network's Earth attention layers, by their names in `named_modules`."""
+        return {
+            name: module
+            for name, module in self.named_modules()
+            if isinstance(module, EarthAttention)
+        }
 
     def roles(self) -> dict[str, TensorRole]:
-        """The layers and tensors that belong to certain fields or to the grid, by their names."""
+        """Say which layers and tensors depend on the fields or the grid, for adapting weights.
+
+        Returns:
+            A role from `weatherzoo.models.roles` for each of them, by its name in the network.
+        """
         return {}
 
     def input_numbers(self) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers in `Reads` of the state's maps, (frame, channel), and of the context's."""
+        """Number the inputs for `Reads`: the state's as (frame, channel), then the context's."""
         frames, channels = self.fields.frames, self.fields.channels
         state = np.arange(frames * channels).reshape(frames, channels)
         return state, state.size + np.arange(self.fields.context)
 
     def output_numbers(self) -> np.ndarray:
-        """The numbers in `Writes` of the output's maps, (moment, channel)."""
+        """Number the output maps for `Writes`, as an array (moment, channel)."""
         return np.arange(self.moments * self.fields.channels).reshape(self.moments, -1)
 
     def token_map(self, layer: str) -> TokenMap:
-        """Where each channel and cell lies among the tokens of one of `attention_layers`."""
+        """Say which token holds each channel and cell, in the named one of `attention_layers`."""
         raise NotImplementedError(f"{type(self).__name__} does not say what its tokens cover")
 
     @property
@@ -178,11 +222,12 @@ class Network(Compilable):
 
 
 class WindowTransformer(Network):
-    """A network of patches and stages of Earth attention, as all the papers' are."""
+    """The base class of the networks built from patches and stages of Earth attention."""
 
     uses_every_weight = True
 
     def favour_neighbours(self) -> None:
+        """Initialise every layer's position bias so that each head favours one neighbour."""
         for layer in self.attention_layers().values():
             layer.favour_neighbours()
 
@@ -199,7 +244,7 @@ def check_heads(heads: Sequence[int], widths: Sequence[int]) -> None:
 
 
 def stack_maps(frames: Tensor, context: Tensor) -> Tensor:
-    """All the frames of some fields, then the context, as one stack of maps."""
+    """Stack frames (batch, frame, field, lat, lon) and then the context along one axis of maps."""
     maps = frames.flatten(1, 2)
     if not context.shape[1]:
         return maps
@@ -207,6 +252,10 @@ def stack_maps(frames: Tensor, context: Tensor) -> Tensor:
 
 
 def rising_rates(highest: float, outer: int, inner: int) -> tuple[list[float], list[float]]:
-    """Drop-path rates for the full and the half resolution, which rise towards the middle."""
+    """Return drop-path rates that rise evenly from 0 to `highest`, split between two stages.
+
+    The first list is for the `outer` blocks at full resolution, and the second for the `inner`
+    ones.
+    """
     rates = np.linspace(0, highest, outer + inner).tolist()
     return rates[:outer], rates[outer:]
