@@ -18,6 +18,7 @@ from weatherzoo.assimilation.error_sizes import (
 )
 from weatherzoo.assimilation.gridded import Gridded
 from weatherzoo.assimilation.observing import Evidence
+from weatherzoo.assimilation.ranges import check_numbers
 from weatherzoo.assimilation.tabulated import Tabulated
 from weatherzoo.domain.area import Area
 from weatherzoo.domain.times import HOUR, Duration, Time, parse_hours
@@ -34,9 +35,6 @@ from weatherzoo.runtime.output import RECIPE, Output, locked_output
 from weatherzoo.tables.csv_files import TableLike, is_table
 
 log = logging.getLogger(__name__)
-
-LENGTH_SCALES = 50, 5000  # km
-MAX_ITERATIONS = 10_000
 
 
 @checks_keywords
@@ -106,7 +104,7 @@ def assimilate(
     observed = as_list(observations)
     path = None if out is None else local_path(out)
     with problems:
-        _check_numbers(cycles, length_scale, iterations, tolerance)
+        check_numbers(cycles, length_scale, iterations, tolerance)
     with problems:
         if path:
             storage.check_format(path)
@@ -160,7 +158,7 @@ def assimilate(
 
 
 def _in_memory(job: Cycles, progress: bool) -> xr.Dataset:
-    storage.check_room(job.blank.nbytes, None, "Pass out=FILE.")
+    storage.check_room(job.blank.nbytes, None, "Pass out=FILE, or make fewer --cycles.")
     arrays = storage.empty_arrays(job.blank)
     records = []
     for cycle, (states, record) in enumerate(job.run(0, None, progress)):
@@ -206,22 +204,6 @@ def _with_fit(job: Cycles, records: Sequence[Record]) -> xr.Dataset:
     return job.blank.assign_attrs(
         fit=fit_table(job.evidence.channels, records), converged=converged
     )
-
-
-def _check_numbers(cycles: int, km: float, iterations: int, tolerance: float) -> None:
-    ranges = {
-        "--cycles": (cycles, 1, 100_000),
-        "--length-scale (km)": (km, *LENGTH_SCALES),
-        "--iterations": (iterations, 1, MAX_ITERATIONS),
-        "--tolerance": (tolerance, 0, 1),
-    }
-    wrong = [
-        f"{name} must be from {low} to {high}, not {value}."
-        for name, (value, low, high) in ranges.items()
-        if not low <= value <= high
-    ]
-    if wrong:
-        raise WeatherZooError(" ".join(wrong))
 
 
 def _times(plan: RolloutPlan, window_hours: int) -> np.ndarray:

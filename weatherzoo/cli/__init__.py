@@ -16,6 +16,7 @@ from weatherzoo import WeatherZooError, __version__
 from weatherzoo.cli.data_commands import fetch, inspect
 from weatherzoo.cli.evaluation_commands import climatology, point, score, track
 from weatherzoo.cli.forecast_commands import assimilate, demo, rollout
+from weatherzoo.cli.forms import checking_forms
 from weatherzoo.cli.help import PlainCommand
 from weatherzoo.cli.model_commands import doctor, export, import_, models
 from weatherzoo.cli.out_of_memory import explain_out_of_memory
@@ -50,6 +51,8 @@ for _command in (
     export,
     import_,
 ):
+    if _command in (rollout, score, assimilate):
+        _command = checking_forms(_command)
     app.command(_command.__name__.rstrip("_"), cls=PlainCommand)(_command)
 app.add_typer(group, name="plot")
 

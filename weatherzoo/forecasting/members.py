@@ -14,11 +14,9 @@ from weatherzoo.forecasting.batches import ForecastBatch
 from weatherzoo.forecasting.model_set import ModelSet
 from weatherzoo.forecasting.options import Options
 from weatherzoo.forecasting.perlin import AMPLITUDE, PerlinNoise
+from weatherzoo.forecasting.ranges import check_amplitude, check_member_count
 
 log = logging.getLogger(__name__)
-
-MAX_MEMBERS = 1000
-MAX_AMPLITUDE = 10
 
 
 class Members:
@@ -107,8 +105,8 @@ def _check(models: ModelSet, data_members: np.ndarray | None, options: Options) 
         raise WeatherZooError(
             f"The data has {len(data_members)} members of its own. Leave out --members."
         )
-    if members is not None and not 1 <= members <= MAX_MEMBERS:
-        raise WeatherZooError(f"--members must be from 1 to {MAX_MEMBERS}, not {members}.")
+    if members is not None:
+        check_member_count(members)
     if (members or models.has_noise) and not 0 <= seed < 2**63:
         raise WeatherZooError(f"--seed must be from 0 to 2⁶³ − 1, not {seed}.")
     count = members if data_members is None else len(data_members)
@@ -125,10 +123,7 @@ def _check(models: ModelSet, data_members: np.ndarray | None, options: Options) 
         )
     if amplitude is None:
         return
-    if not 0 <= amplitude <= MAX_AMPLITUDE:
-        raise WeatherZooError(
-            f"--perturbation is in standard deviations, from 0 to {MAX_AMPLITUDE}, not {amplitude}."
-        )
+    check_amplitude(amplitude)
     if amplitude and (members or 0) <= models.variants:
         raise WeatherZooError(
             f"--perturbation needs --members above {models.variants}, since each checkpoint's "
