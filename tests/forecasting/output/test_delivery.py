@@ -11,6 +11,7 @@ from tests.forecasting.fakes import HOUR, START, T2M, Fake, make_data
 from tests.forecasting.networks import fengwu
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.forecasting import batches
+from weatherzoo.forecasting.output.files import ForecastFiles
 
 DATA = make_data()
 OPTIONS = {"init": "2020-01-01/2020-01-01T12/6h", "lead": "12h", "members": 3}
@@ -168,3 +169,16 @@ def test_a_hindcast_resumes_however_it_was_started(tmp_path, name):
     with rollout(rest := saved(), DATA, **OPTIONS, out=tmp_path / name, resume=True) as resumed:
         xr.testing.assert_equal(resumed, whole)
     assert len(rest.calls) < len(unbroken.calls)
+
+
+@pytest.mark.parametrize("name", ["f.nc", "{lead}.zarr"])
+def test_an_unbroken_hindcast_never_reads_its_parts_back(tmp_path, monkeypatch, name):
+    monkeypatch.delattr(ForecastFiles, "fill_from")
+    with rollout(saved(), DATA, **OPTIONS, out=tmp_path / name) as forecast:
+        xr.testing.assert_equal(forecast, rollout(saved(), DATA, **OPTIONS))
+
+
+def test_an_interrupted_hindcast_keeps_its_parts_and_no_draft(tmp_path):
+    interrupt(tmp_path / "f.nc")
+    kept = {path.name for path in (tmp_path / ".f.nc.resumable").iterdir()}
+    assert kept == {".parts.zarr", "finished", "record.json"}

@@ -1,12 +1,14 @@
-"""How a rollout reaches its files: what is left to do, what a failure keeps, and the final names.
+"""Bring a rollout to its files: find what is left to do, keep what a failure leaves, and publish.
 
-A job of several batches collects them as parts of one Zarr store, so that it can resume. Any other
-fills drafts of its files. A part's note is the checksum of the data that it was made from.
+A job of several batches keeps each as a part of one Zarr store, so that it can resume. A part's
+note is the checksum of the data that it was made from. Unless that store is the result, a job that
+starts afresh in one process fills drafts of its files at the same time. Any other copies the store
+into them at the end.
 """
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -23,6 +25,7 @@ from weatherzoo.forecasting.output.writer import FileWriter
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import ROOM, LateDataError, Starts, checksums_of
 from weatherzoo.runtime import storage
+from weatherzoo.runtime.files import remove
 from weatherzoo.runtime.inputs import stored_attributes
 from weatherzoo.runtime.output import RECIPE, Output
 from weatherzoo.runtime.processes import Processes
@@ -64,6 +67,11 @@ class Delivery:
         if self.needs_copy:  # no user will read these parts
             self.target.stored_chunks = plan.chunks
         self.finished: dict[str, int] = {}  # the checksums of earlier runs' parts
+
+    @property
+    def _fills_both(self) -> bool:
+        """Whether the drafts are filled beside the parts, and not from them."""
+        return self.needs_copy and self.processes.count == 1 and not self.finished
 
     def _fits_twice(self) -> bool:
         """Tell whether the disk holds both the parts and the files that are copied from them."""
@@ -122,12 +130,25 @@ class Delivery:
 
         @storage.writing(output.path)
         def mark(name: str, files: Collection[Path]) -> None:
-            output.finish_part(name, files, starts.checksums[name])
+            output.finish_part(name, in_store(files), starts.checksums[name])
 
-        flush = storage.writing(output.path)(output.secure if self.is_in_parts else output.flush)
+        @storage.writing(output.path)
+        def flush(files: Collection[Path]) -> None:
+            of_parts = in_store(files)
+            output.secure(of_parts)
+            output.flush(set(files).difference(of_parts))
+
+        def in_store(files: Collection[Path]) -> list[Path]:
+            return [file for file in files if file.is_relative_to(output.store)]
+
+        targets = [self.drafts, self.target] if self._fills_both else [self.target]
         try:
-            with self.target.writing(flush) as queue:
-                yield FileWriter(self.plan, self.target, queue, finish)
+            with ExitStack() as on_failure:
+                if self._fills_both:  # Only the parts can be resumed from.
+                    on_failure.callback(remove, output.draft)
+                with targets[0].writing(flush) as queue:
+                    yield FileWriter(self.plan, targets, queue, finish)
+                on_failure.pop_all()
         except LateDataError as error:
             if not self.is_in_parts:
                 raise WeatherZooError(f"{error}\n{self._keep_earlier_steps(error)}") from None
@@ -143,12 +164,12 @@ class Delivery:
 
     def publish(self, starts: Starts) -> None:
         """Once all processes have written their share, give the files their recipe and names."""
-        plan, whole = self.plan, self.target
+        plan, whole = self.plan, self.drafts if self.needs_copy else self.target
         plan.blank.attrs[RECIPE] = plan.recipe(self._of_all(starts.checksums) | self.finished)
         with self.processes.together():
             if self.processes.first:
-                if self.needs_copy:
-                    (whole := self.drafts).fill_from(self.target, self._flush)
+                if self.needs_copy and not self._fills_both:
+                    whole.fill_from(self.target, self._flush)
                 whole.finish(plan.blank.attrs)
                 self._publish(whole.paths, self.files.paths, self.stale)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -111,22 +111,23 @@ class FileWriter:
     """Copies each variable into a buffer, and leaves the rest to the queue's threads.
 
     A buffer is used again once it has been written, so the queue's room limits their number.
+    Each value goes to all of `targets`.
     `finish` is called with each batch that has been handed to the queue whole.
     """
 
     def __init__(
         self,
         plan: RolloutPlan,
-        files: ForecastFiles,
+        targets: Sequence[ForecastFiles],
         queue: WriteQueue,
         finish: Callable[[ForecastBatch], None],
     ) -> None:
-        self._cutter, self._files, self._queue, self.finish = Cutter(plan), files, queue, finish
+        self._cutter, self._targets, self._queue, self.finish = Cutter(plan), targets, queue, finish
         self._downloader = _Downloader(plan.models.first.device)
         self._free: dict[torch.Size, list[Tensor]] = defaultdict(list)
         remedy = "Write less with --every, --variables, --levels or --area. A .nc file is fastest."
         self._waiting = Waiting("its forecast to be written", remedy)
-        self._can_overlap = plan.can_overlap or files.paths[0, 0].suffix.lower() != ".nc"
+        self._can_overlap = plan.can_overlap or targets[0].paths[0, 0].suffix.lower() != ".nc"
 
     def take(self, step: Step, batch: ForecastBatch, position: int) -> None:
         place = self._cutter.place(batch, position)
@@ -135,19 +136,23 @@ class FileWriter:
                 self._queue.make_room(field.nbytes)
             free = self._free[field.shape]
             buffer = free.pop() if free else self._downloader.new_buffer(field.shape)
-            wait, encode = self._downloader.start(field, buffer), self._files.encoder(name, place)
-            self._queue.put(partial(self._encode, wait, encode, buffer), field.nbytes)
+            wait = self._downloader.start(field, buffer)
+            encoders = [target.encoder(name, place) for target in self._targets]
+            self._queue.put(partial(self._encode, wait, encoders, buffer), field.nbytes)
         if not self._can_overlap:
             self._queue.make_room(math.inf)
 
     def _encode(
-        self, wait: Callable[[], None], encode: Callable[[np.ndarray], Write], buffer: Tensor
+        self,
+        wait: Callable[[], None],
+        encoders: list[Callable[[np.ndarray], Write]],
+        buffer: Tensor,
     ) -> Write:
         wait()
-        write = encode(buffer.numpy())
+        writes = [encode(buffer.numpy()) for encode in encoders]
 
         def write_and_free() -> Collection[Path]:
-            written = write()
+            written = [path for write in writes for path in write()]
             self._free[buffer.shape].append(buffer)
             return written
 
