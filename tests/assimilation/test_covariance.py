@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from weatherzoo.assimilation.covariance import CovarianceRoot
+from weatherzoo.assimilation.covariance import CovarianceRoot, control_size
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
 
 GLOBE = Grid.globe(37, 72)
 REGION = Grid(tuple(np.arange(70.0, 39, -1).tolist()), tuple(np.arange(340.0, 381).tolist()))
+ARCTIC = Grid((90.0, 89.0, 88.0, 87.0), tuple(np.arange(0.0, 300, 10).tolist()))
 
 
 def column_of_b(root, *place):
@@ -29,6 +30,9 @@ def vectors(grid):
         *((GLOBE, 700, *cell) for cell in [(18, 0), (9, 71), (1, 3), (0, 40), (36, 0)]),
         (REGION, 150, 15, 20),
         (REGION, 150, 0, 0),
+        *((GLOBE, 200, *cell) for cell in [(18, 0), (2, 71), (0, 40)]),
+        *((REGION, 60, *cell) for cell in [(0, 0), (15, 40)]),
+        (ARCTIC, 60, 1, 0),
     ],
 )
 def test_it_is_a_gaussian_of_distance_across_the_seam_and_the_poles(grid, km, row, column):
@@ -36,6 +40,14 @@ def test_it_is_a_gaussian_of_distance_across_the_seam_and_the_poles(grid, km, ro
     chords = 6371 * np.linalg.norm(vectors(grid) - vectors(grid)[row, column], axis=-1)
     found = column_of_b(root, 0, 0, row, column)[0, 0]
     np.testing.assert_allclose(found / 9, np.exp(-((chords / km) ** 2) / 2), atol=0.02)
+
+
+@pytest.mark.parametrize("grid", [GLOBE, REGION])
+@pytest.mark.parametrize("km", [50, 200, 700])
+def test_the_control_follows_the_grid_however_short_the_length_scale(grid, km):
+    task = Task.of(6, ["u10", "v10"], frames=2)
+    size = np.prod(CovarianceRoot(task, grid, np.ones(2), km, 24).shape)
+    assert size == control_size(task, grid, km) <= 4 * 2 * 3 * np.prod(grid.shape)
 
 
 def test_frames_and_levels_are_correlated_and_variables_are_not():

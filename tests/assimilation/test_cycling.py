@@ -7,7 +7,7 @@ import torch
 import xarray as xr
 
 import weatherzoo
-from tests.forecasting.fakes import HOUR, MSL, START, T2M
+from tests.forecasting.fakes import HOUR, MSL, REGION, START, T2M, make_data
 from tests.forecasting.kinds import DATA as WITH_SEA
 from tests.forecasting.kinds import LAND, SST, every_kind
 from weatherzoo import WeatherZooError, assimilate, rollout
@@ -15,6 +15,7 @@ from weatherzoo.assimilation.covariance import CovarianceRoot
 from weatherzoo.domain.grid import Grid
 from weatherzoo.domain.task import Task
 from weatherzoo.forecaster.base import Forecaster, Statistics
+from weatherzoo.forecasting.inputs import Inputs
 
 GRID, KM = Grid.globe(7, 12), 3000
 CELLS = 7 * 12
@@ -308,3 +309,18 @@ def test_the_command_on_real_weather(cli, tmp_path):
             73,
             144,
         )
+
+
+def test_the_rim_is_not_read_again_at_each_iteration(monkeypatch):
+    model, data = Westerlies(), make_data(REGION)
+    model.grid = REGION
+    table = TABLE[:8].assign(latitude=np.linspace(53, 57, 8), longitude=np.linspace(-2, 3, 8))
+    reads, read_rim = [], Inputs.read_rim
+    monkeypatch.setattr(Inputs, "read_rim", lambda *given: reads.append(1) or read_rim(*given))
+    counts = []
+    for iterations in (1, 6):
+        options = {"boundary": True, "length_scale": 100, "iterations": iterations, "tolerance": 0}
+        assimilate(model, data, START, observations=table, **options)
+        counts.append(len(reads))
+        reads.clear()
+    assert counts[0] == counts[1] >= 4

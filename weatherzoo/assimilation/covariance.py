@@ -20,7 +20,8 @@ class CovarianceRoot(nn.Module):
 
     A standard normal control gives each cell its channel's `amplitudes` as standard deviation, and
     two cells d km apart the correlation exp(-d² / 2 km²), along the chord. The control holds zonal
-    waves on rings of latitude, so it has no seam, and its size does not grow with the grid's.
+    waves on rings of latitude, so it has no seam. It has as many as the length scale needs or,
+    where that is short for the grid, as many as the grid can tell apart.
     """
 
     amplitudes: Tensor
@@ -41,8 +42,10 @@ class CovarianceRoot(nn.Module):
             Channel(f"axial {channels[u].variable}", channels[u].level) for u, _ in self._winds
         ]
         hours = task.step_hours * np.arange(task.frames)
-        rings = _rings(grid, km)
-        phases = np.outer(np.arange(rings.shape[-1]), np.deg2rad(grid.longitude))
+        period = _period_on_grid(grid, km)
+        rings = _rings(grid, km) if period is None else _rows(grid, km, period)
+        turns = 1 if period is None else 360 / (period * _spacing(grid))  # of wave 1 in a circle
+        phases = np.outer(turns * np.arange(rings.shape[-1]), np.deg2rad(grid.longitude))
         constants = {
             "amplitudes": amplitudes[:, None, None],
             "between_frames": _root(np.exp(-abs(hours[:, None] - hours) / memory)),
@@ -70,14 +73,87 @@ class CovarianceRoot(nn.Module):
         return torch.stack(maps[:count], 1) * self.amplitudes
 
 
+def control_size(task: Task, grid: Grid, km: float) -> int:
+    """Count the values of a `CovarianceRoot`'s control, without building it."""
+    period = _period_on_grid(grid, km)
+    if period is None:
+        rings, waves = len(_ring_latitudes(grid, km)[0]), _wave_count(km)
+    else:
+        rings, waves = grid.shape[0], period // 2 + 1
+    fields = len(task.channels) + len(_wind_pairs(task.channels))
+    return task.frames * fields * rings * waves * 2
+
+
+def _width(km: float) -> float:
+    """Return the width in radians of the Gaussian that B applies twice."""
+    return km / RADIUS_KM / math.sqrt(2)
+
+
+def _wave_count(km: float) -> int:
+    return math.ceil(REACH / _width(km)) + 1
+
+
+def _ring_latitudes(grid: Grid, km: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rings within reach of the grid, in radians, and the area that each stands for."""
+    sines, areas = np.polynomial.legendre.leggauss(math.ceil(math.pi / _width(km)))
+    rows, rings, reach = np.deg2rad(grid.latitude), np.arcsin(sines), REACH * _width(km)
+    is_near = (rings <= rows[0] + reach) & (rings >= rows[-1] - reach)
+    return rings[is_near], areas[is_near]
+
+
+def _spacing(grid: Grid) -> float:
+    """Return the degrees between two columns."""
+    if grid.wraps or grid.shape[1] == 1:
+        return 360 / grid.shape[1]
+    return (grid.longitude[-1] - grid.longitude[0]) / (grid.shape[1] - 1)
+
+
+def _period_on_grid(grid: Grid, km: float) -> int | None:
+    """Return the columns after which a control on the grid's own rows would repeat.
+
+    A regional grid needs only so many more than its own that its two edges stay uncorrelated. The
+    result is None unless such a control has under half the size of one on rings.
+    """
+    circle, spacing = 360 / _spacing(grid), _spacing(grid)
+    radius = RADIUS_KM * math.cos(math.radians(max(map(abs, grid.latitude))))
+    reach = math.ceil(math.degrees(2 * math.asin(min(1, REACH * km / (2 * radius)))) / spacing)
+    if grid.shape[1] + 2 * reach <= circle:
+        period = grid.shape[1] + reach
+    elif abs(circle - round(circle)) < 0.01:
+        period = round(circle)
+    else:
+        return None
+    on_rings = len(_ring_latitudes(grid, km)[0]) * _wave_count(km)
+    return period if 2 * grid.shape[0] * (period // 2 + 1) < on_rings else None
+
+
+def _rows(grid: Grid, km: float, period: int) -> np.ndarray:
+    """Return (latitude, row, wave), as `_rings` does, for a control on the grid's own rows.
+
+    For each wave, this is the square root of its covariance between the rows.
+    """
+    rows, spacing = np.deg2rad(grid.latitude), math.radians(_spacing(grid))
+    lags = np.arange(period)
+    is_circle = period == round(2 * math.pi / spacing)
+    apart = spacing * np.array([lags] if is_circle else [lags, period - lags])[:, None]
+    wave = np.arange(period // 2 + 1)
+    share = np.where((wave == 0) | (2 * wave == period), 1, 2) / period
+    weights = np.empty((len(rows), len(rows), len(wave)), np.float32)
+    for row, own in zip(rows, weights, strict=True):
+        cosines = np.sin(row) * np.sin(rows)[:, None]
+        cosines = cosines + np.cos(row) * np.cos(rows)[:, None] * np.cos(apart)
+        correlations = np.exp((cosines - 1) * (RADIUS_KM / km) ** 2).sum(0)
+        own[:] = np.fft.rfft(correlations).real * share
+    for covariance in np.moveaxis(weights, -1, 0):
+        root = _root(covariance.astype(np.float64))
+        covariance[:] = np.where(abs(root) < 1e-9, 0, root)  # A CPU is slow on tiny numbers.
+    return weights
+
+
 def _rings(grid: Grid, km: float) -> np.ndarray:
-    """(latitude, ring, wave): how much a zonal wave on a ring adds to that wave on a row."""
-    width = km / RADIUS_KM / math.sqrt(2)  # a Gaussian's, in radians, which B applies twice
-    sines, areas = np.polynomial.legendre.leggauss(math.ceil(math.pi / width))
-    rows, rings = np.deg2rad(grid.latitude), np.arcsin(sines)
-    is_near = (rings <= rows[0] + REACH * width) & (rings >= rows[-1] - REACH * width)
-    rings, areas = rings[is_near], areas[is_near]
-    waves = math.ceil(REACH / width) + 1
+    """Return (latitude, ring, wave): how much a zonal wave on a ring adds to that wave on a row."""
+    rows, width, waves = np.deg2rad(grid.latitude), _width(km), _wave_count(km)
+    rings, areas = _ring_latitudes(grid, km)
     around = np.cos(np.arange(2 * waves) * math.pi / waves)
     weights = np.empty((len(rows), len(rings), waves), np.float32)
     for row, own in zip(rows, weights, strict=True):

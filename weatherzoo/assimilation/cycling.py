@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from math import prod
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from weatherzoo.assimilation.analyses import Record, blank_analyses, fit_table
-from weatherzoo.assimilation.covariance import CovarianceRoot
+from weatherzoo.assimilation.covariance import CovarianceRoot, control_size
 from weatherzoo.assimilation.error_sizes import (
     OBSERVED_SHARE,
     OF_A_FORECAST,
@@ -19,7 +20,7 @@ from weatherzoo.assimilation.error_sizes import (
     distances,
 )
 from weatherzoo.assimilation.observing import Evidence
-from weatherzoo.assimilation.variational import Minimiser
+from weatherzoo.assimilation.variational import HISTORY, Minimiser
 from weatherzoo.data.plausibility import to_era5
 from weatherzoo.domain.task import channel_names
 from weatherzoo.domain.times import HOUR, format_time
@@ -27,6 +28,7 @@ from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting.interventions import Nudging
 from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import Starts
+from weatherzoo.runtime.memory import check_memory
 from weatherzoo.runtime.output import RECIPE, recipe_of
 from weatherzoo.runtime.progress import progress_bar
 
@@ -53,6 +55,7 @@ class Cycles:
     def __post_init__(self) -> None:
         self.model, self.batch = self.plan.models.first, self.plan.batches[0]
         self.count = (len(self.times) - 1) // self.steps
+        self._check_memory()
         (self._start,) = Starts(self.plan, self.plan.batches, np.inf)
         of_rollout = self.plan.recipe({self.batch.name: self._start.checksum})
         deciding = {
@@ -64,6 +67,19 @@ class Cycles:
         }
         self.blank = blank_analyses(self.plan, self.times, self.steps, self.evidence.label)
         self.blank.attrs[RECIPE] = recipe_of(deciding)
+
+    def _check_memory(self) -> None:
+        """Refuse a window whose states and minimiser do not fit, even without the activations."""
+        model, task = self.model, self.model.task
+        # The minimiser keeps two vectors for each of its last iterations, and works with six more.
+        vectors = 2 * min(HISTORY, self.iterations) + 6
+        states = 2 * (self.steps + task.frames) * len(task.channels) * prod(model.grid.shape)
+        check_memory(
+            4 * (vectors * control_size(task, model.grid, self.km) + states),
+            "This assimilation",
+            f"Use a longer --length-scale, a shorter --window, or under {HISTORY} --iterations.",
+            model.device,
+        )
 
     def run(
         self, first: int, last_states: np.ndarray | None, progress: bool

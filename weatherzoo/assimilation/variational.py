@@ -21,6 +21,7 @@ from weatherzoo.domain.variable_table import HUMIDITIES
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecaster.base import Forecaster
 
+HISTORY = 20  # L-BFGS remembers so many iterations.
 LIMIT = 2.5  # background errors, which an increment nears smoothly if it is fitted to an outcome
 
 # From a window's initial frames to its states: the newest frame, and then each step's.
@@ -100,7 +101,10 @@ class Minimiser:
             return cost
 
         optimiser = torch.optim.LBFGS(
-            [control], max_iter=self.iterations + 1, history_size=20, line_search_fn="strong_wolfe"
+            [control],
+            max_iter=self.iterations + 1,
+            history_size=HISTORY,
+            line_search_fn="strong_wolfe",
         )
         with _frozen(self.model), suppress(_StopError):
             optimiser.step(cost_and_gradient)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import xarray as xr
 
@@ -19,7 +20,7 @@ from weatherzoo.domain.times import parse_hours
 from weatherzoo.domain.variable_table import CARRIED
 from weatherzoo.domain.variables import accumulation_hours
 from weatherzoo.errors import Problems, WeatherZooError
-from weatherzoo.forecasting.batches import batches_of
+from weatherzoo.forecasting.batches import ForecastBatch, batches_of
 from weatherzoo.forecasting.hierarchy import plan_steps
 from weatherzoo.forecasting.inputs import Inputs
 from weatherzoo.forecasting.interventions import interventions_of
@@ -108,6 +109,12 @@ class RolloutPlan:
         if "number" in self.blank.dims:
             chunks["number"] = members
         return chunks
+
+    def state_bytes(self, batches: Sequence[ForecastBatch]) -> int:
+        """Return the least memory that these batches hold between steps, if they run together."""
+        model, forecasts = self.models.first, sum(batch.size for batch in batches)
+        maps = forecasts * model.task.frames * len(model.task.channels)
+        return 4 * maps * prod(model.grid.shape)
 
     @property
     def why_it_cannot_resume(self) -> str:

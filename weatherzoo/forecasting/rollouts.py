@@ -36,6 +36,7 @@ from weatherzoo.forecasting.stepping import Step, autoregress
 from weatherzoo.keywords import checks_keywords
 from weatherzoo.loading.opening import ModelLike, as_forecaster, model_files, resolve_device
 from weatherzoo.runtime.files import check_name, check_output, check_outputs
+from weatherzoo.runtime.memory import check_memory
 from weatherzoo.runtime.output import RECIPE, locked_output
 from weatherzoo.runtime.processes import Processes, join_processes
 from weatherzoo.runtime.progress import progress_bar
@@ -267,6 +268,12 @@ def iterate(
     options = Options.among(locals())
     plan = _plan(as_list(model), as_list(data), options, Problems())
     check_room(plan.blank.isel({LEAD: 0}).nbytes, None)
+    check_memory(
+        plan.state_bytes(plan.batches),
+        "Stepping all the forecasts together",
+        "Use fewer initial times or --members, or `rollout`, which makes a few at a time.",
+        plan.models.first.device,
+    )
     starts, cutter = Starts(plan, plan.batches, math.inf), Cutter(plan)
     plan.blank.attrs[RECIPE] = plan.recipe(starts.checksums)
     running = [autoregress(plan, start) for start in starts]

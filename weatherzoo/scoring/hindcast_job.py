@@ -17,8 +17,10 @@ import pandas as pd
 from weatherzoo.data.provenance import DATA
 from weatherzoo.errors import WeatherZooError
 from weatherzoo.forecasting import rollouts
+from weatherzoo.forecasting.plan import RolloutPlan
 from weatherzoo.forecasting.starts import Starts, checksums_of
 from weatherzoo.runtime import storage
+from weatherzoo.runtime.memory import check_memory
 from weatherzoo.runtime.output import RECIPE, Output, recipe_of
 from weatherzoo.runtime.processes import Processes
 from weatherzoo.scoring.rows import Measure
@@ -46,6 +48,14 @@ class HindcastJob:
             self._deciding["the models to compare"] = [plan.deciding() for plan in self.plans[1:]]
         self.recipe = recipe_of(self._deciding)
         self.left = list(self._blocks())
+        if self.left:
+            check_memory(
+                sum(map(RolloutPlan.state_bytes, self.plans, self.left[0].batches)),
+                "Scoring all members as they are made",
+                "Use fewer --members. Or write the forecast with `weatherzoo rollout`, which makes "
+                "a few members at a time, and score that file.",
+                self.plans[0].models.first.device,
+            )
         self._tally = Tally(measure.keeps_times)
         self._notes: dict[str, int] = {}  # by name, for each block in this process's tally
         self._output: Output | None = None  # set if finished blocks are saved
