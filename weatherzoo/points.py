@@ -23,6 +23,7 @@ from weatherzoo.domain.sphere import Position, parse_position
 from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.times import TOLERANCE, Duration, Time, parse_time, parse_tolerance
 from weatherzoo.errors import WeatherZooError, abridged
+from weatherzoo.keywords import checks_keywords
 from weatherzoo.plotting.meteograms import PLACE, check_place_count, plot_meteogram
 from weatherzoo.plotting.pictures import STILL, check_picture
 from weatherzoo.tables.csv_files import TableLike, is_table, write_csv
@@ -34,6 +35,7 @@ from weatherzoo.tables.supplied import HUMIDITY
 log = logging.getLogger(__name__)
 
 
+@checks_keywords
 def point(
     data: Sources,
     at: Position | TableLike | Sequence[Position | TableLike],
@@ -47,20 +49,29 @@ def point(
     regrid: bool = False,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """A forecast or analyses at places, interpolated bilinearly.
+    """Interpolate a forecast or analyses to places, bilinearly.
 
-    `at` is a latitude and a longitude in degrees, a table with those columns, or a list of such.
-    `init` chooses one initial time or, of analyses, the first time. `out` is a .csv, or a .png,
-    .pdf or .svg for a meteogram. `regrid` brings sources on several grids to one.
+    Where a table gives an `elevation` and the model's ground is known, 2 m temperature is corrected
+    to that height.
 
-    The result has the columns `latitude`, `longitude`, `init`, `time`, `number` (ensembles only)
-    and one for each channel, such as `msl` or `z500`, in ERA5's units. A table's `station` comes
-    first. With analyses or a table of observations as the `truth`, each channel that they have
-    gains a column such as `msl_truth`. A station's nearest report within `tolerance` counts.
+    Args:
+        data: A forecast, or analyses.
+        at: A latitude and a longitude in degrees, a table with those columns, or a list of such.
+        truth: Analyses, or a table of observations, to give beside the values.
+        out: A `.csv` file for the rows, or a `.png`, `.pdf` or `.svg` file for a meteogram.
+        init: Use only this initial time. Of analyses, it is the first time to use.
+        tolerance: How far from a valid time a station's report may lie, such as "10min" or 0.
+        variables: Give only these, such as "t2m,msl" or "z500". They may be derived, as "ws10" is.
+        levels: Give only these levels, in hPa.
+        regrid: Bring sources on several grids to one.
+        overwrite: Replace `out` if it exists.
 
-    Where a table gives an `elevation` and the model's ground is known, 2 m temperature is brought
-    to that height, and the column is kept. The column `humidity_over` marks relative humidity as
-    ERA5's, which is over ice in the cold.
+    Returns:
+        A row for each place, time and member, with `latitude`, `longitude`, `init`, `time`,
+        `number` (ensembles only), and a column for each channel, such as `msl` or `z500`, in ERA5's
+        units. A table's `station` comes first. Each channel that the `truth` has gains a column
+        such as `msl_truth`. An `elevation` that was used is kept. The column `humidity_over` marks
+        relative humidity as ERA5's, which is over ice in the cold.
     """
     is_one = is_table(at) or isinstance(at, str | Path) or all(isinstance(x, Real) for x in at)
     given: list = [at] if is_one else [*at]  # type: ignore[misc]
