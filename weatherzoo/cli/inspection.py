@@ -90,6 +90,7 @@ def _describe_model(path: str) -> str:
 
 
 def _describe_forecast(forecast: Forecast) -> str:
+    """List a forecast's grid, times, members and fields, and the record of how it was made."""
     task, hours, deviations = forecast.task, forecast.leads / HOUR, forecast.deviations
     facts = {
         "grid": forecast.grid,

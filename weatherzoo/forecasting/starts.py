@@ -54,6 +54,7 @@ class Starts:
             room -= self._ready[-1].size
 
     def __iter__(self) -> Generator[Start, None, None]:
+        """Yield each batch's `Start`. Bad data that is read meanwhile raises `LateDataError`."""
         remedy = "Use a local Zarr store, chunked one time deep and on the model's grid."
         waiting = Waiting("its initial states", remedy)
         with ThreadPoolExecutor(1, "weatherzoo-reader") as reader:
