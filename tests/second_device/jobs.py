@@ -41,6 +41,12 @@ def train(name, out, settings=None, **options):
     weatherzoo.train(config, atmosphere(), out=out, settings=settings or {}, **options)
 
 
+def train_with_one_validation(*args, **options):
+    """A short run would otherwise validate more often, the more steps it has."""
+    with patch("weatherzoo.training.validation_schedule.CURVE_POINTS", 1):
+        train(*args, **options)
+
+
 def train_in_two_sittings(*args, **options):
     """Interrupted right after its first save, and resumed."""
     save = Run.save
@@ -91,7 +97,8 @@ def to_a_slow_disk(folder, out, device, steps=4, reuses_early=False):
     Returns the forecast, and the number of buffers that were made for it.
     """
     model = weatherzoo.load(folder, device)
-    model.register_forward_hook(lambda _, given, state: 1.01 * state + given[0].zero_()[:, 0])
+    step = model.step  # A hook in its place would make each netCDF write wait.
+    model.step = lambda frames, *rest: 1.01 * step(frames, *rest) + frames.zero_()[:, 0]
     write, take, new_buffer = ForecastFiles._write, FileWriter.take, _Downloader.new_buffer
     buffers, writes, taken = [], count(), [threading.Event() for _ in range(steps + 1)]
 

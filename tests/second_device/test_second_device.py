@@ -55,7 +55,8 @@ def trained(tmp_path_factory):
 
 def metrics(folder):
     with (folder / "metrics.csv").open() as file:
-        return [float(cell) for row in list(csv.reader(file))[1:] for cell in row if cell]
+        rows = list(csv.DictReader(file))
+    return [float(row[name]) for row in rows for name in row if row[name] and name != "seconds"]
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_fine_tuning_resumes_to_the_cpus_losses(on_device, trained, tmp_path, se
 def test_a_training_step_sends_its_frames_and_waits_once(on_device, tmp_path, settings, kept):
     def transfers(steps):
         changes = settings | {"training.steps": steps, "training.micro_batch": 1}
-        return on_device(jobs.train, "pangu", tmp_path / str(steps), changes)[1]
+        return on_device(jobs.train_with_one_validation, "pangu", tmp_path / str(steps), changes)[1]
 
     extra, steps, samples = added(transfers(2), transfers(4)), 2, 4
     # A sample is two input frames and a target. The replay buffer takes two frames back.
