@@ -24,6 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from scripts.benchmarks.cases import CASES, OURS, PEERS, PHYSICSNEMO
 from scripts.benchmarks.commands import full_size_commands, tiny_commands
 from scripts.benchmarks.counts import gpu_counts
+from scripts.benchmarks.everyday import everyday
 from scripts.benchmarks.processes import run_apart
 from scripts.benchmarks.reading import reading, sleeping_training
 from scripts.benchmarks.released_fengwu import released_fengwu
@@ -151,6 +152,7 @@ def report(names: list[str], options: Options) -> None:
         "gpu-counts": partial(gpu_counts, peer=options.physicsnemo),
         "writing": partial(writing, rounds=options.rounds, peer=options.earth2studio),
         "reading": partial(reading, rounds=options.rounds),
+        "everyday": partial(everyday, against=options.against),
     }
     for name in names:
         if name in reports:
@@ -162,7 +164,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    known = [*CASES, *REPORTS, "gpu-counts", "writing", "reading"]
+    known = [*CASES, *REPORTS, "gpu-counts", "writing", "reading", "everyday"]
     contenders = sorted({contender for case in CASES.values() for contender in case.contenders})
     add = parser.add_argument
     add("cases", nargs="*", default=known, help=", ".join(known))

@@ -2,7 +2,7 @@
 
     python -m scripts.benchmarks.everyday FOLDER [--against CHECKOUT] [--only JOB]...
 
-The weather is synthetic, at 1° with 69 channels unless a job says otherwise. Its files take 2 GB,
+The weather is synthetic, at 1° with 69 channels unless a job says otherwise. Its files take 1 GB,
 and are kept in FOLDER for the next run. Start-up is not counted unless a job says so.
 """
 
@@ -27,6 +27,7 @@ START, STEP = np.datetime64("2020-01-01", "ns"), np.timedelta64(6, "h").astype("
 LEAD, STEPS = "prediction_timedelta", 21
 PLACE = 50.3, 3.3
 SPLIT_LEADS = 20
+MOST_RUNS, ENOUGH_SECONDS = 3, 2.5  # A quick job is repeated, and its least time counts.
 HINDCAST_TIMES = 4  # At 1°, these are two batches.
 
 
@@ -65,7 +66,7 @@ def _plain_point(path: Path) -> None:
     """Read the four cells round the place, and average them."""
     with _open(path) as data:
         row, column = (
-            int(abs(data[axis] - degrees).argmin())
+            abs(data[axis].values - degrees).argmin()
             for axis, degrees in zip(("latitude", "longitude"), PLACE, strict=True)
         )
         cells = data.isel(latitude=slice(row, row + 2), longitude=slice(column, column + 2))
@@ -226,17 +227,24 @@ def _warm_up(out: Path, names: Sequence[str]) -> None:
 
 
 def measure(folder: Path, side: str, names: Sequence[str]) -> dict[str, float]:
-    """Run each job once in this process. `side` is `ours` or `plain`."""
+    """Time each job in this process. `side` is `ours` or `plain`."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         _warm_up(Path(scratch), names)
     seconds = {}
     for name in names:
         if work := getattr(JOBS[name], side):
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                began = _cpu_seconds()
-                work(folder, Path(scratch))
-                seconds[name] = (_cpu_seconds() - began) / JOBS[name].count
+            runs = [_seconds_of(work, folder)]
+            while sum(runs) < ENOUGH_SECONDS and len(runs) < MOST_RUNS:
+                runs.append(_seconds_of(work, folder))
+            seconds[name] = min(runs) / JOBS[name].count
     return seconds
+
+
+def _seconds_of(work: Callable[[Path, Path], object], folder: Path) -> float:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        began = _cpu_seconds()
+        work(folder, Path(scratch))
+        return _cpu_seconds() - began
 
 
 def _apart(folder: Path, side: str, names: Sequence[str], checkout: Path) -> dict[str, float]:

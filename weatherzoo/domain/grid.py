@@ -51,6 +51,8 @@ class Grid:
 
     def matches(self, other: "Grid") -> bool:
         """Tell whether another grid has the same points, to within a thousandth of a degree."""
+        if self == other:  # This is the usual case, and far quicker to tell.
+            return True
         return self.shape == other.shape and np.allclose(
             self.latitude + self.longitude, other.latitude + other.longitude, 0, TOLERANCE
         )

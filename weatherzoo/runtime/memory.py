@@ -39,6 +39,15 @@ def check_memory(size: int, job: str, remedy: str, device: "torch.device | None"
         )
 
 
+def reuse_freed_memory() -> None:
+    """Prepare for a loop that frees and takes some megabytes at each turn.
+
+    glibc hands freed memory back to the system, only to fault it in again, beyond twice the largest
+    block that has been freed so far (see mallopt(3)). So this frees the largest that it heeds.
+    """
+    bytes(2**25 - 2**13)  # No page of it is touched.
+
+
 def _process_limits() -> list[int]:
     """List the limits that `ulimit -d` and `ulimit -v` have set, as some schedulers do."""
     import resource  # Windows has none.

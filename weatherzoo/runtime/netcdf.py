@@ -42,11 +42,28 @@ def opened(path: str | Path, mode: Any = "r") -> Iterator[File]:
 @contextmanager
 def opened_store(path: str | Path) -> Iterator[xr.backends.NetCDF4DataStore]:
     """Open a file as xarray's data store, under the lock. Datasets made of it reopen it to read."""
-    with (
-        NETCDF,
-        xr.backends.NetCDF4DataStore.open(str(Path(path).absolute()), lock=NETCDF) as store,
-    ):
+    with NETCDF, open_store(path) as store:
         yield store
+
+
+def open_store(path: str | Path) -> xr.backends.NetCDF4DataStore:
+    """Open a file that xarray may close when too many are open, and then opens again."""
+    with NETCDF:
+        return xr.backends.NetCDF4DataStore.open(str(Path(path).absolute()), lock=NETCDF)
+
+
+def read_as_stored(store: xr.backends.NetCDF4DataStore, name: str, index: tuple) -> np.ndarray:
+    """Read a variable at an outer index, without unpacking it or masking its fill values."""
+    with NETCDF:
+        variable = store.ds.variables[name]
+        variable.set_auto_maskandscale(False)
+        chunk = variable.chunking()
+        has_whole_maps = isinstance(chunk, list) and tuple(chunk[-2:]) == variable.shape[-2:]
+        is_cached = has_whole_maps and variable.get_var_chunk_cache()[0] > 1
+        if is_cached and not any(variable.filters().values()):
+            # With a cache, the library would copy a whole map to give a few of its cells.
+            variable.set_var_chunk_cache(size=1)
+        return np.asarray(variable[index])
 
 
 def open_lazily(path: str | Path) -> xr.Dataset:

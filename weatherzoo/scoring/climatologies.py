@@ -37,7 +37,7 @@ from weatherzoo.keywords import checks_keywords
 from weatherzoo.migrations import VERSIONS
 from weatherzoo.runtime import storage
 from weatherzoo.runtime.files import check_output
-from weatherzoo.runtime.memory import check_memory
+from weatherzoo.runtime.memory import check_memory, reuse_freed_memory
 from weatherzoo.runtime.output import locked_output
 from weatherzoo.runtime.progress import progress_bar
 
@@ -119,6 +119,7 @@ def climatology(
     maps_at_once = max(1, SUM_VALUES // sums_per_map)
 
     def fill(arrays: storage.Arrays) -> None:
+        reuse_freed_memory()
         with progress_bar(progress) as bar:
             job = bar.add_task("Averaging", total=len(times) * len(selection.channels))
             for name, group in _groups(fields, max(1, maps_at_once // len(hours))):

@@ -15,6 +15,7 @@ from weatherzoo.data.forecasts.events import Event
 from weatherzoo.domain.task import Channel
 from weatherzoo.domain.times import HOUR
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.memory import reuse_freed_memory
 from weatherzoo.runtime.progress import progress_bar
 from weatherzoo.runtime.reading import READERS, map_ahead
 from weatherzoo.scoring import bootstrap
@@ -97,6 +98,7 @@ class Measure(ABC):
             self.add(part, index, cases)
             return part, len(cases.starts) + len(cases.blank)
 
+        reuse_freed_memory()
         pool = ThreadPoolExecutor(READERS, "weatherzoo-scorer")
         with (
             progress_bar(progress) as bar,

@@ -38,7 +38,8 @@ def write(path, **encoding):
         ((3,), [True]),
         (([3, 2], [2, 0], slice(None, None, -2), [7, 0, 1]), [True]),
         ((4, 1), [True]),  # the last chunk is half empty
-        ((slice(1, 3),), []),
+        ((slice(1, 3),), [True] * 2),
+        (([0, 1, 4], 1, [3, 0]), [True] * 2),
     ],
 )
 def test_any_part_of_a_chunk(tmp_path, decoded, key, served):

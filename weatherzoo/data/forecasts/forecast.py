@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from weatherzoo.data.assembly.annotations import coverage_of
+from weatherzoo.data.assembly.annotations import coverage_of, holding_of
 from weatherzoo.data.assembly.lazy import as_slice, borrow
 from weatherzoo.data.physics.masks import common_mask, placeholder_points
 from weatherzoo.data.plausibility import describe_impossible, is_possible
@@ -134,6 +134,8 @@ class Forecast:
         @cache
         def held(name: str) -> np.ndarray:
             steps = len(self.times), len(self.leads)
+            if holding_of(self.data.variables[name]).coverage is None:
+                return np.ones(steps, bool)
             return coverage_of(self.data[name]).values.reshape(*steps, -1).any(-1)
 
         return held

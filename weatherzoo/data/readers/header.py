@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import sys
 from collections.abc import Hashable, Mapping, Sequence
@@ -95,7 +96,8 @@ def netcdf_header(location: str, description: Description) -> Header:
         name, dims, shape, dtype, attrs, values, chunks = _parsed(text)
         coordinates.update(dims, str(attrs.get("coordinates", "")).split())
         if values is None:
-            values = indexing.LazilyIndexedArray(_DeferredArray(file, name, shape, dtype))
+            array = _DeferredArray(file, name, shape, dtype, _needs_decoding(dtype, attrs))
+            values = indexing.LazilyIndexedArray(array)
         encoding = {"scale_factor": attrs.get("scale_factor", 0), "preferred_chunks": chunks}
         variables[name] = xr.Variable(dims, values, attrs, encoding)
     return Header(variables, variables.keys() & coordinates, description.attrs)
@@ -116,6 +118,10 @@ class _DeferredFile:
     def data(self) -> xr.Dataset:
         return open_netcdf(self.location, decode_times=False)
 
+    @cached_property
+    def store(self) -> xr.backends.NetCDF4DataStore:
+        return netcdf.open_store(self.location)
+
 
 @dataclass
 class _DeferredArray(BackendArray):
@@ -123,6 +129,7 @@ class _DeferredArray(BackendArray):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype  # as stored; the values come unpacked
+    needs_decoding: bool
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.OUTER
@@ -130,7 +137,17 @@ class _DeferredArray(BackendArray):
 
     def _read(self, key: tuple) -> np.ndarray:
         with few_open_files():
-            return self.file.data.variables[self.name][key].values
+            if self.needs_decoding:
+                return self.file.data.variables[self.name][key].values
+            return netcdf.read_as_stored(self.file.store, self.name, key)
+
+
+def _needs_decoding(dtype: np.dtype, attrs: Mapping) -> bool:
+    """Tell whether xarray would change a variable's stored values."""
+    if dtype.kind != "f" or not dtype.isnative or (_PACKING - {"_FillValue"}) & attrs.keys():
+        return True
+    fill_value = attrs.get("_FillValue", math.nan)
+    return not (isinstance(fill_value, float) and math.isnan(fill_value))
 
 
 INDEX_LAYOUT = 2  # Raise this when a `Description` changes, so that older indices are passed over.

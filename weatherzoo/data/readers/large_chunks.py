@@ -6,8 +6,10 @@ Whatever is unusual in any way, a damaged chunk too, is left to it.
 
 import json
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -60,24 +62,41 @@ class _Chunks(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._select)
 
     def _select(self, key: tuple) -> np.ndarray:
+        """Read the values at an outer index, with one chunk in memory at a time."""
         positions = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
-        lengths = self.variable.encoding["chunks"]
-        found = [np.unique(along // n) for along, n in zip(positions, lengths, strict=True)]
-        if any(len(indices) != 1 for indices in found) or (values := self._chunk(found)) is None:
-            return self.variable[key].values
-        for axis, (along, length) in enumerate(zip(positions, lengths, strict=True)):
-            values = values[(slice(None),) * axis + (as_slice(along.ravel() % length),)]
-        return values.reshape([len(along) for along in positions if along.ndim])
+        shape = [len(along) for along in positions if along.ndim]
+        axes = list(map(_by_chunk, positions, self.variable.encoding["chunks"]))
+        result = np.empty([along.size for along in positions], self.dtype)
+        for pieces in product(*axes):
+            indices, within, places = zip(*pieces, strict=True)
+            values = self._chunk(indices)
+            if values is None:
+                return self.variable[key].values
+            for axis, part in enumerate(within):
+                values = values[(slice(None),) * axis + (as_slice(part),)]
+            if values.shape == result.shape:  # One chunk has it all, so no copy is needed.
+                return values.reshape(shape)
+            xr.Variable(self.variable.dims, result)[tuple(map(as_slice, places))] = values
+        return result.reshape(shape)
 
-    def _chunk(self, place: list[np.ndarray]) -> np.ndarray | None:
+    def _chunk(self, indices: Sequence[int]) -> np.ndarray | None:
         """Decompress the chunk with these indices, or return None if it is absent or damaged."""
         from numcodecs import Blosc  # slow to import
 
         values = np.empty(self.variable.encoding["chunks"], self.dtype)
         with suppress(OSError, RuntimeError, struct.error):
-            name = self.separator.join(str(index.item()) for index in place)
+            name = self.separator.join(map(str, indices))
             packed = np.fromfile(self.folder / name, np.uint8)
             if _BLOSC_SIZES.unpack_from(packed.data) == (values.nbytes, packed.nbytes):
                 Blosc().decode(packed, values)
                 return values
         return None
+
+
+def _by_chunk(positions: np.ndarray, length: int) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """List each chunk along an axis, with the wanted positions within it and their places."""
+    chunks, within = np.divmod(np.atleast_1d(positions), length)
+    return [
+        (chunk, within[chunks == chunk], np.flatnonzero(chunks == chunk))
+        for chunk in np.unique(chunks).tolist()
+    ]
