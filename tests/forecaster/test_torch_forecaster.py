@@ -46,11 +46,12 @@ def test_a_merged_surface_shares_the_lowest_levels_token():
     assert forecaster.network.token_map("stage1.0.attention").level.tolist() == [0, 2, 1, 0]
 
 
-def test_a_relaxed_model_starts_from_damped_persistence(tmp_path):
-    """Red noise about a sloping mean loses a fifth of its anomaly in each step."""
+@pytest.mark.parametrize(("memory", "left"), [(0.8, 800), (0.999, 987.6)])
+def test_a_relaxed_model_starts_from_damped_persistence(tmp_path, memory, left):
+    """Red noise about a sloping mean. The slowest decay is exp(-6 h / 20 days) in a step."""
     random, mean_state = np.random.default_rng(0), 1e5 + 100 * np.arange(40.0).reshape(1, 5, 8)
     shocks = random.normal(0, 300, (4000, 1, 5, 8))
-    series = mean_state + list(accumulate(shocks, lambda anomaly, shock: 0.8 * anomaly + shock))
+    series = mean_state + list(accumulate(shocks, lambda anomaly, shock: memory * anomaly + shock))
     moments = series.mean(), series.std(), np.diff(series, axis=0).std()
     model = PanguConfig(**SMALL, residual=True, mean_state=True, relax=True)
     card = Card(model=model, task=PRESSURE, grid=Grid.globe(5, 8))
@@ -58,7 +59,7 @@ def test_a_relaxed_model_starts_from_damped_persistence(tmp_path):
     always_give(forecaster, 0).save(tmp_path / "model.safetensors")
     state = torch.tensor(mean_state + 1000, dtype=torch.float32)[None, None]
     ahead = weatherzoo.load(tmp_path / "model.safetensors", device="cpu")(state, TIME)
-    np.testing.assert_allclose(ahead.detach()[0], mean_state + 800, atol=5)
+    np.testing.assert_allclose(ahead.detach()[0], mean_state + left, atol=5)
 
 
 def test_relaxing_needs_a_mean_state():

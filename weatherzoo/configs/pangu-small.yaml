@@ -13,7 +13,7 @@ model:
   drop_path: 0
   residual: true
   relax: true
-  clock: [day]
+  clock: [day, year]  # without the season, a polar night never ends in a long rollout
   mean_state: true
   local_start: true
 task:

@@ -27,6 +27,7 @@ from weatherzoo.runtime.devices import arithmetic
 from weatherzoo.runtime.files import check_output
 
 SECONDS = {"day": 86_400, "year": 31_556_952}
+SLOWEST_RELAXATION_HOURS = 20 * 24  # for an anomaly to fall to 1/e, with `model.relax`
 
 
 class Prediction(NamedTuple):
@@ -91,7 +92,7 @@ class TorchForecaster(Forecaster):
         if card.model.relax:
             rates = None
             if statistics is not None and mean_state is not None:
-                rates = _relaxation_rates(statistics, mean_state)
+                rates = _relaxation_rates(statistics, mean_state, task.step_hours)
             self._add_constant("relaxation", rates, len(task.channels))
             self.relaxation.masked_fill_(self.rules.is_diagnostic.flatten(), 0)
         if task.forcing:
@@ -335,15 +336,20 @@ class TorchForecaster(Forecaster):
         write_tensors(path, CARD_KEY, self.card.model_dump_json(), self.state_dict())
 
 
-def _relaxation_rates(statistics: Statistics, mean_state: np.ndarray) -> np.ndarray:
-    """Compute for each channel one minus its anomalies' autocorrelation over a step, in [0, 1].
+def _relaxation_rates(
+    statistics: Statistics, mean_state: np.ndarray, step_hours: int
+) -> np.ndarray:
+    """Return the share of its anomaly that each channel loses in a step, from 0 to 1.
 
-    Anomalies of variance v and autocorrelation r have changes of variance 2 v (1 - r).
+    That is one minus the autocorrelation r of the anomalies: if their variance is v, that of their
+    changes is 2 v (1 - r). In a channel whose anomalies are mostly seasonal, errors would then
+    hardly decay, so no channel takes longer than `SLOWEST_RELAXATION_HOURS`.
     """
     assert statistics.change_std is not None
     anomaly_variance = statistics.std**2 - np.nanvar(mean_state, (1, 2), dtype=np.float64)
     lost_variance = statistics.change_std**2 / 2
-    return lost_variance / np.maximum(anomaly_variance, lost_variance)
+    rates = lost_variance / np.maximum(anomaly_variance, lost_variance)
+    return np.maximum(rates, 1 - math.exp(-step_hours / SLOWEST_RELAXATION_HOURS))
 
 
 def _maps(values: Tensor) -> Tensor:
