@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 import torch
+from einops import rearrange
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -46,7 +47,7 @@ def values_and_gradients(module, *inputs):
     outputs = [outputs] if torch.is_tensor(outputs) else [x for x in outputs if x is not None]
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     loss = sum(x.sin().sum() for x in outputs)
-    return outputs, torch.autograd.grad(loss, trained, retain_graph=True)
+    return outputs, torch.autograd.grad(loss, trained)
 
 
 @pytest.mark.parametrize("kind", SIZES, ids=lambda kind: kind.__name__)
@@ -79,6 +80,8 @@ def test_blocks_models_and_batch_sizes_share_their_graphs(graphs, caplog):
         for batch in 4, 3, 2, 8, 6:
             model(torch.randn(batch, 4, 8, 8, device=DEVICE, requires_grad=True))
         assert len(graphs) == 2  # with and without the shift
+        # As in an export, einops meets a type of tensor that is new to it.
+        rearrange(torch.zeros(1).as_subclass(type("New", (torch.Tensor,), {})), "a -> a")
     stage(torch.randn(1, 4, 8, 8, device=DEVICE, requires_grad=True))
     assert len(graphs) == 4
     assert caplog.text.count("Compiling") == 1

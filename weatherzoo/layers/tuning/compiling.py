@@ -11,6 +11,7 @@ from functools import cache, wraps
 from typing import Any
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves
@@ -159,8 +160,7 @@ def _call_compiled(method: Function, layer: Compilable, inputs: tuple[Any, ...])
         # A layer is small enough for its gradients to be shared among processes all at once.
         _dynamo.config.patch(recompile_limit=MAX_GRAPHS, optimize_ddp=False),
         # A backward pass that will not compile must fail now, while the eager path can still run.
-        # It must leave the saved tensors intact, or `retain_graph=True` would be refused.
-        autograd_config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False),
+        autograd_config.patch(force_non_lazy_backward_lowering=True),
         # The cache does not see a change in the gradient formula of our own operators.
         cache_config.patch(cache_key_tag=f"{cache_config.cache_key_tag} weatherzoo {__version__}"),
     ):
@@ -169,6 +169,8 @@ def _call_compiled(method: Function, layer: Compilable, inputs: tuple[Any, ...])
 
 @cache
 def _compiled(method: Function, backend: str | Function) -> Function:
+    # Dynamo would otherwise look inside einops, and compile anew when einops meets another type.
+    torch.compiler.allow_in_graph(rearrange)
     try:
         compiled = torch.compile(method, backend=backend, fullgraph=True, dynamic=False)
     except RuntimeError as error:  # this torch has no compiler for this Python
