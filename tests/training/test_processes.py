@@ -2,12 +2,14 @@ import os
 import random
 import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from torch.distributed.distributed_c10d import _set_pg_timeout
 
 from tests.training.helpers import REPLAY, assert_close_runs, assert_same_run, rows
 from tests.training.launch import exit_codes, finish, launched
+from weatherzoo.layers.tuning import compiling
 from weatherzoo.training.dataset.cache import FrameCache
 from weatherzoo.training.dataset.statistics import Sums
 from weatherzoo.training.learner import Learner
@@ -60,6 +62,25 @@ def test_two_processes_equal_one(train, config, tmp_path):
     overrides = ["model.drop_path=0", "training.batch_size=5", "model.mean_state=true"]
     train(*overrides)
     finish(config, tmp_path / "two", [*overrides, "training.micro_batch=2"], processes=2)
+    assert_close_runs(tmp_path / "two", tmp_path / "run")
+
+
+def _note_graphs_in(folder):
+    """Have this process run its traced graphs as they are, and leave a file to say so."""
+
+    def backend(graph, _):
+        (folder / f"compiled-{os.environ['RANK']}").touch()
+        return graph
+
+    compiling.BACKEND = backend
+
+
+def test_two_compiled_processes_equal_one_that_is_not(train, config, tmp_path):
+    overrides = ["model.drop_path=0", "training.batch_size=2"]
+    train(*overrides)
+    overrides += ["training.compile=true", "training.recompute_activations=true"]
+    finish(config, tmp_path / "two", overrides, 2, setup=partial(_note_graphs_in, tmp_path))
+    assert sorted(path.name for path in tmp_path.glob("compiled-*")) == ["compiled-0", "compiled-1"]
     assert_close_runs(tmp_path / "two", tmp_path / "run")
 
 
