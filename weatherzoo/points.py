@@ -1,4 +1,4 @@
-"""The weather at places, from a forecast or analyses, beside the truth there."""
+"""Give the weather at places, from a forecast or analyses, beside the truth there."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -73,8 +73,8 @@ def point(
         such as `msl_truth`. An `elevation` that was used is kept. The column `humidity_over` marks
         relative humidity as ERA5's, which is over ice in the cold.
     """
-    is_one = is_table(at) or isinstance(at, str | Path) or all(isinstance(x, Real) for x in at)
-    given: list = [at] if is_one else [*at]  # type: ignore[misc]
+    is_single = is_table(at) or isinstance(at, str | Path) or all(isinstance(x, Real) for x in at)
+    given: list = [at] if is_single else [*at]  # type: ignore[misc]
     sources, reach = as_list(truth), parse_tolerance(tolerance)
     path = None if out is None else local_path(out)
     if path is not None:
@@ -131,16 +131,19 @@ def point(
 
 
 def _places(given: list, grid: Grid) -> pd.DataFrame:
-    """A list of stations often covers more than a forecast, so those outside it are left out."""
+    """Gather the positions and the tables of places into one table, without repeats.
+
+    A list of stations often covers more than a forecast, so those outside the grid are left out.
+    """
     if not given:
         raise WeatherZooError("Give a place as --at.")
     parts = []
-    for one in given:
-        if is_table(one):
-            rows = read_places(one)
+    for item in given:
+        if is_table(item):
+            rows = read_places(item)
             parts.append(rows[covered(grid, *rows[PLACE].values.T)])
         else:
-            parts.append(pd.DataFrame([parse_position(one)], columns=PLACE))
+            parts.append(pd.DataFrame([parse_position(item)], columns=PLACE))
     return pd.concat(parts).drop_duplicates()
 
 
@@ -149,7 +152,8 @@ def _bring_to_elevation(
 ) -> None:
     """Correct the 2 m temperature in `series_at`'s table, in place, and add its `elevation`."""
     own = ground_of(forecast)
-    if (ground := static_ground if own is None else own) is None:
+    ground = static_ground if own is None else own
+    if ground is None:
         report_unknown_ground("The table of places")
         return
     elevation, repeats = places.elevation.to_numpy(), len(table) // len(places)
@@ -165,7 +169,7 @@ def with_truth(
     scored: Sequence[Source],
     like: Mapping,
 ) -> pd.DataFrame:
-    """`series_at`'s table with a column such as `msl_truth` for each `named` one that has a truth.
+    """Add to the table a column such as `msl_truth` for each `named` channel that has a truth.
 
     The truth is interpolated on its own grid. The files that are `scored` are never part of it.
     """
@@ -177,7 +181,9 @@ def with_truth(
         raise WeatherZooError(
             " ".join([f"The truth has none of {abridged(named)}.", *why_left_out(data, needed)])
         )
-    if not len(times := np.intersect1d(valid := np.unique(table.time), data.time.values)):
+    valid = np.unique(table.time)
+    times = np.intersect1d(valid, data.time.values)
+    if not len(times):
         raise WeatherZooError(
             f"The truth has {describe_times(data.time.values)}, and none of the forecast's "
             f"{describe_times(valid)}."
@@ -190,7 +196,7 @@ def with_truth(
     keys = ["latitude", "longitude", "time"]
     places = list(table[keys[:2]].drop_duplicates().itertuples(index=False, name=None))
     series = series_at(analyses, places, list(found.values()), np.array([0]))
-    columns = {name + TRUTH: series[analyses.name_of(one)] for name, one in found.items()}
+    columns = {name + TRUTH: series[analyses.name_of(channel)] for name, channel in found.items()}
     return table.merge(series[keys].join(pd.DataFrame(columns)), "left", keys)
 
 
@@ -200,7 +206,7 @@ def with_observed(
     observations: Observations,
     tolerance: np.timedelta64,
 ) -> pd.DataFrame:
-    """As `with_truth`, from the stations at just those places. Several give their mean."""
+    """Add the columns of `with_truth` from the stations at just those places, or their mean."""
     observations.refuse_faults(named.values())
     found = {name: channel for name, channel in named.items() if channel in observations.values}
     if not found:

@@ -1,4 +1,4 @@
-"""The result of an assimilation: ordinary data along `time`, which records how it was made."""
+"""Lay out and fill an assimilation's result: data along `time` that records how it was made."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from weatherzoo.runtime.storage import Arrays, blank_dataset
 
 
 class Record(NamedTuple):
-    """How one window went. Each list has an entry for each observed channel."""
+    """The counts and departures of one window. Each list has an entry for each observed channel."""
 
     used: list[int]
     rejected: list[int]
@@ -33,12 +33,12 @@ class Record(NamedTuple):
     @classmethod
     def of(cls, window: Window, analysis: Analysis, has_converged: bool) -> Self:
         arrays = window.used, window.rejected, window.weights, analysis.before, analysis.after
-        return cls._make([*(one.tolist() for one in arrays), has_converged])
+        return cls._make([*(array.tolist() for array in arrays), has_converged])
 
 
 def fit_table(channels: Sequence[Channel], records: Sequence[Record]) -> str:
-    """The root-mean-square departures of the background and of the analysis, as text."""
-    used, rejected, weights, before, after = np.sum([one[:-1] for one in records], 0)
+    """Tabulate the root-mean-square departures of the background and of the analysis, as text."""
+    used, rejected, weights, before, after = np.sum([record[:-1] for record in records], 0)
     weights = np.where(weights > 0, weights, np.nan)
     columns = {
         "observed": channel_names(channels),
@@ -46,22 +46,26 @@ def fit_table(channels: Sequence[Channel], records: Sequence[Record]) -> str:
         "rejected": rejected.astype(int),
         "before": np.sqrt(before / weights),
         "after": np.sqrt(after / weights),
-        "units": [era5_units(one.variable) or one.units for one in channels],
+        "units": [era5_units(channel.variable) or channel.units for channel in channels],
     }
     return pd.DataFrame(columns).to_string(index=False, float_format="{:.4g}".format, na_rep="-")
 
 
 def _written(plan: RolloutPlan) -> list[Channel]:
-    """Forcings go along, so that a rollout can start from the file alone."""
+    """List the channels to write. They include the forcings, so that a rollout needs no more."""
     task = plan.models.first.task
-    return [*task.channels, *(one for one in task.forcing if not is_solar(one))]
+    return [*task.channels, *(channel for channel in task.forcing if not is_solar(channel))]
 
 
 def blank_analyses(plan: RolloutPlan, times: np.ndarray, steps: int, observed: str) -> xr.Dataset:
-    """`times` are the start and the end of every step, and a window has `steps` of those."""
+    """Make the result without its values.
+
+    `times` are the start and the end of every step, and a window has `steps` of those. `observed`
+    names the observations.
+    """
     model, channels = plan.models.first, _written(plan)
     frames = plan.times[0] + np.array(plan.steps.initial) * HOUR
-    levels = sorted({one.level for one in channels if one.level is not None})
+    levels = sorted({channel.level for channel in channels if channel.level is not None})
     axes = forecast_axes(np.r_[frames, times[1:]], [0], None, levels, model.grid)
     del axes[LEAD]
     axes["time"].attrs = {"standard_name": "time"}
@@ -75,16 +79,21 @@ def blank_analyses(plan: RolloutPlan, times: np.ndarray, steps: int, observed: s
     }
     units = {name: field.attrs.get("units", "") for name, field in plan.blank.items()}
     fields = {
-        one.variable: variable_attributes(one.variable, units.get(one.variable, one.units))
-        for one in channels
+        channel.variable: variable_attributes(
+            channel.variable, units.get(channel.variable, channel.units)
+        )
+        for channel in channels
     }
-    return blank_dataset(axes, fields, attrs, by_variable(one for one in channels if one.level))
+    return blank_dataset(
+        axes, fields, attrs, by_variable(channel for channel in channels if channel.level)
+    )
 
 
 def fill(arrays: Arrays, plan: RolloutPlan, step: int, states: np.ndarray) -> None:
     """Write the `states` of the window that begins at `step`. Only the first gives its frames."""
     model, channels = plan.models.first, _written(plan)
-    task, levels = model.task, sorted({one.level for one in channels if one.level is not None})
+    task = model.task
+    levels = sorted({channel.level for channel in channels if channel.level is not None})
     blank = np.full(model.grid.shape, np.nan, np.float32)
     for index in range(task.frames if step else 0, len(states)):
         maps = dict(zip(task.channels, states[index], strict=True))

@@ -1,4 +1,4 @@
-"""The background's error covariance B, as its square root: from white noise to an increment."""
+"""Turn white noise into an increment, by the square root of the background's covariance B."""
 
 import math
 
@@ -34,7 +34,7 @@ class CovarianceRoot(nn.Module):
     def __init__(
         self, task: Task, grid: Grid, amplitudes: np.ndarray, km: float, memory: float
     ) -> None:
-        """Over `memory` hours, the correlation of two input frames falls by 1/e."""
+        """Build the factors. Over `memory` hours, the correlation of two frames falls to 1/e."""
         super().__init__()
         channels = task.channels
         self._winds = _wind_pairs(channels)
@@ -163,34 +163,39 @@ def _rings(grid: Grid, km: float) -> np.ndarray:
         spectrum = np.fft.rfft(np.exp((cosines - 1) / width**2)).real[:, :waves]
         spectrum *= np.sqrt(np.outer(areas, 1 + (np.arange(waves) > 0)))
         spectrum /= np.linalg.norm(spectrum)
-        own[:] = np.where(abs(spectrum) < 1e-9, 0, spectrum)  # a CPU is slow on tiny numbers
+        own[:] = np.where(abs(spectrum) < 1e-9, 0, spectrum)  # A CPU is slow on tiny numbers.
     return weights
 
 
 def _vertical_correlation(fields: list[Channel]) -> np.ndarray:
-    """Between the levels of one variable. Only the model ties one variable to another."""
-    heights = np.log([one.level or 1 for one in fields])
-    names = np.array([one.variable for one in fields])
+    """Correlate the levels of each variable. Only the model ties one variable to another."""
+    heights = np.log([field.level or 1 for field in fields])
+    names = np.array([field.variable for field in fields])
     return (names[:, None] == names) * np.exp(-(((heights[:, None] - heights) / DEPTH) ** 2) / 2)
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:
+    """Take the symmetric square root of a covariance, and keep its zeros exact."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.sqrt(values.clip(0))) @ vectors.T * (matrix != 0)
 
 
 def _wind_pairs(channels: list[Channel]) -> list[tuple[int, int]]:
-    """The places of each eastward wind and its northward one."""
+    """List the positions of each eastward wind and its northward one among the channels."""
     northward = (
-        Channel(one.variable.replace("u_component_of_wind", "v_component_of_wind"), one.level)
-        for one in channels
+        Channel(
+            channel.variable.replace("u_component_of_wind", "v_component_of_wind"), channel.level
+        )
+        for channel in channels
     )
-    places = ((at, channels.index(one)) for at, one in enumerate(northward) if one in channels)
+    places = (
+        (at, channels.index(channel)) for at, channel in enumerate(northward) if channel in channels
+    )
     return [(u, v) for u, v in places if u != v]
 
 
 def _east_and_north(grid: Grid) -> np.ndarray:
-    """The two unit vectors at each cell, as (2, 3, latitude, longitude)."""
+    """Return the two unit vectors at each cell, as (2, 3, latitude, longitude)."""
     lat, lon = np.deg2rad(np.meshgrid(grid.latitude, grid.longitude, indexing="ij"))
     east = [-np.sin(lon), np.cos(lon), np.zeros_like(lon)]
     return np.array([east, [-np.sin(lat) * np.cos(lon), -np.sin(lat) * np.sin(lon), np.cos(lat)]])

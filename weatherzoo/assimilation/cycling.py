@@ -1,4 +1,4 @@
-"""One window after another, each from the end of the last, with a report on each."""
+"""Analyse one window after another, each from the end of the last, and report on each."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -37,9 +37,14 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Cycles:
-    """`times` are the start and the end of every step, and a window has `steps` of those.
+    """Runs the windows of one assimilation.
 
-    `errors` are by observed channel, and `amplitudes` by prognostic one. NaN takes the default.
+    Attributes:
+        times: The start and the end of every step.
+        steps: The number of steps in a window.
+        errors: The observations' errors, by observed channel. NaN takes the default.
+        amplitudes: The background's errors, by prognostic channel. NaN takes the default.
+        km: The length scale.
     """
 
     plan: RolloutPlan
@@ -84,7 +89,7 @@ class Cycles:
     def run(
         self, first: int, last_states: np.ndarray | None, progress: bool
     ) -> Iterator[tuple[np.ndarray, Record]]:
-        """Each window's states from the `first` on, given those of the window before."""
+        """Yield each window's states and record from the `first` on, given the states before it."""
         with progress_bar(progress) as bar:
             most = self.iterations + 1
             job = bar.add_task("Assimilating", total=self.count * most, completed=first * most)
@@ -100,15 +105,18 @@ class Cycles:
                 bar.update(job, completed=(cycle + 1) * most)
                 record = Record.of(window, found, found.gradient <= self.tolerance)
                 self._report(self.times[span.start], record, found.gradient, found.runs)
-                yield (last_states := found.states), record
+                last_states = found.states
+                yield last_states, record
 
     @cached_property
     def _background(self) -> Tensor:
+        """The first window's frames: (frames, channel, latitude, longitude)."""
         frames = np.concatenate([*self._start.states.values()])
         return torch.from_numpy(frames).to(self.model.device)
 
     @cached_property
     def _minimiser(self) -> Minimiser:
+        """The minimiser, with default sizes for the errors that were not given."""
         model, observed, own = self.model, self.evidence.channels, self.model.task.prognostic
         with torch.no_grad():
             start, stepped = self._run_from(0, 1)(self._background)
@@ -118,9 +126,12 @@ class Cycles:
         amplitudes = dict(zip(own, given, strict=True))
         changes = daily_changes(model, observed, start, stepped)
         errors = np.where(np.isnan(self.errors), OBSERVED_SHARE * changes, self.errors)
-        if still := [str(one) for one, size in zip(observed, errors, strict=True) if not size > 0]:
+        still = [str(observed[at]) for at in np.flatnonzero(~(errors > 0))]
+        if still:
             raise WeatherZooError(f"The model does not change {', '.join(still)}. Pass --error.")
-        sizes = [amplitudes.get(one, 0) / to_era5(one).scale for one in model.task.channels]
+        sizes = [
+            amplitudes.get(channel, 0) / to_era5(channel).scale for channel in model.task.channels
+        ]
         root = CovarianceRoot(model.task, model.grid, np.array(sizes), self.km, memory).to(
             model.device
         )
@@ -128,14 +139,16 @@ class Cycles:
         erring = start + root(torch.from_numpy(drawn).to(model.device))[-1]
         # The background's error in a derived field shows in a typical increment, or in a day.
         derived = np.fmax(changes, distances(model, observed, start, erring))
-        spread = [amplitudes.get(one, size) for one, size in zip(observed, derived, strict=True)]
+        spread = [
+            amplitudes.get(channel, size) for channel, size in zip(observed, derived, strict=True)
+        ]
         expected = np.hypot(errors, spread)
         return Minimiser(
             model, root, errors, expected, self.iterations, self.tolerance, self.evidence.is_outcome
         )
 
     def _run_from(self, step: int, steps: int) -> Callable[[Tensor], Iterator[Tensor]]:
-        """The model's run from the start of one of all the steps, with its forcings and rim."""
+        """Make the function that runs the model from a step, with its forcings and rim."""
         model, hours, forcing = self.model, self.model.task.step_hours, None
         if model.task.forcing:
             leads = hours * np.arange(step + 1 - model.task.frames, step + steps + 1)
@@ -144,7 +157,7 @@ class Cycles:
 
         rims = [rim for rim in self.plan.interventions if isinstance(rim, Nudging)]
 
-        @cache  # each iteration needs the same values
+        @cache  # Each iteration needs the same values.
         def rim_at(lead: int) -> Tensor:
             return rims[0].values_at(self.batch, lead)
 
@@ -162,6 +175,7 @@ class Cycles:
         return run
 
     def _report(self, start: np.datetime64, record: Record, gradient: float, runs: int) -> None:
+        """Log a window's fit, and warn if it had no observations or has not converged."""
         window = f"The window from {format_time(start)}"
         if not any(record.used):
             log.warning("%s has no observations to use, so it is a plain forecast.", window)

@@ -1,4 +1,4 @@
-"""Gridded data as the observations: an outcome for which to optimise the initial state."""
+"""Take gridded data as the observations: an outcome for which to optimise the initial state."""
 
 import math
 import zlib
@@ -26,9 +26,10 @@ from weatherzoo.forecasting.output.layout import derived_record
 
 
 class Gridded:
-    """Maps at the ends of steps. The cells within a length scale and a day count as one value.
+    """Observed maps at the ends of steps.
 
-    Otherwise a finer grid or a shorter step would outweigh the background, though it tells no more.
+    The cells within a length scale and a day count as one value. Otherwise a finer grid or a
+    shorter step would outweigh the background, though it tells no more.
     """
 
     is_outcome = True
@@ -57,13 +58,22 @@ class Gridded:
             why_left_out(data, by_variable(derived).keys() - {*data}),
         )
         self.label = describe_origin(data)
-        shared = [one for one in holdings(data).channels if can_derive(one, own, model.grid)]
-        if variables is None and not (shared := [one for one in shared if one in own]):
-            raise WeatherZooError(f"The observed data has none of {abridged(own)}.")
+        shared = [
+            channel for channel in holdings(data).channels if can_derive(channel, own, model.grid)
+        ]
+        if variables is None:
+            shared = [channel for channel in shared if channel in own]
+            if not shared:
+                raise WeatherZooError(f"The observed data has none of {abridged(own)}.")
         self.channels = chosen(variables, shared, "the observed data")
         self._readers = [
-            frames_of(data, one.variable, [one.level], era5_units(one.variable) or _units(one, own))
-            for one in self.channels
+            frames_of(
+                data,
+                channel.variable,
+                [channel.level],
+                era5_units(channel.variable) or _units(channel, own),
+            )
+            for channel in self.channels
         ]
         if not any(reader.covers(times[1:]).any() for reader in self._readers):
             raise WeatherZooError(
@@ -74,11 +84,11 @@ class Gridded:
         areas = RADIUS_KM**2 * heights * np.deg2rad(max(np.diff(model.grid.longitude), default=1))
         self.cell_weights = np.minimum(1, areas / (2 * math.pi * km**2))[:, None]
         self.checksum = 0
-        for maps in self._read(slice(0, len(times))):  # which refuses bad values before any step
+        for maps in self._read(slice(0, len(times))):  # This refuses bad values before any step.
             self.checksum = zlib.crc32(b"-" if maps is None else maps.data, self.checksum)
 
     def _read(self, steps: slice) -> Iterator[np.ndarray | None]:
-        """For each of the times, (channel, latitude, longitude) with NaN for what is unknown."""
+        """Yield (channel, latitude, longitude) for each time, with NaN where unknown, or None."""
         yield None
         for time in self._times[steps][1:]:
             maps = np.full((len(self.channels), *self.box.grid.shape), np.nan, np.float32)
@@ -98,6 +108,8 @@ def _units(channel: Channel, own: list[Channel]) -> str:
 
 
 class _Maps:
+    """One window's observed maps. See `Window`."""
+
     def __init__(self, source: Gridded, maps: list[np.ndarray | None]) -> None:
         self._source, count, model = source, len(source.channels), source.model
         self.used, self.rejected = np.zeros((2, count), int)
@@ -111,11 +123,11 @@ class _Maps:
                 self.weights += (known * weights).sum((1, 2))
                 days[known.any((1, 2))] = 0  # since each channel's last map
                 pair = values, weights.astype(np.float32)
-                self._maps[step] = [torch.from_numpy(one).to(model.device) for one in pair]
+                self._maps[step] = [torch.from_numpy(array).to(model.device) for array in pair]
             days += model.task.step_hours / 24
 
     def screen(self, background: Sequence[Tensor], expected: np.ndarray) -> None:
-        """A known outcome has no gross errors, however badly the model misses it."""
+        """Reject nothing, since a known outcome has no gross errors."""
 
     def squares(self, states: Iterable[Tensor]) -> Tensor:
         source = self._source

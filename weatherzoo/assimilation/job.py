@@ -1,4 +1,4 @@
-"""`assimilate` from the top: check, run the cycles, and write the analyses."""
+"""Run `assimilate`: check the job, analyse the windows, and write the analyses."""
 
 import logging
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def assimilate(
     resume: bool = False,
     progress: bool = False,
 ) -> xr.Dataset:
-    """Strong-constraint 4D-Var: fit a model's initial frames to the observations in each window.
+    """Fit a model's initial frames to the observations in each window, by strong-constraint 4D-Var.
 
     Args:
         model: A forecaster with gradients, its path or its name.
@@ -73,7 +73,7 @@ def assimilate(
         init: The start of the first window. By default, the last possible time.
         observations: A table, as a CSV file or a DataFrame. Or gridded data, which optimises the
             initial state for a known outcome: all its maps at the ends of steps are used.
-        window: The length of a window, a multiple of the model's step.
+        window: The length of a window, such as "24h". It is a multiple of the model's step.
         cycles: The number of windows. Each one's background is the end of the one before.
         error: The observations' standard errors, such as `{"msl": 100}`, in ERA5's units. By
             default a fifth of a day's usual change.
@@ -81,7 +81,7 @@ def assimilate(
             or, beside gridded data, a fifth of that.
         length_scale: The distance in km at which increments are correlated by 0.61.
         variables: Use only these of the observations, such as `msl` or `z500`.
-        area: Use only the observations in this box: north, west, south and east.
+        area: Use only the observations in this box (north, west, south, east), in degrees.
         iterations: The most runs of the model, forward and back, for each window.
         tolerance: A window has converged when its gradient has fallen to this share.
         regrid: Bring `data` and gridded observations to the model's grid.
@@ -97,8 +97,9 @@ def assimilate(
         progress: Show a progress bar.
 
     Returns:
-        Float32 fields along `time`: the first window's analysed input frames, and then every step.
-        The attribute `fit` is a table of the departures before and after.
+        Float32 fields in ERA5's units, along (time, level, latitude, longitude). The times are
+        those of the first window's analysed input frames, and then of every step. The attribute
+        `fit` is a table of the departures before and after.
     """
     problems, sources = Problems(), as_list(data)
     observed = as_list(observations)
@@ -168,7 +169,7 @@ def _in_memory(job: Cycles, progress: bool) -> xr.Dataset:
 
 
 def _to_file(job: Cycles, path: Path, overwrite: bool, resume: bool, progress: bool) -> xr.Dataset:
-    """Each window is a part, whose note is its record."""
+    """Write the analyses. Each window is kept as a part, whose note is its record."""
     if resume and job.plan.why_it_cannot_resume:
         raise WeatherZooError(job.plan.why_it_cannot_resume)
     storage.check_names(job.blank, path)
@@ -200,14 +201,15 @@ def _part(output: Output, cycle: int) -> Path:
 
 
 def _with_fit(job: Cycles, records: Sequence[Record]) -> xr.Dataset:
-    converged = f"{sum(one.has_converged for one in records)} of {len(records)} windows"
+    """Return the blank analyses with the attributes that say how well they fit."""
+    converged = f"{sum(record.has_converged for record in records)} of {len(records)} windows"
     return job.blank.assign_attrs(
         fit=fit_table(job.evidence.channels, records), converged=converged
     )
 
 
 def _times(plan: RolloutPlan, window_hours: int) -> np.ndarray:
-    """The start and the end of every step, if the plan is one that can be assimilated."""
+    """List the start and the end of every step. Refuse a plan that cannot be assimilated."""
     model = plan.models.first
     if not model.has_gradients:
         raise model.needs_pytorch("assimilate, since it has no gradients")

@@ -30,7 +30,7 @@ class Window(Protocol):
         """Reject gross errors. `expected` is the standard deviation of a usual departure."""
 
     def squares(self, states: Iterable[Tensor]) -> Tensor:
-        """The weighted sums of the squared departures, in ERA5's units."""
+        """Sum the weighted squared departures of each observed channel, in ERA5's units."""
 
 
 class Evidence(Protocol):
@@ -42,27 +42,31 @@ class Evidence(Protocol):
     checksum: int
 
     def window(self, steps: slice) -> Window:
-        """The observations after the first of `times[steps]`, up to and including the last."""
+        """Take the observations after the first of `times[steps]`, up to and including the last."""
 
 
 def maps_of(model: Forecaster, channels: Sequence[Channel], state: Tensor) -> Tensor:
-    """Some stored or derived channels of a state, in ERA5's units."""
+    """Take some stored or derived channels from a state, in ERA5's units."""
     own = model.task.channels
     state = in_era5_units(state, own)
-    if set(channels) <= set(own):  # one gather, since each one's gradient is a whole state
-        return state[[own.index(one) for one in channels]]
-    return torch.stack([derive(one, own, state, model.grid) for one in channels])
+    if set(channels) <= set(own):  # The gradient of each gather is a whole state, so take just one.
+        return state[[own.index(channel) for channel in channels]]
+    return torch.stack([derive(channel, own, state, model.grid) for channel in channels])
 
 
 def named(word: str, channels: Sequence[Channel]) -> list[Channel]:
-    """The channels that a word such as `msl`, `z` or `z500` means."""
-    meant = parse_channel(word, by_variable(one for one in channels if one.level))
-    kin = [one for one in channels if meant.variable in (one.variable, quantity(one.variable))]
-    return [one for one in kin if meant.level in (None, one.level)]
+    """List the channels that a word such as `msl`, `z` or `z500` means."""
+    meant = parse_channel(word, by_variable(channel for channel in channels if channel.level))
+    return [
+        channel
+        for channel in channels
+        if meant.variable in (channel.variable, quantity(channel.variable))
+        and meant.level in (None, channel.level)
+    ]
 
 
 def chosen(variables: Names | None, channels: list[Channel], label: str) -> list[Channel]:
-    """The channels that `variables` name. `label` names the observations in an error."""
+    """List the channels that `variables` name. `label` names the observations in an error."""
     if variables is None:
         return channels
     if absent := [word for word in as_words(variables) or [""] if not named(word, channels)]:
@@ -70,4 +74,8 @@ def chosen(variables: Names | None, channels: list[Channel], label: str) -> list
             f"--variables names '{', '.join(absent)}', but {label} and the model share only "
             f"{abridged(channels) or 'nothing'}."
         )
-    return [one for one in channels if any(named(word, [one]) for word in as_words(variables))]
+    return [
+        channel
+        for channel in channels
+        if any(named(word, [channel]) for word in as_words(variables))
+    ]

@@ -1,4 +1,4 @@
-"""One window of 4D-Var: the initial frames whose forecast best fits both background and evidence.
+"""Solve one window of 4D-Var: find the frames whose forecast best fits background and evidence.
 
 The cost is ½ |v|² + ½ Σ (H(M(background + B^½ v)) − observed)² / error², over the control v.
 """
@@ -29,6 +29,8 @@ Run = Callable[[Tensor], Iterator[Tensor]]
 
 
 class Analysis(NamedTuple):
+    """One window's result."""
+
     states: np.ndarray  # the analysed frames and then each step: (time, channel, lat, lon)
     before: np.ndarray  # by observed channel: the weighted sum of the squared departures
     after: np.ndarray
@@ -42,7 +44,9 @@ class _StopError(Exception):
 
 @dataclass
 class Minimiser:
-    """`errors` and `expected` are by observed channel: standard deviations of an observation's
+    """Minimises the cost by L-BFGS.
+
+    `errors` and `expected` are by observed channel: the standard deviations of an observation's
     error, and of its departure from the background.
     """
 
@@ -57,7 +61,10 @@ class Minimiser:
     def analyse(
         self, background: Tensor, run: Run, window: Window, advance: Callable[[], None]
     ) -> Analysis:
-        """`background` is (frames, channel, latitude, longitude). `advance` marks each run."""
+        """Screen a window's observations, and fit the initial frames to them.
+
+        `background` is (frames, channel, latitude, longitude). `advance` is called after each run.
+        """
         with torch.no_grad():
             states = list(run(background))
             if not all(map(self._is_finite, states[1:])):
@@ -79,6 +86,7 @@ class Minimiser:
     def _minimise(
         self, background: Tensor, run: Run, window: Window, advance: Callable[[], None]
     ) -> tuple[Tensor, float, int]:
+        """Return the best frames, the share of the gradient that is left, and the runs made."""
         control = background.new_zeros(self.root.shape, requires_grad=True)
         variances = background.new_tensor(self.errors**2)
         best, least, norms = control.detach().clone(), math.inf, list[float]()
@@ -95,7 +103,7 @@ class Minimiser:
                 raise _StopError
             if cost.item() < least:
                 best, least = control.detach().clone(), cost.item()
-                left = norm and norm / norms[0]
+                left = norm / norms[0] if norm else 0.0
             if left <= self.tolerance or len(norms) > self.iterations:
                 raise _StopError
             return cost
@@ -111,7 +119,7 @@ class Minimiser:
         return self._frames(background, best), left, len(norms)
 
     def _frames(self, background: Tensor, control: Tensor) -> Tensor:
-        """An increment takes no value further out of its bounds than the background has it."""
+        """Add a control's increment, but take no value further out of its bounds than it was."""
         increment = self.root(control)
         if self.is_outcome:
             # A model's own error would else be put into the start, as weather that was not there.
@@ -138,10 +146,12 @@ class Minimiser:
         return sum(int(self.model.mask[channel].sum()) for channel in masked)
 
     def _is_finite(self, state: Tensor) -> bool:
+        """Tell whether a state has no more NaN or infinite values than its masks explain."""
         return int((~state.isfinite()).sum()) <= self._masked_cells
 
 
 def _bounds(channel: Channel) -> tuple[float, float]:
+    """Return a channel's least and greatest value. Humidity is never below 0."""
     low, high = channel.bounds
     if low is None:
         low = 0 if channel.variable in HUMIDITIES else -math.inf
@@ -150,12 +160,12 @@ def _bounds(channel: Channel) -> tuple[float, float]:
 
 @contextmanager
 def _frozen(model: Forecaster) -> Iterator[None]:
-    """Weights that need no gradient let the backward pass keep less, and take faster kernels."""
-    trained = [one for one in model.parameters() if one.requires_grad]
+    """Switch the weights' gradients off, so that the backward pass keeps less and runs faster."""
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
     try:
-        for one in trained:
-            one.requires_grad_(False)
+        for weight in trained:
+            weight.requires_grad_(False)
         yield
     finally:
-        for one in trained:
-            one.requires_grad_(True)
+        for weight in trained:
+            weight.requires_grad_(True)

@@ -17,7 +17,7 @@ _GROUPS = Path("/sys/fs/cgroup")
 
 
 def memory_of(device: "torch.device | None" = None) -> int:
-    """All the bytes on a GPU; otherwise this machine's, or its container's or job's limit."""
+    """Return all the bytes on a GPU or else on this machine, or any lower limit on this process."""
     if device is not None and device.type == "cuda":
         import torch
 
@@ -57,7 +57,7 @@ def _process_limits() -> list[int]:
 
 
 def _group_limits() -> list[int]:
-    """Docker and Slurm limit memory through this process's control group, or one above it."""
+    """List the limits of this process's control groups, which Docker and Slurm set."""
     files = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, name = line.split(":", 2)

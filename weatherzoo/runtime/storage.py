@@ -1,4 +1,4 @@
-"""netCDF and Zarr files that are filled a piece at a time, so that none need fit in memory."""
+"""Fill netCDF and Zarr files a piece at a time, so that none need fit in memory."""
 
 import re
 import shutil
@@ -33,7 +33,7 @@ def blank_dataset(
     upper: Collection[str] = (),
     static: Collection[str] = (),
 ) -> xr.Dataset:
-    """A float32 dataset with all its metadata and no values, which takes no memory.
+    """Make a float32 dataset with all its metadata and no values, which takes no memory.
 
     `axes` holds the coordinates in the order of the dimensions, and `fields` each variable's
     attributes. Only the fields in `upper` have a level, and those in `static` are single maps.
@@ -56,6 +56,7 @@ def empty_arrays(blank: xr.Dataset) -> dict[Any, np.ndarray]:
 
 
 def check_format(path: Path) -> None:
+    """Refuse a name that ends in neither .nc nor .zarr."""
     if path.suffix.lower() not in SUFFIXES:
         raise WeatherZooError(f"The name {path} must end in .nc (netCDF) or .zarr.")
 
@@ -97,7 +98,7 @@ def create(blank: xr.Dataset, path: Path) -> Iterator[Arrays]:
 
 
 def zarr_chunks(field: xr.Variable, lengths: Mapping[str, int]) -> tuple[int, ...]:
-    """A chunk has all levels of whole maps. Along another axis it has `lengths`, or else 1."""
+    """Return a chunk's shape: all levels of whole maps, and `lengths` or 1 along other axes."""
     return tuple(
         size if dim in _WHOLE else min(size, lengths.get(str(dim), 1))
         for dim, size in field.sizes.items()
@@ -105,7 +106,7 @@ def zarr_chunks(field: xr.Variable, lengths: Mapping[str, int]) -> tuple[int, ..
 
 
 def reopen_zarr(blank: xr.Dataset, path: Path) -> Arrays:
-    """The variables of a store that `create` made. Several processes may fill different maps."""
+    """Open the variables of a store to fill them. Several processes may fill different maps."""
     import zarr  # slow to import, and most forecasts are netCDF
 
     group = zarr.open_group(path, mode="r+")
@@ -121,7 +122,7 @@ def lay_out_zarr(blank: xr.Dataset, path: Path, lengths: Mapping[str, int] | Non
 
 
 def chunk_files(blank: xr.Dataset, path: Path, **spans: slice) -> Iterator[Path]:
-    """The files of a store that hold these positions. A chunk that is all NaN has none."""
+    """Yield the files of a store that hold these positions. A chunk that is all NaN has none."""
     for name, field in blank.variables.items():
         if name in blank.data_vars:
             counts = {dim: 1 if dim in _WHOLE else size for dim, size in field.sizes.items()}
@@ -148,12 +149,14 @@ def check_names(blank: xr.Dataset, path: Path) -> None:
 
 
 def _fits_zarr(name: str) -> bool:
-    """A variable is a folder, beside files such as `.zattrs`."""
+    """Tell whether a name can be that of a variable's folder, beside files such as `.zattrs`."""
     return bool(re.fullmatch(r"[^./\\][^/\\]*", name))
 
 
 @dataclass
 class _Array:
+    """A variable that takes `array[index] = values`, and names its file if that fails."""
+
     write: Callable[[Any, np.ndarray], None]
     path: Path
 

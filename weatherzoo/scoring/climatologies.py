@@ -1,4 +1,4 @@
-"""The usual weather by hour of the day and day of the year: making it, and reading it."""
+"""Make and read climatologies: the usual weather by hour of the day and day of the year."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -49,7 +49,7 @@ REACH = 30  # days to each side, over which the weights of the running mean fall
 SEASON = 92  # days. A longer period gets a mean for each day of the year that it comes near.
 MOST_DAYS_APART = 62  # on average, between a scored day and the days of a single mean
 SUM_VALUES = 2**26  # The sums held at once. This decides how many hours and levels go together.
-READ_VALUES = 2**22  # the values read at once
+READ_VALUES = 2**22  # The values that are read at once.
 
 
 @checks_keywords
@@ -86,7 +86,7 @@ def climatology(
         check_output(path, overwrite, sources)
     era5 = open_analyses(sources, variables, regrid)
     if path is not None:
-        check_output(path, overwrite, [era5])  # which knows the files that it reads
+        check_output(path, overwrite, [era5])  # The dataset knows all the files that it reads.
     if not (task := holdings(era5)).channels or "number" in era5.dims:
         raise WeatherZooError("A climatology needs fields that change in time, and no members.")
     selection = Selection(task, Grid.of(era5), variables, levels)
@@ -152,7 +152,7 @@ def climatology(
 def _common_times(
     data: xr.Dataset, fields: LevelsByVariable, period: str | None
 ) -> pd.DatetimeIndex:
-    """The times within the period at which every field has data."""
+    """List the times within the period at which every field has data."""
     each = [frames_of(data, name, levels).times for name, levels in fields.items()]
     common, every = reduce(np.intersect1d, each), reduce(np.union1d, each)
     start, end = parse_period(period) if period else every[[0, -1]]
@@ -222,7 +222,7 @@ NEW_YEAR = np.datetime64("2000-01-01", "ns")  # of a leap year, in which every d
 
 
 class Climatology:
-    """A file with an `hour` axis, a `dayofyear` axis or both, on the forecast's grid."""
+    """Reads a file with an `hour` axis, a `dayofyear` axis or both, on the forecast's grid."""
 
     def __init__(
         self,
@@ -252,17 +252,20 @@ class Climatology:
         self._frames: dict[Task, Frames] = {}
 
     def require(self, truth: Frames, valid: np.ndarray) -> None:
-        """Check that it has what `truth` reads, one variable, at these times. Call this first."""
+        """Refuse unless it has the variable that `truth` reads, at these valid times.
+
+        Call this before `read`.
+        """
         channels = truth.task.channels
-        name, levels = channels[0].variable, [one.level for one in channels]
-        hint = f" For a sum, make it with --variables {Channel(name)}." * bool(
-            accumulation_hours(name)
-        )
+        name, levels = channels[0].variable, [channel.level for channel in channels]
+        hint = ""
         if ingredients(name):
-            why = "".join(f" {one}" for one in why_left_out(self._data, [name]))
+            why = "".join(f" {reason}" for reason in why_left_out(self._data, [name]))
             hint = f" Or make it with {Channel(name)} among its --variables.{why}"
+        elif accumulation_hours(name):
+            hint = f" For a sum, make it with --variables {Channel(name)}."
         held = holdings(self._data).channels
-        if absent := [str(one) for one in channels if one not in held]:
+        if absent := [str(channel) for channel in channels if channel not in held]:
             raise WeatherZooError(
                 f"The climatology lacks {', '.join(absent)}. "
                 f"Score the rest with --variables and --levels.{hint}"
@@ -300,7 +303,8 @@ class Climatology:
 
     def refuse_if_it_holds(self, valid: np.ndarray) -> None:
         """Refuse a mean that holds much of the scored weather, and so lies too close to it."""
-        if not (len(valid) and (share := within(valid, self._periods).mean())):
+        share = within(valid, self._periods).mean() if len(valid) else 0
+        if not share:
             return
         days = days_in(self._periods)
         if self._daily:
@@ -312,6 +316,7 @@ class Climatology:
             )
 
     def read(self, truth: Frames, valid: np.ndarray) -> np.ndarray:
+        """Read (time, level, latitude, longitude) of `truth`'s variable, for these valid times."""
         return self._frames[truth.task].read(self._dates(valid))
 
     def _days_of_year(self) -> np.ndarray:
@@ -320,6 +325,11 @@ class Climatology:
         return np.concatenate([span.day_of_year for span in spans])
 
     def _dates(self, valid: np.ndarray) -> np.ndarray:
+        """Move times to the dates in one leap year under which the climatology has them."""
         times = pd.DatetimeIndex(valid)
-        hours = self._daily * 24 * (times.day_of_year - 1) + self._hourly * times.hour
-        return NEW_YEAR + hours.to_numpy() * HOUR
+        hours = np.zeros(len(times), int)
+        if self._daily:
+            hours += 24 * (times.day_of_year.to_numpy() - 1)
+        if self._hourly:
+            hours += times.hour.to_numpy()
+        return NEW_YEAR + hours * HOUR

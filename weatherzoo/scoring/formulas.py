@@ -23,7 +23,10 @@ CPU_VALUES, GPU_VALUES = 2**16, 2**25
 
 
 class Values(NamedTuple):
-    """Each is (time, level, …), and finite where there is no weight, too."""
+    """What a forecast's scores are taken from. Each is (time, level, …).
+
+    They must be finite even where they have no weight.
+    """
 
     members: Array  # with one more axis, after time
     truth: Array
@@ -32,13 +35,13 @@ class Values(NamedTuple):
 
 
 def shares(weights: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1 along the last axis. NaN where they are all 0."""
+    """Scale weights to sum to 1 along the last axis. Where they are all 0, the result is NaN."""
     total = weights.sum(-1, keepdims=True)
     return weights / np.where(total > 0, total, np.nan)
 
 
 def score_terms(values: Values, weights: Array, events: Sequence[Event | None]) -> Terms:
-    """The means over any set of points, which is the last axis of `values`.
+    """Take the weighted means behind the scores, over the points along the last axis of `values`.
 
     `weights` are `shares` that broadcast to (time, level, point). `events` has an event or None
     for each level.
@@ -49,10 +52,10 @@ def score_terms(values: Values, weights: Array, events: Sequence[Event | None]) 
     sums: dict[str, Array] = defaultdict(float)
     for first in range(0, points, length):
         some = slice(first, first + length)
-        part = Values._make(None if one is None else one[..., some] for one in values)
+        part = Values._make(None if maps is None else maps[..., some] for maps in values)
         for name, term in _sums(part, weights[..., some], events).items():
             sums[name] += term
-    terms = {name: _on_host(one) for name, one in sums.items()}
+    terms = {name: _on_host(total) for name, total in sums.items()}
     if "acc" in terms:
         with np.errstate(invalid="ignore"):  # undefined where there is no anomaly
             terms["acc"] /= np.sqrt(terms.pop("anomaly") * terms["climatology_rmse"])
@@ -60,6 +63,7 @@ def score_terms(values: Values, weights: Array, events: Sequence[Event | None]) 
 
 
 def _sums(values: Values, weights: Array, events: Sequence[Event | None]) -> dict[str, Array]:
+    """Return what some of the points add to each term."""
     xp, size = library_of(weights), values.members.shape[1]
     dot, members = np.vecdot if xp is np else xp.linalg.vecdot, values.members.swapaxes(0, 1)
     if size > 1:
@@ -105,7 +109,7 @@ def _sums(values: Values, weights: Array, events: Sequence[Event | None]) -> dic
 
 
 def _happens(values: Array, events: Sequence[Event | None]) -> Array:
-    """1 or 0 for each of (…, level, point), and NaN on a level that has no event."""
+    """Return 1 or 0 for each of (…, level, point), and NaN on a level that has no event."""
     xp = library_of(values)
     result = xp.full_like(values, np.nan, dtype=xp.float64)
     for level, event in enumerate(events):
@@ -115,7 +119,7 @@ def _happens(values: Array, events: Sequence[Event | None]) -> Array:
 
 
 def finish(means: Terms) -> Terms:
-    """Scores from the means of their terms. Roots and ratios come after the mean over times."""
+    """Turn the means of the terms into scores. Roots and ratios come after the mean over times."""
     scores = {name: np.sqrt(mean) if name in ROOTED else mean for name, mean in means.items()}
     if "spread" in scores:
         size = scores["rank_histogram"].shape[-1] - 1
@@ -125,9 +129,10 @@ def finish(means: Terms) -> Terms:
 
 
 def energy(maps: Array, latitude: np.ndarray) -> np.ndarray:
-    """The zonal spectrum, along a last axis of wavenumbers, averaged over the maps' rows.
+    """Take the zonal spectrum of maps (…, row, column), averaged over the rows: (…, wavenumber).
 
-    Over all wavenumbers, a row's energy sums to the integral of its square round the circle.
+    Over all wavenumbers, a row's energy sums to the integral of its square round the circle, in
+    metres times the maps' unit squared. `latitude` is in degrees.
     """
     xp, (*others, rows, columns) = library_of(maps), maps.shape
     circumference = 2000 * np.pi * RADIUS_KM * np.cos(np.deg2rad(latitude))
@@ -146,7 +151,7 @@ def energy(maps: Array, latitude: np.ndarray) -> np.ndarray:
 
 
 def _double(values: Array) -> Array:
-    """A copy in float64."""
+    """Make a copy in float64."""
     xp = library_of(values)
     return xp.asarray(values, dtype=xp.float64, copy=True)
 

@@ -1,4 +1,4 @@
-"""Arrays of maps that are read only when indexed, without the cost of a dask graph."""
+"""Make arrays of maps that are read only when indexed, without the cost of a dask graph."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,13 +13,15 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-BATCH_CELLS = 2**24  # whole maps held at once, however long the series that is asked for
+BATCH_CELLS = 2**24  # So many are held at once, however long the series that is asked for.
 
 _is_borrowing = ContextVar("is_borrowing", default=False)
 
 
 @dataclass
 class _Maps(BackendArray):
+    """The array behind `lazy_maps`, as xarray takes it from a backend."""
+
     shape: tuple[int, ...]
     read: Callable[..., np.ndarray]
     cells: int
@@ -99,7 +101,7 @@ def lazy_maps(
 
 
 def borrow(variable: xr.Variable) -> np.ndarray:
-    """The values, read-only, so that no lazy variable on the way need copy them."""
+    """Return the values read-only, so that no lazy variable on the way need copy them."""
     with _borrowing():
         return _read_only(variable.values)
 
@@ -120,7 +122,7 @@ def _read_only(values: np.ndarray) -> np.ndarray:
 
 
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:
-    """Evenly spaced positions as a slice, which files and arrays serve far faster."""
+    """Turn evenly spaced positions into a slice, which files and arrays serve far faster."""
     steps = np.diff(positions)
     step = int(steps[0]) if len(steps) else 1
     if step == 0 or (steps != step).any():

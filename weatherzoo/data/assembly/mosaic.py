@@ -1,4 +1,4 @@
-"""One variable put together from its stored fields, by their labels and never by position."""
+"""Put one variable together from its stored fields, by their labels and never by position."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -19,11 +19,11 @@ from weatherzoo.errors import WeatherZooError
 
 # So many cells of a variable's overlaps are compared on opening, and the rest when they are read.
 PROBE_CELLS = 2**21
-_ONLY = np.zeros(1, int)  # the one position along an axis that a variable lacks
+_ONLY = np.zeros(1, int)  # This is the one position along an axis that a variable lacks.
 
 
 class Mosaic:
-    """The maps of one variable, wherever each of them is stored."""
+    """Reads the maps of one variable, wherever each of them is stored."""
 
     def __init__(
         self,
@@ -32,9 +32,14 @@ class Mosaic:
         grid: Grid,
         lands: Sequence[StoredField] = (),
     ) -> None:
-        """`labels` are ascending, along those of AXES that the variable has.
+        """Note which field holds which maps.
 
-        A forecast has its leads after its initial times. `lands` are the data's land-sea masks.
+        Args:
+            fields: What each source holds of the variable.
+            labels: Ascending labels along those of `AXES` that the variable has. A forecast has its
+                leads after its initial times.
+            grid: The grid to which the maps are brought.
+            lands: The data's land-sea masks, for regridding the sea's fields.
         """
         # Where fields overlap, the most precise gives the value, whatever the order of the files.
         self.fields = sorted(fields, key=lambda field: (_packing(field), field.source))
@@ -44,7 +49,7 @@ class Mosaic:
             [field.labels.get(axis, _ONLY) if axis in labels else _ONLY for axis in AXES]
             for field in self.fields
         ]
-        if LEAD in labels:  # each lead of each initial time is one step, and they are counted
+        if LEAD in labels:  # Each lead of each initial time is a step, numbered in order.
             self.axes[0] = np.arange(len(labels["time"]) * len(labels[LEAD]))
             for field, held in zip(self.fields, self.held, strict=True):
                 run = np.searchsorted(labels["time"], field.labels["time"] - field.leads)
@@ -54,12 +59,12 @@ class Mosaic:
         self._orders: dict[int, list[np.ndarray]] = {}
         for source in {id(field.grid): field.grid for field in fields}.values():
             if not source.matches(grid):
-                regridder(source, grid, self.name)  # refuses now what it could not do later
+                regridder(source, grid, self.name)  # This refuses what would fail later.
 
     def variable(self) -> xr.Variable:
-        """The lazy variable, annotated with the maps that it lacks."""
+        """Make the lazy variable, annotated with the maps that it lacks."""
         shape = (*map(len, self.labels.values()), *self.grid.shape)
-        cells = max(prod(self.grid.shape), *(prod(one.grid.shape) for one in self.fields))
+        cells = max(prod(self.grid.shape), *(prod(field.grid.shape) for field in self.fields))
         dims = [*self.labels, "latitude", "longitude"]
         read_cells = self.read if self._can_read_cells() else None
         variable = lazy_maps(dims, shape, self.read, cells, read_cells)
@@ -68,9 +73,8 @@ class Mosaic:
             covered = (self._counts > 0).reshape(shape[:-2])
             coverage = xr.DataArray(covered, self.labels, list(self.labels))
         hours = None
-        if not lookup(self.name) and (
-            sums := [one.hours for one in self.fields if one.hours is not None]
-        ):
+        sums = [field.hours for field in self.fields if field.hours is not None]
+        if sums and not lookup(self.name):
             periods = np.unique(np.concatenate(sums))
             hours = int(periods[0]) if len(periods) == 1 else 0
         return with_holding(variable, Holding(coverage, hours))
@@ -85,14 +89,14 @@ class Mosaic:
         return (len(self.fields) == 1 and self._is_whole()) or self._counts.max() <= 1
 
     def _is_whole(self) -> bool:
-        """Whether one field has it all: a short cut for stores of a million times."""
+        """Tell whether the first field has every map, without counting a million times."""
         times, *others = self.held[0]
         same = map(np.array_equal, [times, *map(np.sort, others)], self.axes)
         return self.masks[0] is None and all(same)
 
     @cached_property
     def _counts(self) -> np.ndarray:
-        """How many fields hold each map."""
+        """How many fields hold each map: (time, member, level)."""
         counts = np.zeros([*map(len, self.axes)], np.uint16)
         for held, mask in zip(self.held, self.masks, strict=True):
             counts[np.ix_(*map(np.searchsorted, self.axes, held))] += True if mask is None else mask
@@ -102,9 +106,9 @@ class Mosaic:
         """Compare a spread of the maps that several files hold, to refuse a mix-up early."""
         if len({field.source for field in self.fields}) == 1:
             return
-        are_runs = all(one.starts is not None for one in self.fields)
-        if LEAD not in self.labels and are_runs and any(one.has_leads for one in self.fields):
-            return  # two forecasts differ at most times, but not at all that can be started from
+        are_runs = all(field.starts is not None for field in self.fields)
+        if LEAD not in self.labels and are_runs and any(field.has_leads for field in self.fields):
+            return  # Two forecasts differ at most times, but may agree at the ones that are read.
         repeated = self._counts > 1
         if repeated.any():
             _, member, level = np.unravel_index(repeated.argmax(), repeated.shape)
@@ -144,12 +148,13 @@ class Mosaic:
             maps = field.read_cells(*held, *cells) if cells else self._maps(index, held)
             is_there = np.ones(maps.shape[:3], bool) if mask is None else mask[np.ix_(*held)]
             is_all = maps.shape == shape and all(len({*at}) == len(at) for at in places)
-            if is_all and len(indices) == 1 and is_there.all():  # no copy is needed
+            if is_all and len(indices) == 1 and is_there.all():  # No copy is needed.
                 times, members, levels = (as_slice(np.argsort(at)) for at in places)
                 return maps[times][:, members][:, :, levels]
-            for t, m, z in np.argwhere(is_there).tolist():
-                place, values = (places[0][t], places[1][m], places[2][z]), maps[t, m, z]
-                source = field, held[0][t]
+            for time, member, height in np.argwhere(is_there).tolist():
+                place = places[0][time], places[1][member], places[2][height]
+                values = maps[time, member, height]
+                source = field, held[0][time]
                 if place not in given_by:
                     result[place], given_by[place] = values, source
                 else:
@@ -162,18 +167,20 @@ class Mosaic:
         return result
 
     def _locate(self, index: int, wanted: list[np.ndarray]) -> Iterator[tuple[np.ndarray, ...]]:
-        """Along each axis, a field's positions of what is wanted, and their places among that."""
+        """Return a field's positions of the wanted labels by axis, and their places among those."""
         if index not in self._orders:
-            self._orders[index] = [np.argsort(one, kind="stable") for one in self.held[index]]
+            self._orders[index] = [np.argsort(labels, kind="stable") for labels in self.held[index]]
         return zip(*map(_matches, self.held[index], self._orders[index], wanted), strict=True)
 
     def _maps(self, index: int, held: Sequence[np.ndarray]) -> np.ndarray:
-        """A field's maps at these positions, on the grid."""
+        """Read a field's maps at these positions, and bring them to the grid."""
         field = self.fields[index]
         maps = field.read(*held)
         if not field.grid.matches(self.grid):
             change = regridder(field.grid, self.grid, self.name)
-            lands = [one for one in self.lands if change.is_at_sea and one.grid.matches(field.grid)]
+            lands = [
+                land for land in self.lands if change.is_at_sea and land.grid.matches(field.grid)
+            ]
             maps = change(maps, lands[0].read(_ONLY, _ONLY, _ONLY)[0, 0, 0] if lands else None)
         return maps
 
@@ -181,7 +188,7 @@ class Mosaic:
 def _matches(
     labels: np.ndarray, order: np.ndarray, wanted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ascending positions of all the labels that are wanted, and their places among those."""
+    """Return the ascending positions of the wanted labels, and their places among the wanted."""
     first, stop = (
         np.searchsorted(labels, wanted, "left", order),
         np.searchsorted(labels, wanted, "right", order),
@@ -197,7 +204,7 @@ def _compare(
     pair: tuple[tuple[StoredField, int], ...],
     channel: Channel,
 ) -> None:
-    """Refuse two maps that differ by more than their packing. Each is a field's, at a position."""
+    """Refuse two maps that differ by more than their packing. `pair` has their fields and times."""
     both = np.isfinite(first) & np.isfinite(second)
     if not both.any():
         return
@@ -210,24 +217,27 @@ def _compare(
     (field, time), _ = pair
     when = f" at {format_time(field.labels['time'][time])}" if "time" in field.labels else ""
     are_runs = any(field.has_leads for field, _ in pair)
-    one, other = (
+    source, other = (
         f"{field} (the forecast from {format_time(field.starts[time])})"
         if field.starts is not None and are_runs
         else str(field)
         for field, time in pair
     )
-    where = f"{one} has two maps that disagree" if one == other else f"{one} and {other} disagree"
+    where = f"{source} and {other} disagree"
+    if source == other:
+        where = f"{source} has two maps that disagree"
     raise WeatherZooError(
         f"{where} about {channel}{when}, by up to {difference:.4g}. Give only one of them."
     )
 
 
 def _packing(field: StoredField) -> float:
+    """Return the step between the values that a field's file can hold, in ERA5's units."""
     return field.packing * field.unit.scale
 
 
 def _mask(field: StoredField) -> np.ndarray | None:
-    """Which maps are real, in a field of a dataset that was put together before."""
+    """Mark the maps (time, member, level) that are real, in a dataset that was assembled before."""
     if (coverage := field.coverage) is None:
         return None
     shared = {axis: labels for axis, labels in field.labels.items() if axis in coverage.dims}

@@ -1,4 +1,4 @@
-"""A field's passing of a threshold, as in `msl<980hPa`."""
+"""Read and test events such as `msl<980hPa`, in which a field passes a threshold."""
 
 import operator
 import re
@@ -18,20 +18,25 @@ _EVENT = re.compile(r"([^<>]+?) *([<>]=?) *([-+]?\d*\.?\d+(?:[eE][-+]?\d+)?) *(.
 
 
 class Event(NamedTuple):
+    """One channel's passing of a threshold."""
+
     channel: Channel
     relation: str
     threshold: float  # in the forecast's units
     text: str  # such as "msl < 980 hPa"
 
     def happens(self, maps: np.ndarray) -> np.ndarray:
+        """Mark the values that pass the threshold, which is rounded as they are."""
         return _RELATIONS[self.relation](maps, float(np.float32(self.threshold)))
 
 
 def field_in(text: str) -> str:
+    """Return the name of the field in an event's text."""
     return _parts(text)[0]
 
 
 def _parts(text: str) -> tuple[str, ...]:
+    """Split an event's text into its field, relation, number and units."""
     if not (match := _EVENT.fullmatch(text.strip())):
         raise WeatherZooError(
             f"'{text}' is not a threshold. Write it like 'msl<980hPa' or 't850>280', in quotes."
@@ -40,7 +45,7 @@ def _parts(text: str) -> tuple[str, ...]:
 
 
 def parse_event(text: str, forecast: Forecast) -> Event:
-    """The threshold is in the forecast's units, unless others follow it."""
+    """Read an event. Its threshold is in the forecast's units, unless others follow it."""
     word, relation, number, given = _parts(text)
     channel, *others = forecast.without_omitted(
         Selection(forecast.task, forecast.grid, [word]).channels

@@ -1,4 +1,4 @@
-"""A forecast with canonical names, units and orientation, read a few maps at a time."""
+"""Read a forecast a few maps at a time, in canonical names, units and orientation."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,18 +24,27 @@ from weatherzoo.domain.variable_table import SST
 from weatherzoo.domain.variables import DEVIATION, accumulation_hours, is_basic
 from weatherzoo.errors import WeatherZooError
 
-MASK_STEPS = 4  # that are looked at to find a forecast's mask
+MASK_STEPS = 4  # So many steps are read to find a forecast's mask.
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """A forecast that is read one variable and lead at a time. Analyses can pose as one."""
+    """A forecast whose values are read when they are asked for.
 
-    data: xr.Dataset  # canonical; without an axis of leads, it is analyses or has only lead 0
-    leads: np.ndarray  # ascending
+    Attributes:
+        data: The lazy, canonical dataset. Analyses, and a lone lead 0, have no axis of leads.
+        leads: The leads, ascending.
+        attrs: The global attributes of its files.
+        analyses: Whether it is analyses, which are read as one forecast from their first time.
+        is_planned: Whether it is a placeholder for a forecast that is still to be made. Only its
+            pattern of NaN is then real.
+    """
+
+    data: xr.Dataset
+    leads: np.ndarray
     attrs: dict
     analyses: bool = False
-    is_planned: bool = False  # a placeholder for one still to be made: only its NaN are real
+    is_planned: bool = False
 
     @cached_property
     def first(self) -> xr.Dataset:
@@ -50,14 +59,17 @@ class Forecast:
 
     @property
     def times(self) -> np.ndarray:
+        """The initial times."""
         return self.first.time.values
 
     @property
     def members(self) -> np.ndarray | None:
+        """The members' numbers, or None if it is no ensemble."""
         return self.first.number.values if "number" in self.first.dims else None
 
     @property
     def size(self) -> int:
+        """The number of members, which is 1 for a single forecast."""
         return self.first.sizes.get("number", 1)
 
     @cached_property
@@ -79,7 +91,7 @@ class Forecast:
         return Provenance.read(self.attrs)
 
     def own_part(self, grid: Grid) -> Cut:
-        """The box of a grid that was forecast, and not copied from the data as a rim."""
+        """Find the box of a grid that was forecast, and not copied from the data as a rim."""
         try:
             return cut(grid, self.provenance.boundary_interior or None)
         except WeatherZooError:
@@ -89,7 +101,7 @@ class Forecast:
             ) from None
 
     def nudged(self, grid: Grid) -> np.ndarray:
-        """(latitude, longitude): the cells that were drawn to the data, and so show no skill."""
+        """Mark the cells (latitude, longitude) that were nudged to the data, and show no skill."""
         if not self.provenance.nudged_area:
             return np.zeros(grid.shape, bool)
         return cells_in(grid, self.provenance.nudged_area)
@@ -98,7 +110,7 @@ class Forecast:
         return self.first[name].attrs.get("units", "")
 
     def name_of(self, channel: Channel) -> str:
-        """A short name that no other of its channels has."""
+        """Return the short name of a channel, which no other of its channels has."""
         return self._names[channel]
 
     @cached_property
@@ -106,27 +118,32 @@ class Forecast:
         return dict(zip(self.task.channels, self.task.names, strict=True))
 
     def describe_step(self, start: int, lead: int) -> str:
+        """Name a step for a message. `start` and `lead` are indices."""
         time = self.times[start]
         if self.analyses:
             return f"at {format_time(time + self.leads[lead])}"
         return f"at a lead of {self.leads[lead] / HOUR:g} h from {format_time(time)}"
 
     def has(self, channel: Channel) -> bool:
-        """A model of single channels, such as z500 and t850, writes NaN on the other levels."""
+        """Tell whether a channel has values.
+
+        A model of single channels, such as z500 and t850, writes NaN on the other levels.
+        """
         return channel in self._names and channel not in self._gaps(channel.variable).omitted
 
     def without_omitted(self, channels: Sequence[Channel]) -> list[Channel]:
+        """Keep the channels that have values, and refuse if there is none."""
         if not (kept := list(filter(self.has, channels))):
             names = ", ".join(map(self.name_of, channels))
             raise WeatherZooError(f"The forecast does not have {names}: there it holds only NaN.")
         return kept
 
     def is_diagnostic(self, channel: Channel) -> bool:
-        """Whether it is forecast without being read, so that lead 0 has no value of it."""
+        """Tell whether a channel is forecast without being read, so that lead 0 lacks it."""
         return channel in self._gaps(channel.variable).diagnostic
 
     def held(self, name: str) -> np.ndarray:
-        """(initial time, lead): whether its files have a variable at that step."""
+        """Mark the steps (initial time, lead) at which the files have a variable."""
         return self._held(name)
 
     @cached_property
@@ -141,17 +158,21 @@ class Forecast:
         return held
 
     def mask(self, name: str, levels: Sequence[float | None]) -> np.ndarray:
-        """(level, latitude, longitude): where a field is NaN from its first values to its last.
+        """Mark the cells (level, latitude, longitude) in which a field is NaN at every step.
 
         Variables such as temperature have a value everywhere, so they are never masked.
         """
         mask = np.zeros((len(levels), *self.grid.shape), bool)
-        for points, level in zip(mask, () if is_basic(name) else levels, strict=False):
+        if is_basic(name):
+            return mask
+        for points, level in zip(mask, levels, strict=True):
             steps = np.argwhere(self.held(name))
-            steps = steps[steps[:, 1] >= self.is_diagnostic(Channel(name, level))]
+            if self.is_diagnostic(Channel(name, level)):
+                steps = steps[steps[:, 1] > 0]
             spread = steps[np.linspace(0, len(steps) - 1, min(len(steps), MASK_STEPS)).astype(int)]
-            maps = (self.read(name, [level], [start], lead, member=0) for start, lead in spread)
-            if (found := common_mask(np.isnan(one[0, 0, 0]) for one in maps)) is not None:
+            reads = (self.read(name, [level], [start], lead, member=0) for start, lead in spread)
+            found = common_mask(np.isnan(maps[0, 0, 0]) for maps in reads)
+            if found is not None:
                 points[:] = found
         return mask
 
@@ -168,9 +189,9 @@ class Forecast:
         member: int | None = None,
         box: Cut | Selection | None = None,
     ) -> np.ndarray:
-        """(time, member, level, latitude, longitude), read-only.
+        """Read one lead's maps, as the read-only array (time, member, level, latitude, longitude).
 
-        `starts`, `lead` and `member` are indices.
+        `starts`, `lead` and `member` are indices. With a `box`, only its cells are given.
         """
         where = {"time": np.asarray(starts)} | self._at_lead(int(lead))
         if member is not None:
@@ -179,8 +200,8 @@ class Forecast:
             where |= {"latitude": box.rows, "longitude": box.columns}
         maps = self._borrow(name, levels, where)
         if name == SST:
-            each = [placeholder_points(one) for one in maps.reshape(-1, *maps.shape[-2:])]
-            maps = np.where(np.reshape(each, maps.shape), np.nan, maps)
+            land = [placeholder_points(sea) for sea in maps.reshape(-1, *maps.shape[-2:])]
+            maps = np.where(np.reshape(land, maps.shape), np.nan, maps)
         return maps.reshape(len(starts), -1, len(levels), *maps.shape[-2:])
 
     def read_cells(
@@ -230,10 +251,10 @@ class Forecast:
             raise WeatherZooError(f"{label or 'The data'}: {fault}")
 
     def subset(self, times: np.ndarray, leads: np.ndarray, box: Cut) -> "Forecast":
-        """Some of its initial times, leads and cells."""
+        """Cut the forecast down to some of its initial times, leads and cells."""
         is_all = len(times) == len(self.times) and len(leads) == len(self.leads)
         if is_all and box.grid == self.grid:
-            return self  # with what is known of its gaps
+            return self  # This keeps what is known of its gaps.
         starts = as_slice(np.searchsorted(self.times, times))
         where = {"time": starts, "latitude": box.rows, "longitude": box.columns}
         kept = as_slice(np.searchsorted(self.leads, leads))
@@ -245,14 +266,16 @@ class Forecast:
 
 
 class _Gaps(NamedTuple):
+    """A variable's channels that are empty at every lead, and those that are only at lead 0."""
+
     omitted: set[Channel]
     diagnostic: set[Channel]
 
 
 def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
-    """A file does not say why a map is empty, so a few of its steps are looked at."""
-    channels = [one for one in forecast.task.channels if one.variable == name]
-    levels = [one.level for one in channels]
+    """Find a variable's empty channels. A file does not list them, so a few steps are read."""
+    channels = [channel for channel in forecast.task.channels if channel.variable == name]
+    levels = [channel.level for channel in channels]
     if forecast.analyses:
         return _Gaps(set(), set())
     held = forecast.held(name)
@@ -267,9 +290,9 @@ def _find_gaps(forecast: Forecast, name: str) -> _Gaps:
                 empty &= set(compress(channels, np.isnan(cells[0, 0, 0].ravel())))
             if empty:
                 maps = forecast.read(name, levels, [start], lead, member=0)[0, 0]
-                is_empty = np.array([np.isnan(one[0, 0]) and np.isnan(one).all() for one in maps])
+                is_empty = np.isnan(maps).all((1, 2))
                 if accumulation_hours(name) and not forecast.leads[lead]:
-                    is_empty |= ~np.nan_to_num(maps).any((1, 2))  # others write 0 for no value
+                    is_empty |= ~np.nan_to_num(maps).any((1, 2))  # Other tools write 0 for none.
                 empty &= set(compress(channels, is_empty))
         return empty
 

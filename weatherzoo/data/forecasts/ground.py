@@ -1,4 +1,4 @@
-"""The height of a model's ground, from which 2 m temperature is brought to a station's."""
+"""Find the height of a model's ground, to bring 2 m temperature to a station's height."""
 
 import logging
 from collections.abc import Sequence
@@ -22,12 +22,12 @@ LAPSE_RATE = 6.5e-3  # K/m, as in the standard atmosphere
 
 
 def ground_of(forecast: Forecast) -> np.ndarray | None:
-    """The surface geopotential (latitude, longitude) that a forecast carries, if any."""
+    """Return the surface geopotential (latitude, longitude) that a forecast carries, if any."""
     return forecast.first[GROUND].values if GROUND in forecast.first else None
 
 
 def open_ground(sources: Sequence[Source], grid: Grid, regrid: bool) -> np.ndarray | None:
-    """The surface geopotential in the static files beside a table, on a forecast's grid.
+    """Read the surface geopotential from the static files beside a table, on a forecast's grid.
 
     Returns None if there are no such files.
     """
@@ -51,7 +51,7 @@ def open_ground(sources: Sequence[Source], grid: Grid, regrid: bool) -> np.ndarr
 
 
 def warming(ground: np.ndarray | None, corners: Corners, elevation: np.ndarray) -> np.ndarray:
-    """By how many kelvin each place is warmer than the model's ground there.
+    """Return by how many kelvin each place is warmer than the model's ground there.
 
     `elevation` is each place's in metres. Where it or the `ground` is unknown, the result is 0.
     """

@@ -1,4 +1,4 @@
-"""Opening any forecast, or analyses in its place."""
+"""Open any forecast, or analyses in its place."""
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -26,7 +26,7 @@ from weatherzoo.runtime.inputs import is_own_product, public_url
 
 
 def open_raw(source: Source) -> xr.Dataset | None:
-    """A dataset as it is stored, if the source is one netCDF file or Zarr store."""
+    """Open one netCDF file or Zarr store as it is stored. Return None for any other source."""
     if isinstance(source, xr.Dataset):
         return lift_result(source, label_of(source))
     found = list(find_sources(source))
@@ -40,6 +40,7 @@ def open_raw(source: Source) -> xr.Dataset | None:
 
 
 def label_of(given: Sources) -> str:
+    """Name some sources for a message, by the first of them."""
     source = as_list(given)[0]
     return "The dataset" if isinstance(source, xr.Dataset) else public_url(source)
 
@@ -51,10 +52,10 @@ def open_forecast(
     like: Sequence[str] = (),
     attrs: Mapping | None = None,
 ) -> Forecast:
-    """A forecast in one file or several. With `grid`, it is regridded.
+    """Open a forecast from one file or several. With `grid`, it is regridded.
 
-    The `variables` are derived or summed, and so are those named in `like`, where that can be,
-    and as in the forecast whose attributes are `attrs`.
+    The `variables` are derived or summed. So are those named in `like`, where that can be done, and
+    in the way of the forecast whose attributes are `attrs`.
     """
     contents = gather_forecast(as_list(given))
     if contents.changing and not any(field.has_leads for field in contents.fields):
@@ -82,20 +83,22 @@ def _at_lead_zero(
 
 
 def other_files(forecast: Sources, beside: Sequence[Source]) -> list[Source]:
-    """The forecast's other files, which a shell has put among the next arguments."""
-    ours = list(
-        takewhile(lambda one: isinstance(one, str | Path) and is_own_product(Path(one)), beside)
-    )
-    files = (gather_forecast(as_list(one)) for one in [forecast, *ours])
+    """Find the forecast's other files, which a shell has put among the next arguments."""
+
+    def is_ours(source: Source) -> bool:
+        return isinstance(source, str | Path) and is_own_product(Path(source))
+
+    ours = list(takewhile(is_ours, beside))
+    files = (gather_forecast(as_list(source)) for source in [forecast, *ours])
     return ours if ours and are_parts(list(files)) else []
 
 
 def find_forecast(source: Source) -> Forecast | None:
-    """The forecast in a source, unless it holds other data."""
+    """Open the forecast in a source, or return None if it holds other data."""
     contents = gather_forecast([source])
-    return (
-        _forecast(contents, label_of(source), None, None) if is_forecast(contents.fields) else None
-    )
+    if not is_forecast(contents.fields):
+        return None
+    return _forecast(contents, label_of(source), None, None)
 
 
 def _forecast(
@@ -106,6 +109,7 @@ def _forecast(
     like: Sequence[str] = (),
     attrs: Mapping | None = None,
 ) -> Forecast:
+    """Put the fields that were gathered together as a forecast. See `open_forecast`."""
     data = lift_result(assemble_forecast(contents, grid, _needed(variables) or like), label)
     if LEAD not in data.dims:
         raise WeatherZooError(f"{label} has only static fields.")
@@ -120,7 +124,7 @@ def open_series(
     variables: Names | None = None,
     regrid: bool = False,
 ) -> Forecast:
-    """A forecast, or else analyses as if they were one, from `start` or their first time.
+    """Open a forecast, or else analyses as one forecast from `start` or their first time.
 
     With `regrid`, sources on several grids are brought to one.
     """
@@ -140,28 +144,35 @@ def open_series(
 def open_analyses(
     sources: Sequence[Source], variables: Names | None, regrid: bool = False
 ) -> xr.Dataset:
-    """The `variables` are derived or summed if need be. Others are kept if they can be read."""
+    """Open analyses, and derive or sum the `variables`. Others are kept if they can be read."""
     return _with_variables(open_era5(*sources, needed=_needed(variables), regrid=regrid), variables)
 
 
 def _needed(variables: Names | None) -> list[str] | None:
-    return (
-        None if variables is None else [parse_channel(one).variable for one in as_words(variables)]
-    )
+    """List the long names of the variables that words such as `z500` ask for."""
+    if variables is None:
+        return None
+    return [parse_channel(word).variable for word in as_words(variables)]
 
 
 def _with_variables(data: xr.Dataset, variables: Names | None) -> xr.Dataset:
-    """`tp` names no period, so it is whichever sums of rain there are."""
+    """Derive or sum the variables that were asked for, and refuse those that were left out.
+
+    `tp` names no period, so it means whichever sums of rain there are.
+    """
     held = [*map(str, data)]
     needed = _needed(variables) or [name for name in held if accumulation_hours(name)]
     sums = {quantity(name) for name in held if accumulation_hours(name)}
     needed = [name for name in needed if name in held or name not in sums]
     data = provide(data, needed)
-    refuse("The data does not fit", why_left_out(data, [one for one in needed if one not in data]))
+    refuse(
+        "The data does not fit", why_left_out(data, [name for name in needed if name not in data])
+    )
     return data
 
 
 def index_of(time: np.datetime64, times: np.ndarray) -> int:
+    """Find a time among ascending times, and refuse one that is absent."""
     if time not in times:
         raise WeatherZooError(f"{format_time(time)} is not among {describe_times(times)}.")
     return int(np.searchsorted(times, time))

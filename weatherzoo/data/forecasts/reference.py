@@ -1,4 +1,4 @@
-"""What a forecast is compared with, matched to it by names and coordinates."""
+"""Open what a forecast is compared with, and match it by names and coordinates."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -33,17 +33,22 @@ def open_on_grid(
     forecasts: Sequence[Sources] = (),
     like: Mapping | None = None,
 ) -> xr.Dataset:
-    """The data on the forecast's grid, which may be a box within its own, or else as it is.
+    """Open data on a forecast's grid, which may be a box within its own. With no grid, it stays.
 
     The `forecasts` that it will be compared with are left out, should they lie among it. The
     `needed` variables are summed or derived, as in the forecast whose attributes are `like`.
+    `role`, such as "truth", names the data in messages.
     """
     forecasts = as_list(*forecasts)
     # A dataset that a user has built from the truth still names the truth's files.
     stored = [
-        one for one in forecasts if not isinstance(one, xr.Dataset) or has_our_attributes(one.attrs)
+        source
+        for source in forecasts
+        if not isinstance(source, xr.Dataset) or has_our_attributes(source.attrs)
     ]
-    others = [one for one in as_list(*sources) if not any(one is other for other in forecasts)]
+    others = [
+        source for source in as_list(*sources) if not any(source is other for other in forecasts)
+    ]
     if sources and not others:
         raise WeatherZooError(OWN_TRUTH)
     contents = gather(others, without=[path for path, _ in files_read(stored) if path.exists()])
@@ -60,7 +65,7 @@ def open_on_grid(
 
 
 def require_box(own: Grid, grid: Grid, role: str) -> Cut:
-    """Where the forecast's grid lies within another."""
+    """Find where the forecast's grid lies within the data's `own`, and refuse if it does not."""
     if (box := box_of(own, grid)) is None:
         raise WeatherZooError(
             f"The forecast is on {grid}, but the {role} on {own}. Pass --regrid if they differ in "
@@ -72,7 +77,7 @@ def require_box(own: Grid, grid: Grid, role: str) -> Cut:
 def frames_of(
     data: xr.Dataset, name: str, levels: Sequence[float | None], units: str = ""
 ) -> Frames:
-    """A reader of one variable, so that the others' gaps do not matter. It converts to `units`."""
+    """Make a reader of one variable, in `units`, so that the others' gaps do not matter."""
     channels = [Channel(name, level, units=units) for level in levels]
     table = [
         replace(channel, masked=not is_basic(name) or may_lie_below_ground(channel))
@@ -82,6 +87,6 @@ def frames_of(
 
 
 def mask_of(frames: Frames) -> np.ndarray:
-    """(level, latitude, longitude): where the field is NaN, as the sea's is on land."""
+    """Mark the cells (level, latitude, longitude) without values, such as land in the sea's."""
     nowhere = np.zeros(frames.grid.shape, bool)
     return np.array([frames.mask.get(channel, nowhere) for channel in frames.task.channels])

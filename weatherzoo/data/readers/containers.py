@@ -1,4 +1,4 @@
-"""Opening netCDF files and Zarr stores, lazily."""
+"""Open netCDF files and Zarr stores, lazily."""
 
 import warnings
 from collections.abc import Collection, Iterator
@@ -30,6 +30,7 @@ def few_open_files() -> Iterator[None]:
 
 
 def open_zarr(location: str) -> xr.Dataset:
+    """Open a local or remote Zarr store lazily, with any login that its URL holds."""
     options: dict[str, Any] = {}
     if location.startswith("gs://"):
         require_extra("fetch", "gcsfs")
@@ -60,7 +61,11 @@ def open_netcdf(location: str, decode_times: bool = True, text: Collection[str] 
         check_length(store.ds)
         # HDF5 can crash on reading strings, such as `expver`, from a file that is open twice.
         stored = store.ds.variables.items()
-        strings = [name for name, one in stored if one.dtype is str and name not in one.dimensions]
+        strings = [
+            name
+            for name, variable in stored
+            if variable.dtype is str and name not in variable.dimensions
+        ]
         kept = [name for name in strings if name in text]
         data = xr.open_dataset(
             store,

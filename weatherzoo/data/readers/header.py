@@ -1,4 +1,4 @@
-"""What a dataset or netCDF file says about its variables, before any map is read."""
+"""Find what a dataset or a netCDF file says about its variables, before any map is read."""
 
 import hashlib
 import json
@@ -32,15 +32,19 @@ _PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
 
 
 class Header(NamedTuple):
+    """A source's variables, whose maps are still unread, and its global attributes."""
+
     variables: Mapping[Hashable, xr.Variable]  # coordinates too; times may not be decoded yet
     coordinates: set[Hashable]
     attrs: dict
 
 
 def dataset_header(data: xr.Dataset) -> Header:
+    """Take a dataset's header, and unpack any variables that are still packed."""
     variables = dict(data.variables)
     # A dataset that was opened without decoding still has its packing among its attributes.
-    if raw := {name: one for name, one in variables.items() if _PACKING & one.attrs.keys()}:
+    raw = {name: stored for name, stored in variables.items() if _PACKING & stored.attrs.keys()}
+    if raw:
         unpacked = xr.decode_cf(xr.Dataset(raw), decode_times=False, decode_coords=False)
         variables |= unpacked.variables
     return Header(variables, set(data.coords), data.attrs)
@@ -54,6 +58,7 @@ class Description(NamedTuple):
 
 
 def describe_netcdf(location: str) -> Description:
+    """Read a netCDF file's attributes, the shapes of its variables, and its coordinates."""
     with naming_damage(), netcdf.opened(location) as file:
         check_length(file)
         file.set_always_mask(False)
@@ -73,6 +78,7 @@ def _attributes(owner: netcdf.File | netcdf.Variable) -> dict:
 
 
 def _describe_variable(stored: netcdf.Variable) -> str:
+    """Write a variable's name, axes, type, attributes, any values and chunks as JSON."""
     rank, dtype, values = stored.ndim, np.dtype(stored.dtype), None
     if dtype == "S1" and rank:
         rank -= 1  # text in netCDF 3 has a last axis of characters, which xarray joins
@@ -88,7 +94,7 @@ def _describe_variable(stored: netcdf.Variable) -> str:
 
 
 def netcdf_header(location: str, description: Description) -> Header:
-    """xarray opens the file only when a map is asked for, since that takes as long again."""
+    """Make a header of a file's description. The file is opened only when a map is asked for."""
     file = _DeferredFile(location)
     variables: dict[Hashable, xr.Variable] = {}
     coordinates = set(str(description.attrs.get("coordinates", "")).split())
@@ -105,6 +111,7 @@ def netcdf_header(location: str, description: Description) -> Header:
 
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> tuple:
+    """Read what `_describe_variable` wrote."""
     name, dims, shape, dtype, attrs, values, chunks = json.loads(text)
     values = None if values is None else np.array(values, dtype)
     return name, tuple(dims), tuple(shape), np.dtype(dtype), attrs, values, chunks
@@ -112,6 +119,8 @@ def _parsed(text: str) -> tuple:
 
 @dataclass
 class _DeferredFile:
+    """A netCDF file that is opened on first use, with or without xarray's decoding."""
+
     location: str
 
     @cached_property
@@ -125,6 +134,8 @@ class _DeferredFile:
 
 @dataclass
 class _DeferredArray(BackendArray):
+    """One variable of a `_DeferredFile`, as xarray takes it from a backend."""
+
     file: _DeferredFile
     name: str
     shape: tuple[int, ...]
@@ -151,7 +162,7 @@ def _needs_decoding(dtype: np.dtype, attrs: Mapping) -> bool:
 
 
 INDEX_LAYOUT = 2  # Raise this when a `Description` changes, so that older indices are passed over.
-MIN_FILES = 100  # fewer open in about a second, and are not worth a file in the cache
+MIN_FILES = 100  # Fewer open in about a second, and are not worth a file in the cache.
 
 
 class HeaderIndex:
@@ -178,6 +189,7 @@ class HeaderIndex:
             }
 
     def header(self, location: str) -> Header:
+        """Return a file's header, from the index if the file has not changed."""
         status = Path(location).stat()
         stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         if location not in self._files or self._files[location][0] != stamp:
@@ -185,12 +197,12 @@ class HeaderIndex:
         return netcdf_header(location, self._files[location][1])
 
     def save(self) -> None:
-        """Most variables are described alike in every file, so each description is stored once."""
+        """Write the index if it has changed. Descriptions that files share are stored once."""
         if not (self._path and self._changed):
             return
         places: dict[str, int] = {}
         files = {
-            location: (stamp, attrs, [places.setdefault(one, len(places)) for one in variables])
+            location: (stamp, attrs, [places.setdefault(text, len(places)) for text in variables])
             for location, (stamp, (attrs, variables)) in self._files.items()
         }
         with suppress(OSError, WeatherZooError), atomic_output(self._path) as draft:

@@ -1,4 +1,4 @@
-"""A short cut to the large chunks of a local Zarr store, as ERA5 at 0.25° has them.
+"""Read the large chunks of a local Zarr store directly, as ERA5 at 0.25° has them.
 
 The library takes over twice as long, since it fills three fresh blocks of memory with each.
 Whatever is unusual in any way, a damaged chunk too, is left to it.

@@ -45,7 +45,10 @@ class Delivery:
         resume: bool,
         stale: Sequence[Path] = (),
     ) -> None:
-        """`stale` are the files of an earlier forecast that go when this one gets its names."""
+        """Decide whether the job keeps parts, and refuse one that could not resume as asked.
+
+        `stale` are the files of an earlier forecast that go when this one gets its names.
+        """
         self.stale = stale
         self.plan, self.files, self.output = plan, files, output
         self.processes, self.resume = processes, resume
@@ -64,7 +67,7 @@ class Delivery:
         self.needs_copy = self.is_in_parts and not is_one_store
         self.drafts = files.drafts_in(output.draft)
         self.target = files.at(np.array([[output.store]])) if self.is_in_parts else self.drafts
-        if self.needs_copy:  # no user will read these parts
+        if self.needs_copy:  # No user will read these parts, so their chunks can be large.
             self.target.stored_chunks = plan.chunks
         self.finished: dict[str, int] = {}  # the checksums of earlier runs' parts
 
@@ -81,7 +84,7 @@ class Delivery:
         return fits
 
     def is_finished(self) -> bool:
-        """Whether all the files are there, made as this job would make them. Others are refused."""
+        """Tell whether all the files are there, as this job would make them. Refuse any others."""
         paths, output = self.files.paths, self.output
         existing = list(filter(Path.exists, paths.flat)) if self.resume else []
         if output.overwrite or not existing:
@@ -97,11 +100,15 @@ class Delivery:
         return len(existing) == paths.size
 
     def begin(self) -> Starts:
-        """This process's share of what is left. No earlier work is discarded for a refused job."""
+        """Prepare the output, and return this process's share of what is left to do.
+
+        No earlier work is discarded for a job that is then refused.
+        """
         plan, output, processes = self.plan, self.output, self.processes
-        share = max(0, 1 - self.resume * len(output.parts()) / len(plan.batches))
+        parts = len(output.parts()) if self.resume else 0
+        copies = max(0, 1 - parts / len(plan.batches)) + (1 if self.needs_copy else 0)
         with processes.together():
-            check_room(int(plan.blank.nbytes * (share + self.needs_copy)), output.path)
+            check_room(int(plan.blank.nbytes * copies), output.path)
         notes = output.intact_parts(plan.recipe(), self.resume)
         self.finished = self._checked([batch for batch in plan.batches if batch.name in notes])
         if self.finished != notes:
@@ -121,7 +128,7 @@ class Delivery:
 
     @contextmanager
     def writing(self, starts: Starts) -> Iterator[FileWriter]:
-        """If the block fails for a blow-up or bad data, the forecasts before that are kept."""
+        """Yield the writer. After a blow-up or bad data, the forecasts before that are kept."""
         output = self.output
 
         def finish(batch: ForecastBatch) -> None:
@@ -196,7 +203,7 @@ class Delivery:
         )
 
     def _checked(self, batches: Sequence[ForecastBatch]) -> dict[str, int]:
-        """The checksums of the data as it is now. The processes share the reading."""
+        """Read the batches' data as it is now, shared among the processes, for its checksums."""
         with self.processes.together():
             mine = [batches[index] for index in self.processes.share(len(batches))]
             checksums = checksums_of(self.plan, mine)
@@ -204,6 +211,7 @@ class Delivery:
         return {batch.name: every[batch.name] for batch in batches}
 
     def _of_all(self, checksums: Mapping[str, int]) -> dict[str, int]:
+        """Gather all batches' checksums from the processes. One that none has is 0."""
         names = [batch.name for batch in self.plan.batches]
         sums = self.processes.sum([checksums.get(name, 0) for name in names])
         return dict(zip(names, map(int, sums), strict=True))
@@ -218,9 +226,11 @@ class Delivery:
 
 
 def _unused_names(paths: np.ndarray) -> np.ndarray:
+    """Find names such as `f.incomplete.nc` or `f.incomplete-2.nc`, of which none is taken."""
     marks = (f".incomplete-{number}" if number > 1 else ".incomplete" for number in count(1))
-    each = ([path.with_stem(path.stem + mark) for path in paths.flat] for mark in marks)
-    return np.reshape(next(one for one in each if not any(map(Path.exists, one))), paths.shape)
+    choices = ([path.with_stem(path.stem + mark) for path in paths.flat] for mark in marks)
+    unused = next(names for names in choices if not any(map(Path.exists, names)))
+    return np.reshape(unused, paths.shape)
 
 
 def check_room(size: int, path: Path | None) -> None:

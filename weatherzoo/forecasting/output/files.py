@@ -1,4 +1,4 @@
-"""A forecast's file or, with `{init}` and `{lead}` in the name, its file for each of those."""
+"""Fill and open a forecast's file or, with `{init}` and `{lead}` in the name, its files."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -25,14 +25,19 @@ from weatherzoo.runtime import storage
 from weatherzoo.runtime.inputs import PATHS
 from weatherzoo.runtime.write_queue import OnFiles, Write, WriteQueue
 
-CHUNK_TIMES = 5  # in a Zarr chunk at most: more make fewer files, but a forecast slower to read
+CHUNK_TIMES = 5  # A Zarr chunk has no more. More make fewer files, but slower reads.
 MAX_QUEUED = 600 * 10**6  # bytes: two steps of 69 channels at 0.25°
 _READING = Lock()
 
 
 class ForecastFiles:
-    """`paths` are as `file_names` gives them. `chunks` has the initial times and members that
-    come together, by dimension, and `channels` are those of `blank` that have values.
+    """The files of one forecast.
+
+    Attributes:
+        blank: The forecast without its values.
+        paths: The files by initial time and lead, as `file_names` gives them.
+        channels: Those of `blank` that have values.
+        chunks: By dimension, how many initial times and members are written together.
     """
 
     def __init__(
@@ -44,30 +49,30 @@ class ForecastFiles:
     ) -> None:
         self.blank, self.paths, self.channels, self.chunks = blank, paths, channels, chunks
         times = max(n for n in range(1, CHUNK_TIMES + 1) if chunks.get("time", 1) % n == 0)
-        self.stored_chunks = {**chunks, "time": times}  # a batch fills whole ones
+        self.stored_chunks = {**chunks, "time": times}  # A batch fills whole chunks.
         self.times = self.leads = 0  # how far along each axis the writing has come
         self._filling: dict[tuple[int, int], File] = {}
         self._open: list[File] = []
 
     @property
     def file_shape(self) -> tuple[int, int]:
-        """The initial times and the leads in each file."""
+        """The numbers of initial times and of leads in each file."""
         rows, columns = self.paths.shape
         return self.blank.sizes["time"] // rows, self.blank.sizes[LEAD] // columns
 
     def at(self, paths: np.ndarray, blank: xr.Dataset | None = None) -> "ForecastFiles":
-        """The same forecast, or its beginning `blank`, in other files."""
+        """Place the same forecast, or its beginning `blank`, in other files."""
         blank = self.blank if blank is None else blank
         return ForecastFiles(blank, paths, self.channels, self.chunks)
 
     def drafts_in(self, folder: Path) -> "ForecastFiles":
-        """Files of the same names, each in a folder of its own."""
+        """Place the forecast in files of the same names, each in a folder of its own."""
         paths = [folder / str(number) / path.name for number, path in enumerate(self.paths.flat)]
         return self.at(np.array(paths).reshape(self.paths.shape))
 
     @contextmanager
     def writing(self, flush: OnFiles) -> Iterator[WriteQueue]:
-        """A queue with room for two steps. At the end all is written, and the files are closed."""
+        """Yield a queue with room for two steps. At the end, write all and close the files."""
         step = self.blank.isel({LEAD: 0} | {dim: slice(n) for dim, n in self.chunks.items()})
         room = min(MAX_QUEUED, 2 * sum(field.nbytes for field in step.values()))
         try:
@@ -80,7 +85,10 @@ class ForecastFiles:
         self._close()
 
     def encoder(self, name: str, place: Place) -> Callable[[np.ndarray], Write]:
-        """For one variable at one place. Initial times must come in order."""
+        """Make the function that encodes one variable's values at one place, and returns its write.
+
+        Initial times must come in order.
+        """
         time_span, lead_span, *members = place
         by_time, by_lead = (count > 1 for count in self.paths.shape)
         if by_time and time_span.stop > self.times:
@@ -126,7 +134,7 @@ class ForecastFiles:
             formats.finish(path, attributes)
 
     def open(self) -> xr.Dataset:
-        """The whole forecast, lazily. Whatever has not been written is NaN."""
+        """Open the whole forecast, lazily. Whatever has not been written is NaN."""
         is_grib = formats.is_grib(self.paths[0, 0])
         if self.paths.size == 1 and not is_grib:
             return formats.open_written(self.paths[0, 0])
@@ -144,6 +152,7 @@ class ForecastFiles:
         return forecast
 
     def _file(self, row: int, column: int) -> File:
+        """Return the file at a row and column of `paths`, which is made on first use."""
         if (row, column) not in self._filling:
             axes = zip(("time", LEAD), (row, column), self.paths.shape, strict=True)
             part = {dim: slice(at, at + 1) for dim, at, count in axes if count > 1}
@@ -168,7 +177,7 @@ class ForecastFiles:
 
 
 class _Reader:
-    """Opens each file when its values are first asked for."""
+    """Reads a forecast's files, and opens each when its values are first asked for."""
 
     def __init__(self, blank: xr.Dataset, paths: np.ndarray) -> None:
         self._blank, self._paths = blank, np.vectorize(Path.absolute)(paths)
@@ -189,7 +198,7 @@ class _Reader:
                 if path not in self._opened:
                     self._opened[path] = formats.open_written(path)
                 stored = self._opened[path]
-                found = [stored.get_index(dim).get_indexer(one) for dim, one in labels.items()]
+                found = [stored.get_index(dim).get_indexer(at) for dim, at in labels.items()]
                 if name in stored and all((at >= 0).any() for at in found):
                     held = stored.variables[name][tuple(as_slice(at[at >= 0]) for at in found)]
                     maps[np.ix_(*(at >= 0 for at in found))] = held.values

@@ -1,4 +1,4 @@
-"""The formats in which a forecast can be written, chosen by the file's suffix."""
+"""Choose the format in which a forecast is written by its suffix, and write netCDF and Zarr."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -24,13 +24,17 @@ class File(Protocol):
     """One file that is being filled. Its first write makes it."""
 
     def encode(self, name: str, place: Place, values: np.ndarray) -> Write:
-        """Any thread may call this. The writes are called in order, and `values` last till then."""
+        """Encode a variable's values on any thread, and return the function that writes them.
+
+        The writes are called in order, and `values` stay as they are until then.
+        """
 
     def close(self) -> None:
-        """A later write opens it again."""
+        """Close the file. A later write opens it again."""
 
 
 def check_suffix(path: Path) -> None:
+    """Refuse an unknown suffix, or that of GRIB if its libraries are absent."""
     if is_grib(path):
         require_extra("grib", "cfgrib", "eccodes")
     elif path.suffix.lower() not in storage.SUFFIXES:
@@ -50,7 +54,7 @@ def check_fit(blank: xr.Dataset, path: Path) -> None:
 def new_file(
     blank: xr.Dataset, path: Path, channels: Collection[Channel], chunks: Mapping[str, int]
 ) -> File:
-    """`chunks` has the initial times and members that come together, by dimension."""
+    """Begin a file. `chunks` says by dimension how many times and members come together."""
     if is_grib(path):
         from weatherzoo.forecasting.output.grib_writing import GribFile
 
@@ -92,8 +96,9 @@ class _NetCDFFile(netcdf.Writer):
 
 
 class _ZarrFile:
-    """A place is whole chunks, each a file. The library's own writing costs a millisecond a call,
-    and two more copies of the values.
+    """Writes a store's chunks directly, each as a file. A place is always whole chunks.
+
+    The library's own writing costs a millisecond a call, and two more copies of the values.
     """
 
     def __init__(self, blank: xr.Dataset, path: Path, chunks: Mapping[str, int]) -> None:
@@ -103,7 +108,7 @@ class _ZarrFile:
         field, files = self._blank.variables[name], {}
         shape = storage.zarr_chunks(field, self._chunks)
         along = map(_chunks_in, place, field.shape, shape)
-        for indices, parts in (zip(*one, strict=True) for one in product(*along)):
+        for indices, parts in (zip(*pairs, strict=True) for pairs in product(*along)):
             chunk = values[parts]
             if chunk.shape != shape:  # at the end of an axis
                 chunk, known = np.full(shape, np.nan, np.float32), chunk
@@ -127,7 +132,7 @@ class _ZarrFile:
 
 
 def _chunks_in(span: slice, size: int, length: int) -> list[tuple[int, slice]]:
-    """Along one axis, each chunk that a span fills, and the part of the span that goes there."""
+    """List the chunks that a span fills along one axis, each with its part of the span."""
     positions = range(size)[span]
     return [
         (positions[at] // length, slice(at, at + length)) for at in range(0, len(positions), length)

@@ -1,4 +1,4 @@
-"""Writing a forecast as GRIB 2, with WMO's parameters and templates."""
+"""Write a forecast as GRIB 2, with WMO's parameters and templates."""
 
 import json
 import math
@@ -74,6 +74,7 @@ class Parameter(NamedTuple):
 
 
 def check_grib(blank: xr.Dataset) -> None:
+    """Refuse a forecast whose variables, grid or members GRIB cannot describe."""
     problems = []
     if any(name.endswith(DEVIATION) for name in map(str, blank)):
         problems.append("There are no GRIB parameters for --deviation.")
@@ -99,9 +100,10 @@ def _has_parameter(field: xr.DataArray) -> bool:
 
 
 class GribFile:
-    """CDO wants the messages by initial time and lead, but a batch makes several initial times at
-    once, and only some members. Those of a *slot*, one lead of one initial time, that come before
-    their turn wait in a file of their own.
+    """Writes the messages in order of initial time and lead, as CDO wants them.
+
+    A batch makes several initial times at once, and only some members. So the messages of a *slot*,
+    one lead of one initial time, wait in a file of their own if they come before their turn.
     """
 
     def __init__(self, blank: xr.Dataset, path: Path, channels: Collection[Channel]) -> None:
@@ -136,9 +138,9 @@ class GribFile:
         slots = {
             row * len(self._leads) + column: [
                 template.message(
-                    self._times[row], self._leads[column], number, level, one[at], unit
+                    self._times[row], self._leads[column], number, level, member[at], unit
                 )
-                for number, one in zip(numbers, of_row, strict=True)
+                for number, member in zip(numbers, of_row, strict=True)
                 for at, level in levels.items()
             ]
             for row, of_row in zip(rows, maps, strict=True)
@@ -166,10 +168,12 @@ class GribFile:
 
 
 def finish_grib(path: Path, attributes: Mapping[Any, Any]) -> None:
-    """The attributes follow the last message, where other readers pass over them. In a local
-    section they would make CDO's operators complain.
+    """Append any waiting messages, and then the global attributes.
+
+    Other readers pass over what follows the last message. In a local section, the attributes would
+    make CDO's operators complain.
     """
-    for slot in sorted(_waiting_folder(path).glob("*"), key=lambda one: int(one.name)):
+    for slot in sorted(_waiting_folder(path).glob("*"), key=lambda file: int(file.name)):
         _move_to_end(slot, path)  # of a rollout that has stopped early
     # Readers would take words such as GRIB and BUFR for the start of another message.
     text = json.dumps(attributes, default=int)
@@ -212,6 +216,7 @@ class _Template:
         values: np.ndarray,
         unit: Unit,
     ) -> Message:
+        """Make the message of one map. `lead` is in hours, and `level` in hPa."""
         hours, scale = self._parameter.hours, self._parameter.scale
         labels = {part: getattr(time, part) for part in CLOCK} | {"forecastTime": lead - hours}
         if hours:
@@ -234,6 +239,7 @@ class _Template:
 
 @lru_cache(256)
 def _template(name: str, grid: Grid, members: int) -> _Template:
+    """Make a variable's template. `members` is 0 for a single forecast."""
     parameter, variable = parameter_of(name), lookup(name)
     keys: dict[str, Any] = HEADER | (_grid_keys(grid) or {})
     keys["numberOfDataPoints"] = grid.shape[0] * grid.shape[1]
@@ -250,7 +256,7 @@ def _template(name: str, grid: Grid, members: int) -> _Template:
 
 
 def _packed(values: np.ndarray) -> Message:
-    """Sections 5 to 7 in simple packing: a value is `reference` + its integer × 2 ** `exponent`.
+    """Pack sections 5 to 7, in which a value is `reference` + an integer × 2 ** `exponent`.
 
     Any gaps are in a bitmap. So a map without values, such as rain at lead 0, has a message too.
     Even that states all its bits, since CDO keeps a variable at the precision of its first message.
@@ -284,7 +290,7 @@ def _packed(values: np.ndarray) -> Message:
 
 
 def _signed(number: int, size: int) -> bytes:
-    """GRIB's negative numbers are their magnitude with the first bit set."""
+    """Encode an integer in `size` bytes. A negative one is its magnitude with the first bit set."""
     return (abs(number) | (number < 0) << 8 * size - 1).to_bytes(size)
 
 
@@ -303,7 +309,7 @@ def released(handle: int) -> Iterator[int]:
 
 
 def _grid_keys(grid: Grid) -> dict[str, Any] | None:
-    """None for a grid that GRIB's latitude-longitude templates cannot describe."""
+    """Describe a grid by GRIB's keys, or return None if no latitude-longitude template fits."""
     (rows, columns), latitude, longitude = grid.shape, grid.latitude, grid.longitude
     if not _is_even(longitude):
         return None
@@ -335,7 +341,7 @@ def _spacing(axis: tuple[float, ...]) -> float:
 
 
 def parameter_of(name: str) -> Parameter:
-    """The GRIB parameter of a variable in the table."""
+    """Return the GRIB parameter of a variable in the table."""
     variable = lookup(name)
     assert variable is not None
     return Parameter(*_wmo(variable), accumulation_hours(name) or 0, variable.height)

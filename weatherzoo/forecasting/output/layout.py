@@ -1,4 +1,4 @@
-"""A forecast's dimensions and attributes: WeatherBench 2's layout, with CF metadata."""
+"""Give a forecast its dimensions and attributes: WeatherBench 2's layout, with CF metadata."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -45,7 +45,7 @@ def blank_forecast(
     numbers: np.ndarray | None,
     units: Mapping[str, str],
 ) -> xr.Dataset:
-    """A forecast with all its metadata and no values. `units` are by variable."""
+    """Make a forecast with all its metadata and no values. `units` are by variable."""
     levels = selection.levels if selection.upper else []
     axes = forecast_axes(times, leads, numbers, levels, selection.grid)
     attrs = {
@@ -65,7 +65,7 @@ def forecast_axes(
     levels: Sequence[float],
     grid: Grid,
 ) -> dict[str, xr.Variable]:
-    """The coordinates, in the order of the dimensions. Leads are in hours and levels in hPa."""
+    """Make the coordinates, in the order of the dimensions. Leads are in hours, levels in hPa."""
     labels = {
         "time": times,
         LEAD: (np.array(leads) * HOUR).astype("timedelta64[ns]"),
@@ -84,7 +84,7 @@ def forecast_axes(
 
 
 def open_grib_forecast(paths: Sequence[Path]) -> xr.Dataset:
-    """What `rollout` wrote as GRIB, lazily, in the layout of its other formats."""
+    """Open what `rollout` wrote as GRIB, lazily, in the layout of its other formats."""
     data = assemble_forecast(gather_forecast(paths))
     leads, numbers = data[LEAD].values // HOUR, data.number.values if "number" in data else None
     levels = data.level.values.tolist() if "level" in data else []
@@ -100,7 +100,7 @@ def open_grib_forecast(paths: Sequence[Path]) -> xr.Dataset:
 
 
 def variable_attributes(name: str, units: str) -> dict[str, str]:
-    """The CF attributes of a forecast's field."""
+    """Return the CF attributes of a forecast's field."""
     attrs = cf_attributes(name, units)
     if hours := accumulation_hours(name):
         attrs["comment"] = f"The sum over the {hours} h that end at the lead."
@@ -110,15 +110,19 @@ def variable_attributes(name: str, units: str) -> dict[str, str]:
 def derived_in(
     selection: Selection, task: Task, grid: Grid, deviation: bool
 ) -> dict[Channel, list[Channel]]:
-    """The selected channels that are not the task's own, each with its ingredients."""
+    """Find the selected channels that are not the task's own, each with its ingredients."""
     own = task.channels
-    derived = {one: ingredients_of(one, own) for one in selection.channels if one not in own}
+    derived = {
+        channel: ingredients_of(channel, own)
+        for channel in selection.channels
+        if channel not in own
+    }
     if derived and deviation:
         raise WeatherZooError(
             f"The model predicts no deviation of the derived {abridged(derived)}. Leave out "
             "--deviation, or use --members."
         )
-    if impossible := [one for one in derived if not can_derive(one, own, grid)]:
+    if impossible := [channel for channel in derived if not can_derive(channel, own, grid)]:
         raise WeatherZooError(f"{abridged(impossible)} cannot be derived on {grid}.")
     return derived
 
@@ -134,7 +138,7 @@ def derived_record(derived: Mapping[Channel, list[Channel]], grid: Grid) -> tupl
 
 
 def add_deviations(forecast: xr.Dataset) -> None:
-    """Beside each field, the standard deviation that the model predicts for it."""
+    """Add beside each field a blank one, for the standard deviation that the model predicts."""
     for name, field in list(forecast.items()):
         attrs = field.attrs | {
             "long_name": f"predicted standard deviation of {field.long_name}",

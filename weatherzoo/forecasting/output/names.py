@@ -1,4 +1,4 @@
-"""The names of a forecast's files, from a name that may hold `{init}` and `{lead}`."""
+"""Name a forecast's files, from a name that may hold `{init}` and `{lead}`."""
 
 import glob
 import re

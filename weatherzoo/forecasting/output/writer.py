@@ -1,4 +1,4 @@
-"""From a batch's states on the device to the forecast's variables, in memory or in files."""
+"""Copy a batch's states from the device into the forecast's variables, in memory or in files."""
 
 import math
 from collections import defaultdict
@@ -43,9 +43,13 @@ class Cutter:
                 self._channels[name] = plan.task.channels.index(Channel(name))
                 continue
             levels = [Channel(name, level) for level in chosen.levels]
-            places = [plan.task.channels.index(one) for one in levels if one in chosen.channels]
+            places = [
+                plan.task.channels.index(channel)
+                for channel in levels
+                if channel in chosen.channels
+            ]
             if len(places) < len(levels):
-                absent = [at for at, one in enumerate(levels) if one not in chosen.channels]
+                absent = [at for at, channel in enumerate(levels) if channel not in chosen.channels]
                 self._absent[name] = torch.tensor(absent).to(device)
                 for at in absent:
                     places.insert(at, 0)
@@ -54,13 +58,17 @@ class Cutter:
             self._channels[name] = run if is_run else torch.tensor(places).to(device)
 
     def place(self, batch: ForecastBatch, position: int) -> Place:
-        """`position` is the step's place along the axis of leads."""
+        """Return where a step lies in the forecast. `position` is along the axis of leads."""
         lead = slice(position, position + 1)
-        return (batch.time_span, lead, batch.member_span)[: 2 + self._is_ensemble]
+        if self._is_ensemble:
+            return batch.time_span, lead, batch.member_span
+        return batch.time_span, lead
 
     def fields(self, step: Step, batch: ForecastBatch) -> Iterator[tuple[str, Tensor]]:
-        """Each variable, with the forecast's dimensions. It may be a view of the state."""
-        forecasts = (len(batch.times), 1, len(batch.numbers))[: 2 + self._is_ensemble]
+        """Yield each variable with the forecast's dimensions. It may be a view of the state."""
+        forecasts = [len(batch.times), 1]
+        if self._is_ensemble:
+            forecasts.append(len(batch.numbers))
         for suffix, state in (("", step.state), (DEVIATION, step.deviation)):
             for name, channels in self._channels.items():
                 if state is not None:
@@ -73,7 +81,7 @@ class Cutter:
                 yield name, maps[..., self._rows, :][..., self._columns].unflatten(0, forecasts)
 
     def _derived(self, state: Tensor) -> Iterator[tuple[str, Tensor]]:
-        """On the whole grid, so that the differences at an area's edge are centred."""
+        """Derive fields on the whole grid, so that differences at an area's edge are centred."""
         plan, channels = self._plan, self._plan.task.channels
         state = in_era5_units(state, channels)
 
@@ -160,7 +168,7 @@ class FileWriter:
 
 
 class _Downloader:
-    """From a GPU, copies go to pinned memory on a stream of their own, beside the next step."""
+    """Copies fields to the host. From a GPU, that runs on its own stream, beside the next step."""
 
     def __init__(self, device: torch.device) -> None:
         self._overlaps = can_pin(device)
@@ -172,7 +180,7 @@ class _Downloader:
         return host_buffer(shape, pin=self._overlaps)
 
     def start(self, field: Tensor, buffer: Tensor) -> Callable[[], None]:
-        """The result, called on any thread, returns when the buffer is full."""
+        """Start a copy, and return a function with which any thread can wait for its end."""
         if not self._overlaps:
             # PyTorch would share the copy among the cores, and wait for those that are writing.
             np.copyto(buffer.numpy(), field.cpu().numpy())
