@@ -133,7 +133,7 @@ def _persistence(data: Path | str) -> Any:
             return state[:, -1]
 
     model, era5 = Persistence(), weatherzoo.open_era5(data)
-    surface, upper = ([name for name in era5 if era5[name].ndim == rank] for rank in (3, 4))
+    surface, upper = ([str(name) for name in era5 if era5[name].ndim == rank] for rank in (3, 4))
     model.task = Task.of(6, surface=surface, upper=upper, levels=era5.level.values.tolist())
     model.grid = Grid.of(era5)
     return model
@@ -164,7 +164,7 @@ class Job(NamedTuple):
     title: str
     ours: Callable[[Path, Path], object]
     plain: Callable[[Path, Path], object] | None = None
-    count: int = 1  # The time is divided by this.
+    parts: int = 1  # The time is given for each of these.
 
 
 JOBS = {
@@ -194,8 +194,8 @@ JOBS = {
         lambda folder, _: weatherzoo.spectra(folder / "forecast.nc", folder / "era5.nc"),
         _plain_spectra,
     ),
-    "split-nc": Job("a split file of .nc, at 5°", _split(".nc"), count=SPLIT_LEADS),
-    "split-zarr": Job("a split file of .zarr, at 5°", _split(".zarr"), count=SPLIT_LEADS),
+    "split-nc": Job("a split file of .nc, at 5°", _split(".nc"), parts=SPLIT_LEADS),
+    "split-zarr": Job("a split file of .zarr, at 5°", _split(".zarr"), parts=SPLIT_LEADS),
     "hindcast-nc": Job(
         "writing a rollout of two batches to .nc",
         lambda folder, out: _hindcast(folder, out / "f.nc").close(),
@@ -236,7 +236,7 @@ def measure(folder: Path, side: str, names: Sequence[str]) -> dict[str, float]:
             runs = [_seconds_of(work, folder)]
             while sum(runs) < ENOUGH_SECONDS and len(runs) < MOST_RUNS:
                 runs.append(_seconds_of(work, folder))
-            seconds[name] = min(runs) / JOBS[name].count
+            seconds[name] = min(runs) / JOBS[name].parts
     return seconds
 
 

@@ -124,7 +124,7 @@ def climatology(
             job = bar.add_task("Averaging", total=len(times) * len(selection.channels))
             for name, group in _groups(fields, max(1, maps_at_once // len(hours))):
                 frames = frames_of(era5, name, group)
-                frames.fix_mask(frames.find_mask(times))
+                frames.fix_mask(_mask_of_period(frames, times))
                 for first in range(0, len(hours), maps_at_once):
                     some = times[times.hour.isin(hours[first : first + maps_at_once])]
                     means = _running_means(frames, some, window, partial(bar.advance, job))
@@ -191,6 +191,12 @@ def _groups(fields: LevelsByVariable, size: int) -> Iterator[tuple[str, list]]:
     for name, levels in fields.items():
         for first in range(0, len(levels), size):
             yield name, levels[first : first + size]
+
+
+def _mask_of_period(frames: Frames, times: pd.DatetimeIndex) -> dict[Channel, np.ndarray]:
+    """Find the channels' masks. If the first maps have no gaps there is none, and no survey."""
+    mask = frames.find_mask(times[:1])
+    return frames.find_mask(times) if any(points.any() for points in mask.values()) else mask
 
 
 def _running_means(

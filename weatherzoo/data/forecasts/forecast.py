@@ -153,7 +153,8 @@ class Forecast:
             steps = len(self.times), len(self.leads)
             if holding_of(self.data.variables[name]).coverage is None:
                 return np.ones(steps, bool)
-            return coverage_of(self.data[name]).values.reshape(*steps, -1).any(-1)
+            coverage = coverage_of(self.data[name]).values
+            return np.asarray(coverage.reshape(*steps, -1).any(-1))
 
         return held
 
@@ -235,7 +236,8 @@ class Forecast:
         """Read a variable on these levels, at indices along any of the dimensions that it has."""
         variable = self.data.variables[name]
         if "level" in variable.dims:
-            where = where | {"level": np.searchsorted(self.data.variables["level"].values, levels)}
+            held = self.data.variables["level"].values
+            where = where | {"level": np.searchsorted(held, np.array(levels))}
         return borrow(variable.isel(where, missing_dims="ignore"))
 
     def check(self, channel: Channel, values: np.ndarray, when: str, label: str = "") -> None:

@@ -62,7 +62,8 @@ class _Load:
             return maps.reshape(len(times), *map(len, others), *maps.shape[-2:])
         # One request for each lead or for each initial time, whichever there are fewer of.
         few, many = sorted(along, key=lambda dim: len(np.unique(along[dim])))
-        plane = [len(range(self.variable.sizes[dim])[wanted[dim]]) for dim in self.plane]
+        height, width = (self.variable.sizes[dim] for dim in self.plane)
+        plane = len(range(height)[rows]), len(range(width)[columns])
         maps = np.empty((len(times), *map(len, others), *plane))
         for at in np.unique(along[few]).tolist():
             is_here = along[few] == at
