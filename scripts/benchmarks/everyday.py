@@ -27,7 +27,7 @@ START, STEP = np.datetime64("2020-01-01", "ns"), np.timedelta64(6, "h").astype("
 LEAD, STEPS = "prediction_timedelta", 21
 PLACE = 50.3, 3.3
 SPLIT_LEADS = 20
-MOST_RUNS, ENOUGH_SECONDS = 3, 2.5  # A quick job is repeated, and its least time counts.
+MOST_RUNS, ENOUGH_SECONDS = 3, 3.5  # A quick job is repeated, and its least time counts.
 HINDCAST_TIMES = 4  # At 1°, these are two batches.
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from math import prod
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import xarray as xr
 
 from weatherzoo import __version__
 from weatherzoo.arguments import Levels, Names, Source, Sources, as_list, as_words, local_path
-from weatherzoo.data.assembly.lazy import as_slice
+from weatherzoo.data.assembly.lazy import as_slice, borrow
 from weatherzoo.data.forecasts.opening import label_of, open_analyses, open_raw
 from weatherzoo.data.forecasts.reference import frames_of, mask_of, open_on_grid
 from weatherzoo.data.frames import Frames
@@ -31,6 +31,7 @@ from weatherzoo.domain.times import (
     periods_of,
     within,
 )
+from weatherzoo.domain.variable_table import SST
 from weatherzoo.domain.variables import accumulation_hours, ingredients, long_name
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.keywords import checks_keywords
@@ -91,7 +92,8 @@ def climatology(
         raise WeatherZooError("A climatology needs fields that change in time, and no members.")
     selection = Selection(task, Grid.of(era5), variables, levels)
     fields = by_variable(selection.channels)
-    times = _common_times(era5, fields, time)
+    readers = {name: frames_of(era5, name, own) for name, own in fields.items()}
+    times = _common_times(readers.values(), time)
     hours = np.unique(times.hour)
     days, window = _window([times[times.hour == hour] for hour in hours])
 
@@ -118,13 +120,15 @@ def climatology(
     )
     maps_at_once = max(1, SUM_VALUES // sums_per_map)
 
+    has_gaps = cache(lambda name: _has_gaps(era5[name], times[0]))
+
     def fill(arrays: storage.Arrays) -> None:
         reuse_freed_memory()
         with progress_bar(progress) as bar:
             job = bar.add_task("Averaging", total=len(times) * len(selection.channels))
             for name, group in _groups(fields, max(1, maps_at_once // len(hours))):
-                frames = frames_of(era5, name, group)
-                frames.fix_mask(_mask_of_period(frames, times))
+                frames = readers[name] if group == fields[name] else frames_of(era5, name, group)
+                frames.fix_mask(frames.find_mask(times) if has_gaps(name) else {})
                 for first in range(0, len(hours), maps_at_once):
                     some = times[times.hour.isin(hours[first : first + maps_at_once])]
                     means = _running_means(frames, some, window, partial(bar.advance, job))
@@ -149,11 +153,9 @@ def climatology(
     return storage.open_stored(path)
 
 
-def _common_times(
-    data: xr.Dataset, fields: LevelsByVariable, period: str | None
-) -> pd.DatetimeIndex:
+def _common_times(readers: Collection[Frames], period: str | None) -> pd.DatetimeIndex:
     """List the times within the period at which every field has data."""
-    each = [frames_of(data, name, levels).times for name, levels in fields.items()]
+    each = [frames.times for frames in readers]
     common, every = reduce(np.intersect1d, each), reduce(np.union1d, each)
     start, end = parse_period(period) if period else every[[0, -1]]
     chosen, offered = (times[(times >= start) & (times <= end)] for times in (common, every))
@@ -193,10 +195,10 @@ def _groups(fields: LevelsByVariable, size: int) -> Iterator[tuple[str, list]]:
             yield name, levels[first : first + size]
 
 
-def _mask_of_period(frames: Frames, times: pd.DatetimeIndex) -> dict[Channel, np.ndarray]:
-    """Find the channels' masks. If the first maps have no gaps there is none, and no survey."""
-    mask = frames.find_mask(times[:1])
-    return frames.find_mask(times) if any(points.any() for points in mask.values()) else mask
+def _has_gaps(field: xr.DataArray, time: pd.Timestamp) -> bool:
+    """Tell whether a variable lacks any value at a time. If it does not, it has no mask."""
+    maps = borrow(field.variable.isel(time=field.get_index("time").get_loc(time)))
+    return field.name == SST or bool(np.isnan(maps.min()))  # Land may hold a number in the sea's.
 
 
 def _running_means(
