@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ settings.load_profile("seeded")
 
 # No socket can be opened for this scheme, so no test reaches a publisher by accident.
 os.environ["WEATHERZOO_MIRROR"] = "offline://"
+
+
+# A shell starts a background job with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
