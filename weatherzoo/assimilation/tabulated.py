@@ -70,7 +70,10 @@ class Tabulated:
         area: Area | None,
         ground: np.ndarray | None = None,
     ) -> None:
-        """`ground` is the model's surface geopotential (latitude, longitude), if that is known."""
+        """Read a table of observations for the channels that a model has or can derive.
+
+        `ground` is the model's surface geopotential (latitude, longitude), if that is known.
+        """
         found = read_observations(table, model.task.channels, assimilating=True)
         self._model, self._reports, self._ground = model, found.reports, ground
         self.label = "a table" if found.label == "The table" else public_name(found.label)

@@ -63,7 +63,10 @@ class ChannelReader:
         regrid: bool = False,
         mask: Mask | None = None,
     ) -> None:
-        """The values come in each channel's units or, if it has none, in the data's."""
+        """Prepare to read some channels from a canonical dataset.
+
+        The values come in each channel's units or, if it has none, in the data's.
+        """
         self.channels, self.grid = list(channels), grid
         self._masked = [channel for channel in channels if channel.masked]
         self._mask: dict[Channel, np.ndarray] | None = None
@@ -143,7 +146,7 @@ class ChannelReader:
         return self._mask
 
     def fix_mask(self, mask: Mask) -> None:
-        """From now on, masked channels are NaN at just these points, as a model needs them.
+        """Set the masks: later reads have NaN at exactly these points, as a model needs.
 
         A map's few other gaps take their neighbours' values.
         """
@@ -154,7 +157,7 @@ class ChannelReader:
         self._is_fixed = True
 
     def find_mask(self, times: ArrayLike, below_ground: bool = False) -> dict[Channel, np.ndarray]:
-        """Where each masked channel is ever NaN, in a survey of these times.
+        """Find the points at which each masked channel is NaN, from a sample of these times.
 
         With `below_ground`, the lower levels may be empty under high ground. Such a mask differs
         at every time, so all of the times are read.
@@ -341,7 +344,7 @@ def variables_of(task: Task) -> list[str]:
 def with_masks(
     data: xr.Dataset, task: Task, grid: Grid | None = None, regrid: bool = False
 ) -> Task:
-    """The task, with those channels masked that are NaN at some points of their first map."""
+    """Return the task with each channel marked as masked whose first map has NaN."""
     masked: list[Channel] = []
     for name, levels in by_variable([*task.channels, *task.forcing]).items():
         if not is_basic(name):

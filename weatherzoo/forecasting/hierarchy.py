@@ -76,7 +76,10 @@ def plan_steps(
 def _with_their_inputs(
     tasks: Sequence[Task], last_call: dict[int, Call], wanted: list[Call]
 ) -> list[Call]:
-    """Return the wanted calls and all those that they depend on, each once and with its jumps."""
+    """Return the wanted model calls and all the calls that make their inputs, each once.
+
+    Each call's `jumps` are filled in: the input frames that a longer step has made.
+    """
     found: dict[tuple[int, int], Call] = {}
     waiting = list(wanted)
     while waiting:

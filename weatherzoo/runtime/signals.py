@@ -119,7 +119,7 @@ UNINTERRUPTED = _Uninterrupted()
 
 
 def _is_main_thread() -> bool:
-    """Only the main thread runs signal handlers, and only it may set them."""
+    """Tell whether this is the main thread, which alone may set and run signal handlers."""
     return threading.current_thread() is threading.main_thread()
 
 

@@ -310,7 +310,7 @@ class Climatology:
             )
 
     def refuse_if_it_holds(self, valid: np.ndarray) -> None:
-        """Refuse a mean that holds much of the scored weather, and so lies too close to it."""
+        """Refuse a short climatology that includes the scored days, and so knows their weather."""
         share = within(valid, self._periods).mean() if len(valid) else 0
         if not share:
             return

@@ -41,7 +41,9 @@ def shares(weights: np.ndarray) -> np.ndarray:
 
 
 def score_terms(values: Values, weights: Array, events: Sequence[Event | None]) -> Terms:
-    """Take the weighted means behind the scores, over the points along the last axis of `values`.
+    """Compute the area means from which the scores follow, such as the mean squared error.
+
+    The means are over the points along the last axis of `values`.
 
     `weights` are `shares` that broadcast to (time, level, point). `events` has an event or None
     for each level.

@@ -60,7 +60,10 @@ class StepFields:
     def __init__(
         self, plan: RolloutPlan, described: xr.Dataset, scored: Sequence[Channel], box: Cut
     ) -> None:
-        """`described` is the result of `stand_in`, and `box` the scored part of the grid."""
+        """Work out how each scored channel follows from the model's channels.
+
+        `described` is the result of `stand_in`, and `box` the scored part of the grid.
+        """
         self._grid, self._box = plan.selection.grid, box
         self._channels, self._units = list(plan.task.channels), dict[int, Unit]()
         # The reader says what each variable would be called, and how it would be converted.

@@ -34,7 +34,10 @@ class Estimate:
     def __init__(
         self, plan: Plan, model: TorchForecaster, device: torch.device, processes: int
     ) -> None:
-        """`model` is the model on the meta device, with its adapters and frozen weights."""
+        """Estimate the memory that a run needs, without allocating it.
+
+        `model` is the model on the meta device, with its adapters and frozen weights.
+        """
         self.plan, self.model, self.device = plan, model, device
         cache, training = plan.cache, plan.config.training
         self.parameters = sum(weight.numel() for weight in model.parameters())

@@ -39,7 +39,9 @@ class Axes:
         decoded: dict,
         attrs: Mapping,
     ) -> None:
-        """`roles` has all the dataset's coordinates. Those in `bare` are axes without values.
+        """Work out a variable's time, member, level and map axes from its coordinates.
+
+        `roles` has all the dataset's coordinates. Those in `bare` are axes without values.
 
         `decoded` holds the dataset's time axes, so that each is decoded once. `attrs` are its
         global attributes.
@@ -138,7 +140,7 @@ class Axes:
         return [_metres(coordinate) if coordinate.size == 1 else np.nan for coordinate in own]
 
     def _own(self, *roles: str | None) -> dict[Hashable, xr.Variable]:
-        """The scalars and axes with these roles, but for labels along the axes that are known."""
+        """List this variable's coordinates that have these roles, without labels of known axes."""
         known = {*self.plane, *_dims(self.roles, *TIME_ROLES, "number", "level", "expver")}
         return {
             name: coordinate

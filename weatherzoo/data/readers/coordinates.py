@@ -59,7 +59,7 @@ Coordinates = Mapping[Hashable, xr.Variable]
 
 
 def role_of(name: Hashable, variable: xr.Variable) -> str | None:
-    """One of the keys of `NAMES`, "vertical" for any other kind of level, or None if unknown."""
+    """Identify a coordinate: a key of `NAMES`, "vertical" for other levels, or None."""
     plain, attrs = _plain(name), variable.attrs
     units, standard = str(attrs.get("units", "")), str(attrs.get("standard_name", ""))
     role = _ROLES.get(plain) or _STANDARD_NAMES.get(standard)

@@ -170,7 +170,7 @@ def are_parts(files: Sequence[Contents]) -> bool:
 
 
 def with_sets_named(own: list[tuple[DataFile, Contents]]) -> list[tuple[DataFile, Contents]]:
-    """Mark the files as named by the user if together they are the parts of one forecast.
+    """Treat the files that together form one forecast as if the user had named each.
 
     A forecast that lies in several files can thus be given as a folder or a pattern.
     """

@@ -41,7 +41,10 @@ def described_hours(name: str, variable: xr.Variable) -> int | None:
 def stated_periods(
     stored_name: str, name: str, axes: Axes, header: Header
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """When each map's period ends and, of a sum, its hours: 0 if unclear, and None if as named."""
+    """Read when each map's period ends and, for a sum, how many hours it covers.
+
+    The hours are 0 if the file is unclear, and None if the variable's name gives them.
+    """
     variable, times = header.variables[stored_name], axes.times
     assert times is not None
     ends, methods = times.flat_valid, str(variable.attrs.get("cell_methods", ""))

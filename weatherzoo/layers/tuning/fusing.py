@@ -37,7 +37,10 @@ UNFUSED: Fusion = Fusion()
 
 
 def compilable_block(method: Function) -> Function:
-    """As `compilable`, for a block's `method(x, noise, kept, overwrite, fusion)`."""
+    """Run a block's method compiled and with fused kernels, if the block is set to compile.
+
+    The method's signature is `method(x, noise, kept, overwrite, fusion)`.
+    """
 
     @wraps(method)
     def run(block: Any, x: Tensor, noise: Tensor | None, kept: Any, overwrite: bool) -> Tensor:
@@ -56,7 +59,7 @@ def compilable_block(method: Function) -> Function:
 
 
 def compilable_attention(forward: Function) -> Function:
-    """As `compilable`, for the `forward(x, windows)` of an attention layer outside any block."""
+    """Run `forward(x, windows)` compiled, for an attention layer that is outside any block."""
 
     @wraps(forward)
     def run(layer: Any, x: Tensor, windows: Windows | None = None) -> Tensor:
@@ -104,7 +107,7 @@ def _choose(block: Any, x: Tensor, compilation: Compilation) -> Fusion:
 def _choose_kernel(
     layer: Any, x: Tensor, compilation: Compilation
 ) -> tuple[str, torch.dtype] | None:
-    """The value of `Windows.kernel` for this call. If it is None, `compilation` gets the reason."""
+    """Choose the fused kernel's layout and type, or return None and record why it is unused."""
     # These modules register the operator and load Triton, which only this path needs.
     from weatherzoo.layers.tuning.kernel.check import why_not_served, why_not_trusted
     from weatherzoo.layers.tuning.kernel.tables import as_text
@@ -132,7 +135,7 @@ def _attend(layer: Any, fusion: Fusion, x: Tensor) -> Tensor:
 
 
 def _attend_alone(layer: Any, forward: Function, x: Tensor, fusion: Fusion) -> Tensor:
-    """As `_attend`, but without calling the layer's hooks, since its call is under way."""
+    """Run an attention layer's `forward` with the fused kernel, without firing its hooks again."""
     return forward(layer, x, layer.partition.windows()._replace(kernel=fusion.kernel))
 
 

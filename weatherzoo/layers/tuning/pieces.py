@@ -36,7 +36,7 @@ class Recomputable(Compilable):
 
 
 def run_block(block: Any, equations: Function, x: Tensor, overwrite: bool) -> Tensor:
-    """`equations(x)`, worked out as `equations(tokens, windows)` for a few rows of windows at once.
+    """Apply a block's `equations` to the grid, a few rows of windows at a time.
 
     All of a block but the attention acts on each token alone, so a piece can pass through the
     whole block. With `overwrite`, the result may take the place of `x`.
@@ -72,7 +72,7 @@ def in_sequence(blocks: Iterable[nn.Module], x: Tensor, **options: Tensor) -> Te
 
 
 def unless_dropped(branch: Function, kept: Tensor | None, modules: Sequence[nn.Module]) -> Function:
-    """`branch`, or a cheap substitute if the drop-path factors `kept` are all zero.
+    """Return a residual branch, or a cheap substitute if drop path removes it for all samples.
 
     `modules` are those that the branch calls. Only a CPU gets a substitute, since a GPU would have
     to stop for `kept` to be read.
@@ -117,7 +117,7 @@ def by_rows(axis: int, to_axis: int) -> Callable[[Function], Function]:
 
 
 def concatenate(parts: Iterable[Tensor], axis: int, size: int) -> Tensor:
-    """`torch.cat` to `size` along `axis`. In inference, only one part exists at a time."""
+    """Concatenate parts to `size` along `axis`. In inference, one part exists at a time."""
     if torch.is_grad_enabled() or torch.compiler.is_compiling():
         return torch.cat(list(parts), axis)
     out, filled = None, 0
@@ -153,7 +153,7 @@ def _recomputing(layer: Recomputable, function: Function) -> Function:
         return partial(checkpoint, function, use_reentrant=False)
 
     def as_at_first(*inputs: Any) -> Tensor:
-        """The setting may have been taken back since, but the work must be redone the same way."""
+        """Restore the first pass's `recompute` setting, so that the work is redone alike."""
         setting, layer.recompute = layer.recompute, True
         try:
             return function(*inputs)

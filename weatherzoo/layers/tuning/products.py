@@ -34,7 +34,7 @@ class Linear(nn.Linear):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`."""
+    """Apply a linear layer as `F.linear` does, through oneDNN where that is faster."""
     if _is_wide_on_cpu(x, weight) and torch.backends.mkldnn.enabled and onednn_is_faster():
         product = _OneDnnLinear.apply if torch.is_grad_enabled() else onednn_linear
         return product(x, weight, bias)
@@ -66,12 +66,12 @@ def onednn_is_faster() -> bool:
 
 
 def has_onednn() -> bool:
-    """The operator of `onednn_linear` is private, so a build of torch may lack it."""
+    """Tell whether this build of torch has the private operator that `onednn_linear` calls."""
     return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear` with no derivative, by the operator that `torch.compile` emits."""
+    """Apply a linear layer by oneDNN's operator, which has no derivative."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 

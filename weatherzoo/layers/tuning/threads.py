@@ -73,7 +73,10 @@ def _is_watched(x: Tensor) -> bool:
 
 @cache
 def _pool(workers: int, threads: int, process: int) -> ThreadPoolExecutor:
-    """`process` is in the cache's key, because a forked process has none of these threads."""
+    """Return this process's pool of worker threads.
+
+    `process` is in the cache's key, because a forked process has none of these threads.
+    """
     all_started = Barrier(workers)
 
     def take_share(_: int) -> None:

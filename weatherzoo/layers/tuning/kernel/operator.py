@@ -34,7 +34,7 @@ def earth_attention_backward(
 
 
 def attend(qkv: Tensor, table: Tensor, layout: str) -> tuple[Tensor, Tensor]:
-    """The body of `earth_attention`."""
+    """Launch the forward program. Arguments and results are those of `earth_attention`."""
     qkv, table = _aligned(qkv), _aligned(table)
     out, log_sums = _empty_results(qkv, table, layout)
     _run("forward", from_text(layout), len(qkv), qkv=qkv, table=table, out=out, log_sums=log_sums)
@@ -44,7 +44,7 @@ def attend(qkv: Tensor, table: Tensor, layout: str) -> tuple[Tensor, Tensor]:
 def gradients(
     of_out: Tensor, qkv: Tensor, table: Tensor, out: Tensor, log_sums: Tensor, layout: str
 ) -> tuple[Tensor, Tensor]:
-    """The body of `earth_attention_backward`."""
+    """Launch the backward programs, and return the gradients of `qkv` and `table`."""
     windows = from_text(layout)
     tables, (batch, tokens, dim) = tables_of(windows, qkv.device), out.shape
     pairs = 1 if windows.conventions.dense_bias else windows.window[-1]
@@ -116,7 +116,7 @@ def _tile(places: int, head_size: int) -> int:
 
 
 def _aligned(tensor: Tensor) -> Tensor:
-    """The tensor as the programs were checked with it: contiguous, at an aligned address."""
+    """Make a tensor contiguous and aligned, as it was when the programs were checked."""
     if tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0:
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)

@@ -353,7 +353,7 @@ def _store(
     STRIDE: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
 ) -> None:
-    """The inverse of `_load`. A negative row is not written."""
+    """Write one head's channels into some rows of a matrix. A negative row is skipped."""
     channels = tl.arange(0, _padded(HEAD_SIZE))[None, :]
     is_there = (rows[:, None] >= 0) & (channels < HEAD_SIZE)
     tl.store(matrix + rows[:, None] * STRIDE + channels, values, is_there)

@@ -59,7 +59,7 @@ def as_text(layout: WindowLayout) -> str:
 
 @cache
 def from_text(text: str) -> WindowLayout:
-    """The inverse of `as_text`."""
+    """Rebuild a `WindowLayout` from the JSON of `as_text`."""
 
     def with_tuples(fields: dict) -> dict:
         return {
