@@ -71,7 +71,7 @@ class Processes:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Leave the block together. If any process raises a `WeatherZooError` in it, all do."""
+        """Wait for all processes after a block. If one raises a `WeatherZooError` in it, all do."""
         try:
             yield
         except WeatherZooError:

@@ -260,7 +260,7 @@ class Climatology:
         self._frames: dict[Task, Frames] = {}
 
     def require(self, truth: Frames, valid: np.ndarray) -> None:
-        """Refuse unless it has the variable that `truth` reads, at these valid times.
+        """Refuse a climatology that lacks the variable of `truth` at any of these valid times.
 
         Call this before `read`.
         """

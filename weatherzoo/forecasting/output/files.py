@@ -110,7 +110,7 @@ class ForecastFiles:
         return encode
 
     def fill_from(self, source: "ForecastFiles", flush: OnFiles) -> None:
-        """Copy what these files are to hold from others."""
+        """Fill these files with their initial times and leads, read from another set of files."""
         lengths = {dim: self.chunks.get(dim, 1) for dim in ("time", "number", LEAD)}
         spans = {
             dim: [slice(at, min(at + length, size)) for at in range(0, size, length)]
