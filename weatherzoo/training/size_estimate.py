@@ -8,7 +8,7 @@ import torch
 from weatherzoo.errors import WeatherZooError, for_caller
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.layers.block import Block
-from weatherzoo.layers.tuning.pieces import CPU_PIECE, GPU_PIECE
+from weatherzoo.layers.tuning.pieces import piece_size
 from weatherzoo.runtime.devices import PRECISIONS, can_pin
 from weatherzoo.runtime.memory import memory_of
 from weatherzoo.training.config.schema import GB
@@ -166,7 +166,7 @@ def _activation_bytes(
     training, task = plan.config.training, plan.card.task
     batch = samples * (plan.config.loss.ensemble_size or 1)
     steps, width = max(plan.train), PRECISIONS[training.precision].itemsize
-    piece = math.inf if training.compile else CPU_PIECE if device.type == "cpu" else GPU_PIECE
+    piece = math.inf if training.compile else piece_size(device, training.recompute_activations)
     kept = in_hand = largest = 0.0
     # Autograd keeps nothing before the first weight that is trained.
     is_kept = steps > 1

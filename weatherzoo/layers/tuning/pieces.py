@@ -35,6 +35,13 @@ class Recomputable(Compilable):
     recompute = False
 
 
+def piece_size(device: torch.device, recomputes: bool) -> int:
+    """Return the most values in a piece. Whoever recomputes activations is short of memory."""
+    if device.type == "cpu":
+        return CPU_PIECE
+    return GPU_PIECE // 4 if recomputes else GPU_PIECE
+
+
 def run_block(block: Any, equations: Function, x: Tensor, overwrite: bool) -> Tensor:
     """Apply a block's `equations` to the grid, a few rows of windows at a time.
 
@@ -138,7 +145,8 @@ def _borders(layer: nn.Module, grids: Sequence[Tensor], rows: int, workers: int 
     # A compiler or an exporter would unroll the loop over pieces into a huge graph.
     if torch.compiler.is_compiling():
         return []
-    limit = CPU_PIECE if grids[0].device.type == "cpu" else GPU_PIECE
+    recomputes = getattr(layer, "recompute", False) and torch.is_grad_enabled()
+    limit = piece_size(grids[0].device, recomputes)
     height = max(1, rows * limit // max(1, sum(grid.numel() for grid in grids)))
     count = min(rows, workers * math.ceil(rows / height / workers))
     if count == 1 or not accepts_pieces(layer):
