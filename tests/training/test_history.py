@@ -167,6 +167,12 @@ def test_bounds_in_other_units_are_refused(fit, bounds):
         fit({"task.bounds": bounds}, data=data)
 
 
+@pytest.mark.parametrize(("rate", "warns"), [(1e-3, True), (5e-6, False)])
+def test_replay_asks_for_a_low_learning_rate(fit, caplog, rate, warns):
+    fit({"replay.size": 2, "optimizer.learning_rate": rate}, fit({"training.steps": 0}))
+    assert ("likely to make the model worse" in caplog.text) == warns
+
+
 def test_a_relaxed_model_cannot_lose_its_mean_state(fit):
     parent = fit({"model.mean_state": True, "model.relax": True})
     with pytest.raises(WeatherZooError, match=r"model\.mean_state is false, but the checkpoint"):

@@ -31,6 +31,8 @@ from weatherzoo.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
+HIGHEST_REPLAY_RATE = 1e-4  # docs/training.md has the measurements
+
 
 def check_plan(plan: Plan, processes: int, is_new: bool) -> TorchForecaster:
     """Refuse a run that cannot work, and otherwise log its summary and any warnings.
@@ -227,6 +229,13 @@ def _report(plan: Plan, model: TorchForecaster) -> None:
         log.warning("training.freeze keeps random weights. Name a model with --from.")
     if config.replay.size and not config.start_from:
         log.warning("Replay is meant for a trained model. Name one with --from.")
+    elif config.replay.size and config.optimizer.learning_rate > HIGHEST_REPLAY_RATE:
+        log.warning(
+            "Replay at a learning rate of %g is likely to make the model worse. Set "
+            "optimizer.learning_rate to about a hundredth of the parent's, and at most %g.",
+            config.optimizer.learning_rate,
+            HIGHEST_REPLAY_RATE,
+        )
     for name, obstacle in OBSTACLES.items():
         if getattr(config.training, name) and (cause := obstacle(plan.card)):
             log.info("%s, so training.%s does not apply.", cause, name)
