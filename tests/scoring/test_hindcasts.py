@@ -299,6 +299,22 @@ def test_compared_models_are_named_and_need_a_model_beside_them(model, tmp_path)
         score(rollout(model, DATA, lead="6h"), DATA, compare=other)
 
 
+def test_a_requeued_job_keeps_its_picture_and_draws_one_that_is_missing(model, tmp_path):
+    plot = tmp_path / "s.png"
+    job = STARTS | {"out": tmp_path / "s.csv", "plot": plot, "variables": "t2m", "resume": True}
+    plot.write_text("another job's")
+    with pytest.raises(WeatherZooError, match="exists"):
+        evaluate(model, DATA, **job)
+    plot.unlink()
+    evaluate(model, DATA, **job)
+    drawn = plot.stat().st_mtime_ns
+    evaluate(model, DATA, **job)
+    assert plot.stat().st_mtime_ns == drawn
+    plot.unlink()
+    evaluate(model, DATA, **job)
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
 def test_a_finished_table_is_accepted_by_its_own_job_alone(model, tmp_path):
     out = tmp_path / "s.csv"
     job = STARTS | {"out": out, "by_init": True}

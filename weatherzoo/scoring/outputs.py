@@ -3,6 +3,7 @@
 Matplotlib is imported only when a picture is asked for.
 """
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,10 @@ import pandas as pd
 
 from weatherzoo.arguments import local_path
 from weatherzoo.errors import WeatherZooError
+from weatherzoo.runtime.output import has_recipe
 from weatherzoo.tables.csv_files import check_csv, write_csv
+
+log = logging.getLogger(__name__)
 
 OptionalPath = str | Path | None
 
@@ -30,7 +34,8 @@ class ScoreOutputs:
         """Refuse a file that cannot be written, or that would replace one of the `inputs`.
 
         `has_differences` says that the table will compare forecasts by lead, as a scorecard needs.
-        With `resume`, the CSV file may exist already.
+        With `resume`, the CSV file may exist already. If it does, the job has finished once, and
+        the pictures that are there are kept, so that a requeued script passes.
         """
         if self._scorecard:
             is_same_file = self._plot and self._plot.resolve() == self._scorecard.resolve()
@@ -38,6 +43,8 @@ class ScoreOutputs:
                 raise WeatherZooError(
                     "--scorecard needs --compare and its own file, and takes no --by-init."
                 )
+        if resume and not self._overwrite and self.csv and has_recipe(self.csv):
+            self._plot, self._scorecard = map(_unless_drawn, (self._plot, self._scorecard))
         for picture in filter(None, (self._plot, self._scorecard)):
             from weatherzoo.plotting.pictures import check_picture
 
@@ -62,3 +69,11 @@ class ScoreOutputs:
             from weatherzoo.plotting.scorecards import plot_scorecard
 
             plot_scorecard(table, self._scorecard, overwrite=self._overwrite)
+
+
+def _unless_drawn(picture: Path | None) -> Path | None:
+    """Return the path of a picture that is still to be drawn, or None if it exists."""
+    if picture and picture.is_file():
+        log.info("%s exists, and is not drawn again.", picture)
+        return None
+    return picture
