@@ -22,6 +22,7 @@ from torch._inductor.compile_fx import compile_fx
 from torch._inductor.fx_passes import joint_graph
 from torch._inductor.graph import GraphLowering
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._ordered_set import OrderedSet
 from torch.utils._pytree import tree_map_only
 from triton.backends.compiler import GPUTarget
 
@@ -122,7 +123,8 @@ def _count_and_stop(graph: GraphLowering) -> None:
     """Count each launch's bytes and the peak memory, and raise `_Counted` with the result."""
     graph.init_wrapper_code()
     graph._update_scheduler()
-    plan, launches = graph.scheduler, []
+    plan = graph.scheduler
+    launches: list[tuple[int, tuple[Any, ...] | None]] = []
     for step in plan.nodes:
         if isinstance(step, scheduler.NopKernelSchedulerNode):
             continue
@@ -130,7 +132,7 @@ def _count_and_stop(graph: GraphLowering) -> None:
             launches.append((step.get_read_write_buffers_sizes(), None))
         elif type(step.node).__name__ != "MultiOutput":
             launches.append(_library_call(step.node))
-    inputs, outputs = graph.graph_inputs.keys(), graph.get_output_names()
+    inputs, outputs = OrderedSet(graph.graph_inputs), OrderedSet(graph.get_output_names())
     peak, _ = memory.prepare_planning_info(
         plan.nodes, plan.name_to_buf, plan.name_to_fused_node, inputs, outputs
     )
