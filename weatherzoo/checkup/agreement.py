@@ -1,5 +1,6 @@
 """Compare small networks on a device, in each precision and compiled, with float64 on the CPU."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -70,21 +71,18 @@ def check_compiled_agrees(device: torch.device, precision: str) -> Row:
 
 
 def is_compiling_disabled() -> bool:
-    """Tell whether the user has switched `torch.compile` off, as TORCH_COMPILE_DISABLE does."""
+    """Tell whether the user has switched `torch.compile` off, by either of torch's switches."""
     from torch._dynamo import config  # slow to import
 
-    return config.disable
+    return config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1"
 
 
 def unless_fallen_back(row: Row, compilation: Compilation) -> Row:
     """Return a compiled network's row with a note of what ran, or else say what ran eagerly."""
-    from torch._dynamo.utils import counters  # slow to import
-
     if compilation.failure:
         result: Result = "skipped" if _NO_COMPILER.search(compilation.failure) else "FAILED"
         return Row(result, f"not compiled, so the eager path runs: {compilation.failure}")
-    # With TORCHDYNAMO_DISABLE set, `torch.compile` runs the Python code and builds no graph.
-    if compilation.eager_calls or not counters["stats"]["unique_graphs"]:
+    if compilation.eager_calls or not compilation.compiled_calls:
         return SWITCHED_OFF
     if compilation.kernel_failure:
         return Row("FAILED", f"the fused attention kernel is off: {compilation.kernel_failure}")
