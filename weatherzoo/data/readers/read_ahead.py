@@ -75,10 +75,12 @@ class ReadAhead:
         lengths = self._slab_lengths(step_bytes)
         spans = [self._spans(dim, wanted[dim], lengths[dim]) for dim in wanted]
         slab_steps = prod(sum(len(span) for span, _ in along) for along in spans)
-        if 2 * part.nbytes > step_bytes * slab_steps:  # Most of what is unpacked is used.
+        others = {dim: index for dim, index in selection.items() if dim not in wanted}
+        uses_most = 2 * part.nbytes > step_bytes * slab_steps  # of what would be unpacked
+        keys = (_key([span for span, _ in pieces], others) for pieces in product(*spans))
+        if uses_most and not any(map(self._holds, keys)):
             return part.values
 
-        others = {dim: index for dim, index in selection.items() if dim not in wanted}
         result = None
         for pieces in product(*spans):
             slab = {dim: span for dim, (span, _) in zip(wanted, pieces, strict=True)}
@@ -91,6 +93,11 @@ class ReadAhead:
             result[places] = maps
         assert result is not None
         return result.values
+
+    def _holds(self, key: tuple) -> bool:
+        """Tell whether a slab is in memory."""
+        slab = self._slabs.get(key)
+        return slab is not None and slab.maps is not None
 
     def _slab_lengths(self, step_bytes: int) -> dict[Hashable, int]:
         """Return a slab's length along each of `dims`: a chunk's, or as much of that as fits."""
@@ -122,7 +129,7 @@ class ReadAhead:
         step_bytes: int,
     ) -> xr.Variable:
         """Read positions that lie within one slab, and keep that slab if it is worth its memory."""
-        key = (*spans.values(), *((dim, _hashable(index)) for dim, index in others.items()))
+        key = _key(spans.values(), others)
         slab = self._slabs.get(key)
         maps = None if slab is None else slab.maps
         if slab is None or maps is None:
@@ -179,6 +186,11 @@ def _make_room(size: int) -> None:
                 total -= slab.size
                 slab.maps = None
                 _SLABS.remove(slab)
+
+
+def _key(spans: Iterable[range], others: Selection) -> tuple:
+    """Identify a slab by its times and members, and by its selection along the other dimensions."""
+    return (*spans, *((dim, _hashable(index)) for dim, index in others.items()))
 
 
 def _hashable(index: Any) -> Hashable:
