@@ -223,7 +223,7 @@ class _Points:
     def add_terms(
         self, step: int, level: Channel, owners: np.ndarray, cells: np.ndarray, weights: np.ndarray
     ) -> None:
-        """Let cells (observation, corner) of one map and state add to the values `owners`."""
+        """Record the cells and weights that interpolate one map to the observations `owners`."""
         if level not in self._maps:
             self._maps.append(level)
         cells = cells + self._maps.index(level) * math.prod(self._model.grid.shape)

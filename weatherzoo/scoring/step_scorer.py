@@ -174,7 +174,7 @@ class StepScorer:
         return maps if mask is None else library_of(maps).where(mask, 0, maps)
 
     def _score(self, comparison: int, cases: Cases, batch: ForecastBatch) -> None:
-        """Join the runs' maps to the truth in `cases`, and add their terms to the tally."""
+        """Score the models' present maps against the truth in `cases`, and add to the tally."""
         if len(cases.starts):
             rows = as_slice(np.searchsorted(batch.times, self._main.times[cases.starts]))
             made = {run.label: self._members(run, comparison)[rows] for run in self._runs}

@@ -140,7 +140,7 @@ class StoredField:
     def _load(
         self, times: np.ndarray, members: np.ndarray, levels: np.ndarray, *box: slice
     ) -> np.ndarray:
-        """Call `load`, and name the source if that fails."""
+        """Read the stored values, and turn a failure into a message that names the file."""
         try:
             if self.name in (HUMIDITY, IVT) and not self.units:
                 self._infer_units(times[:1], members[:1])
