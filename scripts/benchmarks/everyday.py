@@ -43,7 +43,7 @@ def prepare(folder: Path) -> None:
     axes |= {"latitude": np.linspace(90, -90, 721), "longitude": np.arange(1440) / 4}
     values = 101_000 + np.random.default_rng(0).integers(0, 64, (STEPS, 721, 1440)).astype("f4")
     msl = xr.Dataset({"msl": (list(axes), values, {"units": "Pa"})}, axes)
-    # These are the chunks that netCDF itself chooses for a month, and so those of the CDS.
+    # netCDF itself chooses such chunks for a month, so the CDS delivers them.
     packing = {"zlib": True, "complevel": 1, "chunksizes": (STEPS, 241, 480)}
     msl.to_netcdf(folder / "cds.nc", encoding={"msl": packing})
     _as_forecast(msl, folder / "msl.nc")

@@ -17,7 +17,7 @@ OPSET = 18
 FOLDED_VALUES = 64
 
 # The rules of onnxscript that remove no-ops, and the shape arithmetic that tracing leaves behind.
-# Its default set also tries every pair of Slice nodes, which takes minutes on a deep network.
+# onnxscript's default set also tries all pairs of Slice nodes: minutes on a deep network.
 _REWRITE_RULES = (
     rules.mul_by_1_rule,
     rules.add_0_rule,

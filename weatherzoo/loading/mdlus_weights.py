@@ -7,7 +7,7 @@ from torch import Tensor
 
 MODALITIES = ("surface", "z", "r", "u", "v", "t")
 
-# These buffers are dropped, since we derive masks and indices from the sizes. Loading PhysicsNeMo's
+# PhysicsNeMo's masks and indices are dropped, since we derive them from the sizes. Loading the
 # masks would also bring back the seam in longitude.
 _DERIVED = re.compile(r"(attn_mask|earth_position_index|device_buffer)$")
 _RENAMES = {
@@ -55,10 +55,10 @@ def translate(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         elif "patchembed" in theirs and tensor.ndim > 1:
             tensor = tensor.flatten(1)
         elif "patchrecovery" in theirs and tensor.ndim > 1:
-            # Their transposed convolution reads the skip connection last, and our layer first.
+            # PhysicsNeMo's transposed convolution reads the skip connection last, and ours first.
             tensor = tensor.flatten(1).roll(len(tensor) // 2, 0).T
         elif "patchrecovery" in theirs:
-            # Their bias has one value for each channel, and ours one for each cell of a patch too.
+            # PhysicsNeMo's bias has a value for each channel. Ours repeats it for a patch's cells.
             weight = state.get(theirs.removesuffix("bias") + "weight")
             if weight is not None:
                 tensor = tensor.repeat_interleave(weight.shape[2:].numel())

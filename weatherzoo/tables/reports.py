@@ -59,7 +59,13 @@ class Reports:
         if elevation is None:
             elevation = np.broadcast_to(np.nan, len(rows))
         first = _first_of_each(site)
-        sites = Sites(*(each[first] for each in (latitude, longitude, elevation, place, station)))
+        sites = Sites(
+            latitude=latitude[first],
+            longitude=longitude[first],
+            elevation=elevation[first],
+            place=place[first],
+            station=station[first],
+        )
 
         times = rows.time.to_numpy()
         pressure = rows["pressure"].to_numpy() if "pressure" in rows else None

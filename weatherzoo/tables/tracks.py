@@ -50,7 +50,7 @@ NAMES |= dict.fromkeys(("slp", "mslp", "prmsl", "minimum_sea_level_pressure"), "
 NAMES |= dict.fromkeys(("wind10", "ws10", "maximum_sustained_wind_speed"), "wind")
 
 # The 10-minute mean wind as a share of the 1-minute mean (Knapp and Kruk 2010, MWR 138, table 1).
-# They count New Delhi's 3-minute winds as 1-minute ones.
+# Knapp and Kruk count New Delhi's 3-minute winds as 1-minute ones.
 TEN_MINUTE_SHARE = 0.88
 _ONE_MINUTE_AGENCIES = r"(?i)hurdat|atcf|cphc|nhc|jtwc|tcvi|newdelhi"
 

@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 
 # The keys of `model` that may always differ from the parent's.
 FREE = {"drop_path"}
-# Those that may differ with --adapt.
+# The keys that may differ with --adapt.
 ADAPTABLE = {"noise", "clock", "mean_state", "log_variance"}
-# Those that only affect how new weights are initialised.
+# The keys that only affect how new weights are initialised.
 IGNORED = {"local_start"}
 
 

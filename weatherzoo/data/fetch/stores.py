@@ -24,7 +24,7 @@ WEATHERBENCH = "gs://weatherbench2/datasets/era5/1959-2023_01_10-"
 WEATHERBENCH_TIMES = np.array(["1959-01-01T00", "2023-01-10T18"], "datetime64[ns]")
 DEFAULT_RESOLUTION = 1.5
 
-# These variables are in both WeatherBench 2 and ARCO-ERA5. Rain is handled apart, by its period.
+# The variables that both WeatherBench 2 and ARCO-ERA5 have. Rain is handled apart, by its period.
 # Relative humidity is listed since either store has the q and t that it is derived from.
 _IN_BOTH = """
 10m_u_component_of_wind 10m_v_component_of_wind 2m_dewpoint_temperature 2m_temperature

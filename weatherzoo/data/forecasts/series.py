@@ -77,7 +77,7 @@ def _interpolate(
     series, blank_steps = np.empty(shape, np.float32), 0
     for times, leads in _blocks(len(starts), len(forecast.leads), BLOCK_VALUES // step_values):
         cells = forecast.read_cells(name, levels, starts[times], leads, rows, columns)
-        # These are (time, lead, member, level, place, corner).
+        # The values' axes are (time, lead, member, level, place, corner).
         values = cells.reshape(*cells.shape[:-2], -1).take(cell_of, -1)
         is_doubtful = np.isnan(cells).all((-2, -1)).any((2, 3))
         if masked.any():

@@ -123,22 +123,23 @@ class _Sums:
         self.is_cleared = False  # of being a running total that its file does not declare
 
     def variable(self) -> xr.Variable | None:
-        """The sums as a lazy variable, or None if the data has all the terms of none of them."""
+        """Return the sums as a lazy variable, or None if every sum lacks a term."""
         steps = self.pieces[0]
-        whole, held = np.ones(steps.held.shape, bool), np.array([each.held for each in self.pieces])
-        count = 0
-        for rows, piece, at, _ in self._terms(np.arange(len(whole))):
-            whole[rows] &= (piece >= 0)[:, None] & held[piece, at]
-            count += 1
+        has_all_terms = np.ones(steps.held.shape, bool)
+        held_by_piece = np.array([piece.held for piece in self.pieces])
+        term_count = 0
+        for rows, piece, at, _ in self._terms(np.arange(len(has_all_terms))):
+            has_all_terms[rows] &= (piece >= 0)[:, None] & held_by_piece[piece, at]
+            term_count += 1
         if len(steps.shape) > 1 and self.period not in self.hours:
             # A forecast's sum holds nothing from before its initial time.
-            whole[steps.seconds % (MAX_HOURS * 3600) < self.period * 3600] = False
-        if not whole.any():
+            has_all_terms[steps.seconds % (MAX_HOURS * 3600) < self.period * 3600] = False
+        if not has_all_terms.any():
             return None
         field = steps.field
-        result = lazy_maps(field.dims, field.shape, self.read, count * prod(field.shape[-2:]))
+        result = lazy_maps(field.dims, field.shape, self.read, term_count * prod(field.shape[-2:]))
         result.attrs["units"] = era5_units(steps.name)
-        coverage = self.labels.copy(data=whole.reshape(self.labels.shape))
+        coverage = self.labels.copy(data=has_all_terms.reshape(self.labels.shape))
         return with_holding(result, Holding(coverage))
 
     def _terms(self, ends: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:

@@ -279,7 +279,7 @@ class Axes:
         return Placement(name)
 
     def _single(self, coordinates: Coordinates) -> dict[Hashable, xr.Variable]:
-        """Those of some coordinates that have exactly one value."""
+        """Select the coordinates that have exactly one value."""
         return {
             name: coordinate
             for name, coordinate in coordinates.items()

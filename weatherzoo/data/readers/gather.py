@@ -64,7 +64,7 @@ class Contents:
     omissions: list[Omission] = field(default_factory=list)
     attrs: dict = field(default_factory=dict)  # the global attributes; a later source wins
     parts: list[Part] = field(default_factory=list)
-    # These three are inherited from sources that are themselves results of `open_era5`.
+    # `notes`, `left_out` and `renamed` come from sources that are results of `open_era5`.
     notes: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     renamed: dict[str, Renamed] = field(default_factory=dict)

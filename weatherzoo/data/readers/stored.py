@@ -20,7 +20,7 @@ from weatherzoo.errors import WeatherZooError
 AXES = ("time", "number", "level")
 
 # Takes positions along AXES, and returns (time, number, level, row, column) as the source has it.
-# That of a field which `loads_boxes` may also be given a slice of the rows and one of the columns.
+# If a field has `loads_boxes`, its loader also takes a slice of the rows and one of the columns.
 Load = Callable[..., np.ndarray]
 
 HUMIDITY, IVT = "relative_humidity", "integrated_vapor_transport"

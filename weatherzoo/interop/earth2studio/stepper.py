@@ -17,7 +17,7 @@ from weatherzoo.forecaster.base import Forecaster
 from weatherzoo.forecaster.torch_forecaster import TorchForecaster
 from weatherzoo.runtime.devices import check_device
 
-# These winds are at a height in metres. Earth2Studio reads `u10` as 10 hPa, and needs `u10m`.
+# The winds at a height in metres. Earth2Studio reads `u10` as 10 hPa, and needs `u10m`.
 _AT_HEIGHT = {"u10", "v10", "u100", "v100"}
 
 
@@ -34,7 +34,7 @@ class Stepper:
         self.model, task = model, model.task
         self.interval = task.step_hours * HOUR
         self.outputs = np.array([variable_name(channel) for channel in task.channels])
-        # These positions among the outputs are inputs too: all but the diagnostics.
+        # The positions of the outputs that the next step reads: all but the diagnostics.
         self.read = [task.channels.index(channel) for channel in task.prognostic]
         self._forcings = Forcings(forcing, task, model.grid, mask=model.mask)
         self._random: np.random.Generator | None = None

@@ -108,7 +108,7 @@ def _choose_kernel(
     layer: Any, x: Tensor, compilation: Compilation
 ) -> tuple[str, torch.dtype] | None:
     """Choose the fused kernel's layout and type, or return None and record why it is unused."""
-    # These modules register the operator and load Triton, which only this path needs.
+    # The kernel's modules register the operator and load Triton, which only this path needs.
     from weatherzoo.layers.tuning.kernel.check import why_not_served, why_not_trusted
     from weatherzoo.layers.tuning.kernel.tables import as_text
 

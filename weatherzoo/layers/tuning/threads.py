@@ -35,7 +35,7 @@ def count_workers(layer: nn.Module, x: Tensor, rows: int) -> int:
         return 1
     workers = math.gcd(torch.get_num_threads(), MAX_WORKERS)
     divides_evenly = rows % workers == 0 or rows >= 8 * workers
-    if x.numel() < LEAST_VALUES or not divides_evenly or _is_watched(x):
+    if x.numel() < LEAST_VALUES or not divides_evenly or _must_stay_on_this_thread(x):
         return 1
     # A user's module may draw random numbers or keep state, and then the order matters.
     is_known = all(map(is_tunable, layer.modules()))
@@ -60,8 +60,8 @@ def share_out(work: Callable[[Piece], Result], pieces: list[Piece], workers: int
     return list(_pool(workers, torch.get_num_threads(), os.getpid()).map(run, pieces))
 
 
-def _is_watched(x: Tensor) -> bool:
-    """Profilers, tracers, `vmap` and torch's modes see only the thread that started them."""
+def _must_stay_on_this_thread(x: Tensor) -> bool:
+    """Tell whether a profiler, tracer, `vmap` or torch mode is on. Each sees only its thread."""
     return (
         torch.overrides.has_torch_function((x,))
         or is_in_torch_dispatch_mode()

@@ -13,7 +13,7 @@ from weatherzoo.loading.onnx.forecaster import load_onnx
 log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-3  # standard deviations
-# This time is before 1970, since C's and Python's remainders differ for negative numbers.
+# The check's time is before 1970, since C's and Python's remainders differ for negative numbers.
 CHECK_TIME = -1_234_567_890
 
 

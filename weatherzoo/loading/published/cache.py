@@ -111,7 +111,7 @@ def _import_or_fall_back(model: PublishedModel) -> None:
 
     A failure leaves a note in the cache, so that later loads do not try the import again.
     """
-    # This marker outlives the import only if the process is killed.
+    # The marker file outlives the import only if the process is killed.
     attempt = cache_folder() / f".{model.name}.importing"
     was_killed = attempt.exists()
     try:

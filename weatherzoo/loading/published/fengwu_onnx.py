@@ -76,7 +76,7 @@ class _Graph:
         self.nodes = {
             value: node for node in file.model.graph.node for value in node.output if value
         }
-        # This maps each value of the flow, in order, to its operands that are in the flow too.
+        # For each value of the flow, in order, its operands that are in the flow too.
         self.operands: dict[str, list[str]] = {self.input: []}
         for value in self._upstream(file.outputs):
             node = self.nodes.get(value)

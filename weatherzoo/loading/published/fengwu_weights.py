@@ -27,7 +27,7 @@ from weatherzoo.loading.npy_files import read_array
 from weatherzoo.loading.published.catalogue import FENGWU_TASK, HISTORY
 from weatherzoo.models import Fields, ReleasedFengWu
 
-# These sizes cannot be read from a weight's shape. The values are the authors' published ones.
+# The sizes that no weight's shape shows, at the authors' published values.
 HEADS, FUSER_HEADS, WINDOW, WHOLE_GRID_BLOCKS = (3, 6, 6), 6, (6, 12), 4
 # The files of FengWu's statistics: their authors' names, and those of the copy on Hugging Face.
 STATISTICS = (("data_mean.npy", "data_std.npy"), ("global_means.npy", "global_stds.npy"))

@@ -125,7 +125,7 @@ def _names() -> Iterator[tuple[str, str]]:
     modules = {"embed_upper": 1, "embed_surface": 2, "down.norm": 26, "up.norm": 125}
     modules |= {"recover_upper": 142, "recover_surface": 143}
 
-    # These are the serial numbers of each stage's first module and first value. Every block uses
+    # `starts` has the serial numbers of each stage's first module and first value. A block uses
     # 8 module numbers. Blocks use 107 and 13 value numbers in turn, starting with 107.
     starts = [(12, 8946), (30, 9072), (78, 9432), (129, 9794)]
     for stage, (depth, start) in enumerate(zip(SIZES.options["depths"], starts, strict=True), 1):
