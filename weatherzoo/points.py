@@ -24,11 +24,11 @@ from weatherzoo.domain.task import Channel, by_variable
 from weatherzoo.domain.times import TOLERANCE, Duration, Time, parse_time, parse_tolerance
 from weatherzoo.errors import WeatherZooError, abridged
 from weatherzoo.keywords import checks_keywords
-from weatherzoo.plotting.meteograms import PLACE, check_place_count, plot_meteogram
+from weatherzoo.plotting.meteograms import check_place_count, plot_meteogram
 from weatherzoo.plotting.pictures import STILL, check_picture
 from weatherzoo.tables.csv_files import TableLike, is_table, write_csv
 from weatherzoo.tables.fields import SATURATION
-from weatherzoo.tables.observations import T2M, read_observations, read_places, table_among
+from weatherzoo.tables.observations import PLACE, T2M, read_observations, read_places, table_among
 from weatherzoo.tables.reports import Observations, place_numbers
 from weatherzoo.tables.supplied import HUMIDITY
 

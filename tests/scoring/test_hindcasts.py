@@ -12,6 +12,7 @@ import pytest
 import weatherzoo
 from tests.forecasting import kinds
 from tests.forecasting.fakes import MSL, REGION, T2M, Fake, make_data
+from tests.forecasting.killing import killing_script
 from tests.forecasting.kinds import SST, Rainy, every_kind
 from tests.tasks import task_of
 from weatherzoo import WeatherZooError, evaluate, load, rollout, score
@@ -231,31 +232,9 @@ def test_the_command_tells_its_two_forms_apart(cli, words, message):
     assert result.status == 2 and message in result.err
 
 
-# The command, in batches of 2. Each call is noted, and the process is killed at call number FATAL.
-COMMAND = """
-import os, signal, sys
-from weatherzoo.cli import main
-from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.forecasting import batches
-
-batches.MAX_BATCH, step, fatal, calls = 2, TorchForecaster.step, int(sys.argv[1]), []
-
-def noted(*arguments):
-    calls.append(os.environ.get("RANK", "-"))
-    if len(calls) == fatal:
-        os.kill(os.getpid(), signal.SIGKILL)
-    with open("calls", "a") as file:
-        file.write(calls[-1])
-    return step(*arguments)
-
-TorchForecaster.step = noted
-main(sys.argv[2:])
-"""
-
-
 def test_two_processes_finish_a_killed_run_with_the_rows_of_a_file(model, tmp_path):
     DATA.to_netcdf(tmp_path / "data.nc")
-    (tmp_path / "command.py").write_text(COMMAND)
+    (tmp_path / "command.py").write_text(killing_script())
     words = [word for key, value in ENSEMBLE.items() for word in (f"--{key}", str(value))]
     words += ["--model", model, "--out", "s.csv", "--device", "cpu", "--json", "--resume"]
 

@@ -24,11 +24,11 @@ from weatherzoo.plotting.charts import (
     typeset,
 )
 from weatherzoo.plotting.pictures import Picture, deliver, headline_fields, require_columns, style
+from weatherzoo.tables.observations import PLACE
 
 log = logging.getLogger(__name__)
 
 HEADLINES = ("t2m", "tp06", "tp24", "ws10", "u10", "v10", "msl", "t850", "z500")
-PLACE = ["latitude", "longitude"]
 MAX_PANELS = 10
 MAX_MARKED = 100  # times, from which on a line has no markers
 MAX_PLACES = 10  # in a picture: Matplotlib has so many colours

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 from tests.forecasting.fakes import HOUR, START, T2M, Fake, make_data
+from tests.forecasting.killing import killing_script
 from tests.forecasting.networks import fengwu
 from weatherzoo import WeatherZooError, rollout
 from weatherzoo.forecasting import batches
@@ -15,29 +16,6 @@ from weatherzoo.forecasting.output.files import ForecastFiles
 
 DATA = make_data()
 OPTIONS = {"init": "2020-01-01/2020-01-01T12/6h", "lead": "12h", "members": 3}
-
-# The command, in batches of 2. Each call is noted, and the process is killed at call number FATAL.
-COMMAND = """
-import glob, os, signal, sys, time
-from weatherzoo.cli import main
-from weatherzoo.forecaster.torch_forecaster import TorchForecaster
-from weatherzoo.forecasting import batches
-
-batches.MAX_BATCH, step, fatal, calls = 2, TorchForecaster.step, int(sys.argv[1]), []
-
-def noted(*arguments):
-    calls.append(os.environ.get("RANK", "-"))
-    if len(calls) == fatal:
-        while len(glob.glob(".f.zarr.resumable/finished/*")) < 2:  # another thread marks them
-            time.sleep(0.01)
-        os.kill(os.getpid(), signal.SIGKILL)
-    with open("calls", "a") as file:
-        file.write(calls[-1])
-    return step(*arguments)
-
-TorchForecaster.step = noted
-main(sys.argv[2:])
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -141,7 +119,7 @@ def test_a_blow_up_keeps_the_earlier_steps_and_no_draft(tmp_path):
 def test_two_processes_finish_a_killed_run_with_the_values_of_one(tmp_path):
     DATA.to_netcdf(tmp_path / "data.nc")
     fengwu().save(model := tmp_path / "m.safetensors")
-    (tmp_path / "command.py").write_text(COMMAND)
+    (tmp_path / "command.py").write_text(killing_script(finished_parts=2))
     (DATA[[T2M]].isel(time=0) - 280).to_netcdf(bump := tmp_path / "bump.nc")
     given = OPTIONS | {"increment": bump, "tendency": bump, "nudge": "50,0,0,90"}
     options = [word for key, value in given.items() for word in (f"--{key}", str(value))]
